@@ -1,0 +1,6 @@
+spec-sheet: {}
+generic: {}
+vllm: {}
+sglang: {}
+trtllm: {}
+dualpath-paper: {}

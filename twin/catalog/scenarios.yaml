@@ -1,0 +1,41 @@
+# The DualPath paper names neither its GPU, its EP widths nor its KV formats: those are our assumptions.
+paper-660b:
+  cluster:
+    model: deepseek-v3.2
+    kv_dtype: mixed
+    calibration: dualpath-paper
+    prefill: {nodes: 2, hardware: hgx-h800, ep: 16}
+    decode: {nodes: 4, hardware: hgx-h800, ep: 32}
+  workload: {preset: agent-64k, agents: 1024}
+
+paper-27b:
+  cluster:
+    model: ds-27b
+    kv_dtype: mixed
+    calibration: dualpath-paper
+    prefill: {nodes: 1, hardware: hgx-h800, ep: 8}
+    decode: {nodes: 1, hardware: hgx-h800, ep: 8}
+  workload: {preset: agent-64k, agents: 1024}
+
+paper-qwen32b:
+  cluster:
+    model: qwen2.5-32b
+    calibration: dualpath-paper
+    prefill: {nodes: 1, hardware: &large-buffer {preset: hgx-h200, buffer_gb: 320}}
+    decode: {nodes: 2, hardware: *large-buffer}
+  workload: {preset: agent-64k, agents: 128}
+
+# The rack of Perplexity's "Hosting Qwen on Blackwell". KV format, MTP depth and acceptance are our assumptions.
+gb200-qwen3-235b:
+  cluster:
+    model: qwen3-235b-a22b
+    precision: mxfp8
+    kv_dtype: fp8
+    mtp: {draft_tokens: 1, acceptance: 0.8}
+    prefill:
+      nodes: 6
+      hardware: &tray {preset: gb200-nvl72, compute_nic_gbps: 400, gpu: {hbm_gib: 180}}
+      tp: 4
+      ep: 4
+    decode: {nodes: 12, hardware: *tray, ep: 16}
+  workload: {preset: agent-64k, agents: 1024}

@@ -1,0 +1,18 @@
+"""What KV traffic and collectives cost each other on a compute NIC."""
+
+from twin.specs.policy import Switches
+
+SUBMIT_S = {"rdma": 1e-6, "cuda": 6e-6}
+"""To post one Layer Block, as an RDMA Write or a cudaMemcpyAsync (the DualPath paper's figures)."""
+
+# A DeepEP dispatch of 131 us takes 877 us beside KV that fills 0.4 of the link, and 141 us with lanes.
+_SHARED_WAIT_S = (877e-6 - 131e-6) / 0.4
+_LANE_WAIT_S = (141e-6 - 131e-6) / 0.4
+
+KV_LANE_SHARE = 0.01
+"""What the arbiter leaves to KV while collectives want the whole link."""
+
+
+def collective_wait_s(switches: Switches, kv_share: float) -> float:
+    """A collective finds KV ahead of it `kv_share` of the time: one burst with lanes, else the whole queue."""
+    return kv_share * (_LANE_WAIT_S if switches.lanes else _SHARED_WAIT_S)

@@ -1,0 +1,67 @@
+"""Whether a request can ever be served, with the arithmetic when it cannot."""
+
+from math import inf
+from typing import NamedTuple
+
+from twin.cost.instance import InstanceCost
+from twin.errors import InputError
+from twin.specs.base import ROLES
+from twin.specs.cluster import Cluster
+from twin.specs.policy import Switches
+
+
+class Limit(NamedTuple):
+    place: str
+    capacity_bytes: float
+    token_bytes: float
+    state_bytes: float
+    holds_output: bool = False
+
+    @property
+    def tokens(self) -> float:
+        return (self.capacity_bytes - self.state_bytes) // self.token_bytes if self.token_bytes else inf
+
+
+class MemoryLimits:
+    def __init__(self, cluster: Cluster, switches: Switches) -> None:
+        costs = {role: InstanceCost.of(cluster, role) for role in ROLES}
+        self._limits = []
+        for role, cost in costs.items():
+            weights = (
+                f"{cost.usable_hbm_bytes / 1e9:.1f} GB usable - {cost.weight_bytes / 1e9:.1f} GB of weights "
+                f"on each GPU, at {cost.layout}"
+            )
+            if cost.kv_capacity_bytes <= cost.state_bytes:
+                raise InputError(f"the model does not fit {role}'s HBM: {weights}; raise tp or ep")
+            streamed = role == "prefill" and switches.loading == "layerwise"
+            resident = min(1, 2 / cost.layers) if streamed else 1  # one layer computes while the next arrives
+            token_bytes, state_bytes = cost.kv_bytes_per_token * resident, cost.state_bytes * resident
+            place = f"a {role} engine's HBM ({weights})"
+            self._limits.append(
+                Limit(place, cost.kv_capacity_bytes, token_bytes, state_bytes, role == "decode")
+            )
+        if not switches.free_io:
+            token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
+            state_bytes = cluster.model.state_bytes_per_sequence(cluster.kv_dtype)
+            for role in ROLES:
+                buffer_bytes = cluster.side(role).hardware.buffer_gb * 1e9
+                self._limits.append(
+                    Limit(f"a {role} node's DRAM buffer", buffer_bytes, token_bytes, state_bytes)
+                )
+        self.safe_tokens = min(limit.tokens for limit in self._limits)
+        """Up to this length, prompt and answer together, there is no need to ask."""
+
+    def exceeded(self, input_tokens: int, output_tokens: int) -> Limit | None:
+        for limit in self._limits:
+            if input_tokens + limit.holds_output * output_tokens > limit.tokens:
+                return limit
+        return None
+
+    def require(self, tokens: int) -> None:
+        if limit := self.exceeded(tokens, 0):
+            needed_gb = (tokens * limit.token_bytes + limit.state_bytes) / 1e9
+            raise InputError(
+                f"the longest request does not fit {limit.place}: {tokens:,} tokens x {limit.token_bytes:,.0f} "
+                f"bytes + {limit.state_bytes:,.0f} of state = {needed_gb:.1f} GB, but it has "
+                f"{limit.capacity_bytes / 1e9:.1f} GB; give it more memory, or use a smaller kv_dtype"
+            )

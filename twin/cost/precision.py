@@ -1,0 +1,41 @@
+"""How a model's weights are stored on a GPU, and how fast it multiplies them."""
+
+from typing import NamedTuple
+
+from twin.errors import InputError
+from twin.models.model import Model
+from twin.specs.calibration import Calibration
+from twin.specs.hardware import Gpu, Precision
+
+_BYTES = {
+    "bf16": 2,
+    "fp8": 1 + 4 / 128**2,
+    "mxfp8": 1 + 1 / 32,
+    "mxfp4": 1 / 2 + 1 / 32,
+    "nvfp4": 1 / 2 + 1 / 16,
+}
+
+
+class Format(NamedTuple):
+    bytes_per_parameter: float
+    flops_per_s: float
+
+
+def weight_format(precision: Precision, gpu: Gpu, calibration: Calibration) -> Format:
+    """Weights in a format that the GPU cannot compute in are widened to BF16 as they are read."""
+    flops_per_s = gpu.tflops.get(precision, gpu.tflops["bf16"]) * 1e12 * calibration.compute_efficiency
+    if precision == "fp8" and "mxfp8" in gpu.tflops:  # its tensor cores apply only MX scales themselves
+        flops_per_s *= calibration.block_scale_efficiency
+    return Format(_BYTES[precision], flops_per_s)
+
+
+def dense_precision(model: Model, precision: Precision) -> Precision:
+    """Four-bit MoE checkpoints quantise their experts alone, and keep the rest as it was published."""
+    if model.experts and precision.endswith("fp4"):
+        return "fp8" if model.precision == "fp8" else "bf16"
+    return precision
+
+
+def require_support(model: Model, precision: Precision, gpu: Gpu) -> None:
+    if precision not in gpu.tflops and precision != model.precision:
+        raise InputError(f"{gpu.preset or 'this GPU'} has no {precision}; use one of {', '.join(gpu.tflops)}")

@@ -1,0 +1,119 @@
+"""Turns a finished run into its result."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from twin.cost.bounds import bottleneck_free_range, gb_per_pflop
+from twin.results.bottleneck import RESOURCES, describe, find_bottleneck
+from twin.results.result import Bounds, Distribution, Requests, Result, SloOutcome, Throughput, Use
+from twin.results.trust import near_saturation, outside_fit, trust_of
+from twin.simulator.monitor import Monitor
+from twin.simulator.request import Completed, Floats
+from twin.simulator.twin import Twin
+from twin.specs.cluster import Cluster
+from twin.specs.scenario import Scenario
+from twin.specs.workload import Slo
+from twin.workloads.load import Load
+
+
+def summarise(scenario: Scenario, load: Load, twin: Twin, monitor: Monitor) -> Result:
+    done, use, local = twin.log.take(), _use(monitor), twin.paths.local_hit_tokens
+    completed, rejected = len(done.arrived_s), twin.rejected_tokens
+    inputs, hits, outputs = (int(column.sum()) for column in done[:3])
+    jct_s = float(done.finished_s.max()) if completed else None
+    jct_set_by = _jct_set_by(load, twin, done) if completed else "cluster"
+    ttft, tpot, resource = distribution(done.ttft_s), distribution(done.tpot_s), find_bottleneck(use.mean)
+    return Result(
+        policy=scenario.policy.preset,
+        requests=Requests(
+            submitted=twin.submitted,
+            completed=completed,
+            rejected=twin.rejected.total(),
+            rejected_because=twin.rejected,
+        ),
+        tokens_submitted={"input": inputs + rejected["input"], "output": outputs + rejected["output"]},
+        tokens={"input": inputs, "hit": hits, "output": outputs},
+        hit_tokens_by_tier={"hbm": local["hbm"], "dram": local["dram"], "storage": hits - local.total()},
+        jct_s=jct_s,
+        jct_set_by=jct_set_by,
+        throughput=Throughput(
+            requests_per_s=jct_s and completed / jct_s,
+            input_tokens_per_s=jct_s and inputs / jct_s,
+            output_tokens_per_s=jct_s and outputs / jct_s,
+        ),
+        ttft_s=ttft,
+        ttst_s=distribution(done.second_token_s - done.first_token_s),
+        tpot_s=tpot,
+        ttft_phases_s={name: float(times.mean()) if completed else None for name, times in done.phases_s()},
+        slo=_slo(scenario.slo, done, ttft, tpot, twin.submitted),
+        read_bytes={
+            fleet.role: round(sum(host.storage_rx.booked_bytes for host in fleet.hosts))
+            for fleet in (twin.prefill, twin.decode)
+        },
+        write_bytes=round(sum(host.storage_tx.booked_bytes for host in twin.decode.hosts)),
+        use=use,
+        bottleneck=describe(resource, use.mean, jct_set_by) if completed else "No request fits in memory.",
+        bottleneck_resource=resource,
+        bounds=_bounds(scenario.cluster, completed, inputs, hits),
+        trust=trust_of(scenario.cluster.calibration),
+        warnings=[*load.notes, *_warnings(scenario.cluster, done, use, resource)],
+    )
+
+
+def distribution(values: Floats) -> Distribution:
+    values = values[~np.isnan(values)]
+    if not values.size:
+        return Distribution()
+    p50, p90, p99, most = np.percentile(values, [50, 90, 99, 100]).tolist()
+    return Distribution(mean=float(values.mean()), p50=p50, p90=p90, p99=p99, max=most)
+
+
+def _use(monitor: Monitor) -> Use:
+    ends_s, completed, series = monitor.series()
+    weights = completed if completed.any() else None
+    return Use(
+        times_s=ends_s.tolist(),
+        series={name: series[name].round(4).tolist() for name in RESOURCES},
+        mean={name: round(float(np.average(series[name], weights=weights)), 4) for name in RESOURCES},
+    )
+
+
+def _jct_set_by(load: Load, twin: Twin, done: Completed) -> Literal["cluster", "arrivals", "think time"]:
+    if twin.most_think_s > 0.5 * done.finished_s.max():
+        return "think time"
+    return "arrivals" if max(load.starts_s) > 0.5 * done.finished_s.max() else "cluster"
+
+
+def _slo(slo: Slo, done: Completed, ttft: Distribution, tpot: Distribution, submitted: int) -> SloOutcome:
+    ttft_s, tpot_s = getattr(ttft, slo.statistic), getattr(tpot, slo.statistic)
+    within = (done.ttft_s <= slo.ttft_s) & ~(done.tpot_s > slo.tpot_s)
+    met = ttft_s is not None and ttft_s <= slo.ttft_s and (tpot_s is None or tpot_s <= slo.tpot_s)
+    return SloOutcome(**slo.model_dump(), met=met, attainment=int(within.sum()) / submitted)
+
+
+def _bounds(cluster: Cluster, requests: int, inputs: int, hits: int) -> Bounds:
+    token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
+    ratio = None
+    if inputs > hits:
+        ratio = gb_per_pflop(cluster.model, hits / requests, (inputs - hits) / requests, token_bytes)
+    return Bounds(
+        pd_ratio=cluster.prefill.nodes / cluster.decode.nodes,
+        bottleneck_free_pd_range=bottleneck_free_range(cluster.prefill.hardware, cluster.decode.hardware),
+        gb_per_pflop=ratio,
+    )
+
+
+def _warnings(cluster: Cluster, done: Completed, use: Use, bottleneck: str | None) -> Iterator[str]:
+    lengths = done.input_tokens + done.output_tokens
+    if too_long := int((lengths > cluster.model.max_positions).sum()):
+        yield f"{too_long:,} requests pass the model's limit of {cluster.model.max_positions:,} positions."
+    if cluster.model.experts is None and any(
+        side.ep or side.dp for side in (cluster.prefill, cluster.decode)
+    ):
+        yield "The model has no experts, so ep and dp are ignored and each engine runs alone."
+    gpus = (cluster.prefill.hardware.gpu, cluster.decode.hardware.gpu)
+    yield from outside_fit(cluster.calibration, gpus, lengths.max(initial=0))
+    if bottleneck:
+        yield near_saturation(RESOURCES[bottleneck], use.mean[bottleneck])

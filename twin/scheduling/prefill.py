@@ -1,0 +1,68 @@
+"""Choosing a prefill engine."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+
+from twin.scheduling.ticket import Ticket
+
+REMEMBERED_PREFIXES = 1_000_000
+
+
+class PrefillLedger:
+    """Each engine's unfinished prompt tokens, and each node's tokens still to be read."""
+
+    def __init__(self, nodes: int, engines_per_node: int) -> None:
+        self.per_node = engines_per_node
+        self.tokens = [[0] * engines_per_node for _ in range(nodes)]
+        self.read_queue = [0] * nodes
+        self._lightest = [0] * nodes
+        self._turn = -1
+        self._homes = OrderedDict[Hashable, int]()
+
+    def add(self, engine: int, tokens: int) -> None:
+        node = engine // self.per_node
+        engines = self.tokens[node]
+        engines[engine % self.per_node] += tokens
+        self._lightest[node] = min(engines)
+
+    def balanced(self, alpha_tokens: float, beta_tokens: float) -> int | None:
+        """The lightest engine not over beta, on a node whose read queue is within alpha if there is one."""
+        lightest = self._lightest
+        least = min(lightest)
+        if least > beta_tokens:
+            return None
+        try:  # ties go round, or a quiet cluster would use only its first node
+            node = lightest.index(least, self._turn + 1)
+        except ValueError:
+            node = lightest.index(least)
+        if self.read_queue[node] > alpha_tokens:
+            queues = enumerate(self.read_queue)
+            short = [
+                other for other, queued in queues if queued <= alpha_tokens and lightest[other] <= beta_tokens
+            ]
+            node = min(short, key=lightest.__getitem__, default=node)
+        self._turn = node
+        return node * self.per_node + self.tokens[node].index(lightest[node])
+
+    def round_robin(self) -> int:
+        self._turn = (self._turn + 1) % (len(self.tokens) * self.per_node)
+        rank, node = divmod(self._turn, len(self.tokens))
+        return node * self.per_node + rank
+
+    def by_affinity(self, ticket: Ticket, beta_tokens: float) -> int | None:
+        """The engine that last saw half or more of this prompt, unless it is over beta; else the lightest."""
+        engine = self._home(ticket.prefix)
+        if engine is None or self.tokens[engine // self.per_node][engine % self.per_node] > beta_tokens:
+            engine = self.balanced(float("inf"), beta_tokens)
+        if engine is not None:
+            for key in ticket.prefix:
+                self._homes[key] = engine
+                self._homes.move_to_end(key)
+            while len(self._homes) > REMEMBERED_PREFIXES:
+                self._homes.popitem(last=False)
+        return engine
+
+    def _home(self, prefix: Sequence[Hashable]) -> int | None:
+        return next(
+            (self._homes[key] for key in reversed(prefix[len(prefix) // 2 :]) if key in self._homes), None
+        )

@@ -1,0 +1,76 @@
+"""How much of each kind of resource is in use, over time."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from twin.simulator.hardware import Fleet
+from twin.simulator.links import Link, Memory
+from twin.simulator.lockstep import Lockstep
+from twin.simulator.request import Floats
+from twin.simulator.twin import Twin
+
+MOST_POINTS = 256
+
+
+class Monitor:
+    """Keeps a bounded series: when it is full, every other point goes and the interval doubles."""
+
+    def __init__(self, twin: Twin) -> None:
+        self.twin, self.interval_s = twin, 2.0**-4
+        self._points = [self._point()]
+
+    @property
+    def next_s(self) -> float:
+        return (len(self._points)) * self.interval_s
+
+    def sample(self) -> None:
+        self._points.append(self._point())
+        if len(self._points) > MOST_POINTS:
+            self._points, self.interval_s = self._points[::2], 2 * self.interval_s
+
+    def series(self) -> tuple[Floats, Floats, dict[str, Floats]]:
+        """For each interval: its end, the requests completed in it, and each resource's use from 0 to 1."""
+        points = self._points if len(self._points) > 1 else self._points * 2
+        completed = np.diff([count for count, _, _ in points]).astype(float)
+        use = {
+            name: np.diff([busy[name] for _, busy, _ in points]) / self.interval_s for name in points[0][1]
+        }
+        for direction in [name for name in use if ":" in name]:  # a duplex link is as busy as its busier way
+            name = direction.partition(":")[0]
+            use[name] = np.maximum(use.pop(direction), use.get(name, 0))
+        use |= {name: np.array([held[name] for _, _, held in points[1:]]) for name in points[0][2]}
+        ends_s = np.arange(1.0, len(points)) * self.interval_s
+        return ends_s, completed, {name: values.clip(0, 1) for name, values in use.items()}
+
+    def _point(self) -> tuple[int, dict[str, float], dict[str, float]]:
+        twin = self.twin
+        passes_s = [instance.busy_s(twin.clock.now) for instance in twin.prefillers]
+        busy = {"store": self._busy_s([twin.store]), "prefill_compute": sum(passes_s) / len(passes_s)}
+        busy |= self._links(twin.prefill, twin.prefillers) | self._links(twin.decode, twin.decoders)
+        held = {}
+        for fleet in twin.prefill, twin.decode:
+            held[f"{fleet.role}_hbm"] = _share(engine.hbm for engine in fleet.engines)
+            held[f"{fleet.role}_buffer"] = _share(host.buffer for host in fleet.hosts)
+        return len(twin.log), busy, held
+
+    def _links(self, fleet: Fleet, instances: Iterable[Lockstep]) -> dict[str, float]:
+        hosts, engines, role = fleet.hosts, fleet.engines, fleet.role
+        collective_bytes = np.mean([instance.collective_bytes for instance in instances])
+        collectives_s = float(collective_bytes) / fleet.cost.network.nic_bytes_per_s
+        return {
+            f"{role}_storage_nic:read": self._busy_s([host.storage_rx for host in hosts]),
+            f"{role}_storage_nic:write": self._busy_s([host.storage_tx for host in hosts]),
+            f"{role}_compute_nic:pull": self._busy_s([engine.pull for engine in engines]) + collectives_s,
+            f"{role}_compute_nic:push": self._busy_s([engine.push for engine in engines]) + collectives_s,
+            f"{role}_submit": self._busy_s([engine.submit for engine in engines]),
+            f"{role}_dram": self._busy_s([host.dram for host in hosts]),
+        }
+
+    def _busy_s(self, links: list[Link]) -> float:
+        carried = sum(link.carried_bytes(self.twin.clock.now) for link in links)
+        return carried / sum(link.capacity_bytes_per_s for link in links)
+
+
+def _share(memories: Iterable[Memory]) -> float:
+    return float(np.mean([memory.used_bytes / memory.capacity_bytes for memory in memories]))

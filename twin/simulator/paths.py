@@ -1,0 +1,122 @@
+"""The two read paths, hop by hop: from storage to a prefill GPU, and on to a decode GPU."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from twin.cost.isolation import SUBMIT_S
+from twin.simulator.hardware import Engine
+from twin.simulator.links import carry
+from twin.simulator.request import Request
+from twin.specs.policy import Switches
+
+if TYPE_CHECKING:
+    from twin.simulator.twin import Twin
+
+
+class Paths:
+    """Memory is taken in one order (reader's buffer, decode's buffer, prefill's HBM), so none deadlocks."""
+
+    def __init__(self, twin: "Twin") -> None:
+        cluster = twin.cluster
+        self.twin, self.clock = twin, twin.clock
+        self.local_hit_tokens = Counter[str]()
+        self._block_tokens = cluster.storage.block_tokens
+        self._model_bytes = (
+            cluster.model.kv_bytes_per_token(cluster.kv_dtype),
+            cluster.model.state_bytes_per_sequence(cluster.kv_dtype),
+        )
+        # Each Layer Block is posted in pieces, one for each shard of the side that splits it more finely.
+        tp = max(cluster.prefill.tp, cluster.decode.tp)
+        caching = [attention for attention in cluster.model.attention if attention.kv_bytes(cluster.kv_dtype)]
+        pieces = sum(attention.layers * attention.shards(tp) for attention in caching)
+        self._posts_per_byte = pieces / max(1, self._block_tokens * self._model_bytes[0])
+
+    def follow(self, switches: Switches) -> None:
+        self._loading, self._local_cache = switches.loading, switches.local_cache
+        self._token_bytes, self._state_bytes = (0, 0) if switches.free_io else self._model_bytes
+        self._submit_s = SUBMIT_S[switches.copy_with] * self._posts_per_byte
+
+    def start(self, request: Request) -> None:
+        """The scheduler has placed it."""
+        request.prefiller = prefiller = self.twin.prefill.engines[request.prefill]
+        request.decoder = decoder = self.twin.decode.engines[request.decode]
+        request.placed_s = self.clock.now
+        request.loading = self._loading
+        token_bytes, state_bytes, copies = self._token_bytes, self._state_bytes, prefiller.copies
+        request.prompt_bytes = prompt_bytes = request.input_tokens * token_bytes + state_bytes
+        hit_bytes = request.hit_tokens * token_bytes + state_bytes if request.hit_tokens else 0
+        request.read_bytes = request.inbound_bytes = hit_bytes
+        request.outbound = ((prefiller.pull, 1), (prefiller.submit, self._submit_s), *decoder.into_buffer)
+
+        if request.decode_read_tokens:  # the hit is already in decode's buffer, so only the rest goes back
+            request.reader = reader = decoder.host
+            request.inbound = (
+                (reader.dram, copies),
+                (decoder.pull, copies),
+                (decoder.submit, self._submit_s * copies),
+                (prefiller.push, copies),
+            )
+            request.outbound_bytes = prompt_bytes - hit_bytes + state_bytes
+        else:
+            request.reader = reader = prefiller.host
+            request.inbound = (*prefiller.from_buffer, (prefiller.submit, self._submit_s * copies))
+            request.outbound_bytes = prompt_bytes
+            if self._local_cache:
+                self._use_local_caches(request, prefiller)
+
+        if request.read_bytes:
+            reader.reads.append(request)
+            if len(reader.reads) == 1:
+                self._reserve_for_read(request)
+        else:
+            request.read_started_s = request.placed_s
+            self._read_done(request)
+
+    def _use_local_caches(self, request: Request, prefiller: Engine) -> None:
+        hit = request.hit_tokens
+        in_hbm = min(hit, prefiller.cache.held_tokens(request))
+        on_node = max(in_hbm, min(hit, prefiller.host.cache.held_tokens(request)))
+        self.local_hit_tokens.update(hbm=in_hbm, dram=on_node - in_hbm)
+        request.read_bytes = 0 if on_node == hit else request.read_bytes - on_node * self._token_bytes
+        request.inbound_bytes = 0 if in_hbm == hit else request.inbound_bytes - in_hbm * self._token_bytes
+
+    def _reserve_for_read(self, request: Request) -> None:
+        size = request.prompt_bytes if request.decode_read_tokens else request.read_bytes
+        request.reader.buffer.take(size, self._read, request)
+
+    def _read(self, request: Request) -> None:
+        request.read_started_s = now = self.clock.now
+        done_s, stored_s = carry(request.reader.read_route, request.read_bytes, now), request.agent.stored_s
+        self.clock.at(stored_s if stored_s and stored_s > done_s else done_s, self._next_read, request)
+
+    def _next_read(self, request: Request) -> None:
+        reads = request.reader.reads
+        reads.popleft()
+        if reads:
+            self._reserve_for_read(reads[0])
+        self._read_done(request)
+
+    def _read_done(self, request: Request) -> None:
+        request.read_done_s = self.clock.now
+        self.twin.scheduler.read_done(request)
+        admit = self.twin.prefillers[request.prefiller.instance].admit
+        if request.reader is request.decoder.host and request.read_bytes:
+            admit(request)
+        else:
+            request.decoder.host.buffer.take(request.prompt_bytes, admit, request)
+
+    def prefilled(self, request: Request) -> None:
+        prefiller = request.prefiller
+        if request.reader is prefiller.host:
+            prefiller.host.buffer.free(request.read_bytes)
+        if self._local_cache:
+            tokens = request.input_tokens // self._block_tokens * self._block_tokens
+            prefiller.host.cache.keep(request, tokens)
+            prefiller.cache.keep(request, tokens)
+            prefiller.cache.shrink(prefiller.hbm.capacity_bytes - prefiller.hbm.used_bytes)
+
+    def write_back(self, request: Request) -> float:
+        """Books every block that the request filled, and returns when the last is stored."""
+        block, tokens = self._block_tokens, request.input_tokens + request.output_tokens
+        size = (tokens // block - request.hit_tokens // block) * block * self._token_bytes + self._state_bytes
+        return carry(request.decoder.to_storage, size, self.clock.now)

@@ -1,0 +1,149 @@
+"""A request inside the simulator, and the record that it leaves."""
+
+from array import array
+from collections.abc import Iterator
+from math import nan
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.scheduling.ticket import Ticket
+from twin.specs.policy import Loading
+from twin.workloads.trajectory import TurnValues
+
+if TYPE_CHECKING:
+    from twin.simulator.hardware import Engine, Host
+    from twin.simulator.links import Route
+
+Floats = NDArray[np.float64]
+
+
+class Agent:
+    """A trajectory being played. It is also the cache key of its own history."""
+
+    __slots__ = ("block_tokens", "key", "stored_s", "think_s", "turn", "turns")
+
+    def __init__(self, key: int, turns: Iterator[TurnValues], block_tokens: int) -> None:
+        self.key, self.turns, self.block_tokens = key, turns, block_tokens
+        self.think_s = 0.0
+        self.turn: TurnValues | None = None
+        """The one under way, or next."""
+        self.stored_s: float | None = None
+        """When its last turn's KV reached storage."""
+
+
+class Request(Ticket):
+    __slots__ = (
+        "agent",
+        "arrived_s",
+        "computed_tokens",
+        "decoder",
+        "first_token_s",
+        "hbm_bytes",
+        "inbound",
+        "inbound_bytes",
+        "loading",
+        "outbound",
+        "outbound_bytes",
+        "output_tokens",
+        "placed_s",
+        "prefill_started_s",
+        "prefiller",
+        "prompt_bytes",
+        "read_bytes",
+        "read_done_s",
+        "read_started_s",
+        "reader",
+        "second_token_s",
+        "step_s",
+    )
+
+    agent: Agent
+    output_tokens: int
+    loading: Loading
+    prefiller: "Engine"
+    decoder: "Engine"
+    reader: "Host"
+    inbound: "Route"
+    outbound: "Route"
+    prompt_bytes: int
+    """In a DRAM buffer. This and the next three are 0 when I/O is free."""
+    read_bytes: int
+    inbound_bytes: int
+    outbound_bytes: int
+    hbm_bytes: int
+    computed_tokens: int
+    step_s: float
+    """Its attention in each decode step."""
+    arrived_s: float
+    placed_s: float
+    read_started_s: float
+    read_done_s: float
+    prefill_started_s: float
+    first_token_s: float
+    second_token_s: float
+
+
+class Completed(NamedTuple):
+    """Columns, with one entry for each completed request."""
+
+    input_tokens: Floats
+    hit_tokens: Floats
+    output_tokens: Floats
+    arrived_s: Floats
+    placed_s: Floats
+    read_started_s: Floats
+    read_done_s: Floats
+    prefill_started_s: Floats
+    first_token_s: Floats
+    second_token_s: Floats
+    finished_s: Floats
+
+    @property
+    def ttft_s(self) -> Floats:
+        return self.first_token_s - self.arrived_s
+
+    @property
+    def tpot_s(self) -> Floats:
+        """NaN where there is no second token."""
+        gaps = np.where(self.output_tokens > 1, self.output_tokens - 1, nan)
+        return (self.finished_s - self.first_token_s) / gaps
+
+    def phases_s(self) -> Iterator[tuple[str, Floats]]:
+        """They sum to TTFT."""
+        yield "schedule", self.placed_s - self.arrived_s
+        yield "read_wait", self.read_started_s - self.placed_s
+        yield "read", self.read_done_s - self.read_started_s
+        yield "prefill_wait", self.prefill_started_s - self.read_done_s
+        yield "prefill", self.first_token_s - self.prefill_started_s
+
+
+class Log:
+    def __init__(self) -> None:
+        self._values = array("d")
+
+    def __len__(self) -> int:
+        return len(self._values) // len(Completed._fields)
+
+    def add(self, request: Request, finished_s: float) -> None:
+        self._values.fromlist(
+            [
+                request.input_tokens,
+                request.hit_tokens,
+                request.output_tokens,
+                request.arrived_s,
+                request.placed_s,
+                request.read_started_s,
+                request.read_done_s,
+                request.prefill_started_s,
+                request.first_token_s,
+                request.second_token_s,
+                finished_s,
+            ]
+        )
+
+    def take(self) -> Completed:
+        """Everything logged since the last call."""
+        values, self._values = self._values, array("d")
+        return Completed(*np.frombuffer(values).reshape(-1, len(Completed._fields)).T)

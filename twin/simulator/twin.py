@@ -1,0 +1,141 @@
+"""The twin: a cluster's parts joined to the real scheduler, and a request's life through them."""
+
+from collections import Counter
+from collections.abc import Callable
+from math import inf, nan
+
+from twin.cost.memory import MemoryLimits
+from twin.scheduling.scheduler import Scheduler, Shape
+from twin.simulator.caches import PrefixCache
+from twin.simulator.clock import Clock
+from twin.simulator.decode import DecodeInstance, StepCosts
+from twin.simulator.hardware import Fleet
+from twin.simulator.links import Link
+from twin.simulator.paths import Paths
+from twin.simulator.prefill import PrefillInstance
+from twin.simulator.request import Agent, Log, Request
+from twin.specs.cluster import Cluster
+from twin.specs.plan import Plan
+from twin.specs.topology import Topology
+from twin.workloads.trajectory import Trajectory
+
+
+class Twin:
+    def __init__(
+        self, cluster: Cluster, topology: Topology, plan: Plan, max_think_s: float | None = None
+    ) -> None:
+        self.cluster, self.clock, self.log = cluster, Clock(), Log()
+        self.store = Link(cluster.storage.gb_per_s * 1e9)
+        self.prefill = Fleet("prefill", cluster, topology, self.store)
+        self.decode = Fleet("decode", cluster, topology, self.store)
+        self.scheduler = Scheduler[Request](self._shape(), plan)
+        self.paths = Paths(self)
+        steps: StepCosts = {}
+        self.prefillers = [
+            PrefillInstance(self, self.prefill.cost, group) for group in self.prefill.instances()
+        ]
+        self.decoders = [
+            DecodeInstance(self, self.decode.cost, group, steps) for group in self.decode.instances()
+        ]
+        self.follow(plan)
+
+        self.submitted = self.agents_started = 0
+        self.rejected = Counter[str]()
+        self.rejected_tokens = Counter[str]()
+        self.most_think_s = 0.0
+        """The most that any one trajectory has thought."""
+        self.on_agent_done: Callable[[], None] = lambda: None
+        self._max_think_s = inf if max_think_s is None else max_think_s
+        self._stored = PrefixCache((cluster.storage.capacity_gb or inf) * 1e9, cluster)
+        self._evicts = cluster.storage.capacity_gb is not None
+
+    def _shape(self) -> Shape:
+        cost = self.decode.cost
+        token_bytes = max(1, cost.kv_bytes_per_token)
+        return Shape(
+            prefill_nodes=len(self.prefill.hosts),
+            prefill_engines_per_node=self.prefill.engines_per_host,
+            decode_instances=len(self.decode.engines) // cost.layout.dp,
+            decode_engines_per_instance=cost.layout.dp,
+            decode_engines_per_node=self.decode.engines_per_host,
+            decode_capacity_tokens=cost.kv_capacity_bytes // token_bytes,
+            state_tokens=cost.state_bytes // token_bytes,
+        )
+
+    def follow(self, plan: Plan) -> None:
+        self.limits = MemoryLimits(self.cluster, plan.switches)
+        self.scheduler.follow(plan)
+        self.paths.follow(plan.switches)
+        self.dispatch()
+
+    def play(self, trajectory: Trajectory, start_s: float) -> None:
+        self.agents_started += 1
+        agent = Agent(self.agents_started, iter(trajectory.turns), trajectory.block_tokens)
+        agent.turn = next(agent.turns)
+        self.clock.at(start_s, self._arrive, agent)
+
+    def dispatch(self) -> None:
+        for request in self.scheduler.dispatch():
+            self.paths.start(request)
+
+    def _arrive(self, agent: Agent) -> None:
+        self._submit(agent)
+        self.dispatch()
+
+    def _submit(self, agent: Agent) -> None:
+        assert agent.turn
+        input_tokens, output_tokens, hit_tokens, _, blocks = agent.turn
+        self.submitted += 1
+        if input_tokens + output_tokens > self.limits.safe_tokens and (
+            limit := self.limits.exceeded(input_tokens, output_tokens)
+        ):
+            self.rejected[f"too long for {limit.place}, which holds {limit.tokens:,.0f} tokens"] += 1
+            self.rejected_tokens.update(input=input_tokens, output=output_tokens)
+            self.clock.at(self.clock.now, self._go_on_after_rejection, agent)
+            return
+        request = Request(input_tokens, hit_tokens, blocks if agent.block_tokens else (agent.key,))
+        request.agent, request.output_tokens, request.arrived_s = agent, output_tokens, self.clock.now
+        if agent.block_tokens:
+            request.hit_tokens = self._stored.held_tokens(request)
+        elif self._evicts and agent.stored_s is not None and not self._stored.held_tokens(request):
+            request.hit_tokens = 0
+        self.scheduler.submit(request)
+
+    def _go_on_after_rejection(self, agent: Agent) -> None:
+        self._go_on(agent)
+        self.dispatch()
+
+    def prefilled(self, request: Request, sent_s: float) -> None:
+        """Its first token is out, and its KV will be in decode's buffer at `sent_s`."""
+        request.first_token_s = self.clock.now
+        self.scheduler.prefill_done(request)
+        self.paths.prefilled(request)
+        if request.agent.block_tokens:
+            self._stored.keep(request, request.input_tokens)
+        if request.output_tokens > 1:
+            self.clock.at(sent_s, self.decoders[request.decoder.instance].receive, request)
+        else:
+            request.second_token_s = nan
+            self.clock.at(sent_s, request.decoder.host.buffer.free, request.prompt_bytes)
+            self.finished(request)
+
+    def finished(self, request: Request) -> None:
+        agent = request.agent
+        self.log.add(request, self.clock.now)
+        self.scheduler.finished(request)
+        agent.stored_s = self.paths.write_back(request)
+        if self._evicts and not agent.block_tokens:
+            self._stored.keep(request, request.input_tokens + request.output_tokens)
+        self._go_on(agent)
+
+    def _go_on(self, agent: Agent) -> None:
+        agent.turn = turn = next(agent.turns, None)
+        if turn is None:
+            self.on_agent_done()
+        elif turn[3] and self._max_think_s:
+            think_s = min(turn[3], self._max_think_s)
+            agent.think_s += think_s
+            self.most_think_s = max(self.most_think_s, agent.think_s)
+            self.clock.at(self.clock.now + think_s, self._arrive, agent)
+        else:
+            self._submit(agent)

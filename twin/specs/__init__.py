@@ -1,0 +1,1 @@
+"""Pydantic models shared by files, the API, the agents' socket and forms."""

@@ -1,0 +1,60 @@
+"""What every spec has in common: it is frozen, strict about keys, and may start from a catalog entry."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from twin import catalog
+
+Role = Literal["prefill", "decode"]
+ROLES: tuple[Role, Role] = ("prefill", "decode")
+
+Count = Annotated[int, Field(ge=1, le=100_000_000)]
+CountOrZero = Annotated[int, Field(ge=0, le=100_000_000)]
+Positive = Annotated[float, Field(ge=1e-9, le=1e15)]
+NonNegative = Annotated[float, Field(ge=0, le=1e18)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=63)]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                choices = get_close_matches(str(key), cls.model_fields, n=1) or cls.model_fields
+                raise ValueError(f"unknown key {key!r:.60}; did you mean {', '.join(choices)}?")
+        return data
+
+
+class Preset(Spec):
+    """Written as a catalog name, as `{preset: name, key: override}`, or in full."""
+
+    kind: ClassVar[str]
+    preset: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            data = {"preset": data}
+        if isinstance(data, dict) and isinstance(name := data.get("preset"), str):
+            return merged(catalog.entry(cls.kind, name), data | {"preset": name.lower()})
+        return data
+
+
+def merged(base: Any, override: Any) -> Any:
+    """`override` laid over `base`, mapping by mapping. A catalog name stands for its entry."""
+    if not isinstance(override, dict):
+        return override
+    if isinstance(base, str):
+        base = {"preset": base}
+    elif isinstance(base, Spec):
+        base = base.model_dump()
+    if not isinstance(base, dict):
+        return override
+    return base | {key: merged(base.get(key), value) for key, value in override.items()}

@@ -1,0 +1,97 @@
+"""A cluster as its operator describes it: a model on two sides of nodes, over one store."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from twin.models.attention import KvDtype
+from twin.models.model import Model
+from twin.specs.base import ROLES, Count, Positive, Role, Spec
+from twin.specs.calibration import Calibration
+from twin.specs.hardware import Hardware, Precision
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One instance: `dp` engines of `tp` GPUs, with the experts in `ep` groups over all of them."""
+
+    tp: int = 1
+    dp: int = 1
+    ep: int = 1
+
+    @property
+    def gpus(self) -> int:
+        return self.tp * self.dp
+
+    def __str__(self) -> str:
+        return f"TP{self.tp} DP{self.dp} EP{self.ep}"
+
+
+class Side(Spec):
+    nodes: int = Field(ge=1, le=1024)
+    hardware: Hardware
+    tp: int = Field(1, ge=1, le=1024)
+    dp: Count | None = None
+    ep: Count | None = None
+
+    @property
+    def gpus(self) -> int:
+        return self.nodes * self.hardware.gpus
+
+
+class Storage(Spec):
+    gb_per_s: Positive = Field(7257, description="Of the whole store, reads and writes together")
+    capacity_gb: Positive | None = None
+    block_tokens: Count = 64
+
+
+class Mtp(Spec):
+    """Speculative decoding with multi-token prediction."""
+
+    draft_tokens: int = Field(0, ge=0, le=16)
+    acceptance: float = Field(0.8, ge=0, le=1, description="Chance of a draft, given those before it")
+
+    @property
+    def tokens_per_step(self) -> float:
+        return sum(self.acceptance**drafts for drafts in range(self.draft_tokens + 1))
+
+
+class Cluster(Spec):
+    model: Model
+    prefill: Side
+    decode: Side
+    precision: Precision | None = Field(None, description="Of the weights; by default the checkpoint's")
+    kv_dtype: KvDtype = "bf16"
+    mtp: Mtp = Field(default_factory=Mtp)
+    storage: Storage = Field(default_factory=Storage)
+    calibration: Calibration = Field(default_factory=lambda: Calibration(preset="generic"))
+
+    def side(self, role: Role) -> Side:
+        return self.prefill if role == "prefill" else self.decode
+
+    def layout(self, role: Role) -> Layout:
+        """With neither `dp` nor `ep`, experts spread over the side. Dense engines never wait for a peer."""
+        side = self.side(role)
+        if self.model.experts is None:
+            return Layout(side.tp)
+        dp = side.dp or max(1, (side.ep or side.gpus) // side.tp)
+        return Layout(side.tp, dp, side.ep or side.tp * dp)
+
+    @model_validator(mode="after")
+    def _layouts_tile_the_nodes(self) -> Self:
+        for role in ROLES:
+            side, layout = self.side(role), self.layout(role)
+            per_node = side.hardware.gpus
+            if layout.gpus % layout.ep:
+                raise ValueError(f"{role}.ep is {layout.ep}, which must divide tp x dp = {layout.gpus}")
+            if side.gpus % layout.gpus:
+                raise ValueError(
+                    f"{role} has {side.nodes} nodes x {per_node} = {side.gpus} GPUs, which is not a whole "
+                    f"number of instances of {layout.gpus} ({layout}); change nodes, tp, dp or ep"
+                )
+            if per_node % layout.tp and layout.tp % per_node:
+                raise ValueError(f"{role}.tp is {layout.tp}; it must divide {per_node} GPUs or be a multiple")
+            if any(attention.heads % layout.tp for attention in self.model.attention):
+                raise ValueError(f"{role}.tp is {layout.tp}, which must divide the model's attention heads")
+        return self

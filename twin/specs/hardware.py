@@ -1,0 +1,43 @@
+"""GPUs and nodes, as their spec sheets describe them. Link rates are one way."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from twin.specs.base import Count, NonNegative, Positive, Preset
+
+Precision = Literal["bf16", "fp8", "mxfp8", "mxfp4", "nvfp4"]
+
+
+def gbps(rate: float) -> float:
+    """Gigabits a second as bytes a second."""
+    return rate * 1e9 / 8
+
+
+class Gpu(Preset):
+    kind = "gpus"
+    tflops: dict[Precision, Positive] = Field(description="Dense peak of each format that it computes in")
+    hbm_gib: Positive
+    hbm_gb_per_s: Positive
+    nvlink_gb_per_s: Positive
+
+
+class Hardware(Preset):
+    """One node."""
+
+    kind = "nodes"
+    gpu: Gpu
+    gpus: int = Field(8, ge=1, le=72)
+    nvlink_domain_gpus: Count = 8
+    sharp: bool = Field(True, description="The NVLink switches reduce")
+    fabric: Literal["infiniband", "efa"] = "infiniband"
+    compute_nic_gbps: Positive = Field(400, description="For each GPU")
+    storage_nics: int = Field(1, ge=1, le=16)
+    storage_nic_gbps: Positive = 400
+    dram_gb_per_s: Positive = 500
+    buffer_gb: Positive = Field(80, description="DRAM for KV on its way to a GPU")
+    dram_cache_gb: NonNegative = Field(512, description="DRAM for prefixes, under a policy that keeps them")
+
+    @property
+    def storage_bytes_per_s(self) -> float:
+        return self.storage_nics * gbps(self.storage_nic_gbps)

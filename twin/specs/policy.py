@@ -1,0 +1,40 @@
+"""A policy is a preset over switches, so that each can be ablated."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from twin import catalog
+from twin.specs.base import Count, CountOrZero, Positive, Preset, Spec
+
+Loading = Literal["layerwise", "blocking", "background"]
+
+
+class Switches(Spec):
+    """The defaults are the paper's system."""
+
+    second_path: bool = Field(True, description="Decode nodes may read for prefill")
+    placement: Literal["balanced", "round-robin", "affinity"] = "balanced"
+    loading: Loading = Field("layerwise", description="How KV enters and leaves a prefill GPU")
+    local_cache: bool = Field(False, description="Prefill keeps prefixes in its HBM and DRAM")
+    free_io: bool = Field(False, description="KV moves in no time; for simulation only")
+    alpha_s: Positive = Field(3, description="A prefill node's read queue is short up to this")
+    beta_s: Positive = Field(5, description="A prefill engine takes requests up to this much work")
+    quota_s: Positive | None = Field(0.3, description="Attention time in one prefill pass")
+    batch_tokens: Count = Field(16384, description="New tokens for one engine in one prefill pass")
+    output_reserve_tokens: CountOrZero = Field(512, description="HBM set aside for an answer")
+    lanes: bool = Field(True, description="Collectives have priority over KV on the compute NICs")
+    copy_with: Literal["rdma", "cuda"] = Field("rdma", description="What submits a Layer Block")
+
+
+class Policy(Preset, Switches):
+    kind = "policies"
+    preset: str = "dualpath"
+
+    def switches(self) -> Switches:
+        return Switches(**self.model_dump(exclude={"preset"}))
+
+    def brief(self) -> dict[str, Any]:
+        """The preset, and only the switches that differ from it."""
+        usual = Switches(**catalog.entry(self.kind, self.preset)).model_dump()
+        return {key: value for key, value in self if key not in usual or usual[key] != value}

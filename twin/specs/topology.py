@@ -1,0 +1,71 @@
+"""A cluster spelled out: every node, NIC and instance by name."""
+
+from dataclasses import asdict
+from typing import Literal
+
+from pydantic import Field
+
+from twin.specs.base import ROLES, Count, Name, Positive, Role, Spec
+from twin.specs.cluster import Cluster
+from twin.specs.hardware import Hardware, gbps
+
+NicRole = Literal["storage", "compute", "other"]
+
+
+class Nic(Spec):
+    name: str = Field(pattern=r"^[\w.:/-]+$", max_length=63)
+    role: NicRole
+    speed_bytes_per_s: Positive
+
+
+class Node(Spec):
+    name: Name
+    role: Role
+    nics: tuple[Nic, ...] = Field(max_length=128)
+
+    @property
+    def storage_bytes_per_s(self) -> float:
+        return sum(nic.speed_bytes_per_s for nic in self.nics if nic.role == "storage")
+
+
+class Instance(Spec):
+    name: Name
+    role: Role
+    nodes: tuple[Name, ...]
+    tp: Count
+    dp: Count
+    ep: Count
+    url: str | None = None
+
+
+class Topology(Spec):
+    """Both lists are in rank order: a side's instances take its nodes' GPUs one after another."""
+
+    nodes: tuple[Node, ...]
+    instances: tuple[Instance, ...]
+
+
+def lay_out(cluster: Cluster) -> Topology:
+    nodes, instances = [], []
+    for role in ROLES:
+        side, layout = cluster.side(role), cluster.layout(role)
+        names = [f"{role}-{number}" for number in range(side.nodes)]
+        nics = _nics(side.hardware)
+        nodes += [Node(name=name, role=role, nics=nics) for name in names]
+        for number, first in enumerate(range(0, side.gpus, layout.gpus)):
+            last = first + layout.gpus - 1
+            spanned = names[first // side.hardware.gpus : last // side.hardware.gpus + 1]
+            instances.append(Instance(name=f"{role[0]}{number}", role=role, nodes=spanned, **asdict(layout)))
+    return Topology(nodes=nodes, instances=instances)
+
+
+def _nics(hardware: Hardware) -> list[Nic]:
+    kinds: list[tuple[NicRole, int, float]] = [
+        ("storage", hardware.storage_nics, hardware.storage_nic_gbps),
+        ("compute", hardware.gpus, hardware.compute_nic_gbps),
+    ]
+    return [
+        Nic(name=f"{role}{number}", role=role, speed_bytes_per_s=gbps(rate))
+        for role, count, rate in kinds
+        for number in range(count)
+    ]

@@ -1,0 +1,1 @@
+"""Trajectories of turns, generated or read from a trace."""

@@ -1,0 +1,63 @@
+"""A scenario's workload, ready to play."""
+
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from twin.scheduling.thresholds import Traffic
+from twin.specs.scenario import Scenario
+from twin.specs.workload import Workload
+from twin.workloads.generate import generate
+from twin.workloads.traces import read_trace
+from twin.workloads.trajectory import Trajectory
+
+PROFILED_TRAJECTORIES = 128
+
+
+@dataclass
+class Load:
+    trajectories: list[Trajectory]
+    starts_s: list[float]
+    traffic: Traffic
+    """What an operator would have profiled beforehand."""
+    expected_requests: float
+    notes: list[str]
+
+
+def load_workload(scenario: Scenario) -> Load:
+    workload, notes = scenario.workload, list[str]()
+    if workload.trace is None:
+        stream = generate(workload, scenario.seed, scenario.cluster.storage.block_tokens)
+        trajectories = list(islice(stream, workload.agents))
+        traffic, turns = profile_generated(workload, scenario.seed, scenario.cluster.storage.block_tokens)
+    else:
+        trajectories = read_trace(Path(workload.trace), notes)
+        traffic, turns = profile(trajectories)
+
+    unstamped = np.zeros(len(trajectories))
+    if workload.rate:
+        gaps = np.random.default_rng([scenario.seed, 1]).exponential(1 / workload.rate, len(trajectories))
+        unstamped = gaps.cumsum() - gaps[0]
+    stamps = np.array([trajectory.start_s for trajectory in trajectories], dtype=float) / workload.time_scale
+    starts = np.where(np.isnan(stamps), unstamped, stamps)
+    return Load(trajectories, (starts - starts.min()).tolist(), traffic, turns * len(trajectories), notes)
+
+
+def profile_generated(workload: Workload, seed: int, block_tokens: int) -> tuple[Traffic, float]:
+    stream = generate(workload.model_copy(update={"agents": PROFILED_TRAJECTORIES}), seed, block_tokens)
+    return profile(list(islice(stream, PROFILED_TRAJECTORIES)))
+
+
+def profile(trajectories: list[Trajectory]) -> tuple[Traffic, float]:
+    """The mean prompt with its hit in a cache that forgets nothing, and the mean number of turns."""
+    requests = inputs = hits = 0
+    seen: set[int] = set()
+    for trajectory in trajectories:
+        for input_tokens, _, hit_tokens, _, blocks in trajectory.turns:
+            if blocks:
+                hit_tokens = min(input_tokens, len(seen.intersection(blocks)) * trajectory.block_tokens)
+                seen.update(blocks)
+            requests, inputs, hits = requests + 1, inputs + input_tokens, hits + hit_tokens
+    return Traffic(inputs / requests, hits / requests), requests / len(trajectories)

@@ -1,0 +1,15 @@
+"""Azure's LLM inference traces: dated requests, with nothing about prefixes."""
+
+from collections.abc import Iterable, Iterator
+
+from twin.records import Record
+from twin.workloads.trajectory import Trajectory, Turn
+
+KEYS = ("TIMESTAMP", "ContextTokens", "GeneratedTokens")
+
+
+def read(records: Iterable[Record], notes: list[str]) -> Iterator[Trajectory]:
+    notes.append("Azure traces do not record shared prefixes, so no request hits the cache.")
+    for record in records:
+        turn = Turn(record.count("ContextTokens"), record.count("GeneratedTokens"))
+        yield Trajectory((turn,), record.moment("TIMESTAMP"))
