@@ -14,7 +14,7 @@ class AttentionCost:
             for scan in attention.scans(dtype):
                 expanded_s = scan.expanded and (scan.expanded[0] * flop_s, scan.expanded[1] * flop_s)
                 visit_s, read_s = scan.flops * flop_s, scan.entry_bytes * byte_s
-                self._scans.append((scan.stride, scan.limit, visit_s, read_s, expanded_s))
+                self._scans.append((float(scan.stride), float(scan.limit), visit_s, read_s, expanded_s))
 
     def prefill_s(self, cached: float, new: float) -> float:
         total = 0.0

@@ -21,7 +21,7 @@ def all_reduce_traffic(size: float, gpus: int, sharp: bool) -> float:
 class Network:
     def __init__(self, hardware: Hardware, calibration: Calibration) -> None:
         self.hardware, self.calibration = hardware, calibration
-        self.nvlink_bytes_per_s = hardware.gpu.nvlink_gb_per_s * 1e9 * calibration.nvlink_efficiency
+        self.nvlink_bytes_per_s = hardware.gpu.nvlink_gb_per_s * 1e9
         self.nic_bytes_per_s = gbps(hardware.compute_nic_gbps) * calibration.nic_efficiency
         self.nic_latency_s = calibration.efa_s if hardware.fabric == "efa" else calibration.infiniband_s
 
@@ -37,7 +37,7 @@ class Network:
         sent = all_reduce_traffic(size, local, sharp=False)
         if self.hardware.sharp:
             sent = min(sent, all_reduce_traffic(size, local, sharp=True) / self.calibration.sharp_efficiency)
-        seconds = self._latency_s(self.calibration.all_reduce_s, gpus) + sent / self.nvlink_bytes_per_s
+        seconds = self._latency_s(self.calibration.all_reduce_s, gpus) + sent / self.nvlink_bytes_per_s / self.calibration.nvlink_efficiency
         if domains == 1:
             return Transfer(seconds)
         nic_bytes = all_reduce_traffic(size / local, domains, sharp=False)
@@ -53,7 +53,7 @@ class Network:
             return Transfer(0)
         domains = self.domains(gpus)
         latency_s = self._latency_s(self.calibration.all_to_all_s, gpus)
-        nvlink_s = size * _copies(routes, gpus) / self.nvlink_bytes_per_s
+        nvlink_s = size * _copies(routes, gpus) / self.nvlink_bytes_per_s / self.calibration.all_to_all_efficiency
         if domains == 1:
             return Transfer(latency_s + nvlink_s)
         latency_s += self.nic_latency_s

@@ -58,9 +58,9 @@ class InstanceCost:
         )
         self.layers = model.layers
         self._hbm_bytes_per_s = gpu.hbm_gb_per_s * 1e9 * calibration.memory_efficiency
-        self._head = weight_format("bf16", gpu, calibration)
-        self._dense = weight_format(dense_precision(model, precision), gpu, calibration)
-        self._expert = weight_format(precision, gpu, calibration)
+        self._head = weight_format(model, "bf16", gpu, calibration)
+        self._dense = weight_format(model, dense_precision(model, precision), gpu, calibration)
+        self._expert = weight_format(model, precision, gpu, calibration)
         self._dispatch_bytes = min(2, self._expert.bytes_per_parameter)
         self._dense_parameters = model.dense_parameters / layout.tp
         self._expert_parameters = model.expert_parameters * layout.ep / layout.gpus
@@ -96,10 +96,10 @@ class InstanceCost:
         """`tokens` and `sequences` are the busiest engine's, which all wait for; `all_tokens` the instance's."""
         calibration, hbm_bytes_per_s = self.calibration, self._hbm_bytes_per_s
         head = self.model.head_parameters / self.layout.tp
-        dense_flops_s = 2 * self._dense_parameters * tokens / self._dense.flops_per_s
+        dense_flops_s = self._dense_parameters * tokens * self._dense.multiply_s
         dense_s = (
-            hypot(self._dense_parameters * self._dense.bytes_per_parameter / hbm_bytes_per_s, dense_flops_s)
-            + hypot(2 * head / hbm_bytes_per_s, 2 * head * sequences / self._head.flops_per_s)
+            hypot(self._dense_parameters * self._dense.read_s, dense_flops_s)
+            + head * hypot(self._head.read_s, sequences * self._head.multiply_s)
             + calibration.activation_passes * self.layers * tokens * 2 * self.model.hidden / hbm_bytes_per_s
         )
         experts_s, expert_flops_s = self._experts_s(all_tokens)
@@ -130,7 +130,7 @@ class InstanceCost:
         )
         if not drafts:
             return forward
-        head_s = 2 * self.model.head_parameters / self.layout.tp / self._hbm_bytes_per_s
+        head_s = self.model.head_parameters / self.layout.tp * self._head.read_s
         draft_s = self.forward(sequences, all_sequences, sequences).seconds / self.layers + head_s
         return forward._replace(overhead_s=forward.overhead_s + drafts * draft_s)
 
@@ -149,9 +149,8 @@ class InstanceCost:
         chosen = 1 - (1 + skew * routes) ** (-1 / skew)
         mean = self._local_experts * chosen
         busiest = min(self._local_experts, mean + sqrt(2 * log(self.layout.ep) * mean * (1 - chosen)))
-        read_s = busiest * self._expert_parameters * self._expert.bytes_per_parameter / self._hbm_bytes_per_s
-        flops = 2 * self._expert_parameters * tokens * experts.active / self.layout.ep
-        flops_s = flops / self._expert.flops_per_s
+        read_s = busiest * self._expert_parameters * self._expert.read_s
+        flops_s = self._expert_parameters * tokens * experts.active / self.layout.ep * self._expert.multiply_s
         return hypot(max(read_s, experts.layers * self.calibration.expert_floor_s), flops_s), flops_s
 
     def _collectives(self, tokens: float) -> list[tuple[int, Transfer]]:

@@ -18,15 +18,22 @@ _BYTES = {
 
 class Format(NamedTuple):
     bytes_per_parameter: float
-    flops_per_s: float
+    read_s: float
+    """To read one parameter from HBM."""
+    multiply_s: float
+    """To apply one parameter to one token."""
 
 
-def weight_format(precision: Precision, gpu: Gpu, calibration: Calibration) -> Format:
-    """Weights in a format that the GPU cannot compute in are widened to BF16 as they are read."""
-    flops_per_s = gpu.tflops.get(precision, gpu.tflops["bf16"]) * 1e12 * calibration.compute_efficiency
-    if precision == "fp8" and "mxfp8" in gpu.tflops:  # its tensor cores apply only MX scales themselves
-        flops_per_s *= calibration.block_scale_efficiency
-    return Format(_BYTES[precision], flops_per_s)
+def weight_format(model: Model, precision: Precision, gpu: Gpu, calibration: Calibration) -> Format:
+    """FP8 is taken to be block-scaled in an MoE model and per-tensor in a dense one, as checkpoints come."""
+    kernel = 1.0
+    if precision not in gpu.tflops:  # widened to BF16 as it is read
+        kernel = calibration.widening_efficiency
+    elif precision == "fp8" and model.experts and "mxfp8" in gpu.tflops:  # the hardware applies only MX scales
+        kernel = calibration.block_scale_efficiency
+    flops_per_s = gpu.tflops.get(precision, gpu.tflops["bf16"]) * 1e12 * calibration.compute_efficiency * kernel
+    bytes_per_s = gpu.hbm_gb_per_s * 1e9 * calibration.memory_efficiency * kernel
+    return Format(_BYTES[precision], _BYTES[precision] / bytes_per_s, 2 / flops_per_s)
 
 
 def dense_precision(model: Model, precision: Precision) -> Precision:

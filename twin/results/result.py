@@ -42,7 +42,7 @@ class Use(Spec):
     times_s: list[float]
     series: dict[str, list[float]]
     mean: dict[str, float]
-    """Weighted by the requests completed in each interval, so that a long idle tail hides nothing."""
+    """Weighted by the requests under way in each interval, so that a long idle tail hides nothing."""
 
 
 class Bounds(Spec):

@@ -19,7 +19,8 @@ from twin.workloads.load import Load
 
 
 def summarise(scenario: Scenario, load: Load, twin: Twin, monitor: Monitor) -> Result:
-    done, use, local = twin.log.take(), _use(monitor), twin.paths.local_hit_tokens
+    done, local = twin.log.take(), twin.paths.local_hit_tokens
+    use = _use(monitor, done)
     completed, rejected = len(done.arrived_s), twin.rejected_tokens
     inputs, hits, outputs = (int(column.sum()) for column in done[:3])
     jct_s = float(done.finished_s.max()) if completed else None
@@ -70,14 +71,22 @@ def distribution(values: Floats) -> Distribution:
     return Distribution(mean=float(values.mean()), p50=p50, p90=p90, p99=p99, max=most)
 
 
-def _use(monitor: Monitor) -> Use:
-    ends_s, completed, series = monitor.series()
-    weights = completed if completed.any() else None
+def _use(monitor: Monitor, done: Completed) -> Use:
+    ends_s, series = monitor.series()
+    spent_s = _seconds_since(done.arrived_s, ends_s) - _seconds_since(done.finished_s, ends_s)
+    weights = np.diff(spent_s, prepend=0).clip(1e-9)
     return Use(
         times_s=ends_s.tolist(),
         series={name: series[name].round(4).tolist() for name in RESOURCES},
         mean={name: round(float(np.average(series[name], weights=weights)), 4) for name in RESOURCES},
     )
+
+
+def _seconds_since(events_s: Floats, times_s: Floats) -> Floats:
+    """At each time, the sum of the ages of the events before it."""
+    before = np.searchsorted(times_s, events_s)
+    counts, sums = (np.bincount(before, each, len(times_s) + 1)[:-1].cumsum() for each in (None, events_s))
+    return np.asarray(counts * times_s - sums)
 
 
 def _jct_set_by(load: Load, twin: Twin, done: Completed) -> Literal["cluster", "arrivals", "think time"]:

@@ -13,45 +13,63 @@ HEADROOM = 1.05
 class DecodeGroup(Generic[T]):
     """One instance's private queue, and each of its engines' unfinished requests and reserved tokens."""
 
-    def __init__(self, engines: int, capacity_tokens: int) -> None:
-        self.capacity_tokens = capacity_tokens
+    def __init__(self, first_engine: int, engines: int, capacity_tokens: int) -> None:
+        self.first_engine, self.capacity_tokens = first_engine, capacity_tokens
         self.queue = deque[T]()
         self.tokens = [0] * engines
         self.sequences = [0] * engines
         self._held_tokens = 0
         self._turn = -1
 
-    def add(self, rank: int, tokens: int, sequences: int) -> None:
-        self.tokens[rank] += tokens
-        self.sequences[rank] += sequences
-        self._held_tokens += tokens
+    def place_balanced(self) -> list[T]:
+        """Of the engines with room, each gets the one with fewest requests that stays within Z, else the lightest."""
+        queue, tokens, sequences, placed = self.queue, self.tokens, self.sequences, list[T]()
+        while queue:
+            needed, least = queue[0].reserved_tokens, min(tokens)
+            if least + needed > self.capacity_tokens:
+                break
+            if not placed:
+                threshold = self._threshold()
+            rank, most = tokens.index(least), threshold - needed
+            if least <= most:
+                fewest, other = sequences[rank], 0
+                for held in tokens:
+                    if held <= most and sequences[other] < fewest:
+                        rank, fewest = other, sequences[other]
+                    other += 1  # noqa: SIM113 (a third quicker than enumerate, in the twin's hottest loop)
+            placed.append(self._place(rank))
+        return placed
 
-    def threshold(self) -> float:
-        """The paper's Z: a little over the mean load, once as much of the queue as can fit is placed."""
-        total, capacity = self._held_tokens, self.capacity_tokens * len(self.tokens)
+    def _threshold(self) -> int:
+        """The paper's Z: a little over the mean load once the queue is placed, and no more than an engine holds."""
+        total, full = self._held_tokens, self.capacity_tokens * len(self.tokens)
         for ticket in self.queue:
-            if total + ticket.reserved_tokens > capacity:
+            if total + ticket.reserved_tokens > full or HEADROOM * total >= full:
                 break
             total += ticket.reserved_tokens
-        return HEADROOM * total / len(self.tokens)
+        return min(self.capacity_tokens, int(HEADROOM * total / len(self.tokens)))
 
-    def balanced(self, needed: int, threshold: float) -> int | None:
-        """Of the engines with room, the one with fewest requests that stays within Z; else the lightest."""
-        tokens = self.tokens
-        least = min(tokens)
-        if least + needed > self.capacity_tokens:
-            return None
-        most = min(threshold, self.capacity_tokens) - needed
-        if least > most:
-            return tokens.index(least)
-        return min([rank for rank, held in enumerate(tokens) if held <= most], key=self.sequences.__getitem__)
+    def place_in_turn(self) -> list[T]:
+        """Each gets the next engine with room."""
+        placed = []
+        while self.queue and min(self.tokens) <= (most := self.capacity_tokens - self.queue[0].reserved_tokens):
+            self._turn = (self._turn + 1) % len(self.tokens)
+            while self.tokens[self._turn] > most:
+                self._turn = (self._turn + 1) % len(self.tokens)
+            placed.append(self._place(self._turn))
+        return placed
 
-    def round_robin(self, needed: int) -> int | None:
-        """The next engine with room."""
-        engines, most = len(self.tokens), self.capacity_tokens - needed
-        if min(self.tokens) > most:
-            return None
-        self._turn = (self._turn + 1) % engines
-        while self.tokens[self._turn] > most:
-            self._turn = (self._turn + 1) % engines
-        return self._turn
+    def _place(self, rank: int) -> T:
+        ticket = self.queue.popleft()
+        ticket.decode = self.first_engine + rank
+        self.tokens[rank] += ticket.reserved_tokens
+        self.sequences[rank] += 1
+        self._held_tokens += ticket.reserved_tokens
+        return ticket
+
+    def release(self, ticket: T) -> None:
+        rank = ticket.decode - self.first_engine
+        self.tokens[rank] -= ticket.reserved_tokens
+        self.sequences[rank] -= 1
+        self._held_tokens -= ticket.reserved_tokens
+        ticket.decode = -1

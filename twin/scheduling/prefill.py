@@ -31,10 +31,9 @@ class PrefillLedger:
         least = min(lightest)
         if least > beta_tokens:
             return None
-        try:  # ties go round, or a quiet cluster would use only its first node
-            node = lightest.index(least, self._turn + 1)
-        except ValueError:
-            node = lightest.index(least)
+        node = lightest.index(least)
+        if node <= self._turn and lightest.count(least) > 1:  # ties go round, or quiet nodes would stay idle
+            node = lightest.index(least, self._turn + 1) if least in lightest[self._turn + 1 :] else node
         if self.read_queue[node] > alpha_tokens:
             queues = enumerate(self.read_queue)
             short = [

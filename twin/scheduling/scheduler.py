@@ -27,43 +27,49 @@ class Scheduler(Generic[T]):
     """A ticket is given a decode engine, then a prefill engine, then the side that reads its cached KV."""
 
     def __init__(self, shape: Shape, plan: Plan) -> None:
-        self.shape, self.plan = shape, plan
+        self.shape, size = shape, shape.decode_engines_per_instance
         self.prefill = PrefillLedger(shape.prefill_nodes, shape.prefill_engines_per_node)
         self.groups = [
-            DecodeGroup[T](shape.decode_engines_per_instance, shape.decode_capacity_tokens)
-            for _ in range(shape.decode_instances)
+            DecodeGroup[T](number * size, size, shape.decode_capacity_tokens)
+            for number in range(shape.decode_instances)
         ]
-        decode_engines = shape.decode_instances * shape.decode_engines_per_instance
-        self.decode_read_queue = [0] * (decode_engines // shape.decode_engines_per_node)
+        self.decode_read_queue = [0] * (shape.decode_instances * size // shape.decode_engines_per_node)
         self.prefill_queue = deque[T]()
         self._group_tokens = [0] * shape.decode_instances
-        self._changed_groups: list[int] = []
+        self._changed_groups = set[int]()
         self._turn = -1
+        self.follow(plan)
 
     def follow(self, plan: Plan) -> None:
         """Applies to every ticket not yet dispatched."""
-        self.plan = plan
+        self.plan, switches = plan, plan.switches
+        self._placement, self._second_path = switches.placement, switches.second_path
+        self._alpha_tokens, self._beta_tokens = plan.alpha_tokens, plan.beta_tokens
+        self._reserve_tokens = switches.output_reserve_tokens + self.shape.state_tokens
 
     def submit(self, ticket: T) -> None:
         """Decode's first phase: join the queue of the instance with the fewest tokens, queued ones included."""
-        shape, switches, loads = self.shape, self.plan.switches, self._group_tokens
-        needed = ticket.input_tokens + switches.output_reserve_tokens + shape.state_tokens
-        ticket.reserved_tokens = needed = min(needed, shape.decode_capacity_tokens)
-        if switches.placement == "round-robin":
+        loads, capacity = self._group_tokens, self.shape.decode_capacity_tokens
+        needed = ticket.input_tokens + self._reserve_tokens
+        ticket.reserved_tokens = needed if needed < capacity else capacity
+        if self._placement == "round-robin":
             group = self._turn = (self._turn + 1) % len(loads)
         else:
             group = loads.index(min(loads))
-        loads[group] += needed
+        loads[group] += ticket.reserved_tokens
         self.groups[group].queue.append(ticket)
-        self._changed_groups.append(group)
+        self._changed_groups.add(group)
 
     def dispatch(self) -> list[T]:
         """The tickets that can start now, each with its placement."""
-        while self._changed_groups:
-            self._choose_decode(self._changed_groups.pop())
-        placed = []
-        while self.prefill_queue and self._choose_prefill(self.prefill_queue[0]):
-            ticket = self.prefill_queue.popleft()
+        queue, placed = self.prefill_queue, []
+        while self._changed_groups:  # decode's second phase
+            group = self.groups[self._changed_groups.pop()]
+            queue += group.place_in_turn() if self._placement == "round-robin" else group.place_balanced()
+        while queue and (engine := self._choose_prefill(queue[0])) is not None:
+            ticket = queue.popleft()
+            ticket.prefill = engine
+            self.prefill.add(engine, ticket.input_tokens)
             self._choose_reader(ticket)
             placed.append(ticket)
         return placed
@@ -80,12 +86,10 @@ class Scheduler(Generic[T]):
         ticket.prefill = -1
 
     def finished(self, ticket: T) -> None:
-        group, rank = divmod(ticket.decode, self.shape.decode_engines_per_instance)
-        self.groups[group].add(rank, -ticket.reserved_tokens, -1)
+        group = ticket.decode // self.shape.decode_engines_per_instance
+        self.groups[group].release(ticket)
         self._group_tokens[group] -= ticket.reserved_tokens
-        if self.groups[group].queue:
-            self._changed_groups.append(group)
-        ticket.decode = -1
+        self._changed_groups.add(group)
 
     def cancel(self, ticket: T) -> None:
         """Forget a ticket at any stage. Cancelling twice, or after it finished, does nothing."""
@@ -100,41 +104,19 @@ class Scheduler(Generic[T]):
             if ticket in group.queue:
                 group.queue.remove(ticket)
                 self._group_tokens[number] -= ticket.reserved_tokens
-                self._changed_groups.append(number)
+                self._changed_groups.add(number)
 
-    def _choose_decode(self, number: int) -> None:
-        """Decode's second phase: hand out an instance's queue in order, until no engine has room."""
-        group = self.groups[number]
-        in_turn = self.plan.switches.placement == "round-robin"
-        threshold = 0 if in_turn else group.threshold()
-        while group.queue:
-            needed = group.queue[0].reserved_tokens
-            rank = group.round_robin(needed) if in_turn else group.balanced(needed, threshold)
-            if rank is None:
-                return
-            group.add(rank, needed, 1)
-            ticket = group.queue.popleft()
-            ticket.decode = number * self.shape.decode_engines_per_instance + rank
-            self.prefill_queue.append(ticket)
-
-    def _choose_prefill(self, ticket: T) -> bool:
-        plan = self.plan
-        if plan.switches.placement == "balanced":
-            engine = self.prefill.balanced(plan.alpha_tokens, plan.beta_tokens)
-        elif plan.switches.placement == "affinity":
-            engine = self.prefill.by_affinity(ticket, plan.beta_tokens)
-        else:
-            engine = self.prefill.round_robin()
-        if engine is None:
-            return False
-        ticket.prefill = engine
-        self.prefill.add(engine, ticket.input_tokens)
-        return True
+    def _choose_prefill(self, ticket: T) -> int | None:
+        if self._placement == "balanced":
+            return self.prefill.balanced(self._alpha_tokens, self._beta_tokens)
+        if self._placement == "affinity":
+            return self.prefill.by_affinity(ticket, self._beta_tokens)
+        return self.prefill.round_robin()
 
     def _choose_reader(self, ticket: T) -> None:
         prefill_node = ticket.prefill // self.prefill.per_node
         decode_node = ticket.decode // self.shape.decode_engines_per_node
-        if not self.plan.switches.second_path:
+        if not self._second_path:
             ticket.reason = "the second path is off"
         elif self.decode_read_queue[decode_node] < self.prefill.read_queue[prefill_node]:
             ticket.reason = "decode's read queue is shorter"

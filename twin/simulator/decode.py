@@ -40,9 +40,9 @@ class DecodeInstance(Lockstep):
         request.decoder.hbm.take(request.hbm_bytes, self._copy_in, request)
 
     def _copy_in(self, request: Request) -> None:
-        self.clock.at(
-            carry(request.decoder.from_buffer, request.prompt_bytes, self.clock.now), self._join, request
-        )
+        engine = request.decoder
+        copied_s = carry(engine.from_buffer, request.prompt_bytes, self.clock.now, engine.alone_s_per_byte)
+        self.clock.at(copied_s, self._join, request)
 
     def _join(self, request: Request) -> None:
         self._joining.append(request)

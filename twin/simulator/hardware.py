@@ -25,7 +25,7 @@ class Host:
         self.cache = PrefixCache(len(nodes) * hardware.dram_cache_gb * 1e9, cluster)
         self.reads = deque[Request]()
         """The first is being read, or waits for room in the buffer."""
-        self.read_route: Route = ((store, 1), (self.storage_rx, 1), (self.dram, 1))
+        self.read_route: Route = ((store, 1.0), (self.storage_rx, 1.0), (self.dram, 1.0))
 
 
 class Engine:
@@ -43,11 +43,13 @@ class Engine:
         self.ready = deque[Request]()
 
         unique = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
-        self.copies = copies = cost.kv_bytes_per_token / unique if unique else 1
+        self.copies = copies = cost.kv_bytes_per_token / unique if unique else 1.0
         """How many of its GPUs hold each byte of KV."""
+        self.alone_s_per_byte = copies / rate / cluster.calibration.transfer_efficiency
+        """The pace of one request's KV on idle links."""
         self.from_buffer: Route = ((host.dram, copies), (pull, copies), (push, copies))
-        self.into_buffer: Route = ((push, 1), (host.dram, 1))
-        self.to_storage: Route = ((pull, 1), (push, 1), (host.dram, 2), (host.storage_tx, 1), (store, 1))
+        self.into_buffer: Route = ((push, 1.0), (host.dram, 1.0))
+        self.to_storage: Route = ((pull, 1.0), (push, 1.0), (host.dram, 2.0), (host.storage_tx, 1.0), (store, 1.0))
 
 
 class Fleet:

@@ -7,17 +7,17 @@ from twin.simulator.request import Request
 
 
 class Link:
-    __slots__ = ("booked_bytes", "bytes_per_s", "capacity_bytes_per_s", "free_s")
+    __slots__ = ("booked_bytes", "capacity_bytes_per_s", "free_s", "s_per_byte")
 
     def __init__(self, bytes_per_s: float) -> None:
         self.capacity_bytes_per_s = bytes_per_s
-        self.bytes_per_s = bytes_per_s
-        """What is left for KV."""
+        self.s_per_byte = 1 / bytes_per_s
+        """At the rate that is left for KV."""
         self.free_s = 0.0
         self.booked_bytes = 0.0
 
     def backlog_bytes(self, now: float) -> float:
-        return max(0, self.free_s - now) * self.bytes_per_s
+        return max(0, self.free_s - now) / self.s_per_byte
 
     def carried_bytes(self, now: float) -> float:
         return self.booked_bytes - self.backlog_bytes(now)
@@ -25,20 +25,21 @@ class Link:
     def set_rate(self, now: float, bytes_per_s: float) -> None:
         if self.free_s > now:
             self.free_s = now + self.backlog_bytes(now) / bytes_per_s
-        self.bytes_per_s = bytes_per_s
+        self.s_per_byte = 1 / bytes_per_s
 
 
 Route = tuple[tuple[Link, float], ...]
 """Links, each with how many times a byte crosses it."""
 
 
-def carry(route: Route, size: float, now: float) -> float:
+def carry(route: Route, size: float, now: float, alone_s_per_byte: float = 0.0) -> float:
     """Book bytes that are ready now. They cut through, and have arrived when the last link is done."""
-    done_s = now
+    size = float(size)  # CPython is much quicker when both operands are floats
+    done_s = now + size * alone_s_per_byte
     for link, crossings in route:
         load, free_s = size * crossings, link.free_s
         link.booked_bytes += load
-        link.free_s = free_s = (free_s if free_s > now else now) + load / link.bytes_per_s
+        link.free_s = free_s = (free_s if free_s > now else now) + load * link.s_per_byte
         if free_s > done_s:
             done_s = free_s
     return done_s
@@ -50,7 +51,7 @@ class Memory:
     __slots__ = ("capacity_bytes", "used_bytes", "waiting")
 
     def __init__(self, capacity_bytes: float) -> None:
-        self.capacity_bytes = capacity_bytes
+        self.capacity_bytes = int(capacity_bytes)
         self.used_bytes = 0
         self.waiting = deque[tuple[int, Callable[[Request], None], Request]]()
 

@@ -29,21 +29,20 @@ class Monitor:
         if len(self._points) > MOST_POINTS:
             self._points, self.interval_s = self._points[::2], 2 * self.interval_s
 
-    def series(self) -> tuple[Floats, Floats, dict[str, Floats]]:
-        """For each interval: its end, the requests completed in it, and each resource's use from 0 to 1."""
+    def series(self) -> tuple[Floats, dict[str, Floats]]:
+        """For each interval: its end, and each resource's use from 0 to 1."""
         points = self._points if len(self._points) > 1 else self._points * 2
-        completed = np.diff([count for count, _, _ in points]).astype(float)
         use = {
-            name: np.diff([busy[name] for _, busy, _ in points]) / self.interval_s for name in points[0][1]
+            name: np.diff([busy[name] for busy, _ in points]) / self.interval_s for name in points[0][0]
         }
         for direction in [name for name in use if ":" in name]:  # a duplex link is as busy as its busier way
             name = direction.partition(":")[0]
             use[name] = np.maximum(use.pop(direction), use.get(name, 0))
-        use |= {name: np.array([held[name] for _, _, held in points[1:]]) for name in points[0][2]}
+        use |= {name: np.array([held[name] for _, held in points[1:]]) for name in points[0][1]}
         ends_s = np.arange(1.0, len(points)) * self.interval_s
-        return ends_s, completed, {name: values.clip(0, 1) for name, values in use.items()}
+        return ends_s, {name: values.clip(0, 1) for name, values in use.items()}
 
-    def _point(self) -> tuple[int, dict[str, float], dict[str, float]]:
+    def _point(self) -> tuple[dict[str, float], dict[str, float]]:
         twin = self.twin
         passes_s = [instance.busy_s(twin.clock.now) for instance in twin.prefillers]
         busy = {"store": self._busy_s([twin.store]), "prefill_compute": sum(passes_s) / len(passes_s)}
@@ -52,7 +51,7 @@ class Monitor:
         for fleet in twin.prefill, twin.decode:
             held[f"{fleet.role}_hbm"] = _share(engine.hbm for engine in fleet.engines)
             held[f"{fleet.role}_buffer"] = _share(host.buffer for host in fleet.hosts)
-        return len(twin.log), busy, held
+        return busy, held
 
     def _links(self, fleet: Fleet, instances: Iterable[Lockstep]) -> dict[str, float]:
         hosts, engines, role = fleet.hosts, fleet.engines, fleet.role

@@ -46,7 +46,7 @@ class Paths:
         request.prompt_bytes = prompt_bytes = request.input_tokens * token_bytes + state_bytes
         hit_bytes = request.hit_tokens * token_bytes + state_bytes if request.hit_tokens else 0
         request.read_bytes = request.inbound_bytes = hit_bytes
-        request.outbound = ((prefiller.pull, 1), (prefiller.submit, self._submit_s), *decoder.into_buffer)
+        request.outbound = ((prefiller.pull, 1.0), (prefiller.submit, self._submit_s), *decoder.into_buffer)
 
         if request.decode_read_tokens:  # the hit is already in decode's buffer, so only the rest goes back
             request.reader = reader = decoder.host

@@ -14,6 +14,9 @@ from twin.simulator.request import Request
 class Batch:
     """One pass. The sizes and times are each the largest over the engines."""
 
+    quota_s: float
+    most_tokens: int
+    prompt_token_s: float
     tokens: int = 0
     sequences: int = 0
     attention_s: float = 0
@@ -41,7 +44,7 @@ class PrefillInstance(Lockstep):
 
     def admit(self, request: Request) -> None:
         """Its cached KV is in a DRAM buffer, and decode has room to receive it."""
-        request.computed_tokens = min(request.hit_tokens, request.input_tokens - 1)
+        request.computed_tokens = request.hit_tokens - (request.hit_tokens == request.input_tokens)
         request.prefill_started_s = -1
         if request.loading == "layerwise":
             self._enqueue(request)
@@ -53,9 +56,7 @@ class PrefillInstance(Lockstep):
         engine = request.prefiller
         engine.cache.shrink(engine.hbm.capacity_bytes - engine.hbm.used_bytes)
         if request.loading == "background":
-            self.clock.at(
-                carry(request.inbound, request.inbound_bytes, self.clock.now), self._enqueue, request
-            )
+            self.clock.at(carry(request.inbound, request.inbound_bytes, self.clock.now, engine.alone_s_per_byte), self._enqueue, request)
         else:
             self._enqueue(request)
 
@@ -69,7 +70,9 @@ class PrefillInstance(Lockstep):
 
     def _run_pass(self, _: None) -> None:
         now, cost = self.clock.now, self.cost
-        batch = Batch(streamed_s=now, loaded_s=now)
+        switches = self.twin.scheduler.plan.switches
+        limits = switches.quota_s or inf, switches.batch_tokens, cost.calibration.prompt_token_s
+        batch = Batch(*limits, streamed_s=now, loaded_s=now)
         for engine in self.engines:
             if engine.ready:
                 self._pack(engine, batch)
@@ -93,15 +96,14 @@ class PrefillInstance(Lockstep):
     def _pack(self, engine: Engine, batch: Batch) -> None:
         """First come, first served, up to the quota. The request that overflows it gives a chunk."""
         now, cost, ready = self.clock.now, self.cost, engine.ready
-        switches = self.twin.scheduler.plan.switches
-        quota_s, prefill_s = switches.quota_s or inf, cost.attention.prefill_s
+        quota_s, batch_tokens, prefill_s = batch.quota_s, batch.most_tokens, cost.attention.prefill_s
         tokens = sequences = 0
         attention_s = host_s = 0.0
         while ready:
             request = ready[0]
             cached = request.computed_tokens
             left = request.input_tokens - cached
-            new = min(left, switches.batch_tokens - tokens)
+            new = left if tokens + left <= batch_tokens else batch_tokens - tokens
             seconds = prefill_s(cached, new)
             if attention_s + seconds > quota_s:
                 fitting = chunk_within(prefill_s, cached, new, quota_s - attention_s)
@@ -111,7 +113,7 @@ class PrefillInstance(Lockstep):
                 break
             if request.prefill_started_s < 0:
                 request.prefill_started_s = now
-                host_s += request.input_tokens * cost.calibration.prompt_token_s
+                host_s += request.input_tokens * batch.prompt_token_s
                 self._bring_in(request, request.inbound_bytes, batch)
             elif request.prompt_bytes * engine.copies > engine.hbm.capacity_bytes:  # too long to have stayed
                 self._bring_in(request, request.prompt_bytes * cached / request.input_tokens, batch)
@@ -120,10 +122,7 @@ class PrefillInstance(Lockstep):
             if new < left:
                 break
             ready.popleft()
-            sent_s = (
-                carry(request.outbound, request.outbound_bytes, now) if request.loading == "layerwise" else 0
-            )
-            batch.finishing.append((request, sent_s))
+            batch.finishing.append((request, self._send(request) if request.loading == "layerwise" else 0))
 
         batch.all_tokens += tokens
         if tokens > batch.tokens:
@@ -137,20 +136,27 @@ class PrefillInstance(Lockstep):
             batch.fullness = 1 if left_waiting else max(batch.fullness, (attention_s + host_s) / quota_s)
 
     def _bring_in(self, request: Request, size: float, batch: Batch) -> None:
-        if request.loading == "layerwise":
-            if (arrived_s := carry(request.inbound, size, self.clock.now)) > batch.streamed_s:
-                batch.streamed_s = arrived_s
-        elif request.loading == "blocking":
-            batch.loaded_s = max(batch.loaded_s, carry(request.inbound, size, self.clock.now))
+        if request.loading == "background":
+            return
+        arrived_s = carry(request.inbound, size, self.clock.now, request.prefiller.alone_s_per_byte)
+        if request.loading == "blocking":
+            batch.loaded_s = max(batch.loaded_s, arrived_s)
+        elif arrived_s > batch.streamed_s:
+            batch.streamed_s = arrived_s
+
+    def _send(self, request: Request) -> float:
+        engine = request.prefiller
+        return carry(request.outbound, request.outbound_bytes, self.clock.now, engine.alone_s_per_byte / engine.copies)
 
     def _end_pass(self, started: tuple[float, Batch]) -> None:
         started_s, batch = started
         now = resume_s = self.clock.now
         for request, sent_s in batch.finishing:
             if request.loading == "layerwise":  # the last layer leaves only after it is computed
-                sent_s = max(sent_s, now + (sent_s - started_s) / self.cost.layers)
+                last_layer_s = now + (sent_s - started_s) / self.cost.layers
+                sent_s = sent_s if sent_s > last_layer_s else last_layer_s
             else:
-                sent_s = carry(request.outbound, request.outbound_bytes, now)
+                sent_s = self._send(request)
                 self.clock.at(sent_s, request.prefiller.hbm.free, request.hbm_bytes)
                 if request.loading == "blocking":
                     resume_s = max(resume_s, sent_s)

@@ -1,8 +1,8 @@
 """A request inside the simulator, and the record that it leaves."""
 
-from array import array
 from collections.abc import Iterator
 from math import nan
+from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -120,30 +120,31 @@ class Completed(NamedTuple):
 
 
 class Log:
+    _ROW = Struct(f"{len(Completed._fields)}d")
+
     def __init__(self) -> None:
-        self._values = array("d")
+        self._rows = bytearray()
+        self._pack = self._ROW.pack
 
     def __len__(self) -> int:
-        return len(self._values) // len(Completed._fields)
+        return len(self._rows) // self._ROW.size
 
     def add(self, request: Request, finished_s: float) -> None:
-        self._values.fromlist(
-            [
-                request.input_tokens,
-                request.hit_tokens,
-                request.output_tokens,
-                request.arrived_s,
-                request.placed_s,
-                request.read_started_s,
-                request.read_done_s,
-                request.prefill_started_s,
-                request.first_token_s,
-                request.second_token_s,
-                finished_s,
-            ]
+        self._rows += self._pack(
+            request.input_tokens,
+            request.hit_tokens,
+            request.output_tokens,
+            request.arrived_s,
+            request.placed_s,
+            request.read_started_s,
+            request.read_done_s,
+            request.prefill_started_s,
+            request.first_token_s,
+            request.second_token_s,
+            finished_s,
         )
 
     def take(self) -> Completed:
         """Everything logged since the last call."""
-        values, self._values = self._values, array("d")
-        return Completed(*np.frombuffer(values).reshape(-1, len(Completed._fields)).T)
+        rows, self._rows = self._rows, bytearray()
+        return Completed(*np.frombuffer(rows).reshape(-1, len(Completed._fields)).T)

@@ -19,6 +19,7 @@ class Calibration(Preset):
 
     compute_efficiency: Share = Field(0.6, description="Share of peak FLOPS in a large GEMM")
     block_scale_efficiency: Share = Field(0.8, description="Block FP8 against MXFP8, on a GPU with both")
+    widening_efficiency: Share = Field(0.7, description="A GEMM on weights that the GPU must widen first")
     memory_efficiency: Share = Field(0.8, description="Share of HBM bandwidth when reading weights")
     attention_efficiency: Share = Field(0.5, description="Share of peak FLOPS in attention")
     kv_read_efficiency: Share = Field(0.8, description="Share of HBM bandwidth when reading KV")
@@ -34,9 +35,11 @@ class Calibration(Preset):
     request_s: NonNegative = Field(0.02, description="Front end's delay before a first token, in `estimate`")
     overlap: float = Field(0.5, ge=0, le=1, description="Share of all-to-all on NICs that compute can hide")
 
-    nvlink_efficiency: Share = Field(0.75, description="Share of NVLink's rate in a collective")
+    nvlink_efficiency: Share = Field(0.75, description="Share of NVLink's rate in an all-reduce")
+    all_to_all_efficiency: Share = Field(0.6, description="Share of NVLink's rate in a dispatch or combine")
     sharp_efficiency: Share = Field(0.74, description="In-switch reduction's rate against a plain copy's")
     nic_efficiency: Share = Field(0.9, description="Share of a compute NIC's line rate")
+    transfer_efficiency: Share = Field(1, description="Share of that which one request's KV reaches alone")
     storage_efficiency: Share = Field(0.86, description="Share of a storage NIC's line rate")
     all_reduce_s: NonNegative = Field(5e-6, description="Latency of an all-reduce on NVLink")
     all_to_all_s: NonNegative = Field(10e-6, description="Latency of a dispatch or combine on NVLink")

@@ -1,6 +1,8 @@
 """What the control plane tells whoever places requests."""
 
-from twin.specs.base import NonNegative, Spec
+from pydantic import NonNegativeInt
+
+from twin.specs.base import Spec
 from twin.specs.policy import Switches
 
 
@@ -8,6 +10,6 @@ class Plan(Spec):
     number: int = 0
     policy_revision: int = 0
     switches: Switches
-    alpha_tokens: NonNegative
-    beta_tokens: NonNegative
+    alpha_tokens: NonNegativeInt
+    beta_tokens: NonNegativeInt
     reasons: tuple[str, ...] = ()

@@ -1,0 +1,70 @@
+"""The DualPath paper's engine, from its offline JCTs on the 64K data set."""
+
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from math import log
+
+from benchmarks.common import data
+from benchmarks.fits.solve import Values, solve
+from twin.files import load_scenario
+from twin.records import read_records
+from twin.results.result import Result
+from twin.simulator.run import simulate
+
+PRIOR = {
+    "storage_efficiency": 0.9,
+    "transfer_efficiency": 0.5,
+    "attention_efficiency": 0.4,
+    "layer_s": 80e-6,
+    "latent_layer_s": 100e-6,
+    "sequence_s": 200e-6,
+    "launch_s": 2e-3,
+    "prompt_token_s": 1e-6,
+}
+ABLATION = (
+    ("layerwise prefill", ("policy.loading=layerwise",), 0.1721),
+    ("plus the second path", ("policy.loading=layerwise", "policy.second_path=true"), 0.3819),
+    ("plus the scheduler", ("policy.preset=dualpath",), 0.4562),
+)
+"""Settings over `basic`, and the share of its JCT that the paper says each saves."""
+
+
+@dataclass(frozen=True)
+class Run:
+    scenario: str
+    policy: str
+    preset: str
+    agents: int
+    settings: tuple[str, ...] = ()
+
+
+def offline_rows() -> dict[Run, float]:
+    return {
+        Run(row.text("scenario"), policy, row.text("preset"), row.count("agents")): row.number(f"{policy}_s")
+        for row in read_records(data("measured/dualpath-offline.csv"), [("scenario", "agents")])
+        for policy in ("oracle", "dualpath", "basic")
+    }
+
+
+def play(runs: list[Run], calibration: Values | None = None) -> list[Result]:
+    with ProcessPoolExecutor() as pool:
+        return list(pool.map(_play, runs, [calibration or {}] * len(runs)))
+
+
+def _play(run: Run, calibration: Values) -> Result:
+    settings = [f"workload.preset={run.preset}", f"workload.agents={run.agents}", *run.settings]
+    settings += [f"cluster.calibration.{name}={value:.12f}" for name, value in calibration.items()]
+    return simulate(load_scenario(run.scenario, policy=run.policy, settings=settings))
+
+
+def fit(generic: Values, start: Values | None = None) -> Values:
+    """On the 64K rows of up to 1,024 agents, and the ablation at that size: the larger rows cost too much."""
+    jcts = {run: jct_s for run, jct_s in offline_rows().items() if run.preset == "agent-64k" and run.agents <= 1024}
+    basic_s = jcts[Run("paper-660b", "basic", "agent-64k", 1024)]
+    jcts |= {Run("paper-660b", "basic", "agent-64k", 1024, step): basic_s * (1 - cut) for _, step, cut in ABLATION[:2]}
+
+    def log_errors(values: Values) -> list[float]:
+        results = play(list(jcts), generic | values)
+        return [log((result.jct_s or 0) / jct_s) for result, jct_s in zip(results, jcts.values(), strict=True)]
+
+    return generic | solve(log_errors, PRIOR, pull=0.03, start=start, step=0.1, rounds=5)

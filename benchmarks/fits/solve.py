@@ -1,0 +1,43 @@
+"""Least squares over positive parameters."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.optimize import least_squares
+
+Values = dict[str, float]
+
+
+def solve(
+    log_errors: Callable[[Values], Sequence[float]],
+    prior: Values,
+    pull: float,
+    start: Values | None = None,
+    step: float = 0.01,
+    rounds: int = 25,
+) -> Values:
+    """Errors past 10% count linearly. `pull` holds a parameter at its prior where the data says little."""
+    names, centre = list(prior), np.log(list(prior.values()))
+    shares = [name.endswith(("efficiency", "overlap")) for name in names]
+    highest = np.where(shares, np.log(0.95) - centre, 6)
+
+    def values(offsets: np.ndarray) -> Values:
+        return dict(zip(names, np.exp(centre + offsets).tolist(), strict=True))
+
+    def residuals(shifted: np.ndarray) -> np.ndarray:
+        return np.concatenate([log_errors(values(shifted - 10)), pull * (shifted - 10)])
+
+    # Shifted away from zero, because scipy's step is relative.
+    first = 10 + np.minimum(np.log([(start or prior)[name] for name in names]) - centre, highest - 1e-6)
+    found = least_squares(
+        residuals,
+        first,
+        bounds=(4, 10 + highest),
+        loss="soft_l1",
+        f_scale=0.1,
+        diff_step=step / 10,
+        x_scale=0.05,
+        ftol=1e-3,
+        max_nfev=rounds,
+    )
+    return {name: float(f"{value:.3g}") for name, value in values(found.x - 10).items()}

@@ -1,0 +1,140 @@
+"""Commands that ask the twin, and need no server."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import orjson
+from typer import Argument, Option
+
+import twin
+from twin.errors import InputError
+
+if TYPE_CHECKING:
+    from twin.results.result import Result
+
+ScenarioName = Annotated[str, Argument(help="A YAML or JSON file, or a built-in name such as paper-660b.")]
+Trace = Annotated[Path | None, Option(help="Play this trace file or folder in place of the workload.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a dotted key.")]
+Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
+
+
+class KvDtype(StrEnum):
+    bf16 = "bf16"
+    fp8 = "fp8"
+    mixed = "mixed"
+
+
+def simulate(
+    scenario: ScenarioName,
+    trace: Trace = None,
+    policy: Annotated[str | None, Option(help="A preset, in place of the scenario's policy.")] = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Play a workload on a simulated cluster."""
+    results = _simulate_each(scenario, trace, [policy], settings)
+    if as_json:
+        _print_json(results[0].model_dump())
+    else:
+        _show(scenario, results)
+
+
+def compare(
+    scenario: ScenarioName,
+    policies: Annotated[list[str], Option("--policy", help="Repeat it; the first is the baseline.")],
+    trace: Trace = None,
+    settings: Settings = None,
+    as_json: Json = False,
+    html: Annotated[Path | None, Option(help="Also write a self-contained report here.")] = None,
+) -> None:
+    """Play one workload under several policies."""
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise InputError(f"--html {html}: name a file in a folder that exists")
+    results = _simulate_each(scenario, trace, list(policies), settings)
+    if as_json:
+        _print_json([result.model_dump() for result in results])
+    else:
+        _show(scenario, results)
+    if html:
+        from twin.results.report import html_report
+
+        html.write_text(html_report(scenario, results), encoding="utf-8")
+
+
+def estimate(
+    points: Annotated[Path, Option(help="A CSV file with one operating point a row.")], as_json: Json = False
+) -> None:
+    """Estimate steady-state latency and throughput in closed form."""
+    from twin.estimate import serving
+    from twin.estimate.points import read_points
+
+    estimates = [serving.estimate(point) for point in read_points(points)]
+    if not estimates:
+        raise InputError(f"{points} has no rows below its header")
+    if as_json:
+        _print_json([asdict(each) for each in estimates])
+    else:
+        from controlplane.cli.tables import show_estimates
+
+        show_estimates(estimates)
+    if all(each.refused for each in estimates):
+        raise InputError(f"{points}: {estimates[0].id}: {estimates[0].refused}")
+
+
+def model(
+    name: Annotated[str, Argument(help="A catalog name, or a Hugging Face config.json.")],
+    kv_dtype: Annotated[KvDtype, Option(case_sensitive=False)] = KvDtype.bf16,
+    as_json: Json = False,
+) -> None:
+    """Show a model's parameters and cache sizes."""
+    found = twin.load_model(name)
+    figures = {
+        "layers": found.layers,
+        "parameters": found.parameters,
+        "active_parameters": found.active_parameters,
+        "kv_bytes_per_token": found.kv_bytes_per_token(kv_dtype.value),
+        "state_bytes_per_sequence": found.state_bytes_per_sequence(kv_dtype.value),
+    }
+    if as_json:
+        _print_json(figures | {"kv_dtype": kv_dtype, "dimensions": found.model_dump(exclude_none=True)})
+    else:
+        print(f"{name}: {' + '.join(sorted({a.type for a in found.attention}))} attention, {kv_dtype} KV")
+        for key, value in figures.items():
+            print(f"  {key.replace('_', ' '):<26}{value:>20,}")
+
+
+def _simulate_each(name: str, trace: Path | None, policies: list[str | None], settings: list[str] | None) -> list["Result"]:
+    scenarios = [twin.load_scenario(name, trace, policy, settings or ()) for policy in policies]
+    results = []
+    for scenario in scenarios:
+        with _progress(scenario.policy.preset) as progress:
+            results.append(twin.simulate(scenario, progress))
+    return results
+
+
+@contextmanager
+def _progress(label: str) -> Iterator[Callable[[float], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def _show(scenario: str, results: list["Result"]) -> None:
+    from controlplane.cli.tables import show_results
+
+    show_results(scenario, results)
+
+
+def _print_json(value: Any) -> None:
+    print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())

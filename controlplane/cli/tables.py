@@ -1,0 +1,46 @@
+"""Results on a terminal."""
+
+from collections import Counter
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from twin.estimate.serving import Estimate
+from twin.results.result import Result
+from twin.results.wording import notes, sections
+
+_console = Console(markup=False, highlight=False, emoji=False)
+
+
+def show_results(scenario: str, results: list[Result]) -> None:
+    columns = [Column(result.policy, justify="right") for result in results]
+    table = Table(Column(f"{scenario} (simulated)", overflow="fold"), *columns, box=box.SIMPLE_HEAD)
+    for rows in sections(results):
+        for row in rows:
+            table.add_row(*row)
+        table.add_row()
+    _console.print(table)
+    for result in results:
+        _console.print(f"{result.policy}: {result.bottleneck}", style="bold")
+    _console.print()
+    for note in notes(results):
+        _console.print(f"- {note}")
+
+
+def show_estimates(estimates: list[Estimate]) -> None:
+    headings = ("TTFT ms", "TPOT ms", "prefill tok/s/GPU", "output tok/s/GPU")
+    columns = [Column(heading, justify="right") for heading in headings]
+    table = Table(Column("id (estimated)", overflow="fold"), *columns, "parameters", box=box.SIMPLE_HEAD)
+    for each in estimates:
+        output_rate = each.decode_tok_s_gpu or each.e2e_output_tok_s_gpu
+        figures = (each.ttft_ms, each.tpot_ms, each.prefill_tok_s_gpu, output_rate)
+        table.add_row(each.id, *("-" if figure is None else f"{figure:,.1f}" for figure in figures), each.parameters)
+    _console.print(table)
+    counts = Counter(warning for each in estimates for warning in each.warnings)
+    for each in estimates:
+        if each.refused:
+            _console.print(f"- {each.id} is refused: {each.refused}")
+        for warning in each.warnings:
+            if count := counts.pop(warning, 0):
+                _console.print(f"- {each.id}{f' and {count - 1} more' if count > 1 else ''}: {warning}")

@@ -1,0 +1,1 @@
+"""Steady-state serving in closed form, on the simulator's cost model."""
