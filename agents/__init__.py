@@ -1,0 +1,1 @@
+"""What runs on GPU hosts. Its public surface is the `twinpath-agent` command."""

@@ -1,0 +1,1 @@
+"""The Dash pages. They read and change clusters only through the control plane's services."""

@@ -2,22 +2,19 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 import yaml
-from pydantic import ValidationError
 
 from twin import catalog
-from twin.errors import InputError, explain
+from twin.errors import InputError, validated
 from twin.models.huggingface import from_config
 from twin.models.model import Model
 from twin.specs.base import ROLES, Spec, merged
 from twin.specs.calibration import Calibration
 from twin.specs.hardware import Gpu, Hardware
 from twin.specs.scenario import Scenario
-
-S = TypeVar("S", bound=Spec)
 
 MAX_FILE_CHARS = 2**20
 MAX_VALUES = 100_000
@@ -42,14 +39,7 @@ def load_scenario(
         data["policy"] = policy
     for setting in settings:
         data = merged(data, _inline_files(_parse_setting(setting), Path()))
-    return _validated(Scenario, data, name)
-
-
-def _validated(spec: type[S], data: Any, source: str | Path) -> S:
-    try:
-        return spec.model_validate(data)
-    except ValidationError as error:
-        raise InputError(f"{source}: {explain(error)}") from None
+    return validated(Scenario, data, name)
 
 
 def load_model(name: str | Path) -> Model:
@@ -125,7 +115,7 @@ def _inline_files(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         holders.append((mapping("cluster", role, "hardware"), "gpu", Gpu))
     for holder, key, spec in holders:
         if isinstance(name := holder.get(key), str) and name.lower().endswith((".yaml", ".yml", ".json")):
-            holder[key] = _validated(spec, read_mapping(folder / name), name)
+            holder[key] = validated(spec, read_mapping(folder / name), name)
     if isinstance(trace := workload.get("trace"), str):
         workload["trace"] = str(folder / trace)
     return data

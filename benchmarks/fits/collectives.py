@@ -9,7 +9,15 @@ from twin.estimate.points import hardware_with
 from twin.records import Record, read_records
 from twin.specs.calibration import Calibration
 
-PARAMETERS = ("nvlink_efficiency", "all_to_all_efficiency", "nic_efficiency", "all_reduce_s", "all_to_all_s", "peer_doubling_s", "infiniband_s")
+PARAMETERS = (
+    "nvlink_efficiency",
+    "all_to_all_efficiency",
+    "nic_efficiency",
+    "all_reduce_s",
+    "all_to_all_s",
+    "peer_doubling_s",
+    "infiniband_s",
+)
 LIBRARIES = ("vLLM 0.24 all-reduce", "TRT-LLM NVLinkTwoSided", "DeepEP low-latency", "DeepEP v1 low-latency")
 """Those that serving engines use. NCCL's rows are timed outside a CUDA graph."""
 
@@ -34,6 +42,8 @@ def _predicted_s(calibration: Calibration, row: Record) -> float:
     network = Network(hardware_with(row.text("gpu").lower()), calibration)
     if row.text("op") == "all_reduce":
         return network.all_reduce(row.number("message_bytes"), row.count("ranks")).seconds
-    element_bytes = 2 if row.text("op") == "combine" else {"fp8": 1, "nvfp4": 0.5625}.get(row.text("dtype", "fp8"), 2)
+    element_bytes = (
+        2 if row.text("op") == "combine" else {"fp8": 1, "nvfp4": 0.5625}.get(row.text("dtype", "fp8"), 2)
+    )
     size = row.count("tokens_per_rank") * row.count("hidden") * element_bytes
     return network.all_to_all(size, row.count("topk"), row.count("ranks")).seconds

@@ -59,12 +59,21 @@ def _play(run: Run, calibration: Values) -> Result:
 
 def fit(generic: Values, start: Values | None = None) -> Values:
     """On the 64K rows of up to 1,024 agents, and the ablation at that size: the larger rows cost too much."""
-    jcts = {run: jct_s for run, jct_s in offline_rows().items() if run.preset == "agent-64k" and run.agents <= 1024}
+    jcts = {
+        run: jct_s
+        for run, jct_s in offline_rows().items()
+        if run.preset == "agent-64k" and run.agents <= 1024
+    }
     basic_s = jcts[Run("paper-660b", "basic", "agent-64k", 1024)]
-    jcts |= {Run("paper-660b", "basic", "agent-64k", 1024, step): basic_s * (1 - cut) for _, step, cut in ABLATION[:2]}
+    jcts |= {
+        Run("paper-660b", "basic", "agent-64k", 1024, step): basic_s * (1 - cut)
+        for _, step, cut in ABLATION[:2]
+    }
 
     def log_errors(values: Values) -> list[float]:
         results = play(list(jcts), generic | values)
-        return [log((result.jct_s or 0) / jct_s) for result, jct_s in zip(results, jcts.values(), strict=True)]
+        return [
+            log((result.jct_s or 0) / jct_s) for result, jct_s in zip(results, jcts.values(), strict=True)
+        ]
 
     return generic | solve(log_errors, PRIOR, pull=0.03, start=start, step=0.1, rounds=5)

@@ -28,7 +28,15 @@ SHARED = (
     "request_s",
     "overlap",
 )
-BY_ENGINE = ("layer_s", "latent_layer_s", "router_s", "sequence_s", "launch_s", "activation_passes", "request_s")
+BY_ENGINE = (
+    "layer_s",
+    "latent_layer_s",
+    "router_s",
+    "sequence_s",
+    "launch_s",
+    "activation_passes",
+    "request_s",
+)
 ENGINES = ("vllm", "sglang", "trtllm")
 INFERENCEMAX = "inferencemax_2025_10"
 
@@ -67,7 +75,8 @@ def calibrations(network: Values, values: Values) -> dict[str, Values]:
     """An engine's own value is the shared one times a factor, which the fit holds near 1."""
     generic = network | {name: values[name] for name in SHARED}
     return {"generic": generic} | {
-        engine: generic | {name: generic[name] * values[f"{engine}.{name}"] for name in BY_ENGINE} for engine in ENGINES
+        engine: generic | {name: generic[name] * values[f"{engine}.{name}"] for name in BY_ENGINE}
+        for engine in ENGINES
     }
 
 
@@ -87,4 +96,6 @@ def fit(network: Values, measured: list[Row]) -> Values:
         ]
 
     prior = {name: getattr(Calibration(), name) for name in SHARED}
-    return solve(log_errors, prior | {f"{engine}.{name}": 1.0 for engine in ENGINES for name in BY_ENGINE}, pull=0.3)
+    return solve(
+        log_errors, prior | {f"{engine}.{name}": 1.0 for engine in ENGINES for name in BY_ENGINE}, pull=0.3
+    )

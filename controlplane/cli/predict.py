@@ -108,7 +108,9 @@ def model(
             print(f"  {key.replace('_', ' '):<26}{value:>20,}")
 
 
-def _simulate_each(name: str, trace: Path | None, policies: list[str | None], settings: list[str] | None) -> list["Result"]:
+def _simulate_each(
+    name: str, trace: Path | None, policies: list[str | None], settings: list[str] | None
+) -> list["Result"]:
     scenarios = [twin.load_scenario(name, trace, policy, settings or ()) for policy in policies]
     results = []
     for scenario in scenarios:

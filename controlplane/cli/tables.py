@@ -35,7 +35,9 @@ def show_estimates(estimates: list[Estimate]) -> None:
     for each in estimates:
         output_rate = each.decode_tok_s_gpu or each.e2e_output_tok_s_gpu
         figures = (each.ttft_ms, each.tpot_ms, each.prefill_tok_s_gpu, output_rate)
-        table.add_row(each.id, *("-" if figure is None else f"{figure:,.1f}" for figure in figures), each.parameters)
+        table.add_row(
+            each.id, *("-" if figure is None else f"{figure:,.1f}" for figure in figures), each.parameters
+        )
     _console.print(table)
     counts = Counter(warning for each in estimates for warning in each.warnings)
     for each in estimates:

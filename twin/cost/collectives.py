@@ -37,7 +37,10 @@ class Network:
         sent = all_reduce_traffic(size, local, sharp=False)
         if self.hardware.sharp:
             sent = min(sent, all_reduce_traffic(size, local, sharp=True) / self.calibration.sharp_efficiency)
-        seconds = self._latency_s(self.calibration.all_reduce_s, gpus) + sent / self.nvlink_bytes_per_s / self.calibration.nvlink_efficiency
+        seconds = (
+            self._latency_s(self.calibration.all_reduce_s, gpus)
+            + sent / self.nvlink_bytes_per_s / self.calibration.nvlink_efficiency
+        )
         if domains == 1:
             return Transfer(seconds)
         nic_bytes = all_reduce_traffic(size / local, domains, sharp=False)
@@ -53,7 +56,9 @@ class Network:
             return Transfer(0)
         domains = self.domains(gpus)
         latency_s = self._latency_s(self.calibration.all_to_all_s, gpus)
-        nvlink_s = size * _copies(routes, gpus) / self.nvlink_bytes_per_s / self.calibration.all_to_all_efficiency
+        nvlink_s = (
+            size * _copies(routes, gpus) / self.nvlink_bytes_per_s / self.calibration.all_to_all_efficiency
+        )
         if domains == 1:
             return Transfer(latency_s + nvlink_s)
         latency_s += self.nic_latency_s

@@ -29,9 +29,13 @@ def weight_format(model: Model, precision: Precision, gpu: Gpu, calibration: Cal
     kernel = 1.0
     if precision not in gpu.tflops:  # widened to BF16 as it is read
         kernel = calibration.widening_efficiency
-    elif precision == "fp8" and model.experts and "mxfp8" in gpu.tflops:  # the hardware applies only MX scales
+    elif (
+        precision == "fp8" and model.experts and "mxfp8" in gpu.tflops
+    ):  # the hardware applies only MX scales
         kernel = calibration.block_scale_efficiency
-    flops_per_s = gpu.tflops.get(precision, gpu.tflops["bf16"]) * 1e12 * calibration.compute_efficiency * kernel
+    flops_per_s = (
+        gpu.tflops.get(precision, gpu.tflops["bf16"]) * 1e12 * calibration.compute_efficiency * kernel
+    )
     bytes_per_s = gpu.hbm_gb_per_s * 1e9 * calibration.memory_efficiency * kernel
     return Format(_BYTES[precision], _BYTES[precision] / bytes_per_s, 2 / flops_per_s)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import cast, get_args
 
 from twin import catalog
-from twin.errors import InputError
 from twin.models.attention import KvDtype
 from twin.models.model import Model
 from twin.records import Record, normal, read_records
@@ -83,7 +82,9 @@ def to_point(row: Record) -> Point:
         gpus = positive("num_gpus", tp * stages * positive("attn_dp", 1 if row.has("attn_tp") else 8), True)
         layout = _layout(model, tp, positive("attn_dp", max(1, gpus // tp // stages)), row.count("moe_ep", 0))
         count = max(1, gpus // layout.gpus // stages)
-    prefill_layout = _layout(model, positive("p_attn_tp", 1), positive("p_attn_dp", 1), row.count("p_moe_ep", 0))
+    prefill_layout = _layout(
+        model, positive("p_attn_tp", 1), positive("p_attn_dp", 1), row.count("p_moe_ep", 0)
+    )
     prefill_workers = Workers(positive("p_workers", 1, disaggregated), prefill_layout, positive("p_pp", 1))
 
     if (ratio := row.number("len_range_ratio", 1)) > 1:
@@ -142,4 +143,6 @@ def _model(name: str) -> Model:
 
 @cache
 def hardware_with(gpu: str) -> Hardware:
-    return Hardware.model_validate(next(name for name, node in catalog.entries("nodes").items() if node["gpu"] == gpu))
+    return Hardware.model_validate(
+        next(name for name, node in catalog.entries("nodes").items() if node["gpu"] == gpu)
+    )

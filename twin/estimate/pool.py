@@ -25,7 +25,9 @@ class Pool:
                 f"does not fit at {layout}: {weight_bytes / 1e9:.1f} GB of weights + {request_bytes / 1e9:.1f} GB "
                 f"for one request is over each GPU's {hbm_bytes / 1e9:.1f} GB"
             )
-        self.capacity = self.batches * self.dp * max(1, (cost.usable_hbm_bytes - weight_bytes) // request_bytes)
+        self.capacity = (
+            self.batches * self.dp * max(1, (cost.usable_hbm_bytes - weight_bytes) // request_bytes)
+        )
         """Requests that HBM holds at once."""
         self._attention_s = cost.attention.decode_s(point.context_tokens, 1 + point.mtp.draft_tokens)
         self._prompt_s = cost.prompt_s(point.input_tokens, 0)

@@ -35,7 +35,10 @@ def estimate(point: Point, calibration: Calibration | None = None) -> Estimate:
     except InputError as error:
         result = Estimate(point.id, refused=str(error))
     result.parameters = trust_of(calibration).parameters
-    result.warnings += [*point.assumptions, *outside_fit(calibration, [point.hardware.gpu], point.context_tokens)]
+    result.warnings += [
+        *point.assumptions,
+        *outside_fit(calibration, [point.hardware.gpu], point.context_tokens),
+    ]
     return result
 
 

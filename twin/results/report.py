@@ -22,7 +22,8 @@ def html_report(scenario: str, results: list[Result]) -> str:
         return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
     body = "".join(
-        "<tbody>" + "".join(f"<tr>{each('td', row)}</tr>" for row in rows) + "</tbody>" for rows in sections(results)
+        "<tbody>" + "".join(f"<tr>{each('td', row)}</tr>" for row in rows) + "</tbody>"
+        for rows in sections(results)
     )
     return f"""<!doctype html><html lang="en"><meta charset="utf-8">{each("title", [scenario])}<style>{_STYLE}</style>
 {each("h1", [f"{scenario}, simulated"])}
@@ -34,16 +35,25 @@ def html_report(scenario: str, results: list[Result]) -> str:
 
 def _use_over_time(results: list[Result]) -> str:
     titles = [result.policy for result in results]
-    figure = make_subplots(len(results), shared_xaxes=True, subplot_titles=titles, vertical_spacing=0.16 / len(results))
+    figure = make_subplots(
+        len(results), shared_xaxes=True, subplot_titles=titles, vertical_spacing=0.16 / len(results)
+    )
     for row, result in enumerate(results, 1):
         names, use = [name.replace("_", " ") for name in result.use.series], list(result.use.series.values())
-        figure.add_trace(Heatmap(x=result.use.times_s, y=names, z=use, coloraxis="coloraxis", name=""), row, 1)
+        figure.add_trace(
+            Heatmap(x=result.use.times_s, y=names, z=use, coloraxis="coloraxis", name=""), row, 1
+        )
     figure.update_xaxes(title="simulated time, s", row=len(results), col=1)
     figure.update_yaxes(autorange="reversed", dtick=1)
     figure.update_layout(
         template="simple_white",
         height=80 + 330 * len(results),
         margin={"t": 30},
-        coloraxis={"cmin": 0, "cmax": 1, "colorscale": "Blues", "colorbar": {"tickformat": ".0%", "thickness": 12}},
+        coloraxis={
+            "cmin": 0,
+            "cmax": 1,
+            "colorscale": "Blues",
+            "colorbar": {"tickformat": ".0%", "thickness": 12},
+        },
     )
     return str(figure.to_html(full_html=False, config={"displaylogo": False}))

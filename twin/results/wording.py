@@ -53,9 +53,13 @@ def sections(results: list[Result]) -> list[list[list[str]]]:
 
 def notes(results: list[Result]) -> list[str]:
     base = results[0]
-    found = [f"JCT is set by the workload's {base.jct_set_by}, so judge by latency."] * (base.jct_set_by != "cluster")
+    found = [f"JCT is set by the workload's {base.jct_set_by}, so judge by latency."] * (
+        base.jct_set_by != "cluster"
+    )
     for result in results:
-        found += [f"{count:,} rejected: {reason}." for reason, count in result.requests.rejected_because.items()]
+        found += [
+            f"{count:,} rejected: {reason}." for reason, count in result.requests.rejected_because.items()
+        ]
     if free := base.bounds.bottleneck_free_pd_range:
         span = f"from {free[0]:.2f} to {free[1]:.2f}, no other link saturates before the storage NICs"
     else:

@@ -52,7 +52,9 @@ class DecodeGroup(Generic[T]):
     def place_in_turn(self) -> list[T]:
         """Each gets the next engine with room."""
         placed = []
-        while self.queue and min(self.tokens) <= (most := self.capacity_tokens - self.queue[0].reserved_tokens):
+        while self.queue and min(self.tokens) <= (
+            most := self.capacity_tokens - self.queue[0].reserved_tokens
+        ):
             self._turn = (self._turn + 1) % len(self.tokens)
             while self.tokens[self._turn] > most:
                 self._turn = (self._turn + 1) % len(self.tokens)

@@ -102,4 +102,6 @@ class DecodeInstance(Lockstep):
         seconds, self._step_nic_bytes, nic_collectives = known
         if nic_collectives and self.clock.now >= self.share_again_s:
             self.share_nics()
-        self._step_s = seconds + max(self._attention_s) + nic_collectives * self.collective_wait_s
+        self._step_s = (
+            self.slowdown * (seconds + max(self._attention_s)) + nic_collectives * self.collective_wait_s
+        )

@@ -1,6 +1,7 @@
 """One side's links and memories, and the routes that KV takes over them."""
 
 from collections import deque
+from itertools import islice
 
 from twin.cost.instance import InstanceCost
 from twin.simulator.caches import PrefixCache
@@ -27,6 +28,11 @@ class Host:
         """The first is being read, or waits for room in the buffer."""
         self.read_route: Route = ((store, 1.0), (self.storage_rx, 1.0), (self.dram, 1.0))
 
+    def queued_bytes(self, now: float) -> float:
+        """Still to be read from storage."""
+        behind = sum(request.read_bytes for request in islice(self.reads, 1, None))
+        return behind + self.storage_rx.backlog_bytes(now)
+
 
 class Engine:
     """The compute NICs of its `tp` GPUs act as one. A NIC pulls from local memory, and pushes into it."""
@@ -41,6 +47,7 @@ class Engine:
         self.hbm = Memory(cost.kv_capacity_bytes)
         self.cache = PrefixCache(cost.kv_capacity_bytes, cluster, cost.layout.tp)
         self.ready = deque[Request]()
+        self.failed_transfers = 0
 
         unique = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
         self.copies = copies = cost.kv_bytes_per_token / unique if unique else 1.0
@@ -49,7 +56,13 @@ class Engine:
         """The pace of one request's KV on idle links."""
         self.from_buffer: Route = ((host.dram, copies), (pull, copies), (push, copies))
         self.into_buffer: Route = ((push, 1.0), (host.dram, 1.0))
-        self.to_storage: Route = ((pull, 1.0), (push, 1.0), (host.dram, 2.0), (host.storage_tx, 1.0), (store, 1.0))
+        self.to_storage: Route = (
+            (pull, 1.0),
+            (push, 1.0),
+            (host.dram, 2.0),
+            (host.storage_tx, 1.0),
+            (store, 1.0),
+        )
 
 
 class Fleet:

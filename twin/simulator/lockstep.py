@@ -21,6 +21,8 @@ class Lockstep:
         """So far, through each GPU's NIC."""
         self.collective_wait_s = 0.0
         self.share_again_s = 0.0
+        self.slowdown = 1.0
+        """Of its slowest GPU, for which the others wait."""
         self._shared_s = self._collective_bytes_then = self._kv_bytes_then = 0.0
 
     def share_nics(self) -> None:

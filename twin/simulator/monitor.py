@@ -32,9 +32,7 @@ class Monitor:
     def series(self) -> tuple[Floats, dict[str, Floats]]:
         """For each interval: its end, and each resource's use from 0 to 1."""
         points = self._points if len(self._points) > 1 else self._points * 2
-        use = {
-            name: np.diff([busy[name] for busy, _ in points]) / self.interval_s for name in points[0][0]
-        }
+        use = {name: np.diff([busy[name] for busy, _ in points]) / self.interval_s for name in points[0][0]}
         for direction in [name for name in use if ":" in name]:  # a duplex link is as busy as its busier way
             name = direction.partition(":")[0]
             use[name] = np.maximum(use.pop(direction), use.get(name, 0))

@@ -41,7 +41,7 @@ class Paths:
         request.prefiller = prefiller = self.twin.prefill.engines[request.prefill]
         request.decoder = decoder = self.twin.decode.engines[request.decode]
         request.placed_s = self.clock.now
-        request.loading = self._loading
+        request.loading, request.local_hit_tokens = self._loading, (0, 0)
         token_bytes, state_bytes, copies = self._token_bytes, self._state_bytes, prefiller.copies
         request.prompt_bytes = prompt_bytes = request.input_tokens * token_bytes + state_bytes
         hit_bytes = request.hit_tokens * token_bytes + state_bytes if request.hit_tokens else 0
@@ -76,6 +76,7 @@ class Paths:
         hit = request.hit_tokens
         in_hbm = min(hit, prefiller.cache.held_tokens(request))
         on_node = max(in_hbm, min(hit, prefiller.host.cache.held_tokens(request)))
+        request.local_hit_tokens = in_hbm, on_node - in_hbm
         self.local_hit_tokens.update(hbm=in_hbm, dram=on_node - in_hbm)
         request.read_bytes = 0 if on_node == hit else request.read_bytes - on_node * self._token_bytes
         request.inbound_bytes = 0 if in_hbm == hit else request.inbound_bytes - in_hbm * self._token_bytes

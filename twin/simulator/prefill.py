@@ -1,5 +1,6 @@
 """A prefill instance: its engines each pack a batch, and all wait for the slowest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
 
@@ -32,11 +33,16 @@ class Batch:
 
 class PrefillInstance(Lockstep):
     running = False
+    _finishing: Sequence[tuple[Request, float]] = ()
     _busy_s = _busy_until_s = _fullness = 0.0
 
     def busy_s(self, now: float) -> float:
         """Time in passes, each weighed by how full it was: a pass with room to spare is not a limit."""
         return self._busy_s - self._fullness * max(0, self._busy_until_s - now)
+
+    def in_pass(self, engine: Engine) -> int:
+        """Its requests that the pass under way will finish."""
+        return sum(request.prefiller is engine for request, _ in self._finishing)
 
     def _occupy(self, until_s: float, fullness: float) -> None:
         self._busy_until_s, self._fullness = until_s, min(1, fullness)
@@ -56,7 +62,11 @@ class PrefillInstance(Lockstep):
         engine = request.prefiller
         engine.cache.shrink(engine.hbm.capacity_bytes - engine.hbm.used_bytes)
         if request.loading == "background":
-            self.clock.at(carry(request.inbound, request.inbound_bytes, self.clock.now, engine.alone_s_per_byte), self._enqueue, request)
+            self.clock.at(
+                carry(request.inbound, request.inbound_bytes, self.clock.now, engine.alone_s_per_byte),
+                self._enqueue,
+                request,
+            )
         else:
             self._enqueue(request)
 
@@ -76,11 +86,13 @@ class PrefillInstance(Lockstep):
         for engine in self.engines:
             if engine.ready:
                 self._pack(engine, batch)
+        self._finishing = batch.finishing
         if not batch.all_tokens:
             self.running = False
             return
         forward = cost.prefill(batch.tokens, batch.all_tokens, batch.sequences)
         compute_s = forward.seconds + batch.attention_s
+        compute_s *= self.slowdown
         if forward.nic_collectives:
             if now >= self.share_again_s:
                 self.share_nics()
@@ -145,8 +157,13 @@ class PrefillInstance(Lockstep):
             batch.streamed_s = arrived_s
 
     def _send(self, request: Request) -> float:
-        engine = request.prefiller
-        return carry(request.outbound, request.outbound_bytes, self.clock.now, engine.alone_s_per_byte / engine.copies)
+        engine, size = request.prefiller, request.outbound_bytes
+        while (
+            self.twin.transfer_failure and self.twin.random.random() < self.twin.transfer_failure
+        ):  # and is sent again
+            request.decoder.failed_transfers += 1
+            size += request.outbound_bytes
+        return carry(request.outbound, size, self.clock.now, engine.alone_s_per_byte / engine.copies)
 
     def _end_pass(self, started: tuple[float, Batch]) -> None:
         started_s, batch = started

@@ -44,6 +44,7 @@ class Request(Ticket):
         "inbound",
         "inbound_bytes",
         "loading",
+        "local_hit_tokens",
         "outbound",
         "outbound_bytes",
         "output_tokens",
@@ -62,6 +63,8 @@ class Request(Ticket):
     agent: Agent
     output_tokens: int
     loading: Loading
+    local_hit_tokens: tuple[int, int]
+    """In HBM, and in DRAM."""
     prefiller: "Engine"
     decoder: "Engine"
     reader: "Host"

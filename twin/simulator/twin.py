@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from math import inf, nan
+from random import Random
 
 from twin.cost.memory import MemoryLimits
 from twin.scheduling.scheduler import Scheduler, Shape
@@ -25,6 +26,9 @@ class Twin:
         self, cluster: Cluster, topology: Topology, plan: Plan, max_think_s: float | None = None
     ) -> None:
         self.cluster, self.clock, self.log = cluster, Clock(), Log()
+        self.transfer_failure = 0.0
+        """The chance that a transfer from prefill to decode fails."""
+        self.random = Random(0)
         self.store = Link(cluster.storage.gb_per_s * 1e9)
         self.prefill = Fleet("prefill", cluster, topology, self.store)
         self.decode = Fleet("decode", cluster, topology, self.store)
@@ -47,6 +51,7 @@ class Twin:
         self.on_agent_done: Callable[[], None] = lambda: None
         self._max_think_s = inf if max_think_s is None else max_think_s
         self._stored = PrefixCache((cluster.storage.capacity_gb or inf) * 1e9, cluster)
+        self._flushed_s = 0.0
         self._evicts = cluster.storage.capacity_gb is not None
 
     def _shape(self) -> Shape:
@@ -67,6 +72,11 @@ class Twin:
         self.scheduler.follow(plan)
         self.paths.follow(plan.switches)
         self.dispatch()
+
+    def flush_store(self) -> None:
+        """As new weights do."""
+        self._flushed_s = self.clock.now
+        self._stored.shrink(0)
 
     def play(self, trajectory: Trajectory, start_s: float) -> None:
         self.agents_started += 1
@@ -97,7 +107,9 @@ class Twin:
         request.agent, request.output_tokens, request.arrived_s = agent, output_tokens, self.clock.now
         if agent.block_tokens:
             request.hit_tokens = self._stored.held_tokens(request)
-        elif self._evicts and agent.stored_s is not None and not self._stored.held_tokens(request):
+        elif agent.stored_s is not None and (
+            agent.stored_s < self._flushed_s or (self._evicts and not self._stored.held_tokens(request))
+        ):
             request.hit_tokens = 0
         self.scheduler.submit(request)
 

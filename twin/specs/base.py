@@ -15,7 +15,8 @@ CountOrZero = Annotated[int, Field(ge=0, le=100_000_000)]
 Positive = Annotated[float, Field(ge=1e-9, le=1e15)]
 NonNegative = Annotated[float, Field(ge=0, le=1e18)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=63)]
+NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
+Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 
 
 class Spec(BaseModel):
@@ -58,3 +59,15 @@ def merged(base: Any, override: Any) -> Any:
     if not isinstance(base, dict):
         return override
     return base | {key: merged(base.get(key), value) for key, value in override.items()}
+
+
+def brief(value: Any) -> Any:
+    """As JSON, leaving out what a preset already says, so that changing the preset's name changes the rest."""
+    if isinstance(value, tuple):
+        return [brief(item) for item in value]
+    if not isinstance(value, Spec):
+        return value
+    usual = dict(type(value)(preset=value.preset)) if isinstance(value, Preset) and value.preset else {}
+    return {
+        key: brief(item) for key, item in value if key == "preset" or key not in usual or usual[key] != item
+    }

@@ -1,10 +1,9 @@
 """A policy is a preset over switches, so that each can be ablated."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from twin import catalog
 from twin.specs.base import Count, CountOrZero, Positive, Preset, Spec
 
 Loading = Literal["layerwise", "blocking", "background"]
@@ -33,8 +32,3 @@ class Policy(Preset, Switches):
 
     def switches(self) -> Switches:
         return Switches(**self.model_dump(exclude={"preset"}))
-
-    def brief(self) -> dict[str, Any]:
-        """The preset, and only the switches that differ from it."""
-        usual = Switches(**catalog.entry(self.kind, self.preset)).model_dump()
-        return {key: value for key, value in self if key not in usual or usual[key] != value}

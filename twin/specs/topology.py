@@ -1,7 +1,7 @@
 """A cluster spelled out: every node, NIC and instance by name."""
 
 from dataclasses import asdict
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,10 +10,11 @@ from twin.specs.cluster import Cluster
 from twin.specs.hardware import Hardware, gbps
 
 NicRole = Literal["storage", "compute", "other"]
+NicName = Annotated[str, Field(pattern=r"^[\w.:/@+-]+$", max_length=80)]
 
 
 class Nic(Spec):
-    name: str = Field(pattern=r"^[\w.:/-]+$", max_length=63)
+    name: NicName
     role: NicRole
     speed_bytes_per_s: Positive
 
@@ -35,7 +36,7 @@ class Instance(Spec):
     tp: Count
     dp: Count
     ep: Count
-    url: str | None = None
+    url: str | None = Field(None, pattern=r"^https?://[!-~]+$", max_length=500)
 
 
 class Topology(Spec):

@@ -11,10 +11,11 @@ from math import exp
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twin import catalog
 from twin.specs.workload import Workload
-from twin.workloads.trajectory import Trajectory
+from twin.workloads.trajectory import TurnValues
 
 _STRIDES = 1.2207440846057596 ** -np.arange(1, 4)  # powers of the root of x^4 = x + 1 fill a cube evenly
 _TAIL = 0.01  # of the scales' normal distribution, cut from each end
@@ -36,11 +37,26 @@ def shape_of(workload: Workload) -> Shape:
     return Shape(**catalog.entry("workloads", str(workload.preset)))
 
 
-def generate(
-    workload: Workload, seed: int, block_tokens: int, shape: Shape | None = None
-) -> Iterator[Trajectory]:
-    """An endless stream. A turn hits the whole blocks of everything before it."""
-    shape, rng = shape or shape_of(workload), np.random.default_rng(seed)
+@dataclass(frozen=True)
+class Turns:
+    """One trajectory, as compact columns."""
+
+    inputs: NDArray[np.int32]
+    outputs: NDArray[np.int32]
+    hits: NDArray[np.int32]
+    waits_s: NDArray[np.float64] | None
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __iter__(self) -> Iterator[TurnValues]:
+        waits_s = repeat(0.0) if self.waits_s is None else self.waits_s.data
+        return zip(self.inputs.data, self.outputs.data, self.hits.data, waits_s, repeat(()))
+
+
+def generate_turns(workload: Workload, seed: int, block_tokens: int) -> Iterator[Turns]:
+    """An endless stream of trajectories. A turn hits the whole blocks of everything before it."""
+    shape, rng = shape_of(workload), np.random.default_rng(seed)
     for append_at, generation_at, final_at in _quantiles(workload.agents, rng):
         append = workload.append_scale * shape.append_tokens * _log_normal(append_at, shape.append_sigma)
         generation = workload.generation_scale * shape.generation_tokens
@@ -56,11 +72,11 @@ def generate(
         inputs = (ends - outputs)[:turns].astype(np.int32)
         hits = (inputs - appends[:turns]) // block_tokens * block_tokens
 
-        waits: Iterator[float] = repeat(0.0)
+        waits_s = None
         if workload.tool_s or workload.think_s:
             people = rng.exponential(workload.think_s, turns) * (rng.random(turns) < workload.think_share)
-            waits = iter((rng.exponential(workload.tool_s, turns) + people).data)
-        yield Trajectory(zip(inputs.data, outputs[:turns].copy().data, hits.data, waits, repeat(())))
+            waits_s = rng.exponential(workload.tool_s, turns) + people
+        yield Turns(inputs, outputs[:turns].copy(), hits, waits_s)
 
 
 def _quantiles(batch: int, rng: np.random.Generator) -> Iterator[list[float]]:

@@ -9,7 +9,7 @@ import numpy as np
 from twin.scheduling.thresholds import Traffic
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Workload
-from twin.workloads.generate import generate
+from twin.workloads.generate import generate_turns
 from twin.workloads.traces import read_trace
 from twin.workloads.trajectory import Trajectory
 
@@ -29,8 +29,8 @@ class Load:
 def load_workload(scenario: Scenario) -> Load:
     workload, notes = scenario.workload, list[str]()
     if workload.trace is None:
-        stream = generate(workload, scenario.seed, scenario.cluster.storage.block_tokens)
-        trajectories = list(islice(stream, workload.agents))
+        stream = generate_turns(workload, scenario.seed, scenario.cluster.storage.block_tokens)
+        trajectories = list(map(Trajectory, islice(stream, workload.agents)))
         traffic, turns = profile_generated(workload, scenario.seed, scenario.cluster.storage.block_tokens)
     else:
         trajectories = read_trace(Path(workload.trace), notes)
@@ -46,8 +46,8 @@ def load_workload(scenario: Scenario) -> Load:
 
 
 def profile_generated(workload: Workload, seed: int, block_tokens: int) -> tuple[Traffic, float]:
-    stream = generate(workload.model_copy(update={"agents": PROFILED_TRAJECTORIES}), seed, block_tokens)
-    return profile(list(islice(stream, PROFILED_TRAJECTORIES)))
+    stream = generate_turns(workload.model_copy(update={"agents": PROFILED_TRAJECTORIES}), seed, block_tokens)
+    return profile(list(map(Trajectory, islice(stream, PROFILED_TRAJECTORIES))))
 
 
 def profile(trajectories: list[Trajectory]) -> tuple[Traffic, float]:

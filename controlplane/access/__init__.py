@@ -1,0 +1,1 @@
+"""Who may do what: users, tokens, login links and the audit log."""

@@ -1,0 +1,13 @@
+"""The web process: Django for HTTP, and Channels for the two sockets."""
+
+import os
+
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.core.asgi import get_asgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
+http = get_asgi_application()
+
+from controlplane.urls import socket_urlpatterns  # noqa: E402 (needs Django set up)
+
+application = ProtocolTypeRouter({"http": http, "websocket": URLRouter(socket_urlpatterns)})

@@ -1,0 +1,20 @@
+"""Kombu's filesystem transport, mended so that a worker never sees a message that is half written."""
+
+import time
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from kombu.transport import filesystem
+from kombu.utils.json import dumps
+
+
+class Channel(filesystem.Channel):  # type: ignore[misc]
+    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:
+        draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid4()}")
+        draft.write_text(dumps(payload))
+        draft.rename(f"{draft}.{queue}.msg")
+
+
+class Transport(filesystem.Transport):  # type: ignore[misc]
+    Channel = Channel

@@ -1,0 +1,28 @@
+"""The command line of each of the control plane's processes."""
+
+import sys
+
+from twin.specs.messages import MAX_MESSAGE_BYTES
+
+_PYTHON = [sys.executable, "-P", "-m"]  # -P keeps the working directory's modules out
+_CELERY = [*_PYTHON, "celery", "--quiet", "--app", "controlplane.celery"]
+
+
+def web(*listen: str) -> list[str]:
+    options = (
+        f"--lifespan off --log-level warning --timeout-graceful-shutdown 2 --ws-max-size {MAX_MESSAGE_BYTES}"
+    )
+    return [*_PYTHON, "uvicorn", "controlplane.asgi:application", *options.split(), *listen]
+
+
+def worker(queues: str) -> list[str]:
+    options = "--pool solo --without-gossip --without-mingle --without-heartbeat"
+    return [*_CELERY, "worker", "--queues", queues, "--hostname", f"{queues}@%h", *options.split()]
+
+
+def beat() -> list[str]:
+    return [*_CELERY, "beat"]
+
+
+def twin_agent(server: str) -> list[str]:
+    return [*_PYTHON, "agents", "twin", "--server", server, "--cluster", "demo"]

@@ -1,0 +1,58 @@
+"""A cluster's definition, to and from its rows."""
+
+from collections import defaultdict
+from typing import Any
+
+from controlplane.clusters.models import Cluster, Instance, Nic, Node
+from twin.specs.base import brief
+from twin.specs.definition import Definition
+
+
+def summary(cluster: Cluster) -> dict[str, Any]:
+    """Its definition without nodes and instances."""
+    return {
+        "name": cluster.name,
+        "simulated": cluster.simulated,
+        "cluster": cluster.serving,
+        "workload": cluster.workload,
+        "slo": cluster.slo,
+    }
+
+
+def document(cluster: Cluster) -> dict[str, Any]:
+    """Its whole definition, as JSON."""
+    nics = defaultdict[int, list[Any]](list)
+    for node, name, role, speed in Nic.objects.filter(node__cluster=cluster).values_list(
+        "node", "name", "role", "speed_bytes_per_s"
+    ):
+        nics[node].append({"name": name, "role": role, "speed_bytes_per_s": speed})
+    instances = cluster.instances.values("name", "role", "nodes", "tp", "dp", "ep", "url")
+    return summary(cluster) | {
+        "nodes": [
+            {"name": node.name, "role": node.role, "nics": nics[node.pk]} for node in cluster.nodes.all()
+        ],
+        "instances": [{**instance, "url": instance["url"] or None} for instance in instances],
+    }
+
+
+def store(cluster: Cluster, definition: Definition) -> None:
+    cluster.simulated, cluster.revision = definition.simulated, cluster.revision + 1
+    cluster.serving, cluster.workload, cluster.slo = map(
+        brief, (definition.cluster, definition.workload, definition.slo)
+    )
+    cluster.save()
+    cluster.nodes.all().delete()
+    cluster.instances.all().delete()
+    topology = definition.topology()
+    rows = Node.objects.bulk_create(
+        Node(cluster=cluster, name=node.name, role=node.role) for node in topology.nodes
+    )
+    Nic.objects.bulk_create(
+        Nic(node=row, **dict(nic))
+        for row, node in zip(rows, topology.nodes, strict=True)
+        for nic in node.nics
+    )
+    Instance.objects.bulk_create(
+        Instance(cluster=cluster, **dict(instance) | {"url": instance.url or ""})
+        for instance in topology.instances
+    )

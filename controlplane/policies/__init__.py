@@ -1,0 +1,1 @@
+"""Each cluster's policy, as a series of revisions that never change."""

@@ -1,0 +1,51 @@
+from django.http import HttpResponse
+from ninja import Query, Router, Schema
+
+from controlplane.clusters import services as clusters
+from controlplane.policies import services
+from controlplane.policies.models import Revision
+from controlplane.rest import Json, Number, Page, Paging, Request, if_match, page, set_etag
+from twin.specs.policy import Policy
+
+router = Router(tags=["policies"])
+
+
+class Rollback(Schema):
+    revision: Number
+
+
+@router.get("clusters/{name}/policy", response=Json)
+def read_policy(request: Request, response: HttpResponse, name: str) -> Json:
+    """The preset, and any switches that differ from it. The ETag is the revision."""
+    return _tagged(response, services.current(request.auth, name))
+
+
+@router.put("clusters/{name}/policy", response=Json)
+def change_policy(request: Request, response: HttpResponse, name: str, policy: Policy) -> Json:
+    """Answers 412 if `If-Match` is not the current ETag."""
+    return _tagged(response, services.change(request.auth, name, policy, if_match(request)))
+
+
+@router.get("clusters/{name}/policy/revisions", response=Page)
+def list_revisions(request: Request, name: str, paging: Query[Paging]) -> Page:
+    return page(clusters.get(request.auth, name).policies.all(), paging, _describe)
+
+
+@router.post("clusters/{name}/policy/rollback", response=Json)
+def roll_back(request: Request, response: HttpResponse, name: str, to: Rollback) -> Json:
+    """Adds a revision equal to an earlier one."""
+    return _tagged(response, services.roll_back(request.auth, name, to.revision, if_match(request)))
+
+
+def _tagged(response: HttpResponse, revision: Revision) -> Json:
+    set_etag(response, revision.number)
+    return dict(revision.policy)
+
+
+def _describe(revision: Revision) -> Json:
+    return {
+        "revision": revision.number,
+        "policy": revision.policy,
+        "author": revision.author,
+        "at": revision.created_at,
+    }

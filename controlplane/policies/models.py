@@ -1,0 +1,24 @@
+from typing import Any
+
+from django.db import models
+
+
+class Revision(models.Model):
+    cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="policies")
+    number = models.PositiveIntegerField()
+    policy = models.JSONField(help_text="A twin.specs.policy.Policy")
+    author = models.CharField(max_length=200)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-number"]
+        get_latest_by = "number"
+        constraints = [models.UniqueConstraint(fields=["cluster", "number"], name="one_revision_a_number")]
+
+    def __str__(self) -> str:
+        return f"revision {self.number}"
+
+    def save(self, **options: Any) -> None:  # type: ignore[override]
+        if not self._state.adding:
+            raise TypeError("a policy revision never changes; add another")
+        super().save(**options)

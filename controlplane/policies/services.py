@@ -1,0 +1,48 @@
+"""Changing a cluster's policy, which always adds a revision."""
+
+from django.db import transaction
+
+from controlplane.access import audit
+from controlplane.access.actors import Actor
+from controlplane.clusters import rows
+from controlplane.clusters import services as clusters
+from controlplane.errors import NotFound, Refusal, Stale
+from controlplane.policies.models import Revision
+from twin.specs.base import brief
+from twin.specs.definition import Definition
+from twin.specs.policy import Policy
+
+
+def current(actor: Actor, name: str) -> Revision:
+    return clusters.get(actor, name).policies.latest()
+
+
+def revision(actor: Actor, name: str, number: int) -> Revision:
+    if found := clusters.get(actor, name).policies.filter(number=number).first():
+        return found
+    raise NotFound(f"{name} has no policy revision {number}")
+
+
+@transaction.atomic
+def change(
+    actor: Actor, name: str, policy: Policy, seen: int | None = None, action: str = "change"
+) -> Revision:
+    """`seen` is the revision that the actor was looking at."""
+    cluster = clusters.lock(actor, name)
+    old = cluster.policies.latest()
+    if seen not in (None, old.number):
+        raise Stale(
+            f"{old.author} has changed the policy, which is now at revision {old.number}; read it again"
+        )
+    if policy.free_io:
+        raise Refusal("free I/O, as in the preset oracle, is for simulations only")
+    Definition.model_validate(rows.summary(cluster)).require_fit(policy.switches())
+    new = Revision.objects.create(
+        cluster=cluster, number=old.number + 1, policy=brief(policy), author=actor.name
+    )
+    audit.record(actor, f"policy.{action}", name, old.policy, new.policy)
+    return new
+
+
+def roll_back(actor: Actor, name: str, number: int, seen: int | None = None) -> Revision:
+    return change(actor, name, Policy.model_validate(revision(actor, name, number).policy), seen, "rollback")

@@ -1,0 +1,1 @@
+"""The tick that turns a policy and the latest samples into a plan."""

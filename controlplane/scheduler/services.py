@@ -1,0 +1,47 @@
+"""Making and reading plans."""
+
+import time
+from typing import Any
+
+from django.db import transaction
+
+from controlplane.access.actors import Actor
+from controlplane.clusters import services as clusters
+from controlplane.clusters.models import Cluster
+from controlplane.errors import NotFound
+from controlplane.scheduler.models import StoredPlan
+from controlplane.telemetry.present import fold, watch_of
+from controlplane.telemetry.services import live_followers
+from twin.specs import cluster as specs
+from twin.specs.plan import Plan
+from twin.specs.policy import Policy
+from twin.telemetry.replan import replan
+
+PLANS_KEPT = 1000
+
+
+@transaction.atomic
+def tick(cluster: Cluster) -> None:
+    now = time.time()
+    watch = fold(cluster, now)
+    if cluster.serving is None:
+        return
+    revision, stored = cluster.policies.latest(), cluster.plans.first()
+    old = Plan.model_validate(stored.plan) if stored else None
+    switches = Policy.model_validate(revision.policy).switches()
+    if plan := replan(
+        specs.Cluster.model_validate(cluster.serving), switches, revision.number, watch, now, old
+    ):
+        StoredPlan.objects.create(cluster=cluster, number=plan.number, plan=plan.model_dump(mode="json"))
+        cluster.plans.filter(number__lte=plan.number - PLANS_KEPT).delete()
+
+
+def plan_in_force(actor: Actor, name: str) -> dict[str, Any]:
+    cluster = clusters.get(actor, name, agents_too=True)
+    if (stored := cluster.plans.first()) is None:
+        cause = (
+            "the scheduler has not ticked yet" if cluster.serving else "its model and sides are not declared"
+        )
+        raise NotFound(f"{name} has no plan: {cause}")
+    followers = live_followers(cluster, watch_of(cluster), time.time())
+    return {**stored.plan, "created_at": stored.created_at, "followers": followers}

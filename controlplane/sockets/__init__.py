@@ -1,0 +1,1 @@
+"""The two WebSockets, and what a web process shares between its connections."""

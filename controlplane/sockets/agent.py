@@ -1,0 +1,113 @@
+"""The agents' socket: samples come up, and topology and plans go down."""
+
+import time
+from functools import lru_cache
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from controlplane.access import tokens
+from controlplane.clusters import rows
+from controlplane.clusters.models import Cluster
+from controlplane.scheduler.models import StoredPlan
+from controlplane.sockets.base import Socket
+from controlplane.sockets.database import query
+from controlplane.sockets.feed import Snapshot
+from controlplane.sockets.writer import writer
+from controlplane.telemetry.enrolment import enrol
+from controlplane.telemetry.ingest import Incoming
+from controlplane.telemetry.models import Source
+from twin.errors import InputError, explain
+from twin.specs.messages import Following, Hello, Refused, Samples, Stored, Up
+
+POLICY_VIOLATION = 1008
+
+_UP = TypeAdapter[Up](Up)
+_STORED = Stored().model_dump_json()
+
+
+class AgentSocket(Socket):
+    _source: Source | None = None
+    _sent_topology = _sent_plan = 0
+
+    async def connect(self) -> None:
+        self._secret = self.header(b"authorization").removeprefix("Bearer ")
+        actor = await query(tokens.authenticate, self._secret)
+        await (self.accept() if actor and actor.role == "agent" else self.close())
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        if self.closed:
+            return
+        try:
+            message = _UP.validate_json(text_data or bytes_data or "")
+        except ValidationError as error:
+            await self._refuse(explain(error), fatal=self._source is None)
+            return
+        if isinstance(message, Hello) == (self._source is not None):
+            await self._refuse("hello must come first, and only once", fatal=True)
+        elif isinstance(message, Hello):
+            await self._greet(message)
+        elif self._source and isinstance(message, Samples):
+            await self._store(self._source, message)
+        elif self._source and isinstance(message, Following):
+            await query(lambda: Source.objects.filter(pk=self._source_id).update(plan_number=message.plan))
+
+    async def _greet(self, hello: Hello) -> None:
+        self._clock_offset_s = time.time() - hello.clock
+        try:
+            self._source, self._token_id = await query(enrol, self._secret, hello)
+        except InputError as error:
+            await self._refuse(str(error), fatal=True)
+        else:
+            self._source_id = self._source.pk
+            self.follow_feed()
+
+    async def _store(self, source: Source, message: Samples) -> None:
+        """A sample is placed by its agent's clock, corrected to ours, and never in the future."""
+        now = time.time()
+        await writer.store(
+            [
+                Incoming(
+                    source.pk,
+                    sample.boot_id,
+                    sample.sequence,
+                    min(sample.taken_at + self._clock_offset_s, now + 0.5),
+                    sample.model_dump_json(exclude_none=True),
+                )
+                for sample in message.samples
+            ]
+        )
+        await self.say(_STORED)
+
+    async def changed(self, snapshot: Snapshot) -> None:
+        assert self._source
+        cluster_id = self._source.cluster_id
+        if self._token_id not in snapshot.tokens or cluster_id not in snapshot.clusters:
+            await self._refuse("its token has expired or been revoked", fatal=True)
+        elif self._source.follows_plans:
+            versions = snapshot.clusters[cluster_id]
+            if versions.topology > self._sent_topology:
+                await self.say(await query(_topology_message, cluster_id, versions.topology))
+                self._sent_topology = versions.topology
+            if versions.plan and versions.plan > self._sent_plan:
+                await self.say(await query(_plan_message, cluster_id, versions.plan))
+                self._sent_plan = versions.plan
+
+    async def _refuse(self, reason: str, fatal: bool) -> None:
+        await self.say(Refused(reason=reason, fatal=fatal).model_dump_json())
+        if fatal:
+            await self.close(POLICY_VIOLATION)
+
+
+@lru_cache(maxsize=16)
+def _topology_message(cluster_id: int, version: int) -> str:
+    return orjson.dumps(
+        {"type": "topology", "definition": rows.document(Cluster.objects.get(pk=cluster_id))}
+    ).decode()
+
+
+@lru_cache(maxsize=16)
+def _plan_message(cluster_id: int, number: int) -> str:
+    return orjson.dumps(
+        {"type": "plan", "plan": StoredPlan.objects.get(cluster=cluster_id, number=number).plan}
+    ).decode()

@@ -1,0 +1,1 @@
+"""Samples from agents, the present that they describe, and history."""

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+from ninja import Field, Query, Router, Schema
+
+from controlplane.rest import Json, Request
+from controlplane.telemetry import services
+
+router = Router(tags=["telemetry"])
+
+Moment = Annotated[float, Field(ge=0, le=1e11, description="Seconds since the epoch")]
+
+
+class Span(Schema):
+    since: Moment | None = None
+    until: Moment | None = None
+
+
+@router.get("clusters/{name}/status", response=Json)
+def read_status(request: Request, name: str) -> Json:
+    """The last few seconds, with a diagnosis. Unknown is null."""
+    return services.status(request.auth, name)
+
+
+@router.get("clusters/{name}/telemetry", response=Json)
+def read_telemetry(request: Request, name: str, span: Query[Span]) -> Json:
+    """The figures of `status` over time; by default the last five minutes."""
+    return services.telemetry(request.auth, name, span.since, span.until)
+
+
+@router.get("clusters/{name}/inventory", response=Json)
+def read_inventory(request: Request, name: str) -> Json:
+    """Each node as its agent last saw it, and where that differs from the declared topology."""
+    return services.inventory(request.auth, name)

@@ -1,0 +1,73 @@
+"""Times here are seconds since the epoch, by the control plane's clock."""
+
+from django.db import models
+
+
+class Source(models.Model):
+    """An agent, under the name that it gives itself."""
+
+    cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="sources")
+    name = models.CharField(max_length=63)
+    kind = models.CharField(max_length=16)
+    follows_plans = models.BooleanField(default=False)
+    plan_number = models.PositiveBigIntegerField(null=True, help_text="The last that it acknowledged")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_source_a_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Boot(models.Model):
+    """One run of an agent. Its samples come in order, so one number says which are already stored."""
+
+    source = models.ForeignKey(Source, models.CASCADE)
+    boot_id = models.CharField(max_length=63)
+    sequence = models.PositiveBigIntegerField(default=0)
+    heard_at = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["source", "boot_id"], name="one_boot_an_id")]
+
+    def __str__(self) -> str:
+        return self.boot_id
+
+
+class StoredSample(models.Model):
+    source = models.ForeignKey(Source, models.CASCADE, related_name="samples")
+    at = models.FloatField(db_index=True)
+    json = models.TextField(help_text="A twin.specs.sample.Sample")
+    folded = models.BooleanField(default=False, help_text="Into the present and the rollups")
+
+    class Meta:
+        indexes = [models.Index(fields=["id"], condition=models.Q(folded=False), name="samples_to_fold")]
+
+    def __str__(self) -> str:
+        return f"sample at {self.at}"
+
+
+class Present(models.Model):
+    cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
+    sequence = models.PositiveBigIntegerField(default=0, help_text="Counts ticks")
+    ticked_at = models.FloatField(default=0)
+    watch = models.TextField(default="{}", help_text="A twin.telemetry.watch.Watch")
+
+    def __str__(self) -> str:
+        return f"present {self.sequence}"
+
+
+class Rollup(models.Model):
+    cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="rollups")
+    width_s = models.PositiveIntegerField()
+    start = models.BigIntegerField()
+    covered = models.TextField(default="0", help_text="In hexadecimal, a bit for each second that has data")
+    tally = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "width_s", "start"], name="one_rollup_a_span")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.width_s} s from {self.start}"

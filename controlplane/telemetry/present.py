@@ -1,0 +1,34 @@
+"""Folding stored samples into a cluster's present and its history, exactly once."""
+
+from collections import defaultdict
+
+from controlplane.clusters.models import Cluster
+from controlplane.telemetry import history
+from controlplane.telemetry.models import Present, StoredSample
+from twin.specs.sample import Sample
+from twin.telemetry.tally import Tally, add_into, seconds_of
+from twin.telemetry.watch import Watch
+
+MOST_SAMPLES_A_TICK = 2000
+
+
+def watch_of(cluster: Cluster) -> Watch:
+    stored = Present.objects.filter(cluster=cluster).values_list("watch", flat=True).first()
+    return Watch.model_validate_json(stored or "{}")
+
+
+def fold(cluster: Cluster, now: float) -> Watch:
+    """Call it in a transaction: the lock that it takes keeps other ticks of this cluster out until that ends."""
+    present, _ = Present.objects.select_for_update().get_or_create(cluster=cluster)
+    watch, spans = Watch.model_validate_json(present.watch), defaultdict[range, Tally](dict)
+    waiting = StoredSample.objects.filter(source__cluster=cluster, folded=False).order_by("pk")
+    rows = list(waiting.values_list("pk", "source__name", "at", "json")[:MOST_SAMPLES_A_TICK])
+    for _, source, at, json in rows:
+        sample = Sample.model_validate_json(json)
+        add_into(spans[seconds_of(sample, at)], watch.add(source, sample, at))
+    StoredSample.objects.filter(pk__in=[row[0] for row in rows]).update(folded=True)
+    history.add(cluster, spans, now)
+    watch.forget(now)
+    present.watch, present.sequence, present.ticked_at = watch.model_dump_json(), present.sequence + 1, now
+    present.save()
+    return watch

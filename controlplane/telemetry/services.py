@@ -1,0 +1,64 @@
+"""What a cluster is doing, and what it did."""
+
+import time
+from typing import Any
+
+from controlplane.access.actors import Actor
+from controlplane.clusters import rows
+from controlplane.clusters import services as clusters
+from controlplane.clusters.models import Cluster
+from controlplane.errors import Refusal
+from controlplane.telemetry import history
+from controlplane.telemetry.present import watch_of
+from twin.specs.definition import Definition
+from twin.specs.sample import Sample
+from twin.telemetry.differences import differences
+from twin.telemetry.watch import Watch
+
+
+def status(actor: Actor, name: str) -> dict[str, Any]:
+    return status_of(clusters.get(actor, name))
+
+
+def status_of(cluster: Cluster) -> dict[str, Any]:
+    watch, now = watch_of(cluster), time.time()
+    followers = live_followers(cluster, watch, now)
+    return {
+        "cluster": cluster.name,
+        "basis": "simulated" if cluster.simulated else "measured",
+        "mode": "steered" if followers else "observed",
+        "followers": followers,
+    } | watch.status(now).model_dump()
+
+
+def live_followers(cluster: Cluster, watch: Watch, now: float) -> dict[str, int | None]:
+    """Each with the last plan that it acknowledged."""
+    acknowledged = cluster.sources.filter(follows_plans=True).values_list("name", "plan_number")
+    return {
+        name: plan
+        for name, plan in acknowledged
+        if name in watch.sources and not watch.sources[name].is_stale(now)
+    }
+
+
+def telemetry(
+    actor: Actor, name: str, since: float | None = None, until: float | None = None
+) -> dict[str, Any]:
+    """By default the last five minutes. It stops short of seconds that some source has yet to report."""
+    cluster, now = clusters.get(actor, name), time.time()
+    until = now if until is None else until
+    since = until - 300 if since is None else since
+    if since >= until:
+        raise Refusal("since must be before until")
+    return history.read(cluster, since, min(until, watch_of(cluster).complete_until(now) or now), now)
+
+
+def inventory(actor: Actor, name: str) -> dict[str, Any]:
+    """What the agents last found, and where that differs from what was declared."""
+    cluster = clusters.get(actor, name)
+    latest = (source.samples.order_by("-at").first() for source in cluster.sources.order_by("name"))
+    found = [node for row in latest if row for node in Sample.model_validate_json(row.json).nodes]
+    return {
+        "nodes": [node.model_dump() for node in found],
+        "differences": differences(Definition.model_validate(rows.document(cluster)), found),
+    }

@@ -1,0 +1,35 @@
+"""Every route. Whatever is not listed belongs to the dashboard."""
+
+from typing import Any
+
+from channels.sessions import CookieMiddleware
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import path, re_path
+
+from controlplane import health
+from controlplane.access.views import follow_login_link
+from controlplane.api import api, unknown_route
+from controlplane.sockets.agent import AgentSocket
+from controlplane.sockets.base import Socket
+from controlplane.sockets.browser import BrowserSocket
+from dashboard.push import live_update
+from dashboard.views import dashboard
+from twin.specs.messages import SOCKET_PATH
+
+urlpatterns = [
+    path("api/v1/", api.urls),
+    re_path("^api/", unknown_route),
+    path("healthz", health.alive),
+    path("readyz", health.ready),
+    path("login", LoginView.as_view()),
+    path("login/<secret>", follow_login_link),
+    path("logout", LogoutView.as_view()),
+    re_path("", dashboard),
+]
+
+_sockets: dict[str, Any] = {
+    f"^{SOCKET_PATH}$": AgentSocket.as_asgi(),
+    "^ws/clusters/(?P<name>[^/]+)$": CookieMiddleware(BrowserSocket.as_asgi(render=live_update)),
+    "": Socket.as_asgi(),
+}
+socket_urlpatterns: list[Any] = [re_path(pattern, application) for pattern, application in _sockets.items()]

@@ -1,0 +1,25 @@
+"""Serves Dash from an ordinary view, so that Django's login, CSRF check and ORM apply to it."""
+
+from io import BytesIO
+
+from django.contrib.auth.decorators import login_required
+from django.http import HttpRequest, HttpResponse
+from django.middleware.csrf import get_token
+from werkzeug.wrappers import Response
+
+from controlplane.access.actors import actor_for
+from dashboard import context
+from dashboard.app import app
+
+
+@login_required
+def dashboard(request: HttpRequest) -> HttpResponse:
+    context.actor.set(actor_for(request.user))
+    context.csrf_token.set(get_token(request))
+    environ = request.META | {
+        "PATH_INFO": request.path_info.encode().decode("latin-1"),
+        "wsgi.input": BytesIO(request.body),
+        "wsgi.url_scheme": request.scheme,
+    }
+    answer = Response.from_app(app.server, environ)
+    return HttpResponse(answer.get_data(), status=answer.status_code, headers=dict(answer.headers))

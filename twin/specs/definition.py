@@ -1,0 +1,77 @@
+"""A live cluster as the control plane holds it."""
+
+from collections import Counter
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from twin import catalog
+from twin.cost.memory import MemoryLimits
+from twin.specs.base import ROLES, Name, Preset
+from twin.specs.cluster import Cluster
+from twin.specs.policy import Switches
+from twin.specs.topology import Instance, Node, Topology, lay_out
+from twin.specs.workload import Slo, Workload
+
+MAX_SIMULATED_AGENTS = 20_000
+
+
+class Definition(Preset):
+    """Without `cluster` it can be watched but not planned for. Without `nodes` they follow from `cluster`."""
+
+    kind = "scenarios"
+    name: Name
+    simulated: bool = False
+    cluster: Cluster | None = None
+    workload: Workload | None = Field(None, description="What a simulated cluster plays, without end")
+    slo: Slo = Field(default_factory=Slo)
+    nodes: tuple[Node, ...] = Field((), max_length=2048)
+    instances: tuple[Instance, ...] = Field((), max_length=16384)
+
+    def topology(self) -> Topology:
+        if self.cluster and not self.nodes:
+            return lay_out(self.cluster)
+        return Topology(nodes=self.nodes, instances=self.instances)
+
+    def require_fit(self, switches: Switches) -> None:
+        """Refuses, with the arithmetic, a layout that cannot hold its weights or its workload's longest request."""
+        if self.cluster:
+            limits = MemoryLimits(self.cluster, switches)
+            if self.workload:
+                limits.require(catalog.entry("workloads", str(self.workload.preset))["max_tokens"])
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        lists = [self.nodes, self.instances, *(node.nics for node in self.nodes)]
+        for names in (Counter(part.name for part in parts) for parts in lists):
+            if names.total() > len(names):
+                raise ValueError(f"the name {names.most_common(1)[0][0]} is used twice")
+        known = {node.name for node in self.nodes}
+        for instance in self.instances:
+            if unknown := set(instance.nodes) - known:
+                raise ValueError(
+                    f"instance {instance.name} runs on {min(unknown)}, which is not among the nodes"
+                )
+        for role in ROLES:
+            listed = sum(node.role == role for node in self.nodes)
+            if self.cluster and self.nodes and listed != self.cluster.side(role).nodes:
+                raise ValueError(
+                    f"cluster.{role}.nodes is {self.cluster.side(role).nodes} but {listed} are listed; "
+                    "leave out nodes and instances to have them laid out afresh"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_simulated(self) -> Self:
+        if self.workload and self.workload.trace is not None:
+            raise ValueError("workload.trace is a path, which only the command line opens")
+        if self.simulated:
+            if not (self.cluster and self.workload):
+                raise ValueError("a simulated cluster needs cluster and workload")
+            if self.workload.agents > MAX_SIMULATED_AGENTS or self.workload.rate:
+                raise ValueError(
+                    f"a simulated cluster takes no rate, and at most {MAX_SIMULATED_AGENTS:,} agents"
+                )
+            if not all(node.storage_bytes_per_s for node in self.nodes):
+                raise ValueError("every node of a simulated cluster needs a storage NIC")
+        return self

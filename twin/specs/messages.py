@@ -1,0 +1,63 @@
+"""The agents' socket: `Hello`, samples and acknowledgements up; topology, plans and acknowledgements down."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from twin.specs.base import Name
+from twin.specs.definition import Definition
+from twin.specs.plan import Plan
+from twin.specs.sample import Message, Sample
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 8 * 2**20
+MAX_BATCH = 100
+SOCKET_PATH = "ws/agent"
+
+
+class Hello(Message):
+    type: Literal["hello"] = "hello"
+    version: int = VERSION
+    cluster: Name
+    source: Name
+    kind: Literal["node", "prometheus", "twin"]
+    follows_plans: bool = False
+    clock: float = Field(ge=-1e11, le=1e11, description="Now, by the clock that stamps its samples")
+
+
+class Samples(Message):
+    type: Literal["samples"] = "samples"
+    samples: list[Sample] = Field(min_length=1, max_length=MAX_BATCH)
+
+
+class Following(Message):
+    type: Literal["following"] = "following"
+    plan: int = Field(ge=0, lt=2**53)
+
+
+class Stored(Message):
+    """Every sample of the last batch is in the database."""
+
+    type: Literal["stored"] = "stored"
+
+
+class NewTopology(Message):
+    type: Literal["topology"] = "topology"
+    definition: Definition
+
+
+class NewPlan(Message):
+    type: Literal["plan"] = "plan"
+    plan: Plan
+
+
+class Refused(Message):
+    """The last message was not accepted. If `fatal`, the socket closes and trying again will not help."""
+
+    type: Literal["refused"] = "refused"
+    reason: str
+    fatal: bool = False
+
+
+Up = Annotated[Hello | Samples | Following, Field(discriminator="type")]
+Down = Annotated[Stored | NewTopology | NewPlan | Refused, Field(discriminator="type")]

@@ -1,0 +1,104 @@
+"""What agents report. None is unknown, never zero, and every rate is a mean over the sample's interval."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from twin.specs.base import Name, NonNegative, Role
+from twin.specs.topology import NicName, NicRole
+
+Tier = Literal["hbm", "dram", "storage", "unknown"]
+InstanceState = Literal["starting", "ready", "stale", "retired"]
+Ratio = Annotated[float, Field(ge=0, le=1)]
+Text = Annotated[str, StringConstraints(max_length=300, pattern=r"^[^\x00]*$")]
+Total = Annotated[int, Field(ge=0, lt=2**67)]
+
+
+class Message(BaseModel):
+    """Unknown keys are ignored, so that either end of the socket can be upgraded first."""
+
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
+
+
+class Histogram(Message):
+    """Bins of (low, high, count), in seconds. The last may have no upper edge."""
+
+    bins: list[tuple[NonNegative, NonNegative | None, NonNegative]] = Field(max_length=128)
+    sum_s: NonNegative
+
+
+class NicSample(Message):
+    name: NicName
+    role: NicRole = "other"
+    up: bool | None = None
+    speed_bytes_per_s: NonNegative | None = None
+    rx_bytes: Total | None = None
+    tx_bytes: Total | None = None
+    rx_bytes_per_s: NonNegative | None = None
+    tx_bytes_per_s: NonNegative | None = None
+    errors_per_s: NonNegative | None = None
+
+
+class GpuSample(Message):
+    name: Text
+    hbm_used_bytes: NonNegative | None = None
+    hbm_total_bytes: NonNegative | None = None
+    busy: Ratio | None = None
+    sm_clock_mhz: NonNegative | None = None
+    nvlink_domain: Text | None = None
+
+
+class Health(Message):
+    """A collector that finds nothing to read is `absent`, which is no fault."""
+
+    state: Literal["ok", "absent", "failed"]
+    detail: Text = ""
+
+
+class NodeSample(Message):
+    name: Name
+    role: Role | None = None
+    nics: list[NicSample] = Field([], max_length=128)
+    gpus: list[GpuSample] = Field([], max_length=128)
+    read_queue_bytes: NonNegative | None = None
+    reads_in_flight: NonNegative | None = None
+    collectors: dict[Name, Health] = Field({}, max_length=32)
+
+
+class EngineSample(Message):
+    """One data-parallel rank. Its histograms cover its own leg of a request."""
+
+    rank: int = Field(0, ge=0, le=100_000)
+    waiting: NonNegative | None = None
+    loading: NonNegative | None = Field(None, description="Of those waiting, how many wait for KV to arrive")
+    running: NonNegative | None = None
+    kv_usage: Ratio | None = None
+    kv_capacity_tokens: Total | None = None
+    requests_per_s: NonNegative | None = None
+    prompt_tokens_per_s: NonNegative | None = None
+    generated_tokens_per_s: NonNegative | None = None
+    hit_tokens_per_s: dict[Tier, NonNegative] | None = None
+    preemptions_per_s: NonNegative | None = None
+    failed_transfers_per_s: NonNegative | None = None
+    first_token: Histogram | None = None
+    tpot: Histogram | None = None
+    storage_read: Histogram | None = None
+
+
+class InstanceSample(Message):
+    name: Name
+    role: Role | None = None
+    state: InstanceState = "ready"
+    detail: Text = ""
+    restarted: bool = False
+    engines: list[EngineSample] = Field([], max_length=1024)
+
+
+class Sample(Message):
+    boot_id: Name
+    sequence: int = Field(ge=1, lt=2**53)
+    taken_at: float = Field(ge=-1e11, le=1e11, description="By the agent's clock, in seconds since the epoch")
+    interval_s: float = Field(gt=0, le=600)
+    nodes: list[NodeSample] = Field([], max_length=2048)
+    instances: list[InstanceSample] = Field([], max_length=4096)
+    ttft: Histogram | None = Field(None, description="End to end, as a router sees it")

@@ -1,0 +1,233 @@
+"""Names what limits a live cluster, from nothing but what a real fleet exposes. Faults come before limits."""
+
+from collections.abc import Callable
+from statistics import median
+from typing import Literal, NamedTuple
+
+from twin.specs.base import ROLES
+from twin.specs.sample import Message
+from twin.telemetry.figures import Figures
+from twin.telemetry.views import InstanceView, NodeView
+from twin.units import seconds
+
+SATURATED = 0.75
+"""Of a NIC's line rate. Storage clients top out near 0.85."""
+HBM_FULL = 0.8
+QUEUE = 1.0
+"""Requests waiting, for each engine."""
+READS = 4
+"""Requests waiting for KV, for each prefill node."""
+
+Cause = Literal[
+    "failing_transfers",
+    "degraded_link",
+    "slow_rank",
+    "hit_rate",
+    "storage_nics",
+    "store",
+    "prefill_compute",
+    "decode_hbm",
+    "none",
+    "unknown",
+]
+
+
+class Diagnosis(Message):
+    cause: Cause
+    summary: str
+    evidence: list[str]
+    next_step: str
+
+
+class Evidence(NamedTuple):
+    figures: Figures
+    nodes: list[NodeView]
+    instances: list[InstanceView]
+    usual_hit_rate: float | None
+
+
+def diagnose(evidence: Evidence) -> Diagnosis:
+    return next(found for rule in _RULES if (found := rule(evidence)))
+
+
+def _failing_transfers(evidence: Evidence) -> Diagnosis | None:
+    failed, requests = evidence.figures.failed_transfers_per_s, evidence.figures.requests_per_s
+    if not failed or failed < 0.01 * (requests or 0):
+        return None
+    return Diagnosis(
+        cause="failing_transfers",
+        summary="KV transfers are failing.",
+        evidence=[f"{failed:.3g} fail a second" + (f", against {requests:.3g} requests" if requests else "")],
+        next_step="Read the engines' connector logs, and check the fabric between prefill and decode.",
+    )
+
+
+def _degraded_link(evidence: Evidence) -> Diagnosis | None:
+    faults = [f"{node.name}: {fault}" for node in evidence.nodes for fault in node.link_faults]
+    rated = [
+        (node, nic) for node in evidence.nodes for nic in node.slowest_nics.values() if nic.speed_bytes_per_s
+    ]
+    fastest: dict[object, float] = {}
+    for node, nic in rated:
+        fastest[node.role, nic.role] = max(fastest.get((node.role, nic.role), 0), nic.speed_bytes_per_s or 0)
+    for node, nic in rated:
+        if (speed := nic.speed_bytes_per_s or 0) <= 0.6 * (usual := fastest[node.role, nic.role]):
+            faults.append(
+                f"{node.name}: {nic.name} runs at {speed * 8e-9:g} Gb/s, its peers at {usual * 8e-9:g}"
+            )
+    if not faults:
+        return None
+    return Diagnosis(
+        cause="degraded_link",
+        summary="A link is degraded.",
+        evidence=faults[:5],
+        next_step="Take the node out of service, then check that port's cable, optics and switch port.",
+    )
+
+
+def _slow_rank(evidence: Evidence) -> Diagnosis | None:
+    found = [f"{node.name}: {node.slow_gpu}" for node in evidence.nodes if node.slow_gpu]
+    paces = {
+        f"{instance.name} rank {rank}": (pace.sum_s / pace.count, pace.running / pace.count)
+        for instance in evidence.instances
+        for rank, pace in instance.paces.items()
+        if pace.count >= 3 and instance.role != "prefill"
+    }
+    if len(paces) >= 3:
+        usual_s, usual_running = (median(column) for column in zip(*paces.values(), strict=True))
+        for name, (step_s, running) in paces.items():
+            if step_s > 1.7 * usual_s and step_s / (running + 4) > 1.3 * usual_s / (usual_running + 4):
+                found.append(
+                    f"{name} takes {seconds(step_s)} a token, its peers {seconds(usual_s)} at a like load"
+                )
+    if not found:
+        return None
+    return Diagnosis(
+        cause="slow_rank",
+        summary="One rank is slower than its peers, and holds back any in lockstep with it.",
+        evidence=found[:5],
+        next_step="Check that GPU's clocks, temperature and Xid errors, and replace its instance.",
+    )
+
+
+def _hit_rate(evidence: Evidence) -> Diagnosis | None:
+    now, usual = evidence.figures.hit_rate, evidence.usual_hit_rate
+    if now is None or usual is None or usual - now < 0.25 or 1 - now < 2 * (1 - usual):
+        return None
+    return Diagnosis(
+        cause="hit_rate",
+        summary="The cache hit rate has collapsed, so prefill recomputes what it used to load.",
+        evidence=[f"{now:.0%} of prompt tokens hit now, against {usual:.0%} over the last hour"],
+        next_step="Look for a flushed or full store, new weights, or a change to how prompts begin.",
+    )
+
+
+def _storage_nics(evidence: Evidence) -> Diagnosis | None:
+    use = {role: share for role in ROLES if (share := evidence.figures.storage_nic_use.of(role)) is not None}
+    full = [role for role, share in use.items() if share >= SATURATED]
+    loading, nodes = evidence.figures.loading.prefill, evidence.figures.nodes_reporting.prefill or 0
+    if not full or (loading is not None and loading < READS * nodes and max(use.values()) < 0.85):
+        return None
+    spare = full == ["prefill"] and use.get("decode", 0) < 0.5
+    return Diagnosis(
+        cause="storage_nics",
+        summary=f"The storage NICs on {' and '.join(full)} are saturated.",
+        evidence=[f"{role}'s receive at {share:.0%} of their line rate" for role, share in use.items()],
+        next_step="Let decode nodes read too, with the dualpath policy."
+        if spare
+        else "Add storage NICs or nodes.",
+    )
+
+
+def _store(evidence: Evidence) -> Diagnosis | None:
+    figures = evidence.figures
+    use, nodes = figures.storage_nic_use.prefill, figures.nodes_reporting.prefill
+    loading = figures.loading.prefill or 0
+    if (
+        use is None
+        or use > 0.6
+        or not nodes
+        or loading < READS * nodes
+        or loading < 0.5 * (figures.waiting.prefill or 0)
+    ):
+        return None
+    slow = figures.storage_read_s
+    return Diagnosis(
+        cause="store",
+        summary="The store itself is the limit: reads queue although the storage NICs have room.",
+        evidence=[f"{loading:.0f} requests wait for KV", f"prefill's storage NICs are {use:.0%} busy"]
+        + ([f"a read takes {seconds(slow.mean)}"] if slow else []),
+        next_step="Check the storage servers and their network. A second path will not help.",
+    )
+
+
+def _decode_hbm(evidence: Evidence) -> Diagnosis | None:
+    figures = evidence.figures
+    usage, waiting, preempted = (
+        figures.kv_usage.decode,
+        figures.waiting.decode or 0,
+        figures.preemptions_per_s,
+    )
+    if usage is None or usage < HBM_FULL or (waiting < 1 and not preempted):
+        return None
+    return Diagnosis(
+        cause="decode_hbm",
+        summary="Decode's HBM is full.",
+        evidence=[f"{usage:.0%} of its KV space is held", f"{waiting:.0f} requests wait for room"]
+        + ([f"{preempted:.3g} are preempted a second"] if preempted else []),
+        next_step="Add decode instances, or store KV in FP8.",
+    )
+
+
+def _prefill_compute(evidence: Evidence) -> Diagnosis | None:
+    figures = evidence.figures
+    loading, busy = figures.loading.prefill, figures.gpu_busy.prefill
+    ready = (figures.waiting.prefill or 0) - (loading or 0)
+    if ready < QUEUE * (figures.engines_reporting.prefill or 1) or (
+        loading is None if busy is None else busy < 0.8
+    ):
+        return None
+    return Diagnosis(
+        cause="prefill_compute",
+        summary="Prefill compute is the limit.",
+        evidence=[f"{ready:.0f} requests wait for a pass"]
+        + ([f"its GPUs are {busy:.0%} busy"] if busy else []),
+        next_step="Add prefill instances, or move some over from decode.",
+    )
+
+
+def _otherwise(evidence: Evidence) -> Diagnosis:
+    figures = evidence.figures
+    gaps = [f"{node.name} is stale" for node in evidence.nodes if node.stale][:3]
+    gaps += [f"{instance.name} is stale" for instance in evidence.instances if instance.state == "stale"][:3]
+    gaps += [f"no {role} engine reports its queue" for role in ROLES if figures.waiting.of(role) is None]
+    if figures.storage_nic_use.prefill is None:
+        gaps.append("no prefill node reports a storage NIC with its speed")
+    waiting = sum(figures.waiting.of(role) or 0 for role in ROLES)
+    if not gaps and waiting < QUEUE * sum(figures.engines_reporting.of(role) or 0 for role in ROLES):
+        facts = [
+            f"{waiting:.0f} requests wait",
+            f"prefill's storage NICs are {figures.storage_nic_use.prefill:.0%} busy",
+        ]
+        return Diagnosis(
+            cause="none", summary="Nothing limits the cluster at this load.", evidence=facts, next_step=""
+        )
+    return Diagnosis(
+        cause="unknown",
+        summary="Cannot tell what limits the cluster.",
+        evidence=gaps or [f"{waiting:.0f} requests wait, yet nothing that is reported is saturated"],
+        next_step="Report both sides' engines, GPUs and storage NICs, each with its role.",
+    )
+
+
+_RULES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
+    _failing_transfers,
+    _degraded_link,
+    _slow_rank,
+    _hit_rate,
+    _storage_nics,
+    _store,
+    _decode_hbm,
+    _prefill_compute,
+    _otherwise,
+)

@@ -1,0 +1,108 @@
+"""A cluster's figures over some seconds, read out of their tally."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Generic, TypeVar, get_args
+
+from twin.specs.base import Role
+from twin.specs.sample import Message, Tier
+from twin.telemetry.histograms import Latency, latency_of
+from twin.telemetry.tally import Tally
+
+V = TypeVar("V")
+
+
+class Sides(Message, Generic[V]):
+    prefill: V | None = None
+    decode: V | None = None
+
+    def of(self, role: Role) -> V | None:
+        return self.prefill if role == "prefill" else self.decode
+
+
+class Figures(Message):
+    """None is unknown. Totals cover only the nodes and engines that were reporting."""
+
+    nodes_reporting: Sides[float]
+    engines_reporting: Sides[float]
+    read_bytes_per_s: Sides[float]
+    read_backlog_s: Sides[float]
+    reads_in_flight: Sides[float]
+    storage_nic_use: Sides[float]
+    compute_nic_use: Sides[float]
+    gpu_busy: Sides[float]
+    waiting: Sides[float]
+    loading: Sides[float]
+    running: Sides[float]
+    kv_usage: Sides[float]
+    first_token_s: Sides[Latency]
+    ttft_s: Latency | None
+    tpot_s: Latency | None
+    storage_read_s: Latency | None
+    requests_per_s: float | None
+    prompt_tokens_per_s: float | None
+    output_tokens_per_s: float | None
+    hit_rate: float | None
+    hit_rate_by_tier: dict[Tier, float]
+    preemptions_per_s: float | None
+    failed_transfers_per_s: float | None
+    restarts: float | None
+
+
+def figures_of(tally: Tally, seconds: int) -> Figures:
+    """Prompts and hits are not taken from decode, which counts KV sent by prefill as a hit; nor TPOT from prefill."""
+    bins = defaultdict[str, list[tuple[float, float, float]]](list)
+    for key, count in tally.items():
+        if "|" in key:
+            name, low, high = key.split("|")
+            bins[name].append((float(low), float(high), count))
+
+    def mean(*keys: str) -> float | None:
+        known = [tally[key] for key in keys if key in tally]
+        return sum(known) / seconds if known else None
+
+    def ratio(key: str) -> float | None:
+        return tally[key] / tally[key + "/"] if tally.get(key + "/") else None
+
+    def latency(*keys: str) -> Latency | None:
+        return latency_of(
+            [each for key in keys for each in bins[key]], sum(tally.get(key, 0) for key in keys)
+        )
+
+    def sides(read: Callable[[str], object], key: str) -> dict[str, object]:
+        return {"prefill": read(f"prefill.{key}"), "decode": read(f"decode.{key}")}
+
+    def on(key: str, *roles: str) -> list[str]:
+        return [f"{role}.{key}" for role in (*roles, "other")]
+
+    prompts = mean(*on("hit/", "prefill"))
+    hits = {tier: mean(*on(f"hit_{tier}", "prefill")) for tier in get_args(Tier)}
+    restarts = mean(*on("restarts", "prefill", "decode"))
+    return Figures(
+        nodes_reporting=sides(mean, "nodes"),
+        engines_reporting=sides(mean, "engines"),
+        read_bytes_per_s=sides(mean, "storage_bytes"),
+        read_backlog_s=sides(ratio, "read_backlog"),
+        reads_in_flight=sides(mean, "reads_in_flight"),
+        storage_nic_use=sides(ratio, "storage_use"),
+        compute_nic_use=sides(ratio, "compute_use"),
+        gpu_busy=sides(ratio, "gpu_busy"),
+        waiting=sides(mean, "waiting"),
+        loading=sides(mean, "loading"),
+        running=sides(mean, "running"),
+        kv_usage=sides(ratio, "kv_usage"),
+        first_token_s=sides(latency, "first_token"),
+        ttft_s=latency("ttft"),
+        tpot_s=latency(*on("tpot", "decode")),
+        storage_read_s=latency(*on("storage_read", "prefill", "decode")),
+        requests_per_s=mean(*on("requests", "prefill")),
+        prompt_tokens_per_s=mean(*on("prompt_tokens", "prefill")),
+        output_tokens_per_s=mean(*on("generated_tokens", "decode")),
+        hit_rate=min(1, (mean(*on("hit", "prefill")) or 0) / prompts) if prompts else None,
+        hit_rate_by_tier={
+            tier: min(1, rate / prompts) for tier, rate in hits.items() if prompts and rate is not None
+        },
+        preemptions_per_s=mean(*on("preemptions", "prefill", "decode")),
+        failed_transfers_per_s=mean(*on("failed_transfers", "prefill", "decode")),
+        restarts=restarts and restarts * seconds,
+    )

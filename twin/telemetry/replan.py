@@ -1,0 +1,59 @@
+"""Decides, from the latest samples, whether a cluster needs a new plan."""
+
+from statistics import median
+
+from twin.scheduling.thresholds import Traffic, make_plan
+from twin.specs.cluster import Cluster
+from twin.specs.plan import Plan
+from twin.specs.policy import Switches
+from twin.telemetry.watch import EVIDENCE_S, Watch
+
+ASSUMED_TRAFFIC = Traffic(input_tokens=32_721, hit_tokens=32_292)
+"""Until there are samples: the DualPath paper's 64K data set."""
+FEWEST_REQUESTS = 20
+HYSTERESIS = 1.25
+
+
+def replan(
+    cluster: Cluster, switches: Switches, revision: int, watch: Watch, now: float, old: Plan | None
+) -> Plan | None:
+    """A new plan if the policy changed or a measured threshold has drifted. Without samples the old one stands."""
+    traffic = _measured_traffic(watch, now)
+    same_policy = old is not None and old.policy_revision == revision
+    if traffic is None and same_policy:
+        return None
+    live = [node for node in watch.nodes.values() if node.role == "prefill" and not node.is_stale(now)]
+    speeds = [node.storage_bytes_per_s for node in live if node.storage_bytes_per_s]
+    speed = median(speeds) if speeds else cluster.prefill.hardware.storage_bytes_per_s
+    plan = make_plan(cluster, switches, traffic or ASSUMED_TRAFFIC, speed)
+    if (
+        old
+        and same_policy
+        and _near(old.alpha_tokens, plan.alpha_tokens)
+        and _near(old.beta_tokens, plan.beta_tokens)
+    ):
+        return None
+    basis = (
+        "the mean prompt is from the latest samples"
+        if traffic
+        else "the mean prompt is assumed, for want of samples"
+    )
+    return plan.model_copy(
+        update={
+            "number": old.number + 1 if old else 1,
+            "policy_revision": revision,
+            "reasons": (*plan.reasons, basis),
+        }
+    )
+
+
+def _measured_traffic(watch: Watch, now: float) -> Traffic | None:
+    figures = watch.figures(now, EVIDENCE_S)
+    requests, tokens = figures.requests_per_s or 0, figures.prompt_tokens_per_s
+    if requests * EVIDENCE_S < FEWEST_REQUESTS or not tokens or figures.hit_rate is None:
+        return None
+    return Traffic(tokens / requests, figures.hit_rate * tokens / requests)
+
+
+def _near(old: float, new: float) -> bool:
+    return old / HYSTERESIS <= new <= old * HYSTERESIS

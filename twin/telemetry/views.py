@@ -1,0 +1,145 @@
+"""The latest word from each node and each instance."""
+
+from math import exp
+from statistics import fmean, median
+
+from twin.specs.base import Role
+from twin.specs.sample import InstanceSample, InstanceState, Message, NodeSample
+from twin.specs.topology import NicRole
+from twin.telemetry.tally import node_tally
+
+STALE_AFTER_S = 5
+STEP_MEMORY_S = 20
+
+
+class Seen(Message):
+    at: float
+    interval_s: float
+
+    def is_stale(self, now: float) -> bool:
+        return now - self.at > STALE_AFTER_S + 2 * self.interval_s
+
+
+class FoundNic(Message):
+    name: str
+    role: NicRole
+    speed_bytes_per_s: float | None
+
+
+class NodeView(Seen):
+    name: str
+    source: str
+    role: Role | None
+    stale: bool = False
+    gpus: int | None = None
+    read_bytes_per_s: float | None = None
+    storage_nic_use: float | None = None
+    compute_nic_use: float | None = None
+    slowest_nics: dict[NicRole, FoundNic] = {}
+    storage_bytes_per_s: float | None = None
+    link_faults: list[str] = []
+    slow_gpu: str | None = None
+    failed_collectors: dict[str, str] = {}
+
+
+class Pace(Message):
+    """A rank's recent steps, as sums that decay."""
+
+    count: float = 0
+    sum_s: float = 0
+    running: float = 0
+
+
+class InstanceView(Seen):
+    name: str
+    role: Role | None
+    state: InstanceState
+    detail: str = ""
+    first_seen_at: float
+    restarts: int = 0
+    engines: int = 0
+    waiting: float | None = None
+    running: float | None = None
+    kv_usage: float | None = None
+    free_kv_tokens: int | None = None
+    paces: dict[int, Pace] = {}
+
+
+def view_node(node: NodeSample, source: str, at: float, interval_s: float) -> NodeView:
+    tally, used = node_tally(node), [nic for nic in node.nics if nic.role != "other"]
+    rated = sorted(
+        (nic for nic in used if nic.speed_bytes_per_s and nic.up),
+        key=lambda nic: -(nic.speed_bytes_per_s or 0),
+    )
+    slowest = {nic.role: nic for nic in rated}
+    return NodeView(
+        name=node.name,
+        source=source,
+        role=node.role,
+        at=at,
+        interval_s=interval_s,
+        gpus=len(node.gpus) or None,
+        read_bytes_per_s=tally.get("storage_bytes"),
+        storage_nic_use=tally["storage_use"] / tally["storage_use/"] if "storage_use" in tally else None,
+        compute_nic_use=tally["compute_use"] / tally["compute_use/"] if "compute_use" in tally else None,
+        slowest_nics={
+            role: FoundNic.model_validate(nic, from_attributes=True) for role, nic in slowest.items()
+        },
+        storage_bytes_per_s=tally.get("storage_use/"),
+        link_faults=[f"{nic.name} is down" for nic in used if nic.up is False]
+        + [f"{nic.name} counts {nic.errors_per_s:.3g} errors a second" for nic in used if nic.errors_per_s],
+        slow_gpu=_slow_gpu(node),
+        failed_collectors={name: it.detail for name, it in node.collectors.items() if it.state == "failed"},
+    )
+
+
+def _slow_gpu(node: NodeSample) -> str | None:
+    """Only busy GPUs are compared, because an idle one lowers its clock."""
+    clocks = {gpu.name: gpu.sm_clock_mhz for gpu in node.gpus if gpu.sm_clock_mhz and (gpu.busy or 0) > 0.5}
+    if len(clocks) < 3:
+        return None
+    name, usual = min(clocks, key=clocks.__getitem__), median(clocks.values())
+    return (
+        f"{name} runs at {clocks[name]:.0f} MHz, and its peers at {usual:.0f}"
+        if clocks[name] < 0.7 * usual
+        else None
+    )
+
+
+def view_instance(
+    instance: InstanceSample, at: float, interval_s: float, old: InstanceView | None
+) -> InstanceView:
+    engines, kept, paces = instance.engines, exp(-interval_s / STEP_MEMORY_S), {}
+    for engine in engines:
+        if engine.tpot and engine.running is not None:
+            pace = (old and old.paces.get(engine.rank)) or Pace()
+            count = sum(count for _, _, count in engine.tpot.bins)
+            paces[engine.rank] = Pace(
+                count=kept * pace.count + count,
+                sum_s=kept * pace.sum_s + engine.tpot.sum_s,
+                running=kept * pace.running + count * engine.running,
+            )
+    waiting = [engine.waiting for engine in engines if engine.waiting is not None]
+    running = [engine.running for engine in engines if engine.running is not None]
+    usage = [engine.kv_usage for engine in engines if engine.kv_usage is not None]
+    free = [
+        e.kv_capacity_tokens * (1 - e.kv_usage)
+        for e in engines
+        if e.kv_capacity_tokens and e.kv_usage is not None
+    ]
+    return InstanceView(
+        name=instance.name,
+        role=instance.role,
+        state=instance.state,
+        detail=instance.detail,
+        at=at,
+        interval_s=interval_s,
+        first_seen_at=old.first_seen_at if old else at,
+        restarts=(old.restarts if old else 0) + instance.restarted,
+        engines=len(engines),
+        waiting=sum(waiting) if waiting else None,
+        running=sum(running) if running else None,
+        kv_usage=fmean(usage) if usage else None,
+        free_kv_tokens=round(sum(free)) if free else None,
+        paces=paces,
+    )

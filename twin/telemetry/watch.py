@@ -1,0 +1,104 @@
+"""A cluster's present, kept up to date sample by sample. All of its state can be stored as JSON."""
+
+from math import exp
+
+from twin.specs.sample import Message, Sample
+from twin.telemetry.diagnosis import Diagnosis, Evidence, diagnose
+from twin.telemetry.figures import Figures, figures_of
+from twin.telemetry.tally import Tally, add_into, seconds_of, tally_of
+from twin.telemetry.views import InstanceView, NodeView, Seen, view_instance, view_node
+
+PRESENT_S = 3
+EVIDENCE_S = 10
+USUAL_S = 3600
+FORGET_AFTER_S = 24 * 3600
+
+
+class Status(Figures):
+    """The figures are over the last few seconds that every live source has reported."""
+
+    at: float | None
+    diagnosis: Diagnosis
+    nodes: list[NodeView]
+    instances: list[InstanceView]
+
+
+class Watch(Message):
+    sources: dict[str, Seen] = {}
+    nodes: dict[str, NodeView] = {}
+    instances: dict[str, InstanceView] = {}
+    seconds: dict[int, Tally] = {}
+    usual_hit_tokens: float = 0
+    usual_prompt_tokens: float = 0
+    usual_at: float = 0
+
+    def add(self, source: str, sample: Sample, at: float) -> Tally:
+        """`at` is when it was taken, by the caller's clock. Returns its tally."""
+        tally, interval_s = tally_of(sample), sample.interval_s
+        if source in self.sources and at < self.sources[source].at:
+            return tally
+        self.sources[source] = Seen(at=at, interval_s=interval_s)
+        for second in seconds_of(sample, at)[-6 * EVIDENCE_S :]:
+            add_into(self.seconds.setdefault(second, {}), tally)
+        for node in sample.nodes:
+            self.nodes[node.name] = view_node(node, source, at, interval_s)
+        for instance in sample.instances:
+            self.instances[instance.name] = view_instance(
+                instance, at, interval_s, self.instances.get(instance.name)
+            )
+
+        kept, self.usual_at = exp(-max(0, at - self.usual_at) / USUAL_S), max(at, self.usual_at)
+        hits, prompts = (
+            sum(tally.get(f"{role}.{key}", 0) for role in ("prefill", "other")) for key in ("hit", "hit/")
+        )
+        self.usual_hit_tokens = kept * self.usual_hit_tokens + hits * interval_s
+        self.usual_prompt_tokens = kept * self.usual_prompt_tokens + prompts * interval_s
+        return tally
+
+    def complete_until(self, now: float) -> int | None:
+        return min((round(seen.at) for seen in self.sources.values() if not seen.is_stale(now)), default=None)
+
+    def forget(self, now: float) -> None:
+        oldest = (self.complete_until(now) or now) - EVIDENCE_S
+        self.seconds = {second: tally for second, tally in self.seconds.items() if second >= oldest}
+        for views in self.sources, self.nodes, self.instances:
+            for name in [name for name, seen in views.items() if now - seen.at > FORGET_AFTER_S]:
+                del views[name]
+
+    def figures(self, now: float, window_s: int) -> Figures:
+        until = self.complete_until(now) or 0
+        parts = [self.seconds[second] for second in range(until - window_s, until) if second in self.seconds]
+        total: Tally = {}
+        for part in parts:
+            add_into(total, part)
+        return figures_of(total, len(parts))
+
+    def status(self, now: float) -> Status:
+        """Whatever has fallen silent is stale, and shows no figures."""
+        nodes = [_silent_node(node) if node.is_stale(now) else node for node in self.nodes.values()]
+        instances = [
+            _silent_instance(each) if each.is_stale(now) else each for each in self.instances.values()
+        ]
+        usual = self.usual_hit_tokens / self.usual_prompt_tokens if self.usual_prompt_tokens else None
+        return Status(
+            **dict(self.figures(now, PRESENT_S)),
+            at=self.complete_until(now),
+            diagnosis=diagnose(Evidence(self.figures(now, EVIDENCE_S), nodes, instances, usual)),
+            nodes=sorted(nodes, key=_order),
+            instances=[each.model_copy(update={"paces": {}}) for each in sorted(instances, key=_order)],
+        )
+
+
+def _order(view: NodeView | InstanceView) -> tuple[bool, int, str]:
+    return view.role != "prefill", len(view.name), view.name
+
+
+def _silent_node(node: NodeView) -> NodeView:
+    return NodeView(
+        **node.model_dump(include={"name", "source", "role", "at", "interval_s", "gpus"}), stale=True
+    )
+
+
+def _silent_instance(instance: InstanceView) -> InstanceView:
+    lasting = instance.model_dump(include={"name", "role", "at", "interval_s", "first_seen_at", "restarts"})
+    return InstanceView(**lasting, state="retired" if instance.state == "retired" else "stale")
