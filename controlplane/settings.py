@@ -30,6 +30,7 @@ else:
 if "REDIS_URL" in os.environ:
     CELERY_BROKER_URL = os.environ["REDIS_URL"]
 else:
+    CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "controlplane.broker:Transport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {
         "polling_interval": 0.05,

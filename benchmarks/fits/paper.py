@@ -12,15 +12,16 @@ from twin.results.result import Result
 from twin.simulator.run import simulate
 
 PRIOR = {
-    "storage_efficiency": 0.9,
-    "transfer_efficiency": 0.5,
-    "attention_efficiency": 0.4,
-    "layer_s": 80e-6,
-    "latent_layer_s": 100e-6,
+    "storage_efficiency": 0.94,
+    "transfer_efficiency": 0.35,
+    "attention_efficiency": 0.45,
+    "layer_s": 50e-6,
+    "latent_layer_s": 110e-6,
     "sequence_s": 200e-6,
-    "launch_s": 2e-3,
-    "prompt_token_s": 1e-6,
+    "launch_s": 1.4e-3,
+    "prompt_token_s": 0.5e-6,
 }
+"""Found by trying a few values on the same rows: a round of the fit takes minutes, so it must start close."""
 ABLATION = (
     ("layerwise prefill", ("policy.loading=layerwise",), 0.1721),
     ("plus the second path", ("policy.loading=layerwise", "policy.second_path=true"), 0.3819),
@@ -57,7 +58,7 @@ def _play(run: Run, calibration: Values) -> Result:
     return simulate(load_scenario(run.scenario, policy=run.policy, settings=settings))
 
 
-def fit(generic: Values, start: Values | None = None) -> Values:
+def fit(generic: Values) -> Values:
     """On the 64K rows of up to 1,024 agents, and the ablation at that size: the larger rows cost too much."""
     jcts = {
         run: jct_s
@@ -76,4 +77,4 @@ def fit(generic: Values, start: Values | None = None) -> Values:
             log((result.jct_s or 0) / jct_s) for result, jct_s in zip(results, jcts.values(), strict=True)
         ]
 
-    return generic | solve(log_errors, PRIOR, pull=0.03, start=start, step=0.1, rounds=5)
+    return generic | solve(log_errors, PRIOR, pull=0.03, step=0.1, rounds=4)

@@ -23,6 +23,7 @@ SHARED = (
     "layer_s",
     "latent_layer_s",
     "router_s",
+    "kernel_scaling",
     "sequence_s",
     "launch_s",
     "request_s",
@@ -43,6 +44,7 @@ INFERENCEMAX = "inferencemax_2025_10"
 WEIGHTS = {
     (INFERENCEMAX, "agg_closed_loop"): {"tpot_ms": 1.0, "ttft_ms": 0.1},
     ("aic_dump_2026_04", "agg_closed_loop"): {"tpot_ms": 0.4},
+    ("aic_nvidia_runs", "agg_closed_loop"): {"tpot_ms": 0.2},
     ("blog", "prefill"): {"prefill_tok_s_gpu": 1.0},
     ("blog", "decode"): {"decode_tok_s_gpu": 1.0},
 }

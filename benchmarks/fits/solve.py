@@ -12,7 +12,6 @@ def solve(
     log_errors: Callable[[Values], Sequence[float]],
     prior: Values,
     pull: float,
-    start: Values | None = None,
     step: float = 0.01,
     rounds: int = 25,
 ) -> Values:
@@ -28,7 +27,7 @@ def solve(
         return np.concatenate([log_errors(values(shifted - 10)), pull * (shifted - 10)])
 
     # Shifted away from zero, because scipy's step is relative.
-    first = 10 + np.minimum(np.log([(start or prior)[name] for name in names]) - centre, highest - 1e-6)
+    first = 10 + np.minimum(0, highest - 1e-6)
     found = least_squares(
         residuals,
         first,

@@ -15,7 +15,9 @@ _console = Console(markup=False, highlight=False, emoji=False)
 
 def show_results(scenario: str, results: list[Result]) -> None:
     columns = [Column(result.policy, justify="right") for result in results]
-    table = Table(Column(f"{scenario} (simulated)", overflow="fold"), *columns, box=box.SIMPLE_HEAD)
+    table = Table(
+        Column("simulated", no_wrap=True), *columns, title=scenario, title_justify="left", box=box.SIMPLE_HEAD
+    )
     for rows in sections(results):
         for row in rows:
             table.add_row(*row)

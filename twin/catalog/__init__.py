@@ -12,7 +12,7 @@ from twin.errors import InputError
 @cache
 def entries(kind: str) -> dict[str, dict[str, Any]]:
     text = files(__name__).joinpath(f"{kind}.yaml").read_text(encoding="utf-8")
-    return dict(yaml.safe_load(text))
+    return dict(yaml.load(text, yaml.CSafeLoader))
 
 
 def entry(kind: str, name: str) -> dict[str, Any]:

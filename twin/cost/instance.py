@@ -13,6 +13,7 @@ from twin.specs.calibration import Calibration
 from twin.specs.cluster import Cluster, Layout, Mtp
 from twin.specs.hardware import Hardware, Precision
 
+H100_GB_PER_S = 3350
 USABLE_HBM = 0.9
 """The rest holds activations, graphs and communication buffers."""
 
@@ -67,11 +68,9 @@ class InstanceCost:
         self._moe_layers = model.experts.layers if model.experts else 0
         self._local_experts = ceil(model.experts.routed / layout.ep) if model.experts else 0
         latent_layers = sum(a.layers for a in model.attention if isinstance(a, Latent))
-        self._kernels_s = (
-            self.layers * calibration.layer_s
-            + latent_layers * calibration.latent_layer_s
-            + self._moe_layers * calibration.router_s
-        )
+        quicker = (gpu.hbm_gb_per_s / H100_GB_PER_S) ** calibration.kernel_scaling
+        extra_s = latent_layers * calibration.latent_layer_s + self._moe_layers * calibration.router_s
+        self._kernels_s = self.layers * calibration.layer_s + extra_s / quicker
 
         self.weight_bytes = (
             model.embedding_parameters * self._head.bytes_per_parameter / layout.tp

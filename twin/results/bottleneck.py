@@ -17,9 +17,15 @@ RESOURCES = {
     "prefill_hbm": "the prefill GPUs' HBM",
     "prefill_buffer": "the prefill nodes' DRAM buffers",
     "decode_buffer": "the decode nodes' DRAM buffers",
+    "decode_slots": "the decode HBM that is reserved for admitted requests",
 }
 
-_CAUSES_FIRST = (("_nic", "store", "_submit", "_dram"), ("prefill_compute", "decode_hbm"), ("",))
+_CAUSES_FIRST = (
+    ("_nic", "store", "_submit", "_dram"),
+    ("prefill_compute", "decode_hbm"),
+    ("_hbm", "_buffer"),
+    ("_slots",),
+)
 """A slow link also stalls the GPUs behind it, and slow GPUs fill the memories before them."""
 
 

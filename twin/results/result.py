@@ -36,6 +36,16 @@ class SloOutcome(Spec):
     """The share of submitted requests that each kept within both limits."""
 
 
+class Steady(Spec):
+    """For Poisson arrivals: the requests of the second half of the time in which trajectories start."""
+
+    ttft_s: Distribution
+    ttst_s: Distribution
+    tpot_s: Distribution
+    backlog_growing: bool
+    within_slo: bool
+
+
 class Use(Spec):
     """Each resource's use from 0 to 1, in the interval that ends at each time."""
 
@@ -54,7 +64,7 @@ class Bounds(Spec):
 class Trust(Spec):
     calibration: str
     parameters: Literal["fitted", "spec-sheet"]
-    error: str | None
+    fitted_to: str | None
 
 
 class Result(Spec):
@@ -72,6 +82,7 @@ class Result(Spec):
     tpot_s: Distribution
     ttft_phases_s: dict[str, float | None]
     slo: SloOutcome
+    steady: Steady | None
     read_bytes: dict[Role, int]
     write_bytes: int
     use: Use

@@ -7,7 +7,7 @@ import numpy as np
 
 from twin.cost.bounds import bottleneck_free_range, gb_per_pflop
 from twin.results.bottleneck import RESOURCES, describe, find_bottleneck
-from twin.results.result import Bounds, Distribution, Requests, Result, SloOutcome, Throughput, Use
+from twin.results.result import Bounds, Distribution, Requests, Result, SloOutcome, Steady, Throughput, Use
 from twin.results.trust import near_saturation, outside_fit, trust_of
 from twin.simulator.monitor import Monitor
 from twin.simulator.request import Completed, Floats
@@ -49,6 +49,7 @@ def summarise(scenario: Scenario, load: Load, twin: Twin, monitor: Monitor) -> R
         tpot_s=tpot,
         ttft_phases_s={name: float(times.mean()) if completed else None for name, times in done.phases_s()},
         slo=_slo(scenario.slo, done, ttft, tpot, twin.submitted),
+        steady=_steady(scenario.slo, done, max(load.starts_s)) if scenario.workload.rate else None,
         read_bytes={
             fleet.role: round(sum(host.storage_rx.booked_bytes for host in fleet.hosts))
             for fleet in (twin.prefill, twin.decode)
@@ -96,10 +97,33 @@ def _jct_set_by(load: Load, twin: Twin, done: Completed) -> Literal["cluster", "
 
 
 def _slo(slo: Slo, done: Completed, ttft: Distribution, tpot: Distribution, submitted: int) -> SloOutcome:
-    ttft_s, tpot_s = getattr(ttft, slo.statistic), getattr(tpot, slo.statistic)
     within = (done.ttft_s <= slo.ttft_s) & ~(done.tpot_s > slo.tpot_s)
-    met = ttft_s is not None and ttft_s <= slo.ttft_s and (tpot_s is None or tpot_s <= slo.tpot_s)
-    return SloOutcome(**slo.model_dump(), met=met, attainment=int(within.sum()) / submitted)
+    return SloOutcome(
+        **slo.model_dump(), met=_meets(slo, ttft, tpot), attainment=int(within.sum()) / submitted
+    )
+
+
+def _meets(slo: Slo, ttft: Distribution, tpot: Distribution) -> bool:
+    ttft_s, tpot_s = getattr(ttft, slo.statistic), getattr(tpot, slo.statistic)
+    return ttft_s is not None and ttft_s <= slo.ttft_s and (tpot_s is None or tpot_s <= slo.tpot_s)
+
+
+def _steady(slo: Slo, done: Completed, last_start_s: float) -> Steady | None:
+    """The backlog is growing if TTFT rises by half, and by a tenth of its limit, from the third quarter to the last."""
+    quarter = done.arrived_s // (last_start_s / 4 or 1)
+    third, last, ttft_s = quarter == 2, quarter == 3, done.ttft_s
+    if not (third.any() and last.any()):
+        return None
+    warm = third | last
+    ttft, tpot = distribution(ttft_s[warm]), distribution(done.tpot_s[warm])
+    growing = bool(ttft_s[last].mean() > 1.5 * ttft_s[third].mean() + 0.1 * slo.ttft_s)
+    return Steady(
+        ttft_s=ttft,
+        ttst_s=distribution(done.second_token_s[warm] - done.first_token_s[warm]),
+        tpot_s=tpot,
+        backlog_growing=growing,
+        within_slo=_meets(slo, ttft, tpot) and not growing,
+    )
 
 
 def _bounds(cluster: Cluster, requests: int, inputs: int, hits: int) -> Bounds:

@@ -10,8 +10,8 @@ from twin.specs.hardware import Gpu
 def trust_of(calibration: Calibration) -> Trust:
     name = calibration.preset or "custom"
     if calibration.fit is None:
-        return Trust(calibration=name, parameters="spec-sheet", error=None)
-    return Trust(calibration=name, parameters="fitted", error=calibration.fit.error)
+        return Trust(calibration=name, parameters="spec-sheet", fitted_to=None)
+    return Trust(calibration=name, parameters="fitted", fitted_to=calibration.fit.source)
 
 
 def outside_fit(calibration: Calibration, gpus: Iterable[Gpu], context_tokens: float) -> Iterator[str]:

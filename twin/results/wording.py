@@ -37,6 +37,8 @@ def sections(results: list[Result]) -> list[list[list[str]]]:
         f"SLO on the {base.slo.statistic}": lambda r: "met" if r.slo.met else "missed",
         "requests within the SLO": lambda r: share(r.slo.attainment),
     }
+    if base.steady:
+        latency["SLO after warm-up"] = _steady
     traffic: Rows = {
         "completed / rejected": lambda r: f"{r.requests.completed:,} / {r.requests.rejected:,}",
         "input tokens hit": lambda r: share(r.tokens["hit"], r.tokens["input"]),
@@ -65,9 +67,22 @@ def notes(results: list[Result]) -> list[str]:
     else:
         span = "at any P/D, another link saturates before the storage NICs"
     found.append(f"P/D is {base.bounds.pd_ratio:.2f}; {span}.")
-    if base.trust.error:
-        found.append(f"Fitted parameters ({base.trust.calibration}): {base.trust.error}.")
-    return list(dict.fromkeys([*found, *(warning for result in results for warning in result.warnings)]))
+    if base.trust.fitted_to:
+        found.append(f"The parameters ({base.trust.calibration}) are fitted to {base.trust.fitted_to}.")
+    for result in results:
+        alone = [each for each in result.warnings if any(each not in other.warnings for other in results)]
+        found += [f"{result.policy}: {each}" if each in alone else each for each in result.warnings]
+    if len({result.requests.completed for result in results}) > 1:
+        found.insert(0, "The policies complete different requests, so their figures do not compare.")
+    return list(dict.fromkeys(found))
+
+
+def _steady(result: Result) -> str:
+    if result.steady is None:
+        return UNKNOWN
+    return (
+        "met" if result.steady.within_slo else "backlog grows" if result.steady.backlog_growing else "missed"
+    )
 
 
 def _phase(name: str) -> Callable[[Result], str]:

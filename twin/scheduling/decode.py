@@ -21,6 +21,10 @@ class DecodeGroup(Generic[T]):
         self._held_tokens = 0
         self._turn = -1
 
+    @property
+    def reserved_share(self) -> float:
+        return self._held_tokens / self.capacity_tokens / len(self.tokens)
+
     def place_balanced(self) -> list[T]:
         """Of the engines with room, each gets the one with fewest requests that stays within Z, else the lightest."""
         queue, tokens, sequences, placed = self.queue, self.tokens, self.sequences, list[T]()

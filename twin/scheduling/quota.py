@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import partial
 
-SMALLEST_CHUNK_TOKENS = 64
-"""An empty pass takes this many whatever they cost, so that every prompt gets through."""
+CHUNK_STEP_TOKENS = 64
 
 
 def chunk_within(attention_s: Callable[[int, int], float], cached: int, new: int, budget_s: float) -> int:
-    """The most of `new` tokens, after `cached` ones, whose attention fits the budget."""
-    return bisect_right(range(1, new + 1), budget_s, key=lambda tokens: attention_s(cached, tokens))
+    """The most whole steps of `new` tokens, after `cached` ones, whose attention fits the budget."""
+    sizes = range(CHUNK_STEP_TOKENS, new, CHUNK_STEP_TOKENS)
+    return CHUNK_STEP_TOKENS * bisect_right(sizes, budget_s, key=partial(attention_s, cached))

@@ -20,7 +20,7 @@ class Link:
         return max(0, self.free_s - now) / self.s_per_byte
 
     def carried_bytes(self, now: float) -> float:
-        return self.booked_bytes - self.backlog_bytes(now)
+        return self.booked_bytes - self.backlog_bytes(now) if self.free_s > now else self.booked_bytes
 
     def set_rate(self, now: float, bytes_per_s: float) -> None:
         if self.free_s > now:

@@ -1,6 +1,8 @@
 """How much of each kind of resource is in use, over time."""
 
 from collections.abc import Iterable
+from math import ceil, log2
+from statistics import fmean
 
 import numpy as np
 
@@ -10,19 +12,20 @@ from twin.simulator.lockstep import Lockstep
 from twin.simulator.request import Floats
 from twin.simulator.twin import Twin
 
-MOST_POINTS = 256
+MOST_POINTS = 200
 
 
 class Monitor:
     """Keeps a bounded series: when it is full, every other point goes and the interval doubles."""
 
-    def __init__(self, twin: Twin) -> None:
-        self.twin, self.interval_s = twin, 2.0**-4
+    def __init__(self, twin: Twin, at_least_s: float) -> None:
+        """`at_least_s` is how long the run is known to last."""
+        self.twin, self.interval_s = twin, 2.0 ** ceil(log2(max(1 / 16, at_least_s / MOST_POINTS)))
         self._points = [self._point()]
 
     @property
     def next_s(self) -> float:
-        return (len(self._points)) * self.interval_s
+        return len(self._points) * self.interval_s
 
     def sample(self) -> None:
         self._points.append(self._point())
@@ -47,14 +50,19 @@ class Monitor:
         busy |= self._links(twin.prefill, twin.prefillers) | self._links(twin.decode, twin.decoders)
         held = {}
         for fleet in twin.prefill, twin.decode:
-            held[f"{fleet.role}_hbm"] = _share(engine.hbm for engine in fleet.engines)
-            held[f"{fleet.role}_buffer"] = _share(host.buffer for host in fleet.hosts)
+            held[f"{fleet.role}_hbm"] = _share([engine.hbm for engine in fleet.engines])
+            held[f"{fleet.role}_buffer"] = _share([host.buffer for host in fleet.hosts])
+        ledgers = twin.scheduler.groups
+        held["decode_slots"] = sum(1 if group.queue else group.reserved_share for group in ledgers) / len(
+            ledgers
+        )
         return busy, held
 
     def _links(self, fleet: Fleet, instances: Iterable[Lockstep]) -> dict[str, float]:
         hosts, engines, role = fleet.hosts, fleet.engines, fleet.role
-        collective_bytes = np.mean([instance.collective_bytes for instance in instances])
-        collectives_s = float(collective_bytes) / fleet.cost.network.nic_bytes_per_s
+        collectives_s = (
+            fmean(instance.collective_bytes for instance in instances) / fleet.cost.network.nic_bytes_per_s
+        )
         return {
             f"{role}_storage_nic:read": self._busy_s([host.storage_rx for host in hosts]),
             f"{role}_storage_nic:write": self._busy_s([host.storage_tx for host in hosts]),
@@ -65,9 +73,15 @@ class Monitor:
         }
 
     def _busy_s(self, links: list[Link]) -> float:
-        carried = sum(link.carried_bytes(self.twin.clock.now) for link in links)
-        return carried / sum(link.capacity_bytes_per_s for link in links)
+        now, carried, capacity = self.twin.clock.now, 0.0, 0.0
+        for link in links:
+            carried += link.carried_bytes(now)
+            capacity += link.capacity_bytes_per_s
+        return carried / capacity
 
 
-def _share(memories: Iterable[Memory]) -> float:
-    return float(np.mean([memory.used_bytes / memory.capacity_bytes for memory in memories]))
+def _share(memories: list[Memory]) -> float:
+    """One that keeps a request waiting is full."""
+    return sum(
+        1 if memory.waiting else memory.used_bytes / memory.capacity_bytes for memory in memories
+    ) / len(memories)

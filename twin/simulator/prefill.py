@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
 
-from twin.scheduling.quota import SMALLEST_CHUNK_TOKENS, chunk_within
+from twin.scheduling.quota import CHUNK_STEP_TOKENS, chunk_within
 from twin.simulator.hardware import Engine
 from twin.simulator.links import carry
 from twin.simulator.lockstep import Lockstep
@@ -27,6 +27,7 @@ class Batch:
     loaded_s: float = 0
     """When the last KV that the pass must wait for has arrived."""
     fullness: float = 0
+    """The mean share of their quota that the engines use; all of it for one that leaves work waiting."""
     finishing: list[tuple[Request, float]] = field(default_factory=list)
     """With the time at which the links will have taken each one's KV away, if it streams."""
 
@@ -45,7 +46,7 @@ class PrefillInstance(Lockstep):
         return sum(request.prefiller is engine for request, _ in self._finishing)
 
     def _occupy(self, until_s: float, fullness: float) -> None:
-        self._busy_until_s, self._fullness = until_s, min(1, fullness)
+        self._busy_until_s, self._fullness = until_s, fullness
         self._busy_s += self._fullness * (until_s - self.clock.now)
 
     def admit(self, request: Request) -> None:
@@ -119,7 +120,8 @@ class PrefillInstance(Lockstep):
             seconds = prefill_s(cached, new)
             if attention_s + seconds > quota_s:
                 fitting = chunk_within(prefill_s, cached, new, quota_s - attention_s)
-                new = fitting if sequences else max(fitting, min(new, SMALLEST_CHUNK_TOKENS))
+                # An empty pass takes one step whatever it costs, so that every prompt gets through.
+                new = fitting if sequences else max(fitting, min(new, CHUNK_STEP_TOKENS))
                 seconds = prefill_s(cached, new)
             if not new:
                 break
@@ -143,9 +145,8 @@ class PrefillInstance(Lockstep):
             batch.sequences = sequences
         if attention_s + host_s > batch.attention_s:
             batch.attention_s = attention_s + host_s
-        if batch.fullness < 1:
-            left_waiting = ready or engine.hbm.waiting
-            batch.fullness = 1 if left_waiting else max(batch.fullness, (attention_s + host_s) / quota_s)
+        used = 1 if ready or engine.hbm.waiting else (attention_s + host_s) / quota_s
+        batch.fullness += (used if used < 1 else 1) / len(self.engines)
 
     def _bring_in(self, request: Request, size: float, batch: Batch) -> None:
         if request.loading == "background":

@@ -17,7 +17,7 @@ def simulate(scenario: Scenario, progress: Callable[[float], None] | None = None
     """`progress` is told, now and then, the share of requests that are done."""
     load = load_workload(scenario)
     twin = build(scenario, load)
-    monitor = Monitor(twin)
+    monitor = Monitor(twin, max(load.starts_s))
     while not twin.clock.idle:
         twin.clock.run(until=monitor.next_s)
         monitor.sample()

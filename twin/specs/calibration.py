@@ -10,7 +10,7 @@ class Fit(Spec):
 
     gpus: tuple[str, ...]
     max_context_tokens: Count
-    error: str
+    source: str
 
 
 class Calibration(Preset):
@@ -28,6 +28,9 @@ class Calibration(Preset):
     layer_s: NonNegative = Field(40e-6, description="Small kernels of one layer")
     latent_layer_s: NonNegative = Field(30e-6, description="More of them around latent attention")
     router_s: NonNegative = Field(20e-6, description="Routing and sorting in one MoE layer")
+    kernel_scaling: NonNegative = Field(
+        0.5, description="Those two are an H100's, and shrink as HBM bandwidth to this power"
+    )
     expert_floor_s: NonNegative = Field(15e-6, description="The shortest grouped GEMM of one MoE layer")
     sequence_s: NonNegative = Field(10e-6, description="Host work for one sequence in one step")
     launch_s: NonNegative = Field(400e-6, description="Launching one layer of a prefill, outside a graph")

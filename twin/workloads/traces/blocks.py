@@ -1,7 +1,6 @@
 """Block ids from a record's `hash_ids`."""
 
 from array import array
-from itertools import accumulate
 
 from twin.records import Record
 
@@ -11,4 +10,4 @@ def chained_blocks(record: Record, scope: int = 0) -> "array[int]":
     ids = record.items("hash_ids")
     if not set(map(type, ids)) <= {int}:
         raise record.error("hash_ids", "but must be a list of whole numbers")
-    return array("q", accumulate(ids, lambda prefix, block: hash((prefix, block)), initial=scope))[1:]
+    return array("q", [scope := hash((scope, block)) for block in ids])

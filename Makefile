@@ -1,0 +1,31 @@
+# Needs only Python 3.11+ and make. uv is installed into .tools, and builds .venv from uv.lock.
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+SYNC := $(UV) sync --quiet --frozen --python $(PYTHON)
+
+.PHONY: run test check bench setup
+
+run: $(UV)
+	@echo "Setting up..."
+	@$(SYNC) --no-dev --inexact
+	@exec .venv/bin/twinpath up $(if $(PORT),--port $(PORT))
+
+test: setup
+	.venv/bin/pytest $(ARGS)
+
+check: setup
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	TWINPATH_HOME=.tools/home .venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: setup
+	OPENBLAS_NUM_THREADS=1 .venv/bin/python -m benchmarks.$(or $(NAME),$(error Say which, as in: make bench NAME=speed))
+
+setup: $(UV)
+	@$(SYNC)
+
+$(UV):
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Twinpath needs Python 3.11+; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet 'uv>=0.13,<0.14'
