@@ -24,7 +24,6 @@ _CAUSES_FIRST = (
     ("_nic", "store", "_submit", "_dram"),
     ("prefill_compute", "decode_hbm"),
     ("_hbm", "_buffer"),
-    ("_slots",),
 )
 """A slow link also stalls the GPUs behind it, and slow GPUs fill the memories before them."""
 
@@ -34,6 +33,8 @@ def find_bottleneck(use: dict[str, float]) -> str | None:
         busiest = max((name for name in RESOURCES if name.endswith(endings)), key=use.__getitem__)
         if use[busiest] >= SATURATED:
             return busiest
+    if use["decode_slots"] >= SATURATED:  # admitted requests are held up, so the busiest stage is to blame
+        return max((name for name in RESOURCES if name != "decode_slots"), key=use.__getitem__)
     return None
 
 

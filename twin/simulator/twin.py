@@ -111,6 +111,8 @@ class Twin:
             agent.stored_s < self._flushed_s or (self._evicts and not self._stored.held_tokens(request))
         ):
             request.hit_tokens = 0
+        elif self._evicts:
+            self._stored.keep(request, hit_tokens)
         self.scheduler.submit(request)
 
     def _go_on_after_rejection(self, agent: Agent) -> None:
@@ -136,7 +138,12 @@ class Twin:
         self.log.add(request, self.clock.now)
         self.scheduler.finished(request)
         agent.stored_s = self.paths.write_back(request)
-        if self._evicts and not agent.block_tokens:
+        # Only new blocks are written, so a history that was evicted during the turn stays lost.
+        if (
+            self._evicts
+            and not agent.block_tokens
+            and self._stored.held_tokens(request) >= request.hit_tokens
+        ):
             self._stored.keep(request, request.input_tokens + request.output_tokens)
         self._go_on(agent)
 

@@ -1,0 +1,54 @@
+"""Helpers that more than one folder of tests needs."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import twin
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+TURNS = "trajectory,input_tokens,output_tokens,hit_tokens,think_time_s\n"
+
+
+def play(scenario="paper-27b", policy=None, trace=None, **settings):
+    """`workload__agents=8` stands for `--set workload.agents=8`."""
+    return twin.simulate(scenario_of(scenario, policy, trace, **settings))
+
+
+def scenario_of(scenario="paper-27b", policy=None, trace=None, **settings):
+    pairs = [f"{key.replace('__', '.')}={value}" for key, value in settings.items()]
+    return twin.load_scenario(scenario, trace, policy, pairs)
+
+
+def command(name, *arguments, **environment):
+    line = [BIN / name, *map(str, arguments)]
+    return subprocess.run(line, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+
+
+def program(*names):
+    """The first that is installed. With none the test skips, except in CI, where it fails."""
+    for name in names:
+        if found := shutil.which(name):
+            return found
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {names[0]}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def eventually(check, within_s=60):
+    """Waits for `check` to return something true, and returns that."""
+    deadline = time.monotonic() + within_s
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still {result!r} after {within_s} s"
+        time.sleep(0.1)
+    return result

@@ -1,0 +1,108 @@
+"""Each finding of Perplexity's "Hosting Qwen on Blackwell", from the cost model alone."""
+
+import pytest
+
+from tests.support import play, scenario_of
+from twin import InputError
+from twin.cost.collectives import Network, all_reduce_traffic
+from twin.cost.instance import InstanceCost
+from twin.specs.calibration import Calibration
+from twin.specs.cluster import Layout, Mtp
+from twin.specs.hardware import Hardware
+
+RACK = scenario_of("gb200-qwen3-235b").cluster
+TRAY, H200, LAYERS = RACK.decode.hardware, Hardware(preset="hgx-h200"), RACK.model.layers
+BATCH = 64
+"""Requests in a decode instance."""
+
+
+def cost(tp=1, dp=1, hardware=TRAY, precision="mxfp8", drafts=0):
+    layout, mtp = Layout(tp, dp, tp * dp), Mtp(draft_tokens=drafts)
+    return InstanceCost(RACK.model, hardware, layout, precision, "fp8", RACK.calibration, mtp)
+
+
+def step(ep, each=8, **options):
+    return cost(dp=ep, **options).decode(each, each * ep)
+
+
+def prompt_s(instance, tokens=6000):
+    return instance.prefill(tokens, tokens, 1).seconds + instance.prompt_s(tokens, 0)
+
+
+def test_prefill_needs_no_data_parallelism():
+    one, four = (cost(tp=4).forward(tokens, tokens, 1).experts_s / tokens for tokens in (6000, 24_000))
+    assert one < 1.3 * four
+    assert cost(tp=4).forward(100, 100, 1).experts_s / 100 > 10 * four
+
+
+def test_tp8_does_not_pay():
+    four, eight = cost(tp=4), cost(tp=8)
+    assert 8 * prompt_s(eight) > 1.3 * 4 * prompt_s(four)
+    assert eight.forward(6000, 6000, 1).collectives_s > four.forward(6000, 6000, 1).collectives_s
+    assert eight.kv_bytes_per_token == 2 * four.kv_bytes_per_token == 2 * cost().kv_bytes_per_token
+
+
+def test_all_reduce_traffic():
+    assert all_reduce_traffic(1000, 4, sharp=False) == 1500
+    assert all_reduce_traffic(1000, 4, sharp=True) == 1000
+
+
+@pytest.mark.parametrize("hardware", [TRAY, H200])
+def test_sharp_cuts_latency_by_about_a_tenth(hardware):
+    on, off = (
+        Network(hardware.model_copy(update={"sharp": sharp}), RACK.calibration)
+        .all_reduce(6000 * 8192, 4)
+        .seconds
+        for sharp in (True, False)
+    )
+    assert 1 - on / off == pytest.approx(0.1, abs=0.03)
+
+
+def test_decodes_all_to_all_is_bound_by_latency_and_nearly_flat_in_peers():
+    times_s = [
+        Network(TRAY, RACK.calibration).all_to_all(8 * 4096, 8, peers).seconds for peers in (4, 16, 64)
+    ]
+    assert 10e-6 < min(times_s) <= max(times_s) < 1.3 * min(times_s)
+
+
+def test_ep16_beats_ep8_on_gb200():
+    eight, sixteen = step(8), step(16)
+    assert 0 < (sixteen.collectives_s - eight.collectives_s) / LAYERS < 6e-6
+    assert (eight.experts_s - sixteen.experts_s) / LAYERS > 10e-6
+    assert sixteen.seconds < eight.seconds
+
+
+def test_beyond_ep16_returns_diminish():
+    assert step(64).experts_s == pytest.approx(step(32).experts_s, rel=0.1)
+    assert step(32).seconds - step(64).seconds < 0.1 * (step(8).seconds - step(16).seconds)
+
+
+def test_on_hopper_decode_stops_at_ep8():
+    def step_s(ep, fabric="infiniband"):
+        return step(ep, BATCH, hardware=H200.model_copy(update={"fabric": fabric}), precision="fp8").seconds
+
+    assert step_s(8) < step_s(16) < step_s(16, "efa")
+
+
+def test_more_requests_grow_attention_and_little_else():
+    few, many = step(16, 8), step(16, 16)
+    assert many.dense_s + many.experts_s < 1.15 * (few.dense_s + few.experts_s)
+    assert 8 * cost().attention.decode_s(32_000) > 5 * (many.seconds - few.seconds)
+
+
+def test_block_fp8_is_slower_than_mxfp8_and_hopper_has_no_mx_formats():
+    assert prompt_s(cost(4, precision="nvfp4")) < prompt_s(cost(4)) < prompt_s(cost(4, precision="fp8"))
+    with pytest.raises(InputError, match="h200 has no mxfp8"):
+        cost(hardware=H200)
+
+
+def test_mtp_pays_only_when_drafts_are_accepted():
+    def tpot_s(**mtp):
+        return play("gb200-qwen3-235b", workload__agents=8, cluster__mtp=mtp).tpot_s.p50
+
+    assert tpot_s(acceptance=0.8) < tpot_s(draft_tokens=0) < tpot_s(acceptance=0)
+
+
+def test_an_nvlink_domain_that_spans_nodes_keeps_collectives_off_the_nics():
+    assert Network(TRAY, Calibration()).all_reduce(1e6, 16).nic_bytes == step(16).nic_bytes == 0
+    assert Network(H200, Calibration()).all_reduce(1e6, 16).nic_bytes > 0

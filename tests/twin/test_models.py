@@ -1,0 +1,55 @@
+import csv
+import json
+
+import pytest
+
+from twin import InputError, catalog, load_model
+
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+}
+
+
+def test_a_config_gives_llama_3_8b(write):
+    model = load_model(write("model/config.json", json.dumps(LLAMA)).parent)
+    assert model.parameters == pytest.approx(8.03e9, rel=0.001)
+    assert (model.kv_bytes_per_token("bf16"), model.kv_bytes_per_token("fp8")) == (131_072, 65_536)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "mamba"}, "'mamba' is not understood"),
+        ({"model_type": "gpt_oss"}, "needs the key 'layer_types'"),
+        ({"num_hidden_layers": -1}, "layers"),
+        ({"hidden_size": "wide"}, "not a positive whole number"),
+    ],
+)
+def test_what_is_not_understood_is_refused(write, change, message):
+    with pytest.raises(InputError, match=message):
+        load_model(write("config.json", json.dumps(LLAMA | change)))
+
+
+def test_every_public_config_gives_the_expected_sizes(data):
+    rows = list(csv.DictReader((data / "models/expected.csv").read_text().splitlines()))
+    assert rows
+    for row in rows:
+        model = load_model(data / f"models/{row['model']}.json")
+        billions = [model.parameters / 1e9, model.active_parameters / 1e9]
+        assert billions == pytest.approx([float(row["total_B"]), float(row["active_B"])], rel=0.005), row
+        assert model.kv_bytes_per_token("bf16") == int(row["kv_bytes_per_token_bf16"]), row
+        assert model.state_bytes_per_sequence("bf16") == int(row["state_bytes_per_seq"]), row
+        if row["model"].lower() in catalog.entries("models"):
+            assert load_model(row["model"]).attention == model.attention
+            assert load_model(row["model"]).parameters == model.parameters
+
+
+def test_deepseek_v32_in_fp8_keeps_its_scales_and_its_indexer():
+    assert load_model("deepseek-v3.2").kv_bytes_per_token("fp8") == 61 * (656 + 132)

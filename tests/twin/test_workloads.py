@@ -1,0 +1,127 @@
+"""Generated workloads, and reading traces."""
+
+import gzip
+import json
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from tests.support import TURNS
+from twin import InputError
+from twin.specs.workload import Workload
+from twin.workloads.generate import generate_turns
+from twin.workloads.traces import read_trace
+from twin.workloads.trajectory import Trajectory, Turn
+
+PUBLISHED = {
+    "agent-32k": (60, 608, 148, 28_639, 17_183),
+    "agent-48k": (106, 474, 172, 42_607, 25_120),
+    "agent-64k": (157, 429, 176, 55_958, 32_721),
+}
+CLEAN = TURNS + "a,1200,30,0,\nb,50,0,0,\na,1500,40,1216,2.5\n"
+
+
+def generated(preset="agent-64k", seed=0, agents=500, **options):
+    return list(islice(generate_turns(Workload(preset=preset, agents=agents, **options), seed, 64), agents))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("preset", PUBLISHED)
+def test_generated_workloads_meet_the_five_published_means(preset, seed):
+    agents = generated(preset, seed)
+    finals = np.array([each.inputs[-1] + each.outputs[-1] for each in agents])
+    turns, outputs = np.array([(len(each), each.outputs.sum()) for each in agents]).T
+    contexts = np.concatenate([each.inputs for each in agents])
+    means = [each.mean() for each in (turns, (finals - outputs) / turns, outputs / turns, finals, contexts)]
+    assert means == pytest.approx(PUBLISHED[preset], rel=0.05)
+    assert finals.max() <= int(preset[-3:-1]) * 1024
+
+
+def test_longer_appends_end_a_trajectory_sooner():
+    assert sum(map(len, generated(append_scale=3))) < 0.7 * sum(map(len, generated()))
+
+
+def test_tool_and_think_time():
+    waits_s = np.concatenate([each.waits_s for each in generated(tool_s=2, think_s=100, think_share=0.1)])
+    assert waits_s.mean() == pytest.approx(12, rel=0.05)
+
+
+def read(write, content, name="trace"):
+    return read_trace(write(name, content), [])
+
+
+def test_the_turns_table(write):
+    assert read(write, CLEAN) == [
+        Trajectory([Turn(1200, 30), Turn(1500, 40, 1216, 2.5)]),
+        Trajectory([Turn(50, 0)]),
+    ]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace("2.5", "2,5"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(TURNS, TURNS.upper().replace("_", " ")),
+        "Exported turns\n\n" + CLEAN.replace("\nb", "\n,,,,\n\nb"),
+        CLEAN.replace("1200", '"1,200"').replace("1500", "1500.0"),
+        gzip.compress(CLEAN.encode()),
+    ],
+)
+def test_a_table_as_people_save_it(write, saved):
+    assert read(write, saved) == read(write, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TURNS, "holds no requests"),
+        (TURNS + "a,12,-1,0,\n", "line 2: output_tokens is '-1'"),
+        (TURNS + "a,12,1,13,\n", "cannot exceed input_tokens"),
+        (TURNS + "a,12,1,,\n", "hit_tokens is missing"),
+        (TURNS + "a,1.200,1,0,\n", "may be a fraction or thousands"),
+        (TURNS + "a,12,1,0,nan\n", "think_time_s is 'nan'"),
+        (TURNS + "a,1,200,1,0,3\n", "more cells than the header"),
+        ("trajectory,input_tokens,output_tokens\n", "the header lacks hit_tokens"),
+        ('{"timestamp": 0}\n', "in no known trace format"),
+        ('\n{"timestamp": 0 "x"}\n', "line 2 is not valid JSON"),
+        ("TIMESTAMP,ContextTokens,GeneratedTokens\n03/04/2023 10:00,1,1\n", "not certain"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-9], "cannot read"),
+    ],
+)
+def test_a_bad_trace_names_its_fault(write, content, message):
+    with pytest.raises(InputError, match=message):
+        read(write, content)
+
+
+def test_azure_dates_in_other_spellings(write):
+    rows = "2023-11-16 18:15:46.6805900,374,44\n16 Nov 2023 18:15:50,396,109\n"
+    first, second = read(write, "TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)
+    assert second.start_s - first.start_s == pytest.approx(3.31941, abs=1e-5)
+
+
+def test_burstgpt_leaves_out_failures_and_says_so(write):
+    header = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
+    notes = []
+    found = read_trace(write("b.csv", header + "5,GPT-4,472,18,490,API log\n9,GPT-4,7,0,7,API log\n"), notes)
+    assert found == [Trajectory((Turn(472, 18),), 5)]
+    assert "Left out 1 " in notes[-1]
+
+
+def test_bailian_blocks_are_chained(write):
+    row = {"chat_id": 1, "parent_chat_id": -1, "timestamp": 2.5, "input_length": 32, "output_length": 1}
+    first, second = read(write, "\n".join(json.dumps(row | {"hash_ids": ids}) for ids in ([1, 7], [2, 7])))
+    assert (first.start_s, first.block_tokens) == (2.5, 16)
+    assert not set(first.turns[0].blocks) & set(second.turns[0].blocks)
+
+
+def test_claude_code_sub_agents_share_blocks_within_a_file_only(write, tmp_path):
+    request = {"t": 0, "in": 70, "out": 3, "hash_ids": [1]}
+    run = json.dumps({"requests": [request, {"type": "subagent", "requests": [request]}]}, indent=2)
+    write("runs/a.json", run)
+    write("runs/b.json.gz", gzip.compress(run.encode()))
+    main, sub_agent, other, _ = (each.turns[0].blocks for each in read_trace(tmp_path / "runs", []))
+    assert main == sub_agent != other
