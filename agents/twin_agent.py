@@ -2,9 +2,9 @@
 
 import asyncio
 from itertools import count
-from uuid import uuid4
 
-from agents.uplink import Uplink, steady_time
+from agents.clock import steady_time
+from agents.uplink import Uplink
 from twin.simulator.live import WARM_UP_S, LiveTwin
 from twin.simulator.sampling import Sampler
 from twin.specs.definition import Definition
@@ -16,7 +16,7 @@ INTERVAL_S = 1.0
 
 class TwinAgent:
     def __init__(self, uplink: Uplink) -> None:
-        self._uplink, self._boot_id = uplink, uuid4().hex
+        self._uplink = uplink
         self._definition: Definition | None = None
         self._plan: Plan | None = None
         self._sampler: Sampler | None = None
@@ -45,6 +45,6 @@ class TwinAgent:
         definition = self._definition
         if definition and definition.cluster and definition.workload and self._plan:
             twin = LiveTwin(definition.cluster, definition.topology(), self._plan, definition.workload)
-            self._sampler = Sampler(twin, self._boot_id)
+            self._sampler = Sampler(twin, self._uplink.boot_id)
             self._sampler.advance(WARM_UP_S + 3 * min(60, definition.workload.tool_s), 1, 0)
         return self._sampler

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import random
-import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from signal import SIGINT, SIGTERM
@@ -14,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from agents.clock import steady_time
 from agents.spool import Spool
 from twin.errors import InputError, explain
 from twin.specs.messages import (
@@ -33,12 +33,6 @@ log = logging.getLogger(__name__)
 
 LONGEST_RETRY_S = 10
 ACKNOWLEDGED_WITHIN_S = 30
-_EPOCH = time.time() - time.monotonic()
-
-
-def steady_time() -> float:
-    """The wall clock as it stood at start-up, running on without steps. The control plane corrects its offset."""
-    return _EPOCH + time.monotonic()
 
 
 class Uplink:
@@ -56,6 +50,14 @@ class Uplink:
         self._down = TypeAdapter[Down](Down)
         self._failures = 0
         self.on_message: Callable[[NewTopology | NewPlan], None] = lambda message: None
+
+    @property
+    def boot_id(self) -> str:
+        return self._hello.boot_id
+
+    @property
+    def unsent(self) -> int:
+        return len(self._spool)
 
     def report(self, sample: Sample) -> None:
         self._spool.add(sample)

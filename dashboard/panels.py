@@ -31,7 +31,8 @@ def _diagnosis(status: Status) -> html.Div:
     tone = {"none": "good", "unknown": ""}.get(found["cause"], "bad")
     evidence = "; ".join(found["evidence"])
     detail = html.P([f"Evidence: {evidence}. ", html.Strong(found["next_step"])])
-    return html.Div([html.H2(found["summary"]), detail], className=f"verdict {tone}")
+    failures = [html.P(f"{name} is failing: {why}") for name, why in status["failed_collectors"].items()]
+    return html.Div([html.H2(found["summary"]), detail, *failures[:5]], className=f"verdict {tone}")
 
 
 def _tiles(status: Status, slo: Slo) -> list[html.Div]:

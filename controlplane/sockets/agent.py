@@ -55,7 +55,7 @@ class AgentSocket(Socket):
     async def _greet(self, hello: Hello) -> None:
         self._clock_offset_s = time.time() - hello.clock
         try:
-            self._source, self._token_id = await query(enrol, self._secret, hello)
+            self._source, self._token_id = await query(enrol, self._secret, hello, self._clock_offset_s)
         except InputError as error:
             await self._refuse(str(error), fatal=True)
         else:
@@ -63,15 +63,14 @@ class AgentSocket(Socket):
             self.follow_feed()
 
     async def _store(self, source: Source, message: Samples) -> None:
-        """A sample is placed by its agent's clock, corrected to ours, and never in the future."""
-        now = time.time()
         await writer.store(
             [
                 Incoming(
                     source.pk,
                     sample.boot_id,
                     sample.sequence,
-                    min(sample.taken_at + self._clock_offset_s, now + 0.5),
+                    sample.taken_at,
+                    self._clock_offset_s,
                     sample.model_dump_json(exclude_none=True),
                 )
                 for sample in message.samples

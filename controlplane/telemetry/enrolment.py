@@ -1,5 +1,7 @@
 """An agent joining its cluster."""
 
+import time
+
 from django.db import transaction
 
 from controlplane.access import audit, tokens
@@ -7,10 +9,12 @@ from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Forbidden, Refusal
-from controlplane.telemetry.models import Source
+from controlplane.telemetry.models import Boot, Source
 from twin.errors import validated
 from twin.specs.definition import Definition
 from twin.specs.messages import VERSION, Hello
+
+CLOCK_SLACK_S = 2
 
 
 def observed_cluster(actor: Actor, name: str) -> Cluster:
@@ -21,7 +25,7 @@ def observed_cluster(actor: Actor, name: str) -> Cluster:
 
 
 @transaction.atomic
-def enrol(secret: str, hello: Hello) -> tuple[Source, int]:
+def enrol(secret: str, hello: Hello, clock_offset_s: float) -> tuple[Source, int]:
     """Returns its source, and its token's id. A token without a cluster is tied to the first that it names."""
     token = tokens.valid().select_for_update().filter(digest=tokens.digest(secret)).first()
     if token is None or token.role != "agent":
@@ -46,4 +50,11 @@ def enrol(secret: str, hello: Hello) -> tuple[Source, int]:
         )
         raise Refusal(f"{cluster.name} {kinds}")
     traits = {"kind": hello.kind, "follows_plans": hello.follows_plans}
-    return Source.objects.update_or_create(cluster=cluster, name=hello.source, defaults=traits)[0], token.pk
+    source, _ = Source.objects.update_or_create(cluster=cluster, name=hello.source, defaults=traits)
+    boot, _ = Boot.objects.get_or_create(
+        source=source, boot_id=hello.boot_id, defaults={"heard_at": time.time()}
+    )
+    # The network's delay is no reason to move a boot's samples, which would then overlap or leave a gap.
+    if boot.clock_offset_s is None or abs(boot.clock_offset_s - clock_offset_s) > CLOCK_SLACK_S:
+        Boot.objects.filter(pk=boot.pk).update(clock_offset_s=clock_offset_s)
+    return source, token.pk

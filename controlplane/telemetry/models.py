@@ -26,6 +26,7 @@ class Boot(models.Model):
     boot_id = models.CharField(max_length=63)
     sequence = models.PositiveBigIntegerField(default=0)
     heard_at = models.FloatField()
+    clock_offset_s = models.FloatField(null=True, help_text="What its clock lacks to be ours")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["source", "boot_id"], name="one_boot_an_id")]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from twin.specs.base import Name, NonNegative, Role
 from twin.specs.topology import NicName, NicRole
 
+MAX_NICS = 128
 Tier = Literal["hbm", "dram", "storage", "unknown"]
 InstanceState = Literal["starting", "ready", "stale", "retired"]
 Ratio = Annotated[float, Field(ge=0, le=1)]
@@ -30,6 +31,8 @@ class Histogram(Message):
 class NicSample(Message):
     name: NicName
     role: NicRole = "other"
+    proposed: bool = Field(False, description="Its role is the agent's guess")
+    part_of: NicName | None = Field(None, description="The bond or RDMA port whose rates include its own")
     up: bool | None = None
     speed_bytes_per_s: NonNegative | None = None
     rx_bytes: Total | None = None
@@ -46,6 +49,7 @@ class GpuSample(Message):
     busy: Ratio | None = None
     sm_clock_mhz: NonNegative | None = None
     nvlink_domain: Text | None = None
+    pci_address: Text | None = None
 
 
 class Health(Message):
@@ -58,7 +62,7 @@ class Health(Message):
 class NodeSample(Message):
     name: Name
     role: Role | None = None
-    nics: list[NicSample] = Field([], max_length=128)
+    nics: list[NicSample] = Field([], max_length=MAX_NICS)
     gpus: list[GpuSample] = Field([], max_length=128)
     read_queue_bytes: NonNegative | None = None
     reads_in_flight: NonNegative | None = None
@@ -102,3 +106,4 @@ class Sample(Message):
     nodes: list[NodeSample] = Field([], max_length=2048)
     instances: list[InstanceSample] = Field([], max_length=4096)
     ttft: Histogram | None = Field(None, description="End to end, as a router sees it")
+    collectors: dict[Name, Health] = Field({}, max_length=64, description="Those that belong to no node")

@@ -10,7 +10,8 @@ from twin.specs.cluster import Cluster
 from twin.specs.hardware import Hardware, gbps
 
 NicRole = Literal["storage", "compute", "other"]
-NicName = Annotated[str, Field(pattern=r"^[\w.:/@+-]+$", max_length=80)]
+NIC_NAME_PATTERN = r"[A-Za-z0-9_.:/@+-]{1,80}"
+NicName = Annotated[str, Field(pattern=f"^{NIC_NAME_PATTERN}$")]
 
 
 class Nic(Spec):

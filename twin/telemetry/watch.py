@@ -21,10 +21,16 @@ class Status(Figures):
     diagnosis: Diagnosis
     nodes: list[NodeView]
     instances: list[InstanceView]
+    failed_collectors: dict[str, str]
+    """Those that belong to no node, by source and name."""
+
+
+class SourceView(Seen):
+    failed_collectors: dict[str, str] = {}
 
 
 class Watch(Message):
-    sources: dict[str, Seen] = {}
+    sources: dict[str, SourceView] = {}
     nodes: dict[str, NodeView] = {}
     instances: dict[str, InstanceView] = {}
     seconds: dict[int, Tally] = {}
@@ -37,7 +43,10 @@ class Watch(Message):
         tally, interval_s = tally_of(sample), sample.interval_s
         if source in self.sources and at < self.sources[source].at:
             return tally
-        self.sources[source] = Seen(at=at, interval_s=interval_s)
+        failed = {
+            f"{source} {name}": it.detail for name, it in sample.collectors.items() if it.state == "failed"
+        }
+        self.sources[source] = SourceView(at=at, interval_s=interval_s, failed_collectors=failed)
         for second in seconds_of(sample, at)[-6 * EVIDENCE_S :]:
             add_into(self.seconds.setdefault(second, {}), tally)
         for node in sample.nodes:
@@ -86,6 +95,12 @@ class Watch(Message):
             diagnosis=diagnose(Evidence(self.figures(now, EVIDENCE_S), nodes, instances, usual)),
             nodes=sorted(nodes, key=_order),
             instances=[each.model_copy(update={"paces": {}}) for each in sorted(instances, key=_order)],
+            failed_collectors={
+                name: detail
+                for seen in self.sources.values()
+                for name, detail in seen.failed_collectors.items()
+                if not seen.is_stale(now)
+            },
         )
 
 

@@ -1,0 +1,13 @@
+"""The `twinpath-agent` command. Each subcommand imports what it needs when it runs."""
+
+import logging
+import os
+
+from agents.cli import node, prometheus, twin
+from twin.console import command_line
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+app = command_line("Reports GPU hosts, or a simulated cluster, to a Twinpath control plane.")
+app.callback()(lambda: logging.basicConfig(format="%(asctime)s %(levelname)s twinpath-agent: %(message)s"))
+for command in node.run, node.sample, prometheus.prometheus, twin.twin:
+    app.command()(command)

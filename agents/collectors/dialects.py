@@ -1,0 +1,89 @@
+"""Each engine's metric names, without its prefix. `a|b` is a if it is there, else b; `a+b` is their sum."""
+
+import re
+from dataclasses import astuple, dataclass
+
+from agents.collectors.series import STARTED
+from twin.specs.sample import Tier
+
+
+@dataclass(frozen=True)
+class Dialect:
+    waiting: str
+    running: str
+    kv_usage: str
+    requests: str
+    loading: str = ""
+    """A term may keep only some values of a label, as in `name[label=one,other]`."""
+    prompt_tokens: str = "prompt_tokens_total"
+    generated_tokens: str = "generation_tokens_total"
+    preemptions: str = ""
+    failed_transfers: str = ""
+    hits: str = ""
+    """Several terms to an alternative. Their tier is in `TIERS`, by their `source` label or else their name."""
+    capacity: str = "cache_config_info"
+    first_token: str = "time_to_first_token_seconds"
+    tpot: str = (
+        "request_time_per_output_token_seconds|inter_token_latency_seconds|time_per_output_token_seconds"
+    )
+    storage_read: str = ""
+
+
+DIALECTS = {
+    "vllm": Dialect(
+        waiting="num_requests_waiting",
+        running="num_requests_running",
+        loading="num_requests_kv_fetch_by_stage[stage=waiting_to_start,in_progress]"
+        "|num_requests_waiting_by_reason[reason=deferred]",
+        kv_usage="kv_cache_usage_perc|gpu_cache_usage_perc",
+        requests="request_success_total",
+        preemptions="num_preemptions_total",
+        failed_transfers="nixl_num_failed_transfers_total+hf3fs_num_failed_load_total",
+        hits="prompt_tokens_cached_by_source_total"
+        "|prompt_tokens_by_source_total[source=local_cache_hit,external_kv_transfer]"
+        "|prefix_cache_hits_total+external_prefix_cache_hits_total"
+        "|gpu_prefix_cache_hits_total",
+        storage_read="hf3fs_load_duration_seconds|kv_offload_tiering_promotion_latency_seconds",
+    ),
+    "sglang": Dialect(
+        waiting="num_queue_reqs+num_prefill_bootstrap_queue_reqs+num_prefill_prealloc_queue_reqs"
+        "+num_prefill_inflight_queue_reqs+num_prefill_infight_queue_reqs"
+        "+num_decode_prealloc_queue_reqs+num_decode_transfer_queue_reqs",
+        running="num_running_reqs",
+        kv_usage="token_usage",
+        requests="num_requests_total",
+        preemptions="num_retracted_requests_total",
+        failed_transfers="num_bootstrap_failed_reqs_total+num_transfer_failed_reqs_total",
+        hits="cached_tokens_total",
+        capacity="max_total_num_tokens|cache_config_info",
+    ),
+    "trtllm": Dialect(
+        waiting="num_requests_waiting",
+        running="num_requests_running",
+        kv_usage="kv_cache_utilization",
+        requests="request_success_total",
+        capacity="kv_cache_max_blocks|kv_cache_tokens_per_block",
+    ),
+}
+
+TIERS: dict[str, Tier] = {
+    "device": "hbm",
+    "local_cache_hit": "hbm",
+    "prefix_cache_hits_total": "hbm",
+    "gpu_prefix_cache_hits_total": "hbm",
+    "host": "dram",
+    "disk": "storage",
+    "storage": "storage",
+}
+
+
+def histogram_names(name: str) -> set[str]:
+    return {f"{name}_bucket", f"{name}_sum"}
+
+
+NAMES = frozenset(
+    full
+    for prefix, dialect in DIALECTS.items()
+    for name in re.findall(r"\w+", re.sub(r"\[.*?]", "", " ".join(astuple(dialect))))
+    for full in (histogram_names(f"{prefix}_{name}") if name.endswith("_seconds") else [f"{prefix}_{name}"])
+) | {STARTED}

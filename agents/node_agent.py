@@ -1,0 +1,56 @@
+"""Samples a host, its engines and a router every second."""
+
+import asyncio
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING
+
+from agents.clock import steady_time
+from agents.collectors.dialects import histogram_names
+from agents.collectors.histograms import RouterHistogram
+from agents.collectors.http import scrape
+from agents.collectors.timed import Timed, read_together
+from agents.engines import Engines
+from agents.host import Host
+from twin.specs.sample import Histogram, Sample
+
+if TYPE_CHECKING:
+    from agents.uplink import Uplink
+
+INTERVAL_S = 1.0
+
+
+def router_collector(url: str, histogram: str) -> Timed[Histogram | None]:
+    reader, names = RouterHistogram(histogram, INTERVAL_S), histogram_names(histogram.replace(":", "_"))
+    return Timed(lambda: reader.read(scrape(url, names)))
+
+
+@dataclass
+class NodeAgent:
+    host: Host | None
+    engines: Engines
+    router: Timed[Histogram | None] | None = None
+
+    def sample(self, boot_id: str, sequence: int, taken_at: float, patience_s: float) -> Sample:
+        others = {**self.engines.finders, **({"router": self.router} if self.router else {})}
+        own = self.host.collectors.values() if self.host else ()
+        read_together([*own, *self.engines.collectors(), *filter(None, [self.router])], patience_s)
+        return Sample(
+            boot_id=boot_id,
+            sequence=sequence,
+            taken_at=taken_at,
+            interval_s=INTERVAL_S,
+            nodes=[self.host.sample()] if self.host else [],
+            instances=self.engines.sample(),
+            ttft=self.router.value if self.router else None,
+            collectors={name: collector.health for name, collector in others.items()},
+        )
+
+    async def run(self, uplink: "Uplink") -> None:
+        due = steady_time()
+        for sequence in count(1):
+            uplink.report(await asyncio.to_thread(self.sample, uplink.boot_id, sequence, due, INTERVAL_S / 2))
+            due = max(
+                due + INTERVAL_S, steady_time() - INTERVAL_S / 2
+            )  # after a pause, leave a gap and go on
+            await asyncio.sleep(due - steady_time())
