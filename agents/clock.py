@@ -6,5 +6,5 @@ _EPOCH = time.time() - time.monotonic()
 
 
 def steady_time() -> float:
-    """The wall clock as it stood at start-up, running on without steps. The control plane corrects its offset."""
+    """The wall clock of start-up, running on without steps. The control plane corrects its offset."""
     return _EPOCH + time.monotonic()

@@ -1,4 +1,4 @@
-"""Which NICs reach storage, and which carry compute traffic. Nothing in sysfs says, so the agent only proposes."""
+"""Which NICs are for storage, and which for compute. Nothing in sysfs says, so the agent only proposes."""
 
 import re
 from collections import Counter
@@ -33,7 +33,7 @@ class NicRule(NamedTuple):
 def propose(ports: list[Port], gpu_paths: list[str]) -> dict[str, NicRole]:
     """Compute NICs share a PCIe switch with a GPU, or failing that are the commonest kind of RDMA port.
 
-    Any other RDMA port is for storage, or failing that the fastest Ethernet. A port that is down gets no role.
+    Any other RDMA port is for storage, or failing that the fastest Ethernet. One that is down gets none.
     """
     live = [port for port in ports if port.up and port.physical]
     rdma = [port for port in live if port.link != "ethernet"]

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agents.clock import steady_time
 from agents.collectors.dialects import histogram_names
@@ -32,7 +32,8 @@ class NodeAgent:
     router: Timed[Histogram | None] | None = None
 
     def sample(self, boot_id: str, sequence: int, taken_at: float, patience_s: float) -> Sample:
-        others = {**self.engines.finders, **({"router": self.router} if self.router else {})}
+        others: dict[str, Timed[Any]] = {"router": self.router} if self.router else {}
+        others |= self.engines.finders
         own = self.host.collectors.values() if self.host else ()
         read_together([*own, *self.engines.collectors(), *filter(None, [self.router])], patience_s)
         return Sample(
@@ -50,7 +51,5 @@ class NodeAgent:
         due = steady_time()
         for sequence in count(1):
             uplink.report(await asyncio.to_thread(self.sample, uplink.boot_id, sequence, due, INTERVAL_S / 2))
-            due = max(
-                due + INTERVAL_S, steady_time() - INTERVAL_S / 2
-            )  # after a pause, leave a gap and go on
+            due = max(due + INTERVAL_S, steady_time() - INTERVAL_S / 2)  # a pause leaves a gap
             await asyncio.sleep(due - steady_time())

@@ -64,7 +64,7 @@ class Uplink:
         self._waiting.set()
 
     def run_beside(self, work: Coroutine[Any, Any, None]) -> None:
-        """Runs `work` and the socket until a signal arrives, or the control plane refuses this agent for good."""
+        """Runs `work` and the socket until a signal arrives, or this agent is refused for good."""
 
         async def both() -> None:
             tasks = asyncio.gather(work, self._stay_connected())

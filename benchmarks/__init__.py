@@ -1,1 +1,1 @@
-"""Each module prints its figures last, and fails if one misses its target. Run one with `make bench NAME=...`."""
+"""Each module prints its figures last, and fails if one misses its target."""

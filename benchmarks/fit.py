@@ -1,4 +1,4 @@
-"""Fits the calibrations and rewrites twin/catalog/calibrations.yaml. It takes about 20 minutes on two cores."""
+"""Fits the calibrations and rewrites twin/catalog/calibrations.yaml. It takes about 20 minutes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How services refuse. The API turns each into its status; the dashboard and the command line show the message."""
+"""How services refuse. The API turns each into its status; pages and commands show the message."""
 
 from twin.errors import InputError
 

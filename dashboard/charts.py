@@ -57,8 +57,9 @@ class Chart:
             "title": {"text": self.unit, "standoff": 4},
             "gridcolor": GRID,
             "zeroline": False,
+            "rangemode": "tozero",
+            "range": [0, 102] if self.unit == "%" else None,
         }
-        y_axis |= {"range": [0, 102]} if self.unit == "%" else {"rangemode": "tozero"}
         shapes = []
         if self.slo_key:
             limit = getattr(slo, self.slo_key) * self.scale

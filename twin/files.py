@@ -1,4 +1,4 @@
-"""Scenarios and models from the user's disk. Only the command line uses this; the server opens no user's path."""
+"""Scenarios and models from the user's disk. The server never uses this: it opens no user's path."""
 
 from collections.abc import Iterable
 from pathlib import Path

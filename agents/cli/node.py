@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Option
 
@@ -60,7 +60,7 @@ def run(
 
     if bool(router) != bool(router_ttft):
         raise InputError("--router and --router-ttft go together")
-    name, side = discovery.as_name(name or socket.gethostname()), role.value if role else None
+    name, side = discovery.as_name(name or socket.gethostname()), cast("Role | None", role and role.value)
     finders: dict[str, Callable[[], list[discovery.Target]]] = {}
     for number, path in enumerate(file_sd or ()):
         finders[f"file-sd-{number}"] = partial(discovery.from_file, path, side)

@@ -20,7 +20,7 @@ class Dialect:
     preemptions: str = ""
     failed_transfers: str = ""
     hits: str = ""
-    """Several terms to an alternative. Their tier is in `TIERS`, by their `source` label or else their name."""
+    """A term's tier is in `TIERS`, by its `source` label or else its name."""
     capacity: str = "cache_config_info"
     first_token: str = "time_to_first_token_seconds"
     tpot: str = (

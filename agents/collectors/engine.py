@@ -103,7 +103,7 @@ def _rank(labels: Labels) -> int | None:
 
 
 def _by_rank(scrape: Scrape, prefix: str, ranks: list[int]) -> dict[int, Rank]:
-    """What no rank owns goes with the first, as SGLang's tokens and latencies do; configuration goes with all."""
+    """What no rank owns, such as SGLang's tokens, goes with the first; configuration goes with all."""
     found = {rank: Rank() for rank in ranks}
     for full_name, values in scrape.values.items():
         name = full_name.removeprefix(f"{prefix}_")
@@ -116,7 +116,7 @@ def _by_rank(scrape: Scrape, prefix: str, ranks: list[int]) -> dict[int, Rank]:
 
 
 def _capacity_tokens(rank: Rank, ranks: int) -> int | None:
-    """The first that is known in full. vLLM's count of blocks is over all ranks, and wrong for hybrid models."""
+    """The first known in full. vLLM's count of blocks is over all ranks, and wrong for hybrid models."""
     config = {key: text for labels, _ in rank.rows("cache_config_info") for key, text in labels.items()}
     for keys, sharing in (
         (["kv_cache_size_tokens"], 1),

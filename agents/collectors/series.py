@@ -56,7 +56,8 @@ def parse(text: str, names: Collection[str]) -> list[Series]:
         end = line.rfind("}") + 1 or line.find(" ")
         if line[:end].partition("{")[0].replace(":", "_") in names:
             try:
-                found.append(Series(*_identity(line[:end]), float(line[end:].split()[0])))
+                name, labels = _identity(line[:end])
+                found.append(Series(name, labels, float(line[end:].split()[0])))
             except (ValueError, IndexError):
                 continue
     return found

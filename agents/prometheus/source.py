@@ -60,7 +60,7 @@ def diagnose_once(prometheus: Prometheus, mapping: Mapping, name: str) -> Status
     if not (sample.nodes or sample.instances):
         selectors = " or ".join(f"{{{selector}}}" for _, selector in mapping.selectors)
         raise InputError(
-            f"{prometheus.url} has no recent series of an engine, node_exporter or dcgm-exporter that matches "
-            f"{selectors}; say which labels mark each side with --prefill and --decode"
+            f"{prometheus.url} has no recent series of an engine, node_exporter or dcgm-exporter that "
+            f"matches {selectors}; say which labels mark each side with --prefill and --decode"
         )
     return watch.status(now)

@@ -1,1 +1,1 @@
-"""Compares the twin with published measurements. Each module gives its targets and its part of the accuracy page."""
+"""Compares the twin with published measurements. Each module gives its part of the accuracy page."""

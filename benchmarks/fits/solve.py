@@ -34,7 +34,7 @@ def solve(
         bounds=(4, 10 + highest),
         loss="soft_l1",
         f_scale=0.1,
-        diff_step=step / 10,
+        diff_step=[step / 10] * len(first),
         x_scale=0.05,
         ftol=1e-3,
         max_nfev=rounds,

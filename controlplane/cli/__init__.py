@@ -1,1 +1,1 @@
-"""The `twinpath` command. Each subcommand imports what it needs when it runs, so `simulate` loads no Django."""
+"""The `twinpath` command. Each subcommand imports what it needs, so `simulate` loads no Django."""

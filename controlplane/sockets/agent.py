@@ -50,7 +50,8 @@ class AgentSocket(Socket):
         elif self._source and isinstance(message, Samples):
             await self._store(self._source, message)
         elif self._source and isinstance(message, Following):
-            await query(lambda: Source.objects.filter(pk=self._source_id).update(plan_number=message.plan))
+            row = Source.objects.filter(pk=self._source.pk)
+            await query(lambda: row.update(plan_number=message.plan))
 
     async def _greet(self, hello: Hello) -> None:
         self._clock_offset_s = time.time() - hello.clock
@@ -59,7 +60,6 @@ class AgentSocket(Socket):
         except InputError as error:
             await self._refuse(str(error), fatal=True)
         else:
-            self._source_id = self._source.pk
             self.follow_feed()
 
     async def _store(self, source: Source, message: Samples) -> None:

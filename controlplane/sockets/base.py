@@ -20,7 +20,7 @@ class Socket(AsyncWebsocketConsumer):
     _following: asyncio.Task[None] | None = None
 
     async def dispatch(self, message: Any) -> None:
-        """Channels would go to Django's thread for every message, to close connections that these never open."""
+        """Channels would go to Django's thread for every message, to close connections never opened."""
         try:
             await getattr(self, message["type"].replace(".", "_"))(message)
         except Error:

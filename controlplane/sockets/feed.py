@@ -41,7 +41,7 @@ class Feed:
         self._polls = 0
 
     async def follow(self, tell: Callable[[Snapshot], Awaitable[None]]) -> None:
-        """Calls `tell` at each change, for ever. A listener that is slow skips to the newest and delays no other."""
+        """Calls `tell` at each change, for ever. A slow listener skips to the newest and delays no other."""
         changed, joined = asyncio.Event(), self._polls
         self._listeners.add(changed)
         if self._task is None or self._task.done():

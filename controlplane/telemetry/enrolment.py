@@ -26,7 +26,7 @@ def observed_cluster(actor: Actor, name: str) -> Cluster:
 
 @transaction.atomic
 def enrol(secret: str, hello: Hello, clock_offset_s: float) -> tuple[Source, int]:
-    """Returns its source, and its token's id. A token without a cluster is tied to the first that it names."""
+    """Returns its source and its token's id. A token without a cluster is tied to the first it names."""
     token = tokens.valid().select_for_update().filter(digest=tokens.digest(secret)).first()
     if token is None or token.role != "agent":
         raise Forbidden("its token is unknown, expired, revoked, or not an agent's")

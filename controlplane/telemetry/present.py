@@ -18,7 +18,7 @@ def watch_of(cluster: Cluster) -> Watch:
 
 
 def fold(cluster: Cluster, now: float) -> Watch:
-    """Call it in a transaction: the lock that it takes keeps other ticks of this cluster out until that ends."""
+    """Call it in a transaction: its lock keeps other ticks of this cluster out until that ends."""
     present, _ = Present.objects.select_for_update().get_or_create(cluster=cluster)
     watch, spans = Watch.model_validate_json(present.watch), defaultdict[range, Tally](dict)
     waiting = StoredSample.objects.filter(source__cluster=cluster, folded=False).order_by("pk")

@@ -92,7 +92,7 @@ class InstanceCost:
         )
 
     def forward(self, tokens: float, all_tokens: float, sequences: float) -> Pass:
-        """`tokens` and `sequences` are the busiest engine's, which all wait for; `all_tokens` the instance's."""
+        """`tokens` and `sequences` are the busiest engine's; `all_tokens` the instance's."""
         calibration, hbm_bytes_per_s = self.calibration, self._hbm_bytes_per_s
         head = self.model.head_parameters / self.layout.tp
         dense_flops_s = self._dense_parameters * tokens * self._dense.multiply_s

@@ -14,5 +14,5 @@ KV_LANE_SHARE = 0.01
 
 
 def collective_wait_s(switches: Switches, kv_share: float) -> float:
-    """A collective finds KV ahead of it `kv_share` of the time: one burst with lanes, else the whole queue."""
+    """A collective finds KV ahead of it `kv_share` of the time: one burst with lanes, else a queue."""
     return kv_share * (_LANE_WAIT_S if switches.lanes else _SHARED_WAIT_S)

@@ -61,7 +61,8 @@ class MemoryLimits:
         if limit := self.exceeded(tokens, 0):
             needed_gb = (tokens * limit.token_bytes + limit.state_bytes) / 1e9
             raise InputError(
-                f"the longest request does not fit {limit.place}: {tokens:,} tokens x {limit.token_bytes:,.0f} "
+                f"the longest request does not fit {limit.place}: {tokens:,} tokens x "
+                f"{limit.token_bytes:,.0f} "
                 f"bytes + {limit.state_bytes:,.0f} of state = {needed_gb:.1f} GB, but it has "
                 f"{limit.capacity_bytes / 1e9:.1f} GB; give it more memory, or use a smaller kv_dtype"
             )

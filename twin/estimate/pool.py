@@ -22,7 +22,8 @@ class Pool:
         request_bytes = (point.context_tokens * cost.kv_bytes_per_token + cost.state_bytes) / layout.tp
         if weight_bytes + request_bytes / workers.stages > hbm_bytes:
             raise InputError(
-                f"does not fit at {layout}: {weight_bytes / 1e9:.1f} GB of weights + {request_bytes / 1e9:.1f} GB "
+                f"does not fit at {layout}: {weight_bytes / 1e9:.1f} GB of weights + "
+                f"{request_bytes / 1e9:.1f} GB "
                 f"for one request is over each GPU's {hbm_bytes / 1e9:.1f} GB"
             )
         self.capacity = (
@@ -41,7 +42,7 @@ class Pool:
         return self.cost.decode(engine, batch).seconds + engine * self._attention_s
 
     def prefill_s(self, prompts: float, running: float = 0) -> float:
-        """One worker's time for `prompts` that arrive together, in passes that it shares with `running` decodes."""
+        """One worker's time for `prompts` that arrive together, in passes shared with `running` decodes."""
         engine, batch = self._busiest(running) if running else (0, 0)
         most = max(1, prompts / self.dp)
         passes = ceil(most * self.point.input_tokens / self.point.batch_tokens - 1e-9)

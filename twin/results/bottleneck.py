@@ -45,7 +45,8 @@ def describe(resource: str | None, use: dict[str, float], jct_set_by: str) -> st
     if resource is None:
         busiest = max(RESOURCES, key=use.__getitem__)
         pace = "each turn's own latency" if jct_set_by == "cluster" else f"the workload's {jct_set_by}"
-        return f"Nothing is saturated (the most used is {RESOURCES[busiest]}, at {use[busiest]:.0%}); the pace comes from {pace}."
+        most = f"{RESOURCES[busiest]}, at {use[busiest]:.0%}"
+        return f"Nothing is saturated (the most used is {most}); the pace comes from {pace}."
     if resource.endswith("storage_nic"):
         return f"The limit is the storage NICs, which are {storage}."
     return f"The limit is {RESOURCES[resource]}, at {use[resource]:.0%}; the storage NICs are {storage}."

@@ -109,7 +109,7 @@ def _meets(slo: Slo, ttft: Distribution, tpot: Distribution) -> bool:
 
 
 def _steady(slo: Slo, done: Completed, last_start_s: float) -> Steady | None:
-    """The backlog is growing if TTFT rises by half, and by a tenth of its limit, from the third quarter to the last."""
+    """A backlog grows if TTFT rises by half, and by a tenth of its limit, over the last two quarters."""
     quarter = done.arrived_s // (last_start_s / 4 or 1)
     third, last, ttft_s = quarter == 2, quarter == 3, done.ttft_s
     if not (third.any() and last.any()):

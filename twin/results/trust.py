@@ -19,7 +19,8 @@ def outside_fit(calibration: Calibration, gpus: Iterable[Gpu], context_tokens: f
         yield "The parameters come from spec sheets and round guesses; none was fitted to a measurement."
         return
     for name in sorted({gpu.preset or "custom" for gpu in gpus} - set(fit.gpus)):
-        yield f"The GPU {name} is outside what was fitted ({', '.join(fit.gpus)}): it has only its spec sheet."
+        fitted = ", ".join(fit.gpus)
+        yield f"The GPU {name} is outside what was fitted ({fitted}): it has only its spec sheet."
     if context_tokens > fit.max_context_tokens:
         yield (
             f"Contexts reach {context_tokens:,.0f} tokens, outside what was fitted "

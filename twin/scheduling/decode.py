@@ -26,7 +26,7 @@ class DecodeGroup(Generic[T]):
         return self._held_tokens / self.capacity_tokens / len(self.tokens)
 
     def place_balanced(self) -> list[T]:
-        """Of the engines with room, each gets the one with fewest requests that stays within Z, else the lightest."""
+        """Of engines with room, the one with fewest requests that stays within Z, else the lightest."""
         queue, tokens, sequences, placed = self.queue, self.tokens, self.sequences, list[T]()
         while queue:
             needed, least = queue[0].reserved_tokens, min(tokens)
@@ -45,7 +45,7 @@ class DecodeGroup(Generic[T]):
         return placed
 
     def _threshold(self) -> int:
-        """The paper's Z: a little over the mean load once the queue is placed, and no more than an engine holds."""
+        """The paper's Z: just over the mean load once the queue is placed, within what an engine holds."""
         total, full = self._held_tokens, self.capacity_tokens * len(self.tokens)
         for ticket in self.queue:
             if total + ticket.reserved_tokens > full or HEADROOM * total >= full:

@@ -48,7 +48,7 @@ class Scheduler(Generic[T]):
         self._reserve_tokens = switches.output_reserve_tokens + self.shape.state_tokens
 
     def submit(self, ticket: T) -> None:
-        """Decode's first phase: join the queue of the instance with the fewest tokens, queued ones included."""
+        """Decode's first phase: join the queue of the instance with the fewest tokens, queued or not."""
         loads, capacity = self._group_tokens, self.shape.decode_capacity_tokens
         needed = ticket.input_tokens + self._reserve_tokens
         ticket.reserved_tokens = needed if needed < capacity else capacity

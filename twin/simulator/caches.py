@@ -8,7 +8,7 @@ from twin.specs.cluster import Cluster
 
 
 class PrefixCache:
-    """Evicts what was used longest ago: block by block where a trace has hashes, else a trajectory at once."""
+    """Evicts what was used longest ago: by block where a trace has hashes, else by trajectory."""
 
     def __init__(self, capacity_bytes: float, cluster: Cluster, tp: int = 1) -> None:
         self.capacity_bytes = capacity_bytes

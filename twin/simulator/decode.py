@@ -1,4 +1,4 @@
-"""A decode instance. It wakes only at the steps where a request joins or finishes, and jumps over the rest."""
+"""A decode instance. It wakes only at steps where a request joins or finishes, and jumps over the rest."""
 
 from heapq import heappop, heappush
 from itertools import count
@@ -34,7 +34,7 @@ class DecodeInstance(Lockstep):
         self._alarm = 0
 
     def receive(self, request: Request) -> None:
-        """Its prompt's KV is in the buffer. It takes HBM for its answer too, in place of being preempted later."""
+        """Its prompt's KV is in the buffer. It takes HBM for its answer too, so is never preempted."""
         tokens = request.input_tokens + request.output_tokens
         request.hbm_bytes = tokens * self.cost.kv_bytes_per_token + self.cost.state_bytes
         request.decoder.hbm.take(request.hbm_bytes, self._copy_in, request)

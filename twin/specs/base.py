@@ -62,7 +62,7 @@ def merged(base: Any, override: Any) -> Any:
 
 
 def brief(value: Any) -> Any:
-    """As JSON, leaving out what a preset already says, so that changing the preset's name changes the rest."""
+    """As JSON, without what its preset says, so that changing the preset's name changes the rest."""
     if isinstance(value, tuple):
         return [brief(item) for item in value]
     if not isinstance(value, Spec):

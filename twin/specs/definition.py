@@ -1,6 +1,7 @@
 """A live cluster as the control plane holds it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -10,7 +11,7 @@ from twin.cost.memory import MemoryLimits
 from twin.specs.base import ROLES, Name, Preset
 from twin.specs.cluster import Cluster
 from twin.specs.policy import Switches
-from twin.specs.topology import Instance, Node, Topology, lay_out
+from twin.specs.topology import Instance, Nic, Node, Topology, lay_out
 from twin.specs.workload import Slo, Workload
 
 MAX_SIMULATED_AGENTS = 20_000
@@ -34,7 +35,7 @@ class Definition(Preset):
         return Topology(nodes=self.nodes, instances=self.instances)
 
     def require_fit(self, switches: Switches) -> None:
-        """Refuses, with the arithmetic, a layout that cannot hold its weights or its workload's longest request."""
+        """Refuses, with the arithmetic, a layout that cannot hold its weights or its longest request."""
         if self.cluster:
             limits = MemoryLimits(self.cluster, switches)
             if self.workload:
@@ -42,7 +43,8 @@ class Definition(Preset):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        lists = [self.nodes, self.instances, *(node.nics for node in self.nodes)]
+        lists: list[Sequence[Node | Instance | Nic]] = [self.nodes, self.instances]
+        lists += [node.nics for node in self.nodes]
         for names in (Counter(part.name for part in parts) for parts in lists):
             if names.total() > len(names):
                 raise ValueError(f"the name {names.most_common(1)[0][0]} is used twice")

@@ -31,7 +31,8 @@ def _within(declared: Node, found: NodeSample, gpus: int | None) -> Iterator[str
         elif seen.role != nic.role:
             yield f"{nic.name} is declared as {nic.role}, found as {seen.role}"
         elif seen.speed_bytes_per_s and abs(seen.speed_bytes_per_s / nic.speed_bytes_per_s - 1) > 0.01:
-            yield f"{nic.name} is declared at {nic.speed_bytes_per_s * 8e-9:g} Gb/s, found at {seen.speed_bytes_per_s * 8e-9:g}"
+            ours, theirs = nic.speed_bytes_per_s * 8e-9, seen.speed_bytes_per_s * 8e-9
+            yield f"{nic.name} is declared at {ours:g} Gb/s, found at {theirs:g}"
     yield from (
         f"{nic.name} is found as {nic.role}, but not declared" for nic in nics.values() if nic.role != "other"
     )

@@ -50,7 +50,7 @@ class Figures(Message):
 
 
 def figures_of(tally: Tally, seconds: int) -> Figures:
-    """Prompts and hits are not taken from decode, which counts KV sent by prefill as a hit; nor TPOT from prefill."""
+    """Hits are not taken from decode, which counts KV sent by prefill as one; nor TPOT from prefill."""
     bins = defaultdict[str, list[tuple[float, float, float]]](list)
     for key, count in tally.items():
         if "|" in key:

@@ -17,7 +17,7 @@ HYSTERESIS = 1.25
 def replan(
     cluster: Cluster, switches: Switches, revision: int, watch: Watch, now: float, old: Plan | None
 ) -> Plan | None:
-    """A new plan if the policy changed or a measured threshold has drifted. Without samples the old one stands."""
+    """A new plan if the policy changed or a measured threshold has drifted. Else the old one stands."""
     traffic = _measured_traffic(watch, now)
     same_policy = old is not None and old.policy_revision == revision
     if traffic is None and same_policy:

@@ -12,7 +12,7 @@ def add_into(total: Tally, part: Tally, times: float = 1) -> Tally:
 
 
 def seconds_of(sample: Sample, at: float) -> range:
-    """The whole seconds that stand for its interval. One source's samples tile time, with no gap or overlap."""
+    """The whole seconds that stand for its interval. One source's samples tile time exactly."""
     return range(round(at - sample.interval_s), round(at))
 
 
