@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.exporters import Exporter
 from tests.support import ROOT
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -27,3 +28,16 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def exporter():
+    started = []
+
+    def start(text):
+        started.append(Exporter(text))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.close()

@@ -1,0 +1,140 @@
+"""Engines' series. A test that names a bug follows a public report."""
+
+import json
+
+import pytest
+
+from agents.collectors.dialects import NAMES
+from agents.collectors.engine import EngineReader
+from agents.collectors.series import Scrape, parse
+from tests.exporters import vllm
+from tests.support import command, free_port
+
+
+def ranks(*texts, reader=None):
+    """After scrapes a second apart."""
+    reader = reader or EngineReader(1)
+    return [reader.read(Scrape(at, parse(text, NAMES))) for at, text in enumerate(texts)][-1]
+
+
+def rising(template):
+    return ranks(template.replace("N", "0"), template.replace("N", "1"))
+
+
+@pytest.mark.parametrize(
+    ("capture", "waiting", "capacity"),
+    [
+        ("vllm/vllm-2024-06-v0-excerpt", 0, 7281 * 16),
+        ("vllm/vllm-2025-11-v1-full", 0, 2452 * 16),
+        ("vllm/vllm-0.26.0-no-offload", 0, 1188352),
+        ("vllm/vllm-0.26.0-offloading-connector", 0, 1188352),
+        ("sglang/sglang-0.5.9-hicache", 0, 200000),
+        ("sglang/sglang-0.5.16-hicache", 0, 200000),
+        ("trtllm/trtllm-1.3.0rc23-v2-manager", None, 19958 * 32),
+    ],
+)
+def test_real_captures(data, capture, waiting, capacity):
+    (engine,) = ranks((data / f"telemetry/{capture}.prom").read_text())
+    assert (engine.waiting, engine.kv_usage, engine.kv_capacity_tokens) == (waiting, 0, capacity)
+
+
+def test_tensorrt_llm_s_host_blocks_do_not_count_as_free(data):
+    (engine,) = ranks((data / "telemetry/trtllm/trtllm-1.3.0rc23-host-cache.prom").read_text())
+    assert engine.kv_capacity_tokens * (1 - engine.kv_usage) == pytest.approx(19958 * 32, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "usage"),
+    [
+        ("vllm:gpu_cache_usage_perc 0.3", 0.3),
+        ("vllm:gpu_cache_usage_perc 0\nvllm:kv_cache_usage_perc 0.4", 0.4),
+        ("vllm_kv_cache_usage_perc 0.4", 0.4),
+        ("vllm:num_requests_running 1", None),
+        ("vllm:num_requests_running 1\nvllm:kv_cache_usage_perc NaN", None),
+    ],
+)
+def test_old_names_and_new_and_neither(text, usage):
+    """inference-perf 277."""
+    assert ranks(text)[0].kv_usage == usage
+
+
+def test_capacity_in_tokens_wins_over_blocks():
+    """vLLM 51163."""
+    text = 'vllm:cache_config_info{block_size="4",num_gpu_blocks="10",kv_cache_size_tokens="2560",x="[a,b]"} 1'
+    assert ranks(text)[0].kv_capacity_tokens == 2560
+
+
+def test_blocks_are_shared_out_among_ranks():
+    line = 'vllm:cache_config_info{{engine="{}",block_size="16",num_gpu_blocks="200",kv_cache_size_tokens="None"}} 1\n'
+    assert [each.kv_capacity_tokens for each in ranks(line.format(0) + line.format(1))] == [1600, 1600]
+
+
+def test_of_several_api_servers_the_greatest_counts():
+    """vLLM 28792."""
+    text = "\n".join(f'vllm:num_requests_running{{engine="0",pid="{pid}"}} {5 * (pid == 3)}' for pid in range(8))
+    assert [each.running for each in ranks(text)] == [5]
+
+
+def test_every_rank_is_read_whatever_their_order():
+    """AIBrix 1614."""
+    text = "\n".join(f'vllm:kv_cache_usage_perc{{engine="{rank}"}} {rank / 20}' for rank in (10, 2, 0))
+    assert [(each.rank, each.kv_usage) for each in ranks(text)] == [(0, 0), (2, 0.1), (10, 0.5)]
+
+
+def test_requests_that_wait_for_kv():
+    stages = {"waiting_to_start": 3, "in_progress": 2, "completed_waiting": 9}
+    text = "\n".join(f'vllm:num_requests_kv_fetch_by_stage{{stage="{k}"}} {v}' for k, v in stages.items())
+    assert ranks(text)[0].loading == 5
+
+
+def test_sglang_s_ranks_repeat_by_tp_but_not_by_dp():
+    pairs = [(0, 0, 4), (0, 1, 4), (1, 2, 6), (1, 3, 6)]
+    text = "\n".join(f'sglang:num_queue_reqs{{dp_rank="{dp}",tp_rank="{tp}"}} {n}' for dp, tp, n in pairs)
+    assert [each.waiting for each in ranks(text)] == [4, 6]
+
+
+@pytest.mark.parametrize("queues", [("bootstrap", "inflight"), ("prealloc", "infight")])
+def test_sglang_s_backlog_includes_the_p_d_queues_and_each_priority_once(queues):
+    text = 'sglang:num_queue_reqs{priority=""} 3\nsglang:num_queue_reqs{priority="1"} 2\n'
+    assert ranks(text + "\n".join(f"sglang:num_prefill_{name}_queue_reqs 10" for name in queues))[0].waiting == 23
+
+
+def test_sglang_s_prefill_gauge_stuck_at_zero_is_unknown():
+    """SGLang 31495."""
+    assert ranks('sglang:num_running_reqs{engine_type="prefill"} 0')[0].running is None
+    assert ranks('sglang:num_running_reqs{engine_type="decode"} 0')[0].running == 0
+
+
+def test_hits_by_tier_and_failures():
+    (engine,) = rising("""vllm:prompt_tokens_cached_by_source_total{source="device"} N0
+vllm:prompt_tokens_cached_by_source_total{source="disk"} N00
+vllm:prompt_tokens_cached_by_source_total{source="p2p"} N
+vllm:prefix_cache_hits_total N0000
+vllm:prompt_tokens_created N000000
+vllm:nixl_num_failed_transfers_total N
+vllm:nixl_num_failed_notifications_total N""")
+    assert engine.hit_tokens_per_s == {"hbm": 10, "storage": 100, "unknown": 1}
+    assert (engine.failed_transfers_per_s, engine.prompt_tokens_per_s) == (1, None)
+
+
+def test_a_histogram_is_its_rise_since_the_last_scrape():
+    (engine,) = rising("""vllm:time_to_first_token_seconds_bucket{le="0.5"} 5N
+vllm:time_to_first_token_seconds_bucket{le="+Inf"} 7N0
+vllm:time_to_first_token_seconds_sum N2""")
+    assert engine.first_token.bins == [(0, 0.5, 1), (0.5, None, 9)]
+    assert engine.first_token.sum_s == 10
+
+
+def test_a_restart_is_counted_and_makes_no_spike():
+    reader = EngineReader(1)
+    assert ranks(vllm(requests=900), vllm(requests=4), reader=reader)[0].requests_per_s is None
+    assert reader.restarts == 1
+
+
+def test_one_engine_that_fails_hides_no_other(exporter):
+    urls = exporter(vllm(waiting=7)).url, exporter("<html>").url, f"http://127.0.0.1:{free_port()}"
+    found = json.loads(command("twinpath-agent", "sample", "--json", *(f"--engine={url}" for url in urls)).stdout)
+    assert [engine["waiting"] for engine in found["engines"]] == [7]
+    failures = [health["detail"] for health in found["collectors"].values() if health["state"] == "failed"]
+    assert "serves no vLLM" in failures[0]
+    assert "refused" in failures[1]

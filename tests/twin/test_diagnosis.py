@@ -1,0 +1,101 @@
+"""Each trouble is caused in the twin, and the diagnosis sees only what a real fleet exposes."""
+
+import pytest
+
+from tests.support import scenario_of
+from twin.scheduling.thresholds import make_plan
+from twin.simulator.live import LiveTwin
+from twin.simulator.sampling import Sampler
+from twin.specs.topology import lay_out
+from twin.telemetry.replan import ASSUMED_TRAFFIC
+from twin.telemetry.watch import Watch
+
+LIGHT = {"workload__agents": 300, "workload__tool_s": 10}
+
+
+class Fleet:
+    def __init__(self, policy="prefill-only", scenario="paper-27b", rewire=lambda topology: topology, **settings):
+        scenario = scenario_of(scenario, policy, **settings)
+        cluster = scenario.cluster
+        plan = make_plan(cluster, scenario.policy.switches(), ASSUMED_TRAFFIC, cluster.prefill.hardware.storage_bytes_per_s)
+        self.twin = LiveTwin(cluster, rewire(lay_out(cluster)), plan, scenario.workload)
+        self.sampler, self.watch, self.now = Sampler(self.twin, "boot"), Watch(), 0
+        self.sampler.advance(60, 1, 0)
+
+    def diagnosis(self, seconds=20, hide=lambda sample: None):
+        for _ in range(seconds):
+            self.now += 1
+            sample = self.sampler.advance(1, self.now, self.now)
+            sample.ttft = None
+            for node in sample.nodes:
+                node.read_queue_bytes = None
+            hide(sample)
+            self.watch.add("fleet", sample, self.now)
+        return self.watch.status(self.now).diagnosis
+
+
+def test_a_light_load_has_no_limit():
+    assert Fleet(**LIGHT).diagnosis().cause == "none"
+
+
+def test_storage_nics_on_one_side():
+    found = Fleet().diagnosis()
+    assert found.summary == "The storage NICs on prefill are saturated."
+    assert "dualpath" in found.next_step
+
+
+@pytest.mark.parametrize("policy", ["prefill-only", "dualpath"])
+def test_the_store_itself(policy):
+    assert Fleet(policy, cluster__storage__gb_per_s=12).diagnosis().cause == "store"
+
+
+def test_prefill_compute():
+    assert Fleet(workload__append_scale=12, workload__agents=400).diagnosis().cause == "prefill_compute"
+
+
+def test_decode_hbm():
+    assert Fleet("dualpath", "paper-qwen32b", workload__generation_scale=10, workload__agents=400).diagnosis().cause == "decode_hbm"
+
+
+def test_a_collapsed_hit_rate():
+    fleet = Fleet(**LIGHT)
+    assert fleet.diagnosis(60).cause == "none"
+    fleet.twin.flush_store()
+    assert fleet.diagnosis(12).cause == "hit_rate"
+
+
+def test_a_degraded_link():
+    def quarter_speed(topology):
+        node = topology.nodes[1]
+        nics = (node.nics[0].model_copy(update={"speed_bytes_per_s": 12.5e9}), *node.nics[1:])
+        return topology.model_copy(update={"nodes": (topology.nodes[0], node.model_copy(update={"nics": nics}), *topology.nodes[2:])})
+
+    found = Fleet(rewire=quarter_speed, cluster__prefill__nodes=2).diagnosis()
+    assert (found.cause, found.evidence) == ("degraded_link", ["prefill-1: storage0 runs at 100 Gb/s, its peers at 400"])
+
+
+def test_one_slow_rank():
+    fleet = Fleet("dualpath", "paper-qwen32b", workload__agents=64, workload__tool_s=10)
+    assert fleet.diagnosis().cause != "slow_rank"
+    fleet.twin.decoders[5].slowdown = 3
+    found = fleet.diagnosis(90)
+    assert (found.cause, found.evidence[0].split()[0]) == ("slow_rank", "d5")
+
+
+def test_failing_transfers():
+    fleet = Fleet(**LIGHT)
+    fleet.twin.transfer_failure = 0.1
+    assert fleet.diagnosis().cause == "failing_transfers"
+
+
+def test_without_the_nics_it_cannot_tell():
+    found = Fleet().diagnosis(hide=lambda sample: sample.nodes.clear())
+    assert (found.cause, found.evidence) == ("unknown", ["no prefill node reports a storage NIC with its speed"])
+
+
+def test_a_silent_fleet_is_stale_and_not_idle():
+    fleet = Fleet(**LIGHT)
+    fleet.diagnosis()
+    status = fleet.watch.status(fleet.now + 60)
+    assert (status.diagnosis.cause, status.read_bytes_per_s.prefill, status.waiting.decode) == ("unknown", None, None)
+    assert all(node.stale for node in status.nodes)
