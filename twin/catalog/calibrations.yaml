@@ -20,22 +20,22 @@ generic:
   all_to_all_s: 1.27e-05
   peer_doubling_s: 3.14e-07
   infiniband_s: 1.09e-05
-  compute_efficiency: 0.693
-  block_scale_efficiency: 0.647
-  widening_efficiency: 0.637
-  memory_efficiency: 0.825
-  attention_efficiency: 0.816
-  kv_read_efficiency: 0.649
-  expert_skew: 1.01
-  activation_passes: 39.7
-  layer_s: 4.98e-05
-  latent_layer_s: 5.4e-05
-  router_s: 4.44e-05
-  kernel_scaling: 1.36
-  sequence_s: 1.63e-05
-  launch_s: 0.000398
-  request_s: 0.0906
-  overlap: 0.949
+  compute_efficiency: 0.694
+  block_scale_efficiency: 0.657
+  widening_efficiency: 0.602
+  memory_efficiency: 0.834
+  attention_efficiency: 0.791
+  kv_read_efficiency: 0.646
+  expert_skew: 1.03
+  activation_passes: 39.4
+  layer_s: 4.88e-05
+  latent_layer_s: 4.57e-05
+  router_s: 3.85e-05
+  kernel_scaling: 1.03
+  sequence_s: 1.62e-05
+  launch_s: 0.000417
+  request_s: 0.0915
+  overlap: 0.885
 vllm:
   fit:
     gpus:
@@ -54,22 +54,22 @@ vllm:
   all_to_all_s: 1.27e-05
   peer_doubling_s: 3.14e-07
   infiniband_s: 1.09e-05
-  compute_efficiency: 0.693
-  block_scale_efficiency: 0.647
-  widening_efficiency: 0.637
-  memory_efficiency: 0.825
-  attention_efficiency: 0.816
-  kv_read_efficiency: 0.649
-  expert_skew: 1.01
-  activation_passes: 57.2
-  layer_s: 5.23e-05
-  latent_layer_s: 5.05e-05
-  router_s: 4.36e-05
-  kernel_scaling: 1.36
-  sequence_s: 1.5e-05
-  launch_s: 0.000462
-  request_s: 0.0598
-  overlap: 0.949
+  compute_efficiency: 0.694
+  block_scale_efficiency: 0.657
+  widening_efficiency: 0.602
+  memory_efficiency: 0.834
+  attention_efficiency: 0.791
+  kv_read_efficiency: 0.646
+  expert_skew: 1.03
+  activation_passes: 59.9
+  layer_s: 5.27e-05
+  latent_layer_s: 4.03e-05
+  router_s: 3.59e-05
+  kernel_scaling: 1.03
+  sequence_s: 1.38e-05
+  launch_s: 0.000484
+  request_s: 0.0586
+  overlap: 0.885
 sglang:
   fit:
     gpus:
@@ -89,22 +89,22 @@ sglang:
   all_to_all_s: 1.27e-05
   peer_doubling_s: 3.14e-07
   infiniband_s: 1.09e-05
-  compute_efficiency: 0.693
-  block_scale_efficiency: 0.647
-  widening_efficiency: 0.637
-  memory_efficiency: 0.825
-  attention_efficiency: 0.816
-  kv_read_efficiency: 0.649
-  expert_skew: 1.01
-  activation_passes: 108.0
-  layer_s: 6.82e-05
-  latent_layer_s: 5.89e-05
-  router_s: 4.71e-05
-  kernel_scaling: 1.36
-  sequence_s: 2.48e-05
-  launch_s: 0.000466
-  request_s: 0.582
-  overlap: 0.949
+  compute_efficiency: 0.694
+  block_scale_efficiency: 0.657
+  widening_efficiency: 0.602
+  memory_efficiency: 0.834
+  attention_efficiency: 0.791
+  kv_read_efficiency: 0.646
+  expert_skew: 1.03
+  activation_passes: 110.0
+  layer_s: 6.39e-05
+  latent_layer_s: 5.07e-05
+  router_s: 4.62e-05
+  kernel_scaling: 1.03
+  sequence_s: 2.4e-05
+  launch_s: 0.0005
+  request_s: 0.576
+  overlap: 0.885
 trtllm:
   fit:
     gpus:
@@ -120,22 +120,22 @@ trtllm:
   all_to_all_s: 1.27e-05
   peer_doubling_s: 3.14e-07
   infiniband_s: 1.09e-05
-  compute_efficiency: 0.693
-  block_scale_efficiency: 0.647
-  widening_efficiency: 0.637
-  memory_efficiency: 0.825
-  attention_efficiency: 0.816
-  kv_read_efficiency: 0.649
-  expert_skew: 1.01
-  activation_passes: 27.5
-  layer_s: 4.64e-05
-  latent_layer_s: 0.000104
-  router_s: 7.73e-05
-  kernel_scaling: 1.36
-  sequence_s: 1.84e-05
-  launch_s: 0.000227
-  request_s: 0.135
-  overlap: 0.949
+  compute_efficiency: 0.694
+  block_scale_efficiency: 0.657
+  widening_efficiency: 0.602
+  memory_efficiency: 0.834
+  attention_efficiency: 0.791
+  kv_read_efficiency: 0.646
+  expert_skew: 1.03
+  activation_passes: 25.9
+  layer_s: 4.71e-05
+  latent_layer_s: 9.41e-05
+  router_s: 5.43e-05
+  kernel_scaling: 1.03
+  sequence_s: 2.04e-05
+  launch_s: 0.000171
+  request_s: 0.137
+  overlap: 0.885
 dualpath-paper:
   fit:
     gpus:
@@ -150,22 +150,22 @@ dualpath-paper:
   all_to_all_s: 1.27e-05
   peer_doubling_s: 3.14e-07
   infiniband_s: 1.09e-05
-  compute_efficiency: 0.693
-  block_scale_efficiency: 0.647
-  widening_efficiency: 0.637
-  memory_efficiency: 0.825
-  attention_efficiency: 0.45
-  kv_read_efficiency: 0.649
-  expert_skew: 1.01
-  activation_passes: 39.7
-  layer_s: 5.0e-05
-  latent_layer_s: 0.00011
-  router_s: 4.44e-05
-  kernel_scaling: 1.36
-  sequence_s: 0.0002
-  launch_s: 0.0014
-  request_s: 0.0906
-  overlap: 0.949
-  storage_efficiency: 0.94
-  transfer_efficiency: 0.35
-  prompt_token_s: 5.0e-07
+  compute_efficiency: 0.694
+  block_scale_efficiency: 0.657
+  widening_efficiency: 0.602
+  memory_efficiency: 0.834
+  attention_efficiency: 0.691
+  kv_read_efficiency: 0.646
+  expert_skew: 1.03
+  activation_passes: 39.4
+  layer_s: 5.95e-05
+  latent_layer_s: 0.000108
+  router_s: 3.85e-05
+  kernel_scaling: 1.03
+  sequence_s: 0.000197
+  launch_s: 0.000941
+  request_s: 0.0915
+  overlap: 0.885
+  storage_efficiency: 0.946
+  transfer_efficiency: 0.391
+  prompt_token_s: 2.62e-07
