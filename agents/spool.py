@@ -36,6 +36,9 @@ class Spool:
                 f"cannot use the spool {path}: {error}; each agent needs a --spool of its own"
             ) from None
 
+    def close(self) -> None:
+        self._db.close()
+
     def __len__(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM samples").fetchone()[0])
 

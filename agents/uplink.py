@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import closing, suppress
 from signal import SIGINT, SIGTERM
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +16,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from agents.clock import steady_time
 from agents.spool import Spool
 from twin.errors import InputError, explain
+from twin.specs.base import MAYBE_NEWER
 from twin.specs.messages import (
     MAX_MESSAGE_BYTES,
     SOCKET_PATH,
@@ -49,6 +50,7 @@ class Uplink:
         self._waiting, self._answered = asyncio.Event(), asyncio.Event()
         self._down = TypeAdapter[Down](Down)
         self._failures = 0
+        self._retry_after_s: float | None = None
         self.on_message: Callable[[NewTopology | NewPlan], None] = lambda message: None
 
     @property
@@ -73,7 +75,8 @@ class Uplink:
             with suppress(asyncio.CancelledError):
                 await tasks
 
-        asyncio.run(both())
+        with closing(self._spool):
+            asyncio.run(both())
 
     async def _stay_connected(self) -> None:
         headers = {"Authorization": f"Bearer {self._token}"}
@@ -120,24 +123,30 @@ class Uplink:
                     await self._waiting.wait()
                     continue
                 self._answered.clear()
+                self._retry_after_s = None
                 await socket.send(b'{"type":"samples","samples":[%s]}' % b",".join(batch), text=True)
                 try:
                     await asyncio.wait_for(self._answered.wait(), ACKNOWLEDGED_WITHIN_S)
                 except TimeoutError:
                     await socket.close()
                     return
-                self._spool.discard(mark)
+                if self._retry_after_s is None:
+                    self._spool.discard(mark)
+                else:
+                    await asyncio.sleep(self._retry_after_s)
 
     async def _receive(self, socket: ClientConnection, text: str | bytes) -> None:
         try:
-            message = self._down.validate_json(text, extra="ignore")
+            message = self._down.validate_json(text, context=MAYBE_NEWER)
         except ValidationError as error:
             log.warning("ignoring a message that this version cannot read: %s", explain(error))
             return
         if isinstance(message, Refused):
             if message.fatal:
                 raise InputError(f"the control plane refuses this agent: {message.reason}")
-            log.error("the control plane refused some samples: %s", message.reason)
+            if message.retry_after_s is None:
+                log.error("the control plane refused some samples: %s", message.reason)
+            self._retry_after_s = message.retry_after_s
             self._answered.set()
         elif isinstance(message, Stored):
             if self._failures:

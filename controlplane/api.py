@@ -1,20 +1,35 @@
-"""The REST API: its routers, its tokens, and the one shape of its errors."""
+"""The REST API: its routers, its tokens, its documentation, and the one shape of its errors."""
 
-from django.core.exceptions import RequestDataTooBig
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from mimetypes import guess_type
+from pathlib import Path
+from typing import Any
+
+import ninja
+import orjson
+from django.db import InterfaceError, OperationalError
+from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
-from ninja import NinjaAPI
+from ninja import NinjaAPI, Swagger
 from ninja.errors import HttpError, ValidationError
+from ninja.parser import Parser
 from ninja.security import HttpBearer
+from ninja.throttling import AuthRateThrottle
 
 from controlplane.access import api as access
 from controlplane.access.actors import Actor
 from controlplane.access.tokens import authenticate
+from controlplane.alerts import api as alerts
 from controlplane.clusters import api as clusters
+from controlplane.manifests import api as manifests
 from controlplane.policies import api as policies
+from controlplane.rest import failure
 from controlplane.scheduler import api as scheduler
 from controlplane.telemetry import api as telemetry
 from twin.errors import InputError, explain_problems
+from twin.limits import require_plain
+
+_DESCRIPTION = """Make a token with `twinpath token create NAME --role viewer`.
+Every error is `{"detail": "what is wrong"}`. Lists take `limit` and `offset`."""
 
 
 class Bearer(HttpBearer):
@@ -22,18 +37,40 @@ class Bearer(HttpBearer):
         return authenticate(token)
 
 
-api = NinjaAPI(title="Twinpath", version="1", auth=Bearer(), docs_url=None)
-for module in clusters, policies, telemetry, scheduler, access:
+class _Json(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        return require_plain(orjson.loads(request.body), "the body")
+
+
+api = NinjaAPI(
+    title="Twinpath",
+    version="1",
+    description=_DESCRIPTION,
+    auth=Bearer(),
+    parser=_Json(),
+    throttle=AuthRateThrottle("200/s"),
+    docs=Swagger(settings={"validatorUrl": None}),
+)
+for module in clusters, policies, telemetry, scheduler, alerts, manifests, access:
     api.add_router("", module.router)
 
 
-def failure(status: int, detail: str) -> HttpResponse:
-    return JsonResponse({"detail": detail}, status=status)
+def docs_asset(request: HttpRequest, name: str) -> HttpResponse:
+    """Swagger UI, from Ninja's own package, so that the documentation works offline."""
+    if not (path := Path(ninja.__file__).with_name("static") / name).is_file():
+        raise Http404
+    return HttpResponse(path.read_bytes(), content_type=guess_type(name)[0])
 
 
 @csrf_exempt
 def unknown_route(request: HttpRequest) -> HttpResponse:
-    return failure(404, "no such route; /api/v1/openapi.json lists them")
+    return failure(404, "no such route; /api/v1/docs lists them")
+
+
+@api.exception_handler(InterfaceError)
+@api.exception_handler(OperationalError)
+def _database_away(request: HttpRequest, error: Exception) -> HttpResponse:
+    return failure(503, "the database does not answer; try again")
 
 
 @api.exception_handler(InputError)
@@ -51,8 +88,3 @@ def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
 @api.exception_handler(HttpError)
 def _unreadable(request: HttpRequest, error: HttpError) -> HttpResponse:
     return failure(error.status_code, f"{error}: {error.__cause__}" if error.__cause__ else str(error))
-
-
-@api.exception_handler(RequestDataTooBig)
-def _too_big(request: HttpRequest, error: RequestDataTooBig) -> HttpResponse:
-    return failure(413, "the body is over 8 MiB")

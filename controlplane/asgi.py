@@ -8,6 +8,7 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
 http = get_asgi_application()
 
+from controlplane.body_limit import limited  # noqa: E402
 from controlplane.urls import socket_urlpatterns  # noqa: E402 (needs Django set up)
 
-application = ProtocolTypeRouter({"http": http, "websocket": URLRouter(socket_urlpatterns)})
+application = ProtocolTypeRouter({"http": limited(http), "websocket": URLRouter(socket_urlpatterns)})

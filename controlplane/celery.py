@@ -2,14 +2,23 @@
 
 import os
 import warnings
+from pathlib import Path
 
 from celery import Celery
+from celery.signals import after_task_publish, task_success
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
 
-warnings.filterwarnings(
-    "ignore", "You're running the worker with superuser"
-)  # messages are JSON ids, never pickles
+# Messages are ids in JSON, never pickles.
+warnings.filterwarnings("ignore", "You're running the worker with superuser")
 
 app = Celery("twinpath", include=["controlplane.scheduler.tasks"])
 app.config_from_object("django.conf:settings", namespace="CELERY")
+
+
+@task_success.connect
+@after_task_publish.connect
+def _heartbeat(**_: object) -> None:
+    """A worker or the clock is healthy while this file is fresh."""
+    if path := os.environ.get("TWINPATH_HEARTBEAT"):
+        Path(path).touch()

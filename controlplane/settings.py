@@ -1,19 +1,28 @@
-"""One settings file. With no environment it is the embedded mode: SQLite, and a broker in files."""
+"""One settings file. With no environment it is the embedded mode; `DATABASE_URL` makes it production."""
 
-import os
+from datetime import timedelta
 from typing import Any
 
 import dj_database_url
 
+from controlplane.environment import Environment
 from controlplane.home import home, stored_secret_key
 from twin.specs.messages import MAX_MESSAGE_BYTES
 
-SECRET_KEY = os.environ.get("TWINPATH_SECRET_KEY") or stored_secret_key()
-ALLOWED_HOSTS = os.environ.get("TWINPATH_ALLOWED_HOSTS", "127.0.0.1,localhost,[::1]").split(",")
+TWINPATH = Environment.read()
+SECRET_KEY = TWINPATH.secret_key or stored_secret_key()
+ALLOWED_HOSTS = TWINPATH.allowed_hosts or ["127.0.0.1", "localhost", "[::1]"]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = TWINPATH.https
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if TWINPATH.https else None
+SECURE_HSTS_SECONDS = 365 * 86400 * TWINPATH.https
 
 DATABASES: dict[str, Any]
-if "DATABASE_URL" in os.environ:
-    DATABASES = {"default": dj_database_url.config(conn_health_checks=True)}
+if TWINPATH.database_url:
+    DATABASES = {"default": dj_database_url.parse(TWINPATH.database_url, conn_health_checks=True)}
+    _pool = {"min_size": 1, "max_size": 10, "timeout": 5, "reconnect_timeout": 2}
+    DATABASES["default"]["OPTIONS"] = {"pool": _pool, "connect_timeout": 5} | DATABASES["default"].get(
+        "OPTIONS", {}
+    )
 else:
     DATABASES = {
         "default": {
@@ -27,8 +36,10 @@ else:
         }
     }
 
-if "REDIS_URL" in os.environ:
-    CELERY_BROKER_URL = os.environ["REDIS_URL"]
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
+if TWINPATH.redis_url:
+    CELERY_BROKER_URL = TWINPATH.redis_url
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 10, "socket_connect_timeout": 5, "max_retries": 1}
 else:
     CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "controlplane.broker:Transport"
@@ -47,29 +58,44 @@ CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 CELERY_BEAT_SCHEDULE = {
     "tick": {"task": "controlplane.scheduler.tasks.tick_all", "schedule": 1, "options": {"expires": 2}},
     "expire": {"task": "controlplane.scheduler.tasks.expire", "schedule": 60, "options": {"expires": 60}},
+    "deliver": {"task": "controlplane.scheduler.tasks.deliver", "schedule": 5, "options": {"expires": 5}},
 }
 
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
+    "axes",
+    "ninja",
     "controlplane.access",
     "controlplane.clusters",
     "controlplane.policies",
     "controlplane.telemetry",
     "controlplane.scheduler",
+    "controlplane.alerts",
     "dashboard",
 ]
 MIDDLEWARE = [
+    "controlplane.access.proxy.client_address",
     "django.middleware.security.SecurityMiddleware",
     "django.middleware.gzip.GZipMiddleware",
     "django.middleware.http.ConditionalGetMiddleware",
+    "controlplane.rest.errors_as_json",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "controlplane.access.proxy.single_sign_on",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_FAILURE_LIMIT, AXES_COOLOFF_TIME = 5, timedelta(minutes=15)
+AXES_LOCKOUT_PARAMETERS = ["username", "ip_address"]
+AXES_LOCKOUT_TEMPLATE = "registration/login.html"
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_VERBOSE = False
+AXES_DISABLE_ACCESS_LOG = AXES_RESET_ON_SUCCESS = True
+STATIC_URL = "/static/"
 TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
 ROOT_URLCONF = "controlplane.urls"
 APPEND_SLASH = False
@@ -85,5 +111,5 @@ LOGGING = {
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django.request": {"level": "ERROR"}},
+    "loggers": {"django.request": {"level": "ERROR"}, "psycopg.pool": {"level": "ERROR"}},
 }

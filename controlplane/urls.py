@@ -8,7 +8,8 @@ from django.urls import path, re_path
 
 from controlplane import health
 from controlplane.access.views import follow_login_link
-from controlplane.api import api, unknown_route
+from controlplane.api import api, docs_asset, unknown_route
+from controlplane.metrics import metrics
 from controlplane.sockets.agent import AgentSocket
 from controlplane.sockets.base import Socket
 from controlplane.sockets.browser import BrowserSocket
@@ -21,6 +22,8 @@ urlpatterns = [
     re_path("^api/", unknown_route),
     path("healthz", health.alive),
     path("readyz", health.ready),
+    path("metrics", metrics),
+    re_path(r"^static/(?P<name>ninja/[\w-]+\.(?:js|css|png|svg))$", docs_asset),
     path("login", LoginView.as_view()),
     path("login/<secret>", follow_login_link),
     path("logout", LogoutView.as_view()),

@@ -70,7 +70,8 @@ def _tile(label: str, value: str, note: str, tone: str = "") -> html.Div:
 def _nodes(status: Status) -> html.Table:
     def state(node: Status) -> str:
         failures = [f"{name}: {detail}" for name, detail in node["failed_collectors"].items()]
-        return "stale" if node["stale"] else "; ".join(node["link_faults"] + failures) or "reporting"
+        notes = ["drained"] * (node["name"] in status["drained"]) + ["stale"] * node["stale"]
+        return "; ".join(notes + node["link_faults"] + failures) or "reporting"
 
     return _table(
         ["Node", "Role", "Reads", "Storage NIC", "Compute NICs", "State"],

@@ -1,4 +1,4 @@
-"""Stand-ins for what a fleet exposes: /metrics endpoints on loopback, and a real Prometheus that scrapes them."""
+"""Stand-ins for a fleet's /metrics endpoints, and a real Prometheus that scrapes them."""
 
 import json
 import subprocess

@@ -9,6 +9,7 @@ import yaml
 
 from twin import catalog
 from twin.errors import InputError, validated
+from twin.limits import require_plain
 from twin.models.huggingface import from_config
 from twin.models.model import Model
 from twin.specs.base import ROLES, Spec, merged
@@ -17,8 +18,6 @@ from twin.specs.hardware import Gpu, Hardware
 from twin.specs.scenario import Scenario
 
 MAX_FILE_CHARS = 2**20
-MAX_VALUES = 100_000
-"""After YAML aliases are expanded."""
 
 
 def load_scenario(
@@ -28,7 +27,7 @@ def load_scenario(
     if str(name).lower() in catalog.entries("scenarios"):
         data: Any = {"preset": str(name)}
     elif Path(name).exists():
-        data = _inline_files(read_mapping(Path(name)), Path(name).parent)
+        data = inline_files(read_mapping(Path(name)), Path(name).parent)
     else:
         raise InputError(f"{name} is neither a file nor one of: {', '.join(catalog.entries('scenarios'))}")
     if isinstance(preset := data.pop("preset", None), str):
@@ -38,7 +37,7 @@ def load_scenario(
     if policy is not None:
         data["policy"] = policy
     for setting in settings:
-        data = merged(data, _inline_files(_parse_setting(setting), Path()))
+        data = merged(data, inline_files(_parse_setting(setting), Path()))
     return validated(Scenario, data, name)
 
 
@@ -79,12 +78,7 @@ def _parse(text: str, where: str, as_json: bool = False) -> Any:
         raise InputError(f"{where} is nested too deeply") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{where} does not parse: {' '.join(str(error).split())}") from None
-    values = [data]
-    for value in values:
-        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if len(values) > MAX_VALUES:
-            raise InputError(f"{where} holds over {MAX_VALUES:,} values")
-    return data
+    return require_plain(data, where)
 
 
 def _parse_setting(setting: str) -> dict[str, Any]:
@@ -97,7 +91,7 @@ def _parse_setting(setting: str) -> dict[str, Any]:
     return {parts[0]: value}
 
 
-def _inline_files(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+def inline_files(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Replaces each path with what it holds. A path is relative to the file that names it."""
 
     def mapping(*keys: str) -> dict[str, Any]:

@@ -3,19 +3,25 @@
 import secrets
 from datetime import timedelta
 
-from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import User
+from django.db import transaction
 from django.utils import timezone
 
+from controlplane.access import audit, users
+from controlplane.access.actors import Actor
 from controlplane.access.models import LoginLink
 from controlplane.access.tokens import digest
 
 LIFETIME = timedelta(hours=1)
 
 
-def admin_login_path() -> str:
-    defaults = {"is_superuser": True, "password": make_password(None)}
-    user, _ = User.objects.get_or_create(username="admin", defaults=defaults)
+@transaction.atomic
+def login_path(actor: Actor, name: str = "admin") -> str:
+    """The user `admin` is created when it is first asked for."""
+    if name == "admin" and not User.objects.filter(username=name).exists():
+        users.save(actor, name, "admin")
+    user = users.get(actor, name)
+    audit.record(actor, "user.link", name)
     secret = secrets.token_urlsafe(32)
     LoginLink.objects.filter(expires_at__lte=timezone.now()).delete()
     LoginLink.objects.create(user=user, digest=digest(secret), expires_at=timezone.now() + LIFETIME)

@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 from filelock import FileLock, Timeout
 
 from controlplane.cli import processes
-from controlplane.cli.server import start_django
+from controlplane.cli.bootstrap import start_django
 from controlplane.cli.supervisor import Child, Supervisor
 from controlplane.home import home
 from twin.errors import InputError
@@ -31,18 +31,16 @@ def run_embedded(port: int, demo: bool) -> None:
 
 
 def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: bool) -> None:
-    start_django()
-    from django.core.management import call_command
+    start_django(migrate=True)
     from django.db import connection
 
-    from controlplane.access.links import admin_login_path
+    from controlplane.access.actors import COMMAND_LINE
+    from controlplane.access.links import login_path
     from controlplane.clusters.demo import prepare_demo
 
-    if connection.vendor != "sqlite":
-        call_command("migrate", verbosity=0, skip_checks=True)
     shutil.rmtree(home() / "broker", ignore_errors=True)  # it holds nothing but old wake-up calls
     (home() / "broker" / "messages").mkdir(parents=True)
-    server, token, link = f"http://{LOOPBACK}:{port}", demo and prepare_demo(), admin_login_path()
+    server, token, link = f"http://{LOOPBACK}:{port}", demo and prepare_demo(), login_path(COMMAND_LINE)
     connection.close()
 
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -9,9 +9,8 @@ _CELERY = [*_PYTHON, "celery", "--quiet", "--app", "controlplane.celery"]
 
 
 def web(*listen: str) -> list[str]:
-    options = (
-        f"--lifespan off --log-level warning --timeout-graceful-shutdown 2 --ws-max-size {MAX_MESSAGE_BYTES}"
-    )
+    options = "--lifespan off --log-level warning --timeout-graceful-shutdown 2 --no-proxy-headers"
+    options += f" --ws-max-size {MAX_MESSAGE_BYTES} --ws-per-message-deflate false"
     return [*_PYTHON, "uvicorn", "controlplane.asgi:application", *options.split(), *listen]
 
 

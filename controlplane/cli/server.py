@@ -1,39 +1,17 @@
-"""Commands that run or administer the control plane, directly on its database."""
+"""Commands that run the control plane, and look after its database."""
 
 import os
-from enum import StrEnum
-from math import isnan
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 from typer import Option, Typer
 
+from controlplane.cli import processes
+from controlplane.cli.bootstrap import load_settings, start_django
 from twin.errors import InputError
 
 Port = Annotated[int, Option(min=1, max=65535)]
-
-token = Typer(help="Create, list and revoke API tokens.", no_args_is_help=True)
-
-
-class Role(StrEnum):
-    viewer = "viewer"
-    operator = "operator"
-    admin = "admin"
-    agent = "agent"
-
-
-def start_django() -> None:
-    """An embedded database is created and upgraded as needed; a shared one only by `migrate`."""
-    import django
-    from django.core.management import call_command
-    from filelock import FileLock
-
-    from controlplane.home import home
-
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
-    django.setup()
-    if "DATABASE_URL" not in os.environ:
-        with FileLock(home() / "migrate.lock"):
-            call_command("migrate", verbosity=0, skip_checks=True)
+serve = Typer(name="serve", help="Run one process of a production control plane.", no_args_is_help=True)
 
 
 def up(
@@ -45,56 +23,65 @@ def up(
     run_embedded(port, demo)
 
 
-def login(url: Annotated[str, Option(help="Where the control plane is.")] = "http://127.0.0.1:8000") -> None:
-    """Print a new one-time login link."""
+def migrate() -> None:
+    """Create the database's tables, or upgrade them to this version."""
+    start_django(migrate=True)
+
+
+def backup(file: Path) -> None:
+    """Copy the whole database to a new file, while it is in use."""
+    load_settings()
+    from controlplane import backups
+
+    backups.save(file)
+
+
+def restore(file: Path) -> None:
+    """Fill an empty database from a backup, and upgrade it to this version."""
+    load_settings()
+    from controlplane import backups
+
+    backups.load(file)
+    start_django(migrate=True)
+
+
+@serve.command()
+def web(host: str = "127.0.0.1", port: Port = 8000) -> None:
+    """The API, the dashboard and the sockets. Run any number."""
+    _become(processes.web("--host", host, "--port", str(port)))
+
+
+@serve.command()
+def worker(queues: Annotated[str, Option(help="ticks, work, or both.")] = "ticks,work") -> None:
+    """A Celery worker. Run any number, with at least one for each queue."""
+    if not set(queues.split(",")) <= {"ticks", "work"}:
+        raise InputError(f"--queues {queues}: give ticks, work, or ticks,work")
+    _become(processes.worker(queues))
+
+
+@serve.command()
+def clock() -> None:
+    """Celery beat, which sets off every tick. One is enough, and a second does no harm."""
+    _become(processes.beat())
+
+
+@serve.command()
+def demo(server: str = "http://127.0.0.1:8000") -> None:
+    """Create the simulated cluster `demo` if need be, and be its twin agent."""
     start_django()
-    from controlplane.access.links import admin_login_path
+    from controlplane.clusters.demo import prepare_demo
 
-    print(url.rstrip("/") + admin_login_path())
+    if not (token := prepare_demo()):
+        raise InputError("the name demo is taken by a real cluster")
+    os.environ["TWINPATH_TOKEN"] = token
+    _become(processes.twin_agent(server))
 
 
-@token.command()
-def create(
-    name: str,
-    role: Annotated[Role, Option(case_sensitive=False)],
-    cluster: Annotated[
-        str | None, Option(help="An agent's; by default the first that it reports to.")
-    ] = None,
-    days: Annotated[
-        float | None, Option(min=0, max=36500, help="Until it expires; by default never.")
-    ] = None,
-) -> None:
-    """Print a new token. It cannot be shown again."""
-    if days and isnan(days):
-        raise InputError("--days must be a number")
+def _become(command: list[str]) -> NoReturn:
+
+    if not (os.environ.get("DATABASE_URL") and os.environ.get("REDIS_URL")):
+        raise InputError(
+            "`serve` needs DATABASE_URL and REDIS_URL; on one machine, `twinpath up` needs neither"
+        )
     start_django()
-    from django.db import transaction
-
-    from controlplane.access import tokens
-    from controlplane.access.actors import COMMAND_LINE
-    from controlplane.telemetry.enrolment import observed_cluster
-
-    with transaction.atomic():
-        tied_to = observed_cluster(COMMAND_LINE, cluster) if cluster else None
-        print(tokens.create(COMMAND_LINE, name, role.value, tied_to, days))
-
-
-@token.command("list")
-def list_tokens() -> None:
-    """Show each token's name, role, cluster and expiry."""
-    start_django()
-    from controlplane.access import tokens
-    from controlplane.access.actors import COMMAND_LINE
-
-    for each in tokens.every(COMMAND_LINE):
-        print(*(value or "-" for value in tokens.describe(each).values()), sep="\t")
-
-
-@token.command()
-def revoke(name: str) -> None:
-    """End a token, and close its sockets."""
-    start_django()
-    from controlplane.access import tokens
-    from controlplane.access.actors import COMMAND_LINE
-
-    tokens.revoke(COMMAND_LINE, name)
+    os.execv(command[0], command)

@@ -8,6 +8,7 @@ class Cluster(models.Model):
     serving = models.JSONField(null=True, help_text="A twin.specs.cluster.Cluster")
     workload = models.JSONField(null=True)
     slo = models.JSONField(default=dict)
+    drained = models.JSONField(default=list, help_text="Names of nodes, sorted")
 
     class Meta:
         ordering = ["name"]

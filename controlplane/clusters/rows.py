@@ -40,10 +40,11 @@ def store(cluster: Cluster, definition: Definition) -> None:
     cluster.serving, cluster.workload, cluster.slo = map(
         brief, (definition.cluster, definition.workload, definition.slo)
     )
+    topology = definition.topology()
+    cluster.drained = sorted({node.name for node in topology.nodes}.intersection(cluster.drained))
     cluster.save()
     cluster.nodes.all().delete()
     cluster.instances.all().delete()
-    topology = definition.topology()
     rows = Node.objects.bulk_create(
         Node(cluster=cluster, name=node.name, role=node.role) for node in topology.nodes
     )

@@ -44,9 +44,9 @@ def lock(actor: Actor, name: str) -> Cluster:
 
 
 @transaction.atomic
-def create(actor: Actor, definition: Definition) -> Cluster:
+def create(actor: Actor, definition: Definition, policy: Policy | None = None) -> Cluster:
     actor.require("operator")
-    policy = Policy()
+    policy = policy or Policy()
     definition.require_fit(policy.switches())
     cluster = Cluster(name=definition.name)
     try:
@@ -54,18 +54,27 @@ def create(actor: Actor, definition: Definition) -> Cluster:
     except IntegrityError:
         raise Conflict(f"a cluster is already named {definition.name}") from None
     Revision.objects.create(cluster=cluster, number=1, policy=brief(policy), author=actor.name)
-    audit.record(actor, "cluster.create", cluster.name, after=rows.document(cluster))
+    audit.record(
+        actor, "cluster.create", cluster.name, after=rows.document(cluster) | {"policy": brief(policy)}
+    )
     return cluster
 
 
 @transaction.atomic
-def replace(actor: Actor, name: str, definition: Definition, seen_revision: int | None = None) -> Cluster:
+def replace(
+    actor: Actor,
+    name: str,
+    definition: Definition,
+    seen_revision: int | None = None,
+    policy: Policy | None = None,
+) -> Cluster:
+    """It must fit under `policy`, which the caller is about to set, or else under the one in force."""
     cluster = lock(actor, name)
     if seen_revision not in (None, cluster.revision):
         raise Stale(f"{name} has changed, and is now at revision {cluster.revision}; read it again")
     if definition.name != name:
         raise Refusal(f"a cluster cannot be renamed, and this one is {name}")
-    definition.require_fit(Policy.model_validate(cluster.policies.latest().policy).switches())
+    definition.require_fit((policy or Policy.model_validate(cluster.policies.latest().policy)).switches())
     before = rows.document(cluster)
     rows.store(cluster, definition)
     audit.record(actor, "cluster.change", name, before, rows.document(cluster))

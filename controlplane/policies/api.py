@@ -10,6 +10,11 @@ from twin.specs.policy import Policy
 router = Router(tags=["policies"])
 
 
+class Between(Schema):
+    before: Number | None = None
+    after: Number | None = None
+
+
 class Rollback(Schema):
     revision: Number
 
@@ -29,6 +34,12 @@ def change_policy(request: Request, response: HttpResponse, name: str, policy: P
 @router.get("clusters/{name}/policy/revisions", response=Page)
 def list_revisions(request: Request, name: str, paging: Query[Paging]) -> Page:
     return page(clusters.get(request.auth, name).policies.all(), paging, _describe)
+
+
+@router.get("clusters/{name}/policy/diff", response=Json)
+def compare_revisions(request: Request, name: str, between: Query[Between]) -> Json:
+    """Every switch that differs, presets spelled out. By default, what the last change did."""
+    return services.diff(request.auth, name, between.before, between.after)
 
 
 @router.post("clusters/{name}/policy/rollback", response=Json)

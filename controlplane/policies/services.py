@@ -1,12 +1,15 @@
 """Changing a cluster's policy, which always adds a revision."""
 
+from typing import Any
+
 from django.db import transaction
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
+from controlplane.changes import changes
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
-from controlplane.errors import NotFound, Refusal, Stale
+from controlplane.errors import NotFound, Stale
 from controlplane.policies.models import Revision
 from twin.specs.base import brief
 from twin.specs.definition import Definition
@@ -23,6 +26,15 @@ def revision(actor: Actor, name: str, number: int) -> Revision:
     raise NotFound(f"{name} has no policy revision {number}")
 
 
+def diff(actor: Actor, name: str, before: int | None, after: int | None) -> dict[str, Any]:
+    after = current(actor, name).number if after is None else after
+    before = max(1, after - 1) if before is None else before
+    old, new = (
+        Policy.model_validate(revision(actor, name, each).policy).model_dump() for each in (before, after)
+    )
+    return {"before": before, "after": after, "changes": changes(old, new)}
+
+
 @transaction.atomic
 def change(
     actor: Actor, name: str, policy: Policy, seen: int | None = None, action: str = "change"
@@ -34,8 +46,6 @@ def change(
         raise Stale(
             f"{old.author} has changed the policy, which is now at revision {old.number}; read it again"
         )
-    if policy.free_io:
-        raise Refusal("free I/O, as in the preset oracle, is for simulations only")
     Definition.model_validate(rows.summary(cluster)).require_fit(policy.switches())
     new = Revision.objects.create(
         cluster=cluster, number=old.number + 1, policy=brief(policy), author=actor.name

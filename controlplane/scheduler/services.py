@@ -6,6 +6,7 @@ from typing import Any
 from django.db import transaction
 
 from controlplane.access.actors import Actor
+from controlplane.alerts import services as alerts
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import NotFound
@@ -15,7 +16,7 @@ from controlplane.telemetry.services import live_followers
 from twin.specs import cluster as specs
 from twin.specs.plan import Plan
 from twin.specs.policy import Policy
-from twin.telemetry.replan import replan
+from twin.telemetry.replan import Orders, replan
 
 PLANS_KEPT = 1000
 
@@ -24,14 +25,17 @@ PLANS_KEPT = 1000
 def tick(cluster: Cluster) -> None:
     now = time.time()
     watch = fold(cluster, now)
+    cluster.refresh_from_db()  # it may have changed while the fold waited for its lock
+    alerts.review(cluster, watch, now)
     if cluster.serving is None:
         return
     revision, stored = cluster.policies.latest(), cluster.plans.first()
     old = Plan.model_validate(stored.plan) if stored else None
     switches = Policy.model_validate(revision.policy).switches()
-    if plan := replan(
-        specs.Cluster.model_validate(cluster.serving), switches, revision.number, watch, now, old
-    ):
+    orders = Orders(
+        specs.Cluster.model_validate(cluster.serving), switches, revision.number, tuple(cluster.drained)
+    )
+    if plan := replan(orders, watch, now, old):
         StoredPlan.objects.create(cluster=cluster, number=plan.number, plan=plan.model_dump(mode="json"))
         cluster.plans.filter(number__lte=plan.number - PLANS_KEPT).delete()
 

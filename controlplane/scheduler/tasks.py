@@ -4,6 +4,8 @@ import time
 
 from django.core.management import call_command
 
+from controlplane.alerts import services as alerts
+from controlplane.alerts import webhook
 from controlplane.celery import app
 from controlplane.clusters.models import Cluster
 from controlplane.scheduler import services
@@ -23,6 +25,12 @@ def tick(cluster_id: int) -> None:
 
 
 @app.task
+def deliver() -> None:
+    webhook.deliver()
+
+
+@app.task
 def expire() -> None:
     history.expire(time.time())
+    alerts.expire(time.time())
     call_command("clearsessions")

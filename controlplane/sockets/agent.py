@@ -1,5 +1,6 @@
 """The agents' socket: samples come up, and topology and plans go down."""
 
+import asyncio
 import time
 from functools import lru_cache
 
@@ -10,6 +11,7 @@ from controlplane.access import tokens
 from controlplane.clusters import rows
 from controlplane.clusters.models import Cluster
 from controlplane.scheduler.models import StoredPlan
+from controlplane.sockets import allowance
 from controlplane.sockets.base import Socket
 from controlplane.sockets.database import query
 from controlplane.sockets.feed import Snapshot
@@ -21,6 +23,7 @@ from twin.errors import InputError, explain
 from twin.specs.messages import Following, Hello, Refused, Samples, Stored, Up
 
 POLICY_VIOLATION = 1008
+MAX_HELLO_BYTES = 4096
 
 _UP = TypeAdapter[Up](Up)
 _STORED = Stored().model_dump_json()
@@ -38,8 +41,11 @@ class AgentSocket(Socket):
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         if self.closed:
             return
+        text = text_data or ""
+        if not await self._admit(text):
+            return
         try:
-            message = _UP.validate_json(text_data or bytes_data or "")
+            message = _UP.validate_json(text)
         except ValidationError as error:
             await self._refuse(explain(error), fatal=self._source is None)
             return
@@ -52,6 +58,21 @@ class AgentSocket(Socket):
         elif self._source and isinstance(message, Following):
             row = Source.objects.filter(pk=self._source.pk)
             await query(lambda: row.update(plan_number=message.plan))
+
+    async def _admit(self, text: str) -> bool:
+        """Judges a message by its size alone, so that a flood costs no parsing."""
+        if self._source is None:
+            if len(text) > MAX_HELLO_BYTES:
+                await self._refuse(f"hello is over {MAX_HELLO_BYTES} bytes", fatal=True)
+        elif text.count("{") > allowance.MAX_OBJECTS:
+            await self._refuse(f"it holds over {allowance.MAX_OBJECTS:,} JSON objects", fatal=False)
+            await asyncio.sleep(allowance.BURST_S)
+            return False
+        elif wait_s := allowance.spend(self._source.pk, text):
+            await self.say(Refused(reason=allowance.LIMITS, retry_after_s=wait_s).model_dump_json())
+            await asyncio.sleep(wait_s)  # whatever else it sends stays in its own socket
+            return False
+        return not self.closed
 
     async def _greet(self, hello: Hello) -> None:
         self._clock_offset_s = time.time() - hello.clock

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from ninja import Field, Query, Router, Schema
+from ninja import Field, Query, Router, Schema, Status
 
 from controlplane.rest import Json, Request
 from controlplane.telemetry import services
@@ -31,3 +31,10 @@ def read_telemetry(request: Request, name: str, span: Query[Span]) -> Json:
 def read_inventory(request: Request, name: str) -> Json:
     """Each node as its agent last saw it, and where that differs from the declared topology."""
     return services.inventory(request.auth, name)
+
+
+@router.delete("clusters/{name}/agents/{agent}", response={204: None})
+def forget_agent(request: Request, name: str, agent: str) -> Status[None]:
+    """Drops an agent that is gone for good from the present, with its nodes, instances and alert."""
+    services.forget_source(request.auth, name, agent)
+    return Status(204, None)

@@ -15,6 +15,7 @@ from twin.specs.definition import Definition
 from twin.specs.messages import VERSION, Hello
 
 CLOCK_SLACK_S = 2
+MOST_SOURCES = 4096
 
 
 def observed_cluster(actor: Actor, name: str) -> Cluster:
@@ -49,6 +50,8 @@ def enrol(secret: str, hello: Hello, clock_offset_s: float) -> tuple[Source, int
             else "is real, so takes no twin agent"
         )
         raise Refusal(f"{cluster.name} {kinds}")
+    if cluster.sources.exclude(name=hello.source).count() >= MOST_SOURCES:
+        raise Refusal(f"{cluster.name} already has {MOST_SOURCES} agents, which is the most")
     traits = {"kind": hello.kind, "follows_plans": hello.follows_plans}
     source, _ = Source.objects.update_or_create(cluster=cluster, name=hello.source, defaults=traits)
     boot, _ = Boot.objects.get_or_create(

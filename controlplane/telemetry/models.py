@@ -36,13 +36,16 @@ class Boot(models.Model):
 
 
 class StoredSample(models.Model):
-    source = models.ForeignKey(Source, models.CASCADE, related_name="samples")
+    source = models.ForeignKey(Source, models.CASCADE, related_name="samples", db_index=False)
     at = models.FloatField(db_index=True)
     json = models.TextField(help_text="A twin.specs.sample.Sample")
     folded = models.BooleanField(default=False, help_text="Into the present and the rollups")
 
     class Meta:
-        indexes = [models.Index(fields=["id"], condition=models.Q(folded=False), name="samples_to_fold")]
+        indexes = [
+            models.Index(fields=["id"], condition=models.Q(folded=False), name="samples_to_fold"),
+            models.Index(fields=["source", "id"], name="samples_by_source"),
+        ]
 
     def __str__(self) -> str:
         return f"sample at {self.at}"

@@ -3,12 +3,17 @@
 import time
 from typing import Any
 
+from django.db import transaction
+from django.db.models import OuterRef, Subquery
+
+from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
-from controlplane.errors import Refusal
+from controlplane.errors import NotFound, Refusal
 from controlplane.telemetry import history
+from controlplane.telemetry.models import Present, StoredSample
 from controlplane.telemetry.present import watch_of
 from twin.specs.definition import Definition
 from twin.specs.sample import Sample
@@ -28,6 +33,7 @@ def status_of(cluster: Cluster) -> dict[str, Any]:
         "basis": "simulated" if cluster.simulated else "measured",
         "mode": "steered" if followers else "observed",
         "followers": followers,
+        "drained": cluster.drained,
     } | watch.status(now).model_dump()
 
 
@@ -53,11 +59,26 @@ def telemetry(
     return history.read(cluster, since, min(until, watch_of(cluster).complete_until(now) or now), now)
 
 
+@transaction.atomic
+def forget_source(actor: Actor, name: str, source: str) -> None:
+    """For an agent that is gone for good, which would else be stale for a day. History stays."""
+    cluster = clusters.lock(actor, name)
+    present, _ = Present.objects.select_for_update().get_or_create(cluster=cluster)
+    watch = Watch.model_validate_json(present.watch)
+    if source not in watch.sources:
+        raise NotFound(f"{name} has heard from no agent named {source!r:.80} in the last day")
+    watch.drop(source)
+    present.watch = watch.model_dump_json()
+    present.save()
+    audit.record(actor, "agent.forget", name, before={"agent": source})
+
+
 def inventory(actor: Actor, name: str) -> dict[str, Any]:
     """What the agents last found, and where that differs from what was declared."""
     cluster = clusters.get(actor, name)
-    latest = (source.samples.order_by("-at").first() for source in cluster.sources.order_by("name"))
-    found = [node for row in latest if row for node in Sample.model_validate_json(row.json).nodes]
+    last = StoredSample.objects.filter(source=OuterRef("pk")).order_by("-pk").values("json")[:1]
+    latest = cluster.sources.order_by("name").values_list(Subquery(last), flat=True)
+    found = [node for text in latest if text for node in Sample.model_validate_json(text).nodes]
     return {
         "nodes": [node.model_dump() for node in found],
         "differences": differences(Definition.model_validate(rows.document(cluster)), found),

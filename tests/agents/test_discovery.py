@@ -43,7 +43,9 @@ def test_a_listed_engine_that_falls_silent_is_stale():
 def test_in_a_surge_the_newcomer_takes_the_name_once_the_old_one_has_gone():
     roster, old, new = Roster("x"), Target("a", "decode", "d0"), Target("b", "decode", "d0")
     for now, targets in enumerate([[old], [old, new], [new], [new]]):
-        live = {member.name: member.address for member in roster.update(targets, now) if member.retired_at is None}
+        live = {
+            member.name: member.address for member in roster.update(targets, now) if member.retired_at is None
+        }
     assert live == {"d0": "b"}
 
 
@@ -54,7 +56,9 @@ def test_a_file_sd_list_is_followed_and_its_last_good_state_stands(write, export
     def instances():
         agent.sample("boot", 1, 0, 3)
         sample = agent.sample("boot", 2, 1, 3)
-        return [(i.name, i.role, i.engines[0].waiting) for i in sample.instances], sample.collectors["list"].state
+        return [(i.name, i.role, i.engines[0].waiting) for i in sample.instances], sample.collectors[
+            "list"
+        ].state
 
     path = write("engines.json", listing(exporter(vllm(waiting=1))))
     agent = NodeAgent(None, Engines("x", [], {"list": partial(discovery.from_file, path, None)}, 1))

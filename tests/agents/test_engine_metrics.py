@@ -60,18 +60,22 @@ def test_old_names_and_new_and_neither(text, usage):
 
 def test_capacity_in_tokens_wins_over_blocks():
     """vLLM 51163."""
-    text = 'vllm:cache_config_info{block_size="4",num_gpu_blocks="10",kv_cache_size_tokens="2560",x="[a,b]"} 1'
+    text = (
+        'vllm:cache_config_info{block_size="4",num_gpu_blocks="10",kv_cache_size_tokens="2560",x="[a,b]"} 1'
+    )
     assert ranks(text)[0].kv_capacity_tokens == 2560
 
 
 def test_blocks_are_shared_out_among_ranks():
-    line = 'vllm:cache_config_info{{engine="{}",block_size="16",num_gpu_blocks="200",kv_cache_size_tokens="None"}} 1\n'
+    line = 'vllm:cache_config_info{{engine="{}",block_size="16",num_gpu_blocks="200"}} 1\n'
     assert [each.kv_capacity_tokens for each in ranks(line.format(0) + line.format(1))] == [1600, 1600]
 
 
 def test_of_several_api_servers_the_greatest_counts():
     """vLLM 28792."""
-    text = "\n".join(f'vllm:num_requests_running{{engine="0",pid="{pid}"}} {5 * (pid == 3)}' for pid in range(8))
+    text = "\n".join(
+        f'vllm:num_requests_running{{engine="0",pid="{pid}"}} {5 * (pid == 3)}' for pid in range(8)
+    )
     assert [each.running for each in ranks(text)] == [5]
 
 
@@ -96,7 +100,10 @@ def test_sglang_s_ranks_repeat_by_tp_but_not_by_dp():
 @pytest.mark.parametrize("queues", [("bootstrap", "inflight"), ("prealloc", "infight")])
 def test_sglang_s_backlog_includes_the_p_d_queues_and_each_priority_once(queues):
     text = 'sglang:num_queue_reqs{priority=""} 3\nsglang:num_queue_reqs{priority="1"} 2\n'
-    assert ranks(text + "\n".join(f"sglang:num_prefill_{name}_queue_reqs 10" for name in queues))[0].waiting == 23
+    assert (
+        ranks(text + "\n".join(f"sglang:num_prefill_{name}_queue_reqs 10" for name in queues))[0].waiting
+        == 23
+    )
 
 
 def test_sglang_s_prefill_gauge_stuck_at_zero_is_unknown():
@@ -133,7 +140,9 @@ def test_a_restart_is_counted_and_makes_no_spike():
 
 def test_one_engine_that_fails_hides_no_other(exporter):
     urls = exporter(vllm(waiting=7)).url, exporter("<html>").url, f"http://127.0.0.1:{free_port()}"
-    found = json.loads(command("twinpath-agent", "sample", "--json", *(f"--engine={url}" for url in urls)).stdout)
+    found = json.loads(
+        command("twinpath-agent", "sample", "--json", *(f"--engine={url}" for url in urls)).stdout
+    )
     assert [engine["waiting"] for engine in found["engines"]] == [7]
     failures = [health["detail"] for health in found["collectors"].values() if health["state"] == "failed"]
     assert "serves no vLLM" in failures[0]

@@ -13,8 +13,12 @@ from tests.support import command, program
 
 def nvml_gpus(folder, *flags):
     source = Path(__file__).with_name("libnvidia-ml.c")
-    subprocess.run([program("cc"), "-shared", "-fPIC", *flags, source, "-o", folder / "libnvidia-ml.so.1"], check=True)
-    return json.loads(command("twinpath-agent", "sample", "--json", LD_LIBRARY_PATH=str(folder)).stdout)["gpus"]
+    subprocess.run(
+        [program("cc"), "-shared", "-fPIC", *flags, source, "-o", folder / "libnvidia-ml.so.1"], check=True
+    )
+    return json.loads(command("twinpath-agent", "sample", "--json", LD_LIBRARY_PATH=str(folder)).stdout)[
+        "gpus"
+    ]
 
 
 def test_nvml_reports_what_each_gpu_can_say(tmp_path):
@@ -47,7 +51,9 @@ def test_a_blank_marker_is_unknown():
     assert (gpu.busy, gpu.hbm_used_bytes, gpu.hbm_total_bytes) == (None, 2**20, None)
 
 
-@pytest.mark.parametrize(("profiled", "busy"), [('DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="1"} 0.6', 0.6), ("", None)])
+@pytest.mark.parametrize(
+    ("profiled", "busy"), [('DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="1"} 0.6', 0.6), ("", None)]
+)
 def test_under_mig_a_utilisation_of_zero_is_not_idleness(profiled, busy):
     """dcgm-exporter 430."""
     assert dcgm_gpus('DCGM_FI_DEV_GPU_UTIL{gpu="0",GPU_I_ID="1"} 0\n' + profiled)[0].busy == busy

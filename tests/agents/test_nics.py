@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from agents.collectors.infiniband import read_rdma_ports
 from agents.collectors.timed import read_together
 from agents.host import Host
 from agents.nic_roles import NicRule
 from agents.nics import Nics
-from agents.collectors.infiniband import read_rdma_ports
 from tests.support import command
 from twin import InputError
 
@@ -57,7 +57,9 @@ def nics_of(host):
         pytest.param({"hw_counters/ip4InOctets": 10, "hw_counters/ip6InOctets": 5}, 15, id="irdma"),
         pytest.param({"counters/port_rcv_data": 2**32 - 1}, None, id="pinned at 32 bits"),
         pytest.param(
-            {"counters/port_rcv_data": 2**32 - 1, "counters_ext/port_rcv_data_64": 2**40}, 2**42, id="old kernel"
+            {"counters/port_rcv_data": 2**32 - 1, "counters_ext/port_rcv_data_64": 2**40},
+            2**42,
+            id="old kernel",
         ),
         pytest.param({"counters/port_rcv_data": "N/A (no PMA)"}, None, id="node_exporter 966"),
         pytest.param({"counters/port_rcv_data/is-a-folder": 1}, None, id="listed but unreadable"),
@@ -83,7 +85,10 @@ def test_rates(sysfs, rate, speed):
 def test_state_is_decided_on_its_number_and_a_device_may_have_two_ports(sysfs):
     sysfs.port("mlx4_0", {"state": "5: ACTIVE_DEFER"})
     sysfs.port("mlx4_0", {"state": "2: INIT"}, number=2)
-    assert {name: nic.up for name, nic in nics_of(sysfs.host()).items()} == {"mlx4_0/1": True, "mlx4_0/2": False}
+    assert {name: nic.up for name, nic in nics_of(sysfs.host()).items()} == {
+        "mlx4_0/1": True,
+        "mlx4_0/2": False,
+    }
 
 
 def test_an_ethernet_speed_of_minus_one_is_unknown(sysfs):
@@ -174,7 +179,9 @@ def test_the_h100_host(data):
     root = data / "telemetry/sysfs/gpud-h100/sys"
     nics = json.loads(command("twinpath-agent", "sample", "--sysfs", root, "--json").stdout)["nics"]
     words = int((root / "class/infiniband/mlx5_0/ports/1/counters/port_xmit_data").read_text())
-    assert [(n["role"], n["speed_bytes_per_s"]) for n in nics] == [("compute", 50e9)] * 8 + [("storage", 25e9)]
+    assert [(n["role"], n["speed_bytes_per_s"]) for n in nics] == [("compute", 50e9)] * 8 + [
+        ("storage", 25e9)
+    ]
     assert (nics[0]["name"], nics[0]["tx_bytes"]) == ("mlx5_0/1", 4 * words)
 
 

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
+from agents.nic_roles import NicRule
 from agents.prometheus.client import Prometheus, matchers
 from agents.prometheus.fleet import Fleet
 from agents.prometheus.target import Mapping
-from agents.nic_roles import NicRule
 from tests.exporters import prometheus
 from tests.support import command, free_port
 from twin import InputError
@@ -19,7 +19,10 @@ SIDES = ["--prefill=pool=p", '--decode={pool="d"}', "--nic=mlx5_bond_0=storage"]
 
 def series(pool, reads_per_s):
     """Each as a function of the seconds since the start. The engine restarts half way."""
-    node, engine = f'pool="{pool}",node="{pool}0"', f'pool="{pool}",job="vllm",instance="{pool}:8000",engine="0"'
+    node, engine = (
+        f'pool="{pool}",node="{pool}0"',
+        f'pool="{pool}",job="vllm",instance="{pool}:8000",engine="0"',
+    )
     port = f'{node},job="node",instance="{pool}:9100",device="mlx5_bond_0",port="1"'
     return {
         f"node_infiniband_port_data_received_bytes_total{{{port}}}": lambda t: reads_per_s * t,
@@ -36,7 +39,11 @@ def fleet(tmp_path_factory):
     every = series("p", 46e9) | series("d", 1e9)
     every |= {f'ttft_bucket{{{router},le="{le}"}}': lambda t, n=n: n * t for le, n in (("2", 0), ("+Inf", 5))}
     every[f"ttft_sum{{{router}}}"] = lambda t: 15 * t
-    past = "".join(f"{name} {value(t)} {start + t}\n" for name, value in sorted(every.items()) for t in range(0, 3900, 30))
+    past = "".join(
+        f"{name} {value(t)} {start + t}\n"
+        for name, value in sorted(every.items())
+        for t in range(0, 3900, 30)
+    )
     with prometheus(tmp_path_factory.mktemp("prometheus"), past=past) as url:
         yield url
 
@@ -49,7 +56,9 @@ def test_once_prints_the_bottleneck_with_no_server(fleet):
 
 @pytest.mark.parametrize(("options", "ttft_s"), [([], None), (["--router-ttft=ttft"], 3)])
 def test_end_to_end_ttft_comes_only_from_a_named_router(fleet, options, ttft_s):
-    status = json.loads(command("twinpath-agent", "prometheus", fleet, "--once", "--json", *SIDES, *options).stdout)
+    status = json.loads(
+        command("twinpath-agent", "prometheus", fleet, "--once", "--json", *SIDES, *options).stdout
+    )
     assert (status["ttft_s"] and status["ttft_s"]["mean"]) == pytest.approx(ttft_s)
     assert status["read_bytes_per_s"] == pytest.approx({"prefill": 46e9, "decode": 1e9})
     assert [(node["name"], node["gpus"]) for node in status["nodes"]] == [("p0", 1), ("d0", 1)]

@@ -34,5 +34,5 @@ def test_it_outlives_its_agent_and_serves_one_at_a_time(tmp_path):
     fill(spool, 250)
     with pytest.raises(InputError, match="of its own"):
         Spool(tmp_path / "spool")
-    del spool
+    spool.close()
     assert drain(Spool(tmp_path / "spool")) == list(range(1, 251))

@@ -14,10 +14,14 @@ LIGHT = {"workload__agents": 300, "workload__tool_s": 10}
 
 
 class Fleet:
-    def __init__(self, policy="prefill-only", scenario="paper-27b", rewire=lambda topology: topology, **settings):
+    def __init__(
+        self, policy="prefill-only", scenario="paper-27b", rewire=lambda topology: topology, **settings
+    ):
         scenario = scenario_of(scenario, policy, **settings)
         cluster = scenario.cluster
-        plan = make_plan(cluster, scenario.policy.switches(), ASSUMED_TRAFFIC, cluster.prefill.hardware.storage_bytes_per_s)
+        plan = make_plan(
+            cluster, scenario.policy.switches(), ASSUMED_TRAFFIC, cluster.prefill.hardware.storage_bytes_per_s
+        )
         self.twin = LiveTwin(cluster, rewire(lay_out(cluster)), plan, scenario.workload)
         self.sampler, self.watch, self.now = Sampler(self.twin, "boot"), Watch(), 0
         self.sampler.advance(60, 1, 0)
@@ -50,11 +54,19 @@ def test_the_store_itself(policy):
 
 
 def test_prefill_compute():
-    assert Fleet(workload__append_scale=12, workload__agents=400).diagnosis().cause == "prefill_compute"
+    assert (
+        Fleet("dualpath", "paper-660b", workload__append_scale=8, workload__agents=400).diagnosis().cause
+        == "prefill_compute"
+    )
 
 
 def test_decode_hbm():
-    assert Fleet("dualpath", "paper-qwen32b", workload__generation_scale=10, workload__agents=400).diagnosis().cause == "decode_hbm"
+    assert (
+        Fleet("dualpath", "paper-qwen32b", workload__generation_scale=10, workload__agents=400)
+        .diagnosis()
+        .cause
+        == "decode_hbm"
+    )
 
 
 def test_a_collapsed_hit_rate():
@@ -68,14 +80,19 @@ def test_a_degraded_link():
     def quarter_speed(topology):
         node = topology.nodes[1]
         nics = (node.nics[0].model_copy(update={"speed_bytes_per_s": 12.5e9}), *node.nics[1:])
-        return topology.model_copy(update={"nodes": (topology.nodes[0], node.model_copy(update={"nics": nics}), *topology.nodes[2:])})
+        return topology.model_copy(
+            update={"nodes": (topology.nodes[0], node.model_copy(update={"nics": nics}), *topology.nodes[2:])}
+        )
 
     found = Fleet(rewire=quarter_speed, cluster__prefill__nodes=2).diagnosis()
-    assert (found.cause, found.evidence) == ("degraded_link", ["prefill-1: storage0 runs at 100 Gb/s, its peers at 400"])
+    assert (found.cause, found.evidence) == (
+        "degraded_link",
+        ["prefill-1: storage0 runs at 100 Gb/s, its peers at 400"],
+    )
 
 
 def test_one_slow_rank():
-    fleet = Fleet("dualpath", "paper-qwen32b", workload__agents=64, workload__tool_s=10)
+    fleet = Fleet("dualpath", "paper-qwen32b", workload__agents=128, workload__tool_s=10)
     assert fleet.diagnosis().cause != "slow_rank"
     fleet.twin.decoders[5].slowdown = 3
     found = fleet.diagnosis(90)
@@ -90,12 +107,19 @@ def test_failing_transfers():
 
 def test_without_the_nics_it_cannot_tell():
     found = Fleet().diagnosis(hide=lambda sample: sample.nodes.clear())
-    assert (found.cause, found.evidence) == ("unknown", ["no prefill node reports a storage NIC with its speed"])
+    assert (found.cause, found.evidence) == (
+        "unknown",
+        ["no prefill node reports a storage NIC with its speed"],
+    )
 
 
 def test_a_silent_fleet_is_stale_and_not_idle():
     fleet = Fleet(**LIGHT)
     fleet.diagnosis()
     status = fleet.watch.status(fleet.now + 60)
-    assert (status.diagnosis.cause, status.read_bytes_per_s.prefill, status.waiting.decode) == ("unknown", None, None)
+    assert (status.diagnosis.cause, status.read_bytes_per_s.prefill, status.waiting.decode) == (
+        "unknown",
+        None,
+        None,
+    )
     assert all(node.stale for node in status.nodes)

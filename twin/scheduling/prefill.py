@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 from twin.scheduling.ticket import Ticket
 
 REMEMBERED_PREFIXES = 1_000_000
+BALLAST = 2**200
+"""Tokens added to what is to be avoided, so that no rule finds it light enough."""
 
 
 class PrefillLedger:
@@ -44,9 +46,11 @@ class PrefillLedger:
         return node * self.per_node + self.tokens[node].index(lightest[node])
 
     def round_robin(self) -> int:
-        self._turn = (self._turn + 1) % (len(self.tokens) * self.per_node)
-        rank, node = divmod(self._turn, len(self.tokens))
-        return node * self.per_node + rank
+        while True:
+            self._turn = (self._turn + 1) % (len(self.tokens) * self.per_node)
+            rank, node = divmod(self._turn, len(self.tokens))
+            if self.tokens[node][rank] < BALLAST:
+                return node * self.per_node + rank
 
     def by_affinity(self, ticket: Ticket, beta_tokens: float) -> int | None:
         """The engine that last saw half or more of this prompt, unless it is over beta; else the lightest."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from twin.scheduling.decode import DecodeGroup, T
-from twin.scheduling.prefill import PrefillLedger
+from twin.scheduling.prefill import BALLAST, PrefillLedger
 from twin.specs.plan import Plan
 
 
@@ -47,13 +47,27 @@ class Scheduler(Generic[T]):
         self._alpha_tokens, self._beta_tokens = plan.alpha_tokens, plan.beta_tokens
         self._reserve_tokens = switches.output_reserve_tokens + self.shape.state_tokens
 
+    def avoid(self, prefill_engines: set[int], decode_instances: set[int]) -> None:
+        """These finish what they have, and get nothing new. A side that would be left empty avoids none."""
+        ledger, loads = self.prefill, self._group_tokens
+        engines = [tokens for node in ledger.tokens for tokens in node]
+        for engine, tokens in enumerate(engines):
+            avoided = engine in prefill_engines and len(prefill_engines) < len(engines)
+            ledger.add(engine, BALLAST * (avoided - (tokens >= BALLAST)))
+        for group, tokens in enumerate(loads):
+            avoided = group in decode_instances and len(decode_instances) < len(loads)
+            loads[group] = tokens % BALLAST + BALLAST * avoided
+
     def submit(self, ticket: T) -> None:
         """Decode's first phase: join the queue of the instance with the fewest tokens, queued or not."""
         loads, capacity = self._group_tokens, self.shape.decode_capacity_tokens
         needed = ticket.input_tokens + self._reserve_tokens
         ticket.reserved_tokens = needed if needed < capacity else capacity
         if self._placement == "round-robin":
-            group = self._turn = (self._turn + 1) % len(loads)
+            group = (self._turn + 1) % len(loads)
+            while loads[group] >= BALLAST:
+                group = (group + 1) % len(loads)
+            self._turn = group
         else:
             group = loads.index(min(loads))
         loads[group] += ticket.reserved_tokens

@@ -78,6 +78,11 @@ class Fleet:
             for number in range(len(self.hosts) * self.engines_per_host)
         ]
 
+    def instances_on(self, nodes: tuple[str, ...]) -> set[int]:
+        return {
+            engine.instance for engine in self.engines for node in engine.host.nodes if node.name in nodes
+        }
+
     def instances(self) -> list[list[Engine]]:
         size = self.cost.layout.dp
         return [self.engines[at : at + size] for at in range(0, len(self.engines), size)]

@@ -70,6 +70,9 @@ class Twin:
     def follow(self, plan: Plan) -> None:
         self.limits = MemoryLimits(self.cluster, plan.switches)
         self.scheduler.follow(plan)
+        prefill, decode = self.prefill.instances_on(plan.avoid), self.decode.instances_on(plan.avoid)
+        engines = {number for number, engine in enumerate(self.prefill.engines) if engine.instance in prefill}
+        self.scheduler.avoid(engines, decode)
         self.paths.follow(plan.switches)
         self.dispatch()
 

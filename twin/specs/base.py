@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from twin import catalog
 
@@ -17,6 +17,8 @@ NonNegative = Annotated[float, Field(ge=0, le=1e18)]
 Share = Annotated[float, Field(gt=0, le=1)]
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
+MAYBE_NEWER = "maybe newer"
+"""As the context of a validation: the data may come from a later version, so unknown keys are dropped."""
 
 
 class Spec(BaseModel):
@@ -24,7 +26,9 @@ class Spec(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_keys(cls, data: Any) -> Any:
+    def _name_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if info.context == MAYBE_NEWER and isinstance(data, dict):
+            return {key: value for key, value in data.items() if key in cls.model_fields}
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 choices = get_close_matches(str(key), cls.model_fields, n=1) or cls.model_fields

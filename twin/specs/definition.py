@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from twin import catalog
 from twin.cost.memory import MemoryLimits
+from twin.errors import InputError
 from twin.specs.base import ROLES, Name, Preset
 from twin.specs.cluster import Cluster
 from twin.specs.policy import Switches
@@ -36,6 +37,8 @@ class Definition(Preset):
 
     def require_fit(self, switches: Switches) -> None:
         """Refuses, with the arithmetic, a layout that cannot hold its weights or its longest request."""
+        if switches.free_io:
+            raise InputError("free I/O, as in the preset oracle, is for simulations only")
         if self.cluster:
             limits = MemoryLimits(self.cluster, switches)
             if self.workload:

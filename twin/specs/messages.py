@@ -28,7 +28,7 @@ class Hello(Message):
 
 class Samples(Message):
     type: Literal["samples"] = "samples"
-    samples: list[Sample] = Field(min_length=1, max_length=MAX_BATCH)
+    samples: list[Sample] = Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)
 
 
 class Following(Message):
@@ -58,6 +58,7 @@ class Refused(Message):
     type: Literal["refused"] = "refused"
     reason: str
     fatal: bool = False
+    retry_after_s: float | None = Field(None, description="Given if it only came too soon")
 
 
 Up = Annotated[Hello | Samples | Following, Field(discriminator="type")]

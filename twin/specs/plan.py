@@ -12,4 +12,6 @@ class Plan(Spec):
     switches: Switches
     alpha_tokens: NonNegativeInt
     beta_tokens: NonNegativeInt
+    avoid: tuple[str, ...] = ()
+    """Nodes. An instance that runs on one of them is given no new request."""
     reasons: tuple[str, ...] = ()

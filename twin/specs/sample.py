@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from twin.specs.base import Name, NonNegative, Role
 from twin.specs.topology import NicName, NicRole
 
-MAX_NICS = 128
+MAX_NICS, MAX_NODES, MAX_INSTANCES = 128, 2048, 4096
 Tier = Literal["hbm", "dram", "storage", "unknown"]
 InstanceState = Literal["starting", "ready", "stale", "retired"]
 Ratio = Annotated[float, Field(ge=0, le=1)]
@@ -24,7 +24,7 @@ class Message(BaseModel):
 class Histogram(Message):
     """Bins of (low, high, count), in seconds. The last may have no upper edge."""
 
-    bins: list[tuple[NonNegative, NonNegative | None, NonNegative]] = Field(max_length=128)
+    bins: list[tuple[NonNegative, NonNegative | None, NonNegative]] = Field(max_length=128, fail_fast=True)
     sum_s: NonNegative
 
 
@@ -62,8 +62,8 @@ class Health(Message):
 class NodeSample(Message):
     name: Name
     role: Role | None = None
-    nics: list[NicSample] = Field([], max_length=MAX_NICS)
-    gpus: list[GpuSample] = Field([], max_length=128)
+    nics: list[NicSample] = Field([], max_length=MAX_NICS, fail_fast=True)
+    gpus: list[GpuSample] = Field([], max_length=128, fail_fast=True)
     read_queue_bytes: NonNegative | None = None
     reads_in_flight: NonNegative | None = None
     collectors: dict[Name, Health] = Field({}, max_length=32)
@@ -95,15 +95,15 @@ class InstanceSample(Message):
     state: InstanceState = "ready"
     detail: Text = ""
     restarted: bool = False
-    engines: list[EngineSample] = Field([], max_length=1024)
+    engines: list[EngineSample] = Field([], max_length=1024, fail_fast=True)
 
 
 class Sample(Message):
     boot_id: Name
     sequence: int = Field(ge=1, lt=2**53)
     taken_at: float = Field(ge=-1e11, le=1e11, description="By the agent's clock, in seconds since the epoch")
-    interval_s: float = Field(gt=0, le=600)
-    nodes: list[NodeSample] = Field([], max_length=2048)
-    instances: list[InstanceSample] = Field([], max_length=4096)
+    interval_s: float = Field(ge=0.1, le=120)
+    nodes: list[NodeSample] = Field([], max_length=MAX_NODES, fail_fast=True)
+    instances: list[InstanceSample] = Field([], max_length=MAX_INSTANCES, fail_fast=True)
     ttft: Histogram | None = Field(None, description="End to end, as a router sees it")
     collectors: dict[Name, Health] = Field({}, max_length=64, description="Those that belong to no node")

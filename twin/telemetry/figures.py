@@ -7,7 +7,7 @@ from typing import Generic, TypeVar, get_args
 from twin.specs.base import Role
 from twin.specs.sample import Message, Tier
 from twin.telemetry.histograms import Latency, latency_of
-from twin.telemetry.tally import Tally
+from twin.telemetry.tally import Tally, quotient
 
 V = TypeVar("V")
 
@@ -62,7 +62,7 @@ def figures_of(tally: Tally, seconds: int) -> Figures:
         return sum(known) / seconds if known else None
 
     def ratio(key: str) -> float | None:
-        return tally[key] / tally[key + "/"] if tally.get(key + "/") else None
+        return quotient(tally.get(key, 0), tally.get(key + "/"))
 
     def latency(*keys: str) -> Latency | None:
         return latency_of(

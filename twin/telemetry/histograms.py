@@ -17,19 +17,21 @@ class Latency(Message):
     p99: float
 
 
+def common_bin(value_s: float) -> tuple[float, float | None]:
+    at = bisect_left(EDGES_S, value_s, lo=1)
+    return EDGES_S[at - 1], EDGES_S[at] if at < len(EDGES_S) else None
+
+
 def histogram_of(values_s: Iterable[float]) -> Histogram:
     values_s = list(values_s)
-    counts = Counter(bisect_left(EDGES_S, value, lo=1) for value in values_s)
-    bins = [
-        (EDGES_S[at - 1], EDGES_S[at] if at < len(EDGES_S) else None, count) for at, count in counts.items()
-    ]
+    bins = [(*edges, count) for edges, count in Counter(map(common_bin, values_s)).items()]
     return Histogram(bins=bins, sum_s=sum(values_s))
 
 
 def latency_of(bins: list[tuple[float, float, float]], sum_s: float) -> Latency | None:
     """Values are taken as even within a bin. A bin whose edges are equal holds values of at least that."""
     total = sum(count for _, _, count in bins)
-    if not total:
+    if total < 1e-9:
         return None
     edges = sorted({edge for low, high, _ in bins for edge in (low, high)})
     gains = [0.0] * len(edges)

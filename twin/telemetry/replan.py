@@ -1,6 +1,7 @@
 """Decides, from the latest samples, whether a cluster needs a new plan."""
 
 from statistics import median
+from typing import NamedTuple
 
 from twin.scheduling.thresholds import Traffic, make_plan
 from twin.specs.cluster import Cluster
@@ -14,35 +15,43 @@ FEWEST_REQUESTS = 20
 HYSTERESIS = 1.25
 
 
-def replan(
-    cluster: Cluster, switches: Switches, revision: int, watch: Watch, now: float, old: Plan | None
-) -> Plan | None:
-    """A new plan if the policy changed or a measured threshold has drifted. Else the old one stands."""
+class Orders(NamedTuple):
+    """What the operators have asked for."""
+
+    cluster: Cluster
+    switches: Switches
+    policy_revision: int
+    drained: tuple[str, ...] = ()
+
+
+def replan(orders: Orders, watch: Watch, now: float, old: Plan | None) -> Plan | None:
+    """A new plan if the orders changed or a measured threshold has drifted. Else the old one stands."""
     traffic = _measured_traffic(watch, now)
-    same_policy = old is not None and old.policy_revision == revision
-    if traffic is None and same_policy:
+    same_orders = old is not None and (old.policy_revision, old.avoid) == (
+        orders.policy_revision,
+        orders.drained,
+    )
+    if traffic is None and same_orders:
         return None
     live = [node for node in watch.nodes.values() if node.role == "prefill" and not node.is_stale(now)]
     speeds = [node.storage_bytes_per_s for node in live if node.storage_bytes_per_s]
-    speed = median(speeds) if speeds else cluster.prefill.hardware.storage_bytes_per_s
-    plan = make_plan(cluster, switches, traffic or ASSUMED_TRAFFIC, speed)
+    speed = median(speeds) if speeds else orders.cluster.prefill.hardware.storage_bytes_per_s
+    plan = make_plan(orders.cluster, orders.switches, traffic or ASSUMED_TRAFFIC, speed)
     if (
         old
-        and same_policy
+        and same_orders
         and _near(old.alpha_tokens, plan.alpha_tokens)
         and _near(old.beta_tokens, plan.beta_tokens)
     ):
         return None
-    basis = (
-        "the mean prompt is from the latest samples"
-        if traffic
-        else "the mean prompt is assumed, for want of samples"
-    )
+    basis = "from the latest samples" if traffic else "assumed, for want of samples"
+    reasons = *plan.reasons, f"the mean prompt is {basis}", *(f"{node} is drained" for node in orders.drained)
     return plan.model_copy(
         update={
             "number": old.number + 1 if old else 1,
-            "policy_revision": revision,
-            "reasons": (*plan.reasons, basis),
+            "policy_revision": orders.policy_revision,
+            "avoid": orders.drained,
+            "reasons": reasons,
         }
     )
 

@@ -1,14 +1,27 @@
 """A tally is a sample as sums that add across nodes and across seconds. A key that is missing is unknown."""
 
 from twin.specs.sample import EngineSample, Histogram, NodeSample, Sample
+from twin.telemetry.histograms import common_bin
 
 Tally = dict[str, float]
+MOST_KEYS = 2000
+"""Past this, as when an agent keeps inventing edges, histograms move to the common ones."""
 
 
 def add_into(total: Tally, part: Tally, times: float = 1) -> Tally:
     for key, value in part.items():
         total[key] = total.get(key, 0) + value * times
+    if len(total) > MOST_KEYS:
+        for key in [key for key in total if "|" in key]:
+            name, low, high = key.split("|")
+            count = total.pop(key)
+            _add(total, _bin_key(name, *common_bin((float(low) + float(high)) / 2)), count)
     return total
+
+
+def quotient(top: float, bottom: float | None) -> float | None:
+    """Unknown where the divisor is missing or next to nothing."""
+    return top / bottom if bottom and bottom > 1e-9 else None
 
 
 def seconds_of(sample: Sample, at: float) -> range:
@@ -81,7 +94,11 @@ def _add_histogram(tally: Tally, key: str, histogram: Histogram | None, interval
     if histogram is not None:
         _add(tally, key, histogram.sum_s / interval_s)
         for low, high, count in histogram.bins:
-            _add(tally, f"{key}|{low:.3g}|{low if high is None else high:.3g}", count / interval_s)
+            _add(tally, _bin_key(key, low, high), count / interval_s)
+
+
+def _bin_key(name: str, low: float, high: float | None) -> str:
+    return f"{name}|{low:.3g}|{low if high is None else high:.3g}"
 
 
 def _add_side(tally: Tally, role: str | None, part: Tally) -> None:

@@ -6,7 +6,7 @@ from statistics import fmean, median
 from twin.specs.base import Role
 from twin.specs.sample import InstanceSample, InstanceState, Message, NodeSample
 from twin.specs.topology import NicRole
-from twin.telemetry.tally import node_tally
+from twin.telemetry.tally import node_tally, quotient
 
 STALE_AFTER_S = 5
 STEP_MEMORY_S = 20
@@ -52,6 +52,7 @@ class Pace(Message):
 
 class InstanceView(Seen):
     name: str
+    source: str = ""
     role: Role | None
     state: InstanceState
     detail: str = ""
@@ -80,8 +81,8 @@ def view_node(node: NodeSample, source: str, at: float, interval_s: float) -> No
         interval_s=interval_s,
         gpus=len(node.gpus) or None,
         read_bytes_per_s=tally.get("storage_bytes"),
-        storage_nic_use=tally["storage_use"] / tally["storage_use/"] if "storage_use" in tally else None,
-        compute_nic_use=tally["compute_use"] / tally["compute_use/"] if "compute_use" in tally else None,
+        storage_nic_use=quotient(tally.get("storage_use", 0), tally.get("storage_use/")),
+        compute_nic_use=quotient(tally.get("compute_use", 0), tally.get("compute_use/")),
         slowest_nics={
             role: FoundNic.model_validate(nic, from_attributes=True) for role, nic in slowest.items()
         },
@@ -107,7 +108,7 @@ def _slow_gpu(node: NodeSample) -> str | None:
 
 
 def view_instance(
-    instance: InstanceSample, at: float, interval_s: float, old: InstanceView | None
+    instance: InstanceSample, source: str, at: float, interval_s: float, old: InstanceView | None
 ) -> InstanceView:
     engines, kept, paces = instance.engines, exp(-interval_s / STEP_MEMORY_S), {}
     for engine in engines:
@@ -129,6 +130,7 @@ def view_instance(
     ]
     return InstanceView(
         name=instance.name,
+        source=source,
         role=instance.role,
         state=instance.state,
         detail=instance.detail,

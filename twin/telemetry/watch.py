@@ -5,13 +5,14 @@ from math import exp
 from twin.specs.sample import Message, Sample
 from twin.telemetry.diagnosis import Diagnosis, Evidence, diagnose
 from twin.telemetry.figures import Figures, figures_of
-from twin.telemetry.tally import Tally, add_into, seconds_of, tally_of
+from twin.telemetry.tally import Tally, add_into, quotient, seconds_of, tally_of
 from twin.telemetry.views import InstanceView, NodeView, Seen, view_instance, view_node
 
 PRESENT_S = 3
 EVIDENCE_S = 10
 USUAL_S = 3600
 FORGET_AFTER_S = 24 * 3600
+MOST_VIEWS = 8192
 
 
 class Status(Figures):
@@ -53,7 +54,7 @@ class Watch(Message):
             self.nodes[node.name] = view_node(node, source, at, interval_s)
         for instance in sample.instances:
             self.instances[instance.name] = view_instance(
-                instance, at, interval_s, self.instances.get(instance.name)
+                instance, source, at, interval_s, self.instances.get(instance.name)
             )
 
         kept, self.usual_at = exp(-max(0, at - self.usual_at) / USUAL_S), max(at, self.usual_at)
@@ -71,8 +72,16 @@ class Watch(Message):
         oldest = (self.complete_until(now) or now) - EVIDENCE_S
         self.seconds = {second: tally for second, tally in self.seconds.items() if second >= oldest}
         for views in self.sources, self.nodes, self.instances:
-            for name in [name for name, seen in views.items() if now - seen.at > FORGET_AFTER_S]:
-                del views[name]
+            newest_first = sorted(((seen.at, name) for name, seen in views.items()), reverse=True)
+            for place, (at, name) in enumerate(newest_first):
+                if place >= MOST_VIEWS or now - at > FORGET_AFTER_S:
+                    del views[name]
+
+    def drop(self, source: str) -> None:
+        """With its nodes and instances."""
+        self.sources.pop(source, None)
+        self.nodes = {name: node for name, node in self.nodes.items() if node.source != source}
+        self.instances = {name: each for name, each in self.instances.items() if each.source != source}
 
     def figures(self, now: float, window_s: int) -> Figures:
         until = self.complete_until(now) or 0
@@ -82,17 +91,23 @@ class Watch(Message):
             add_into(total, part)
         return figures_of(total, len(parts))
 
-    def status(self, now: float) -> Status:
+    def diagnosis(self, now: float) -> Diagnosis:
+        usual = quotient(self.usual_hit_tokens, self.usual_prompt_tokens)
+        return diagnose(Evidence(self.figures(now, EVIDENCE_S), *self._views(now), usual))
+
+    def _views(self, now: float) -> tuple[list[NodeView], list[InstanceView]]:
         """Whatever has fallen silent is stale, and shows no figures."""
-        nodes = [_silent_node(node) if node.is_stale(now) else node for node in self.nodes.values()]
-        instances = [
-            _silent_instance(each) if each.is_stale(now) else each for each in self.instances.values()
-        ]
-        usual = self.usual_hit_tokens / self.usual_prompt_tokens if self.usual_prompt_tokens else None
+        return (
+            [_silent_node(node) if node.is_stale(now) else node for node in self.nodes.values()],
+            [_silent_instance(each) if each.is_stale(now) else each for each in self.instances.values()],
+        )
+
+    def status(self, now: float) -> Status:
+        nodes, instances = self._views(now)
         return Status(
             **dict(self.figures(now, PRESENT_S)),
             at=self.complete_until(now),
-            diagnosis=diagnose(Evidence(self.figures(now, EVIDENCE_S), nodes, instances, usual)),
+            diagnosis=self.diagnosis(now),
             nodes=sorted(nodes, key=_order),
             instances=[each.model_copy(update={"paces": {}}) for each in sorted(instances, key=_order)],
             failed_collectors={
@@ -115,5 +130,7 @@ def _silent_node(node: NodeView) -> NodeView:
 
 
 def _silent_instance(instance: InstanceView) -> InstanceView:
-    lasting = instance.model_dump(include={"name", "role", "at", "interval_s", "first_seen_at", "restarts"})
+    lasting = instance.model_dump(
+        include={"name", "source", "role", "at", "interval_s", "first_seen_at", "restarts"}
+    )
     return InstanceView(**lasting, state="retired" if instance.state == "retired" else "stale")

@@ -1,0 +1,1 @@
+"""Troubles that persist, and the webhook that is told of them."""

@@ -1,0 +1,28 @@
+from django.db import models
+
+
+class Alert(models.Model):
+    """Pending from `started_at`, firing from `fired_at`, and over at `resolved_at`."""
+
+    cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="alerts")
+    kind = models.CharField(max_length=16)
+    subject = models.CharField(max_length=63)
+    summary = models.TextField()
+    started_at = models.FloatField()
+    fired_at = models.FloatField(null=True)
+    cleared_at = models.FloatField(null=True, help_text="Since when its cause has been absent")
+    resolved_at = models.FloatField(null=True)
+    undelivered = models.BooleanField(default=False, help_text="The webhook has yet to hear its state")
+
+    class Meta:
+        ordering = ["-id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["cluster", "kind", "subject"],
+                condition=models.Q(resolved_at=None),
+                name="one_open_alert",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.summary

@@ -1,0 +1,90 @@
+"""Commands that keep clusters and policies in git. They go through the API if given a server."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from typer import Argument, Option
+
+from controlplane.access.actors import COMMAND_LINE
+from controlplane.cli.bootstrap import start_django
+from twin.errors import InputError, validated
+
+Server = Annotated[
+    str | None,
+    Option(envvar="TWINPATH_SERVER", help="Use its API with TWINPATH_TOKEN, in place of the database."),
+]
+
+
+def apply(
+    file: Annotated[Path, Option("--file", "-f", help="A manifest, as `export` writes.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would change.")] = False,
+    server: Server = None,
+) -> None:
+    """Create and change clusters and their policies from a file, all or none."""
+    from twin.files import inline_files, read_mapping
+    from twin.specs.base import brief
+    from twin.specs.manifest import Manifest
+
+    data = read_mapping(file)
+    for entry in data["clusters"] if isinstance(data.get("clusters"), list) else ():
+        inline_files(entry, file.parent)
+    manifest = validated(Manifest, data, file)
+    if server:
+        results = _call(server, f"apply?dry_run={dry_run}", json.dumps(data, default=brief))["clusters"]
+    else:
+        start_django()
+        from controlplane.manifests import services
+
+        results = services.apply(COMMAND_LINE, manifest, dry_run)
+    for result in results:
+        print(f"{result['cluster']}: {result['outcome']}{' (dry run)' * dry_run}")
+        for change in result["changes"]:
+            print(
+                f"  {change['key']}: {json.dumps(change['before']):.200} -> {json.dumps(change['after']):.200}"
+            )
+
+
+def export(
+    clusters: Annotated[list[str] | None, Argument(help="By default all.")] = None, server: Server = None
+) -> None:
+    """Print clusters and their policies as a manifest."""
+    import yaml
+
+    if server:
+        manifest = _call(server, "export?" + urlencode({"cluster": clusters or []}, doseq=True))
+    else:
+        start_django()
+        from controlplane.manifests import services
+
+        manifest = services.export(COMMAND_LINE, clusters or [])
+    print(yaml.safe_dump(manifest, sort_keys=False, default_flow_style=None), end="")
+
+
+def _call(server: str, route: str, body: str = "") -> Any:
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
+    if not (token := os.environ.get("TWINPATH_TOKEN", "").strip()).replace("-", "_").isidentifier():
+        raise InputError("set TWINPATH_TOKEN to a token from `twinpath token create`")
+    if not server.startswith(("http://", "https://")):
+        raise InputError(f"--server {server}: give the control plane's address, as in http://127.0.0.1:8000")
+    try:
+        request = Request(
+            f"{server.rstrip('/')}/api/v1/{route}",
+            body.encode() or None,
+            {"Content-Type": "application/json"},
+        )
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
+        with urlopen(request, timeout=60) as response:
+            return json.load(response)
+    except HTTPError as error:
+        detail = (
+            json.load(error).get("detail") if error.headers.get_content_subtype() == "json" else error.reason
+        )
+        raise InputError(f"{server} answers {error.code}: {detail}") from None
+    except (OSError, HTTPException, ValueError) as error:
+        raise InputError(f"cannot use {server}: {getattr(error, 'reason', error)}") from None

@@ -1,0 +1,1 @@
+"""Clusters and their policies as one document, to be kept in git."""

@@ -1,0 +1,32 @@
+"""What is wrong with a cluster at this moment. A trouble that lasts becomes an alert."""
+
+from twin.specs.workload import Slo
+from twin.telemetry.watch import EVIDENCE_S, Watch
+from twin.units import seconds
+
+
+def troubles(watch: Watch, slo: Slo, now: float) -> dict[tuple[str, str], str]:
+    """A summary for each kind and subject."""
+    found = {
+        ("stale_agent", name): f"The agent {name} has stopped reporting."
+        for name, source in watch.sources.items()
+        if source.is_stale(now)
+    }
+    figures = watch.figures(now, EVIDENCE_S)
+    # Without a router's figure, prefill's leg is a lower bound.
+    ttft = (
+        ("TTFT", figures.ttft_s)
+        if figures.ttft_s
+        else ("TTFT on prefill alone", figures.first_token_s.prefill)
+    )
+    for subject, (label, latency), limit_s in (
+        ("ttft", ttft, slo.ttft_s),
+        ("tpot", ("TPOT", figures.tpot_s), slo.tpot_s),
+    ):
+        if latency and (value_s := getattr(latency, slo.statistic)) > limit_s:
+            found["slo", subject] = (
+                f"The {slo.statistic} {label} is {seconds(value_s)}, over the SLO of {seconds(limit_s)}."
+            )
+    if (diagnosis := watch.diagnosis(now)).cause not in ("none", "unknown"):
+        found["diagnosis", diagnosis.cause] = f"{diagnosis.summary} {diagnosis.next_step}"
+    return found
