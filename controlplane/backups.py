@@ -52,7 +52,8 @@ def _run(program: str, *arguments: str) -> None:
     """The password goes by the environment, which other users cannot list."""
     given = connection.get_connection_params()
     where = make_conninfo(
-        **{key: value for key, value in given.items() if isinstance(value, str | int) and key != "password"}
+        "",
+        **{key: value for key, value in given.items() if isinstance(value, str | int) and key != "password"},
     )
     environment = os.environ | ({"PGPASSWORD": given["password"]} if "password" in given else {})
     try:

@@ -9,14 +9,15 @@ from threading import Thread
 
 import httpx
 
-from tests.support import eventually, free_port, program
+from benchmarks.stack import eventually, free_port
+from tests.support import program
 
 
 class Exporter(ThreadingHTTPServer):
     """Serves `text`, which may be a function."""
 
     def __init__(self, text):
-        self.text = text
+        self.text, self.posted = text, []
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}"
@@ -36,6 +37,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
+
+    def do_POST(self):
+        """As a webhook does. It fails while `text` is None."""
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.posted += [] if self.server.text is None else [body]
+        self.send_response(500 if self.server.text is None else 204)
+        self.end_headers()
 
     def log_message(self, *_):
         pass

@@ -2,18 +2,15 @@
 
 import os
 import shutil
-import socket
 import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
 
 import twin
+from benchmarks.stack import BIN, PATH
 
 ROOT = Path(__file__).parent.parent
-BIN = Path(sys.executable).parent
 TURNS = "trajectory,input_tokens,output_tokens,hit_tokens,think_time_s\n"
 
 
@@ -35,20 +32,6 @@ def command(name, *arguments, **environment):
 def program(*names):
     """The first that is installed. With none the test skips, except in CI, where it fails."""
     for name in names:
-        if found := shutil.which(name):
+        if found := shutil.which(name, path=PATH):
             return found
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {names[0]}")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def eventually(check, within_s=60):
-    """Waits for `check` to return something true, and returns that."""
-    deadline = time.monotonic() + within_s
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"still {result!r} after {within_s} s"
-        time.sleep(0.1)
-    return result

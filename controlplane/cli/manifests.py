@@ -42,9 +42,8 @@ def apply(
     for result in results:
         print(f"{result['cluster']}: {result['outcome']}{' (dry run)' * dry_run}")
         for change in result["changes"]:
-            print(
-                f"  {change['key']}: {json.dumps(change['before']):.200} -> {json.dumps(change['after']):.200}"
-            )
+            before, after = json.dumps(change["before"]), json.dumps(change["after"])
+            print(f"  {change['key']}: {before:.200} -> {after:.200}")
 
 
 def export(

@@ -9,8 +9,9 @@ from agents.nic_roles import NicRule
 from agents.prometheus.client import Prometheus, matchers
 from agents.prometheus.fleet import Fleet
 from agents.prometheus.target import Mapping
+from benchmarks.stack import free_port
 from tests.exporters import prometheus
-from tests.support import command, free_port
+from tests.support import command
 from twin import InputError
 from twin.telemetry.watch import Watch
 

@@ -1,13 +1,23 @@
+from functools import partial
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.support import scenario_of
+from twin.simulator.live import LiveTwin
+from twin.simulator.sampling import Sampler
 from twin.specs.definition import Definition
 from twin.specs.policy import Switches
 from twin.specs.sample import EngineSample, Histogram, InstanceSample, NicSample, NodeSample, Sample
+from twin.specs.topology import lay_out
+from twin.specs.workload import Slo
 from twin.telemetry.differences import differences
 from twin.telemetry.histograms import histogram_of
 from twin.telemetry.replan import Orders, replan
+from twin.telemetry.tally import MOST_KEYS, add_into
+from twin.telemetry.troubles import troubles
 from twin.telemetry.watch import Watch
 
 
@@ -72,3 +82,71 @@ def test_declared_and_found_topology_are_compared():
         "prefill-0: storage0 is declared at 400 Gb/s, found at 200",
         "x: found, but not declared",
     ]
+
+
+figure = st.sampled_from([0, 5e-324, 1e-12, 1e-8, 0.5, 30, 1e18])
+maybe = st.none() | figure
+histograms = st.builds(Histogram, bins=st.lists(st.tuples(figure, maybe, figure), max_size=3), sum_s=figure)
+engines = st.builds(
+    EngineSample,
+    **dict.fromkeys(("waiting", "loading", "running", "failed_transfers_per_s"), maybe),
+    **dict.fromkeys(("requests_per_s", "prompt_tokens_per_s"), figure),
+    **dict.fromkeys(("tpot", "first_token"), histograms),
+    hit_tokens_per_s=st.fixed_dictionaries({"storage": figure}),
+    rank=st.integers(0, 3),
+)
+roles = st.sampled_from(["prefill", "decode", None])
+nics = st.builds(
+    NicSample, name=st.just("n"), role=st.just("storage"), speed_bytes_per_s=maybe, rx_bytes_per_s=figure
+)
+samples = st.builds(
+    partial(Sample, boot_id="b", sequence=1, taken_at=100),
+    interval_s=st.sampled_from([0.1, 1, 120]),
+    nodes=st.tuples(
+        st.builds(NodeSample, name=st.just("n"), role=roles, nics=st.tuples(nics), read_queue_bytes=maybe)
+    ),
+    instances=st.tuples(
+        st.builds(InstanceSample, name=st.just("i"), role=roles, engines=st.lists(engines, max_size=4))
+    ),
+)
+
+
+@settings(max_examples=400)
+@given(samples)
+def test_no_valid_sample_can_stop_the_tick(sample):
+    watch = Watch()
+    watch.add("source", sample, 100)
+    watch = Watch.model_validate_json(watch.model_dump_json())
+    assert watch.status(100).at == 100
+    assert all(troubles(watch, Slo(), 100).values())
+    assert replan(Orders(scenario_of().cluster, Switches(), 1), watch, 100, None).beta_tokens > 0
+
+
+def test_an_agent_that_keeps_inventing_edges_does_not_grow_a_tally():
+    total = {}
+    for number in range(100, 1000):
+        add_into(total, {f"ttft|{number / 1000}|{scale}": 1 for scale in range(1, 11)})
+    assert (len(total) <= MOST_KEYS, sum(total.values())) == (True, 9000)
+
+
+@pytest.mark.parametrize("policy", ["basic", "stock", "dualpath"])
+def test_drained_nodes_empty_and_fill_again(policy):
+    scenario = scenario_of(
+        policy=policy, cluster__prefill__nodes=2, cluster__decode__nodes=2, workload__agents=64
+    )
+
+    def busy(*drained):
+        twin.follow(plan.model_copy(update={"avoid": drained}))
+        sampler.advance(60, 1, 0)
+        return [
+            each.name
+            for each in sampler.advance(10, 1, 0).instances
+            if any(e.requests_per_s for e in each.engines)
+        ]
+
+    plan = replan(Orders(scenario.cluster, scenario.policy.switches(), 1), Watch(), 0, None)
+    twin = LiveTwin(scenario.cluster, lay_out(scenario.cluster), plan, scenario.workload)
+    sampler = Sampler(twin, "boot")
+    assert busy() == ["p0", "p1", "d0", "d1"]
+    assert busy("prefill-0", "decode-1") == ["p1", "d0"]
+    assert busy("prefill-1", "decode-0", "decode-1") == ["p0", "d0", "d1"]

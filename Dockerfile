@@ -1,0 +1,31 @@
+# docker build -t twinpath .                         the control plane
+# docker build -t twinpath-agent --target agent .    the node agent alone
+FROM python:3.11-slim-bookworm AS base
+RUN useradd --uid 10001 --create-home twinpath && install -d -o twinpath /var/lib/twinpath
+ENV PATH=/opt/twinpath/bin:$PATH PYTHONUNBUFFERED=1 TWINPATH_HOME=/var/lib/twinpath XDG_STATE_HOME=/var/lib/twinpath
+
+FROM base AS source
+RUN pip install --no-cache-dir 'uv>=0.13,<0.14'
+ENV UV_PROJECT_ENVIRONMENT=/opt/twinpath UV_COMPILE_BYTECODE=1
+WORKDIR /source
+COPY . .
+
+FROM source AS build-agent
+RUN uv sync --frozen --only-group agent && uv pip install --python /opt/twinpath --no-deps .
+
+FROM source AS build-server
+RUN uv sync --frozen --no-dev --no-editable
+
+FROM base AS agent
+COPY --from=build-agent /opt/twinpath /opt/twinpath
+USER 10001
+ENTRYPOINT ["twinpath-agent"]
+CMD ["run"]
+
+FROM base AS server
+# pg_dump and pg_restore, of the same version as the server in docker-compose.yml.
+RUN apt-get update && apt-get install -y --no-install-recommends postgresql-client-15 && rm -rf /var/lib/apt/lists
+COPY --from=build-server /opt/twinpath /opt/twinpath
+USER 10001
+EXPOSE 8000
+CMD ["twinpath", "serve", "web", "--host", "0.0.0.0"]

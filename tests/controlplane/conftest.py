@@ -1,0 +1,105 @@
+import time
+from itertools import count
+
+import pytest
+from django.test import Client
+
+from controlplane.access import tokens
+from controlplane.access.actors import COMMAND_LINE
+from controlplane.clusters import services as clusters
+from controlplane.scheduler.services import tick
+from controlplane.telemetry.enrolment import enrol
+from controlplane.telemetry.ingest import Incoming, store
+from twin.specs.definition import Definition
+from twin.specs.messages import Hello
+from twin.specs.sample import Sample
+
+
+class Api:
+    def __init__(self, token):
+        self.token, self._client = token, Client(headers={"Authorization": f"Bearer {token}"})
+
+    def __call__(self, method, route, body=None, **headers):
+        """`If_Match` stands for that header."""
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        send = getattr(self._client, method.lower())
+        return send(f"/api/v1/{route}", body, content_type="application/json", headers=headers)
+
+    def get(self, route):
+        response = self("GET", route)
+        assert response.status_code == 200, response.content
+        return response.json()
+
+
+class Agent:
+    """Stores samples as the socket does, at the moments that a test names."""
+
+    def __init__(self, cluster, name="host", follows_plans=False):
+        self.cluster, self.name, self._sequence = cluster, name, count(1)
+        hello = Hello(
+            cluster=cluster.name,
+            source=name,
+            kind="node",
+            boot_id="boot",
+            clock=0,
+            follows_plans=follows_plans,
+        )
+        self.source, _ = enrol(tokens.create(COMMAND_LINE, name, "agent"), hello, 0)
+
+    def report(self, at, received=1e9, interval_s=1, **more):
+        nic = {"name": "eth0", "role": "storage", "speed_bytes_per_s": 5e10, "rx_bytes_per_s": received}
+        parts = {"nodes": [{"name": self.name, "role": "prefill", "nics": [nic]}]} | more
+        sample = Sample(
+            boot_id="boot", sequence=next(self._sequence), taken_at=at, interval_s=interval_s, **parts
+        )
+        store([Incoming(self.source.pk, "boot", sample.sequence, at, 0, sample.model_dump_json())])
+
+
+@pytest.fixture
+def api(db):
+    names = count()
+    return lambda role, cluster=None: Api(tokens.create(COMMAND_LINE, f"{role}-{next(names)}", role, cluster))
+
+
+@pytest.fixture
+def operator(api):
+    return api("operator")
+
+
+@pytest.fixture
+def cluster(db):
+    sides = {"prefill": {"nodes": 2}, "decode": {"nodes": 2}}
+    return clusters.create(
+        COMMAND_LINE, Definition.model_validate({"name": "c", "preset": "paper-27b", "cluster": sides})
+    )
+
+
+@pytest.fixture
+def agent(cluster):
+    return lambda *arguments, **options: Agent(cluster, *arguments, **options)
+
+
+@pytest.fixture
+def clock(monkeypatch, cluster):
+    """Stands still at a whole quarter of an hour, but for `tick`, which moves it on and runs the scheduler."""
+
+    class Clock:
+        now = time.time() // 900 * 900
+
+        def tick(self, seconds=1):
+            self.now += seconds
+            tick(cluster)
+
+    clock = Clock()
+    monkeypatch.setattr(time, "time", lambda: clock.now)
+    return clock
+
+
+@pytest.fixture
+def configure(settings):
+    def configure(**variables):
+        settings.TWINPATH = type(settings.TWINPATH).model_validate(
+            {f"TWINPATH_{k}": v for k, v in variables.items()}
+        )
+
+    return configure

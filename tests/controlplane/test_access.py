@@ -1,0 +1,155 @@
+"""Who may do what."""
+
+import re
+
+import pytest
+from django.test import Client
+
+from controlplane.access import links, tokens, users
+from controlplane.access.actors import COMMAND_LINE
+from controlplane.access.models import AuditEntry, Token
+from controlplane.api import api as ninja_api
+from controlplane.environment import Environment
+from twin import InputError
+
+PASSWORD = "a long enough phrase"
+BODIES = {
+    "clusters": {"name": "new"},
+    "clusters/c": {"name": "c"},
+    "clusters/c/policy/rollback": {"revision": 1},
+    "apply": {"clusters": []},
+    "tokens": {"name": "new", "role": "admin"},
+    "users/c": {"role": "admin"},
+}
+
+
+def routes():
+    for path, methods in ninja_api.get_openapi_schema()["paths"].items():
+        path = (
+            path.removeprefix("/api/v1/").replace("{name}", "c").replace("instances/{part}", "instances/p0")
+        )
+        yield from ((method.upper(), re.sub("{.*?}", "prefill-0", path)) for method in methods)
+
+
+def allowed(client):
+    """Deleting the cluster comes last."""
+    tried = sorted(routes(), key=lambda each: each == ("DELETE", "clusters/c"))
+    return {
+        (m, r)
+        for m, r in tried
+        if client(m, r, None if m == "GET" else BODIES.get(r, {})).status_code not in (401, 403)
+    }
+
+
+def test_each_role_on_every_route(api, cluster):
+    every = set(routes())
+    common = {(method, route) for method, route in every if not route.startswith(("tokens", "users"))}
+    topology = ["clusters/c", "clusters/c/nodes/prefill-0", "clusters/c/instances/p0", "clusters/c/plan"]
+    revoked = api("admin")
+    tokens.revoke(COMMAND_LINE, "admin-0")
+    assert allowed(revoked) == allowed(api("agent")) == set()
+    assert allowed(api("agent", cluster)) == {("GET", route) for route in topology}
+    assert allowed(api("viewer")) == {(method, route) for method, route in common if method == "GET"}
+    assert allowed(api("operator")) == common
+    assert allowed(api("admin")) == every
+
+
+def test_a_token_is_kept_hashed_and_expires(api):
+    admin = api("admin")
+    secret = admin("POST", "tokens", {"name": "brief", "role": "viewer", "days": 0}).json()["token"]
+    assert secret not in f"{list(Token.objects.values())}{list(AuditEntry.objects.values())}"
+    assert tokens.authenticate(secret) is None
+
+
+def test_a_login_link_works_once_and_there_is_no_default_password(db):
+    path = links.login_path(COMMAND_LINE)
+    assert [Client().get(path).status_code for _ in range(2)] == [302, 403]
+    assert not users.get(COMMAND_LINE, "admin").has_usable_password()
+    assert Client().get("/").url == "/login?next=/"
+
+
+def sign_in(name, password, address="10.0.0.1", **headers):
+    return (
+        Client()
+        .post("/login", {"username": name, "password": password}, REMOTE_ADDR=address, headers=headers)
+        .status_code
+    )
+
+
+def test_logins_are_throttled_by_name_and_by_address(db):
+    for name in "one", "two":
+        users.save(COMMAND_LINE, name, "viewer", PASSWORD)
+    assert [sign_in("one", "wrong", X_Forwarded_For=f"10.9.9.{n}") for n in range(5)] == [200] * 4 + [429]
+    assert [sign_in("one", PASSWORD, "10.0.0.2"), sign_in("two", PASSWORD)] == [429, 429]
+    assert sign_in("two", PASSWORD, "10.0.0.3") == 302
+    assert PASSWORD not in str(list(AuditEntry.objects.values()))
+
+
+def test_behind_a_trusted_proxy_one_client_s_failures_lock_out_no_other(db, configure):
+    configure(TRUSTED_PROXIES="10.0.0.0/24")
+    users.save(COMMAND_LINE, "one", "viewer", PASSWORD)
+    assert [sign_in(f"guess-{n}", "wrong", X_Forwarded_For=f"192.0.2.{n}, 198.51.100.7") for n in range(5)][
+        -1
+    ] == 429
+    assert sign_in("one", PASSWORD, X_Forwarded_For="198.51.100.8") == 302
+
+
+def test_single_sign_on(db, configure):
+    def visit(groups, address="10.0.0.1", name="admin"):
+        headers = {"X-Forwarded-User": name, "X-Forwarded-Groups": groups}
+        status = browser.get("/", REMOTE_ADDR=address, headers=headers).status_code
+        return status, [users.describe(user) for user in users.every(COMMAND_LINE)]
+
+    browser = Client()
+    assert visit("sre") == (302, [])
+    configure(
+        TRUSTED_PROXIES="10.0.0.1", SSO_USER_HEADER="X-Forwarded-User", SSO_ROLES="sre=operator, all=viewer"
+    )
+    assert visit("sre", address="10.0.0.2") == (302, [])
+    assert visit("all, sre") == (200, [{"name": "sso:admin", "role": "operator"}])
+    assert visit("others") == (200, [{"name": "sso:admin", "role": "no role"}])
+    assert visit("", name="")[0] == 302
+    assert AuditEntry.objects.first().before["role"] == "operator"
+
+
+@pytest.mark.parametrize(("role", "changed"), [("viewer", False), ("operator", True)])
+def test_the_dashboard_s_switch_checks_the_role_on_the_server(cluster, role, changed):
+    browser = Client()
+    browser.force_login(users.save(COMMAND_LINE, "someone", role), users.BACKEND)
+    (callback,) = [
+        each for each in browser.get("/_dash-dependencies").json() if "policy-error" in each["output"]
+    ]
+    call = callback | {
+        "outputs": {"id": "policy-error", "property": "children"},
+        "changedPropIds": ["policy-basic.n_clicks"],
+        "state": [each | {"value": value} for each, value in zip(callback["state"], ["c", "1"], strict=True)],
+    }
+    answer = browser.post("/_dash-update-component", call, content_type="application/json")
+    assert (cluster.policies.count() == 2, b"needs the role operator" not in answer.content) == (
+        changed,
+        changed,
+    )
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        (
+            {"DATABASE_URL": "postgresql://u:hidden@db/x", "TWINPATH_ALLOWED_HOSTS": "a"},
+            "TWINPATH_SECRET_KEY",
+        ),
+        (
+            {"DATABASE_URL": "postgresql://u:hidden@db/x", "TWINPATH_SECRET_KEY": "hidden" * 9},
+            "ALLOWED_HOSTS",
+        ),
+        ({"DATABASE_URL": "mysql://u:hidden@db/x"}, "must begin with postgresql://"),
+        ({"TWINPATH_SSO_USER_HEADER": "X-User"}, "TWINPATH_TRUSTED_PROXIES"),
+        ({"TWINPATH_SSO_ROLES": "sre=root"}, "TWINPATH_SSO_ROLES"),
+    ],
+)
+def test_unsafe_settings_are_refused_and_no_secret_is_repeated(monkeypatch, variables, words):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(InputError, match=words) as refusal:
+        Environment.read()
+    assert "hidden" not in str(refusal.value)

@@ -1,0 +1,153 @@
+"""Topology and policy through the API."""
+
+import pytest
+from django.core.management import call_command
+
+from controlplane.policies.models import Revision
+
+
+def test_a_cluster_is_laid_out_from_its_sides_and_reads_back_as_it_can_be_written(operator):
+    created = operator("POST", "clusters", {"name": "big", "preset": "paper-660b"}).json()
+    assert [len(created[parts]) for parts in ("nodes", "instances")] == [6, 2]
+    assert [nic["role"] for nic in created["nodes"][0]["nics"]] == ["storage"] + ["compute"] * 8
+    assert operator("PUT", "clusters/big", created).json() == operator.get("clusters/big") == created
+    assert operator("POST", "clusters", created).status_code == 409
+    assert operator("DELETE", "clusters/big").status_code == 204
+    assert operator.get("clusters") == {"count": 0, "items": []}
+
+
+def test_a_change_to_a_part_makes_an_earlier_etag_stale(operator, cluster):
+    seen = operator("GET", "clusters/c")
+    assert (
+        operator("PATCH", "clusters/c/instances/p0", {"url": "http://p0:8000"}).json()["url"]
+        == "http://p0:8000"
+    )
+    assert operator("PUT", "clusters/c", seen.json(), If_Match=seen["ETag"]).status_code == 412
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ({"name": "a b"}, "name"),
+        ({"name": "x", "clutser": {}}, "did you mean cluster"),
+        ({"name": "x", "workload": {"trace": "turns.csv"}}, "only the command line"),
+        ({"name": "x", "preset": "paper-27b", "cluster": {"model": "./config.json"}}, "config.json"),
+        ({"name": "x", "preset": "paper-27b", "cluster": {"model": "deepseek-v3.2"}}, "GB"),
+        ('{"name": "x", "slo": {"ttft_s": NaN}}', "Cannot parse"),
+        ("[" * 500 + "]" * 500, "nested too deeply"),
+        ({"name": "x\0"}, "NUL"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(operator, body, words):
+    response = operator("POST", "clusters", body)
+    assert response.status_code in (400, 422)
+    assert words in response.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("method", "route", "status"),
+    [
+        ("GET", "nothing", 404),
+        ("GET", "clusters/absent", 404),
+        ("POST", "audit", 405),
+        ("GET", "audit?limit=0", 422),
+    ],
+)
+def test_errors_have_one_shape(operator, method, route, status):
+    response = operator(method, route)
+    assert (response.status_code, list(response.json())) == (status, ["detail"])
+
+
+def test_of_two_writers_who_saw_one_revision_the_second_is_stale(operator, cluster):
+    seen = operator("GET", "clusters/c/policy")["ETag"]
+    answers = [
+        operator("PUT", "clusters/c/policy", {"preset": name}, If_Match=seen) for name in ("basic", "stock")
+    ]
+    assert [each.status_code for each in answers] == [200, 412]
+    assert operator.get("clusters/c/policy") == {"preset": "basic"}
+
+
+def test_history_diff_rollback_and_audit(operator, cluster):
+    operator("PUT", "clusters/c/policy", {"preset": "prefill-only", "beta_s": 2})
+    assert {
+        c["key"]: (c["before"], c["after"]) for c in operator.get("clusters/c/policy/diff")["changes"]
+    } == {
+        "preset": ("dualpath", "prefill-only"),
+        "second_path": (True, False),
+        "beta_s": (5, 2),
+    }
+    assert operator("POST", "clusters/c/policy/rollback", {"revision": 1})["ETag"] == '"3"'
+    assert operator.get("clusters/c/policy/diff?before=1")["changes"] == []
+    page = operator.get("clusters/c/policy/revisions?limit=1&offset=1")
+    assert (page["count"], [item["revision"] for item in page["items"]]) == (3, [2])
+    entry = operator.get("audit")["items"][0]
+    assert (entry["actor"], entry["action"], entry["before"]["beta_s"], entry["after"]) == (
+        "token operator-0",
+        "policy.rollback",
+        2,
+        {"preset": "dualpath"},
+    )
+
+
+def test_a_revision_never_changes_and_the_oracle_never_runs_live(operator, cluster):
+    with pytest.raises(TypeError):
+        Revision.objects.get().save()
+    assert "simulations only" in operator("PUT", "clusters/c/policy", {"preset": "oracle"}).json()["detail"]
+
+
+def test_the_tick_turns_a_policy_into_a_plan_once(operator, clock):
+    for _ in range(3):
+        clock.tick()
+    operator("PUT", "clusters/c/policy", {"preset": "prefill-only"})
+    clock.tick()
+    plan = operator.get("clusters/c/plan")
+    assert (plan["number"], plan["policy_revision"], plan["switches"]["second_path"]) == (2, 2, False)
+
+
+def test_a_drain_says_whether_anything_obeys_and_goes_into_the_plan(operator, clock, agent):
+    assert operator("POST", "clusters/c/nodes/decode-1/drain").json()["obeyed"] is False
+    agent("placer", follows_plans=True).report(clock.now)
+    clock.tick()
+    assert operator("POST", "clusters/c/nodes/prefill-0/drain").json()["followers"] == ["placer"]
+    assert operator("POST", "clusters/c/nodes/prefill-1/drain").status_code == 409
+    assert operator("POST", "clusters/c/nodes/absent/drain").status_code == 404
+    operator("DELETE", "clusters/c/nodes/decode-1/drain")
+    clock.tick()
+    assert (
+        operator.get("clusters/c/plan")["avoid"]
+        == operator.get("clusters/c/status")["drained"]
+        == ["prefill-0"]
+    )
+
+
+def test_an_export_applies_as_no_change(operator, cluster):
+    operator("PATCH", "clusters/c/instances/p0", {"url": "http://p0:8000"})
+    for name in "paper-660b", "paper-qwen32b", "gb200-qwen3-235b":
+        operator("POST", "clusters", {"name": name, "preset": name, "simulated": True})
+    operator("POST", "clusters", {"name": "watched"})
+    entries = operator.get("audit")["count"]
+    assert {
+        each["outcome"] for each in operator("POST", "apply", operator.get("export")).json()["clusters"]
+    } == {"unchanged"}
+    assert operator.get("audit")["count"] == entries
+
+
+def test_a_dry_run_or_one_bad_cluster_changes_nothing(operator, cluster):
+    before, manifest = operator.get("export"), operator.get("export?cluster=c")
+    manifest["clusters"][0]["cluster"]["decode"]["nodes"] = 3
+    assert operator("POST", "apply?dry_run=true", manifest).json()["clusters"][0]["changes"] == [
+        {"key": "cluster.decode.nodes", "before": 2, "after": 3}
+    ]
+    assert (
+        operator(
+            "POST", "apply", {"clusters": [*manifest["clusters"], {"name": "z", "policy": "oracle"}]}
+        ).status_code
+        == 422
+    )
+    assert operator.get("export") == before
+    operator("POST", "apply", manifest)
+    assert len(operator.get("clusters/c")["nodes"]) == 5
+
+
+def test_the_migrations_match_the_models(db):
+    call_command("makemigrations", check=True, dry_run=True)

@@ -1,0 +1,118 @@
+"""Samples become the present, history, alerts and metrics."""
+
+import pytest
+from django.test import Client
+from prometheus_client.parser import text_string_to_metric_families
+
+from controlplane.alerts import webhook
+from controlplane.telemetry import history
+from controlplane.telemetry.models import Rollup, StoredSample
+
+
+def reads(operator, query=""):
+    found = operator.get(f"clusters/c/telemetry?{query}")
+    return found["step_s"], [point["read_bytes_per_s"]["prefill"] for point in found["points"]]
+
+
+def test_a_late_sample_lands_in_its_own_second_and_a_gap_stays_a_gap(operator, clock, agent):
+    prompt, late = agent("a"), agent("b")
+    for ago in 60, 59, 2:
+        prompt.report(clock.now - ago, 1e9)
+    clock.tick(0)
+    late.report(clock.now - 59, 2e9)
+    clock.tick(0)
+    assert reads(operator) == (1, [1e9, 3e9, 1e9])
+    assert [(node["name"], node["stale"]) for node in operator.get("clusters/c/status")["nodes"]] == [
+        ("a", False),
+        ("b", True),
+    ]
+
+
+def test_a_week_comes_from_wide_rollups_and_everything_expires_in_its_turn(operator, clock, agent):
+    host, start = agent(), clock.now
+    for number in range(15):
+        host.report(start - 900 + 60 * (number + 1), number * 1e9, interval_s=60)
+    clock.tick(0)
+    assert reads(operator, f"since={start - 7 * 86400}") == (900, [7e9])
+    for days, widths in (1, {60, 900}), (4, {900}), (401, set()):
+        history.expire(start + days * 86400)
+        assert set(Rollup.objects.values_list("width_s", flat=True)) == widths
+    assert not StoredSample.objects.exists()
+
+
+def test_found_topology_is_compared_with_the_declared(operator, clock, agent):
+    agent("prefill-0").report(clock.now)
+    assert (
+        "prefill-0: eth0 is found as storage, but not declared"
+        in operator.get("clusters/c/inventory")["differences"]
+    )
+
+
+def alerts(operator):
+    return {(each["kind"], each["subject"], each["state"]) for each in operator.get("alerts")["items"]}
+
+
+def test_only_a_trouble_that_lasts_is_an_alert_and_the_webhook_hears_of_it_in_the_end(
+    operator, clock, agent, configure, exporter
+):
+    def run(seconds, received, ttft_s):
+        for _ in range(seconds // 5):
+            host.report(clock.now, received, 5, ttft={"bins": [[0, None, 1]], "sum_s": ttft_s})
+            clock.tick(5)
+
+    host, hook = agent(), exporter(None)
+    configure(ALERT_WEBHOOK=hook.url)
+    run(30, 4.9e10, 9)
+    run(30, 1e9, 1)
+    assert alerts(operator) == set()
+    run(90, 4.9e10, 9)
+    assert alerts(operator) == {("slo", "ttft", "firing"), ("diagnosis", "storage_nics", "firing")}
+    webhook.deliver()
+    hook.text = ""
+    for _ in range(2):
+        webhook.deliver()
+    run(60, 1e9, 1)
+    webhook.deliver()
+    assert [[alert["state"] for alert in body["alerts"]] for body in hook.posted] == [
+        ["firing"] * 2,
+        ["resolved"] * 2,
+    ]
+    assert "The mean TTFT is 9" in hook.posted[0]["text"]
+    assert operator.get("alerts?state=firing")["count"] == 0
+
+
+def test_a_stale_agent_is_an_alert_until_it_is_forgotten(operator, clock, agent):
+    agent().report(clock.now)
+    for _ in range(4):
+        clock.tick(30)
+    assert alerts(operator) == {("stale_agent", "host", "firing")}
+    assert operator("DELETE", "clusters/c/agents/host").status_code == 204
+    for _ in range(2):
+        clock.tick(30)
+    assert (alerts(operator), operator.get("clusters/c/status")["nodes"]) == (
+        {("stale_agent", "host", "resolved")},
+        [],
+    )
+
+
+def test_a_rolling_replacement_raises_no_alarm_and_keeps_the_instance(operator, clock, agent):
+    host, start = agent(), clock.now
+    for state in ["ready"] + ["retired"] * 6 + ["starting"] * 30 + ["ready"]:
+        host.report(clock.now, interval_s=10, instances=[{"name": "d0", "role": "decode", "state": state}])
+        clock.tick(10)
+    (instance,) = operator.get("clusters/c/status")["instances"]
+    assert (alerts(operator), instance["state"], instance["first_seen_at"]) == (set(), "ready", start)
+
+
+def test_metrics_need_a_token_and_leave_out_what_is_unknown(api, clock, agent):
+    agent().report(clock.now, 2e9)
+    clock.tick()
+    assert Client().get("/metrics").status_code == 401
+    text = (
+        Client().get("/metrics", headers={"Authorization": f"Bearer {api('viewer').token}"}).content.decode()
+    )
+    found = {family.name: family.samples for family in text_string_to_metric_families(text)}
+    assert [(s.labels["side"], s.value) for s in found["twinpath_read_bytes_per_second"]] == [
+        ("prefill", pytest.approx(2e9))
+    ]
+    assert (found["twinpath_plan_number"][0].value, found["twinpath_hit_ratio"]) == (1, [])
