@@ -81,7 +81,7 @@ def agent(cluster):
 
 @pytest.fixture
 def clock(monkeypatch, cluster):
-    """Stands still at a whole quarter of an hour, but for `tick`, which moves it on and runs the scheduler."""
+    """Stands at a whole quarter of an hour. `tick` moves it on, and runs the scheduler."""
 
     class Clock:
         now = time.time() // 900 * 900

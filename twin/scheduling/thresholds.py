@@ -23,7 +23,7 @@ def make_plan(cluster: Cluster, switches: Switches, traffic: Traffic, storage_by
     return Plan(
         switches=switches,
         alpha_tokens=round(switches.alpha_s * read_rate),
-        beta_tokens=round(switches.beta_s * prompt_rate),
+        beta_tokens=max(1, round(switches.beta_s * prompt_rate)),
         reasons=(
             f"alpha is {switches.alpha_s:g} s of a prefill node reading {read_rate:,.0f} tokens/s",
             f"beta is {switches.beta_s:g} s of an engine taking {prompt_rate:,.0f} prompt tokens/s, with "

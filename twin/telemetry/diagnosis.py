@@ -226,8 +226,8 @@ _RULES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
     _slow_rank,
     _hit_rate,
     _storage_nics,
-    _store,
     _decode_hbm,
     _prefill_compute,
+    _store,  # after those: reads also queue when what they feed is backed up
     _otherwise,
 )

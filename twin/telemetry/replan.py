@@ -11,6 +11,8 @@ from twin.telemetry.watch import EVIDENCE_S, Watch
 
 ASSUMED_TRAFFIC = Traffic(input_tokens=32_721, hit_tokens=32_292)
 """Until there are samples: the DualPath paper's 64K data set."""
+LONGEST_PROMPT_TOKENS = 10**7
+"""A mean past this is a broken counter, not traffic."""
 FEWEST_REQUESTS = 20
 HYSTERESIS = 1.25
 
@@ -61,7 +63,8 @@ def _measured_traffic(watch: Watch, now: float) -> Traffic | None:
     requests, tokens = figures.requests_per_s or 0, figures.prompt_tokens_per_s
     if requests * EVIDENCE_S < FEWEST_REQUESTS or not tokens or figures.hit_rate is None:
         return None
-    return Traffic(tokens / requests, figures.hit_rate * tokens / requests)
+    prompt = tokens / requests
+    return Traffic(prompt, figures.hit_rate * prompt) if 1 <= prompt <= LONGEST_PROMPT_TOKENS else None
 
 
 def _near(old: float, new: float) -> bool:
