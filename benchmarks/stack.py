@@ -115,6 +115,17 @@ class Stack:
             base_url=f"{self.urls[web]}/api/v1/", headers=headers, trust_env=False, timeout=30
         )
 
+    def login_link(self, web: int = 0) -> str:
+        return self.output("login", "--url", self.urls[web]).split()[-1]
+
+    def browser_headers(self, web: int = 0) -> dict[str, str]:
+        """What a signed-in page sends when it opens its socket."""
+        session = httpx.get(self.login_link(web), trust_env=False).cookies["twinpath_session"]
+        return {"Cookie": f"twinpath_session={session}", "Origin": self.urls[web]}
+
+    def socket_url(self, path: str, web: int = 0) -> str:
+        return f"ws{self.urls[web].removeprefix('http')}/ws/{path}"
+
     def start_web(self, name: str, *command: object) -> Process:
         port = free_port()
         self.urls.append(f"http://127.0.0.1:{port}")

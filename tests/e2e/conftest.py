@@ -1,0 +1,45 @@
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from benchmarks.stack import Stack
+from tests.support import program
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def stack():
+    """With nothing running yet."""
+    with Stack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def embedded():
+    with Stack() as stack:
+        stack.start_web("up", "twinpath", "up", "--no-demo")
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def production():
+    program("initdb"), program("redis-server")
+    with Stack() as stack:
+        stack.start_production()
+        yield stack
+
+
+@pytest.fixture
+def page():
+    """A test fails if its page throws, or asks for anything beyond loopback."""
+    problems = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium", "chromium-browser", "google-chrome")
+        )
+        page = browser.new_page(viewport={"width": 1440, "height": 1000})
+        page.on("pageerror", problems.append)
+        page.on("request", lambda asked: problems.extend([asked.url] * asked.url.startswith("https://")))
+        yield page
+        browser.close()
+    assert not problems

@@ -1,0 +1,116 @@
+"""PostgreSQL, Redis, two web processes and two workers, each killed in turn under load."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count, cycle
+from threading import Event
+
+import httpx
+import pytest
+from websockets.exceptions import WebSocketException
+
+from benchmarks.stack import eventually
+from tests.e2e.wire import agent_socket, report, sample
+
+AGENTS = 8
+PRESETS = ["basic", "stock", "prefill-only", "dualpath"]
+
+
+@pytest.fixture(scope="module")
+def webs(production):
+    token = production.token("operator")
+    return [production.client(token, web) for web in range(2)]
+
+
+class Load:
+    """Agents, a writer of policies and a reader of plans. Each tries the two web processes by turns."""
+
+    def __init__(self, stack, webs):
+        self._stack, self._webs, self._token = stack, webs, stack.token("agent")
+        self.stored, self.revisions, self.plans, self.stop = [0] * AGENTS, {}, [], Event()
+
+    def agent(self, number):
+        """Each sample carries one byte. The last is sent until it is acknowledged."""
+        name, webs = f"host-{number}", cycle([number % 2, 1 - number % 2])
+        while True:
+            with (
+                suppress(OSError, WebSocketException),
+                agent_socket(self._stack, self._token, "c", next(webs), source=name) as socket,
+            ):
+                while report(socket, sample(self.stored[number] + 1, name, received=1))["type"] == "stored":
+                    self.stored[number] += 1
+                    if self.stop.wait(0.2):
+                        return
+            time.sleep(0.2)
+
+    def operator(self):
+        for web, turn in zip(cycle(self._webs), count()):
+            if self.stop.wait(0.2):
+                return
+            policy = {"preset": PRESETS[turn % 4], "beta_s": turn + 1}
+            with suppress(httpx.TransportError):
+                if (reply := web.put("clusters/c/policy", json=policy)).is_success:
+                    revision = int(reply.headers["ETag"].strip('W/"'))
+                    assert revision not in self.revisions
+                    self.revisions[revision] = policy
+                assert reply.status_code in (200, 503)
+                if (reply := web.get("clusters/c/plan")).is_success:
+                    self.plans.append(reply.json()["number"])
+
+    def wait_for_progress(self):
+        stored, plans = list(self.stored), len(set(self.plans))
+        eventually(lambda: all(now > then for now, then in zip(self.stored, stored, strict=True)))
+        eventually(lambda: len(set(self.plans)) > plans + 1)
+
+
+def test_nothing_acknowledged_is_lost_or_doubled(production, webs):
+    webs[0].post("clusters", json={"name": "c", "preset": "paper-27b"}).raise_for_status()
+    load = Load(production, webs)
+    with ThreadPoolExecutor(AGENTS + 1) as pool:
+        running = [pool.submit(load.operator), *(pool.submit(load.agent, each) for each in range(AGENTS))]
+        try:
+            load.wait_for_progress()
+            for name, has_a_twin in (
+                ("web-0", True),
+                ("worker-0", True),
+                ("redis", False),
+                ("postgres", False),
+            ):
+                production.processes[name].kill()
+                load.wait_for_progress() if has_a_twin else time.sleep(3)
+                production.processes[name].start()
+                production.wait_until_ready()
+                load.wait_for_progress()
+        finally:
+            load.stop.set()
+        for each in running:
+            each.result(90)
+
+    eventually(lambda: production.sql("SELECT 1 FROM telemetry_storedsample WHERE NOT folded") == [])
+    since = {"since": time.time() - 1200, "until": time.time() + 60}
+
+    def counted():
+        points = webs[0].get("clusters/c/telemetry", params=since).json()["points"]
+        return sum(point["read_bytes_per_s"]["prefill"] for point in points)
+
+    eventually(lambda: webs[0].get("clusters/c/status").json()["at"] is None)
+    assert counted() == sum(load.stored)
+    kept = webs[1].get("clusters/c/policy/revisions?limit=1000").json()["items"]
+    assert load.revisions.items() <= {each["revision"]: each["policy"] for each in kept}.items()
+    assert len({str(each["policy"]) for each in kept}) == len(kept)
+    assert load.plans == sorted(load.plans)
+
+
+def test_of_two_writers_one_wins(webs):
+    webs[0].post("clusters", json={"name": "contested"}).raise_for_status()
+    route = "clusters/contested/policy"
+
+    def write(web, beta_s, seen):
+        return web.put(route, json={"beta_s": beta_s}, headers={"If-Match": seen})
+
+    with ThreadPoolExecutor(2) as pool:
+        for turn in range(1, 40, 2):
+            replies = list(pool.map(write, webs, [turn, turn + 1], [webs[0].get(route).headers["ETag"]] * 2))
+            assert sorted(reply.status_code for reply in replies) == [200, 412]
+            assert webs[1].get(route).json() == next(reply.json() for reply in replies if reply.is_success)

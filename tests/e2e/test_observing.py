@@ -1,0 +1,93 @@
+"""Real agents on this machine, whose loopback interface stands for a storage NIC."""
+
+import socket
+import time
+from threading import Thread
+
+import pytest
+from playwright.sync_api import expect
+
+from benchmarks.stack import eventually
+from tests.exporters import loopback_counters, prometheus, vllm
+
+SENT_BYTES = 2 * 10**9
+
+
+def send_over_loopback():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        sender, (receiver, _) = socket.create_connection(listener.getsockname()), listener.accept()
+
+    def send():
+        with sender:
+            for _ in range(SENT_BYTES // 10**6):
+                sender.sendall(bytes(10**6))
+
+    Thread(target=send).start()
+    with receiver:
+        while receiver.recv(2**20):
+            pass
+
+
+def points(api, cluster):
+    found = api.get(f"clusters/{cluster}/telemetry").json().get("points", [])
+    return [point for point in found if point["read_bytes_per_s"]["prefill"] is not None]
+
+
+def test_a_node_agent_and_a_prometheus_each_count_real_traffic(embedded, page, exporter, tmp_path):
+    engine, node = exporter(vllm(waiting=3)), exporter(loopback_counters)
+    targets = {each.address: {"role": "prefill", "node": "gpu-1"} for each in (engine, node)}
+    api, common = embedded.client(embedded.token("viewer")), ["--server", embedded.urls[0]]
+    with prometheus(tmp_path, targets) as url:
+        sources = {
+            "hosts": ["run", "--role", "prefill", "--name", "gpu-1", "--engine", engine.url],
+            "scraped": ["prometheus", url, "--step", 1, "--backfill", 0],
+        }
+        for cluster, arguments in sources.items():
+            options = [*common, "--cluster", cluster, "--nic", "lo=storage@100"]
+            token = embedded.token("agent")
+            embedded.start(cluster, "twinpath-agent", *arguments, *options, TWINPATH_TOKEN=token)
+        eventually(lambda: all(len(points(api, cluster)) > 2 for cluster in sources))
+        began = time.time()
+        send_over_loopback()
+        ended = time.time()
+        eventually(lambda: all(points(api, cluster)[-1]["at"] > ended + 4 for cluster in sources))
+
+        for cluster in sources:
+            during = [point for point in points(api, cluster) if began - 3 <= point["at"] <= ended + 4]
+            counted = sum(point["read_bytes_per_s"]["prefill"] for point in during)
+            print(f"{cluster} counted {counted / SENT_BYTES:.2%} of what was sent")
+            assert counted == pytest.approx(SENT_BYTES, rel=0.05)
+
+        page.goto(embedded.login_link())
+        for cluster in sources:
+            page.get_by_role("link", name=cluster).click()
+            expect(page.locator("h1")).to_have_text(cluster)
+            expect(page.locator("#basis")).to_have_text("measured")
+            expect(page.locator("#mode")).to_have_text("observed")
+            expect(page.locator("#policy-note")).to_contain_text("this is advice")
+            expect(page.locator("#nodes")).to_contain_text("gpu-1")
+            expect(page.locator("#instances")).to_contain_text("ready")
+
+    embedded.processes["hosts"].kill()
+    page.get_by_role("link", name="hosts").click()
+    expect(page.locator("#nodes")).to_contain_text("stale")
+
+
+def test_what_was_spooled_while_the_control_plane_was_away_arrives_once(stack):
+    up = stack.start_web("up", "twinpath", "up", "--no-demo")
+    api, token = stack.client(stack.token("viewer")), stack.token("agent")
+    options = ["--server", stack.urls[0], "--cluster", "c", "--role", "prefill", "--nic", "lo=storage@100"]
+    agent = stack.start("agent", "twinpath-agent", "run", *options, TWINPATH_TOKEN=token)
+    eventually(lambda: points(api, "c"))
+
+    up.kill()
+    eventually(lambda: "spooling" in agent.log.read_text())
+    time.sleep(3)
+    up.start()
+    stack.wait_until_ready()
+    back = time.time()
+
+    eventually(lambda: points(api, "c")[-1]["at"] > back)
+    seconds = [point["at"] for point in points(api, "c")]
+    assert seconds == list(range(seconds[0], seconds[-1] + 1))
+    assert {point["nodes_reporting"]["prefill"] for point in points(api, "c")} == {1}
