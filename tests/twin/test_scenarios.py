@@ -78,10 +78,11 @@ def test_a_bad_scenario_names_its_fault(settings, message):
         ("", "must hold a mapping"),
         ("cluster: [", "does not parse.*line 1"),
         ("a: " + "[" * 5000, "nested too deeply"),
-        ("a: &a [*a]", "holds over 100,000 values"),
+        ("a: &a [*a]", "nested too deeply"),
+        (f"a: &a [{'0,' * 400}]\nb: [{'*a,' * 400}]", "holds over 100,000 values"),
         ("#" * 2**21, "too long"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_file_is_refused(write, text, message):
     with pytest.raises(InputError, match=message):
