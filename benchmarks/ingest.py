@@ -91,7 +91,7 @@ class Trial:
         return self.api.get(f"clusters/{CLUSTER}/{route}", params=params).raise_for_status()
 
     def _delay_s(self, taken_at: float) -> float:
-        """Until a push that covers its second for the whole fleet. One that never came counts as the run's span."""
+        """Until a push covers its second for the whole fleet; the run's span if none ever does."""
         first = bisect_left(self.shown, (round(taken_at),))
         return self.shown[first][1] - taken_at if first < len(self.shown) else self.span_s
 

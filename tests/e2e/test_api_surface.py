@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 
 def test_schemathesis_finds_no_server_error(production):
-    """Half of its requests name a cluster that exists."""
+    """Its requests name a cluster and a node that exist, so that they get past 404."""
     token = production.token("admin")
     production.client(token).post("clusters", json={"name": "c", "preset": "paper-27b"}).raise_for_status()
     (production.folder / "schemathesis.toml").write_text(SETTINGS)
@@ -24,6 +24,7 @@ SETTINGS = """
 [parameters]
 "path.name" = "c"
 "path.node" = "prefill-0"
+"path.part" = "prefill-0"
 
 [[operations]]
 include-name = "DELETE /api/v1/clusters/{name}"

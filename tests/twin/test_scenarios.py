@@ -60,6 +60,7 @@ def test_more_nodes_are_more_instances_of_the_same_size():
         ({"policy": "fastest"}, "'fastest' is not one of the policies"),
         ({"cluster__decode__nodes": 3}, "24 GPUs, which is not a whole number of instances of 32"),
         ({"cluster__precision": "nvfp4"}, "h800 has no nvfp4"),
+        ({"cluster__decode__hardware__gpu": "{preset: null, tflops: {fp8: 1979}}"}, "give bf16 too"),
         ({"cluster__prefill__ep": 8}, r"does not fit prefill's HBM: 77.3 GB usable - \d+.\d GB of weights"),
         (
             {"cluster__decode__hardware__buffer_gb": 1},

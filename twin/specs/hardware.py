@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from twin.specs.base import Count, NonNegative, Positive, Preset
 
@@ -20,6 +20,13 @@ class Gpu(Preset):
     hbm_gib: Positive
     hbm_gb_per_s: Positive
     nvlink_gb_per_s: Positive
+
+    @field_validator("tflops")
+    @classmethod
+    def _has_bf16(cls, tflops: dict[Precision, float]) -> dict[Precision, float]:
+        if "bf16" not in tflops:
+            raise ValueError("give bf16 too, in which attention is computed")
+        return tflops
 
 
 class Hardware(Preset):
