@@ -19,21 +19,21 @@ DOT_ENV = {
 }
 
 
-def compose_config(**variables):
-    command = [program("docker-compose"), "--env-file", os.devnull, "--profile", "demo", "config"]
-    environment = {"PATH": os.environ["PATH"]} | variables
-    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+def compose_config(write, variables):
+    dot_env = write(".env", "".join(f"{name}={value}\n" for name, value in variables.items()))
+    command = [program("docker-compose"), "--env-file", dot_env, "--profile", "demo", "config"]
+    return subprocess.run(command, cwd=ROOT, env={"PATH": os.environ["PATH"]}, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("missing", DOT_ENV)
-def test_compose_has_no_secret_of_its_own(missing):
-    result = compose_config(**DOT_ENV | {missing: ""})
+def test_compose_has_no_secret_of_its_own(write, missing):
+    result = compose_config(write, DOT_ENV | {missing: ""})
     assert result.returncode
     assert "set it in .env" in result.stderr
 
 
-def test_the_commands_of_compose_run_the_demo_and_pass_its_health_checks(stack):
-    services = yaml.safe_load(compose_config(**DOT_ENV).stdout)["services"]
+def test_the_commands_of_compose_run_the_demo_and_pass_its_health_checks(stack, write):
+    services = yaml.safe_load(compose_config(write, DOT_ENV).stdout)["services"]
     program("initdb"), program("redis-server")
     stack.start_stores()
     stores = {key: stack.environment[key] for key in ("DATABASE_URL", "REDIS_URL")}

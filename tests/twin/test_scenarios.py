@@ -80,7 +80,7 @@ def test_a_bad_scenario_names_its_fault(settings, message):
         ("cluster: [", "does not parse.*line 1"),
         ("a: " + "[" * 5000, "nested too deeply"),
         ("a: &a [*a]", "nested too deeply"),
-        (f"a: &a [{'0,' * 400}]\nb: [{'*a,' * 400}]", "holds over 100,000 values"),
+        (f"a: &a [{'0,' * 500}]\nb: [{'*a,' * 500}]", "holds over 200,000 values"),
         ("#" * 2**21, "too long"),
     ],
     ids=range(6),
