@@ -81,6 +81,7 @@ def test_a_table_as_people_save_it(write, saved):
         (TURNS + "a,12,-1,0,\n", "line 2: output_tokens is '-1'"),
         (TURNS + "a,12,1,13,\n", "cannot exceed input_tokens"),
         (TURNS + "a,12,1,,\n", "hit_tokens is missing"),
+        (TURNS + "a,12,1,0,\nTotal,12,1,0,\n", "line 3: .* a row of totals"),
         (TURNS + "a,1.200,1,0,\n", "may be a fraction or thousands"),
         (TURNS + "a,12,1,0,nan\n", "think_time_s is 'nan'"),
         (TURNS + "a,1,200,1,0,3\n", "more cells than the header"),

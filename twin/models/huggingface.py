@@ -42,7 +42,9 @@ def from_config(outer: Any) -> Model:
     except ValidationError as error:
         raise InputError(explain(error)) from None
     except (TypeError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"a dimension is not a positive whole number ({error})") from None
+        quoted = [key for key, value in config.items() if isinstance(value, str) and value.isdecimal()]
+        cause = f"remove the quotes from {', '.join(quoted):.200}" if quoted else error
+        raise InputError(f"a dimension is not a positive whole number ({cause})") from None
 
 
 def _precision(config: Config) -> str:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 
-from twin.records import Record
+from twin.records import Record, normal
 from twin.workloads.trajectory import Trajectory, Turn
 
 KEYS = ("trajectory", "input_tokens", "output_tokens", "hit_tokens")
+_TOTALS = {"total", "totals", "grandtotal", "sum"}
 
 
 def read(records: Iterable[Record], notes: list[str]) -> Iterator[Trajectory]:
     turns: dict[str, list[Turn]] = {}
     starts: dict[str, float] = {}
     for record in records:
-        name, input_tokens = record.text("trajectory"), record.count("input_tokens")
+        if normal(name := record.text("trajectory")) in _TOTALS:
+            raise record.error("trajectory", "which looks like a row of totals; remove it, or rename it")
+        input_tokens = record.count("input_tokens")
         if (hit_tokens := record.count("hit_tokens")) > input_tokens:
             raise record.error("hit_tokens", f"but cannot exceed input_tokens, {input_tokens}")
         if record.has("start_s"):
