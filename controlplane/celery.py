@@ -5,7 +5,9 @@ import warnings
 from pathlib import Path
 
 from celery import Celery
-from celery.signals import after_task_publish, task_success
+from celery.signals import after_task_publish, task_success, worker_ready
+
+from controlplane import heap
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
 
@@ -14,6 +16,11 @@ warnings.filterwarnings("ignore", "You're running the worker with superuser")
 
 app = Celery("twinpath", include=["controlplane.scheduler.tasks"])
 app.config_from_object("django.conf:settings", namespace="CELERY")
+
+
+@worker_ready.connect
+def _settle(**_: object) -> None:
+    heap.settle()
 
 
 @task_success.connect

@@ -4,7 +4,7 @@ import time
 from functools import lru_cache
 from typing import Any
 
-from plotly.io.json import to_json_plotly
+import orjson
 
 from controlplane.clusters.models import Cluster
 from controlplane.sockets.feed import Versions
@@ -34,4 +34,5 @@ def live_update(cluster_id: int, versions: Versions) -> str:
         ]
         for chart in CHARTS
     }
-    return str(to_json_plotly({"at": at, "props": props, "points": points}))
+    message = {"at": at, "props": props, "points": points}
+    return orjson.dumps(message, default=lambda component: component.to_plotly_json()).decode()

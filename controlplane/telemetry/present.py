@@ -1,6 +1,7 @@
 """Folding stored samples into a cluster's present and its history, exactly once."""
 
 from collections import defaultdict
+from functools import lru_cache
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry import history
@@ -11,10 +12,13 @@ from twin.telemetry.watch import Watch
 
 MOST_SAMPLES_A_TICK = 2000
 
+_parsed = lru_cache(maxsize=2)(Watch.model_validate_json)
+
 
 def watch_of(cluster: Cluster) -> Watch:
+    """Only to be read: callers share it until the next tick."""
     stored = Present.objects.filter(cluster=cluster).values_list("watch", flat=True).first()
-    return Watch.model_validate_json(stored or "{}")
+    return _parsed(stored or "{}")
 
 
 def fold(cluster: Cluster, now: float) -> Watch:
