@@ -30,15 +30,16 @@ class Trial:
     stack: Stack
     nodes: int
     span_s: int
-    shown: list[tuple[int, float]] = field(default_factory=list)
+    shown: list[tuple[float, float]] = field(default_factory=list)
     """The second up to which a push covered every node, and when it came."""
     api_s: list[float] = field(default_factory=list)
     memory_bytes: list[int] = field(default_factory=list)
 
     def run(self, label: str) -> list[Target]:
-        self.api = self.stack.client(self.stack.token("operator"))
-        self.api.post("clusters", json={"name": CLUSTER}).raise_for_status()
-        urls = [self.stack.socket_url("agent", web) for web in range(len(self.stack.urls))]
+        token, webs = self.stack.token("operator"), range(len(self.stack.urls))
+        self._apis = cycle([self.stack.client(token, web) for web in webs])
+        next(self._apis).post("clusters", json={"name": CLUSTER}).raise_for_status()
+        urls = [self.stack.socket_url("agent", web) for web in webs]
         fleet = Fleet(urls, self.stack.token("agent"), CLUSTER, self.nodes)
         start = asyncio.run(self._load(fleet, self.stack.browser_headers()))
         time.sleep(SETTLE_S)
@@ -74,7 +75,7 @@ class Trial:
         url = self.stack.socket_url(f"clusters/{CLUSTER}")
         async with connect(url, additional_headers=headers, proxy=None, max_size=None) as socket:
             async for text in socket:
-                if isinstance(at := json.loads(text)["at"], int):  # else no node is live, and it is the time
+                if (at := json.loads(text)["at"]).is_integer():  # else no node is live, and it is the time
                     self.shown.append((at, time.time()))
 
     def _poll(self, start: float) -> None:
@@ -88,7 +89,7 @@ class Trial:
             self.memory_bytes.append(sum(member.memory_info().rss for member in members))
 
     def _get(self, route: str, **params: float) -> httpx.Response:
-        return self.api.get(f"clusters/{CLUSTER}/{route}", params=params).raise_for_status()
+        return next(self._apis).get(f"clusters/{CLUSTER}/{route}", params=params).raise_for_status()
 
     def _delay_s(self, taken_at: float) -> float:
         """Until a push covers its second for the whole fleet; the run's span if none ever does."""

@@ -12,8 +12,10 @@ from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, Swagger
 from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
+from ninja.renderers import JSONRenderer
 from ninja.security import HttpBearer
 from ninja.throttling import AuthRateThrottle
+from pydantic_core import to_json
 
 from controlplane.access import api as access
 from controlplane.access.actors import Actor
@@ -42,12 +44,18 @@ class _Json(Parser):
         return require_plain(orjson.loads(request.body), "the body")
 
 
+class _QuickRenderer(JSONRenderer):
+    def render(self, request: HttpRequest, data: Any, *, response_status: int) -> bytes:
+        return to_json(data, inf_nan_mode="null")
+
+
 api = NinjaAPI(
     title="Twinpath",
     version="1",
     description=_DESCRIPTION,
     auth=Bearer(),
     parser=_Json(),
+    renderer=_QuickRenderer(),
     throttle=AuthRateThrottle("200/s"),
     docs=Swagger(settings={"validatorUrl": None}),
 )

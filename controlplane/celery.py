@@ -7,7 +7,7 @@ from pathlib import Path
 from celery import Celery
 from celery.signals import after_task_publish, task_success, worker_ready
 
-from controlplane import heap
+from controlplane import interpreter
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
 
@@ -19,8 +19,8 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 
 
 @worker_ready.connect
-def _settle(**_: object) -> None:
-    heap.settle()
+def _tune(**_: object) -> None:
+    interpreter.tune()
 
 
 @task_success.connect

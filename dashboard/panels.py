@@ -9,7 +9,8 @@ from twin.specs.workload import Slo
 from twin.units import UNKNOWN, number, seconds, share, size
 
 Status = dict[str, Any]
-MOST_ROWS = 200
+MOST_ROWS = 48
+_WELL = ("reporting", "ready")
 
 
 def panels(status: Status, slo: Slo) -> dict[str, Any]:
@@ -107,7 +108,10 @@ def _instances(status: Status) -> html.Table:
 
 
 def _table(headings: list[str], rows: Iterable[list[str]]) -> html.Table:
+    """The last column is the state. Of too many rows, those in trouble come first."""
     every = list(rows)
+    if len(every) > MOST_ROWS:
+        every.sort(key=lambda row: row[-1] in _WELL)
     body = [html.Tr([html.Td(cell) for cell in row]) for row in every[:MOST_ROWS]]
     if not 0 < len(every) <= MOST_ROWS:
         note = f"and {len(every) - MOST_ROWS} more, in the API" if every else "None reported."

@@ -84,19 +84,7 @@ class AgentSocket(Socket):
             self.follow_feed()
 
     async def _store(self, source: Source, message: Samples) -> None:
-        await writer.store(
-            [
-                Incoming(
-                    source.pk,
-                    sample.boot_id,
-                    sample.sequence,
-                    sample.taken_at,
-                    self._clock_offset_s,
-                    sample.model_dump_json(exclude_none=True),
-                )
-                for sample in message.samples
-            ]
-        )
+        await writer.store([Incoming.of(source.pk, each, self._clock_offset_s) for each in message.samples])
         await self.say(_STORED)
 
     async def changed(self, snapshot: Snapshot) -> None:

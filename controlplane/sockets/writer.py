@@ -5,7 +5,7 @@ import asyncio
 from controlplane.sockets.database import query
 from controlplane.telemetry.ingest import Incoming, store
 
-GATHER_S = 0.05
+GATHER_S = 0.1
 
 
 class Writer:

@@ -1,11 +1,12 @@
 """Storing samples, each once."""
 
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from django.db import transaction
 
-from controlplane.telemetry.models import Boot, Source, StoredSample
+from controlplane.telemetry.models import Boot, Source, StoredSample, pack
+from twin.specs.sample import Sample
 
 
 class Incoming(NamedTuple):
@@ -15,7 +16,11 @@ class Incoming(NamedTuple):
     taken_at: float
     clock_offset_s: float
     """Of its agent now. A sample spooled by an earlier boot is placed by that boot's, if it is known."""
-    json: str
+    packed: bytes
+
+    @classmethod
+    def of(cls, source_id: int, sample: Sample, clock_offset_s: float) -> Self:
+        return cls(source_id, sample.boot_id, sample.sequence, sample.taken_at, clock_offset_s, pack(sample))
 
 
 @transaction.atomic
@@ -32,7 +37,7 @@ def store(samples: list[Incoming]) -> None:
         if sample.source_id in sources and sample.sequence > last:
             boots[key], advanced[key] = (sample.sequence, offset_s), sample.sequence
             at = sample.taken_at + (sample.clock_offset_s if offset_s is None else offset_s)
-            rows.append(StoredSample(source_id=sample.source_id, at=min(at, now + 0.5), json=sample.json))
+            rows.append(StoredSample(source_id=sample.source_id, at=min(at, now + 0.5), packed=sample.packed))
     StoredSample.objects.bulk_create(rows)
     Boot.objects.bulk_create(
         [

@@ -1,6 +1,18 @@
 """Times here are seconds since the epoch, by the control plane's clock."""
 
+import zlib
+
 from django.db import models
+
+from twin.specs.sample import Sample
+
+
+def pack(sample: Sample) -> bytes:
+    return zlib.compress(sample.model_dump_json(exclude_none=True).encode(), level=1)
+
+
+def unpack(packed: bytes | memoryview) -> Sample:
+    return Sample.model_validate_json(zlib.decompress(packed))
 
 
 class Source(models.Model):
@@ -38,7 +50,7 @@ class Boot(models.Model):
 class StoredSample(models.Model):
     source = models.ForeignKey(Source, models.CASCADE, related_name="samples", db_index=False)
     at = models.FloatField(db_index=True)
-    json = models.TextField(help_text="A twin.specs.sample.Sample")
+    packed = models.BinaryField(help_text="A twin.specs.sample.Sample, as deflated JSON")
     folded = models.BooleanField(default=False, help_text="Into the present and the rollups")
 
     class Meta:

@@ -5,8 +5,7 @@ from functools import lru_cache
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry import history
-from controlplane.telemetry.models import Present, StoredSample
-from twin.specs.sample import Sample
+from controlplane.telemetry.models import Present, StoredSample, unpack
 from twin.telemetry.tally import Tally, add_into, seconds_of
 from twin.telemetry.watch import Watch
 
@@ -26,9 +25,9 @@ def fold(cluster: Cluster, now: float) -> Watch:
     present, _ = Present.objects.select_for_update().get_or_create(cluster=cluster)
     watch, spans = Watch.model_validate_json(present.watch), defaultdict[range, Tally](dict)
     waiting = StoredSample.objects.filter(source__cluster=cluster, folded=False).order_by("pk")
-    rows = list(waiting.values_list("pk", "source__name", "at", "json")[:MOST_SAMPLES_A_TICK])
-    for _, source, at, json in rows:
-        sample = Sample.model_validate_json(json)
+    rows = list(waiting.values_list("pk", "source__name", "at", "packed")[:MOST_SAMPLES_A_TICK])
+    for _, source, at, packed in rows:
+        sample = unpack(packed)
         add_into(spans[seconds_of(sample, at)], watch.add(source, sample, at))
     StoredSample.objects.filter(pk__in=[row[0] for row in rows]).update(folded=True)
     history.add(cluster, spans, now)

@@ -13,10 +13,9 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import NotFound, Refusal
 from controlplane.telemetry import history
-from controlplane.telemetry.models import Present, StoredSample
+from controlplane.telemetry.models import Present, StoredSample, unpack
 from controlplane.telemetry.present import watch_of
 from twin.specs.definition import Definition
-from twin.specs.sample import Sample
 from twin.telemetry.differences import differences
 from twin.telemetry.watch import Watch
 
@@ -76,9 +75,9 @@ def forget_source(actor: Actor, name: str, source: str) -> None:
 def inventory(actor: Actor, name: str) -> dict[str, Any]:
     """What the agents last found, and where that differs from what was declared."""
     cluster = clusters.get(actor, name)
-    last = StoredSample.objects.filter(source=OuterRef("pk")).order_by("-pk").values("json")[:1]
+    last = StoredSample.objects.filter(source=OuterRef("pk")).order_by("-pk").values("packed")[:1]
     latest = cluster.sources.order_by("name").values_list(Subquery(last), flat=True)
-    found = [node for text in latest if text for node in Sample.model_validate_json(text).nodes]
+    found = [node for packed in latest if packed for node in unpack(packed).nodes]
     return {
         "nodes": [node.model_dump() for node in found],
         "differences": differences(Definition.model_validate(rows.document(cluster)), found),

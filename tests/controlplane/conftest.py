@@ -52,7 +52,7 @@ class Agent:
         sample = Sample(
             boot_id="boot", sequence=next(self._sequence), taken_at=at, interval_s=interval_s, **parts
         )
-        store([Incoming(self.source.pk, "boot", sample.sequence, at, 0, sample.model_dump_json())])
+        store([Incoming.of(self.source.pk, sample, 0)])
 
 
 @pytest.fixture

@@ -88,10 +88,10 @@ def _degraded_link(evidence: Evidence) -> Diagnosis | None:
 def _slow_rank(evidence: Evidence) -> Diagnosis | None:
     found = [f"{node.name}: {node.slow_gpu}" for node in evidence.nodes if node.slow_gpu]
     paces = {
-        f"{instance.name} rank {rank}": (pace.sum_s / pace.count, pace.running / pace.count)
+        f"{instance.name} rank {rank}": (sum_s / steps, running / steps)
         for instance in evidence.instances
-        for rank, pace in instance.paces.items()
-        if pace.count >= 3 and instance.role != "prefill"
+        for rank, (steps, sum_s, running) in instance.paces.items()
+        if steps >= 3 and instance.role != "prefill"
     }
     if len(paces) >= 3:
         usual_s, usual_running = (median(column) for column in zip(*paces.values(), strict=True))

@@ -1,5 +1,7 @@
 """A tally is a sample as sums that add across nodes and across seconds. A key that is missing is unknown."""
 
+from functools import lru_cache
+
 from twin.specs.sample import EngineSample, Histogram, NodeSample, Sample
 from twin.telemetry.histograms import common_bin
 
@@ -97,6 +99,7 @@ def _add_histogram(tally: Tally, key: str, histogram: Histogram | None, interval
             _add(tally, _bin_key(key, low, high), count / interval_s)
 
 
+@lru_cache(maxsize=4096)
 def _bin_key(name: str, low: float, high: float | None) -> str:
     return f"{name}|{low:.3g}|{low if high is None else high:.3g}"
 

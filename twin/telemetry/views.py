@@ -42,12 +42,8 @@ class NodeView(Seen):
     failed_collectors: dict[str, str] = {}
 
 
-class Pace(Message):
-    """A rank's recent steps, as sums that decay."""
-
-    count: float = 0
-    sum_s: float = 0
-    running: float = 0
+Pace = tuple[float, float, float]
+"""A rank's recent steps, as sums that decay: their count, their seconds, and the requests running in each."""
 
 
 class InstanceView(Seen):
@@ -113,12 +109,12 @@ def view_instance(
     engines, kept, paces = instance.engines, exp(-interval_s / STEP_MEMORY_S), {}
     for engine in engines:
         if engine.tpot and engine.running is not None:
-            pace = (old and old.paces.get(engine.rank)) or Pace()
-            count = sum(count for _, _, count in engine.tpot.bins)
-            paces[engine.rank] = Pace(
-                count=kept * pace.count + count,
-                sum_s=kept * pace.sum_s + engine.tpot.sum_s,
-                running=kept * pace.running + count * engine.running,
+            steps, sum_s, running_sum = (old and old.paces.get(engine.rank)) or (0, 0, 0)
+            new = sum(count for _, _, count in engine.tpot.bins)
+            paces[engine.rank] = (
+                kept * steps + new,
+                kept * sum_s + engine.tpot.sum_s,
+                kept * running_sum + new * engine.running,
             )
     waiting = [engine.waiting for engine in engines if engine.waiting is not None]
     running = [engine.running for engine in engines if engine.running is not None]

@@ -49,7 +49,7 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('at', models.FloatField(db_index=True)),
-                ('json', models.TextField(help_text='A twin.specs.sample.Sample')),
+                ('packed', models.BinaryField(help_text='A twin.specs.sample.Sample, as deflated JSON')),
                 ('folded', models.BooleanField(default=False, help_text='Into the present and the rollups')),
                 ('source', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='samples', to='telemetry.source')),
             ],
