@@ -1,6 +1,5 @@
 """Taking a node out of service. The next plan carries it to whoever places requests."""
 
-import time
 from typing import Any
 
 from django.db import transaction
@@ -27,7 +26,7 @@ def set_drained(actor: Actor, name: str, node: str, drained: bool) -> dict[str, 
     if cluster.drained != before:
         cluster.save(update_fields=["drained"])
         audit.record(actor, "node.drain" if drained else "node.return", name, before, cluster.drained)
-    followers = list(live_followers(cluster, watch, time.time())) if cluster.serving else []
+    followers = list(live_followers(cluster)) if cluster.serving else []
     note = (
         f"{', '.join(followers)} will follow the next plan"
         if followers

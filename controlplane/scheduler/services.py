@@ -11,7 +11,7 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import NotFound
 from controlplane.scheduler.models import StoredPlan
-from controlplane.telemetry.present import fold, watch_of
+from controlplane.telemetry.present import fold
 from controlplane.telemetry.services import live_followers
 from twin.specs import cluster as specs
 from twin.specs.plan import Plan
@@ -47,5 +47,4 @@ def plan_in_force(actor: Actor, name: str) -> dict[str, Any]:
             "the scheduler has not ticked yet" if cluster.serving else "its model and sides are not declared"
         )
         raise NotFound(f"{name} has no plan: {cause}")
-    followers = live_followers(cluster, watch_of(cluster), time.time())
-    return {**stored.plan, "created_at": stored.created_at, "followers": followers}
+    return {**stored.plan, "created_at": stored.created_at, "followers": live_followers(cluster)}

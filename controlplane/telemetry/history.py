@@ -1,7 +1,12 @@
 """History at three widths. Tallies add, so a late sample lands in its own time and percentiles stay true."""
 
 from collections import defaultdict
+from functools import lru_cache
 from typing import Any
+
+import orjson
+from django.db.models import TextField
+from django.db.models.functions import Cast
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry.models import Boot, Rollup, StoredSample
@@ -52,13 +57,14 @@ def read(cluster: Cluster, since: float, until: float, now: float) -> dict[str, 
     )
     width = next(fitting, max(KEPT_S))
     rows = cluster.rollups.filter(width_s=width, start__gt=since - width, start__lt=until).order_by("start")
-    return {
-        "step_s": width,
-        "points": [
-            {"at": start} | figures_of(tally, int(covered, 16).bit_count()).model_dump()
-            for start, covered, tally in rows.values_list("start", "covered", "tally")[:MOST_POINTS]
-        ],
-    }
+    stored = rows.values_list("start", "covered", Cast("tally", TextField()))[:MOST_POINTS]
+    return {"step_s": width, "points": [_point(*row) for row in stored]}
+
+
+@lru_cache(maxsize=MOST_POINTS // 2)
+def _point(start: int, covered: str, tally: str) -> dict[str, Any]:
+    """Whoever polls asks for nearly the same points again."""
+    return {"at": start} | figures_of(orjson.loads(tally), int(covered, 16).bit_count()).model_dump()
 
 
 def expire(now: float) -> None:

@@ -68,6 +68,7 @@ class Present(models.Model):
     sequence = models.PositiveBigIntegerField(default=0, help_text="Counts ticks")
     ticked_at = models.FloatField(default=0)
     watch = models.TextField(default="{}", help_text="A twin.telemetry.watch.Watch")
+    status = models.TextField(default="{}", help_text="The Status that it gave at that tick")
 
     def __str__(self) -> str:
         return f"present {self.sequence}"

@@ -1,7 +1,9 @@
 """Folding stored samples into a cluster's present and its history, exactly once."""
 
 from collections import defaultdict
-from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry import history
@@ -10,14 +12,24 @@ from twin.telemetry.tally import Tally, add_into, seconds_of
 from twin.telemetry.watch import Watch
 
 MOST_SAMPLES_A_TICK = 2000
-
-_parsed = lru_cache(maxsize=2)(Watch.model_validate_json)
+FRESH_S = 3
 
 
 def watch_of(cluster: Cluster) -> Watch:
-    """Only to be read: callers share it until the next tick."""
     stored = Present.objects.filter(cluster=cluster).values_list("watch", flat=True).first()
-    return _parsed(stored or "{}")
+    return Watch.model_validate_json(stored or "{}")
+
+
+def status_now(cluster: Cluster, now: float) -> dict[str, Any]:
+    """The last tick's. If ticks have stopped it is worked out afresh, so that nodes still go stale."""
+    fresh = Present.objects.filter(cluster=cluster, ticked_at__gt=now - FRESH_S)
+    stored = fresh.values_list("status", flat=True).first()
+    return dict(from_json(stored)) if stored else watch_of(cluster).status(now).model_dump()
+
+
+def keep(present: Present, watch: Watch, now: float) -> None:
+    present.watch, present.status = watch.model_dump_json(), watch.status(now).model_dump_json()
+    present.save()
 
 
 def fold(cluster: Cluster, now: float) -> Watch:
@@ -32,6 +44,6 @@ def fold(cluster: Cluster, now: float) -> Watch:
     StoredSample.objects.filter(pk__in=[row[0] for row in rows]).update(folded=True)
     history.add(cluster, spans, now)
     watch.forget(now)
-    present.watch, present.sequence, present.ticked_at = watch.model_dump_json(), present.sequence + 1, now
-    present.save()
+    present.sequence, present.ticked_at = present.sequence + 1, now
+    keep(present, watch, now)
     return watch

@@ -14,7 +14,7 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import NotFound, Refusal
 from controlplane.telemetry import history
 from controlplane.telemetry.models import Present, StoredSample, unpack
-from controlplane.telemetry.present import watch_of
+from controlplane.telemetry.present import keep, status_now, watch_of
 from twin.specs.definition import Definition
 from twin.telemetry.differences import differences
 from twin.telemetry.watch import Watch
@@ -25,24 +25,22 @@ def status(actor: Actor, name: str) -> dict[str, Any]:
 
 
 def status_of(cluster: Cluster) -> dict[str, Any]:
-    watch, now = watch_of(cluster), time.time()
-    followers = live_followers(cluster, watch, now)
+    followers = live_followers(cluster)
     return {
         "cluster": cluster.name,
         "basis": "simulated" if cluster.simulated else "measured",
         "mode": "steered" if followers else "observed",
         "followers": followers,
         "drained": cluster.drained,
-    } | watch.status(now).model_dump()
+    } | status_now(cluster, time.time())
 
 
-def live_followers(cluster: Cluster, watch: Watch, now: float) -> dict[str, int | None]:
+def live_followers(cluster: Cluster) -> dict[str, int | None]:
     """Each with the last plan that it acknowledged."""
     acknowledged = cluster.sources.filter(follows_plans=True).values_list("name", "plan_number")
+    seen = watch_of(cluster).sources if acknowledged else {}
     return {
-        name: plan
-        for name, plan in acknowledged
-        if name in watch.sources and not watch.sources[name].is_stale(now)
+        name: plan for name, plan in acknowledged if name in seen and not seen[name].is_stale(time.time())
     }
 
 
@@ -55,7 +53,7 @@ def telemetry(
     since = until - 300 if since is None else since
     if since >= until:
         raise Refusal("since must be before until")
-    return history.read(cluster, since, min(until, watch_of(cluster).complete_until(now) or now), now)
+    return history.read(cluster, since, min(until, status_now(cluster, now)["at"] or now), now)
 
 
 @transaction.atomic
@@ -67,8 +65,7 @@ def forget_source(actor: Actor, name: str, source: str) -> None:
     if source not in watch.sources:
         raise NotFound(f"{name} has heard from no agent named {source!r:.80} in the last day")
     watch.drop(source)
-    present.watch = watch.model_dump_json()
-    present.save()
+    keep(present, watch, time.time())
     audit.record(actor, "agent.forget", name, before={"agent": source})
 
 

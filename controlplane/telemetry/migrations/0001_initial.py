@@ -20,6 +20,7 @@ class Migration(migrations.Migration):
                 ('sequence', models.PositiveBigIntegerField(default=0, help_text='Counts ticks')),
                 ('ticked_at', models.FloatField(default=0)),
                 ('watch', models.TextField(default='{}', help_text='A twin.telemetry.watch.Watch')),
+                ('status', models.TextField(default='{}', help_text='The Status that it gave at that tick')),
             ],
         ),
         migrations.CreateModel(
