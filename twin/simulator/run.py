@@ -1,6 +1,8 @@
 """Plays a scenario to its end."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from twin.results.result import Result
 from twin.results.summarise import summarise
@@ -13,6 +15,19 @@ from twin.workloads.generate import shape_of
 from twin.workloads.load import Load, load_workload
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Requests form no cycles, and the collector would spend a quarter of a large run looking for some."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_uncollected()
 def simulate(scenario: Scenario, progress: Callable[[float], None] | None = None) -> Result:
     """`progress` is told, now and then, the share of requests that are done."""
     load = load_workload(scenario)
