@@ -1,7 +1,7 @@
 """The DualPath paper's engine, from its offline JCTs on the 64K data set."""
 
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 
 from benchmarks.common import data
@@ -12,14 +12,14 @@ from twin.results.result import Result
 from twin.simulator.run import simulate
 
 PRIOR = {
-    "storage_efficiency": 0.94,
-    "transfer_efficiency": 0.35,
-    "attention_efficiency": 0.45,
-    "layer_s": 50e-6,
-    "latent_layer_s": 110e-6,
-    "sequence_s": 200e-6,
-    "launch_s": 1.4e-3,
-    "prompt_token_s": 0.5e-6,
+    "storage_efficiency": 0.97,
+    "transfer_efficiency": 0.3,
+    "attention_efficiency": 0.69,
+    "layer_s": 55e-6,
+    "latent_layer_s": 105e-6,
+    "sequence_s": 195e-6,
+    "launch_s": 0.9e-3,
+    "prompt_token_s": 0.25e-6,
 }
 """Found by trying a few values on the same rows: a round of the fit takes minutes, so it must start close."""
 ABLATION = (
@@ -28,6 +28,8 @@ ABLATION = (
     ("plus the scheduler", ("policy.preset=dualpath",), 0.4562),
 )
 """Settings over `basic`, and the share of its JCT that the paper says each saves."""
+ABLATION_WEIGHT = 3
+"""Only its steps tell the cost of blocking from that of reading, and they are two rows among many."""
 
 
 @dataclass(frozen=True)
@@ -65,16 +67,15 @@ def fit(generic: Values) -> Values:
         for run, jct_s in offline_rows().items()
         if run.preset == "agent-64k" and run.agents <= 1024
     }
-    basic_s = jcts[Run("paper-660b", "basic", "agent-64k", 1024)]
-    jcts |= {
-        Run("paper-660b", "basic", "agent-64k", 1024, step): basic_s * (1 - cut)
-        for _, step, cut in ABLATION[:2]
-    }
+    basic = Run("paper-660b", "basic", "agent-64k", 1024)
+    shares = {replace(basic, settings=step): 1 - cut for _, step, cut in ABLATION[:2]}
 
     def log_errors(values: Values) -> list[float]:
-        results = play(list(jcts), generic | values)
-        return [
-            log((result.jct_s or 0) / jct_s) for result, jct_s in zip(results, jcts.values(), strict=True)
+        runs = [*jcts, *shares]
+        found = {run: each.jct_s or 0 for run, each in zip(runs, play(runs, generic | values), strict=True)}
+        return [log(found[run] / jct_s) for run, jct_s in jcts.items()] + [
+            ABLATION_WEIGHT * log(found[run] / found[basic] / share) for run, share in shares.items()
         ]
 
-    return generic | solve(log_errors, PRIOR, pull=0.03, step=0.1, rounds=4)
+    # The paper's store fills its NICs, and InfiniBand's headers take about 2% of a link.
+    return generic | solve(log_errors, PRIOR, pull=0.03, step=0.1, rounds=3, highest_share=0.98)

@@ -14,11 +14,12 @@ def solve(
     pull: float,
     step: float = 0.01,
     rounds: int = 25,
+    highest_share: float = 0.95,
 ) -> Values:
     """Errors past 10% count linearly. `pull` holds a parameter at its prior where the data says little."""
     names, centre = list(prior), np.log(list(prior.values()))
     shares = [name.endswith(("efficiency", "overlap")) for name in names]
-    highest = np.where(shares, np.log(0.95) - centre, 6)
+    highest = np.where(shares, np.log(highest_share) - centre, 6)
 
     def values(offsets: np.ndarray) -> Values:
         return dict(zip(names, np.exp(centre + offsets).tolist(), strict=True))
