@@ -101,6 +101,7 @@ def test_a_rolling_replacement_raises_no_alarm_and_keeps_the_instance(operator, 
         host.report(clock.now, interval_s=10, instances=[{"name": "d0", "role": "decode", "state": state}])
         clock.tick(10)
     (instance,) = operator.get("clusters/c/status")["instances"]
+    assert "paces" not in instance
     assert (alerts(operator), instance["state"], instance["first_seen_at"]) == (set(), "ready", start)
 
 

@@ -1,7 +1,10 @@
 """The latest word from each node and each instance."""
 
 from math import exp
+from operator import not_
 from statistics import fmean, median
+
+from pydantic import Field
 
 from twin.specs.base import Role
 from twin.specs.sample import InstanceSample, InstanceState, Message, NodeSample
@@ -59,7 +62,8 @@ class InstanceView(Seen):
     running: float | None = None
     kv_usage: float | None = None
     free_kv_tokens: int | None = None
-    paces: dict[int, Pace] = {}
+    paces: dict[int, Pace] = Field(default={}, exclude_if=not_)
+    """For the diagnosis alone: a status leaves them out."""
 
 
 def view_node(node: NodeSample, source: str, at: float, interval_s: float) -> NodeView:
