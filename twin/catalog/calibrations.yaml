@@ -154,18 +154,18 @@ dualpath-paper:
   block_scale_efficiency: 0.657
   widening_efficiency: 0.602
   memory_efficiency: 0.834
-  attention_efficiency: 0.691
+  attention_efficiency: 0.525
   kv_read_efficiency: 0.646
   expert_skew: 1.03
   activation_passes: 39.4
-  layer_s: 5.95e-05
-  latent_layer_s: 0.000108
+  layer_s: 4.52e-05
+  latent_layer_s: 0.000121
   router_s: 3.85e-05
   kernel_scaling: 1.03
   sequence_s: 0.000197
-  launch_s: 0.000941
+  launch_s: 0.000654
   request_s: 0.0915
   overlap: 0.885
-  storage_efficiency: 0.946
-  transfer_efficiency: 0.391
-  prompt_token_s: 2.62e-07
+  storage_efficiency: 0.975
+  transfer_efficiency: 0.319
+  prompt_token_s: 1.9e-07
