@@ -30,9 +30,9 @@ def generated(preset="agent-64k", seed=0, agents=500, **options):
 @pytest.mark.parametrize("preset", PUBLISHED)
 def test_generated_workloads_meet_the_five_published_means(preset, seed):
     agents = generated(preset, seed)
-    finals = np.array([each.inputs[-1] + each.outputs[-1] for each in agents])
-    turns, outputs = np.array([(len(each), each.outputs.sum()) for each in agents]).T
-    contexts = np.concatenate([each.inputs for each in agents])
+    finals = np.array([each.tokens[-1, :2].sum() for each in agents])
+    turns, outputs = np.array([(len(each), each.tokens[:, 1].sum()) for each in agents]).T
+    contexts = np.concatenate([each.tokens[:, 0] for each in agents])
     means = [each.mean() for each in (turns, (finals - outputs) / turns, outputs / turns, finals, contexts)]
     assert means == pytest.approx(PUBLISHED[preset], rel=0.05)
     assert finals.max() <= int(preset[-3:-1]) * 1024

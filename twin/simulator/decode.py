@@ -1,7 +1,6 @@
 """A decode instance. It wakes only at steps where a request joins or finishes, and jumps over the rest."""
 
 from heapq import heappop, heappush
-from itertools import count
 from math import ceil, inf
 from typing import TYPE_CHECKING
 
@@ -26,8 +25,11 @@ class DecodeInstance(Lockstep):
         self._steps = steps
         self._tokens_per_step, self._queries = cost.mtp.tokens_per_step, 1 + cost.mtp.draft_tokens
         self._joining: list[Request] = []
-        self._finishes: list[tuple[int, int, Request]] = []
-        self._order = count()
+        self._running = 0
+        self._finishing: dict[int, list[Request]] = {}
+        """By their last step."""
+        self._finishes: list[int] = []
+        """A heap of those steps."""
         # Step number `_step` began at `_since_s`, and each one since has taken `_step_s`.
         self._step, self._since_s, self._step_s, self._step_nic_bytes = 0, 0.0, 0.0, 0.0
         self._wake_step: float = inf
@@ -68,24 +70,27 @@ class DecodeInstance(Lockstep):
         self.collective_bytes += (step - self._step) * self._step_nic_bytes
         self._step, self._since_s, self._wake_step = step, now, inf
 
-        done = []
-        while finishes and finishes[0][0] <= step:
-            request = heappop(finishes)[2]
+        done = self._finishing.pop(heappop(finishes)) if finishes and finishes[0] == step else []
+        for request in done:
             sequences[request.decoder.rank] -= 1
             attention_s[request.decoder.rank] -= request.step_s
-            done.append(request)
         joined, self._joining = self._joining, []
         for request in joined:  # each is charged throughout for its mean context
             context = request.input_tokens + request.output_tokens / 2
             request.step_s = self.cost.attention.decode_s(context, self._queries)
             sequences[request.decoder.rank] += 1
             attention_s[request.decoder.rank] += request.step_s
-            steps = ceil((request.output_tokens - 1) / self._tokens_per_step)
-            heappush(finishes, (step + steps, next(self._order), request))
+            last = step + ceil((request.output_tokens - 1) / self._tokens_per_step)
+            if last in self._finishing:
+                self._finishing[last].append(request)
+            else:
+                self._finishing[last] = [request]
+                heappush(finishes, last)
+        self._running += len(joined) - len(done)
 
         if finishes:
             self._time_steps()
-            self._wake_at(finishes[0][0])
+            self._wake_at(finishes[0])
             for request in joined:
                 request.second_token_s = now + self._step_s
         if done:
@@ -95,7 +100,7 @@ class DecodeInstance(Lockstep):
             self.twin.dispatch()
 
     def _time_steps(self) -> None:
-        batch = (max(self.sequences), len(self._finishes))
+        batch = (max(self.sequences), self._running)
         if (known := self._steps.get(batch)) is None:
             forward = self.cost.decode(*batch)
             known = self._steps[batch] = (forward.seconds, forward.nic_bytes, forward.nic_collectives)

@@ -34,7 +34,17 @@ class Paths:
     def follow(self, switches: Switches) -> None:
         self._loading, self._local_cache = switches.loading, switches.local_cache
         self._token_bytes, self._state_bytes = (0, 0) if switches.free_io else self._model_bytes
-        self._submit_s = SUBMIT_S[switches.copy_with] * self._posts_per_byte
+        submit_s = SUBMIT_S[switches.copy_with] * self._posts_per_byte
+        prefillers, decoders = self.twin.prefill.engines, self.twin.decode.engines
+        copies = prefillers[0].copies
+        # Each engine's legs of a route, by its number.
+        self._loads = [(*each.from_buffer, (each.submit, submit_s * copies)) for each in prefillers]
+        self._sends = [((each.pull, 1.0), (each.submit, submit_s)) for each in prefillers]
+        self._receives = [((each.push, copies),) for each in prefillers]
+        self._forwards = [
+            ((each.host.dram, copies), (each.pull, copies), (each.submit, submit_s * copies))
+            for each in decoders
+        ]
 
     def start(self, request: Request) -> None:
         """The scheduler has placed it."""
@@ -42,24 +52,19 @@ class Paths:
         request.decoder = decoder = self.twin.decode.engines[request.decode]
         request.placed_s = self.clock.now
         request.loading, request.local_hit_tokens = self._loading, (0, 0)
-        token_bytes, state_bytes, copies = self._token_bytes, self._state_bytes, prefiller.copies
+        token_bytes, state_bytes = self._token_bytes, self._state_bytes
         request.prompt_bytes = prompt_bytes = request.input_tokens * token_bytes + state_bytes
         hit_bytes = request.hit_tokens * token_bytes + state_bytes if request.hit_tokens else 0
         request.read_bytes = request.inbound_bytes = hit_bytes
-        request.outbound = ((prefiller.pull, 1.0), (prefiller.submit, self._submit_s), *decoder.into_buffer)
+        request.outbound = self._sends[request.prefill] + decoder.into_buffer
 
         if request.decode_read_tokens:  # the hit is already in decode's buffer, so only the rest goes back
             request.reader = reader = decoder.host
-            request.inbound = (
-                (reader.dram, copies),
-                (decoder.pull, copies),
-                (decoder.submit, self._submit_s * copies),
-                (prefiller.push, copies),
-            )
+            request.inbound = self._forwards[request.decode] + self._receives[request.prefill]
             request.outbound_bytes = prompt_bytes - hit_bytes + state_bytes
         else:
             request.reader = reader = prefiller.host
-            request.inbound = (*prefiller.from_buffer, (prefiller.submit, self._submit_s * copies))
+            request.inbound = self._loads[request.prefill]
             request.outbound_bytes = prompt_bytes
             if self._local_cache:
                 self._use_local_caches(request, prefiller)

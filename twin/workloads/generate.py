@@ -39,19 +39,19 @@ def shape_of(workload: Workload) -> Shape:
 
 @dataclass(frozen=True)
 class Turns:
-    """One trajectory, as compact columns."""
+    """One trajectory, compactly."""
 
-    inputs: NDArray[np.int32]
-    outputs: NDArray[np.int32]
-    hits: NDArray[np.int32]
+    tokens: NDArray[np.int32]
+    """A row for each turn: input, output and hit."""
     waits_s: NDArray[np.float64] | None
 
     def __len__(self) -> int:
-        return len(self.inputs)
+        return len(self.tokens)
 
     def __iter__(self) -> Iterator[TurnValues]:
         waits_s = repeat(0.0) if self.waits_s is None else self.waits_s.data
-        return zip(self.inputs.data, self.outputs.data, self.hits.data, waits_s, repeat(()))
+        tokens = iter(self.tokens.ravel().data)
+        return zip(tokens, tokens, tokens, waits_s, repeat(()))
 
 
 def generate_turns(workload: Workload, seed: int, block_tokens: int) -> Iterator[Turns]:
@@ -76,7 +76,7 @@ def generate_turns(workload: Workload, seed: int, block_tokens: int) -> Iterator
         if workload.tool_s or workload.think_s:
             people = rng.exponential(workload.think_s, turns) * (rng.random(turns) < workload.think_share)
             waits_s = rng.exponential(workload.tool_s, turns) + people
-        yield Turns(inputs, outputs[:turns].copy(), hits, waits_s)
+        yield Turns(np.column_stack([inputs, outputs[:turns], hits]), waits_s)
 
 
 def _quantiles(batch: int, rng: np.random.Generator) -> Iterator[list[float]]:
