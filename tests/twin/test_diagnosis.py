@@ -97,6 +97,9 @@ def test_one_slow_rank():
     fleet.twin.decoders[5].slowdown = 3
     found = fleet.diagnosis(90)
     assert (found.cause, found.evidence[0].split()[0]) == ("slow_rank", "d5")
+    assert {fleet.diagnosis(5).cause for _ in range(12)} == {"slow_rank"}
+    fleet.twin.decoders[5].slowdown = 1
+    assert fleet.diagnosis(90).cause != "slow_rank"
 
 
 def test_failing_transfers():

@@ -13,6 +13,8 @@ from twin.telemetry.tally import node_tally, quotient
 
 STALE_AFTER_S = 5
 STEP_MEMORY_S = 20
+FEWEST_STEPS = 6
+"""A slow rank finishes few requests, so while it has work its sums fade no further than this."""
 
 
 class Seen(Message):
@@ -110,11 +112,12 @@ def _slow_gpu(node: NodeSample) -> str | None:
 def view_instance(
     instance: InstanceSample, source: str, at: float, interval_s: float, old: InstanceView | None
 ) -> InstanceView:
-    engines, kept, paces = instance.engines, exp(-interval_s / STEP_MEMORY_S), {}
+    engines, faded, paces = instance.engines, exp(-interval_s / STEP_MEMORY_S), {}
     for engine in engines:
         if engine.tpot and engine.running is not None:
             steps, sum_s, running_sum = (old and old.paces.get(engine.rank)) or (0, 0, 0)
             new = sum(count for _, _, count in engine.tpot.bins)
+            kept = 1 if engine.running and steps < FEWEST_STEPS else faded
             paces[engine.rank] = (
                 kept * steps + new,
                 kept * sum_s + engine.tpot.sum_s,
