@@ -43,7 +43,7 @@ class Spool:
         return int(self._db.execute("SELECT count(*) FROM samples").fetchone()[0])
 
     def add(self, sample: Sample) -> None:
-        packed = zlib.compress(sample.model_dump_json(exclude_none=True).encode(), 1)
+        packed = sample.pack()
         while True:
             try:
                 self._db.execute("INSERT INTO samples (json) VALUES (?)", [packed])

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from django.db import transaction
 
-from controlplane.telemetry.models import Boot, Source, StoredSample, pack
+from controlplane.telemetry.models import Boot, Source, StoredSample
 from twin.specs.sample import Sample
 
 
@@ -20,7 +20,7 @@ class Incoming(NamedTuple):
 
     @classmethod
     def of(cls, source_id: int, sample: Sample, clock_offset_s: float) -> Self:
-        return cls(source_id, sample.boot_id, sample.sequence, sample.taken_at, clock_offset_s, pack(sample))
+        return cls(source_id, sample.boot_id, sample.sequence, sample.taken_at, clock_offset_s, sample.pack())
 
 
 @transaction.atomic

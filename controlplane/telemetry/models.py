@@ -1,18 +1,6 @@
 """Times here are seconds since the epoch, by the control plane's clock."""
 
-import zlib
-
 from django.db import models
-
-from twin.specs.sample import Sample
-
-
-def pack(sample: Sample) -> bytes:
-    return zlib.compress(sample.model_dump_json(exclude_none=True).encode(), level=1)
-
-
-def unpack(packed: bytes | memoryview) -> Sample:
-    return Sample.model_validate_json(zlib.decompress(packed))
 
 
 class Source(models.Model):

@@ -7,7 +7,8 @@ from pydantic_core import from_json
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry import history
-from controlplane.telemetry.models import Present, StoredSample, unpack
+from controlplane.telemetry.models import Present, StoredSample
+from twin.specs.sample import Sample
 from twin.telemetry.tally import Tally, add_into, seconds_of
 from twin.telemetry.watch import Watch
 
@@ -39,7 +40,7 @@ def fold(cluster: Cluster, now: float) -> Watch:
     waiting = StoredSample.objects.filter(source__cluster=cluster, folded=False).order_by("pk")
     rows = list(waiting.values_list("pk", "source__name", "at", "packed")[:MOST_SAMPLES_A_TICK])
     for _, source, at, packed in rows:
-        sample = unpack(packed)
+        sample = Sample.unpack(packed)
         add_into(spans[seconds_of(sample, at)], watch.add(source, sample, at))
     StoredSample.objects.filter(pk__in=[row[0] for row in rows]).update(folded=True)
     history.add(cluster, spans, now)

@@ -13,9 +13,10 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import NotFound, Refusal
 from controlplane.telemetry import history
-from controlplane.telemetry.models import Present, StoredSample, unpack
+from controlplane.telemetry.models import Present, StoredSample
 from controlplane.telemetry.present import keep, status_now, watch_of
 from twin.specs.definition import Definition
+from twin.specs.sample import Sample
 from twin.telemetry.differences import differences
 from twin.telemetry.watch import Watch
 
@@ -74,7 +75,7 @@ def inventory(actor: Actor, name: str) -> dict[str, Any]:
     cluster = clusters.get(actor, name)
     last = StoredSample.objects.filter(source=OuterRef("pk")).order_by("-pk").values("packed")[:1]
     latest = cluster.sources.order_by("name").values_list(Subquery(last), flat=True)
-    found = [node for packed in latest if packed for node in unpack(packed).nodes]
+    found = [node for packed in latest if packed for node in Sample.unpack(packed).nodes]
     return {
         "nodes": [node.model_dump() for node in found],
         "differences": differences(Definition.model_validate(rows.document(cluster)), found),

@@ -1,6 +1,7 @@
 """What agents report. None is unknown, never zero, and every rate is a mean over the sample's interval."""
 
-from typing import Annotated, Literal
+import zlib
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
@@ -107,3 +108,11 @@ class Sample(Message):
     instances: list[InstanceSample] = Field([], max_length=MAX_INSTANCES, fail_fast=True)
     ttft: Histogram | None = Field(None, description="End to end, as a router sees it")
     collectors: dict[Name, Health] = Field({}, max_length=64, description="Those that belong to no node")
+
+    def pack(self) -> bytes:
+        """As deflated JSON, the form that an agent's spool and the database both keep."""
+        return zlib.compress(self.model_dump_json(exclude_none=True).encode(), level=1)
+
+    @classmethod
+    def unpack(cls, packed: bytes | memoryview) -> Self:
+        return cls.model_validate_json(zlib.decompress(packed))
