@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +28,6 @@ run_trace_replay(
 
 class Usage(NamedTuple):
     cpu_s: float
-    wall_s: float
     peak_bytes: int
     output: bytes
 
@@ -42,15 +40,12 @@ def measure(command: list[str], repeats: int) -> Usage:
     """The quickest of several runs."""
     usages = []
     for _ in range(repeats):
-        started = time.monotonic()
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             output = process.stdout.read() if process.stdout else b""
             _, status, used = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"{command[0]} failed")
-        usages.append(
-            Usage(used.ru_utime + used.ru_stime, time.monotonic() - started, used.ru_maxrss * 1024, output)
-        )
+        usages.append(Usage(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024, output))
     return min(usages)
 
 
