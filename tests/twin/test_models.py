@@ -30,6 +30,7 @@ def test_a_config_gives_llama_3_8b(write):
         ({"model_type": "gpt_oss"}, "needs the key 'layer_types'"),
         ({"num_hidden_layers": -1}, "layers"),
         ({"hidden_size": "wide"}, "not a positive whole number"),
+        ({"hidden_size": "4096"}, "remove the quotes from hidden_size"),
     ],
 )
 def test_what_is_not_understood_is_refused(write, change, message):
