@@ -48,7 +48,7 @@ class Load:
         for web, turn in zip(cycle(self._webs), count()):
             if self.stop.wait(0.2):
                 return
-            policy = {"preset": PRESETS[turn % 4], "beta_s": turn + 1}
+            policy = {"preset": PRESETS[turn % 4], "beta_s": turn + 10}  # a preset's own 5 is not stored
             with suppress(httpx.TransportError):
                 if (reply := web.put("clusters/c/policy", json=policy)).is_success:
                     revision = int(reply.headers["ETag"].strip('W/"'))
