@@ -1,0 +1,1 @@
+"""The layer that joins the data plane to vLLM."""

@@ -1,0 +1,25 @@
+"""Reads vLLM's groups of KV cache layers, whose description changed between 0.32 and 0.36."""
+
+from typing import Any, NamedTuple
+
+
+class CacheGroup(NamedTuple):
+    specs: list[Any]
+    """The distinct layouts of its layers."""
+    kinds: str
+    keeps_every_token: bool
+    """Whether it is causal attention that keeps an entry for each token, so that any prefix can be reused."""
+
+
+def describe(group: Any) -> CacheGroup:
+    if hasattr(group, "kv_cache_spec"):  # in 0.32 the spec's class gives both the layout and the policy
+        spec = group.kv_cache_spec
+        kind = type(spec).__name__
+        return CacheGroup(
+            [spec], kind, kind in ("FullAttentionSpec", "MLAAttentionSpec") and not spec.non_causal
+        )
+    specs = list(set(group.kv_cache_specs.values()))
+    kinds = {type(spec).__name__ for spec in specs}
+    manager = group.manager_cls.__name__
+    is_plain = manager == "FullAttentionManager" and kinds <= {"AttentionSpec", "MLAAttentionSpec"}
+    return CacheGroup(specs, " ".join([*sorted(kinds), manager]), is_plain and group.prefix_cacheable)

@@ -1,0 +1,72 @@
+"""The connector's options, as given in `kv_connector_extra_config`."""
+
+import os
+from collections.abc import Mapping
+from ipaddress import ip_address
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from twinpath_connector.errors import SetupError
+
+KEY_VARIABLE = "TWINPATH_CONNECTOR_KEY"
+
+
+class Settings(BaseModel):
+    """docs/connector.md describes each option."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    store: str = Field(min_length=1)
+    store_gb: float | None = Field(100, gt=0)
+    host: str = Field("127.0.0.1", pattern=r"^[\w.:-]+$")
+    port: int = Field(7700, ge=1, le=65535)
+    buffer_gb: float = Field(4, gt=0)
+    devices: str = ""
+    depth: int = Field(8, ge=1, le=1024)
+    timeout_s: float = Field(5, ge=1, le=600)
+    max_wait_s: float = Field(60, ge=1, le=3600)
+    layerwise: bool = True
+    weights_version: str | None = Field(None, min_length=1)
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(options)
+        except ValidationError as error:
+            raise SetupError(" ".join(map(_describe, error.errors()))) from None
+
+    @property
+    def address(self) -> str:
+        return join_address(self.host, self.port)
+
+
+def _describe(problem: ErrorDetails) -> str:
+    reason = problem["msg"]
+    if problem["type"] == "extra_forbidden":
+        reason = f"It is not an option. The options are {', '.join(Settings.model_fields)}"
+    return f"kv_connector_extra_config.{problem['loc'][0]}: {reason}."
+
+
+def peer_key(host: str) -> str:
+    """Return the key that peers share. An engine on loopback needs none."""
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if host in ("0.0.0.0", "::"):
+        raise SetupError(
+            f"Peers cannot dial the host {host}. Give this node's address on the compute network."
+        )
+    if not key and not is_loopback(host):
+        raise SetupError(f"The host {host} lets other machines in, so set {KEY_VARIABLE} on every engine.")
+    return key
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
