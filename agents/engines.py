@@ -44,6 +44,11 @@ class Engines:
         }
         return [*self.finders.values(), *self._scrapers.values()]
 
+    def fixed_names(self) -> set[str]:
+        """Return the instances that were given by address. Those that a finder lists may be on any host."""
+        addresses = {target.address for target in self._lists[""]}
+        return {member.name for member in self._members if member.address in addresses}
+
     def sample(self) -> list[InstanceSample]:
         now = time.monotonic()
         return [

@@ -6,6 +6,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from agents.clock import steady_time
+from agents.collectors.connector import add_reads
 from agents.collectors.dialects import histogram_names
 from agents.collectors.histograms import RouterHistogram
 from agents.collectors.http import scrape
@@ -36,13 +37,22 @@ class NodeAgent:
         others |= self.engines.finders
         own = self.host.collectors.values() if self.host else ()
         read_together([*own, *self.engines.collectors(), *filter(None, [self.router])], patience_s)
+        nodes = [self.host.sample()] if self.host else []
+        instances = self.engines.sample()
+        fixed_names = self.engines.fixed_names()
+        reads = {}
+        for node in nodes:
+            hosted = [each for each in instances if each.name in fixed_names and each.role == node.role]
+            if reading := add_reads(node, hosted):
+                reads[node.name] = reading
         return Sample(
             boot_id=boot_id,
             sequence=sequence,
             taken_at=taken_at,
             interval_s=INTERVAL_S,
-            nodes=[self.host.sample()] if self.host else [],
-            instances=self.engines.sample(),
+            nodes=nodes,
+            instances=instances,
+            reads=reads,
             ttft=self.router.value if self.router else None,
             collectors={name: collector.health for name, collector in others.items()},
         )

@@ -3,7 +3,7 @@
 import asyncio
 import resource
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from hmac import compare_digest
 from signal import SIGINT, SIGTERM
 from typing import Any
@@ -50,3 +50,10 @@ async def until_signalled(chores: asyncio.Future[Any]) -> None:
     await asyncio.wait([stop, chores], return_when=asyncio.FIRST_COMPLETED)
     if chores.done():
         chores.result()
+
+
+async def cancel_and_wait(chores: asyncio.Future[Any]) -> None:
+    """Stop gathered chores. If nobody awaited them, asyncio would log their cancellation as an error."""
+    chores.cancel()
+    with suppress(asyncio.CancelledError):
+        await chores

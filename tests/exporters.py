@@ -9,7 +9,8 @@ from threading import Thread
 
 import httpx
 
-from benchmarks.stack import eventually, free_port
+from benchmarks.ports import free_port
+from benchmarks.stack import eventually
 from tests.support import program
 
 

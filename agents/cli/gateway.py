@@ -32,6 +32,9 @@ def gateway(
     ] = 1024,
     max_wait_s: Annotated[float, Option(min=0.01, max=3600, help="For an engine.")] = 60,
     drain_s: Annotated[float, Option(min=0.01, max=3600, help="For requests to finish after SIGTERM.")] = 120,
+    stall_s: Annotated[
+        float, Option(min=1, max=86400, help="A vLLM engine with no progress for this long has hung.")
+    ] = 60,
 ) -> None:
     """Serve OpenAI's API in front of vLLM or SGLang.
 
@@ -55,7 +58,7 @@ def gateway(
                 uplink,
                 orders,
                 table,
-                main.Settings(host, port, key, engine_key, max_queue, max_wait_s, drain_s),
+                main.Settings(host, port, key, engine_key, max_queue, max_wait_s, drain_s, stall_s),
             )
         )
 

@@ -29,6 +29,13 @@ class Dialect:
     storage_read: str = ""
     prompt_lengths: str = ""
     output_lengths: str = ""
+    connector_read_bytes: str = ""
+    """This and the rest are the DualPath connector's."""
+    connector_read_busy: str = ""
+    connector_read_queue: str = ""
+    connector_kept_bytes: str = ""
+    connector_buffer: str = ""
+    connector_store_failures: str = ""
 
 
 DIALECTS = {
@@ -40,14 +47,22 @@ DIALECTS = {
         kv_usage="kv_cache_usage_perc|gpu_cache_usage_perc",
         requests="request_success_total",
         preemptions="num_preemptions_total",
-        failed_transfers="nixl_num_failed_transfers_total+hf3fs_num_failed_load_total",
+        failed_transfers="nixl_num_failed_transfers_total+hf3fs_num_failed_load_total"
+        "+dualpath_failures_total[kind=peer,mismatch]",
         hits="prompt_tokens_cached_by_source_total"
         "|prompt_tokens_by_source_total[source=local_cache_hit,external_kv_transfer]"
         "|prefix_cache_hits_total+external_prefix_cache_hits_total"
         "|gpu_prefix_cache_hits_total",
-        storage_read="hf3fs_load_duration_seconds|kv_offload_tiering_promotion_latency_seconds",
+        storage_read="dualpath_read_seconds"
+        "|hf3fs_load_duration_seconds|kv_offload_tiering_promotion_latency_seconds",
         prompt_lengths="request_prompt_tokens_bucket",
         output_lengths="request_generation_tokens_bucket",
+        connector_read_bytes="dualpath_read_bytes_total",
+        connector_read_busy="dualpath_read_busy_seconds_total",
+        connector_read_queue="dualpath_read_queue_bytes",
+        connector_kept_bytes="dualpath_retained_fed_bytes_total",
+        connector_store_failures="dualpath_failures_total[kind=store_read,store_write]",
+        connector_buffer="dualpath_buffer_bytes",
     ),
     "sglang": Dialect(
         waiting="num_queue_reqs+num_prefill_bootstrap_queue_reqs+num_prefill_prealloc_queue_reqs"
@@ -81,6 +96,8 @@ TIERS: dict[str, Tier] = {
     "disk": "storage",
     "storage": "storage",
 }
+CONNECTOR_TIERS: dict[str, Tier] = TIERS | {"p2p": "decode"}
+"""Without the connector, `p2p` is whatever a peer sent, which it may have read from storage."""
 
 
 def histogram_names(name: str) -> set[str]:

@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from math import prod
+from typing import get_args
 
-from agents.collectors.dialects import DIALECTS, TIERS
+from agents.collectors.dialects import CONNECTOR_TIERS, DIALECTS, TIERS, Dialect
 from agents.collectors.histograms import Rows, bins_from, histogram_from
 from agents.collectors.series import Labels, Scrape
-from twin.specs.sample import EngineSample, Histogram, Tier
+from twin.specs.sample import BufferState, ConnectorSample, EngineSample, Histogram, Reading, Tier
 
 _REPEATING = {"pid", "tp_rank", "pp_rank", "moe_ep_rank"}
 """Series that differ only in these are copies of one figure, and some copies may be stuck at zero."""
@@ -73,6 +74,7 @@ class EngineReader:
             for labels, value in now.rows(dialect.running)
             if value or labels.get("engine_type") != "prefill"
         ]
+        connector = _connector(dialect, now, rising)
         return EngineSample(
             rank=rank,
             waiting=now.total(dialect.waiting),
@@ -83,7 +85,7 @@ class EngineReader:
             requests_per_s=rising.total(dialect.requests),
             prompt_tokens_per_s=rising.total(dialect.prompt_tokens),
             generated_tokens_per_s=rising.total(dialect.generated_tokens),
-            hit_tokens_per_s=_by_tier(rising.rows(dialect.hits)),
+            hit_tokens_per_s=_by_tier(rising.rows(dialect.hits), CONNECTOR_TIERS if connector else TIERS),
             preemptions_per_s=rising.total(dialect.preemptions),
             failed_transfers_per_s=rising.total(dialect.failed_transfers),
             first_token=rising.histogram(dialect.first_token, interval_s),
@@ -91,6 +93,7 @@ class EngineReader:
             storage_read=rising.histogram(dialect.storage_read, interval_s),
             prompt_lengths=bins_from(rising.rows(dialect.prompt_lengths), interval_s),
             output_lengths=bins_from(rising.rows(dialect.output_lengths), interval_s),
+            connector=connector,
         )
 
 
@@ -135,9 +138,32 @@ def _capacity_tokens(rank: Rank, ranks: int) -> int | None:
     return None
 
 
-def _by_tier(rows: Rows) -> dict[Tier, float] | None:
+def _connector(dialect: Dialect, now: Rank, rising: Rank) -> ConnectorSample | None:
+    """Return None for an engine that does not run the DualPath connector."""
+    queue_bytes = now.total(dialect.connector_read_queue)
+    if queue_bytes is None and now.total(dialect.connector_read_bytes) is None:
+        return None
+    bytes_per_s = rising.total(dialect.connector_read_bytes)
+    busy = rising.total(dialect.connector_read_busy)
+    reading = None
+    if bytes_per_s is not None and busy is not None:
+        reading = Reading(bytes_per_s=bytes_per_s, busy=min(1, busy))
+    return ConnectorSample(
+        reading=reading,
+        read_queue_bytes=queue_bytes,
+        kept_bytes_per_s=rising.total(dialect.connector_kept_bytes),
+        store_failures_per_s=rising.total(dialect.connector_store_failures),
+        buffer_bytes={
+            labels["state"]: size
+            for labels, size in now.rows(dialect.connector_buffer)
+            if labels.get("state") in get_args(BufferState)
+        },
+    )
+
+
+def _by_tier(rows: Rows, tier_of: dict[str, Tier]) -> dict[Tier, float] | None:
     tiers = defaultdict[Tier, float](float)
     for labels, rate in rows:
         source = labels.get("source") or labels.get("cache_source") or labels["name"]
-        tiers["storage" if source.startswith("storage_") else TIERS.get(source, "unknown")] += rate
+        tiers["storage" if source.startswith("storage_") else tier_of.get(source, "unknown")] += rate
     return tiers or None

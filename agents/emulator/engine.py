@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 from uuid import uuid4
 
@@ -23,10 +24,10 @@ USUAL_OUTPUT_TOKENS = 16
 
 
 def refusal(message: str, kind: type[web.HTTPError] = web.HTTPBadRequest) -> web.HTTPError:
-    return kind(
-        text=orjson.dumps({"error": {"message": message, "code": kind.status_code}}).decode(),
-        content_type="application/json",
-    )
+    status = HTTPStatus(kind.status_code)
+    name = status.phrase.replace(" ", "").removesuffix("Error") + "Error"
+    error = {"message": message, "type": name, "param": None, "code": status.value}
+    return kind(text=orjson.dumps({"error": error}).decode(), content_type="application/json")
 
 
 @dataclass
@@ -130,7 +131,8 @@ class EmulatedEngine(ABC):
             raise refusal(f"the body is not a request: {error!r}") from None
         await self.prepare(call)
         choices = range(len(call.texts) * (call.body.get("n") or 1))
-        head = {"id": f"cmpl-{uuid4().hex}", "created": int(time.time()), "model": self.model}
+        kind = "chatcmpl" if call.chat else "cmpl"
+        head = {"id": f"{kind}-{uuid4().hex}", "created": int(time.time()), "model": self.model}
         completion = call.output_tokens * len(choices)
         usage = {
             "prompt_tokens": call.tokens,
@@ -147,8 +149,7 @@ class EmulatedEngine(ABC):
         head["object"] = "chat.completion.chunk" if call.chat else "text_completion"
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
 
-        async def send(text: str, finish: str | None) -> None:
-            said: Json = {"delta": {"role": "assistant", "content": text}} if call.chat else {"text": text}
+        async def send(said: Json, finish: str | None) -> None:
             for at in choices:
                 await response.write(
                     b"data: %s\n\n"
@@ -157,14 +158,28 @@ class EmulatedEngine(ABC):
 
         with suppress(ConnectionError):
             await response.prepare(request)
-            async with aclosing(self._generate(call)) as pieces:
-                async for piece in pieces:
-                    await send(piece, None)
-            await send("", "length")
+            async with aclosing(self._deltas(call)) as deltas:
+                async for said, finish in deltas:
+                    await send(said, finish)
             if (call.body.get("stream_options") or {}).get("include_usage"):
                 await response.write(b"data: %s\n\n" % orjson.dumps(head | {"choices": [], "usage": usage}))
             await response.write(b"data: [DONE]\n\n")
         return response
+
+    async def _deltas(self, call: Call) -> AsyncGenerator[tuple[Json, str | None], None]:
+        """Yield (what a streamed choice says, its finish reason)."""
+        is_vllm = self.instance.engine == "vllm"
+        sent_tokens = 0
+        async with aclosing(self._generate(call)) as pieces:
+            async for piece in pieces:
+                if call.chat and not sent_tokens:
+                    yield {"delta": {"role": "assistant", "content": ""}}, None
+                sent_tokens += piece.count(TOKEN)
+                # vLLM gives the reason with the last token, and SGLang in an event of its own.
+                ends = is_vllm and sent_tokens == call.output_tokens
+                yield _piece_of(call, piece), "length" if ends else None
+        if not is_vllm:
+            yield _piece_of(call, ""), "length"
 
     async def _generate(self, call: Call) -> AsyncGenerator[str, None]:
         first_at = time.monotonic()
@@ -187,16 +202,22 @@ class EmulatedEngine(ABC):
             raise refusal("max_tokens must be at least 1, and no less than min_tokens")
         if self.instance.engine == "vllm" and body.get("stream_options") and not body.get("stream"):
             raise refusal("stream_options needs stream")
-        if not 1 <= (body.get("n") or 1) <= 128:
+        if body.get("n") is not None and not 1 <= body["n"] <= 128:
             raise refusal("n must be from 1 to 128")
         self._turn, asked = self._turn + 1, self.rank_asked(request, body)
         rank = self._turn % self.instance.dp if asked is None else int(str(asked))
         if not 0 <= rank < self.instance.dp:
             raise refusal(f"the rank must be under {self.instance.dp}")
         call = Call(body, chat, rank, _texts(body, chat), limit)
+        if not all(call.texts):
+            raise refusal("a prompt is empty")
         if call.tokens + limit > self.metrics.capacity_tokens:
             raise refusal(f"the most is {self.metrics.capacity_tokens} tokens, with the answer")
         return call
+
+
+def _piece_of(call: Call, text: str) -> Json:
+    return {"delta": {"content": text}} if call.chat else {"text": text}
 
 
 def _texts(body: Json, chat: bool) -> list[bytes]:

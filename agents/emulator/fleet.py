@@ -20,7 +20,9 @@ def fleet_of(
     if decode_reads and engine != "vllm":
         raise InputError("--decode-reads is for vLLM; SGLang has no path from decode to prefill")
     for number, each in enumerate(topology.instances):
-        ports = {"experimental_p2p_port": side_port} if decode_reads else {}
+        ports: dict[str, object] = {"experimental_p2p_port": side_port} if decode_reads else {}
+        if decode_reads and len(each.nodes) > 1:
+            ports["experimental_p2p_hosts"] = [HOST] * each.dp
         ports |= {"bootstrap_port": side_port} if (engine, each.role) == ("sglang", "prefill") else {}
         url = f"http://{HOST}:{first_port + number}"
         instances.append(dict(each) | {"url": url, "engine": engine, "emulated": True} | ports)

@@ -12,9 +12,9 @@ from agents.emulator.pace import Pace
 from agents.emulator.sglang import Sglang
 from agents.emulator.store import Store
 from agents.emulator.vllm import Vllm
-from agents.serving import serving, until_signalled
+from agents.serving import cancel_and_wait, serving, until_signalled
 from twin.errors import InputError
-from twin.scheduling.seating import Seating
+from twin.scheduling.engine_map import EngineMap
 from twin.simulator.links import Link
 from twin.specs.definition import Definition
 
@@ -22,10 +22,13 @@ from twin.specs.definition import Definition
 async def run(
     fleet: Definition, only: list[str], store_path: Path | None, sysfs: Path | None, speed: float
 ) -> None:
-    seating, names = Seating(fleet), [each.name for each in fleet.instances]
+    engine_map, names = EngineMap.of(fleet), [each.name for each in fleet.instances]
     if unknown := set(only) - set(names):
         raise InputError(f"--instance {min(unknown)}: they are {', '.join(names)}")
-    cluster, instances = seating.cluster, [each for each in fleet.instances if each.name in (only or names)]
+    cluster, instances = (
+        engine_map.cluster,
+        [each for each in fleet.instances if each.name in (only or names)],
+    )
     nodes = {
         node.name: node.storage_bytes_per_s
         for node in fleet.nodes
@@ -40,19 +43,20 @@ async def run(
             ClientSession(connector=TCPConnector(limit=0), timeout=ClientTimeout())
         )
         for each in instances:
-            pace = Pace(
-                cluster, [seat for seat in seating.seats[each.role] if seat.instance == each], links, speed
-            )
+            side = engine_map.engines[each.role].values()
+            ranks = sorted((one for one in side if one.instance.name == each.name), key=lambda one: one.rank)
+            pace = Pace(cluster, ranks, links, speed)
             engine = (Vllm if each.engine == "vllm" else Sglang)(fleet, each, pace, store, session)
             await stack.enter_async_context(serving(engine.application(), HOST, port_of(each)))
             chores.append(pace.run())
             print(
                 f"{each.name}: emulated {each.engine} {each.role} of {engine.model} at {each.url}", flush=True
             )
-        await until_signalled(
-            running := asyncio.gather(*chores, *([_publish(sysfs, links, nodes, speed)] if sysfs else []))
-        )
-        running.cancel()
+        if sysfs:
+            chores.append(_publish(sysfs, links, nodes, speed))
+        running = asyncio.gather(*chores)
+        await until_signalled(running)
+        await cancel_and_wait(running)
 
 
 async def _publish(sysfs: Path, links: dict[str, Link], rates: dict[str, float], speed: float) -> None:

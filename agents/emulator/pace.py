@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from twin.cost.instance import InstanceCost
-from twin.scheduling.seating import Seat
+from twin.scheduling.engine_map import MappedEngine
 from twin.simulator.links import Link, carry
 from twin.specs.cluster import Cluster
 
@@ -22,10 +22,12 @@ class Work:
 
 
 class Pace:
-    def __init__(self, cluster: Cluster, seats: list[Seat], links: dict[str, Link], speed: float) -> None:
+    def __init__(
+        self, cluster: Cluster, ranks: list[MappedEngine], links: dict[str, Link], speed: float
+    ) -> None:
         """`links` are the storage NICs', by node, and already run at `speed`."""
-        self.cost, self._speed = InstanceCost.of(cluster, seats[0].instance.role), speed
-        self._links = [links[seat.nodes[0].name] for seat in seats]
+        self.cost, self._speed = InstanceCost.of(cluster, ranks[0].instance.role), speed
+        self._links = [links[rank.nodes[0].name] for rank in ranks]
         self._token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
         self.loading: list[Work] = []
         self.waiting: list[Work] = []

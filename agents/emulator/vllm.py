@@ -1,6 +1,7 @@
 """vLLM with its NIXL connector and, on request, the p2p tier of its offloading connector."""
 
 import asyncio
+from contextlib import suppress
 from functools import cached_property
 from uuid import uuid4
 
@@ -22,7 +23,10 @@ class Vllm(EmulatedEngine):
         return [web.post("/emulated/pull", self._pull), web.post("/emulated/read", self._read_for_peer)]
 
     def rank_asked(self, request: web.Request, body: Json) -> object:
-        return request.headers.get("X-data-parallel-rank")
+        """vLLM ignores a rank that is not a whole number."""
+        with suppress(KeyError, ValueError):
+            return int(request.headers["X-data-parallel-rank"])
+        return None
 
     async def prepare(self, call: Call) -> None:
         params = call.body.get("kv_transfer_params") or {}

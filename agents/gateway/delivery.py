@@ -1,4 +1,4 @@
-"""Whether decode's reads reach prefill. When they do not, vLLM recomputes the prompt and says nothing."""
+"""Whether decode's reads reach prefill by vLLM's p2p tier. If not, vLLM recomputes and says nothing."""
 
 from dataclasses import dataclass
 
@@ -38,6 +38,13 @@ class Delivery:
     def received(self, tokens: float) -> None:
         """From a peer, by a prefill engine's own counter."""
         self._received_tokens = (self._received_tokens or 0) + tokens
+
+    def reset(self) -> bool:
+        """Forget everything, for engines that do not use the p2p tier. Return whether `failure` changed."""
+        had_failed = self.failure is not None
+        self.failure = None
+        self._start_afresh()
+        return had_failed
 
     def review(self, now: float) -> bool:
         """Returns whether `failure` has changed. After a rest the path gets another try."""

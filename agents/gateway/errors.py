@@ -23,4 +23,7 @@ class EngineFailure(Exception):
 
     def __init__(self, instance: str, cause: str, dead: bool = False, status: int = 502) -> None:
         super().__init__(f"{instance} {cause}")
-        self.instance, self.dead, self.status = instance, dead, status
+        self.instance = instance
+        self.cause = cause
+        self.dead = dead
+        self.status = status

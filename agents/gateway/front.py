@@ -11,8 +11,7 @@ from aiohttp import ClientError, ClientSession, web
 from agents.gateway import bodies
 from agents.gateway.bodies import CHAT, COMPLETIONS, MAX_BODY_BYTES, Json
 from agents.gateway.errors import Rejection
-from agents.gateway.health import TIMEOUT
-from agents.gateway.legs import as_event, parsed_events, url_of
+from agents.gateway.legs import PROBE_TIMEOUT, as_event, parsed_events, url_of
 from agents.gateway.orders import Orders
 from agents.gateway.relay import DONE, Relay, Send
 from agents.serving import is_authorised
@@ -60,15 +59,23 @@ class Front:
 
     async def _health(self, request: web.Request) -> web.Response:
         pool = self._orders.current()
-        counts = {"in_flight": pool.in_flight, "queued": len(pool.waiting), "out_of_service": len(pool.out)}
-        return web.json_response({"plan": pool.scheduler.plan.number} | counts)
+        return web.json_response(
+            {
+                "plan": pool.dispatcher.plan.number,
+                "in_flight": pool.in_flight,
+                "queued": len(pool.dispatcher.waiting),
+                "out_of_service": len(pool.dispatcher.unhealthy),
+            }
+        )
 
     async def _models(self, request: web.Request) -> web.Response:
         pool = self._orders.current()
-        likeliest = sorted(pool.instances.values(), key=lambda each: (each.name in pool.out, each.role))
+        unhealthy = pool.dispatcher.unhealthy
+        likeliest = sorted(pool.instances.values(), key=lambda each: (each.name in unhealthy, each.role))
         for instance in likeliest[:3]:
             with suppress(ClientError, TimeoutError):
-                async with self._session.get(url_of(instance, "/v1/models"), timeout=TIMEOUT) as response:
+                url = url_of(instance, "/v1/models")
+                async with self._session.get(url, timeout=PROBE_TIMEOUT) as response:
                     if response.status == 200:
                         return web.Response(body=await response.read(), content_type=JSON)
         raise Rejection.saying(502, "no engine lists its models")
@@ -76,7 +83,7 @@ class Front:
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         body, pool = bodies.parse(request.path, await request.read()), self._orders.current()
         parts = bodies.split(request.path, body, takes_batches=pool.abilities.engine == "sglang")
-        if len(pool.waiting) >= self._most_queued:
+        if len(pool.dispatcher.waiting) >= self._most_queued:
             raise Rejection.saying(429, f"{self._most_queued} requests already wait for an engine")
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         response = web.StreamResponse(

@@ -5,11 +5,15 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import orjson
-from aiohttp import ClientConnectorError, ClientError, ClientResponse, ClientSession
+from aiohttp import ClientConnectorError, ClientError, ClientResponse, ClientSession, ClientTimeout
 
 from agents.gateway.bodies import Json
 from agents.gateway.errors import EngineFailure, Rejection
+from twin.scheduling.engine_map import MappedEngine
 from twin.specs.topology import Instance
+
+PROBE_TIMEOUT = ClientTimeout(total=5)
+KEY_REFUSED = "refuses the gateway's key, so set TWINPATH_ENGINE_KEY to its --api-key"
 
 
 class Usage(NamedTuple):
@@ -68,11 +72,27 @@ async def post(
                 text = await response.content.read(2**16)
             if response.status in (400, 404, 413, 422):
                 raise Rejection(response.status, text)
+            if response.status == 401:
+                raise EngineFailure(instance.name, KEY_REFUSED)
             cause = f"answered {response.status}: {text[:200].decode(errors='replace')}"
             raise EngineFailure(instance.name, cause, status=429 if response.status == 429 else 502)
         yield Leg(instance, response)
     finally:
         response.release()
+
+
+async def get_text(session: ClientSession, instance: Instance, path: str) -> str | None:
+    """Return the page, or None unless the instance serves it promptly."""
+    with suppress(ClientError, TimeoutError):
+        async with session.get(url_of(instance, path), timeout=PROBE_TIMEOUT, allow_redirects=False) as page:
+            if page.status == 200:
+                return await page.text(errors="replace")
+    return None
+
+
+def rank_header(engine: MappedEngine) -> dict[str, str]:
+    """Return the header by which vLLM is told the data-parallel rank, if the instance has several."""
+    return {"X-data-parallel-rank": str(engine.rank)} if engine.instance.dp > 1 else {}
 
 
 def url_of(instance: Instance, path: str) -> str:
@@ -83,10 +103,12 @@ def url_of(instance: Instance, path: str) -> str:
 def _blaming(instance: Instance) -> Iterator[None]:
     try:
         yield
-    except (ClientError, orjson.JSONDecodeError) as error:
-        raise EngineFailure(
-            instance.name, f"failed: {type(error).__name__}", isinstance(error, ClientConnectorError)
-        ) from None
+    except ClientConnectorError:
+        raise EngineFailure(instance.name, "accepts no connection", dead=True) from None
+    except ClientError:
+        raise EngineFailure(instance.name, "lost its connection to the gateway") from None
+    except orjson.JSONDecodeError:
+        raise EngineFailure(instance.name, "answered with invalid JSON") from None
 
 
 def parsed_events(events: bytes) -> Iterator[Json]:

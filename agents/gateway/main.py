@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 from aiohttp import ClientSession, ClientTimeout, DummyCookieJar, TCPConnector
 
+from agents.gateway.connectors import Connectors
 from agents.gateway.delivery import Delivery
+from agents.gateway.dualpath import DualPath
 from agents.gateway.front import JSON, Front
 from agents.gateway.health import Health
 from agents.gateway.orders import Orders
 from agents.gateway.records import Served, TurnsTable
 from agents.gateway.relay import Relay
 from agents.gateway.reporting import Reporter
-from agents.serving import bearer, serving, until_signalled
+from agents.serving import bearer, cancel_and_wait, serving, until_signalled
 from agents.uplink import Uplink
 from twin.errors import InputError
 
@@ -31,11 +33,16 @@ class Settings:
     most_queued: int
     wait_s: float
     drain_s: float
+    stall_s: float
 
 
 async def run(uplink: Uplink, orders: Orders, table: TurnsTable | None, settings: Settings) -> None:
-    delivery, uplink.on_message = Delivery(), orders.hear
-    reporter = Reporter(uplink, orders, delivery)
+    uplink.on_message = orders.hear
+    to_engines = _session(bearer(settings.engine_key))
+    to_connectors = _session({})
+    delivery = Delivery()
+    connectors = Connectors(to_engines, to_connectors, orders)
+    reporter = Reporter(uplink, orders, connectors)
 
     def tell(served: Served) -> None:
         reporter.served.append(served)
@@ -46,20 +53,30 @@ async def run(uplink: Uplink, orders: Orders, table: TurnsTable | None, settings
         except OSError as error:
             log.error("a turn was not recorded: %s", error)
 
-    session = ClientSession(
+    relay = Relay(to_engines, orders, DualPath(connectors), settings.wait_s, tell)
+    front = Front(to_engines, orders, relay, settings.key, settings.most_queued)
+    health = Health(to_engines, orders, delivery, settings.stall_s)
+    chores = asyncio.gather(_listen(uplink, orders), reporter.run(), health.run(), connectors.run())
+    try:
+        async with (
+            to_engines,
+            to_connectors,
+            serving(front.application(), settings.host, settings.port, settings.drain_s),
+        ):
+            print(f"The gateway listens on {settings.host}, port {settings.port}.", flush=True)
+            await until_signalled(chores)
+    finally:
+        await cancel_and_wait(chores)
+
+
+def _session(headers: dict[str, str]) -> ClientSession:
+    return ClientSession(
         connector=TCPConnector(limit=0, keepalive_timeout=IDLE_S),
         timeout=ClientTimeout(sock_connect=5),
-        headers={"Content-Type": JSON} | bearer(settings.engine_key),
+        headers={"Content-Type": JSON} | headers,
         skip_auto_headers=["Accept-Encoding"],
         cookie_jar=DummyCookieJar(),
     )
-    front = Front(
-        session, orders, Relay(session, orders, settings.wait_s, tell), settings.key, settings.most_queued
-    )
-    chores = asyncio.gather(_listen(uplink, orders), reporter.run(), Health(session, orders, delivery).run())
-    async with session, serving(front.application(), settings.host, settings.port, settings.drain_s):
-        await until_signalled(chores)
-    chores.cancel()
 
 
 async def _listen(uplink: Uplink, orders: Orders) -> None:

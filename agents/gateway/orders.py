@@ -30,7 +30,6 @@ class Orders:
         self.problem: str | None = "the control plane has not yet sent a topology and a plan"
         self._definition: Definition | None = None
         self._plan: Plan | None = None
-        self._path_failure: str | None = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             saved = (
@@ -63,29 +62,23 @@ class Orders:
         if self.pool and self._plan:
             self._save(Saved(definition=self.pool.definition, plan=self._plan))
 
-    def set_path_failure(self, failure: str | None) -> None:
-        self._path_failure = failure
-        self._apply()
-
     def _apply(self) -> None:
         """A topology that cannot be served is reported, and the last one that could stays in force."""
-        definition, plan, old = self._definition, self._plan, self.pool
+        definition, plan = self._definition, self._plan
         if definition and not definition.cluster:
             self.problem = f"{definition.name} declares no model and sides"
         elif definition and plan:
             try:
-                same = old and (old.definition.cluster, old.definition.topology()) == (
-                    definition.cluster,
-                    definition.topology(),
-                )
-                self.pool, self.problem = old if same else Pool(definition, plan), None
+                if self.pool is None:
+                    self.pool = Pool(definition, plan)
+                elif definition is not self.pool.definition:
+                    self.pool.redefine(definition)
+                self.problem = None
             except InputError as error:
                 self.problem = str(error)
                 log.error("the new topology is not used: %s", error)
         if self.pool and plan:
-            self.pool.follow(plan, self._path_failure)
-        if old and old is not self.pool:
-            old.retire()
+            self.pool.follow(plan)
 
     def _save(self, saved: Saved) -> None:
         draft = self._path.with_name(self._path.name + ".new")

@@ -1,148 +1,225 @@
-"""The engines of one topology, the scheduler over them, and the requests that wait for a pair."""
+"""The cluster's engines, the dispatcher over them, and the requests that wait for a pair."""
 
 import asyncio
-from collections import defaultdict
+import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from agents.gateway.errors import EngineFailure, Rejection
 from agents.gateway.prefixes import Prompt
 from twin.errors import InputError
 from twin.scheduling.abilities import Abilities
-from twin.scheduling.scheduler import Scheduler
-from twin.scheduling.seating import Seat, Seating
+from twin.scheduling.dispatcher import Dispatcher, EngineHealth
+from twin.scheduling.engine_map import EngineId, EngineMap, MappedEngine
 from twin.scheduling.ticket import Ticket
-from twin.specs.base import ROLES, Role
+from twin.specs.base import Role
 from twin.specs.definition import Definition
 from twin.specs.plan import Plan
+from twin.specs.policy import Switches
+from twin.specs.topology import Instance
 
-
-class Retired(Exception):
-    """Ask the new pool."""
+log = logging.getLogger(__name__)
+REPORT_FAILURE_FOR_S = 10
 
 
 class Pair(Ticket):
-    __slots__ = ("placed", "reads", "seats")
-    placed: asyncio.Future[None]
-    seats: dict[Role, Seat]
-    reads: dict[Role, int]
-    """The tokens that each side was asked to read."""
+    """A request, and once it is placed, the two engines that serve it."""
+
+    __slots__ = ("engines", "placed", "reads", "retained")
+
+    def __init__(self, prompt: Prompt) -> None:
+        super().__init__(prompt.tokens, prompt.hit_tokens, prompt.keys)
+        self.placed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.engines: dict[Role, MappedEngine] = {}
+        """As they were when it was placed, whatever becomes of the cluster afterwards."""
+        self.reads: dict[Role, int] = {}
+        """The tokens that each side was asked to read."""
+        self.retained = False
+        """True if it went to the decode engine that retains its KV, so that neither side is to read."""
+
+
+class _Failure(NamedTuple):
+    cause: str
+    at: float
 
 
 class Pool:
+    """One pool lasts as long as the gateway, through every edit of the cluster."""
+
     def __init__(self, definition: Definition, plan: Plan) -> None:
-        self.definition, self.seating = definition, Seating(definition)
-        self.instances = {each.name: each for each in definition.instances}
-        if lacking := [name for name, each in self.instances.items() if not (each.url and each.engine)]:
-            raise InputError(f"a gateway needs each instance's url and engine, which {lacking[0]} lacks")
-        self.abilities = Abilities.of(map(dict, definition.instances))
-        self.scheduler = Scheduler[Pair](self.seating.shape(), plan)
-        self.out: dict[str, bool] = {}
-        """Instances that get nothing new, with whether each is dead or only suspect."""
-        self.waiting: dict[Pair, None] = {}
-        self.in_flight = 0
-        self._deadlines = defaultdict[str, set[asyncio.Timeout]](set)
-        self.follow(plan, None)
+        self.definition = definition
+        self.dispatcher = Dispatcher[Pair](_servable_engines(definition), plan)
+        self._watches: dict[asyncio.Timeout, MappedEngine] = {}
+        """Each wait on an engine. The instance may since have been removed, or given another address."""
+        self._served_at: dict[str | None, dict[int, float]] = {}
+        """When each engine last finished a request, by URL and rank."""
+        self._last_failures: dict[str, _Failure] = {}
 
-    def follow(self, plan: Plan, path_failure: str | None) -> None:
-        """A plan may have been made for an older topology, so it too is held to what these engines can do."""
-        self._plan = plan.model_copy(
-            update={"switches": self.abilities.permit(plan.switches, path_failure)[0]}
-        )
-        self._steer()
+    @property
+    def instances(self) -> dict[str, Instance]:
+        return self.dispatcher.engine_map.instances
 
-    def take_out(self, name: str, dead: bool) -> None:
-        if name not in self.out or dead > self.out[name]:
-            self.out[name] = dead
-            self._steer()
+    @property
+    def abilities(self) -> Abilities:
+        return self.dispatcher.abilities
 
-    def put_back(self, name: str) -> None:
-        if self.out.pop(name, None) is not None:
-            self._steer()
+    @property
+    def switches(self) -> Switches:
+        """The effective switches: those of the plan that the engines permit at this moment."""
+        return self.dispatcher.plan.switches
 
-    def abandon(self, name: str) -> None:
-        """Ends every wait on an instance that has stopped answering."""
-        self.take_out(name, dead=True)
-        for deadline in self._deadlines[name]:
-            if not deadline.expired():
-                deadline.reschedule(0)
+    @property
+    def in_flight(self) -> int:
+        return len(self.dispatcher.waiting) + len(self.dispatcher.placed)
 
-    def retire(self) -> None:
-        """Another topology has taken over. What is under way finishes here, and what waits goes there."""
-        waiting, self.waiting = self.waiting, {}
-        for pair in waiting:
-            self.scheduler.cancel(pair)
-            pair.placed.set_exception(Retired())
+    @property
+    def problem(self) -> str | None:
+        """Why instances are out of service, and why others have just failed a request."""
+        unhealthy = self.dispatcher.unhealthy
+        lately = time.monotonic() - REPORT_FAILURE_FOR_S
+        problems = [
+            f"{name} {failure.cause}"
+            for name, failure in self._last_failures.items()
+            if name in unhealthy or failure.at > lately
+        ]
+        return "; ".join(problems) or None
 
-    @asynccontextmanager
-    async def pair_for(self, prompt: Prompt, within_s: float) -> AsyncIterator[Pair]:
-        """However it ends, the ledger forgets the request."""
-        pair = Pair(prompt.tokens, prompt.hit_tokens, prompt.keys)
-        pair.placed, self.waiting[pair] = asyncio.get_running_loop().create_future(), None
-        self.in_flight += 1
-        try:
-            self.scheduler.submit(pair)
-            self._dispatch()
-            if not pair.placed.done() and not (await asyncio.wait([pair.placed], timeout=within_s))[0]:
-                down = self._halted and "a whole side is down"
-                raise Rejection.saying(
-                    503 if down else 429, f"no engine was free in {within_s:g} s: {down or 'all are full'}"
-                )
-            pair.placed.result()
-            yield pair
-        finally:
-            self.in_flight -= 1
-            self.waiting.pop(pair, None)
-            self.scheduler.cancel(pair)
-            self._dispatch()
-
-    @asynccontextmanager
-    async def watching(self, *seats: Seat) -> AsyncIterator[None]:
-        """Raises if one of them is abandoned meanwhile."""
-        names = [seat.instance.name for seat in seats]
-        try:
-            async with asyncio.timeout(None) as deadline:
-                for name in names:
-                    self._deadlines[name].add(deadline)
-                yield
-        except TimeoutError:
-            raise EngineFailure(
-                max(names, key=lambda name: self.out.get(name, False)), "has stopped answering", True
-            ) from None
-        finally:
-            for name in names:
-                self._deadlines[name].discard(deadline)
-
-    def prefilled(self, pair: Pair) -> None:
-        """No engine says when its read ended, so that counts as ending now too."""
-        if pair.prefill >= 0:
-            self.scheduler.read_done(pair)
-            self.scheduler.prefill_done(pair)
-            self._dispatch()
-
-    def _steer(self) -> None:
-        sides = [[name for name, each in self.instances.items() if each.role == role] for role in ROLES]
-        self._halted = any(all(self.out.get(name) for name in side) for side in sides)
-        # A suspect is still better than nothing.
-        shunned = {
-            name
-            for side in sides
-            for name in side
-            if name in self.out and (self.out[name] or not self.out.keys() >= set(side))
-        }
-        self.seating.obey(self.scheduler, self._plan, shunned)
-        for pair in self.waiting:
-            self.scheduler.cancel(pair)
-        for pair in self.waiting:
-            self.scheduler.submit(pair)
+    def follow(self, plan: Plan) -> None:
+        self.dispatcher.follow(plan)
         self._dispatch()
 
+    def redefine(self, definition: Definition) -> None:
+        """Apply an edit of the cluster. If it cannot be served, raise InputError and change nothing."""
+        self.dispatcher.change_engines(_servable_engines(definition))
+        self.definition = definition
+        urls = {instance.url for instance in self.instances.values()}
+        self._served_at = {url: times for url, times in self._served_at.items() if url in urls}
+        self._last_failures = {
+            name: failure for name, failure in self._last_failures.items() if name in self.instances
+        }
+        self._dispatch()
+
+    def set_path_failure(self, why: str | None) -> None:
+        """Say why decode's reads do not reach prefill, or with None that they may be tried again."""
+        if why != self.dispatcher.outages.decode_reads:
+            self.dispatcher.set_outages(self.dispatcher.outages._replace(decode_reads=why))
+            self._dispatch()
+
+    def set_read_ends_failure(self, why: str | None) -> None:
+        """Say why the ends of reads cannot be had from the connector, or with None that they can again."""
+        if why != self.dispatcher.outages.read_ends:
+            self.dispatcher.set_outages(self.dispatcher.outages._replace(read_ends=why))
+            self._dispatch()
+
+    def to_probe(self) -> list[Instance]:
+        """Return the cluster's instances, and any former ones on which a request still waits."""
+        every = [*(engine.instance for engine in self.waited_on()), *self.instances.values()]
+        return list({(instance.name, instance.url): instance for instance in every}.values())
+
+    def waited_on(self) -> list[MappedEngine]:
+        """Return the engine of each wait."""
+        return list(self._watches.values())
+
+    def last_served_at(self, engine: MappedEngine) -> float | None:
+        """Return when the engine last finished a request, unless its instance has failed since."""
+        return self._served_at.get(engine.instance.url, {}).get(engine.rank)
+
+    def take_out(self, instance: Instance, health: EngineHealth, cause: str) -> None:
+        """`cause` continues a sentence that begins with the instance's name."""
+        if self._is_current(instance):
+            if instance.name not in self.dispatcher.unhealthy:
+                log.warning("%s %s", instance.name, cause)
+            self._last_failures[instance.name] = _Failure(cause, time.monotonic())
+            self._served_at.pop(instance.url, None)
+            self.dispatcher.engine_failed(instance.name, health)
+            self._dispatch()
+
+    def put_back(self, instance: Instance) -> None:
+        if self._is_current(instance):
+            if instance.name in self.dispatcher.unhealthy:
+                log.warning("%s is back in service", instance.name)
+            self.dispatcher.engine_recovered(instance.name)
+            self._dispatch()
+
+    def abandon(self, instance: Instance, cause: str) -> None:
+        """End every wait on an instance that will not answer."""
+        self.take_out(instance, EngineHealth.DEAD, cause)
+        for deadline, watched in self._watches.items():
+            if watched.instance.url == instance.url and not deadline.expired():
+                deadline.reschedule(0)
+
+    @asynccontextmanager
+    async def pair_for(
+        self, prompt: Prompt, within_s: float, retained_by: EngineId | None = None
+    ) -> AsyncIterator[Pair]:
+        """Wait for a pair of engines. However the request ends, the dispatcher then forgets it.
+
+        `retained_by` is the decode engine that retains the prompt's KV; `Pair.retained` says if that is used.
+        """
+        pair = Pair(prompt)
+        if retained_by:
+            pair.home = self.dispatcher.engine_map.number_of("decode", retained_by)
+        try:
+            self.dispatcher.submit(pair)
+            self._dispatch()
+            if not pair.placed.done():
+                await asyncio.wait([pair.placed], timeout=within_s)
+            if not pair.placed.done():
+                waited = f"no engine was free in {within_s:g} s"
+                if self.dispatcher.halted:
+                    raise Rejection.saying(503, f"{waited}: a whole side is down")
+                raise Rejection.saying(429, f"{waited}: all are full")
+            yield pair
+        finally:
+            self.dispatcher.cancel(pair)
+            self._dispatch()
+
+    @asynccontextmanager
+    async def watching(self, engine: MappedEngine) -> AsyncIterator[None]:
+        """Raise EngineFailure if the engine's instance is abandoned meanwhile."""
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline:
+                self._watches[deadline] = engine
+                yield
+            self._served_at.setdefault(engine.instance.url, {})[engine.rank] = time.monotonic()
+        except TimeoutError:
+            raise EngineFailure(engine.instance.name, "has stopped answering", dead=True) from None
+        finally:
+            del self._watches[deadline]
+
+    def read_done(self, pair: Pair) -> None:
+        """Say that the pair's storage reads have ended. It may be said twice, or after the request ended."""
+        self.dispatcher.read_done(pair)
+        self._dispatch()
+
+    def prefilled(self, pair: Pair) -> None:
+        """Say that the pair's prefill has ended, and so its reads too."""
+        self.dispatcher.prefill_done(pair)
+        self._dispatch()
+
+    def _is_current(self, instance: Instance) -> bool:
+        """What happens at an instance's former address says nothing of its health at the new one."""
+        current = self.instances.get(instance.name)
+        return current is not None and current.url == instance.url
+
     def _dispatch(self) -> None:
-        for pair in () if self._halted else self.scheduler.dispatch():
-            del self.waiting[pair]
-            pair.seats = {
-                "prefill": self.seating.seats["prefill"][pair.prefill],
-                "decode": self.seating.seats["decode"][pair.decode],
+        engines = self.dispatcher.engine_map.engines
+        for pair in self.dispatcher.dispatch():
+            pair.engines = {
+                "prefill": engines["prefill"][pair.prefill],
+                "decode": engines["decode"][pair.decode],
             }
             pair.reads = {"prefill": pair.prefill_read_tokens, "decode": pair.decode_read_tokens}
+            pair.retained = pair.home >= 0
             pair.placed.set_result(None)
+
+
+def _servable_engines(definition: Definition) -> EngineMap:
+    engine_map = EngineMap.of(definition)
+    for instance in engine_map.instances.values():
+        if not (instance.url and instance.engine):
+            raise InputError(f"a gateway needs each instance's url and engine, which {instance.name} lacks")
+    return engine_map

@@ -30,6 +30,11 @@ class Prompt(NamedTuple):
     hit_tokens: int
     """Those, less the share that engines tend to have lost."""
 
+    @property
+    def continuation_key(self) -> int:
+        """The last of its keys that a prompt which goes on from it will have too."""
+        return self.keys[-1] if self.whole or len(self.keys) == 1 else self.keys[-2]
+
 
 class Prefixes:
     def __init__(self) -> None:

@@ -27,6 +27,7 @@ class Served(NamedTuple):
     placed_at: float
     first_at: float
     ended_at: float
+    read_ended_at: float | None = None
 
 
 class TurnsTable:
@@ -56,7 +57,7 @@ class TurnsTable:
         prompt, keys = served.prompt, served.prompt.keys
         earlier = next((self._open.pop(key) for key in reversed(keys) if key in self._open), None)
         name = earlier[0] if earlier else f"t{uuid4().hex[:16]}"
-        self._open[keys[-1 if prompt.whole else max(-2, -len(keys))]] = name, served.ended_at
+        self._open[prompt.continuation_key] = name, served.ended_at
         if len(self._open) > MOST_CONVERSATIONS:
             self._open.popitem(last=False)
         tokens = served.prompt_tokens or prompt.tokens

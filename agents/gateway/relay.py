@@ -1,23 +1,24 @@
 """Serves one part of a request: places it, runs its engines' protocol, and tries again while it may."""
 
-import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 
 from aiohttp import ClientSession
 
 from agents.gateway import sglang, vllm
 from agents.gateway.attempt import Attempt
 from agents.gateway.bodies import Json
+from agents.gateway.dualpath import DualPath
 from agents.gateway.errors import EngineFailure, Rejection
 from agents.gateway.legs import Leg, Usage, as_event, parsed_events
 from agents.gateway.orders import Orders
-from agents.gateway.pool import Retired
-from agents.gateway.prefixes import Prefixes
+from agents.gateway.prefixes import Prefixes, Prompt
 from agents.gateway.records import Served
+from agents.gateway.retained import RetainedTurn
+from twin.scheduling.dispatcher import EngineHealth
 
-log = logging.getLogger(__name__)
 Send = Callable[[bytes], Awaitable[None]]
 DONE = b"data: [DONE]\n\n"
 _NOTABLE = re.compile(rb'"(?:usage|error|kv_transfer_params)": ?[{"]')
@@ -26,9 +27,15 @@ _NOTABLE = re.compile(rb'"(?:usage|error|kv_transfer_params)": ?[{"]')
 
 class Relay:
     def __init__(
-        self, session: ClientSession, orders: Orders, wait_s: float, tell: Callable[[Served], None]
+        self,
+        session: ClientSession,
+        orders: Orders,
+        dualpath: DualPath,
+        wait_s: float,
+        tell: Callable[[Served], None],
     ) -> None:
         self._session, self._orders, self._wait_s, self._tell = session, orders, wait_s, tell
+        self._dualpath = dualpath
         self.prefixes = Prefixes()
 
     async def serve(self, path: str, body: Json, headers: dict[str, str], send: Send) -> Json:
@@ -38,31 +45,41 @@ class Relay:
             body = body | {"stream_options": (body.get("stream_options") or {}) | {"include_usage": True}}
         while True:
             pool, stream = self._orders.current(), _Stream(send)
-            protocol = vllm if pool.abilities.engine == "vllm" else sglang
+            earlier = await self._dualpath.find_retained(pool, prompt)
+            retained_by = earlier.engine.id if earlier else None
             try:
-                async with pool.pair_for(prompt, self._wait_s) as pair:
+                async with pool.pair_for(prompt, self._wait_s, retained_by) as pair:
                     attempt = Attempt(self._session, pool, pair, path, body, headers)
-                    async with protocol.exchange(attempt) as leg:
+                    async with self._exchange(attempt, prompt, earlier) as leg:
                         reply = await (stream.relay(leg) if body.get("stream") else leg.json())
                 break
-            except Retired:
-                continue
             except EngineFailure as failure:
-                log.warning("%s", failure)
-                pool.take_out(failure.instance, failure.dead)
+                health = EngineHealth.DEAD if failure.dead else EngineHealth.SUSPECT
+                for engine in pair.engines.values():
+                    if engine.instance.name == failure.instance:
+                        pool.take_out(engine.instance, health, failure.cause)
                 failures += 1
-                if stream.began_at or failures > pool.scheduler.plan.switches.retries:
+                if stream.began_at or failures > pool.switches.retries:
                     raise Rejection.saying(failure.status, str(failure)) from None
         reply.pop("kv_transfer_params", None)
         said, cached = Usage.of(reply), attempt.usage.cached_tokens
         tokens = attempt.usage.prompt_tokens or said.prompt_tokens
-        # A miss on the second path may be that path's fault, and says nothing of the cache.
-        self.prefixes.learn(prompt, tokens, None if pair.reads["decode"] else cached)
+        # A miss on vLLM's p2p tier may be that path's fault, and says nothing of the cache.
+        by_p2p = pair.reads["decode"] and pair.engines["decode"].instance.experimental_p2p_port
+        self.prefixes.learn(prompt, tokens, None if by_p2p else cached)
         first_at = stream.began_at or attempt.prefilled_at or attempt.placed_at
         counts = tokens, cached, said.completion_tokens
         times = arrived_at, attempt.placed_at, first_at, time.monotonic()
-        self._tell(Served(prompt, pair.reads, *counts, attempt.handed_over, *times))
+        self._tell(Served(prompt, pair.reads, *counts, attempt.handed_over, *times, attempt.read_ended_at))
         return reply
+
+    def _exchange(
+        self, attempt: Attempt, prompt: Prompt, earlier: RetainedTurn | None
+    ) -> AbstractAsyncContextManager[Leg]:
+        instance = attempt.pair.engines["prefill"].instance
+        if instance.connector:
+            return self._dualpath.exchange(attempt, prompt, earlier)
+        return vllm.exchange(attempt) if instance.engine == "vllm" else sglang.exchange(attempt)
 
 
 class _Stream:

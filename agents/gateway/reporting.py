@@ -1,23 +1,26 @@
-"""The gateway's own samples: latency end to end, and the reads that it asked of each side."""
+"""The gateway's own samples: latency end to end, its queue, and the reads that it asked of each side."""
 
 import asyncio
 from itertools import count
 
 from agents.clock import steady_time
-from agents.gateway.delivery import Delivery
+from agents.gateway.connectors import Connectors
 from agents.gateway.orders import Orders
 from agents.gateway.records import Served
 from agents.uplink import Uplink
+from twin.scheduling.abilities import NO_OUTAGES
 from twin.specs.base import ROLES
-from twin.specs.sample import DECODE_READS, Health, Phases, Sample
+from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Health, Phases, Sample
 from twin.telemetry.histograms import histogram_of
 
 INTERVAL_S = 1.0
 
 
 class Reporter:
-    def __init__(self, uplink: Uplink, orders: Orders, delivery: Delivery) -> None:
-        self._uplink, self._orders, self._delivery = uplink, orders, delivery
+    def __init__(self, uplink: Uplink, orders: Orders, connectors: Connectors) -> None:
+        self._uplink = uplink
+        self._orders = orders
+        self._connectors = connectors
         self.served: list[Served] = []
 
     async def run(self) -> None:
@@ -30,20 +33,20 @@ class Reporter:
 
     def _sample(self, served: list[Served], sequence: int, at: float) -> Sample:
         pool = self._orders.pool
-        token_bytes = (
-            pool.seating.cluster.model.kv_bytes_per_token(pool.seating.cluster.kv_dtype) if pool else 0
-        )
+        dispatcher = pool.dispatcher if pool else None
+        cluster = dispatcher.engine_map.cluster if dispatcher else None
+        token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype) if cluster else 0
+        outages = dispatcher.outages if dispatcher else NO_OUTAGES
+        knows_read_ends = bool(pool and pool.abilities.connector and not outages.read_ends)
         failures = {
             "topology": self._orders.problem,
-            "engines": f"out of service: {', '.join(pool.out)}" if pool and pool.out else None,
+            ENGINES: pool.problem if pool else None,
             "hand-over": None
             if all(each.handed_over for each in served)
             else "prefill names no KV, so decode recomputes it",
-            DECODE_READS: self._delivery.failure,
-        }
-        phases = {
-            "schedule": sum(each.placed_at - each.arrived_at for each in served),
-            "prefill": sum(each.first_at - each.placed_at for each in served),
+            "connectors": self._connectors.problem,
+            DECODE_READS: outages.decode_reads,
+            READ_ENDS: outages.read_ends,
         }
         return Sample(
             boot_id=self._uplink.boot_id,
@@ -56,12 +59,31 @@ class Reporter:
                 for each in served
                 if each.output_tokens and each.output_tokens > 1
             ),
-            phases=Phases(requests=len(served), sums_s=phases),
+            phases=_phases(served, knows_read_ends),
             asked_bytes_per_s={
                 role: token_bytes * sum(each.reads[role] for each in served) / INTERVAL_S for role in ROLES
             },
+            queued=dispatcher.queue() if dispatcher else None,
             collectors={
-                name: Health(state="failed" if why else "ok", detail=(why or "")[:300])
+                name: Health(state="failed" if why else "ok", detail=_as_detail(why or ""))
                 for name, why in failures.items()
             },
         )
+
+
+def _as_detail(why: str) -> str:
+    """It may quote an engine's reply, and a sample's text can be neither long nor hold NUL."""
+    return why.replace("\0", "")[:300]
+
+
+def _phases(served: list[Served], knows_read_ends: bool) -> Phases:
+    """Split TTFT into its phases. Without the ends of reads, a read counts as part of its prefill."""
+    sums_s = {
+        "schedule": sum(each.placed_at - each.arrived_at for each in served),
+        "prefill": sum(each.first_at - each.placed_at for each in served),
+    }
+    if knows_read_ends:
+        read_s = sum(each.read_ended_at - each.placed_at for each in served if each.read_ended_at)
+        sums_s["read"] = read_s
+        sums_s["prefill"] -= read_s
+    return Phases(requests=len(served), sums_s=sums_s)

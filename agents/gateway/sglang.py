@@ -17,7 +17,7 @@ BOOTSTRAP_PORT = 8998
 @asynccontextmanager
 async def exchange(attempt: Attempt) -> AsyncIterator[Leg]:
     """If either leg fails the other is cancelled, since it would wait for minutes."""
-    prefill, decode = attempt.pair.seats["prefill"], attempt.pair.seats["decode"]
+    prefill, decode = attempt.pair.engines["prefill"], attempt.pair.engines["decode"]
     body = attempt.body | _meeting(attempt)
     to_prefill = body | ({"routed_dp_rank": prefill.rank} if prefill.instance.dp > 1 else {})
     to_decode = body | ({"routed_dp_rank": decode.rank} if decode.instance.dp > 1 else {})
@@ -37,7 +37,7 @@ async def exchange(attempt: Attempt) -> AsyncIterator[Leg]:
 
 def _meeting(attempt: Attempt) -> Json:
     """A room's remainder is prefill's rank, which is how SGLang finds that rank when it is not told."""
-    instance, rank, _ = attempt.pair.seats["prefill"]
+    instance, rank, _ = attempt.pair.engines["prefill"]
     host, prompts = str(urlsplit(str(instance.url)).hostname), prompts_in(attempt.path, attempt.body)
     rooms = [secrets.randbelow(2**63 // instance.dp - 1) * instance.dp + rank for _ in prompts or [0]]
     fields = {
@@ -49,15 +49,15 @@ def _meeting(attempt: Attempt) -> Json:
 
 
 async def _prefill(attempt: Attempt, body: Json) -> None:
-    seat, replies = attempt.pair.seats["prefill"], []
+    engine, replies = attempt.pair.engines["prefill"], []
     async with (
-        attempt.pool.watching(seat),
-        post(attempt.session, seat.instance, attempt.path, body, attempt.headers) as leg,
+        attempt.pool.watching(engine),
+        post(attempt.session, engine.instance, attempt.path, body, attempt.headers) as leg,
     ):
         if body.get("stream"):
             replies = [each async for events in leg.events() for each in parsed_events(events)]
         else:
             replies = [await leg.json()]
     if failed := next((each["error"] for each in replies if each.get("error")), None):
-        raise EngineFailure(seat.instance.name, f"failed: {failed!s:.200}")
+        raise EngineFailure(engine.instance.name, f"failed: {failed!s:.200}")
     attempt.prefilled(Usage.of(replies[-1] if replies else None))

@@ -7,7 +7,10 @@ from uuid import uuid4
 
 from agents.gateway.attempt import Attempt
 from agents.gateway.bodies import Json
-from agents.gateway.legs import Leg, Usage, post
+from agents.gateway.canary import send_canary
+from agents.gateway.errors import Rejection
+from agents.gateway.legs import Leg, Usage, post, rank_header
+from twin.scheduling.engine_map import MappedEngine
 
 _FOR_REMOTE_DECODE = {"do_remote_decode": True, "do_remote_prefill": False} | dict.fromkeys(
     ("remote_engine_id", "remote_block_ids", "remote_host", "remote_port")
@@ -16,18 +19,10 @@ _FOR_REMOTE_DECODE = {"do_remote_decode": True, "do_remote_prefill": False} | di
 
 @asynccontextmanager
 async def exchange(attempt: Attempt) -> AsyncIterator[Leg]:
-    session, path, body, seats = attempt.session, attempt.path, attempt.body, attempt.pair.seats
-    headers = attempt.headers | {"X-Request-Id": uuid4().hex}
-
-    def to(rank: int, ranks: int) -> dict[str, str]:
-        return headers | {"X-data-parallel-rank": str(rank)} if ranks > 1 else headers
-
-    prefill, decode = seats["prefill"], seats["decode"]
+    prefill, decode = attempt.pair.engines["prefill"], attempt.pair.engines["decode"]
+    body = attempt.body
     first = prefill_body(body) | {"kv_transfer_params": _FOR_REMOTE_DECODE | _reading(attempt)}
-    async with (
-        attempt.pool.watching(prefill),
-        post(session, prefill.instance, path, first, to(prefill.rank, prefill.instance.dp)) as leg,
-    ):
+    async with send_leg(attempt, prefill, first) as leg:
         reply = await leg.json()
     handover = reply.get("kv_transfer_params")
     attempt.prefilled(Usage.of(reply), handed_over=isinstance(handover, dict))
@@ -35,11 +30,23 @@ async def exchange(attempt: Attempt) -> AsyncIterator[Leg]:
         # With a storage tier of its own, decode would start to read what prefill is about to send it.
         no_tiers: Json = {"kv_load_tiers": []} if decode.instance.experimental_p2p_port else {}
         body = body | {"kv_transfer_params": handover | no_tiers}
-    async with (
-        attempt.pool.watching(decode),
-        post(session, decode.instance, path, body, to(decode.rank, decode.instance.dp)) as leg,
-    ):
+    async with send_leg(attempt, decode, body) as leg:
         yield leg
+
+
+@asynccontextmanager
+async def send_leg(attempt: Attempt, engine: MappedEngine, body: Json) -> AsyncIterator[Leg]:
+    headers = attempt.headers | {"X-Request-Id": attempt.id} | rank_header(engine)
+    async with attempt.pool.watching(engine):
+        try:
+            async with post(attempt.session, engine.instance, attempt.path, body, headers) as leg:
+                yield leg
+        except Rejection:
+            # An engine that has never served anything may be declared wrongly, which is no client's fault.
+            is_unproven = attempt.pool.last_served_at(engine) is None
+            if is_unproven and (failure := await send_canary(attempt.session, engine)):
+                raise failure from None
+            raise
 
 
 def prefill_body(body: Json) -> Json:
@@ -56,9 +63,10 @@ def prefill_body(body: Json) -> Json:
 
 def _reading(attempt: Attempt) -> Json:
     """Experimental: shuts off prefill's storage tier, and names decode's p2p tier as its source."""
-    decode = attempt.pair.seats["decode"]
+    decode = attempt.pair.engines["decode"]
     if not (attempt.pair.reads["decode"] and (port := decode.instance.experimental_p2p_port)):
         return {}
-    host = urlsplit(str(decode.instance.url)).hostname
+    hosts = decode.instance.experimental_p2p_hosts
+    host = hosts[decode.rank] if hosts else urlsplit(str(decode.instance.url)).hostname
     source = {"kv_request_id": uuid4().hex, "remote_host": host, "remote_port": port + decode.rank}
     return {"kv_load_tiers": [{"medium": "CPU"}], "remote_kv_source": source}

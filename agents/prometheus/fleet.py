@@ -1,15 +1,17 @@
 """A fleet's targets, put together as the nodes and instances of a sample."""
 
 import logging
+from collections import defaultdict
 
 from agents.collectors import dcgm, dialects, node_exporter
+from agents.collectors.connector import add_reads
 from agents.collectors.histograms import merged
 from agents.discovery import Target, as_name
 from agents.prometheus.client import Prometheus, TargetKey
 from agents.prometheus.target import HELD_FOR_S, Mapping, ScrapeTarget
 from agents.roster import Roster
 from twin.specs.base import Role
-from twin.specs.sample import InstanceSample, NodeSample, Sample
+from twin.specs.sample import InstanceSample, NodeSample, Reading, Sample
 
 log = logging.getLogger(__name__)
 BOOT_ID = "prometheus"
@@ -27,13 +29,17 @@ class Fleet:
         """Of the step that ends at `at`, by Prometheus's clock."""
         self._read(at)
         targets = self._targets.values()
+        nodes = self._nodes()
+        instances = self._instances(at)
+        reads = self._add_reads(nodes, instances)
         return Sample(
             boot_id=BOOT_ID,
             sequence=at,
             taken_at=at,
             interval_s=self._step_s,
-            nodes=self._nodes(),
-            instances=self._instances(at),
+            nodes=list(nodes.values()),
+            instances=[instance for instance, _ in instances],
+            reads=reads,
             ttft=merged([target.ttft for target in targets if target.ttft]),
         )
 
@@ -61,7 +67,7 @@ class Fleet:
                 target.forget()
             target.was_listed = key in listed
 
-    def _nodes(self) -> list[NodeSample]:
+    def _nodes(self) -> dict[str, NodeSample]:
         """node_exporter and dcgm-exporter are two targets on one node."""
         nodes: dict[str, NodeSample] = {}
         for (role, (_, instance)), target in sorted(self._targets.items(), key=str):
@@ -73,16 +79,36 @@ class Fleet:
                     name = as_name(instance)
                 node = nodes.setdefault(name, NodeSample(name=name, role=role))
                 node.nics, node.gpus = node.nics or target.nics, node.gpus or target.gpus
-        return list(nodes.values())
+        return nodes
 
-    def _instances(self, at: int) -> list[InstanceSample]:
+    def _instances(self, at: int) -> list[tuple[InstanceSample, str | None]]:
+        """Return each instance with the name of its node, unless it has left."""
         engines = {" ".join(key): target for (_, key), target in self._targets.items() if target.is_engine}
         members = self._roster.update(
             [Target(key, each.role, each.name) for key, each in engines.items()], at
         )
-        return [
-            member.sample(target.engines, target.reader.restarts, "" if target.engines else "not scraped", at)
-            if (target := engines.get(member.address))
-            else member.sample(None, 0, "", at)
-            for member in members
-        ]
+        found: list[tuple[InstanceSample, str | None]] = []
+        for member in members:
+            if target := engines.get(member.address):
+                detail = "" if target.engines else "not scraped"
+                found.append((member.sample(target.engines, target.reader.restarts, detail, at), target.node))
+            else:
+                found.append((member.sample(None, 0, "", at), None))
+        return found
+
+    def _add_reads(
+        self, nodes: dict[str, NodeSample], instances: list[tuple[InstanceSample, str | None]]
+    ) -> dict[str, Reading]:
+        """Give each node its connectors' reads. A node with no exporter is known by its engines alone."""
+        hosted = defaultdict[str, list[InstanceSample]](list)
+        for instance, name in instances:
+            if name:
+                hosted[name].append(instance)
+        reads = {}
+        for name, on_node in hosted.items():
+            if not any(engine.connector for instance in on_node for engine in instance.engines):
+                continue
+            node = nodes.setdefault(name, NodeSample(name=name, role=on_node[0].role))
+            if reading := add_reads(node, [each for each in on_node if each.role == node.role]):
+                reads[name] = reading
+        return reads

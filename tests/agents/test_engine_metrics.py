@@ -7,7 +7,7 @@ import pytest
 from agents.collectors.dialects import NAMES
 from agents.collectors.engine import EngineReader
 from agents.collectors.series import Scrape, parse
-from benchmarks.stack import free_port
+from benchmarks.ports import free_port
 from tests.exporters import vllm
 from tests.support import command
 

@@ -9,7 +9,7 @@ from agents.nic_roles import NicRule
 from agents.prometheus.client import Prometheus, matchers
 from agents.prometheus.fleet import Fleet
 from agents.prometheus.target import Mapping
-from benchmarks.stack import free_port
+from benchmarks.ports import free_port
 from tests.exporters import prometheus
 from tests.support import command
 from twin import InputError

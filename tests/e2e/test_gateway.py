@@ -11,8 +11,9 @@ import httpx
 import yaml
 from playwright.sync_api import expect
 
-from benchmarks.pools import free_ports, wait_until_healthy
-from benchmarks.stack import eventually, free_port
+from benchmarks.pools import wait_until_healthy
+from benchmarks.ports import free_port, free_ports
+from benchmarks.stack import eventually
 from tests.gateway.talk import client_of, converse
 
 SLOW_STORAGE = [f"--set=cluster.{role}.hardware.storage_nic_gbps=10" for role in ("prefill", "decode")]

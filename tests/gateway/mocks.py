@@ -9,7 +9,8 @@ import httpx
 from aiohttp import web
 
 from agents.emulator.fleet import fleet_of, port_of
-from benchmarks.pools import free_ports, start_lone_gateway
+from benchmarks.pools import start_lone_gateway
+from benchmarks.ports import free_ports
 from benchmarks.stack import eventually
 from tests.support import scenario_of
 
@@ -80,8 +81,9 @@ def then(first, second):
 
 
 class Rig:
-    def __init__(self, stack, engine, *options, decode_reads=False, **environment):
-        self.engine, self.fleet = engine, two_by_two(engine, decode_reads)
+    def __init__(self, stack, engine, *options, decode_reads=False, fleet=None, **environment):
+        self.engine = engine
+        self.fleet = fleet or two_by_two(engine, decode_reads)
         self.calls, self.script = [], {"prefill": [], "decode": []}
         """Each side does the next thing in its script, and once that is empty it answers."""
         self._loop = asyncio.new_event_loop()
@@ -103,6 +105,12 @@ class Rig:
         eventually(lambda: self.health() == {"plan": 0, "in_flight": 0, "queued": 0, "out_of_service": 0}, 20)
         self.calls, self.script = [], {"prefill": [], "decode": []}
 
+    async def respond(self, call):
+        return await (self.script[call.role] or [answer]).pop(0)(call)
+
+    def other_routes(self):
+        return []
+
     def close(self):
         self.process.kill()
         for runner in self._runners:
@@ -117,7 +125,7 @@ class Rig:
             call = Call(instance.name, instance.role, request.path, await request.json(), request)
             self.calls.append(call)
             try:
-                return await (self.script[call.role] or [answer]).pop(0)(call)
+                return await self.respond(call)
             except asyncio.CancelledError:
                 call.cancelled = True
                 raise
@@ -126,6 +134,7 @@ class Rig:
             return web.json_response({"data": [{"id": "m"}]})
 
         application = web.Application(client_max_size=2**27)
+        application.add_routes(self.other_routes())
         application.add_routes([web.post("/{path:.*}", post), web.get("/{path:.*}", get)])
         runner = web.AppRunner(application, handler_cancellation=True, shutdown_timeout=0.1)
         await runner.setup()

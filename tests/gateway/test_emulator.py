@@ -7,7 +7,8 @@ import openai
 import pytest
 
 from agents.emulator.fleet import fleet_of
-from benchmarks.pools import free_ports, start_lone_gateway, start_router, wait_until_healthy
+from benchmarks.pools import start_lone_gateway, start_router, wait_until_healthy
+from benchmarks.ports import free_ports
 from benchmarks.stack import eventually
 from tests.gateway.mocks import CHAT, HELLO
 from tests.gateway.talk import MODEL, client_of, converse

@@ -90,6 +90,15 @@ def test_overload_gets_429_and_sigterm_drains(stack):
         released.set()
         assert {each.result().status_code for each in waiting} == {200}
         assert rig.process.popen.wait(30) == 0
+        assert "Traceback" not in rig.process.log.read_text()
+
+
+def test_a_port_in_use_is_named_with_no_traceback(stack):
+    with closing(Rig(stack, "vllm")) as rig:
+        second = stack.start("second", *rig.process.command, TWINPATH_TOKEN="unused")
+        assert second.popen.wait(60) != 0
+        assert "cannot listen" in second.log.read_text()
+        assert "Traceback" not in second.log.read_text()
 
 
 def test_the_key_guards_the_api_and_engines_get_their_own(stack):

@@ -6,6 +6,7 @@ from tests.support import scenario_of
 from twin.scheduling.thresholds import make_plan
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
+from twin.specs.sample import ConnectorSample, Reading
 from twin.specs.topology import lay_out
 from twin.telemetry.replan import ASSUMED_TRAFFIC
 from twin.telemetry.watch import Watch
@@ -116,6 +117,20 @@ def test_without_the_nics_it_cannot_tell():
     )
 
 
+def test_without_the_nics_the_connectors_show_that_reads_are_the_limit():
+    def connectors_alone(sample):
+        sample.nodes.clear()
+        sample.reads = {}
+        reading = Reading(bytes_per_s=1e9, busy=1)
+        for instance in sample.instances:
+            for engine in instance.engines if instance.role == "prefill" else ():
+                engine.connector = ConnectorSample(reading=reading, read_queue_bytes=4e9)
+
+    found = Fleet().diagnosis(hide=connectors_alone)
+    assert (found.cause, found.evidence) == ("read_backlog", ["prefill's read backlog is 4 s"])
+    assert "with the dualpath policy" in found.next_step
+
+
 def test_a_silent_fleet_is_stale_and_not_idle():
     fleet = Fleet(**LIGHT)
     fleet.diagnosis()
@@ -126,3 +141,20 @@ def test_a_silent_fleet_is_stale_and_not_idle():
         None,
     )
     assert all(node.stale for node in status.nodes)
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause", "words"),
+    [
+        ("decode_hbm", "gateway_queue", "reserved all of decode's KV space"),
+        ("reads", "store", "store itself"),
+        ("prefill", "prefill_compute", "Prefill compute"),
+        ("dead_engines", "dead_engines", "out of service"),
+    ],
+)
+def test_a_long_queue_at_the_gateway_is_never_nothing(reason, cause, words):
+    def queue_up(sample):
+        sample.queued = {reason: 273}
+
+    found = Fleet(**LIGHT).diagnosis(hide=queue_up)
+    assert (found.cause, words in found.summary) == (cause, True)

@@ -88,7 +88,8 @@ def test_every_request_completes_or_is_rejected_with_a_reason(run):
         == len(run.done.arrived_s) + run.twin.rejected.total() + run.twin.faults.failed
     )
     assert not any(
-        group.queue or any(group.tokens) or group.unread_tokens for group in run.twin.scheduler.groups
+        group.queue or any(group.tokens) or group.unread_tokens
+        for group in run.twin.dispatcher.scheduler.groups
     )
     assert all(reason.startswith("too long for a ") for reason in run.twin.rejected)
 
@@ -117,7 +118,7 @@ def test_what_the_store_serves_is_what_hit_and_what_was_written(run):
     stored_hits = run.done.hit_tokens.sum() - twin.paths.local_hit_tokens.total()
     assert twin.store.booked_bytes == read + written
     if not run.faults:
-        assert read == (0 if twin.scheduler.plan.switches.free_io else stored_hits * token_bytes)
+        assert read == (0 if twin.dispatcher.plan.switches.free_io else stored_hits * token_bytes)
 
 
 def test_one_seed_gives_one_result_across_processes():

@@ -21,6 +21,15 @@ def test_a_config_gives_llama_3_8b(write):
     model = load_model(write("model/config.json", json.dumps(LLAMA)).parent)
     assert model.parameters == pytest.approx(8.03e9, rel=0.001)
     assert (model.kv_bytes_per_token("bf16"), model.kv_bytes_per_token("fp8")) == (131_072, 65_536)
+    assert model.kv_bytes_per_token("fp32") == 262_144
+
+
+def test_a_family_with_experts_may_have_only_dense_layers(write):
+    experts = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+    dense = LLAMA | experts | {"model_type": "qwen3_moe", "mlp_only_layers": list(range(32))}
+    model = load_model(write("config.json", json.dumps(dense)))
+    assert model.experts is None
+    assert model.parameters == pytest.approx(8.03e9, rel=0.001)
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,7 @@ class Calibrated(Spec):
     error_before: float
     error_after: float
     """Both are means, over the data that was fitted."""
+    assumptions: list[str] = []
 
 
 def from_telemetry(observations: list[Observation], tell: Callable[[], None] = lambda: None) -> Calibrated:
@@ -76,7 +77,9 @@ def from_telemetry(observations: list[Observation], tell: Callable[[], None] = l
         max_context_tokens=max(each.scenario.workload.longest_tokens or 1 for each in observations),
         source="this cluster's telemetry",
     )
-    return _calibrate(cluster.calibration, ENGINE + LINKS, pairs, fit, step=0.2, rounds=4)
+    found = _calibrate(cluster.calibration, ENGINE + LINKS, pairs, fit, step=0.2, rounds=4)
+    assumptions = dict.fromkeys(line for each in observations for line in each.assumptions)
+    return found.model_copy(update={"assumptions": list(assumptions)})
 
 
 def from_benchmarks(records: Iterable[Record], source: str) -> Calibrated:

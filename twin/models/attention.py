@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 from twin.specs.base import Count, CountOrZero, Spec
 
-KvDtype = Literal["bf16", "fp8", "mixed"]
-"""`mixed` keeps the cache in BF16 and a sparse indexer's keys in FP8."""
+KvDtype = Literal["bf16", "fp8", "mixed", "fp32"]
+"""`mixed` keeps the cache in BF16 and a sparse indexer's keys in FP8. Engines on a CPU use `fp32`."""
 
 
 def element_bytes(dtype: KvDtype) -> int:
-    return 1 if dtype == "fp8" else 2
+    return {"fp8": 1, "fp32": 4}.get(dtype, 2)
 
 
 class Scan(NamedTuple):
@@ -33,7 +33,9 @@ class Indexer(Spec):
     top_k: Count
 
     def key_bytes(self, dtype: KvDtype) -> int:
-        return 2 * self.head_dim if dtype == "bf16" else self.head_dim + 4  # one FP32 scale
+        if dtype in ("fp8", "mixed"):
+            return self.head_dim + 4  # one FP32 scale
+        return element_bytes(dtype) * self.head_dim
 
     def parameters(self, hidden: int, query_width: int) -> int:
         return query_width * self.heads * self.head_dim + hidden * (self.head_dim + self.heads)
@@ -187,7 +189,7 @@ class Compressed(Attention):
     def _entry_bytes(self, dtype: KvDtype) -> int:
         if dtype == "fp8":  # a one-byte scale to 64 elements, and RoPE left in BF16
             return self.head_dim + self.head_dim // 64 + self.rope_dim
-        return 2 * self.head_dim
+        return element_bytes(dtype) * self.head_dim
 
     def scans(self, dtype: KvDtype) -> list[Scan]:
         window = Scan(4 * self.heads * self.head_dim, self._entry_bytes(dtype), limit=self.window)

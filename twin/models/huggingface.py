@@ -77,7 +77,9 @@ def _windowed(config: Config, sliding: int) -> list[Attention]:
     return full + _grouped(config, sliding, window=config.get("sliding_window"))
 
 
-def _experts(config: Config, layers: int, routed: str, width: str, shared_width: int = 0) -> Experts:
+def _experts(config: Config, layers: int, routed: str, width: str, shared_width: int = 0) -> Experts | None:
+    if not layers:
+        return None
     active = config["num_experts_per_tok"]
     return Experts(
         layers=layers, routed=config[routed], active=active, width=config[width], shared_width=shared_width
@@ -90,7 +92,7 @@ def _indexer(config: Config) -> Indexer:
     )
 
 
-def _deepseek_experts(config: Config) -> Experts:
+def _deepseek_experts(config: Config) -> Experts | None:
     first, every = config.get("first_k_dense_replace", 0), config.get("moe_layer_freq", 1)
     layers = len(range(first + -first % every, config["num_hidden_layers"], every))
     shared_width = (config["n_shared_experts"] or 0) * config["moe_intermediate_size"]

@@ -106,8 +106,11 @@ def storage_rate(
     nics = prefill * cluster.prefill.hardware.storage_bytes_per_s
     nics = nics + switches.second_path * decode * cluster.decode.hardware.storage_bytes_per_s
     reads = np.minimum(nics * cluster.calibration.storage_efficiency, cluster.storage.gb_per_s * 1e9) / size
+    if switches.keep_in == "dram":  # by Little's law, with half of the buffer taken to be spare
+        spare_buffer_bytes = decode * cluster.decode.hardware.buffer_gb * 1e9 / 2
+        reads = reads + spare_buffer_bytes / size / max(demand.pause_s, 1e-3)
     for used, nodes, hardware, extra_gb, held_s in (
-        (switches.keep_in != "none", decode, cluster.decode.hardware, 0, demand.pause_s),
+        (switches.keep_in in ("hbm", "hbm+dram"), decode, cluster.decode.hardware, 0, demand.pause_s),
         (
             switches.local_cache,
             prefill,

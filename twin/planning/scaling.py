@@ -35,6 +35,7 @@ class Advice(Spec):
     decode: SideAdvice
     swap_from: Role | None = None
     """The side whose nodes the other can take, so that none need be added."""
+    assumptions: list[str] = []
 
     def side(self, role: Role) -> SideAdvice:
         return self.prefill if role == "prefill" else self.decode
@@ -102,7 +103,9 @@ def _needs(situation: Situation) -> dict[Role, tuple[float | None, str]]:
     elif ceiling:
         # Requests also queue at decode when what feeds it is slow, and more of it would not help those.
         full = (figures.kv_usage.decode or 0) >= HBM_FULL
-        load = figures.running.decode + full * (figures.waiting.decode or 0)
+        load = figures.running.decode
+        if full:
+            load += (figures.waiting.decode or 0) + figures.queued_for("decode_hbm")
         needs["decode"] = (
             load / ceiling / decode.layout.dp,
             f"{load:,.0f} requests, at a ceiling of {ceiling:,.0f} an engine",

@@ -31,6 +31,14 @@ class DecodeGroup(Generic[T]):
     def reserved_share(self) -> float:
         return self._held_tokens / self.capacity_tokens / len(self.tokens)
 
+    @property
+    def waits_for_reads(self) -> bool:
+        """Whether the first in the queue has room, and is held back only by the limit on unread tokens."""
+        if not self.queue or self.most_unread_tokens is None:
+            return False
+        has_room = min(self.tokens) + self.queue[0].reserved_tokens <= self.capacity_tokens
+        return has_room and self.unread_tokens > self.most_unread_tokens
+
     def place_balanced(self) -> list[T]:
         """Of engines with room, the one with fewest requests that stays within Z, else the lightest."""
         queue, tokens, sequences, placed = self.queue, self.tokens, self.sequences, list[T]()
@@ -86,14 +94,14 @@ class DecodeGroup(Generic[T]):
         ):
             return False
         self._overtaken += bool(self.queue)
-        self._reserve(ticket, rank)
+        self.reserve(ticket, rank)
         return True
 
     def _place(self, rank: int) -> T:
         self._overtaken = 0
-        return self._reserve(self.queue.popleft(), rank)
+        return self.reserve(self.queue.popleft(), rank)
 
-    def _reserve(self, ticket: T, rank: int) -> T:
+    def reserve(self, ticket: T, rank: int) -> T:
         ticket.decode = self.first_engine + rank
         self.tokens[rank] += ticket.reserved_tokens
         self.sequences[rank] += 1

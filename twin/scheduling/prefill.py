@@ -1,7 +1,7 @@
 """Choosing a prefill engine."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from twin.scheduling.ticket import Ticket
 
@@ -13,9 +13,10 @@ BALLAST = 2**200
 class PrefillLedger:
     """Each engine's unfinished prompt tokens, and each node's tokens still to be read."""
 
-    def __init__(self, nodes: int, engines_per_node: int) -> None:
+    def __init__(self, nodes: int, engines_per_node: int, engines_by_node: Sequence[int] = ()) -> None:
+        """`engines_by_node` is for nodes of which some have fewer than `engines_per_node`."""
         self.per_node = engines_per_node
-        self.tokens = [[0] * engines_per_node for _ in range(nodes)]
+        self.tokens = [[0] * engines for engines in engines_by_node or [engines_per_node] * nodes]
         self.read_queue = [0] * nodes
         self.speeds = [1.0] * nodes
         """Of each node's reads, against the rate for which alpha is set."""
@@ -52,7 +53,7 @@ class PrefillLedger:
         while True:
             self._turn = (self._turn + 1) % (len(self.tokens) * self.per_node)
             rank, node = divmod(self._turn, len(self.tokens))
-            if self.tokens[node][rank] < BALLAST:
+            if rank < len(self.tokens[node]) and self.tokens[node][rank] < BALLAST:
                 return node * self.per_node + rank
 
     def by_affinity(self, ticket: Ticket, beta_tokens: float) -> int | None:
@@ -67,6 +68,12 @@ class PrefillLedger:
             while len(self._homes) > REMEMBERED_PREFIXES:
                 self._homes.popitem(last=False)
         return engine
+
+    def inherit_prefixes(self, old: "PrefillLedger", numbers: Mapping[int, int]) -> None:
+        """Remember which engine saw each prefix. `numbers` has each old engine's new number, or -1."""
+        self._homes = OrderedDict(
+            (key, numbers[engine]) for key, engine in old._homes.items() if numbers[engine] >= 0
+        )
 
     def _home(self, prefix: Sequence[Hashable]) -> int | None:
         return next(

@@ -24,6 +24,10 @@ class Shape:
     state_tokens: int = 0
     """A sequence's fixed state, as the tokens that would take the same HBM."""
     block_tokens: int = 64
+    prefill_engines_by_node: tuple[int, ...] = ()
+    """By default every node has `prefill_engines_per_node`, which is otherwise the most that one has."""
+    decode_node_by_engine: tuple[int, ...] = ()
+    """By default the engines fill the nodes in order, `decode_engines_per_node` on each."""
 
 
 class Scheduler(Generic[T]):
@@ -31,12 +35,17 @@ class Scheduler(Generic[T]):
 
     def __init__(self, shape: Shape, plan: Plan) -> None:
         self.shape, size = shape, shape.decode_engines_per_instance
-        self.prefill = PrefillLedger(shape.prefill_nodes, shape.prefill_engines_per_node)
+        self.prefill = PrefillLedger(
+            shape.prefill_nodes, shape.prefill_engines_per_node, shape.prefill_engines_by_node
+        )
         self.groups = [
             DecodeGroup[T](number * size, size, shape.decode_capacity_tokens)
             for number in range(shape.decode_instances)
         ]
-        self.decode_read_queue = [0] * (shape.decode_instances * size // shape.decode_engines_per_node)
+        self._decode_nodes = shape.decode_node_by_engine or tuple(
+            engine // shape.decode_engines_per_node for engine in range(shape.decode_instances * size)
+        )
+        self.decode_read_queue = [0] * (max(self._decode_nodes) + 1)
         self.prefill_queue = deque[T]()
         self._read_rates = [1.0] * shape.prefill_nodes, [1.0] * len(self.decode_read_queue)
         self._group_tokens = [0] * shape.decode_instances
@@ -65,8 +74,12 @@ class Scheduler(Generic[T]):
     def avoid(self, prefill_engines: set[int], decode_instances: set[int]) -> None:
         """These finish what they have, and get nothing new. A side that would be left empty avoids none."""
         ledger, loads = self.prefill, self._group_tokens
-        engines = [tokens for node in ledger.tokens for tokens in node]
-        for engine, tokens in enumerate(engines):
+        engines = {
+            node * ledger.per_node + place: tokens
+            for node, held in enumerate(ledger.tokens)
+            for place, tokens in enumerate(held)
+        }
+        for engine, tokens in engines.items():
             avoided = engine in prefill_engines and len(prefill_engines) < len(engines)
             ledger.add(engine, BALLAST * (avoided - (tokens >= BALLAST)))
         for group, tokens in enumerate(loads):
@@ -78,6 +91,44 @@ class Scheduler(Generic[T]):
         group, rank = divmod(decode_engine, self.shape.decode_engines_per_instance)
         self.groups[group].tokens[rank] += tokens
         self._group_tokens[group] += tokens
+
+    def adopt(self, ticket: T) -> None:
+        """Count a ticket that another scheduler placed. An engine numbered -1 is done, or has left."""
+        if ticket.prefill >= 0:
+            self.prefill.add(ticket.prefill, ticket.input_tokens)
+            self.prefill.read_queue[ticket.prefill // self.prefill.per_node] += ticket.prefill_read_tokens
+        else:
+            ticket.prefill_read_tokens = 0
+        if ticket.decode >= 0:
+            group, rank = divmod(ticket.decode, self.shape.decode_engines_per_instance)
+            self.groups[group].reserve(ticket, rank)
+            self.groups[group].unread_tokens += ticket.unread_tokens
+            self._group_tokens[group] += ticket.reserved_tokens
+            self.decode_read_queue[self._decode_nodes[ticket.decode]] += ticket.decode_read_tokens
+        else:
+            ticket.decode_read_tokens = ticket.unread_tokens = 0
+
+    def withdraw(self, queued_at: set[int], reserved_at: set[int]) -> list[T]:
+        """Take back, and return, the tickets that some decode instances have not yet begun.
+
+        Those are all in the queues of `queued_at`, and all that wait for prefill with room at `reserved_at`.
+        """
+        tickets: list[T] = []
+        for number in sorted(queued_at):
+            queue = self.groups[number].queue
+            self._group_tokens[number] -= sum(ticket.reserved_tokens for ticket in queue)
+            tickets += queue
+            queue.clear()
+        staying = deque[T]()
+        for ticket in self.prefill_queue:
+            if ticket.decode // self.shape.decode_engines_per_instance in reserved_at:
+                self._forget_unread(ticket)
+                self.finished(ticket)
+                tickets.append(ticket)
+            else:
+                staying.append(ticket)
+        self.prefill_queue = staying
+        return tickets
 
     def submit(self, ticket: T) -> None:
         """Decode's first phase: join the queue of the instance with the fewest tokens, queued or not."""
@@ -113,9 +164,7 @@ class Scheduler(Generic[T]):
 
     def read_done(self, ticket: T) -> None:
         self.prefill.read_queue[ticket.prefill // self.prefill.per_node] -= ticket.prefill_read_tokens
-        self.decode_read_queue[ticket.decode // self.shape.decode_engines_per_node] -= (
-            ticket.decode_read_tokens
-        )
+        self.decode_read_queue[self._decode_nodes[ticket.decode]] -= ticket.decode_read_tokens
         ticket.prefill_read_tokens = ticket.decode_read_tokens = 0
         if ticket.unread_tokens:
             self._forget_unread(ticket)
@@ -171,7 +220,7 @@ class Scheduler(Generic[T]):
 
     def _choose_reader(self, ticket: T) -> None:
         prefill_node = ticket.prefill // self.prefill.per_node
-        decode_node = ticket.decode // self.shape.decode_engines_per_node
+        decode_node = self._decode_nodes[ticket.decode]
         hit, prefill_queue, decode_queue = ticket.hit_tokens, self.prefill.read_queue, self.decode_read_queue
         if ticket.home >= 0:
             ticket.reason = "decode has kept its KV"

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from twin.simulator.hardware import Fleet, Host
+from twin.scheduling.dispatcher import EngineHealth
+from twin.simulator.hardware import Host
 from twin.simulator.request import Agent, Request
 from twin.specs.fault import Fault
 
@@ -20,8 +21,6 @@ class Faults:
         self.twin, self.clock = twin, twin.clock
         self.retried = self.failed = 0
         self.lost_nodes: tuple[str, ...] = ()
-        self.halted = False
-        """A side has no instance left, so requests wait."""
         self.start_agents: Callable[[int], list[Agent]] = lambda count: []
         self._active: dict[int, tuple[Fault, list[Agent]]] = {}
 
@@ -42,17 +41,12 @@ class Faults:
             agent.dismiss()
         self._apply()
 
-    def unusable(self, fleet: Fleet, avoided: tuple[str, ...]) -> set[int]:
-        """The instances to give nothing. One that a plan avoids is still better than none."""
-        both = fleet.instances_on(avoided + self.lost_nodes)
-        return both if len(both) < len(fleet.instances()) else fleet.instances_on(self.lost_nodes)
-
     def time_out(self, request: Request) -> None:
         """Its read has gone to a NIC that is down."""
         self.clock.at(self.clock.now + READ_TIMEOUT_S, self._give_up, request)
 
     def _give_up(self, request: Request) -> None:
-        self.twin.scheduler.cancel(request)
+        self.twin.dispatcher.cancel(request)
         self._lose(request)
         self.twin.dispatch()
 
@@ -85,38 +79,21 @@ class Faults:
     def _stop_instances(self) -> None:
         twin = self.twin
         prefill, decode = twin.prefill.engines_on(self.lost_nodes), twin.decode.engines_on(self.lost_nodes)
-        self.halted = True
-        twin.follow(twin.scheduler.plan)
         twin.retention.forget(decode)
         for engine in prefill:
             engine.cache.shrink(0)
             engine.host.cache.shrink(0)
-        queued = [
-            request
-            for number in twin.decode.instances_on(self.lost_nodes)
-            for request in twin.scheduler.groups[number].queue
+        stopped = [
+            fleet.instance_names[number]
+            for fleet in (twin.prefill, twin.decode)
+            for number in fleet.instances_on(self.lost_nodes)
         ]
-        queued += [
-            each for each in twin.scheduler.prefill_queue if twin.decode.engines[each.decode] in decode
-        ]
-        for request in queued:  # nothing has begun, so it only joins another queue
-            twin.scheduler.cancel(request)
-            self._place_again(request)
-        waiting = set(twin.scheduler.prefill_queue)
+        twin.dispatcher.set_health(dict.fromkeys(stopped, EngineHealth.DEAD))
         for request in [agent.request for agent in twin.agents.values() if agent.request]:
-            begun = request.decode >= 0 and request not in waiting
-            if begun and (
+            if request in twin.dispatcher.placed and (
                 request.decoder in decode or (request.prefill >= 0 and request.prefiller in prefill)
             ):
                 self._lose(request)
-        self.halted = len(prefill) == len(twin.prefill.engines) or len(decode) == len(twin.decode.engines)
-
-    def _place_again(self, request: Request) -> None:
-        if request.pinned_bytes:
-            self.twin.decode.engines[request.home].hbm.free(request.pinned_bytes)
-        self.twin.retention.hand_over(request)
-        request.home, request.pinned_bytes = -1, 0
-        self.twin.scheduler.submit(request)
 
     def _lose(self, request: Request) -> None:
         """A retry's latency counts from the first arrival."""
@@ -124,9 +101,9 @@ class Faults:
             return
         twin, agent, request.lost = self.twin, request.agent, True
         twin.paths.uncount(request)
-        if agent.retries < twin.scheduler.plan.switches.retries:
+        if agent.retries < twin.dispatcher.plan.switches.retries:
             self.retried, agent.retries, agent.request = self.retried + 1, agent.retries + 1, request.again()
-            twin.scheduler.submit(agent.request)
+            twin.dispatcher.submit(agent.request)
         else:
             self.failed, agent.request = self.failed + 1, None
             twin.unserved_tokens.update(input=request.input_tokens, output=request.output_tokens)

@@ -1,16 +1,20 @@
 """One side's links and memories, and the routes that KV takes over them."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from twin.cost.instance import InstanceCost
+from twin.errors import InputError
+from twin.scheduling.engine_map import EngineMap, instances_in_node_order
 from twin.simulator.caches import PrefixCache
 from twin.simulator.links import Link, Memory, Route
 from twin.simulator.request import Request
-from twin.specs.base import Role
+from twin.specs.base import ROLES, Role
 from twin.specs.cluster import Cluster
 from twin.specs.hardware import gbps
-from twin.specs.topology import Node, Topology
+from twin.specs.topology import Instance, Node, Topology, lay_out
 
 
 class Host:
@@ -31,11 +35,6 @@ class Host:
         self.down = False
         """Its storage NICs are."""
         self.read_route: Route = ((store, 1.0), (self.storage_rx, 1.0), (self.dram, 1.0))
-
-    def read_rate(self, measured: dict[str, float]) -> float:
-        """`measured` is by node; one that it lacks counts at its share of the nominal rate."""
-        nominal = self.storage_rx.capacity_bytes_per_s / len(self.nodes)
-        return sum(measured.get(node.name, nominal) for node in self.nodes)
 
     def queued_bytes(self, now: float) -> float:
         """Still to be read from storage."""
@@ -74,18 +73,67 @@ class Engine:
         )
 
 
+def simulated_engines(cluster: Cluster, topology: Topology) -> EngineMap:
+    """Map the declared instances if they have the cluster's layout, which is all that the twin can model.
+
+    Otherwise lay the instances out afresh over the declared nodes.
+    """
+    with suppress(InputError):
+        declared = EngineMap(cluster, topology)
+        if all(_has_layout(declared, role) for role in ROLES):
+            return declared
+    instances = [instance for role in ROLES for instance in _laid_out(role, cluster, topology)]
+    return EngineMap(cluster, Topology(nodes=topology.nodes, instances=instances))
+
+
+def _has_layout(engine_map: EngineMap, role: Role) -> bool:
+    """Return whether a side's engines fill all of its nodes evenly, instance after instance."""
+    side, layout = engine_map.cluster.side(role), engine_map.cluster.layout(role)
+    engines, readers = engine_map.engines[role], engine_map.readers[role]
+    nodes = [node for each in readers for node in each]
+    if len(engines) * layout.tp != side.gpus or list(engines) != list(range(len(engines))):
+        return False
+    if not len(nodes) == len(set(nodes)) == side.nodes or any(node.role != role for node in nodes):
+        return False
+    if any(len(each) != max(1, layout.tp // side.hardware.gpus) for each in readers):
+        return False
+    return all(
+        engine.instance.dp == layout.dp
+        and engine.rank == number % layout.dp
+        and engine.instance is engines[number - engine.rank].instance
+        and engine.nodes == readers[number * len(readers) // len(engines)]
+        for number, engine in engines.items()
+    )
+
+
+def _laid_out(role: Role, cluster: Cluster, topology: Topology) -> Iterator[Instance]:
+    """Yield a side's instances by the cluster's layout, under the declared names if there are as many."""
+    standard = lay_out(cluster)
+    standard_names = [node.name for node in standard.nodes if node.role == role]
+    declared_names = [node.name for node in topology.nodes if node.role == role]
+    node_names = dict(zip(standard_names, declared_names, strict=True))
+    instances = instances_in_node_order(role, standard)
+    declared = instances_in_node_order(role, topology)
+    namesakes = declared if len(declared) == len(instances) else instances
+    for instance, namesake in zip(instances, namesakes, strict=True):
+        nodes = tuple(node_names[name] for name in instance.nodes)
+        yield instance.model_copy(update={"name": namesake.name, "nodes": nodes})
+
+
 class Fleet:
-    def __init__(self, role: Role, cluster: Cluster, topology: Topology, store: Link) -> None:
+    """One side's hosts and engines, numbered as the dispatcher numbers them."""
+
+    def __init__(self, role: Role, engine_map: EngineMap, store: Link) -> None:
+        cluster, mapped = engine_map.cluster, engine_map.engines[role]
         self.role = role
         self.cost = cost = InstanceCost.of(cluster, role)
-        nodes = [node for node in topology.nodes if node.role == role]
-        spanned = max(1, cost.layout.tp // cost.hardware.gpus)
-        self.hosts = [Host(nodes[at : at + spanned], cluster, store) for at in range(0, len(nodes), spanned)]
-        self.engines_per_host = spanned * cost.hardware.gpus // cost.layout.tp
+        self.hosts = [Host(list(nodes), cluster, store) for nodes in engine_map.readers[role]]
+        self.engines_per_host = len(mapped) // len(self.hosts)
         self.engines = [
             Engine(number, self.hosts[number // self.engines_per_host], cost, cluster, store)
-            for number in range(len(self.hosts) * self.engines_per_host)
+            for number in mapped
         ]
+        self.instance_names = [engine.instance.name for engine in mapped.values() if engine.rank == 0]
 
     def instances_on(self, nodes: tuple[str, ...]) -> set[int]:
         return {

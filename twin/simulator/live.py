@@ -34,7 +34,6 @@ class LiveTwin(Twin):
         self, cluster: Cluster, topology: Topology, plan: Plan, workload: Workload, seed: int = 0
     ) -> None:
         super().__init__(cluster, topology, plan, workload.max_think_s)
-        self.topology = topology
         self._work = defaultdict[Engine, Work](Work)
         self._ttft_s: list[float] = []
         self.population = Population(self, workload, seed)

@@ -26,7 +26,7 @@ class Lockstep:
         self._shared_s = self._collective_bytes_then = self._kv_bytes_then = 0.0
 
     def share_nics(self) -> None:
-        now, engines, switches = self.clock.now, self.engines, self.twin.scheduler.plan.switches
+        now, engines, switches = self.clock.now, self.engines, self.twin.dispatcher.plan.switches
         capacity = engines[0].push.capacity_bytes_per_s
         kv_bytes = sum([e.pull.booked_bytes + e.push.booked_bytes for e in engines]) / (2 * len(engines))
         window_bytes = capacity * max(now - self._shared_s, SHARING_WINDOW_S)

@@ -52,7 +52,7 @@ class Monitor:
         for fleet in twin.prefill, twin.decode:
             held[f"{fleet.role}_hbm"] = _share([engine.hbm for engine in fleet.engines])
             held[f"{fleet.role}_buffer"] = _share([host.buffer for host in fleet.hosts])
-        ledgers = twin.scheduler.groups
+        ledgers = twin.dispatcher.scheduler.groups
         held["decode_slots"] = sum(1 if group.queue else group.reserved_share for group in ledgers) / len(
             ledgers
         )

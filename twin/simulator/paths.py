@@ -153,9 +153,7 @@ class Paths:
 
     def _read_done(self, request: Request) -> None:
         request.read_done_s = self.clock.now
-        if request.unread_tokens:  # it has been holding others back
-            self.clock.at(self.clock.now, self.twin.dispatch, None)
-        self.twin.scheduler.read_done(request)
+        self.twin.read_done(request)
         admit = self.twin.prefillers[request.prefiller.instance].admit
         if (request.reader is request.decoder.host and request.read_bytes) or request.pinned_bytes:
             admit(request)

@@ -81,7 +81,7 @@ class PrefillInstance(Lockstep):
 
     def _run_pass(self, _: None) -> None:
         now, cost = self.clock.now, self.cost
-        switches = self.twin.scheduler.plan.switches
+        switches = self.twin.dispatcher.plan.switches
         limits = switches.quota_s or inf, switches.batch_tokens, cost.calibration.prompt_token_s
         batch = Batch(*limits, streamed_s=now, loaded_s=now)
         for engine in self.engines:

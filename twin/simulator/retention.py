@@ -25,6 +25,8 @@ class Kept(NamedTuple):
 class Retention:
     """What HBM cannot hold moves to the spare part of the node's buffer, and from there it is dropped.
 
+    With `keep_in: dram`, as with the connector, KV goes to the buffer at once and is never kept in HBM.
+
     The newest entry goes first. Agents come back in turn, so the oldest is the next to be wanted.
     """
 
@@ -41,9 +43,9 @@ class Retention:
         key = request.prefix[-2:][0]  # a prompt's last block may be partial, so that no later prompt has it
         self._drop(key)
         engine, tokens = request.decoder, request.input_tokens + request.output_tokens
-        until_s = self.clock.now + self.twin.scheduler.plan.switches.keep_s
-        kept = Kept(engine, tokens, until_s, engine.hbm, request.hbm_bytes)
-        if not self._hold(key, kept):
+        switches = self.twin.dispatcher.plan.switches
+        kept = Kept(engine, tokens, self.clock.now + switches.keep_s, engine.hbm, request.hbm_bytes)
+        if switches.keep_in == "dram" or not self._hold(key, kept):
             self._demote(key, kept)
 
     def submit(self, request: Request) -> None:
@@ -52,7 +54,7 @@ class Retention:
         kept = self._drop(key)
         if kept and kept.until_s >= self.clock.now and 0 < request.hit_tokens <= kept.tokens:
             request.home = kept.engine.number
-        self.twin.scheduler.submit(request)
+        self.twin.dispatcher.submit(request)
         if not kept or request.home < 0:
             return
         if kept.memory is kept.engine.hbm:
@@ -68,6 +70,13 @@ class Retention:
         home = request.home
         self._drop(request)
         request.home = home
+
+    def give_up(self, request: Request) -> None:
+        """Free the KV that is kept for a waiting request, which must go to another decode engine."""
+        if request.pinned_bytes:
+            self.twin.decode.engines[request.home].hbm.free(request.pinned_bytes)
+            request.pinned_bytes = 0
+        self._drop(request)
 
     def forget(self, engines: set[Engine] | None = None) -> None:
         """By default on every engine."""
@@ -86,7 +95,7 @@ class Retention:
 
     def _demote(self, key: Hashable, kept: Kept) -> None:
         engine, size = kept.engine, self.twin.paths.bytes_of(kept.tokens)
-        if self.twin.scheduler.plan.switches.keep_in == "hbm+dram" and self._hold(
+        if self.twin.dispatcher.plan.switches.keep_in in ("dram", "hbm+dram") and self._hold(
             key, kept._replace(memory=engine.host.buffer, size_bytes=size)
         ):
             carry(((engine.pull, 1.0), *engine.into_buffer), size, self.clock.now)

@@ -45,15 +45,15 @@ class Sampler:
         sides = (twin.prefill, twin.prefillers), (twin.decode, twin.decoders)
         nodes = [node for fleet, groups in sides for node in self._nodes(fleet, list(groups), queued)]
         instances = [*self._prefill_instances(work), *self._decode_instances(work)]
-        stopped = {each.name for each in twin.topology.instances if set(each.nodes).intersection(lost)}
         return Sample(
             boot_id=self._boot_id,
             sequence=sequence,
             taken_at=taken_at,
             interval_s=interval_s,
             nodes=[node for node in nodes if node.name not in lost],
-            instances=[each for each in instances if each.name not in stopped],
+            instances=[each for each in instances if each.name not in twin.dispatcher.unhealthy],
             ttft=histogram_of(ttft_s),
+            queued=twin.dispatcher.queue(),
             reads=self._reads,
             phases=Phases(requests=len(done.arrived_s), sums_s={k: v.sum() for k, v in done.phases_s()}),
         )
@@ -118,7 +118,7 @@ class Sampler:
         loading = Counter(
             read.prefiller for host in twin.prefill.hosts + twin.decode.hosts for read in host.reads
         )
-        for name, group in zip(self._names("prefill", len(twin.prefillers)), twin.prefillers, strict=True):
+        for name, group in zip(twin.prefill.instance_names, twin.prefillers, strict=True):
             engines = [
                 self._engine(engine, twin.prefill, work[engine]).model_copy(
                     update={
@@ -140,12 +140,11 @@ class Sampler:
 
     def _decode_instances(self, work: dict[Engine, Work]) -> Iterator[InstanceSample]:
         twin = self.twin
-        names = self._names("decode", len(twin.decoders))
-        for name, group, ledger in zip(names, twin.decoders, twin.scheduler.groups, strict=True):
+        for name, group in zip(twin.decode.instance_names, twin.decoders, strict=True):
             engines = [
                 self._engine(engine, twin.decode, work[engine]).model_copy(
                     update={
-                        "waiting": len(ledger.queue) / len(group.engines) + len(engine.hbm.waiting),
+                        "waiting": len(engine.hbm.waiting),
                         "running": group.sequences[engine.rank],
                         "generated_tokens_per_s": sum(work[engine].output_tokens) / self._interval_s,
                         "output_lengths": lengths_of(work[engine].output_tokens),
@@ -164,7 +163,3 @@ class Sampler:
             kv_capacity_tokens=engine.hbm.capacity_bytes // max(1, fleet.cost.kv_bytes_per_token),
             requests_per_s=work.requests / self._interval_s,
         )
-
-    def _names(self, role: str, count: int) -> list[str]:
-        declared = [instance.name for instance in self.twin.topology.instances if instance.role == role]
-        return declared if len(declared) == count else [f"{role[0]}{number}" for number in range(count)]

@@ -14,7 +14,7 @@ class Steering:
 
     def _tick(self, _: None) -> None:
         twin, now, rates = self._twin, self._twin.clock.now, {}
-        plan, efficiency = twin.scheduler.plan, twin.cluster.calibration.storage_efficiency
+        plan, efficiency = twin.dispatcher.plan, twin.cluster.calibration.storage_efficiency
         for host, (read_bytes, busy_s, learned) in self._hosts.items():
             totals = host.storage_rx.carried_bytes(now), host.storage_rx.busy_s(now)
             received = (totals[0] - read_bytes) / len(host.nodes) / TICK_S

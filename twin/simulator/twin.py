@@ -1,4 +1,4 @@
-"""The twin: a cluster's parts joined to the real scheduler, and a request's life through them."""
+"""The twin: a cluster's parts joined to the real dispatcher, and a request's life through them."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from math import inf, nan
 from random import Random
 
 from twin.cost.memory import MemoryLimits
-from twin.scheduling.scheduler import Scheduler, Shape
+from twin.scheduling.dispatcher import Dispatcher
 from twin.simulator.caches import PrefixCache
 from twin.simulator.clock import Clock
 from twin.simulator.decode import DecodeInstance, StepCosts
 from twin.simulator.faults import Faults
-from twin.simulator.hardware import Fleet
+from twin.simulator.hardware import Fleet, simulated_engines
 from twin.simulator.links import Link
 from twin.simulator.paths import Paths
 from twin.simulator.prefill import PrefillInstance
@@ -32,10 +32,11 @@ class Twin:
         """The chance that a transfer from prefill to decode fails."""
         self.random = Random(0)
         self.store = Link(cluster.storage.gb_per_s * 1e9)
-        self.prefill = Fleet("prefill", cluster, topology, self.store)
-        self.decode = Fleet("decode", cluster, topology, self.store)
-        self.scheduler = Scheduler[Request](self._shape(), plan)
+        engine_map = simulated_engines(cluster, topology)
+        self.prefill = Fleet("prefill", engine_map, self.store)
+        self.decode = Fleet("decode", engine_map, self.store)
         self.paths, self.retention, self.faults = Paths(self), Retention(self), Faults(self)
+        self.dispatcher = Dispatcher[Request](engine_map, plan, on_leaving_home=self.retention.give_up)
         steps: StepCosts = {}
         self.prefillers = [
             PrefillInstance(self, self.prefill.cost, group) for group in self.prefill.instances()
@@ -58,34 +59,12 @@ class Twin:
         self._flushed_s = 0.0
         self._evicts = cluster.storage.capacity_gb is not None
 
-    def _shape(self) -> Shape:
-        cost = self.decode.cost
-        token_bytes = max(1, cost.kv_bytes_per_token)
-        return Shape(
-            prefill_nodes=len(self.prefill.hosts),
-            prefill_engines_per_node=self.prefill.engines_per_host,
-            decode_instances=len(self.decode.engines) // cost.layout.dp,
-            decode_engines_per_instance=cost.layout.dp,
-            decode_engines_per_node=self.decode.engines_per_host,
-            decode_capacity_tokens=cost.kv_capacity_bytes // token_bytes,
-            state_tokens=cost.state_bytes // token_bytes,
-            block_tokens=self.cluster.storage.block_tokens,
-        )
-
     def follow(self, plan: Plan) -> None:
-        self.limits = MemoryLimits(self.cluster, plan.switches)
-        self.scheduler.follow(plan)
-        self.scheduler.rate_readers(
-            *(
-                [host.read_rate(plan.read_bytes_per_s) for host in each.hosts]
-                for each in (self.prefill, self.decode)
-            )
-        )
-        prefill, decode = (self.faults.unusable(each, plan.avoid) for each in (self.prefill, self.decode))
-        engines = {number for number, engine in enumerate(self.prefill.engines) if engine.instance in prefill}
-        self.scheduler.avoid(engines, decode)
-        self.paths.follow(plan.switches)
-        self._keeps = plan.switches.keep_in != "none" and not plan.switches.free_io
+        self.dispatcher.follow(plan)
+        switches = self.dispatcher.plan.switches
+        self.limits = MemoryLimits(self.cluster, switches)
+        self.paths.follow(switches)
+        self._keeps = switches.keep_in != "none" and not switches.free_io
         if not self._keeps:
             self.retention.forget()
         self.dispatch()
@@ -108,7 +87,7 @@ class Twin:
         return agent
 
     def dispatch(self, _: None = None) -> None:
-        for request in () if self.faults.halted else self.scheduler.dispatch():
+        for request in self.dispatcher.dispatch():
             self.paths.start(request)
 
     def _arrive(self, agent: Agent) -> None:
@@ -140,16 +119,21 @@ class Twin:
         if self._keeps:
             self.retention.submit(request)
         else:
-            self.scheduler.submit(request)
+            self.dispatcher.submit(request)
 
     def skip_turn(self, agent: Agent) -> None:
         self._go_on(agent)
         self.dispatch()
 
+    def read_done(self, request: Request) -> None:
+        if request.unread_tokens:  # it has been holding others back
+            self.clock.at(self.clock.now, self.dispatch, None)
+        self.dispatcher.read_done(request)
+
     def prefilled(self, request: Request, sent_s: float) -> None:
         """Its first token is out, and its KV will be in decode's buffer at `sent_s`."""
         request.first_token_s = self.clock.now
-        self.scheduler.prefill_done(request)
+        self.dispatcher.prefill_done(request)
         self.paths.prefilled(request)
         if request.agent.block_tokens:
             self._stored.keep(request, request.input_tokens)
@@ -163,7 +147,7 @@ class Twin:
 
     def finished(self, request: Request) -> None:
         agent = request.agent
-        self.scheduler.finished(request)
+        self.dispatcher.finished(request)
         if request.lost:
             return
         self.log.add(request, self.clock.now)

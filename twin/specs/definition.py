@@ -60,6 +60,9 @@ class Definition(Preset):
                 )
         if len({instance.engine for instance in self.instances}) > 1:
             raise ValueError("give every instance the same engine, or none")
+        without_connector = [instance.name for instance in self.instances if not instance.connector]
+        if 0 < len(without_connector) < len(self.instances):
+            raise ValueError(f"give every instance the connector, or none: {without_connector[0]} lacks it")
         for role in ROLES:
             listed = sum(node.role == role for node in self.nodes)
             if self.cluster and self.nodes and listed != self.cluster.side(role).nodes:

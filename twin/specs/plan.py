@@ -12,6 +12,8 @@ class Plan(Spec):
     switches: Switches
     wanted: Switches | None = None
     """The policy's switches, if the engines cannot do all that they ask."""
+    connector: bool = False
+    """True if it was made for engines that run the DualPath connector."""
     alpha_tokens: NonNegativeInt
     beta_tokens: NonNegativeInt
     avoid: tuple[str, ...] = ()

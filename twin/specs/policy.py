@@ -22,7 +22,7 @@ class Switches(Isolation):
     local_cache: bool = Field(False, description="Prefill keeps prefixes in its HBM and DRAM")
     read_by: Literal["queue", "finish-time"] = Field("queue", description="What picks the side that reads")
     split_reads: bool = Field(False, description="Both sides may share one read; needs finish-time")
-    keep_in: Literal["none", "hbm", "hbm+dram"] = Field(
+    keep_in: Literal["none", "hbm", "dram", "hbm+dram"] = Field(
         "none", description="Spare memory of decode's in which a trajectory's KV waits for its next turn"
     )
     keep_s: Positive = Field(30, description="How long KV is kept")

@@ -11,7 +11,15 @@ from twin.specs.topology import NicName, NicRole
 MAX_NICS, MAX_NODES, MAX_INSTANCES = 128, 2048, 4096
 DECODE_READS = "decode-reads"
 """The collector by which a gateway says whether the second path delivers."""
+ENGINES = "engines"
+"""The collector by which a gateway says why instances are out of service, or fail its requests."""
+READ_ENDS = "read-ends"
+"""The collector by which a gateway says whether the connector tells it when reads end."""
+WaitReason = Literal["decode_hbm", "reads", "prefill", "dead_engines"]
+"""What a request in the dispatcher's queue waits for: room in a decode engine, earlier requests' reads
+(by `read_ahead_s`), a prefill engine within beta, or any live instance on one side."""
 Tier = Literal["hbm", "dram", "decode", "storage", "unknown"]
+BufferState = Literal["free", "in_use", "retained"]
 InstanceState = Literal["starting", "ready", "stale", "retired"]
 Ratio = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, StringConstraints(max_length=300, pattern=r"^[^\x00]*$")]
@@ -46,7 +54,7 @@ class Phases(Message):
 
 
 class Reading(Message):
-    """One node's storage reads, as whoever issues them sees them."""
+    """One node's or one engine's storage reads, as whoever issues them sees them."""
 
     bytes_per_s: NonNegative
     busy: Ratio = Field(description="The share of the time in which one was under way")
@@ -94,6 +102,16 @@ class NodeSample(Message):
     collectors: dict[Name, Health] = Field({}, max_length=32)
 
 
+class ConnectorSample(Message):
+    """What one engine's DualPath connector reports."""
+
+    reading: Reading | None = Field(None, description="Its reads from the store, on either side")
+    read_queue_bytes: NonNegative | None = None
+    kept_bytes_per_s: NonNegative | None = Field(None, description="Fed to prefill from retained KV")
+    buffer_bytes: dict[BufferState, NonNegative] = {}
+    store_failures_per_s: NonNegative | None = Field(None, description="Failed reads and writes")
+
+
 class EngineSample(Message):
     """One data-parallel rank. Its histograms cover its own leg of a request."""
 
@@ -114,6 +132,7 @@ class EngineSample(Message):
     storage_read: Histogram | None = None
     prompt_lengths: Bins | None = None
     output_lengths: Bins | None = None
+    connector: ConnectorSample | None = None
 
 
 class InstanceSample(Message):
@@ -137,6 +156,9 @@ class Sample(Message):
     phases: Phases | None = None
     asked_bytes_per_s: dict[Role, NonNegative] = Field(
         {}, description="Reads that a gateway asked of each side"
+    )
+    queued: dict[WaitReason, NonNegative] | None = Field(
+        None, description="Requests in a gateway's own queue, which no engine has seen yet"
     )
     reads: dict[Name, Reading] = Field({}, max_length=MAX_NODES, description="By node")
     collectors: dict[Name, Health] = Field({}, max_length=64, description="Those that belong to no node")

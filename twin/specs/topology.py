@@ -1,9 +1,9 @@
 """A cluster spelled out: every node, NIC and instance by name."""
 
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from twin.specs.base import ROLES, Count, Name, Positive, Role, Spec
 from twin.specs.cluster import Cluster
@@ -12,6 +12,7 @@ from twin.specs.hardware import Hardware, gbps
 NicRole = Literal["storage", "compute", "other"]
 NIC_NAME_PATTERN = r"[A-Za-z0-9_.:/@+-]{1,80}"
 Port = Annotated[int, Field(ge=1, le=65535)]
+HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,253}$")]
 NicName = Annotated[str, Field(pattern=f"^{NIC_NAME_PATTERN}$")]
 
 
@@ -35,22 +36,46 @@ class Node(Spec):
 class Instance(Spec):
     name: Name
     role: Role
-    nodes: tuple[Name, ...]
+    nodes: tuple[Name, ...] = Field(description="Those that it runs on, in the order of its ranks")
     tp: Count
     dp: Count
     ep: Count
     url: str | None = Field(None, pattern=r"^https?://[!-~]+$", max_length=500)
     engine: Literal["vllm", "sglang"] | None = Field(None, description="With `url`, for the gateway")
     bootstrap_port: Port | None = Field(None, description="Of an SGLang prefill instance; by default 8998")
+    connector: Literal["dualpath"] | None = Field(
+        None, description="The KV connector that a vLLM instance runs; give it to all instances, or to none"
+    )
     experimental_p2p_port: Port | None = Field(
         None,
         description="Of a vLLM instance's p2p tier. With it on all, decode may read for prefill",
     )
+    experimental_p2p_hosts: tuple[HostName, ...] | None = Field(
+        None, description="Where each data-parallel rank's p2p tier listens; by default at the host in `url`"
+    )
     emulated: Literal[True] | None = Field(None, description="It is `twinpath-agent emulate`, with no GPU")
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if self.connector and self.engine != "vllm":
+            raise ValueError(f"the connector is for vLLM only, so instance {self.name} needs engine: vllm")
+        if self.connector and self.experimental_p2p_port:
+            raise ValueError(
+                f"instance {self.name} has both connector and experimental_p2p_port; remove the port"
+            )
+        hosts = self.experimental_p2p_hosts
+        if hosts is not None and not self.experimental_p2p_port:
+            raise ValueError(f"instance {self.name} has experimental_p2p_hosts but no experimental_p2p_port")
+        if hosts is not None and len(hosts) != self.dp:
+            raise ValueError(
+                f"instance {self.name} has {len(hosts)} experimental_p2p_hosts; "
+                f"give one for each of its {self.dp} data-parallel ranks"
+            )
+        return self
 
 
 class Topology(Spec):
-    """Both lists are in rank order: a side's instances take its nodes' GPUs one after another."""
+    """Each instance names its own nodes, so the lists may be in any order."""
 
     nodes: tuple[Node, ...]
     instances: tuple[Instance, ...]

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar, get_args
 
-from twin.specs.base import Role
-from twin.specs.sample import Message, Phase, Tier
+from twin.specs.base import ROLES, Role
+from twin.specs.sample import Message, Phase, Tier, WaitReason
 from twin.telemetry.histograms import Latency, latency_of
 from twin.telemetry.tally import Tally, bins_in, quotient
 
@@ -30,11 +30,17 @@ class Figures(Message):
     kept_bytes_per_s: float | None
     """The third path: from decode's memory, with no read."""
     read_backlog_s: Sides[float]
+    buffer_use: Sides[float]
+    """The share of the connectors' buffers that requests hold. Retained KV is not counted."""
+    retained_bytes: float | None
     reads_in_flight: Sides[float]
     storage_nic_use: Sides[float]
     compute_nic_use: Sides[float]
     gpu_busy: Sides[float]
     waiting: Sides[float]
+    queued: float | None
+    """Requests in the gateway's own queue. The engines have not seen them, so `waiting` leaves them out."""
+    queued_by_reason: dict[WaitReason, float]
     loading: Sides[float]
     running: Sides[float]
     kv_usage: Sides[float]
@@ -50,7 +56,12 @@ class Figures(Message):
     hit_rate_by_tier: dict[Tier, float]
     preemptions_per_s: float | None
     failed_transfers_per_s: float | None
+    store_failures_per_s: float | None = None
     restarts: float | None
+
+    def queued_for(self, reason: WaitReason) -> float:
+        """Return how many requests the gateway holds back for that reason, or 0 if no gateway reports."""
+        return self.queued_by_reason.get(reason, 0)
 
 
 def figures_of(tally: Tally, seconds: int) -> Figures:
@@ -75,21 +86,40 @@ def figures_of(tally: Tally, seconds: int) -> Figures:
     def on(key: str, *roles: str) -> list[str]:
         return [f"{role}.{key}" for role in (*roles, "other")]
 
+    def measured_once(connectors_key: str, nodes_key: str) -> float | None:
+        """The connectors count KV alone, so their count is taken over the nodes' count of the same bytes."""
+        return mean(connectors_key if connectors_key in tally else nodes_key)
+
+    def backlog_s(role: Role) -> float | None:
+        """At the storage NICs' line rate, or else at the rate that the connectors reach while they read."""
+        if f"{role}.read_backlog" in tally:
+            return ratio(f"{role}.read_backlog")
+        return 0 if tally.get(f"{role}.connector_backlog") == 0 else ratio(f"{role}.connector_backlog")
+
     prompts = mean(*on("hit/", "prefill"))
     hits = {tier: mean(*on(f"hit_{tier}", "prefill")) for tier in get_args(Tier)}
     restarts = mean(*on("restarts", "prefill", "decode"))
+    queued = {
+        reason: count for reason in get_args(WaitReason) if (count := mean(f"queued_{reason}")) is not None
+    }
     return Figures(
         nodes_reporting=sides(mean, "nodes"),
         engines_reporting=sides(mean, "engines"),
-        read_bytes_per_s=sides(mean, "storage_bytes"),
+        read_bytes_per_s={
+            role: measured_once(f"{role}.connector_read_bytes", f"{role}.storage_bytes") for role in ROLES
+        },
         asked_bytes_per_s=sides(mean, "asked_bytes"),
-        kept_bytes_per_s=mean("decode.kept_bytes"),
-        read_backlog_s=sides(ratio, "read_backlog"),
+        kept_bytes_per_s=measured_once("decode.connector_kept_bytes", "decode.kept_bytes"),
+        read_backlog_s={role: backlog_s(role) for role in ROLES},
+        buffer_use=sides(ratio, "buffer_use"),
+        retained_bytes=mean("decode.retained_bytes"),
         reads_in_flight=sides(mean, "reads_in_flight"),
         storage_nic_use=sides(ratio, "storage_use"),
         compute_nic_use=sides(ratio, "compute_use"),
         gpu_busy=sides(ratio, "gpu_busy"),
         waiting=sides(mean, "waiting"),
+        queued=sum(queued.values()) if queued else None,
+        queued_by_reason=queued,
         loading=sides(mean, "loading"),
         running=sides(mean, "running"),
         kv_usage=sides(ratio, "kv_usage"),
@@ -109,5 +139,6 @@ def figures_of(tally: Tally, seconds: int) -> Figures:
         },
         preemptions_per_s=mean(*on("preemptions", "prefill", "decode")),
         failed_transfers_per_s=mean(*on("failed_transfers", "prefill", "decode")),
+        store_failures_per_s=mean(*on("store_failures", "prefill", "decode")),
         restarts=restarts and restarts * seconds,
     )

@@ -8,7 +8,6 @@ from twin.scheduling.thresholds import Traffic, make_plan
 from twin.specs.cluster import Cluster
 from twin.specs.plan import Plan
 from twin.specs.policy import Switches
-from twin.specs.sample import DECODE_READS
 from twin.telemetry.bandwidth import HYSTERESIS, near
 from twin.telemetry.steer import ailing, read_rates, read_shares
 from twin.telemetry.watch import EVIDENCE_S, Watch
@@ -34,7 +33,7 @@ class Orders(NamedTuple):
 def replan(orders: Orders, watch: Watch, now: float, old: Plan | None) -> Plan | None:
     """A new plan if the orders changed or something measured has drifted. Else the old one stands."""
     cluster, nodes = orders.cluster, list(watch.nodes.values())
-    switches, limits = orders.abilities.permit(orders.switches, watch.failure(DECODE_READS, now))
+    switches, limits = orders.abilities.permit(orders.switches, watch.outages(now))
     efficiency, rates, ill = cluster.calibration.storage_efficiency, {}, {}
     if switches.steer:
         rates = read_rates(nodes, efficiency, old.read_bytes_per_s if old else {})
@@ -44,15 +43,21 @@ def replan(orders: Orders, watch: Watch, now: float, old: Plan | None) -> Plan |
         orders.policy_revision,
         switches,
     )
-    unmoved = old is not None and same_policy and (old.avoid, old.read_bytes_per_s) == (avoid, rates)
+    unmoved = (
+        old is not None
+        and same_policy
+        and (old.avoid, old.read_bytes_per_s) == (avoid, rates)
+        and old.connector == orders.abilities.connector
+        and set(limits) <= set(old.reasons)
+    )
     traffic = _measured_traffic(watch, now)
     if traffic is None and unmoved:
         return None
     live = [node for node in nodes if node.role == "prefill" and not node.is_stale(now)]
     speeds = [
-        rates[node.name] / efficiency if rates else node.storage_bytes_per_s
+        rates[node.name] / efficiency if node.name in rates else node.storage_bytes_per_s or 0
         for node in live
-        if node.storage_bytes_per_s
+        if node.storage_bytes_per_s or rates.get(node.name)
     ]
     speed = median(speeds) if speeds else cluster.prefill.hardware.storage_bytes_per_s
     plan = make_plan(cluster, switches, traffic or ASSUMED_TRAFFIC, speed)
@@ -83,6 +88,7 @@ def replan(orders: Orders, watch: Watch, now: float, old: Plan | None) -> Plan |
             "number": old.number + 1 if old else 1,
             "policy_revision": orders.policy_revision,
             "wanted": orders.switches if limits else None,
+            "connector": orders.abilities.connector,
             "avoid": avoid,
             "read_bytes_per_s": rates,
             "read_share": read_shares(nodes, rates, switches, set(avoid)),

@@ -2,17 +2,23 @@
 
 from twin.specs.base import ROLES
 from twin.specs.policy import Switches
+from twin.telemetry.bandwidth import LEAST_SHARE, near
 from twin.telemetry.views import NodeView
 
 
 def read_rates(nodes: list[NodeView], efficiency: float, planned: dict[str, float]) -> dict[str, float]:
-    """A node whose NICs are unknown keeps the figure that it had."""
+    """A node whose NICs are unknown is rated by its reads alone, or else keeps the figure that it had."""
     rates = {}
+    fastest = max((node.bandwidth.bytes_per_s or 0 for node in nodes), default=0)
     for node in nodes:
         if node.storage_bytes_per_s is not None:
             rates[node.name] = node.bandwidth.usable(
                 node.storage_bytes_per_s, efficiency, planned.get(node.name)
             )
+        elif node.bandwidth.bytes_per_s is not None and fastest:
+            rate = max(node.bandwidth.bytes_per_s, LEAST_SHARE * fastest)
+            old = planned.get(node.name)
+            rates[node.name] = old if old is not None and near(old, rate) else rate
         elif node.name in planned:
             rates[node.name] = planned[node.name]
     return rates

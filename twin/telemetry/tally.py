@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import lru_cache
 
-from twin.specs.sample import Bins, EngineSample, Histogram, NodeSample, Sample
+from twin.specs.sample import Bins, ConnectorSample, EngineSample, Histogram, NodeSample, Sample
 from twin.telemetry.histograms import common_bin, length_bin
 
 Tally = dict[str, float]
@@ -47,6 +47,8 @@ def tally_of(sample: Sample) -> Tally:
     _add_histogram(tally, "tpot", sample.tpot, sample.interval_s)
     for role, rate in sample.asked_bytes_per_s.items():
         _add(tally, f"{role}.asked_bytes", rate)
+    for reason, count in (sample.queued or {}).items():
+        _add(tally, f"queued_{reason}", count)
     if phases := sample.phases:
         for phase, sum_s in phases.sums_s.items():
             _add(
@@ -95,6 +97,21 @@ def _add_engine(tally: Tally, engine: EngineSample, interval_s: float) -> None:
     _add_histogram(tally, "storage_read", engine.storage_read, interval_s)
     _add_bins(tally, "prompt_lengths", engine.prompt_lengths, interval_s)
     _add_bins(tally, "output_lengths", engine.output_lengths, interval_s)
+    if engine.connector:
+        _add_connector(tally, engine.connector)
+
+
+def _add_connector(tally: Tally, connector: ConnectorSample) -> None:
+    """These bytes have keys of their own, since a storage NIC may count the same ones."""
+    _add(tally, "connector_kept_bytes", connector.kept_bytes_per_s)
+    _add(tally, "store_failures", connector.store_failures_per_s)
+    if reading := connector.reading:
+        _add(tally, "connector_read_bytes", reading.bytes_per_s)
+        rate_when_busy = quotient(reading.bytes_per_s, reading.busy) or 0
+        _add(tally, "connector_backlog", connector.read_queue_bytes, out_of=rate_when_busy)
+    if size := sum(connector.buffer_bytes.values()):
+        _add(tally, "buffer_use", connector.buffer_bytes.get("in_use"), out_of=size)
+        _add(tally, "retained_bytes", connector.buffer_bytes.get("retained"))
 
 
 def _add(tally: Tally, key: str, value: float | None, out_of: float | None = None) -> None:

@@ -1,6 +1,6 @@
 """What is wrong with a cluster at this moment. A trouble that lasts becomes an alert."""
 
-from twin.specs.sample import DECODE_READS
+from twin.specs.sample import DECODE_READS, READ_ENDS
 from twin.specs.workload import Slo
 from twin.telemetry.watch import EVIDENCE_S, Watch
 from twin.units import seconds
@@ -16,6 +16,10 @@ def troubles(watch: Watch, slo: Slo, now: float) -> dict[tuple[str, str], str]:
     if why := watch.failure(DECODE_READS, now):
         found["path", "decode"] = (
             f"Prefill reads for itself again, since the second path does not deliver: {why}."
+        )
+    if why := watch.failure(READ_ENDS, now):
+        found["path", "read-ends"] = (
+            f"The gateway cannot learn when reads end, so the switches that depend on that are off: {why}."
         )
     figures = watch.figures(now, EVIDENCE_S)
     # Without a router's figure, prefill's leg is a lower bound.

@@ -23,7 +23,7 @@ def standing_of(figures: Figures, slo: Slo) -> Standing:
         ttft_s=ttft and getattr(ttft, slo.statistic),
         tpot_s=tpot and getattr(tpot, slo.statistic),
         requests_per_s=figures.requests_per_s,
-        waiting=(figures.waiting.prefill or 0) + (figures.waiting.decode or 0),
+        waiting=(figures.waiting.prefill or 0) + (figures.waiting.decode or 0) + (figures.queued or 0),
     )
 
 

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from pydantic import Field
 
 from twin.specs.base import Role
-from twin.specs.sample import InstanceSample, InstanceState, Message, NodeSample
+from twin.specs.sample import InstanceSample, InstanceState, Message, NodeSample, Reading
 from twin.specs.topology import NicRole
 from twin.telemetry.bandwidth import Bandwidth
 from twin.telemetry.tally import node_tally, quotient
@@ -53,6 +53,18 @@ class NodeView(Seen):
     read_backlog_s: float | None = None
     bandwidth: Bandwidth = Field(default_factory=Bandwidth)
     failed_collectors: dict[str, str] = {}
+
+    @property
+    def full_speed_bytes_per_s(self) -> float | None:
+        """The line rate of its storage NICs, or where none is reported, what its reads have reached."""
+        return self.bandwidth.bytes_per_s if self.storage_bytes_per_s is None else self.storage_bytes_per_s
+
+    def take_reads(self, reading: Reading, queue_bytes: float | None) -> None:
+        """Take the node's own count of its reads, which needs no storage NIC and counts KV alone."""
+        self.read_bytes_per_s = reading.bytes_per_s
+        if self.read_backlog_s is None and queue_bytes is not None:
+            speed = self.full_speed_bytes_per_s or quotient(reading.bytes_per_s, reading.busy)
+            self.read_backlog_s = quotient(queue_bytes, speed) if queue_bytes else 0
 
 
 Pace = tuple[float, float, float]

@@ -2,7 +2,8 @@
 
 from math import exp
 
-from twin.specs.sample import Message, Sample
+from twin.scheduling.abilities import Outages
+from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Message, Sample
 from twin.telemetry.diagnosis import Diagnosis, Evidence, diagnose
 from twin.telemetry.figures import Figures, figures_of
 from twin.telemetry.tally import Tally, add_into, quotient, seconds_of, tally_of
@@ -55,6 +56,9 @@ class Watch(Message):
         for name, reading in sample.reads.items():
             if view := self.nodes.get(name):
                 view.bandwidth = view.bandwidth.after(reading.bytes_per_s, reading.busy, interval_s)
+        for node in sample.nodes:
+            if node.name in sample.reads:
+                self.nodes[node.name].take_reads(sample.reads[node.name], node.read_queue_bytes)
         for instance in sample.instances:
             self.instances[instance.name] = view_instance(
                 instance, source, at, interval_s, self.instances.get(instance.name)
@@ -79,6 +83,10 @@ class Watch(Message):
         return next(
             filter(None, (seen.failed_collectors.get(f"{name} {collector}") for name, seen in live)), None
         )
+
+    def outages(self, now: float) -> Outages:
+        """Return what the live gateways have found not to work."""
+        return Outages(decode_reads=self.failure(DECODE_READS, now), read_ends=self.failure(READ_ENDS, now))
 
     def forget(self, now: float) -> None:
         oldest = (self.complete_until(now) or now) - EVIDENCE_S
@@ -105,7 +113,8 @@ class Watch(Message):
 
     def diagnosis(self, now: float) -> Diagnosis:
         usual = quotient(self.usual_hit_tokens, self.usual_prompt_tokens)
-        return diagnose(Evidence(self.figures(now, EVIDENCE_S), *self._views(now), usual))
+        figures = self.figures(now, EVIDENCE_S)
+        return diagnose(Evidence(figures, *self._views(now), usual, self.failure(ENGINES, now)))
 
     def _views(self, now: float) -> tuple[list[NodeView], list[InstanceView]]:
         """Whatever has fallen silent is stale, and shows no figures."""

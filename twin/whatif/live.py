@@ -5,6 +5,7 @@ from typing import Any
 
 from twin.errors import InputError, validated
 from twin.planning.rates import Demand, estimate_capacity
+from twin.simulator.hardware import simulated_engines
 from twin.simulator.run import simulate
 from twin.specs.base import ROLES, Spec
 from twin.specs.definition import Definition
@@ -169,10 +170,14 @@ def _with_mean(bins: list[Bin], mean: float) -> list[Bin]:
 
 
 def _faults(definition: Definition, speeds: dict[str, float | None]) -> list[Fault]:
-    """A scenario's nodes are named by their place on their side."""
-    faults, nodes = [], definition.topology().nodes
+    """A scenario's nodes are named by their place among their side's instances."""
+    assert definition.cluster
+    faults: list[Fault] = []
+    if not speeds:
+        return faults
+    engine_map = simulated_engines(definition.cluster, definition.topology())
     for role in ROLES:
-        for number, node in enumerate(node for node in nodes if node.role == role):
+        for number, node in enumerate(node for nodes in engine_map.readers[role] for node in nodes):
             if node.name in speeds:
                 speed = speeds[node.name]
                 kind: dict[str, object] = (

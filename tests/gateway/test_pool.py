@@ -1,0 +1,209 @@
+"""The gateway's pool through edits of the cluster, and what it offers the connector's protocol."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from agents.gateway.delivery import Delivery
+from agents.gateway.errors import EngineFailure
+from agents.gateway.health import STRIKES, Health
+from agents.gateway.orders import Orders
+from agents.gateway.prefixes import Prompt
+from agents.gateway.records import Served
+from agents.gateway.reporting import Reporter
+from agents.gateway.vllm import _reading
+from tests.twin.test_dispatcher import edited, fleet, plan_of, with_connector
+from twin.scheduling.dispatcher import EngineHealth
+from twin.scheduling.engine_map import EngineId
+from twin.specs.base import with_settings
+from twin.specs.definition import Definition
+from twin.specs.messages import NewPlan, NewTopology
+from twin.telemetry import replan
+from twin.telemetry.troubles import troubles
+from twin.telemetry.watch import Watch
+
+CLUSTER = with_connector(fleet())
+PROMPT = Prompt([1], [1], True, 0, 50_000, 49_000, 49_000)
+
+
+def orders_for(tmp_path, definition=CLUSTER, plan=None):
+    orders = Orders("c", tmp_path / "state.json")
+    orders.hear(NewTopology(definition=definition))
+    orders.hear(NewPlan(plan=plan or plan_of()))
+    return orders
+
+
+@pytest.fixture
+def health_of(monkeypatch):
+    def build(orders, silent_urls=(), delivery=None):
+        async def get_text(session, instance, path):
+            return None if instance.url in silent_urls else ""
+
+        for module in "health", "stalls":
+            monkeypatch.setattr(f"agents.gateway.{module}.get_text", get_text)
+        return Health(None, orders, delivery or Delivery(), stall_s=60)
+
+    return build
+
+
+def sample_of(orders):
+    return Reporter(SimpleNamespace(boot_id="boot"), orders, SimpleNamespace(problem=None))._sample(
+        [], 1, 100
+    )
+
+
+def with_setting(key, value):
+    return Definition.model_validate(with_settings(CLUSTER.model_dump(), {key: value}))
+
+
+EDITS = {
+    "calibration": with_setting("cluster.calibration.storage_efficiency", 0.5),
+    "slo": with_setting("slo.ttft_s", 9),
+    "removed": edited(CLUSTER, without=["d0"]),
+    "re-addressed": edited(CLUSTER, lambda instance: instance | {"url": instance["url"] + "/v1"}),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_keeps_the_load_the_queue_the_dead_and_the_watch_on_a_hung_engine(tmp_path, health_of, edit):
+    async def scenario():
+        orders = orders_for(tmp_path, plan=plan_of(beta=10))
+        pool = orders.current()
+        pool.take_out(pool.instances["p0"], EngineHealth.DEAD, "is off")
+
+        async def hang():
+            async with pool.pair_for(PROMPT, 60) as pair, pool.watching(pair.engines["decode"]):
+                await asyncio.Event().wait()
+
+        requests = [asyncio.create_task(hang()) for _ in range(10)]
+        await asyncio.sleep(0)
+        hung_url = pool.instances["d0"].url
+        orders.hear(NewTopology(definition=EDITS[edit]))
+        pool = orders.current()
+        assert pool.definition == EDITS[edit]
+        assert (pool.in_flight, len(pool.dispatcher.waiting)) == (10, 2)
+        assert pool.dispatcher.unhealthy == {"p0": EngineHealth.DEAD}
+        health = health_of(orders, {hung_url, pool.instances["p0"].url})
+        for _ in range(STRIKES):
+            await health.check(pool)
+        done, _ = await asyncio.wait(requests, timeout=0.1)
+        assert [type(each.exception()) for each in done] == [EngineFailure] * 4
+        assert pool.in_flight == 6
+        assert ("d0" in pool.dispatcher.unhealthy) == (edit in ("calibration", "slo"))
+
+    asyncio.run(scenario())
+
+
+def test_the_end_of_a_read_admits_the_next_request_and_may_be_repeated(tmp_path):
+    async def scenario():
+        pool = orders_for(tmp_path, edited(CLUSTER, without=["d1"]), plan_of("adaptive")).current()
+        ledger, prompt = pool.dispatcher.scheduler, PROMPT._replace(tokens=90_000, hit_tokens=89_000)
+        async with AsyncExitStack() as stack:
+            first = await stack.enter_async_context(pool.pair_for(prompt, 1))
+            waiting = asyncio.create_task(stack.enter_async_context(pool.pair_for(prompt, 1)))
+            await asyncio.sleep(0)
+            assert pool.dispatcher.queue()["reads"] == 1
+            pool.read_done(first)
+            pool.read_done(first)
+            pool.prefilled(await waiting)
+            assert not any(ledger.prefill.read_queue + ledger.decode_read_queue)
+        pool.read_done(first)
+        assert not any([*ledger.prefill.read_queue, *ledger.decode_read_queue, pool.in_flight])
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("preset", "engine", "taken"),
+    [
+        ("adaptive", ("d1", 5), True),
+        ("dualpath", ("d1", 5), False),
+        ("adaptive", ("d0", 5), False),
+        ("adaptive", ("gone", 0), False),
+    ],
+    ids=["retained", "retention is off", "dead", "unknown"],
+)
+def test_a_request_goes_to_the_engine_that_retains_its_kv_if_it_can(tmp_path, preset, engine, taken):
+    async def scenario():
+        pool = orders_for(tmp_path, plan=plan_of(preset)).current()
+        pool.take_out(pool.instances["d0"], EngineHealth.DEAD, "is off")
+        async with pool.pair_for(PROMPT, 1, retained_by=EngineId(*engine)) as pair:
+            assert pair.retained == (pair.engines["decode"].id == engine) == taken
+            assert sum(pair.reads.values()) == (0 if taken else PROMPT.hit_tokens)
+
+    asyncio.run(scenario())
+
+
+def test_losing_the_ends_of_reads_reaches_the_switches_the_plan_and_the_alerts(tmp_path):
+    orders = orders_for(tmp_path, plan=plan_of("adaptive"))
+    pool, watch = orders.current(), Watch()
+    pool.set_read_ends_failure("port 7700 refuses")
+    orders.hear(NewTopology(definition=EDITS["removed"]))
+    assert (pool.switches.read_ahead_s, pool.switches.keep_in) == (None, "dram")
+    watch.add("gateway", sample_of(orders), 100)
+    asked = replan.Orders(CLUSTER.cluster, plan_of("adaptive").switches, 1, abilities=pool.abilities)
+    plan = replan.replan(asked, watch, 100, None)
+    assert plan.switches == pool.switches
+    assert any("port 7700 refuses" in reason for reason in plan.reasons)
+    assert "port 7700 refuses" in troubles(watch, CLUSTER.slo, 100)["path", "read-ends"]
+    pool.set_read_ends_failure(None)
+    assert pool.switches.read_ahead_s == 0.5
+
+
+def test_the_gateways_queue_reaches_the_figures_and_the_diagnosis(tmp_path):
+    async def scenario():
+        orders, watch = orders_for(tmp_path, plan=plan_of(beta=10)), Watch()
+        placings = [orders.current().pair_for(PROMPT, 60) for _ in range(40)]
+        requests = [asyncio.create_task(each.__aenter__()) for each in placings]
+        await asyncio.wait(requests, timeout=0.01)
+        watch.add("gateway", sample_of(orders), 100)
+        return watch.status(100)
+
+    status = asyncio.run(scenario())
+    assert (status.queued, status.queued_by_reason["prefill"]) == (24, 24)
+    assert (status.diagnosis.cause, "every prefill engine" in status.diagnosis.summary) == (
+        "gateway_queue",
+        True,
+    )
+
+
+def test_a_failing_engine_is_reported_for_a_while_after_it_is_put_back(tmp_path, monkeypatch):
+    orders = orders_for(tmp_path)
+    pool = orders.current()
+    pool.take_out(pool.instances["d0"], EngineHealth.SUSPECT, "answered 500: \0")
+    pool.take_out(pool.instances["d1"], EngineHealth.DEAD, "accepts no connection")
+    pool.put_back(pool.instances["d0"])
+    watch = Watch()
+    watch.add("gateway", sample_of(orders), 100)
+    diagnosis = watch.diagnosis(100)
+    assert diagnosis.cause == "failing_engines"
+    assert diagnosis.evidence == ["d0 answered 500: ; d1 accepts no connection"]
+
+    monkeypatch.setattr("agents.gateway.pool.REPORT_FAILURE_FOR_S", 0)
+    assert pool.problem == "d1 accepts no connection"
+    orders.hear(NewTopology(definition=edited(CLUSTER, without=["d1"])))
+    assert pool.problem is None
+
+
+@pytest.mark.parametrize(("definition", "blamed"), [(fleet(p2p=True), True), (CLUSTER, False)])
+def test_only_the_p2p_tier_has_its_delivery_checked(tmp_path, health_of, definition, blamed):
+    orders, delivery = orders_for(tmp_path, definition), Delivery()
+    for _ in range(10):
+        delivery.add(Served(PROMPT, {"decode": 49_000}, 50_000, 0, 1, True, 0, 0, 0, 0))
+    asyncio.run(health_of(orders, delivery=delivery).check(orders.current()))
+    assert orders.current().switches.second_path != blamed
+
+
+def test_the_p2p_source_is_the_ranks_own_host(tmp_path):
+    hosts = {"experimental_p2p_hosts": ["node-a"] * 8 + ["node-b"] * 8}
+    spanning = fleet(p2p=True, cluster__decode__ep=16)
+    definition = edited(spanning, lambda instance: instance | hosts if instance["dp"] == 16 else instance)
+    engine = orders_for(tmp_path, definition).current().dispatcher.engine_map.engines["decode"][11]
+    pair = SimpleNamespace(engines={"decode": engine}, reads={"decode": 64})
+    source = _reading(SimpleNamespace(pair=pair))["remote_kv_source"]
+    assert (source["remote_host"], source["remote_port"]) == (
+        "node-b",
+        engine.instance.experimental_p2p_port + 11,
+    )
