@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -28,19 +29,29 @@ def serve(
     for_s: Annotated[float, Option(min=1, max=86400, help="Until it ends by itself.")] = 900,
 ) -> None:
     """Wait on a prefill or decode host. Mooncake opens ports on every address, with no authentication."""
+    _require_extra()
     import uvloop
+    from pydantic import ValidationError
 
     from agents.collectors.http import web_address
-    from agents.probe.buffer import Buffer
     from agents.probe.host import Host
+    from agents.probe.planes import Planes
+    from twinpath_connector.errors import SetupError
+    from twinpath_connector.settings import Settings as PlaneSettings
 
     if not _key() and host not in LOOPBACK:
         raise InputError(f"--host {host} lets other machines in, so set TWINPATH_PROBE_KEY")
     if not (web_address(storage) if "://" in storage else Path(storage).is_dir()):
         raise InputError(f"--storage {storage} is not a folder")
-    uvloop.run(
-        Host(Buffer(host, buffer_mb * 2**20, devices), storage, _key(), depth).serve(host, port, for_s)
-    )
+    try:
+        settings = PlaneSettings(store=storage or ".", host=host, port=port, devices=devices, depth=depth)
+    except ValidationError:
+        raise InputError(f"--host {host} with --port {port} is not an address that peers can dial") from None
+    try:
+        planes = Planes(settings, buffer_mb * 2**20, _key())
+    except SetupError as error:
+        raise InputError(str(error)) from None
+    uvloop.run(Host(planes, _key()).serve(for_s))
 
 
 @app.command()
@@ -59,6 +70,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Replay a workload's KV loads as far as host memory. Exits 1 if a load failed on both paths."""
+    _require_extra()
     from agents.cli.printing import show_probe
     from agents.collectors.http import web_address
     from agents.probe.main import Run
@@ -82,6 +94,11 @@ def run(
     if out:
         out.write_text(report.model_dump_json(indent=2), encoding="utf-8")
     raise Exit(bool(report.failed_loads))
+
+
+def _require_extra() -> None:
+    if not find_spec("xxhash"):
+        raise InputError("the probe needs its extra: pip install 'twinpath[probe]'")
 
 
 def _key() -> str:

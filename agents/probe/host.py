@@ -1,95 +1,126 @@
 """The process on each prefill and decode host. It waits to be driven, and ends by itself."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import gc
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from pathlib import Path
+from typing import Any, TypeVar
 
-from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
+from aiohttp import web
 from pydantic import ValidationError
 
-from agents.probe.buffer import PEER_TIMEOUT_S, Buffer
-from agents.probe.paths import Paths
-from agents.probe.storage import Mounted, Served
-from agents.probe.wire import FILE, Load, ProbeFailure, Setup
-from agents.serving import bearer, is_authorised, serving, until_signalled
+from agents.probe.loader import Loader
+from agents.probe.planes import Planes
+from agents.probe.wire import Load, Peer, ProbeFailure, Setup
+from agents.serving import is_authorised, serving, until_signalled
+from twinpath_connector.errors import SetupError
+from twinpath_connector.peers.channel import SESSION_PATH
+from twinpath_connector.peers.server import Server
+from twinpath_connector.plane import DataPlane
+
+T = TypeVar("T")
+MAX_REQUEST_BYTES = 64 * 2**20
+TAKEN_OVER = "it has restarted, or another run has taken it over"
 
 
-def session_with(key: str) -> ClientSession:
-    timeout = ClientTimeout(connect=PEER_TIMEOUT_S)
-    return ClientSession(connector=TCPConnector(limit=0), timeout=timeout, headers=bearer(key))
+class _Run:
+    """It holds one run's plane, and the loads and sessions that are using it."""
+
+    def __init__(self, plane: DataPlane, setup: Setup) -> None:
+        self.plane = plane
+        self.loader = Loader(plane, setup)
+        self.server = Server(plane)
+        self._work = set[asyncio.Task[Any]]()
+
+    async def do(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await work that must end when the run is closed."""
+        task = asyncio.create_task(work)
+        self._work.add(task)
+        task.add_done_callback(self._work.discard)
+        return await task
+
+    async def close(self) -> None:
+        for task in self._work:
+            task.cancel()
+        await asyncio.gather(*self._work, return_exceptions=True)
+        await self.plane.close()
 
 
 class Host:
-    def __init__(self, buffer: Buffer, storage: str, key: str, depth: int) -> None:
-        self._buffer, self._storage, self._key, self._depth = buffer, storage, key, depth
-        self._paths: Paths | None = None
+    """Its one port takes the driver's requests and the connector's sessions."""
 
-    async def serve(self, host: str, port: int, for_s: float) -> None:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * self._depth + 1))
+    def __init__(self, planes: Planes, key: str) -> None:
+        self._planes = planes
+        self._key = key
+        self._run: _Run | None = None
+        self._setting_up = asyncio.Lock()
+
+    async def serve(self, for_s: float) -> None:
         application = web.Application(
-            client_max_size=2**26, middlewares=[web.middleware(partial(self._guard))]
+            client_max_size=MAX_REQUEST_BYTES, middlewares=[web.middleware(partial(self._guard))]
         )
         application.add_routes(
             [
                 web.post("/setup", self._set_up),
                 web.post("/load", self._load),
-                web.get("/send/{scratch}", self._send),
                 web.get("/counters/{scratch}", self._counters),
+                web.get(SESSION_PATH, self._session),
             ]
         )
-        async with (
-            session_with(self._key) as self._peers,
-            session_with("") as self._web,
-            serving(application, host, port),
-        ):
-            print(
-                f"A probe at {host} port {port}, over {self._buffer.transport}, for {for_s:g} s", flush=True
-            )
+        settings = self._planes.settings
+        async with serving(application, settings.host, settings.port):
+            where = f"{settings.host} port {settings.port}"
+            print(f"A probe at {where}, over {self._planes.transport}, for {for_s:g} s", flush=True)
             await until_signalled(asyncio.ensure_future(asyncio.sleep(for_s)))
+        await self._end_run()
 
     async def _guard(
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
-        if not is_authorised(request, self._key):
+        # A session proves the key in its own handshake.
+        if request.path != SESSION_PATH and not is_authorised(request, self._key):
             raise web.HTTPUnauthorized(text="TWINPATH_PROBE_KEY differs from this host's")
         try:
             return await handler(request)
-        except (ProbeFailure, ValidationError) as failure:
+        except (ProbeFailure, SetupError, ValidationError) as failure:
             raise web.HTTPConflict(text=str(failure)) from None
 
-    def _run(self, scratch: str) -> Paths:
-        if not self._paths or self._paths.setup.scratch != scratch:
-            raise ProbeFailure("it has restarted, or another run has taken it over")
-        return self._paths
-
     async def _set_up(self, request: web.Request) -> web.Response:
-        """It reads one block, to show that it sees the same storage."""
         setup = Setup.model_validate_json(await request.read())
-        where = f"{self._storage.rstrip('/')}/{setup.scratch}/{FILE}"
-        storage = Served(self._web, where) if "://" in self._storage else Mounted(Path(where))
-        paths = partial(Paths, setup, self._buffer, storage, self._peers, self._depth)
-        async with paths().reading(0):
-            self._paths = paths()
-        return web.json_response(
-            {"transport": self._buffer.transport, "past_page_cache": storage.past_page_cache}
+        async with self._setting_up:
+            await self._end_run()
+            gc.collect()  # an earlier plane's Transfer Engine keeps its ports and threads until then
+            plane = self._planes.open(setup)
+            self._run = _Run(plane, setup)
+            await self._run.loader.check_storage()
+        peer = Peer(
+            address=plane.settings.address,
+            buffer_blocks=plane.buffer.main.capacity,
+            transport=plane.transfer.transport,
+            past_page_cache=plane.store.bypasses_page_cache,
         )
+        return web.json_response(peer.model_dump())
 
     async def _load(self, request: web.Request) -> web.Response:
         load = Load.model_validate_json(await request.read())
-        return web.json_response({"retried_blocks": await self._run(load.scratch).load(load)})
-
-    async def _send(self, request: web.Request) -> web.WebSocketResponse:
-        paths, socket = self._run(request.match_info["scratch"]), web.WebSocketResponse(compress=False)
-        await socket.prepare(request)
-        try:
-            with suppress(ConnectionError, TypeError):  # prefill has all that it wants, or has gone
-                await paths.send(socket)
-        except ProbeFailure as failure:
-            await socket.close(message=str(failure).encode("ascii", "replace")[-120:])
-        return socket
+        run = self._run_in(load.scratch)
+        return web.json_response({"retried_blocks": await run.do(run.loader.load(load))})
 
     async def _counters(self, request: web.Request) -> web.Response:
-        return web.json_response(self._run(request.match_info["scratch"]).counters().model_dump())
+        return web.json_response(self._run_in(request.match_info["scratch"]).loader.counters().model_dump())
+
+    async def _session(self, request: web.Request) -> web.StreamResponse:
+        if not self._run:
+            raise ProbeFailure(TAKEN_OVER)
+        return await self._run.do(self._run.server.serve_session(request))
+
+    def _run_in(self, scratch: str) -> _Run:
+        if not self._run or self._run.loader.setup.scratch != scratch:
+            raise ProbeFailure(TAKEN_OVER)
+        return self._run
+
+    async def _end_run(self) -> None:
+        run = self._run
+        self._run = None
+        if run:
+            await run.close()

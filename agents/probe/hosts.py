@@ -3,21 +3,28 @@
 import asyncio
 from typing import Any
 
-from aiohttp import ClientError, ClientSession, ClientTimeout
+from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector
 
-from agents.probe.buffer import PEER_TIMEOUT_S
-from agents.probe.wire import Counters, ProbeFailure, Setup
+from agents.probe.wire import PEER_TIMEOUT_S, Counters, Peer, ProbeFailure, Setup
+from agents.serving import bearer
 from twin.errors import InputError
 from twin.specs.sample import Message, Reading
 
 
+def session_with(key: str) -> ClientSession:
+    timeout = ClientTimeout(connect=PEER_TIMEOUT_S)
+    return ClientSession(connector=TCPConnector(limit=0), timeout=timeout, headers=bearer(key))
+
+
 class Hosts:
     def __init__(self, session: ClientSession, urls: dict[str, str], setup: Setup) -> None:
-        self._session, self.urls, self.setup = session, urls, setup
-        self.traits: dict[str, dict[str, Any]] = {}
+        self._session = session
+        self.urls = urls
+        self.setup = setup
+        self.peers: dict[str, Peer] = {}
         self.counters = dict.fromkeys(urls, Counters())
         self.silent: dict[str, str] = {}
-        """With why."""
+        """The hosts that did not answer the last poll are listed here, each with the reason."""
 
     async def ask(self, node: str, route: str, body: Message | None = None, within_s: float = 0) -> Any:
         method, data = ("POST", body.model_dump_json()) if body else ("GET", None)
@@ -38,7 +45,7 @@ class Hosts:
             found = await asyncio.gather(*(self.ask(node, "setup", self.setup, 60) for node in self.urls))
         except ProbeFailure as failure:
             raise InputError(str(failure)) from None
-        self.traits = dict(zip(self.urls, found, strict=True))
+        self.peers = dict(zip(self.urls, map(Peer.model_validate, found), strict=True))
 
     async def poll(self) -> dict[str, Reading]:
         """What each that answers has read since it last did."""

@@ -11,16 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from agents.clock import steady_time
-from agents.probe.blocks import Geometry
-from agents.probe.host import session_with
-from agents.probe.hosts import Hosts
+from agents.probe.blocks import layer_bytes_of
+from agents.probe.hosts import Hosts, session_with
 from agents.probe.replay import Replay, trajectories_of
 from agents.probe.report import report_of
 from agents.probe.scratch import scratch_in
 from agents.serving import until_signalled
 from agents.uplink import Uplink
 from twin.errors import InputError
-from twin.scheduling.seating import Seating
+from twin.scheduling.engine_map import EngineMap
 from twin.scheduling.thresholds import Traffic, make_plan
 from twin.specs.definition import Definition
 from twin.specs.messages import Commands, NewPlan, NewTopology
@@ -49,19 +48,19 @@ class Run:
     async def measure(self) -> ProbeReport:
         linked = asyncio.create_task(self.uplink.stay_connected() if self.uplink else asyncio.Event().wait())
         definition = await self._topology(linked)
-        seating, nodes = Seating(definition), definition.topology().nodes
+        engine_map, nodes = EngineMap.of(definition), definition.topology().nodes
         if self.urls.keys() != {node.name for node in nodes}:
             raise InputError(f"give one --host for each of: {', '.join(node.name for node in nodes)}")
-        cluster = seating.cluster
+        cluster = engine_map.cluster
         trajectories = trajectories_of(self.scenario, cluster.storage.block_tokens)
         traffic = Traffic(*np.concatenate(trajectories).mean(axis=0))
         switches, speed = self.scenario.policy.switches(), cluster.prefill.hardware.storage_bytes_per_s
         plan = self._plan or make_plan(cluster, switches, traffic, speed)
-        with scratch_in(self.storage, Geometry.of(cluster), self.scratch_bytes) as setup:
+        with scratch_in(self.storage, layer_bytes_of(cluster), self.scratch_bytes) as setup:
             async with session_with(self.key) as session:
                 hosts = Hosts(session, self.urls, setup)
                 await hosts.set_up()
-                replay, began = Replay(seating, hosts, plan), time.monotonic()
+                replay, began = Replay(engine_map, hosts, plan), time.monotonic()
                 playing = asyncio.create_task(replay.run(trajectories, self.scenario.workload.agents))
                 watching = asyncio.create_task(self._watch(hosts, replay, playing))
                 await until_signalled(watching)

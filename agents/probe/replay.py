@@ -11,8 +11,9 @@ from random import choice
 from agents.probe.hosts import Hosts
 from agents.probe.wire import Load, ProbeFailure
 from twin.errors import InputError
-from twin.scheduling.scheduler import Scheduler
-from twin.scheduling.seating import Seating
+from twin.scheduling.abilities import Abilities
+from twin.scheduling.dispatcher import Dispatcher, EngineHealth
+from twin.scheduling.engine_map import EngineMap
 from twin.scheduling.ticket import Ticket
 from twin.specs.plan import Plan
 from twin.specs.scenario import Scenario
@@ -47,21 +48,25 @@ class Waiting(Ticket):
 
 
 class Replay:
-    def __init__(self, seating: Seating, hosts: Hosts, plan: Plan) -> None:
-        self._seating, self._hosts, self.plan = seating, hosts, plan
-        self._scheduler = Scheduler[Waiting](seating.shape(), plan)
-        self._blocks = cycle(range(len(hosts.setup.checksums)))
+    def __init__(self, engine_map: EngineMap, hosts: Hosts, plan: Plan) -> None:
+        self._engine_map, self._hosts, self.plan = engine_map, hosts, plan
+        # The probe moves the KV itself, so it can do what the cluster's engines cannot.
+        self._dispatcher = Dispatcher[Waiting](engine_map, plan, Abilities())
+        self._blocks = cycle(range(hosts.setup.blocks))
         self.latencies_s = defaultdict[str, list[float]](list)
         self.failures: list[str] = []
         self.follow(plan)
 
     def follow(self, plan: Plan) -> None:
         """By what the policy asks, whether or not the cluster's engines can do it."""
-        self.plan, silent = plan, self._hosts.silent.keys()
-        seats = (seat for side in self._seating.seats.values() for seat in side)
-        down = {seat.instance.name for seat in seats if not silent.isdisjoint(seat.instance.nodes)}
-        wanted = plan.model_copy(update={"switches": plan.wanted or plan.switches})
-        self._seating.obey(self._scheduler, wanted, down)
+        self.plan = plan
+        self._dispatcher.follow(plan.model_copy(update={"switches": plan.wanted or plan.switches}))
+        # A silent host is only suspect, so that prefill goes on reading when the last decode host is lost.
+        silent = self._hosts.silent.keys()
+        instances = self._engine_map.instances.values()
+        self._dispatcher.set_health(
+            {each.name: EngineHealth.SUSPECT for each in instances if not silent.isdisjoint(each.nodes)}
+        )
         self._dispatch()
 
     async def run(self, trajectories: list[Prompts], agents: int) -> None:
@@ -72,9 +77,9 @@ class Replay:
     async def _agent(self, trajectories: Iterator[Prompts]) -> None:
         for prompts in trajectories:
             for input_tokens, hit_tokens in prompts:
-                ticket = Waiting(input_tokens, hit_tokens - hit_tokens % self._scheduler.shape.block_tokens)
+                ticket = Waiting(input_tokens, hit_tokens - hit_tokens % self._engine_map.shape.block_tokens)
                 ticket.placed = asyncio.Event()
-                self._scheduler.submit(ticket)
+                self._dispatcher.submit(ticket)
                 self._dispatch()
                 await ticket.placed.wait()
                 try:
@@ -82,23 +87,22 @@ class Replay:
                 except ProbeFailure as failure:
                     self.failures.append(str(failure))
                     await asyncio.sleep(1)  # by then a dead host is known
-                self._scheduler.cancel(ticket)
+                self._dispatcher.finished(ticket)
+                self._dispatch()
 
     async def _load(self, ticket: Waiting) -> None:
-        seats, block_tokens = self._seating.seats, self._scheduler.shape.block_tokens
-        prefill, decode = (
-            choice(seat.nodes).name
-            for seat in (seats["prefill"][ticket.prefill], seats["decode"][ticket.decode])
-        )
+        engines, block_tokens = self._engine_map.engines, self._engine_map.shape.block_tokens
+        prefill = choice(engines["prefill"][ticket.prefill].nodes).name
+        decode = choice(engines["decode"][ticket.decode].nodes).name
         blocks = list(islice(self._blocks, ticket.hit_tokens // block_tokens))
         cut = 0 if decode in self._hosts.silent else ticket.decode_read_tokens // block_tokens
         parts = {"decode": blocks[:cut], "prefill": blocks[cut:]}
-        load = Load(scratch=self._hosts.setup.scratch, blocks=parts, decode_url=self._hosts.urls[decode])
+        load = Load(scratch=self._hosts.setup.scratch, blocks=parts, decode=self._hosts.peers[decode])
         began = time.monotonic()
         if not (await self._hosts.ask(prefill, "load", load))["retried_blocks"]:
             path = "prefill" if not cut else "decode" if cut == len(blocks) else "split"
             self.latencies_s[path].append(time.monotonic() - began)
 
     def _dispatch(self) -> None:
-        for ticket in self._scheduler.dispatch():
+        for ticket in self._dispatcher.dispatch():
             ticket.placed.set()

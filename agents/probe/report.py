@@ -24,7 +24,8 @@ def report_of(
             read_bytes=(counted := counters[node.name]).read_bytes,
             busy_s=counted.busy_s,
             cpu_cores=counted.cpu_s / (counted.seconds or seconds),
-            **hosts.traits[node.name],
+            transport=hosts.peers[node.name].transport,
+            past_page_cache=hosts.peers[node.name].past_page_cache,
         )
         for node in definition.topology().nodes
     }
@@ -46,7 +47,7 @@ def report_of(
         policy=policy,
         calibration=brief(definition.cluster.calibration),
         seconds=seconds,
-        block_bytes=hosts.setup.geometry.size,
+        block_bytes=hosts.setup.format.kv_bytes,
         bytes_per_s=sum(rates.values()),
         path_bytes_per_s=rates,
         latency={path: _latency(times_s) for path, times_s in replay.latencies_s.items()},

@@ -9,38 +9,44 @@ from tempfile import mkdtemp
 
 import numpy as np
 
-from agents.probe.blocks import Geometry
-from agents.probe.wire import FILE, Setup
+from agents.probe.blocks import scratch_keys
+from agents.probe.wire import Setup
 from twin.errors import InputError
+from twinpath_connector.blocks import BlockFormat
+from twinpath_connector.store.base import SUFFIX
 
+FEWEST_BLOCKS = 2
 MOST_BLOCKS = 1_000_000
 
 
 @contextmanager
-def scratch_in(storage: Path, geometry: Geometry, size: int) -> Iterator[Setup]:
-    """With about `size` bytes of Full Blocks, which are random so that no store can compress them."""
+def scratch_in(storage: Path, layer_bytes: list[int], size: int) -> Iterator[Setup]:
+    """Make a store of about `size` bytes in the connector's format, and remove it afterwards."""
     try:
         folder = Path(mkdtemp(prefix="twinpath-probe-", dir=storage))
     except OSError as error:
         raise InputError(f"cannot make a scratch folder in {storage}: {error.strerror}") from None
     try:
-        checksums = _fill(folder, geometry, min(MOST_BLOCKS, max(2, size // geometry.stride)))
-        yield Setup(scratch=folder.name, geometry=geometry, checksums=checksums)
+        blocks = min(MOST_BLOCKS, max(FEWEST_BLOCKS, size // BlockFormat(layer_bytes).size))
+        setup = Setup(scratch=folder.name, layer_bytes=layer_bytes, blocks=blocks)
+        _fill(folder, setup)
+        yield setup
     finally:
         shutil.rmtree(folder)
 
 
-def _fill(folder: Path, geometry: Geometry, count: int) -> list[tuple[int, int]]:
-    rng, checksums = np.random.default_rng(), []
+def _fill(folder: Path, setup: Setup) -> None:
+    """Write blocks of random bytes, which no store can compress."""
+    rng = np.random.default_rng()
     try:
-        with (folder / FILE).open("wb") as file:
-            for _ in range(count):
-                file.write(block := rng.bytes(geometry.stride))
-                checksums.append(geometry.checksums(block[: geometry.size]))
-            file.flush()
-            os.fsync(file.fileno())
-        folder.chmod(0o755)  # the other hosts may read as another user
-        (folder / FILE).chmod(0o644)
+        for key in scratch_keys(setup.scratch, range(setup.blocks)):
+            block = memoryview(bytearray(rng.bytes(setup.format.size)))
+            setup.format.seal(block, key)
+            (folder / (key + SUFFIX)).write_bytes(block)
+        for path in folder.iterdir():
+            path.chmod(0o644)  # the other hosts may read as another user
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())  # a page that is not yet written cannot leave the page cache
+        folder.chmod(0o755)
     except OSError as error:
         raise InputError(f"cannot fill {folder}: {error.strerror}; try a smaller --scratch-mb") from None
-    return checksums

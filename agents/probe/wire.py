@@ -1,35 +1,55 @@
-"""What the probe's processes say to each other."""
+"""What the process that drives a run says to its hosts. The hosts speak the connector's protocol."""
 
-from pydantic import Field
+from functools import cached_property
+from typing import Literal
 
-from agents.probe.blocks import Geometry
+from pydantic import Field, PositiveInt
+
 from twin.specs.base import Role
 from twin.specs.sample import Message
+from twinpath_connector.blocks import BlockFormat
 
-FILE = "blocks"
+PEER_TIMEOUT_S = 5
 
 
 class ProbeFailure(Exception):
-    """Of one path, or of one host."""
+    """A host could not do what it was asked."""
 
 
 class Setup(Message):
+    """A run begins with this message to each host."""
+
     scratch: str = Field(pattern=r"^twinpath-probe-\w{1,32}$")
-    geometry: Geometry
-    checksums: list[tuple[int, int]]
+    layer_bytes: list[PositiveInt] = Field(min_length=1)
+    blocks: PositiveInt
+    """The scratch folder has this many blocks, numbered from 0."""
+
+    @cached_property
+    def format(self) -> BlockFormat:
+        return BlockFormat(self.layer_bytes)
+
+
+class Peer(Message):
+    """A host describes itself in its answer to the setup."""
+
+    address: str
+    """Other hosts dial this address for a session."""
+    buffer_blocks: PositiveInt
+    transport: Literal["rdma", "tcp"]
+    past_page_cache: bool
 
 
 class Load(Message):
-    """To a prefill host."""
+    """A prefill host is asked to bring these blocks into its buffer."""
 
     scratch: str
     blocks: dict[Role, list[int]]
-    """By the side that reads them."""
-    decode_url: str
+    """The blocks' numbers are listed under the side that reads them."""
+    decode: Peer
 
 
 class Counters(Message):
-    """Since the setup."""
+    """A host counts these from the setup on."""
 
     seconds: float = 0
     cpu_s: float = 0
