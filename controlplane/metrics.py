@@ -24,6 +24,7 @@ GAUGES = {
     "storage_nic_use_ratio": "Of line rate",
     "kv_usage_ratio": "KV space that requests hold",
     "waiting_requests": "At the engines",
+    "queued_requests": "At the gateway, by what they wait for",
     "ttft_seconds": "Time to first token, end to end",
     "tpot_seconds": "Time per output token",
     "hit_ratio": "Of prompt tokens",
@@ -73,6 +74,8 @@ def _figures(status: dict[str, Any]) -> Iterator[Reading]:
         for statistic, value in (status[f"{name}_s"] or {}).items():
             yield f"{name}_seconds", {"statistic": statistic}, value
     yield "kept_bytes_per_second", {}, status.get("kept_bytes_per_s")
+    for reason, count in status.get("queued_by_reason", {}).items():
+        yield "queued_requests", {"reason": reason}, count
     yield "hit_ratio", {}, status["hit_rate"]
     stale = sum(node["stale"] for node in status["nodes"])
     yield "nodes", {"state": "stale"}, stale

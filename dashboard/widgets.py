@@ -58,7 +58,14 @@ def empty(title: str, *children: Any) -> html.Div:
 
 
 def bullets(lines: Iterable[str]) -> html.Ul:
-    return html.Ul([html.Li(line[:1].upper() + line[1:] if " " in line[:9] else line) for line in lines])
+    return html.Ul([html.Li(_capitalised(line)) for line in lines])
+
+
+def _capitalised(line: str) -> str:
+    """Capitalise a line, unless it starts with a name such as `keep_in` or `prefill-node`."""
+    first_word = line.partition(" ")[0]
+    is_name = "_" in first_word or " " not in line[:9]
+    return line if is_name else line[:1].upper() + line[1:]
 
 
 def table(

@@ -131,6 +131,7 @@ def _show(found: "Calibrated") -> None:
         f"It starts from the calibration {found.calibration.get('preset') or 'given'}.",
         f"The mean error on these {found.measurements} measurements goes from "
         f"{found.error_before:.1%} to {found.error_after:.1%}.",
+        *found.assumptions,
     ]
     if unknown := [name for name, each in found.parameters.items() if not each.determined]:
         notes.append(

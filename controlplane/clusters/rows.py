@@ -4,10 +4,19 @@ from collections import defaultdict
 from typing import Any
 
 from controlplane.clusters.models import Cluster, Instance, Nic, Node
+from twin.scheduling.abilities import Abilities
+from twin.specs import topology as specs
 from twin.specs.base import brief
 from twin.specs.definition import Definition
 
-_OPTIONS = {"engine", "bootstrap_port", "experimental_p2p_port", "emulated"}
+_OPTIONS = {
+    "engine",
+    "bootstrap_port",
+    "connector",
+    "experimental_p2p_port",
+    "experimental_p2p_hosts",
+    "emulated",
+}
 
 
 def summary(cluster: Cluster) -> dict[str, Any]:
@@ -28,15 +37,25 @@ def document(cluster: Cluster) -> dict[str, Any]:
         "node", "name", "role", "speed_bytes_per_s"
     ):
         nics[node].append({"name": name, "role": role, "speed_bytes_per_s": speed})
-    instances = cluster.instances.values("name", "role", "nodes", "tp", "dp", "ep", "url", "options")
     return summary(cluster) | {
         "nodes": [
             {"name": node.name, "role": node.role, "nics": nics[node.pk]}
             | ({"rack": node.rack} if node.rack else {})
             for node in cluster.nodes.all()
         ],
-        "instances": [_instance(**each) for each in instances],
+        "instances": _instances(cluster),
     }
+
+
+def abilities(cluster: Cluster) -> Abilities:
+    """Return what the cluster's declared engines can do."""
+    # The rows were validated when they were stored, and a tick reads them every second.
+    return Abilities.of(specs.Instance.model_construct(**each) for each in _instances(cluster))
+
+
+def _instances(cluster: Cluster) -> list[dict[str, Any]]:
+    stored = cluster.instances.values("name", "role", "nodes", "tp", "dp", "ep", "url", "options")
+    return [_instance(**each) for each in stored]
 
 
 def _instance(url: str, options: dict[str, Any], **layout: Any) -> dict[str, Any]:
@@ -65,7 +84,7 @@ def store(cluster: Cluster, definition: Definition) -> None:
     Instance.objects.bulk_create(
         Instance(
             cluster=cluster,
-            options=instance.model_dump(include=_OPTIONS, exclude_none=True),
+            options=instance.model_dump(mode="json", include=_OPTIONS, exclude_none=True),
             **instance.model_dump(exclude=_OPTIONS) | {"url": instance.url or ""},
         )
         for instance in topology.instances

@@ -8,8 +8,10 @@ from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
+from controlplane.policies import effective
 from controlplane.predictions.models import Prediction
 from controlplane.predictions.services import WINDOW_S, observed
+from controlplane.telemetry.history import total
 from twin.errors import InputError
 from twin.whatif.drift import drift_of, drift_trouble
 from twin.whatif.live import Vitals, predict
@@ -28,14 +30,17 @@ def refresh(cluster: Cluster) -> None:
     since = max(now - WINDOW_S, changed.timestamp() + SETTLE_S if changed else 0)
     if now - since < SHORTEST_S or cluster.predictions.filter(until__gt=now - EVERY_S).exists():
         return
+    if (in_force := effective.during(cluster, since, now, *total(cluster, since, now, now))) is None:
+        return
     with suppress(InputError):
-        observation = observed(cluster, since, now)
+        observation = observed(cluster, since, now, in_force)
         predicted, measured = predict(observation.scenario)[0], observation.measured
         cluster.predictions.create(
             since=since,
             until=now,
             predicted=predicted.model_dump(),
             measured=measured.model_dump(),
+            assumptions=observation.assumptions,
             trouble=drift_trouble(predicted, measured, observation.scenario.slo) or "",
         )
     cluster.predictions.filter(until__lt=now - KEPT_S).delete()
@@ -63,6 +68,5 @@ def history(actor: Actor, name: str, since: float | None, until: float | None) -
 
 def describe(prediction: Prediction) -> dict[str, Any]:
     drift = drift_of(Vitals(**prediction.predicted), Vitals(**prediction.measured))
-    return {key: getattr(prediction, key) for key in ("since", "until", "predicted", "measured")} | {
-        "drift": drift
-    }
+    keys = "since", "until", "predicted", "measured", "assumptions"
+    return {key: getattr(prediction, key) for key in keys} | {"drift": drift}

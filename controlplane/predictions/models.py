@@ -8,6 +8,7 @@ class Prediction(models.Model):
     predicted = models.JSONField(help_text="A twin.whatif.live.Vitals")
     measured = models.JSONField()
     trouble = models.TextField(blank=True)
+    assumptions = models.JSONField(default=list)
 
     class Meta:
         ordering = ["-until"]

@@ -11,11 +11,13 @@ from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Busy, Refusal
+from controlplane.policies import effective
 from controlplane.telemetry import history
 from controlplane.telemetry.present import watch_of
 from twin.specs.definition import Definition
 from twin.specs.policy import Policy
 from twin.telemetry.bandwidth import HYSTERESIS
+from twin.whatif.effective import EffectivePolicy
 from twin.whatif.live import Observation, TooQuiet, as_declared, observe, predict
 
 WINDOW_S = 120
@@ -23,18 +25,29 @@ _rehearsing = Lock()
 
 
 def present(actor: Actor, name: str) -> Observation:
+    """Return the cluster as it is now, as the start of a what-if run."""
+    cluster = clusters.get(actor, name)
+    observation = _present(cluster)
+    # Between them, adaptive's switches need all that an engine can lack.
+    lacking = effective.abilities_of(cluster).permit(Policy(preset="adaptive").switches()).reasons
+    notes = [f"A what-if run simulates any policy as asked, but on these engines {each}." for each in lacking]
+    return _assuming(observation, notes)
+
+
+def _present(cluster: Cluster) -> Observation:
     """The last two minutes. With too little traffic in them, the workload that the cluster declares."""
-    cluster, now = clusters.get(actor, name), time.time()
+    now = time.time()
+    in_force = effective.at_present(cluster, watch_of(cluster), now)
     try:
-        return observed(cluster, now - WINDOW_S, now)
+        return observed(cluster, now - WINDOW_S, now, in_force)
     except TooQuiet:
         if not cluster.workload:
             raise
-        return as_declared(_definition(cluster), Policy.model_validate(cluster.policies.latest().policy))
+        return _assuming(as_declared(_definition(cluster), in_force.policy), in_force.assumptions)
 
 
-def observed(cluster: Cluster, since: float, until: float) -> Observation:
-    """With its policy and its ailing nodes as they are now."""
+def observed(cluster: Cluster, since: float, until: float, in_force: EffectivePolicy) -> Observation:
+    """Return that stretch, with the cluster's unhealthy nodes as they are now."""
     definition, watch, now = _definition(cluster), watch_of(cluster), time.time()
     efficiency = definition.cluster.calibration.storage_efficiency if definition.cluster else 1
     lines = {node.name: node.storage_bytes_per_s for node in definition.nodes}
@@ -47,21 +60,20 @@ def observed(cluster: Cluster, since: float, until: float) -> Observation:
                 node.bandwidth.usable(node.storage_bytes_per_s, efficiency, None) / efficiency / lines[name]
             )
             speeds |= {name: speed} if speed < 1 / HYSTERESIS else {}
-    policy = Policy.model_validate(cluster.policies.latest().policy)
     tally, span_s = history.total(cluster, since, min(until, watch.complete_until(now) or until), now)
-    return observe(definition, policy, tally, span_s, speeds | dict.fromkeys(cluster.drained))
+    speeds |= dict.fromkeys(cluster.drained)
+    return _assuming(observe(definition, in_force.policy, tally, span_s, speeds), in_force.assumptions)
 
 
 def for_calibration(actor: Actor, name: str, since: float | None = None) -> list[Observation]:
     """The lightest, middle and heaviest of the steady stretches since then, or in the last hour."""
     cluster, now = clusters.get(actor, name), time.time()
-    definition, revisions = _definition(cluster), list(cluster.policies.all()[:100])
+    definition = _definition(cluster)
     end = now - 5
     since = max(now - 3 * history.DAY_S, now - history.HOUR_S if since is None else since)
     stretches = []
     for until in range(int(end), int(since) + WINDOW_S // 2, -max(WINDOW_S, int((end - since) / 60))):
         start = max(since, until - WINDOW_S)
-        revision = next((each for each in revisions if each.created_at.timestamp() < until), None)
         halves = [
             history.total(cluster, *span, now) for span in pairwise([start, (start + until) / 2, until])
         ]
@@ -71,19 +83,16 @@ def for_calibration(actor: Actor, name: str, since: float | None = None) -> list
         whole = round(tally.get("prefill.engines", 0) / (seconds or 1), 1) >= sum(
             i.dp for i in definition.instances if i.role == "prefill"
         )
-        if (
-            steady
-            and whole
-            and revision
-            and (revision.number == 1 or revision.created_at.timestamp() < start)
-        ):
+        if steady and whole and (in_force := effective.during(cluster, start, until, tally, seconds)):
             try:
-                stretches.append(observe(definition, Policy.model_validate(revision.policy), tally, seconds))
+                observation = observe(definition, in_force.policy, tally, seconds)
             except TooQuiet:
                 continue
+            stretches.append(_assuming(observation, in_force.assumptions))
     if not stretches:
         raise Refusal(
-            f"{name} has had no steady minute of traffic, with every prefill engine reporting, in that time"
+            f"{name} has had no steady minute of traffic, under one policy and with every prefill engine "
+            "reporting, in that time"
         )
     stretches.sort(key=lambda each: each.measured.requests_per_s or 0)
     return [stretches[at] for at in sorted({0, len(stretches) // 2, len(stretches) - 1})]
@@ -92,26 +101,35 @@ def for_calibration(actor: Actor, name: str, since: float | None = None) -> list
 def rehearse(actor: Actor, name: str, policy: Policy) -> dict[str, Any]:
     """Changes nothing. It takes this process a second or two, so there is one at a time."""
     actor.require("operator")
-    Definition.model_validate(rows.summary(clusters.get(actor, name))).require_fit(policy.switches())
-    observation = present(actor, name)
+    cluster = clusters.get(actor, name)
+    Definition.model_validate(rows.summary(cluster)).require_fit(policy.switches())
+    stored = Policy.model_validate(cluster.policies.latest().policy)
+    watch, now = watch_of(cluster), time.time()
+    proposed = effective.if_applied(cluster, policy, watch, now)
+    observation = _present(cluster)
     scenario = observation.scenario
     if not _rehearsing.acquire(timeout=20):
         raise Busy("other rehearsals are under way; try again")
     try:
         before, after = (
-            predict(each)[1] for each in (scenario, scenario.model_copy(update={"policy": policy}))
+            predict(each)[1] for each in (scenario, scenario.model_copy(update={"policy": proposed.policy}))
         )
     finally:
         _rehearsing.release()
     return {
         "dry_run": True,
         "basis": "simulated",
-        "changes": changes(scenario.policy.model_dump(), policy.model_dump()),
+        "changes": changes(stored.model_dump(), policy.model_dump()),
+        "limits": effective.abilities_of(cluster).permit(policy.switches(), watch.outages(now)).reasons,
         "before": before,
         "after": after,
         "measured": observation.measured.model_dump(),
-        "assumptions": observation.assumptions,
+        "assumptions": observation.assumptions + [f"After: {each}" for each in proposed.assumptions],
     }
+
+
+def _assuming(observation: Observation, more: list[str]) -> Observation:
+    return observation.model_copy(update={"assumptions": observation.assumptions + more})
 
 
 def _definition(cluster: Cluster) -> Definition:

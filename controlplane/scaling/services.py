@@ -13,12 +13,12 @@ from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound
+from controlplane.policies import effective
 from controlplane.scaling.models import Counsel, Resize
 from twin.errors import validated
 from twin.planning.scaling import Advice, Situation, advise
 from twin.specs.base import ROLES, with_settings
 from twin.specs.definition import Definition
-from twin.specs.policy import Policy
 from twin.specs.topology import lay_out
 from twin.telemetry.watch import EVIDENCE_S, Watch
 
@@ -39,16 +39,17 @@ def review(cluster: Cluster, watch: Watch, now: float) -> None:
     declared = {
         role: definition.cluster.side(role).gpus // definition.cluster.layout(role).gpus for role in ROLES
     }
+    in_force = effective.at_present(cluster, watch, now)
     situation = Situation(
         definition.cluster,
-        Policy.model_validate(cluster.policies.latest().policy),
+        in_force.policy,
         definition.slo,
         definition.scaling,
         watch.figures(now, EVIDENCE_S),
         watch.diagnosis(now).cause,
         declared if cluster.simulated else {role: serving.count(role) or declared[role] for role in ROLES},
     )
-    advice = advise(situation, now, old)
+    advice = advise(situation, now, old).model_copy(update={"assumptions": in_force.assumptions})
     Counsel.objects.update_or_create(cluster=cluster, defaults={"advice": advice.model_dump()})
     if Resize.objects.filter(cluster=cluster, done_at__lte=now).exists():
         _finish(cluster.name)

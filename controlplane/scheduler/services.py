@@ -16,7 +16,6 @@ from controlplane.scaling import services as scaling
 from controlplane.scheduler.models import StoredPlan
 from controlplane.telemetry.present import fold, watch_of
 from controlplane.telemetry.services import live_followers
-from twin.scheduling.abilities import Abilities
 from twin.specs import cluster as specs
 from twin.specs.base import MAYBE_NEWER
 from twin.specs.definition import Definition
@@ -52,7 +51,7 @@ def _replan(cluster: Cluster, watch: Watch, now: float) -> None:
         switches,
         revision.number,
         tuple(cluster.drained),
-        Abilities.of(cluster.instances.values_list("options", flat=True)),
+        rows.abilities(cluster),
     )
     if plan := replan(orders, watch, now, old):
         StoredPlan.objects.create(cluster=cluster, number=plan.number, plan=plan.model_dump(mode="json"))

@@ -14,11 +14,19 @@ from twin.telemetry.watch import Watch
 
 MOST_SAMPLES_A_TICK = 2000
 FRESH_S = 3
+STEERED = "steered"
+"""The key by which the history counts the seconds in which an agent placed requests by our plans."""
 
 
 def watch_of(cluster: Cluster) -> Watch:
     stored = Present.objects.filter(cluster=cluster).values_list("watch", flat=True).first()
     return Watch.model_validate_json(stored or "{}")
+
+
+def steering_sources(cluster: Cluster) -> list[str]:
+    """Return the agents that place the cluster's requests. A probe follows plans too, but places none."""
+    followers = cluster.sources.filter(follows_plans=True)
+    return list(followers.exclude(kind="probe").values_list("name", flat=True))
 
 
 def status_now(cluster: Cluster, now: float) -> dict[str, Any]:
@@ -39,9 +47,13 @@ def fold(cluster: Cluster, now: float) -> Watch:
     watch, spans = Watch.model_validate_json(present.watch), defaultdict[range, Tally](dict)
     waiting = StoredSample.objects.filter(source__cluster=cluster, folded=False).order_by("pk")
     rows = list(waiting.values_list("pk", "source__name", "at", "packed")[:MOST_SAMPLES_A_TICK])
+    steering = set(steering_sources(cluster))
     for _, source, at, packed in rows:
         sample = Sample.unpack(packed)
-        add_into(spans[seconds_of(sample, at)], watch.add(source, sample, at))
+        tally = watch.add(source, sample, at)
+        if source in steering:
+            tally[STEERED] = 1
+        add_into(spans[seconds_of(sample, at)], tally)
     StoredSample.objects.filter(pk__in=[row[0] for row in rows]).update(folded=True)
     history.add(cluster, spans, now)
     frames.take(cluster, watch, now)

@@ -183,13 +183,19 @@ CHARTS = (
     Chart(
         "backlog",
         "Read backlog",
-        "queued reads, at line rate",
+        "queued reads, at full speed",
         "s",
         _sides("read_backlog_s"),
-        missing="Engines do not expose it.",
+        missing="Only engines with the DualPath connector expose it.",
     ),
     Chart("nics", "Storage NIC use", "all that they receive", "%", _sides("storage_nic_use"), 100),
-    Chart("queues", "Queues", "waiting at the engines", "requests", _sides("waiting")),
+    Chart(
+        "queues",
+        "Queues",
+        "waiting at the engines, and at the gateway",
+        "requests",
+        (*_sides("waiting"), Line("gateway", "queued", SLATE)),
+    ),
     Chart("legs", "First token by leg", "means; legs do not add", "s", _sides("first_token_s", ".mean")),
 )
 PREDICTED = tuple(

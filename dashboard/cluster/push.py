@@ -22,7 +22,7 @@ def live_update(cluster_id: int, versions: Versions) -> str:
     status, revision = status_of(cluster), cluster.policies.latest()
     props: dict[str, Any] = policy_switch.live_props(revision, status) | {
         "diagnosis": {"children": panels.verdict(status)},
-        "next-step": panels.next_step(status, revision.policy["preset"]),
+        "next-step": panels.next_step(status, cluster),
         "tiles": {"children": panels.tiles(status, Slo(**cluster.slo))},
         "flow": {"figure": flow(status)},
         "mode": {"children": status["mode"]},

@@ -31,7 +31,7 @@ def layout(actor: Actor, query: Query, name: str) -> list[Any]:
     cluster, span = clusters.get(actor, name), Span.of(query)
     now, revision = telemetry.status_of(cluster), cluster.policies.latest()
     status = now if span.live else telemetry.over(actor, name, span.since, span.until)
-    step = dcc.Link(id="next-step", **panels.next_step(now, revision.policy["preset"]))
+    step = dcc.Link(id="next-step", **panels.next_step(now, cluster))
     charts = [
         card(chart.title, chart.legend(), graph(figure, 140 if at else 176, id=chart.id), note=chart.meaning)
         for at, (chart, figure) in enumerate(zip(CHARTS, _charts(actor, cluster, span), strict=True))

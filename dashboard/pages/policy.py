@@ -167,6 +167,7 @@ def rehearse(clicks: int, name: str, preset: str, *values: str) -> Any:
         table(["", "Before", f"After, with {preset}"], lines),
         path_legend(),
         html.P(f"After: {both[1]['bottleneck']}"),
+        *(html.Small(f"On these engines, {limit}.") for limit in found["limits"]),
         assumed,
     ]
 

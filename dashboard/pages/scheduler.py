@@ -158,6 +158,7 @@ def _advice(advice: dict[str, Any]) -> list[Any]:
         table(["Side", "Instances", "Needed", "Advised", "Why"], sides, figures=range(1, 4)),
         *map(html.P, notes),
         html.Small("The advice follows a need that has lasted, by a quarter of a side at most."),
+        html.Small(" ".join(advice["assumptions"])),
     ]
 
 
