@@ -2,13 +2,17 @@
 PYTHON ?= python3
 UV := .tools/uv/bin/uv
 SYNC := $(UV) sync --quiet --frozen --python $(PYTHON)
+ENGINES := .tools/vllm
 
-.PHONY: run test check bench setup
+.PHONY: run run-engines test check bench setup engines
 
 run: $(UV)
 	@echo "Setting up..."
 	@$(SYNC) --no-dev --inexact
 	@exec .venv/bin/twinpath up $(if $(PORT),--port $(PORT))
+
+run-engines: setup engines
+	@exec .venv/bin/python -m benchmarks.real.demo $(if $(PORT),--port $(PORT))
 
 test: setup
 	.venv/bin/pytest $(ARGS)
@@ -24,6 +28,19 @@ bench: setup
 
 setup: $(UV)
 	@$(SYNC)
+
+engines: $(ENGINES)/installed .tools/models/written
+
+# torch comes through pip, which follows the user's own settings to a CPU build.
+$(ENGINES)/installed: benchmarks/real/requirements.txt connector/pyproject.toml | $(UV)
+	$(PYTHON) -m venv $(ENGINES)
+	$(ENGINES)/bin/pip install --quiet --no-compile torch==2.13.0
+	$(UV) pip install --quiet --python $(ENGINES) --no-deps -r $< --editable connector
+	touch $@
+
+.tools/models/written: benchmarks/real/checkpoints.py | $(ENGINES)/installed
+	$(ENGINES)/bin/python $< $(@D)
+	touch $@
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Twinpath needs Python 3.11+; try make PYTHON=python3.11")'

@@ -4,7 +4,8 @@ import shutil
 import time
 
 from benchmarks.common import Target, data, finish
-from benchmarks.stack import Stack, eventually, free_port
+from benchmarks.ports import free_port
+from benchmarks.stack import Stack, eventually
 
 SETTLE_S, SPAN_S = 10, 60
 

@@ -18,7 +18,8 @@ from agents.gateway.pool import Pool
 from agents.gateway.prefixes import Prefixes
 from agents.gateway.vllm import prefill_body
 from benchmarks.common import Target, finish
-from benchmarks.pools import free_ports, plan_for, start_lone_gateway, start_router, wait_until_healthy
+from benchmarks.pools import plan_for, start_lone_gateway, start_router, wait_until_healthy
+from benchmarks.ports import free_ports
 from benchmarks.stack import Stack
 from twin.specs.definition import Definition
 

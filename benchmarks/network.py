@@ -18,7 +18,7 @@ daemon off; master_process off; user root; pid nginx.pid; error_log stderr; even
 http {{
     access_log off; sendfile on; keepalive_requests 1000000;
     client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
-    server {{ listen 80; root storage; }}
+    server {{ listen 80; root storage; dav_methods PUT DELETE; client_max_body_size 0; }}
     server {{
         listen 8000;
         location / {{

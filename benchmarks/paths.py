@@ -124,7 +124,8 @@ def throughputs(lab: Lab, targets: list[Target]) -> list[ProbeReport]:
             predicted = lab.predicted_bytes_per_s(nodes, policy)
             error = predicted / report.bytes_per_s - 1
             rates = (f"{rate / 1e6:.1f} MB/s" for rate in (report.bytes_per_s, predicted))
-            rows.append([f"1P{nodes}D", f"`{policy}`", *rates, f"{error:+.1%}"])
+            cores = sum(host.cpu_cores for host in report.hosts.values())
+            rows.append([f"1P{nodes}D", f"`{policy}`", *rates, f"{error:+.1%}", f"{cores:.2f}"])
             targets += [
                 Target(f"twin's error, 1P{nodes}D {policy}", f"{error:+.1%}", "10%", abs(error) <= 0.1)
             ] * (not SHORT)
@@ -132,7 +133,8 @@ def throughputs(lab: Lab, targets: list[Target]) -> list[ProbeReport]:
         targets += [Target(f"dualpath's gain, 1P{nodes}D", f"{ratio:.2f}", str(gain), ratio >= gain)] * (
             not SHORT
         )
-    print(markdown_table(["hosts", "policy", "measured", "predicted", "error"], rows), end="\n\n")
+    headings = ["hosts", "policy", "measured", "predicted", "error", "probes' cores"]
+    print(markdown_table(headings, rows), end="\n\n")
     read = sum(host.read_bytes for report in reports for host in report.hosts.values())
     off, most = lab.counted_bytes(since) / read - 1, 0.15 if SHORT else 0.05
     targets.append(

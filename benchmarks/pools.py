@@ -1,28 +1,17 @@
 """Gateways, routers and emulated engines as real processes, for the benchmark and the tests."""
 
-import socket
-from contextlib import ExitStack, suppress
-from random import SystemRandom
+from contextlib import suppress
 
 import httpx
 
 from agents.gateway.orders import Saved
-from benchmarks.stack import Process, Stack, eventually, free_port
+from benchmarks.ports import free_port
+from benchmarks.stack import Process, Stack, eventually
 from twin.scheduling.thresholds import make_plan
 from twin.specs.definition import Definition
 from twin.specs.plan import Plan
 from twin.specs.policy import Switches
 from twin.telemetry.replan import ASSUMED_TRAFFIC
-
-
-def free_ports(count: int) -> int:
-    """The first of a run, below the ports that the kernel hands out."""
-    while True:
-        first = SystemRandom().randrange(21_000, 32_000)
-        with suppress(OSError), ExitStack() as held:
-            for port in range(first, first + count):
-                held.enter_context(socket.create_server(("127.0.0.1", port)))
-            return first
 
 
 def wait_until_healthy(*urls: object) -> None:
@@ -41,12 +30,12 @@ def plan_for(fleet: Definition) -> Plan:
 
 
 def start_lone_gateway(
-    stack: Stack, fleet: Definition, *options: object, **environment: str
+    stack: Stack, fleet: Definition, *options: object, plan: Plan | None = None, **environment: str
 ) -> tuple[Process, str]:
     """With no control plane. Returns its URL too."""
     port = free_port()
     state = stack.folder / f"{port}.json"
-    state.write_text(Saved(definition=fleet, plan=plan_for(fleet)).model_dump_json())
+    state.write_text(Saved(definition=fleet, plan=plan or plan_for(fleet)).model_dump_json())
     away = ["--server", f"http://127.0.0.1:{free_port()}", "--cluster", fleet.name, "--state", state]
     command = ["twinpath-agent", "gateway", "--port", port, *away, *options]
     process = stack.start(f"gateway-{port}", *command, user=None, TWINPATH_TOKEN="unused", **environment)

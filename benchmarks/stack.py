@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -17,15 +16,12 @@ import httpx
 import psutil
 import psycopg
 
+from benchmarks.ports import free_port
+
 T = TypeVar("T")
 BIN = Path(sys.executable).parent
 _SERVERS = [Path("/usr/sbin"), *Path("/usr/lib/postgresql").glob("*/bin")]
 PATH = os.pathsep.join([str(BIN), os.environ["PATH"], *map(str, _SERVERS)])
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 def eventually(check: Callable[[], T], within_s: float = 90) -> T:
@@ -40,6 +36,7 @@ def eventually(check: Callable[[], T], within_s: float = 90) -> T:
 class Process:
     def __init__(self, command: Sequence[object], log: Path, **options: Any) -> None:
         self.command, self.log, self._options = list(map(str, command)), log, options
+        self._remembered: list[psutil.Process] = []
         self.start()
 
     def start(self) -> None:
@@ -52,9 +49,13 @@ class Process:
         parent = psutil.Process(self.popen.pid)
         return [parent, *parent.children(recursive=True)]
 
+    def remember_family(self) -> None:
+        """Have `kill` end today's children too, even if the process dies and leaves them behind."""
+        self._remembered = self.family()
+
     def kill(self) -> None:
         """As `kill -9` of it and of all its children."""
-        for member in self.family():
+        for member in self.family() + self._remembered:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
         self.popen.wait()
@@ -82,7 +83,7 @@ class Stack:
     def __exit__(self, failure: object, *_: object) -> None:
         for name, process in reversed(self.processes.items()):
             process.kill()
-            if failure:
+            if failure and failure is not SystemExit:  # a deliberate exit gives its own reason
                 print(f"--- {name}\n{process.log.read_text()[-2000:]}", file=sys.stderr)
         shutil.rmtree(self.folder, ignore_errors=True)
 

@@ -1,0 +1,99 @@
+"""`make run-engines`: a control plane, two vLLM engines with the connector, the gateway and some traffic.
+
+Nothing of it is kept. Its store is slow on purpose: while prefill's link has no queue, `dualpath` has no
+reason to use decode's.
+"""
+
+import argparse
+import asyncio
+import signal
+import sys
+from contextlib import suppress
+
+from benchmarks.ports import free_port
+from benchmarks.real import paced_store
+from benchmarks.real.cluster import USABLE_BUFFER, SteeredCluster, definition_of
+from benchmarks.real.engine import Engine, connector_option
+from benchmarks.real.traffic import Agents, workload_of
+from benchmarks.stack import Stack, eventually
+from twin.specs.base import ROLES, Role
+
+NAME = "engines"
+MODEL = "gqa"
+AGENTS = 10
+THINK_S = 3
+STORAGE_GBPS = 0.2
+STORE_GB = 1
+BUFFER_GB = 0.1
+RETRY_S = 2
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+def start_engine(stack: Stack, role: Role, store: str) -> Engine:
+    """It has no prefix cache in HBM, with which so few agents would never need the store."""
+    connector = connector_option(role, store, store_gb=STORE_GB, buffer_gb=BUFFER_GB)
+    return Engine(stack.start, role, MODEL, [*connector, "--no-enable-prefix-caching"])
+
+
+def start_cluster(stack: Stack, port: int) -> SteeredCluster:
+    control_plane = stack.start("up", "twinpath", "up", "--no-demo", "--port", port)
+    eventually(lambda: "Sign in" in control_plane.log.read_text() or control_plane.popen.poll() is not None)
+    if control_plane.popen.poll() is not None:
+        error = control_plane.log.read_text().strip()
+        raise SystemExit(error.replace("--port", "`make run-engines PORT=...`"))
+    stack.urls.append(f"http://127.0.0.1:{port}")
+
+    store_port = free_port()
+    stack.start("store", "python", paced_store.__file__, store_port, STORAGE_GBPS)
+    engines = {role: start_engine(stack, role, f"http://127.0.0.1:{store_port}/{role}") for role in ROLES}
+    for engine in engines.values():
+        engine.wait_until_ready()
+    sides = {role: [engine] for role, engine in engines.items()}
+    definition = definition_of(NAME, MODEL, sides, STORAGE_GBPS, buffer_gb=BUFFER_GB * USABLE_BUFFER)
+    workload = workload_of(AGENTS, THINK_S)
+    cluster = SteeredCluster(stack, definition.model_copy(update={"workload": workload}), free_port())
+    for role, engine in engines.items():
+        command = cluster.agent_command(stack.urls[0], engine, role)
+        stack.start(f"{role}-agent", *command, user=None, **cluster.agent_environment)
+    cluster.set_policy("dualpath")
+    return cluster
+
+
+async def send_traffic(url: str) -> None:
+    """Go on through failures, since whoever watches may well stop an engine to see what happens."""
+    agents = Agents(AGENTS, THINK_S)
+    while True:
+        try:
+            async with agents.working(url):
+                await asyncio.sleep(3600)
+        except ExceptionGroup as failures:
+            print(f"A turn failed: {failures.exceptions[0]}", file=sys.stderr)
+            await asyncio.sleep(RETRY_S)
+        agents.turns.clear()
+
+
+def stop_once(*_: object) -> None:
+    """Ignore later signals, such as the one that make forwards, which would cut the clean-up short."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=8000)
+    port = parser.parse_args().port
+    for number in STOP_SIGNALS:
+        signal.signal(number, stop_once)
+    print("Starting two vLLM engines, which takes about a minute...", flush=True)
+    with Stack() as stack, suppress(KeyboardInterrupt):
+        cluster = start_cluster(stack, port)
+        print(f"The cluster `{NAME}` is running, with its gateway at {cluster.url}/v1. Ctrl-C stops it.")
+        print(f"Its logs are in {stack.folder}, and the `twinpath` command reaches it with")
+        print(f"TWINPATH_HOME={stack.environment['TWINPATH_HOME']}.")
+        print(f"Sign in with this link, which works once:\n\n    {stack.login_link()}\n", flush=True)
+        asyncio.run(send_traffic(cluster.url))
+
+
+if __name__ == "__main__":
+    main()
