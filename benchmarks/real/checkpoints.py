@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -49,8 +48,9 @@ RANDOM_MODELS = {"larger": (LARGER, 0), "gqa": (GQA, 0), "gqa-retrained": (GQA, 
 
 
 def write_checkpoints(folder: Path) -> None:
-    snapshot_download(SMOLLM2, local_dir=folder / "smollm2", allow_patterns=["*.json", "*.safetensors"])
-    tokenizer = AutoTokenizer.from_pretrained(folder / "smollm2")
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
+    tokenizer.save_pretrained(folder / "smollm2")
+    AutoModelForCausalLM.from_pretrained(SMOLLM2).save_pretrained(folder / "smollm2")
     for name, (dimensions, seed) in RANDOM_MODELS.items():
         torch.manual_seed(seed)
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**dimensions))
