@@ -99,9 +99,13 @@ def _weight_files(name: str, revision: str | None = None, cache: str | None = No
         return [path]
     if not path.is_dir():
         try:
-            path = Path(snapshot_download(name, revision=revision, cache_dir=cache, local_files_only=True))
+            # Ask for the folder alone. vLLM downloads only part of a repository, so files are missing.
+            snapshot = snapshot_download(
+                name, revision=revision, cache_dir=cache, local_files_only=True, ignore_patterns="*"
+            )
         except (OSError, ValueError):
             return []
+        path = Path(snapshot)
     return sorted(file for file in path.iterdir() if file.suffix in WEIGHT_SUFFIXES)
 
 
