@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agents.gateway.errors import EngineFailure, Rejection
 from agents.gateway.prefixes import Prompt
 from twin.errors import InputError
-from twin.scheduling.abilities import Abilities
+from twin.scheduling.abilities import Abilities, Outages
 from twin.scheduling.dispatcher import Dispatcher, EngineHealth
 from twin.scheduling.engine_map import EngineId, EngineMap, MappedEngine
 from twin.scheduling.ticket import Ticket
@@ -103,15 +103,11 @@ class Pool:
 
     def set_path_failure(self, why: str | None) -> None:
         """Say why decode's reads do not reach prefill, or with None that they may be tried again."""
-        if why != self.dispatcher.outages.decode_reads:
-            self.dispatcher.set_outages(self.dispatcher.outages._replace(decode_reads=why))
-            self._dispatch()
+        self._set_outages(self.dispatcher.outages._replace(decode_reads=why))
 
     def set_read_ends_failure(self, why: str | None) -> None:
         """Say why the ends of reads cannot be had from the connector, or with None that they can again."""
-        if why != self.dispatcher.outages.read_ends:
-            self.dispatcher.set_outages(self.dispatcher.outages._replace(read_ends=why))
-            self._dispatch()
+        self._set_outages(self.dispatcher.outages._replace(read_ends=why))
 
     def to_probe(self) -> list[Instance]:
         """Return the cluster's instances, and any former ones on which a request still waits."""
@@ -199,6 +195,11 @@ class Pool:
         """Say that the pair's prefill has ended, and so its reads too."""
         self.dispatcher.prefill_done(pair)
         self._dispatch()
+
+    def _set_outages(self, outages: Outages) -> None:
+        if outages != self.dispatcher.outages:
+            self.dispatcher.set_outages(outages)
+            self._dispatch()
 
     def _is_current(self, instance: Instance) -> bool:
         """What happens at an instance's former address says nothing of its health at the new one."""

@@ -143,14 +143,10 @@ class Loader:
 
     async def _stage(self, lookup: Lookup) -> None:
         """Wait until the buffer has room for the blocks that decode holds."""
-        changed = asyncio.Event()
-        self._plane.stats.watchers.add(changed)
-        try:
+        with self._plane.stats.watching() as changed:
             while await lookup.stage() is None:
                 changed.clear()
                 await changed.wait()
-        finally:
-            self._plane.stats.watchers.discard(changed)
 
 
 @asynccontextmanager

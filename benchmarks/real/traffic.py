@@ -23,8 +23,6 @@ THINK_TIMES = 32
 
 
 class Turn(NamedTuple):
-    started_at: float
-    ended_at: float
     ttft_s: float
     cached_tokens: int
 
@@ -85,7 +83,7 @@ class Agents:
         if not (first_at and usage):
             raise RuntimeError(f"A turn through {url} ended without its usage.")
         cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        return Turn(started_at, time.time(), first_at - started_at, cached_tokens)
+        return Turn(first_at - started_at, cached_tokens)
 
     def _draw_think_times(self) -> Iterator[float]:
         """Yield shuffled quantiles of an exponential, so that even a short run has the right mean."""

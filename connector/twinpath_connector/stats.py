@@ -5,6 +5,8 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 
 from pydantic import BaseModel
@@ -55,15 +57,25 @@ class Stats:
         self._logged_at = dict.fromkeys(FailureKind, -math.inf)
         self._mismatch: str | None = None
         self._mismatched_at = -math.inf
-        self.watchers = set[asyncio.Event]()
+        self._watchers = set[asyncio.Event]()
 
     @property
     def recent_mismatch(self) -> str | None:
         """How a peer's setup has lately differed from this engine's. Any thread may read this."""
         return self._mismatch if time.monotonic() < self._mismatched_at + REPORT_MISMATCH_FOR_S else None
 
+    @contextmanager
+    def watching(self) -> Iterator[asyncio.Event]:
+        """Yield an event that is set at each change."""
+        changed = asyncio.Event()
+        self._watchers.add(changed)
+        try:
+            yield changed
+        finally:
+            self._watchers.discard(changed)
+
     def changed(self) -> None:
-        for watcher in self.watchers:
+        for watcher in self._watchers:
             watcher.set()
 
     def count_failure(self, failure: Failure) -> None:

@@ -12,6 +12,7 @@ from controlplane.policies import effective
 from controlplane.predictions.models import Prediction
 from controlplane.predictions.services import WINDOW_S, observed
 from controlplane.telemetry.history import total
+from controlplane.telemetry.present import watch_of
 from twin.errors import InputError
 from twin.whatif.drift import drift_of, drift_trouble
 from twin.whatif.live import Vitals, predict
@@ -33,7 +34,7 @@ def refresh(cluster: Cluster) -> None:
     if (in_force := effective.during(cluster, since, now, *total(cluster, since, now, now))) is None:
         return
     with suppress(InputError):
-        observation = observed(cluster, since, now, in_force)
+        observation = observed(cluster, watch_of(cluster), since, now, in_force)
         predicted, measured = predict(observation.scenario)[0], observation.measured
         cluster.predictions.create(
             since=since,

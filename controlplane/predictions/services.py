@@ -17,6 +17,7 @@ from controlplane.telemetry.present import watch_of
 from twin.specs.definition import Definition
 from twin.specs.policy import Policy
 from twin.telemetry.bandwidth import HYSTERESIS
+from twin.telemetry.watch import Watch
 from twin.whatif.effective import EffectivePolicy
 from twin.whatif.live import Observation, TooQuiet, as_declared, observe, predict
 
@@ -27,28 +28,30 @@ _rehearsing = Lock()
 def present(actor: Actor, name: str) -> Observation:
     """Return the cluster as it is now, as the start of a what-if run."""
     cluster = clusters.get(actor, name)
-    observation = _present(cluster)
+    observation = _present(cluster, watch_of(cluster))
     # Between them, adaptive's switches need all that an engine can lack.
     lacking = effective.abilities_of(cluster).permit(Policy(preset="adaptive").switches()).reasons
     notes = [f"A what-if run simulates any policy as asked, but on these engines {each}." for each in lacking]
     return _assuming(observation, notes)
 
 
-def _present(cluster: Cluster) -> Observation:
+def _present(cluster: Cluster, watch: Watch) -> Observation:
     """The last two minutes. With too little traffic in them, the workload that the cluster declares."""
     now = time.time()
-    in_force = effective.at_present(cluster, watch_of(cluster), now)
+    in_force = effective.at_present(cluster, watch, now)
     try:
-        return observed(cluster, now - WINDOW_S, now, in_force)
+        return observed(cluster, watch, now - WINDOW_S, now, in_force)
     except TooQuiet:
         if not cluster.workload:
             raise
         return _assuming(as_declared(_definition(cluster), in_force.policy), in_force.assumptions)
 
 
-def observed(cluster: Cluster, since: float, until: float, in_force: EffectivePolicy) -> Observation:
+def observed(
+    cluster: Cluster, watch: Watch, since: float, until: float, in_force: EffectivePolicy
+) -> Observation:
     """Return that stretch, with the cluster's unhealthy nodes as they are now."""
-    definition, watch, now = _definition(cluster), watch_of(cluster), time.time()
+    definition, now = _definition(cluster), time.time()
     efficiency = definition.cluster.calibration.storage_efficiency if definition.cluster else 1
     lines = {node.name: node.storage_bytes_per_s for node in definition.nodes}
     speeds: dict[str, float | None] = {}
@@ -106,7 +109,7 @@ def rehearse(actor: Actor, name: str, policy: Policy) -> dict[str, Any]:
     stored = Policy.model_validate(cluster.policies.latest().policy)
     watch, now = watch_of(cluster), time.time()
     proposed = effective.if_applied(cluster, policy, watch, now)
-    observation = _present(cluster)
+    observation = _present(cluster, watch)
     scenario = observation.scenario
     if not _rehearsing.acquire(timeout=20):
         raise Busy("other rehearsals are under way; try again")

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import subprocess
 import time
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 from benchmarks.pools import plan_for, start_lone_gateway
 from benchmarks.real.cluster import BLOCK_TOKENS, definition_of, node_of
-from benchmarks.real.engine import Engine, is_built
+from benchmarks.real.engine import ENVIRONMENT, PYTHON, Engine, is_built
 from tests.support import lacks
 from twin.specs.policy import Switches
 
@@ -44,6 +45,14 @@ def start_engines(stack, *specs):
     for engine in engines:
         engine.wait_until_ready()
     return engines
+
+
+def run_beside_vllm(stack, script, *arguments):
+    """Run a script on the engines' Python, and return the lines that it prints."""
+    command = [PYTHON, "-c", script, *arguments]
+    run = subprocess.run(command, env=stack.environment | ENVIRONMENT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr[-3000:]
+    return run.stdout.splitlines()
 
 
 def async_scheduling(folder):

@@ -3,13 +3,12 @@
 import json
 import shutil
 import socket
-import subprocess
 
 import pytest
 
 from benchmarks.ports import free_port
-from benchmarks.real.engine import ENVIRONMENT, MODELS, PYTHON, Engine, connector_option
-from tests.engines.rig import require_engines
+from benchmarks.real.engine import MODELS, Engine, connector_option
+from tests.engines.rig import require_engines, run_beside_vllm
 
 REFUSED = {
     "pipeline parallelism": {"pipeline_parallel_size": 2},
@@ -47,10 +46,9 @@ for options in cases:
 def test_settings_are_refused_by_name(stack):
     require_engines()
     cases = json.dumps([{}, *REFUSED.values()])
-    command = [PYTHON, "-c", CHECK_SETTINGS, MODELS / "gqa", connector_option("colocated", "store")[1], cases]
-    run = subprocess.run(command, env=stack.environment | ENVIRONMENT, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr[-3000:]
-    plain, *verdicts = [line for line in run.stdout.splitlines() if line.startswith("VERDICT")]
+    _, transfer = connector_option("colocated", "store")
+    printed = run_beside_vllm(stack, CHECK_SETTINGS, MODELS / "gqa", transfer, cases)
+    plain, *verdicts = [line for line in printed if line.startswith("VERDICT")]
     assert plain == "VERDICT accepted"
     for name, verdict in zip(REFUSED, verdicts, strict=True):
         assert f"does not support {name}" in verdict

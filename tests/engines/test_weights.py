@@ -2,10 +2,9 @@
 
 import json
 import shutil
-import subprocess
 
-from benchmarks.real.engine import ENVIRONMENT, MODELS, PYTHON
-from tests.engines.rig import require_engines
+from benchmarks.real.engine import MODELS
+from tests.engines.rig import require_engines, run_beside_vllm
 
 COMMIT = "1" * 40
 PRINT_VERSIONS = """
@@ -36,8 +35,6 @@ def test_a_model_named_on_the_hub_has_the_version_of_the_same_weights_in_a_folde
     require_engines()
     cache = stack.folder / "hub"
     cache_as_vllm_does(cache / "models--tests--gqa")
-    command = [PYTHON, "-c", PRINT_VERSIONS, MODELS / "gqa", cache]
-    run = subprocess.run(command, env=stack.environment | ENVIRONMENT, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr[-3000:]
-    from_folder, from_hub = [line for line in run.stdout.splitlines() if line.startswith("VERSION")]
+    printed = run_beside_vllm(stack, PRINT_VERSIONS, MODELS / "gqa", cache)
+    from_folder, from_hub = [line for line in printed if line.startswith("VERSION")]
     assert from_hub == from_folder

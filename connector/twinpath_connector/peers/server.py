@@ -102,10 +102,8 @@ class Server:
         """Send a line of JSON whenever the figures have changed. An idle engine sends nothing."""
         stats = self._plane.stats
         response = web.StreamResponse()
-        changed = asyncio.Event()
-        stats.watchers.add(changed)
         reads_seen = 0
-        try:
+        with stats.watching() as changed, suppress(ConnectionError):
             await response.prepare(request)
             while True:
                 changed.clear()
@@ -115,10 +113,7 @@ class Server:
                 await asyncio.sleep(STATS_EVERY_S)
                 if not self._plane.reader.reading:
                     await changed.wait()
-        except ConnectionError:
-            return response
-        finally:
-            stats.watchers.discard(changed)
+        return response
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response()

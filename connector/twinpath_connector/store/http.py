@@ -34,6 +34,8 @@ class HttpStore:
             raise SetupError(f"The store's URL is not valid: {error}.") from None
         if not self._url.host:
             raise SetupError(f"The store's URL {url} has no host.")
+        self._shown_url = self._url.with_user(None).with_query(None)
+        """Messages name the store without its credentials."""
         self._session = ClientSession(
             connector=TCPConnector(limit=0),
             timeout=ClientTimeout(TIMEOUTS_FOR_A_BLOCK * timeout_s, connect=timeout_s, sock_read=timeout_s),
@@ -100,7 +102,7 @@ class HttpStore:
     ) -> AsyncIterator[ClientResponse]:
         """Yield a response that is a success or, except for a PUT, a 404."""
         kind = FailureKind.STORE_READ if method in ("GET", "HEAD") else FailureKind.STORE_WRITE
-        store = self._url.with_user(None).with_query(None)
+        store = self._shown_url
         url = (self._url / name).with_query(self._url.query)
         try:
             async with self._session.request(method, url, data=body) as response:
