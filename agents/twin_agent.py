@@ -5,10 +5,10 @@ from itertools import count
 from math import inf
 
 from agents.clock import steady_time
-from agents.uplink import Uplink
+from agents.link.uplink import Uplink
 from twin.simulator.live import WARM_UP_S, LiveTwin
 from twin.simulator.sampling import Sampler
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Commands, Injected, NewPlan, NewTopology
 from twin.specs.plan import Plan
 
@@ -18,7 +18,7 @@ INTERVAL_S = 1.0
 class TwinAgent:
     def __init__(self, uplink: Uplink) -> None:
         self._uplink = uplink
-        self._definition: Definition | None = None
+        self._definition: ClusterDefinition | None = None
         self._plan: Plan | None = None
         self._sampler: Sampler | None = None
         self._faults: dict[int, tuple[Injected, float]] = {}
@@ -73,7 +73,7 @@ class TwinAgent:
         return self._sampler
 
 
-def _twin_of(definition: Definition) -> object:
+def _twin_of(definition: ClusterDefinition) -> object:
     """What a running twin cannot change."""
     workload = definition.workload and definition.workload.model_dump(exclude={"agents"})
     return definition.cluster, definition.topology(), workload

@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 import twin
 from benchmarks.common import Target, data, finish, markdown_table
 from twin import catalog
-from twin.results.result import Result
+from twin.simulator.results.result import Result
 
 BUSY = ("workload.agents=2048",)
 SLOW_NIC = ("faults=[{kind: nic, node: prefill-0, speed: 0.25}]",)

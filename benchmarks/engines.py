@@ -20,10 +20,10 @@ from benchmarks.real.cluster import BLOCK_TOKENS, USABLE_BUFFER, SteeredCluster,
 from benchmarks.real.engine import Engine, connector_option, is_built
 from benchmarks.real.traffic import APPEND_TOKENS, CONTEXT_TOKENS, Agents, workload_of
 from benchmarks.stack import Stack
-from twin.specs.base import Role
-from twin.specs.definition import Definition
+from twin.analysis.observation import ServingMetrics, predict
+from twin.specs.definition import ClusterDefinition
+from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
-from twin.whatif.live import Vitals, predict
 
 MODEL = "larger"
 HOSTS: dict[str, Role] = {"p0": "prefill", "d0": "decode", "d1": "decode"}
@@ -79,7 +79,7 @@ class Lab:
         self.network = Network(stack, list(HOSTS), COMPUTE_GBPS, COMPUTE_GBPS)
         self.agents = Agents(AGENTS, THINK_S)
         self.measured: dict[Case, Measured] = {}
-        self.predicted: dict[Case, Vitals] = {}
+        self.predicted: dict[Case, ServingMetrics] = {}
         self._calibration: dict[str, Any] = {}
         self._policies: dict[Case, dict[str, Any]] = {}
 
@@ -96,7 +96,7 @@ class Lab:
             engine.wait_until_ready()
         return engines
 
-    def definition(self, engines: dict[str, Engine], decode_engines: int) -> Definition:
+    def definition(self, engines: dict[str, Engine], decode_engines: int) -> ClusterDefinition:
         prefill, *decodes = engines.values()
         sides: dict[Role, list[Engine]] = {"prefill": [prefill], "decode": decodes[:decode_engines]}
         definition = definition_of("lab", MODEL, sides, STORAGE_GBPS, COMPUTE_GBPS, USABLE_BUFFER_GB)

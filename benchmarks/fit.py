@@ -6,7 +6,7 @@ import yaml
 
 from benchmarks.common import ROOT
 from benchmarks.fits import collectives, paper, serving
-from twin.fitting.solve import Values
+from twin.analysis.calibration.solve import Values
 
 _HEADER = "# Written by `make bench NAME=fit`. twin.specs.calibration explains each parameter.\n"
 

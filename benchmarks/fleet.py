@@ -7,8 +7,8 @@ from itertools import count
 
 from websockets.asyncio.client import connect
 
-from twin.specs.base import Role
 from twin.specs.messages import Hello
+from twin.specs.roles import Role
 from twin.specs.sample import EngineSample, GpuSample, InstanceSample, NicSample, NodeSample, Sample
 from twin.telemetry.histograms import histogram_of
 

@@ -14,14 +14,14 @@ from aiohttp import ClientSession, TCPConnector
 
 import twin
 from agents.emulator.fleet import fleet_of
-from agents.gateway.pool import Pool
 from agents.gateway.prefixes import Prefixes
+from agents.gateway.serving_cluster import ServingCluster
 from agents.gateway.vllm import prefill_body
 from benchmarks.common import Target, finish
 from benchmarks.pools import plan_for, start_lone_gateway, start_router, wait_until_healthy
 from benchmarks.ports import free_ports
 from benchmarks.stack import Stack
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 
 CHAT, STREAMS = "/v1/chat/completions", 1000
 
@@ -31,7 +31,7 @@ def chat(tokens: int, **fields: object) -> dict[str, Any]:
     return {"model": "ds-27b", "messages": messages, "max_tokens": 2} | fields
 
 
-def emulate(stack: Stack, speed: float) -> Definition:
+def emulate(stack: Stack, speed: float) -> ClusterDefinition:
     port = free_ports(2)
     stack.start(f"engines-{port}", "twinpath-agent", "emulate", "paper-27b", "--port", port, "--speed", speed)
     fleet = fleet_of(twin.load_scenario("paper-27b"), "c", "vllm", port, False)
@@ -39,7 +39,7 @@ def emulate(stack: Stack, speed: float) -> Definition:
     return fleet
 
 
-async def added_ms(fleet: Definition, urls: list[str], tokens: int, rounds: int) -> list[float]:
+async def added_ms(fleet: ClusterDefinition, urls: list[str], tokens: int, rounds: int) -> list[float]:
     """Over a client that calls both engines itself. They take turns, so that noise falls on each alike."""
     body, times_s = chat(tokens), [list[float]() for _ in range(1 + len(urls))]
     async with ClientSession(headers={"Content-Type": "application/json"}, raise_for_status=True) as session:
@@ -86,7 +86,7 @@ async def placements_per_s(count: int = 100_000, in_flight: int = 4000) -> float
         "paper-660b", settings=["cluster.prefill.nodes=48", "cluster.decode.nodes=96"]
     )
     fleet = fleet_of(scenario, "c", "vllm", 1, True)
-    pool, held = Pool(fleet, plan_for(fleet)), deque[Any]()
+    pool, held = ServingCluster(fleet, plan_for(fleet)), deque[Any]()
     prompts = [
         Prefixes().look_up(CHAT, chat(1))._replace(tokens=n + 400, hit_tokens=n)
         for n in range(999, 64000, 997)

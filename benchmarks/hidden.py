@@ -1,14 +1,14 @@
 """A simulated cluster with hidden parameters, seen only as a real fleet would be."""
 
-from twin.scheduling.thresholds import make_plan
+from twin.analysis.observation import Observation, observe
+from twin.control.replan import ASSUMED_TRAFFIC
+from twin.control.thresholds import make_plan
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.scenario import Scenario
 from twin.specs.topology import lay_out
-from twin.telemetry.replan import ASSUMED_TRAFFIC
 from twin.telemetry.tally import Tally, add_into, tally_of
-from twin.whatif.live import Observation, observe
 
 WARM_UP_S = 100
 
@@ -38,5 +38,5 @@ def observed(declared: Scenario, factors: dict[str, float], agents: int, seconds
         for node in sample.nodes:
             node.read_queue_bytes = node.kept_bytes_per_s = None
         add_into(total, tally_of(sample), 10)
-    definition = Definition(name="fleet", cluster=declared.cluster, slo=declared.slo)
+    definition = ClusterDefinition(name="fleet", cluster=declared.cluster, slo=declared.slo)
     return observe(definition, declared.policy, total, seconds)

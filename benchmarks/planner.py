@@ -6,12 +6,12 @@ from functools import partial
 
 import twin
 from benchmarks.common import Target, finish, markdown_table
-from twin.planning.confirm import confirm
-from twin.planning.planner import plan
-from twin.planning.rates import Demand
-from twin.planning.screen import Screen
+from twin.analysis.planner.confirm import confirm
+from twin.analysis.planner.screen import Screen
+from twin.analysis.planner.search import plan
 from twin.specs.scenario import Scenario
-from twin.specs.sizing import Offer, Sizing
+from twin.specs.sizing import HardwareOffer, PlannerInput
+from twin.workloads.load import mean_request
 
 CHAT = (
     "workload.preset=null",
@@ -26,17 +26,24 @@ SMALL = {
 
 
 def screen_of(scenario: Scenario, gpus: int) -> Screen:
-    offer, longest = Offer(hardware=scenario.cluster.decode.hardware), scenario.workload.longest_tokens or 0
-    return Screen(Sizing(scenario=scenario, gpus=gpus), offer, Demand.of(scenario), longest, gpus)
+    offer, longest = (
+        HardwareOffer(hardware=scenario.cluster.decode.hardware),
+        scenario.workload.longest_tokens or 0,
+    )
+    return Screen(PlannerInput(scenario=scenario, gpus=gpus), offer, mean_request(scenario), longest, gpus)
 
 
 def against_every_layout(name: str) -> Target:
     preset, gpus, settings = SMALL[name]
     scenario = twin.load_scenario(preset, settings=settings)
-    screen, best = screen_of(scenario, gpus), plan(Sizing(scenario=scenario, gpus=gpus, headroom=0)).best
+    screen, best = (
+        screen_of(scenario, gpus),
+        plan(PlannerInput(scenario=scenario, gpus=gpus, headroom=0)).best,
+    )
     with ProcessPoolExecutor() as pool:
         every = pool.map(
-            partial(confirm, demand=Demand.of(scenario), gpus=gpus), map(screen.scenario, range(len(screen)))
+            partial(confirm, demand=mean_request(scenario), gpus=gpus),
+            map(screen.scenario, range(len(screen))),
         )
         share = (best.requests_per_s if best else 0) / max(each.requests_per_s for each in every)
     return Target(f"{name}: against the best of all {len(screen)}", f"{share:.1%}", "95%", share >= 0.95)
@@ -44,8 +51,8 @@ def against_every_layout(name: str) -> Target:
 
 def beside_the_published(label: str, scenario: Scenario) -> tuple[list[list[str]], float]:
     started = time.perf_counter()
-    best = plan(Sizing(scenario=scenario, gpus=72, headroom=0)).best
-    took_s, demand, published = time.perf_counter() - started, Demand.of(scenario), []
+    best = plan(PlannerInput(scenario=scenario, gpus=72, headroom=0)).best
+    took_s, demand, published = time.perf_counter() - started, mean_request(scenario), []
     for decode in 4, 8, 12, 16:
         sides = {"prefill": 18 - decode, "decode": decode}
         update = {

@@ -7,11 +7,11 @@ import httpx
 from agents.gateway.orders import Saved
 from benchmarks.ports import free_port
 from benchmarks.stack import Process, Stack, eventually
-from twin.scheduling.thresholds import make_plan
-from twin.specs.definition import Definition
+from twin.control.replan import ASSUMED_TRAFFIC
+from twin.control.thresholds import make_plan
+from twin.specs.definition import ClusterDefinition
 from twin.specs.plan import Plan
 from twin.specs.policy import Switches
-from twin.telemetry.replan import ASSUMED_TRAFFIC
 
 
 def wait_until_healthy(*urls: object) -> None:
@@ -23,14 +23,14 @@ def wait_until_healthy(*urls: object) -> None:
     eventually(lambda: all(map(healthy, urls)))
 
 
-def plan_for(fleet: Definition) -> Plan:
+def plan_for(fleet: ClusterDefinition) -> Plan:
     assert fleet.cluster
     speed = fleet.cluster.prefill.hardware.storage_bytes_per_s
     return make_plan(fleet.cluster, Switches(), ASSUMED_TRAFFIC, speed)
 
 
 def start_lone_gateway(
-    stack: Stack, fleet: Definition, *options: object, plan: Plan | None = None, **environment: str
+    stack: Stack, fleet: ClusterDefinition, *options: object, plan: Plan | None = None, **environment: str
 ) -> tuple[Process, str]:
     """With no control plane. Returns its URL too."""
     port = free_port()
@@ -43,7 +43,7 @@ def start_lone_gateway(
     return process, url
 
 
-def start_router(stack: Stack, fleet: Definition) -> str:
+def start_router(stack: Stack, fleet: ClusterDefinition) -> str:
     """The engines' own router, from PyPI. Returns its URL."""
     port, engine = free_port(), fleet.instances[0].engine
     options: list[object] = ["--host", "127.0.0.1", "--port", port, "--log-level", "error"]

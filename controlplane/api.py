@@ -32,7 +32,7 @@ from controlplane.scheduler import api as scheduler
 from controlplane.telemetry import api as telemetry
 from controlplane.whatif import api as whatif
 from twin.errors import InputError, explain_problems
-from twin.limits import require_plain
+from twin.io.limits import require_plain
 
 _DESCRIPTION = """Make a token with `twinpath token create NAME --role viewer`.
 Every error is `{"detail": "what is wrong"}`. Lists take `limit` and `offset`."""

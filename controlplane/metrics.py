@@ -14,9 +14,9 @@ from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift
 from controlplane.rest import failure
 from controlplane.scaling import services as scaling
-from controlplane.telemetry.models import Present, StoredSample
+from controlplane.telemetry.models import StoredClusterState, StoredSample
 from controlplane.telemetry.services import status_of
-from twin.specs.base import ROLES
+from twin.specs.roles import ROLES
 
 GAUGES = {
     "read_bytes_per_second": "Received by storage NICs",
@@ -96,6 +96,6 @@ def _state(cluster: Cluster) -> Iterator[Reading]:
         yield "twin_drift_ratio", {"figure": figure}, value
     yield "plan_number", {}, cluster.plans.values_list("number", flat=True).first()
     yield "policy_revision", {}, cluster.policies.latest().number
-    ticked_at = Present.objects.filter(cluster=cluster).values_list("ticked_at", flat=True).first()
+    ticked_at = StoredClusterState.objects.filter(cluster=cluster).values_list("ticked_at", flat=True).first()
     yield "tick_age_seconds", {}, time.time() - ticked_at if ticked_at else None
     yield "samples_waiting", {}, StoredSample.objects.filter(source__cluster=cluster, folded=False).count()

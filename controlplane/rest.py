@@ -15,7 +15,7 @@ View = Callable[[HttpRequest], HttpResponse]
 Number = Annotated[int, Field(ge=0, lt=2**31)]
 
 
-class Request(HttpRequest):
+class ApiRequest(HttpRequest):
     auth: Actor
 
 

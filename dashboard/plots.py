@@ -4,7 +4,7 @@ from typing import Any
 
 from dash import dcc
 
-from twin.specs.base import merged
+from twin.schema import merged
 
 PATHS = {"prefill": "#1f7fc4", "decode": "#e69f00", "kept": "#009e73"}
 """From Okabe and Ito's palette, as the rest are, so they stay apart for colour-blind readers."""

@@ -15,8 +15,8 @@ from dashboard.context import Query, first
 from dashboard.widgets import choice, field, filled, grid, lines, text
 from twin import catalog
 from twin.errors import InputError, validated
-from twin.specs.question import Question
-from twin.text import parse_setting
+from twin.io.text import parse_setting
+from twin.specs.simulation_request import SimulationRequest
 
 STATES = [
     State("run-name", "value"),
@@ -66,7 +66,7 @@ def start(
         "trace": trace and trace["id"],
         "set": dict(parse_setting(line, "Change") for line in filled(settings)),
     }
-    go(f"/runs/{simulations.start(actor, validated(Question, parts | asked))['id']}")
+    go(f"/runs/{simulations.start(actor, validated(SimulationRequest, parts | asked))['id']}")
 
 
 clientside_callback(

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from twin.cost.bounds import bottleneck_free_range, gb_per_pflop
     from twin.errors import InputError
-    from twin.files import load_model, load_scenario
+    from twin.io.files import load_model, load_scenario
     from twin.simulator.run import simulate
 
 __all__ = ["InputError", "bottleneck_free_range", "gb_per_pflop", "load_model", "load_scenario", "simulate"]
 
-_MODULES = ("errors", "cost.bounds", "files", "simulator.run")
+_MODULES = ("errors", "cost.bounds", "io.files", "simulator.run")
 
 
 def __getattr__(name: str) -> Any:

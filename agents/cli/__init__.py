@@ -4,7 +4,7 @@ import logging
 import os
 
 from agents.cli import gateway, node, probe, prometheus, qos, twin
-from twin.console import command_line
+from twin.io.console import command_line
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 app = command_line(

@@ -88,8 +88,8 @@ def emulate(
 
     from agents.emulator import main
     from agents.emulator.fleet import fleet_of
-    from twin.files import load_scenario
-    from twin.specs.base import brief
+    from twin.io.files import load_scenario
+    from twin.schema import brief
 
     fleet = fleet_of(
         load_scenario(scenario, settings=settings or ()), cluster, engine.value, port, decode_reads

@@ -14,8 +14,8 @@ from agents.cli.options import DEFAULT_SERVER, Cluster, Json, NicRules, RouterTt
 from twin.errors import InputError
 
 if TYPE_CHECKING:
-    from agents.host import Host
-    from twin.specs.base import Role
+    from agents.node.host import Host
+    from twin.specs.roles import Role
 
 Sysfs = Annotated[Path, Option(help="The folder that stands for /sys.")]
 EngineUrls = Annotated[
@@ -53,10 +53,10 @@ def run(
     """Report this host and its engines every second."""
     from platformdirs import user_state_path
 
-    from agents import discovery
     from agents.collectors.http import web_address
-    from agents.engines import Engines
-    from agents.node_agent import INTERVAL_S, NodeAgent, router_collector
+    from agents.node import discovery
+    from agents.node.agent import INTERVAL_S, NodeAgent, router_collector
+    from agents.node.engines import Engines
 
     if bool(router) != bool(router_ttft):
         raise InputError("--router and --router-ttft go together")
@@ -85,11 +85,11 @@ def sample(
     as_json: Json = False,
 ) -> None:
     """Take one reading, with no server."""
-    from agents import discovery
     from agents.cli.printing import reading, show_reading
     from agents.collectors.timed import LIMIT_S
-    from agents.engines import Engines
-    from agents.node_agent import INTERVAL_S, NodeAgent
+    from agents.node import discovery
+    from agents.node.agent import INTERVAL_S, NodeAgent
+    from agents.node.engines import Engines
 
     name, targets = (
         discovery.as_name(socket.gethostname()),
@@ -105,8 +105,8 @@ def sample(
 
 def _host(name: str, role: "Role | None", sysfs: Path, nics: list[str] | None, dcgm: str | None) -> "Host":
     from agents.collectors.http import web_address
-    from agents.host import Host
-    from agents.nic_roles import NicRule
+    from agents.node.host import Host
+    from agents.node.nic_roles import NicRule
 
     if not sysfs.is_dir():
         raise InputError(f"--sysfs {sysfs} is not a folder; it stands for /sys")

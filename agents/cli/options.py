@@ -9,7 +9,7 @@ from typer import Option
 from twin.errors import InputError, validated
 
 if TYPE_CHECKING:
-    from agents.uplink import Uplink
+    from agents.link.uplink import Uplink
 
 DEFAULT_SERVER = "http://127.0.0.1:8000"
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -39,8 +39,8 @@ def uplink_to(
 ) -> "Uplink":
     from uuid import uuid4
 
-    from agents.spool import Spool
-    from agents.uplink import Uplink
+    from agents.link.spool import Spool
+    from agents.link.uplink import Uplink
     from twin.specs.messages import Hello
 
     if not cluster:

@@ -6,10 +6,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from twin.specs.base import ROLES
 from twin.specs.probe import ProbeReport
+from twin.specs.roles import ROLES
 from twin.specs.sample import Sample
-from twin.telemetry.watch import Status
+from twin.telemetry.cluster_state import Status
 from twin.units import UNKNOWN, number, seconds, share, size
 
 _console = Console(markup=False, highlight=False, emoji=False)

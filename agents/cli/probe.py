@@ -10,8 +10,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from agents.cli.options import DEFAULT_SERVER, LOOPBACK, Json, Port, Server, Settings, uplink_to
-from twin.console import require_writable
 from twin.errors import InputError
+from twin.io.console import require_writable
 
 app = Typer(
     help="Move real bytes over both read paths. Every part takes TWINPATH_PROBE_KEY.", no_args_is_help=True
@@ -74,7 +74,7 @@ def run(
     from agents.cli.printing import show_probe
     from agents.collectors.http import web_address
     from agents.probe.main import Run
-    from twin.files import load_scenario
+    from twin.io.files import load_scenario
 
     urls = {name: url.rstrip("/") for name, _, url in (each.partition("=") for each in hosts)}
     if not all(urls.values()) or len(set(map(web_address, urls.values()))) < len(hosts):

@@ -33,13 +33,13 @@ def prometheus(
     backfill_s: Annotated[int, Option("--backfill", min=0, max=259_200, help="Seconds of the past.")] = 3600,
 ) -> None:
     """Read a fleet from the Prometheus that it already has."""
-    from agents.discovery import as_name
-    from agents.nic_roles import NicRule
+    from agents.node.discovery import as_name
+    from agents.node.nic_roles import NicRule
     from agents.prometheus.client import Prometheus, matchers
     from agents.prometheus.fleet import Fleet
     from agents.prometheus.source import diagnose_once, report
     from agents.prometheus.target import Mapping
-    from twin.specs.base import ROLES
+    from twin.specs.roles import ROLES
 
     if router_ttft and not re.fullmatch(r"[\w:]+", router_ttft):
         raise InputError(

@@ -39,8 +39,8 @@ def qos(
     """Print the settings that keep KV from delaying collectives: a cluster's, or else the paper's."""
     from twin.fabric.opensm import differences
     from twin.fabric.settings import qos_of
+    from twin.io.text import parse_setting
     from twin.specs.policy import Policy
-    from twin.text import parse_setting
 
     changed = {key.removeprefix("policy."): value for key, value in map(parse_setting, settings or ())}
     policy = _policy_of(server, cluster) if cluster else Policy()
@@ -66,7 +66,7 @@ def _policy_of(server: str, cluster: str) -> "Policy":
     from urllib.request import Request
 
     from agents.collectors.http import fetch, web_address
-    from twin.specs.base import MAYBE_NEWER
+    from twin.schema import MAYBE_NEWER
     from twin.specs.policy import Policy
 
     url = f"{web_address(server).rstrip('/')}/api/v1/clusters/{quote(cluster, safe='')}/qos"

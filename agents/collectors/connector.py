@@ -2,10 +2,10 @@
 
 from math import prod
 
-from twin.specs.sample import InstanceSample, NodeSample, Reading
+from twin.specs.sample import InstanceSample, NodeSample, ReadActivity
 
 
-def add_reads(node: NodeSample, instances: list[InstanceSample]) -> Reading | None:
+def add_reads(node: NodeSample, instances: list[InstanceSample]) -> ReadActivity | None:
     """Fill in the node's read queue and the KV that it fed from memory, and return its reads if known.
 
     `instances` are those whose /metrics is served on the node.
@@ -29,7 +29,7 @@ def add_reads(node: NodeSample, instances: list[InstanceSample]) -> Reading | No
         return None
     # Engines do not say when they read, so their reads are taken to overlap by chance.
     idle = prod(1 - each.busy for each in readings)
-    return Reading(bytes_per_s=sum(each.bytes_per_s for each in readings), busy=1 - idle)
+    return ReadActivity(bytes_per_s=sum(each.bytes_per_s for each in readings), busy=1 - idle)
 
 
 def _total(parts: list[float | None]) -> float | None:

@@ -8,7 +8,7 @@ from typing import get_args
 from agents.collectors.dialects import CONNECTOR_TIERS, DIALECTS, TIERS, Dialect
 from agents.collectors.histograms import Rows, bins_from, histogram_from
 from agents.collectors.series import Labels, Scrape
-from twin.specs.sample import BufferState, ConnectorSample, EngineSample, Histogram, Reading, Tier
+from twin.specs.sample import BufferState, ConnectorSample, EngineSample, Histogram, ReadActivity, Tier
 
 _REPEATING = {"pid", "tp_rank", "pp_rank", "moe_ep_rank"}
 """Series that differ only in these are copies of one figure, and some copies may be stuck at zero."""
@@ -147,7 +147,7 @@ def _connector(dialect: Dialect, now: Rank, rising: Rank) -> ConnectorSample | N
     busy = rising.total(dialect.connector_read_busy)
     reading = None
     if bytes_per_s is not None and busy is not None:
-        reading = Reading(bytes_per_s=bytes_per_s, busy=min(1, busy))
+        reading = ReadActivity(bytes_per_s=bytes_per_s, busy=min(1, busy))
     return ConnectorSample(
         reading=reading,
         read_queue_bytes=queue_bytes,

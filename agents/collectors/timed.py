@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from threading import Thread
 from typing import Any, Generic, TypeVar
 
-from twin.specs.sample import Health
+from twin.specs.sample import CollectorHealth
 
 T = TypeVar("T")
 LIMIT_S = 3.0
@@ -20,7 +20,7 @@ class Timed(Generic[T]):
 
     def __init__(self, read: Callable[[], T]) -> None:
         self.value: T | None = None
-        self.health = Health(state="absent", detail="not read yet")
+        self.health = CollectorHealth(state="absent", detail="not read yet")
         self._read, self._started = read, 0.0
         self._thread = Thread()
 
@@ -32,15 +32,18 @@ class Timed(Generic[T]):
     def wait(self, until: float) -> None:
         self._thread.join(max(0, until - time.monotonic()))
         if self._thread.is_alive() and time.monotonic() >= self._started + LIMIT_S:
-            self.value, self.health = None, Health(state="failed", detail=f"no answer within {LIMIT_S:g} s")
+            self.value, self.health = (
+                None,
+                CollectorHealth(state="failed", detail=f"no answer within {LIMIT_S:g} s"),
+            )
 
     def _run(self) -> None:
         try:
-            self.value, self.health = self._read(), Health(state="ok")
+            self.value, self.health = self._read(), CollectorHealth(state="ok")
         except Exception as error:
             detail = " ".join(str(error).replace("\0", "").split())[:300]
             state = "absent" if isinstance(error, Absent) else "failed"
-            self.value, self.health = None, Health.model_validate({"state": state, "detail": detail})
+            self.value, self.health = None, CollectorHealth.model_validate({"state": state, "detail": detail})
 
 
 def read_together(collectors: Iterable[Timed[Any]], patience_s: float) -> None:

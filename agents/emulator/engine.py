@@ -13,10 +13,10 @@ import orjson
 from aiohttp import ClientError, ClientSession, web
 
 from agents.emulator.metrics import Metrics
-from agents.emulator.pace import Pace, Work
 from agents.emulator.store import TOKEN_BYTES, Store
-from twin.specs.definition import Definition
-from twin.specs.topology import Instance
+from agents.emulator.timer import EngineTimer, TimedRequest
+from twin.specs.definition import ClusterDefinition
+from twin.specs.topology import InstanceSpec
 
 Json = dict[str, Any]
 TOKEN = "tok "
@@ -49,7 +49,12 @@ class Call:
 
 class EmulatedEngine(ABC):
     def __init__(
-        self, fleet: Definition, instance: Instance, pace: Pace, store: Store, session: ClientSession
+        self,
+        fleet: ClusterDefinition,
+        instance: InstanceSpec,
+        pace: EngineTimer,
+        store: Store,
+        session: ClientSession,
     ) -> None:
         assert fleet.cluster
         assert instance.engine
@@ -91,7 +96,7 @@ class EmulatedEngine(ABC):
 
         return handler
 
-    async def ask(self, peer: Instance, route: str, body: Json) -> Json | None:
+    async def ask(self, peer: InstanceSpec, route: str, body: Json) -> Json | None:
         """Over the side channel. None if the peer is away, or refuses."""
         with suppress(ClientError, TimeoutError):
             async with self._session.post(f"{peer.url}/emulated/{route}", json=body) as response:
@@ -103,7 +108,7 @@ class EmulatedEngine(ABC):
 
     async def compute(self, call: Call, loading: Awaitable[int] | None = None) -> None:
         """`loading` gives the tokens that it has fetched; by default they come from storage."""
-        work = Work(call.rank, call.tokens)
+        work = TimedRequest(call.rank, call.tokens)
         self.pace.loading.append(work)
         try:
             call.cached_tokens = work.cached_tokens = await (loading or self._read_own(call))
@@ -183,7 +188,9 @@ class EmulatedEngine(ABC):
 
     async def _generate(self, call: Call) -> AsyncGenerator[str, None]:
         first_at = time.monotonic()
-        async with aclosing(self.pace.decode(Work(call.rank, call.tokens), call.output_tokens)) as steps:
+        async with aclosing(
+            self.pace.decode(TimedRequest(call.rank, call.tokens), call.output_tokens)
+        ) as steps:
             async for new in steps:
                 yield TOKEN * new
         for text in call.texts if self.instance.role == "decode" else ():

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from twin.errors import InputError, validated
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.scenario import Scenario
-from twin.specs.topology import Instance, lay_out
+from twin.specs.topology import InstanceSpec, lay_out
 
 HOST = "127.0.0.1"
 SIDE_PORTS = 20_000
@@ -15,7 +15,7 @@ Engine = Literal["vllm", "sglang"]
 
 def fleet_of(
     scenario: Scenario, name: str, engine: Engine, first_port: int, decode_reads: bool
-) -> Definition:
+) -> ClusterDefinition:
     topology, instances, side_port = lay_out(scenario.cluster), [], SIDE_PORTS
     if decode_reads and engine != "vllm":
         raise InputError("--decode-reads is for vLLM; SGLang has no path from decode to prefill")
@@ -35,14 +35,14 @@ def fleet_of(
         "nodes": topology.nodes,
         "instances": instances,
     }
-    return validated(Definition, {"name": name} | parts)
+    return validated(ClusterDefinition, {"name": name} | parts)
 
 
-def port_of(instance: Instance) -> int:
+def port_of(instance: InstanceSpec) -> int:
     return int(str(instance.url).rpartition(":")[2])
 
 
-def at_side_port(fleet: Definition, host: object, port: object) -> tuple[Instance, int] | None:
+def at_side_port(fleet: ClusterDefinition, host: object, port: object) -> tuple[InstanceSpec, int] | None:
     """The instance and the rank."""
     for each in fleet.instances if host == HOST and isinstance(port, int) else ():
         base = each.bootstrap_port or each.experimental_p2p_port

@@ -8,19 +8,19 @@ from pathlib import Path
 from aiohttp import ClientSession, ClientTimeout, TCPConnector
 
 from agents.emulator.fleet import HOST, port_of
-from agents.emulator.pace import Pace
 from agents.emulator.sglang import Sglang
 from agents.emulator.store import Store
+from agents.emulator.timer import EngineTimer
 from agents.emulator.vllm import Vllm
 from agents.serving import cancel_and_wait, serving, until_signalled
 from twin.errors import InputError
 from twin.scheduling.engine_map import EngineMap
 from twin.simulator.links import Link
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 
 
 async def run(
-    fleet: Definition, only: list[str], store_path: Path | None, sysfs: Path | None, speed: float
+    fleet: ClusterDefinition, only: list[str], store_path: Path | None, sysfs: Path | None, speed: float
 ) -> None:
     engine_map, names = EngineMap.of(fleet), [each.name for each in fleet.instances]
     if unknown := set(only) - set(names):
@@ -45,7 +45,7 @@ async def run(
         for each in instances:
             side = engine_map.engines[each.role].values()
             ranks = sorted((one for one in side if one.instance.name == each.name), key=lambda one: one.rank)
-            pace = Pace(cluster, ranks, links, speed)
+            pace = EngineTimer(cluster, ranks, links, speed)
             engine = (Vllm if each.engine == "vllm" else Sglang)(fleet, each, pace, store, session)
             await stack.enter_async_context(serving(engine.application(), HOST, port_of(each)))
             chores.append(pace.run())

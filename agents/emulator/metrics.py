@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from agents.emulator.fleet import Engine
-from agents.emulator.pace import Pace
+from agents.emulator.timer import EngineTimer
 
 _NAMES = {
     "waiting": ("num_requests_waiting", "num_queue_reqs"),
@@ -21,7 +21,7 @@ _TOKENS = [first * 10**power for power in range(7) for first in (1, 2, 5)]
 
 
 class Metrics:
-    def __init__(self, engine: Engine, pace: Pace) -> None:
+    def __init__(self, engine: Engine, pace: EngineTimer) -> None:
         self._pace, self._vllm, self._registry = pace, engine == "vllm", CollectorRegistry()
         self.capacity_tokens = pace.cost.kv_capacity_bytes // max(1, pace.cost.kv_bytes_per_token)
         rank, registry = ["engine" if self._vllm else "dp_rank"], self._registry

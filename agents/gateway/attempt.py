@@ -8,13 +8,13 @@ from aiohttp import ClientSession
 
 from agents.gateway.bodies import Json
 from agents.gateway.legs import Usage
-from agents.gateway.pool import Pair, Pool
+from agents.gateway.serving_cluster import Pair, ServingCluster
 
 
 @dataclass(slots=True)
 class Attempt:
     session: ClientSession
-    pool: Pool
+    pool: ServingCluster
     pair: Pair
     path: str
     body: Json

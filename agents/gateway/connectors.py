@@ -15,9 +15,9 @@ from agents.gateway.canary import ONE_TOKEN, refusal_of
 from agents.gateway.errors import EngineFailure, Rejection
 from agents.gateway.legs import post, rank_header
 from agents.gateway.orders import Orders
-from agents.gateway.pool import REPORT_FAILURE_FOR_S, Pool
+from agents.gateway.serving_cluster import REPORT_FAILURE_FOR_S, ServingCluster
 from twin.scheduling.engine_map import EngineId, MappedEngine
-from twin.specs.topology import Instance
+from twin.specs.topology import InstanceSpec
 
 log = logging.getLogger(__name__)
 FIELD = "dualpath"
@@ -54,7 +54,7 @@ class _Key(NamedTuple):
 
 
 class _Known:
-    def __init__(self, instance: Instance, reply: ConnectorReply | None, refusal: str | None) -> None:
+    def __init__(self, instance: InstanceSpec, reply: ConnectorReply | None, refusal: str | None) -> None:
         self.instance = instance
         self.reply = reply
         """None if the engine runs no connector, or has refused to introduce it."""
@@ -91,7 +91,7 @@ class Connectors:
                 await self.review(pool)
             await asyncio.sleep(REVIEW_EVERY_S)
 
-    async def review(self, pool: Pool) -> None:
+    async def review(self, pool: ServingCluster) -> None:
         """Meet the engines that are new or back, and say what keeps their connectors from working."""
         sides = pool.dispatcher.engine_map.engines.values() if pool.abilities.connector else []
         unhealthy = pool.dispatcher.unhealthy

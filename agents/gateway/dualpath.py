@@ -12,9 +12,9 @@ from agents.gateway.attempt import Attempt
 from agents.gateway.bodies import Json
 from agents.gateway.connectors import FIELD, ConnectorReply, Connectors
 from agents.gateway.legs import Leg, Usage
-from agents.gateway.pool import Pair, Pool
 from agents.gateway.prefixes import Prompt
 from agents.gateway.retained import RetainedTurn, RetainedTurns
+from agents.gateway.serving_cluster import Pair, ServingCluster
 from agents.gateway.vllm import prefill_body, send_leg
 
 
@@ -23,7 +23,7 @@ class DualPath:
         self._connectors = connectors
         self._retained = RetainedTurns()
 
-    async def find_retained(self, pool: Pool, prompt: Prompt) -> RetainedTurn | None:
+    async def find_retained(self, pool: ServingCluster, prompt: Prompt) -> RetainedTurn | None:
         """Return the prompt's last turn, if decode still has its KV. It may have made room for a read."""
         turn = self._retained.take(prompt)
         if turn is None or not pool.abilities.connector:

@@ -12,10 +12,10 @@ from agents.collectors.series import parse
 from agents.gateway.delivery import Delivery
 from agents.gateway.legs import KEY_REFUSED, PROBE_TIMEOUT, get_text, url_of
 from agents.gateway.orders import Orders
-from agents.gateway.pool import Pool
+from agents.gateway.serving_cluster import ServingCluster
 from agents.gateway.stalls import StallDetector
 from twin.scheduling.dispatcher import EngineHealth
-from twin.specs.topology import Instance
+from twin.specs.topology import InstanceSpec
 
 log = logging.getLogger(__name__)
 EVERY_S = 1
@@ -40,7 +40,7 @@ class Health:
                 await self.check(pool)
             await asyncio.sleep(max(EVERY_S, len(pool.instances) / MOST_PROBES_PER_S if pool else 0))
 
-    async def check(self, pool: Pool) -> None:
+    async def check(self, pool: ServingCluster) -> None:
         """Probe every instance once, and review whether the p2p tier delivers."""
         self._stalls.review(pool)
         instances = pool.to_probe()
@@ -51,7 +51,7 @@ class Health:
             log.warning("the second path: %s", self._delivery.failure or "it gets another try")
             pool.set_path_failure(self._delivery.failure)
 
-    async def _probe(self, pool: Pool, instance: Instance) -> None:
+    async def _probe(self, pool: ServingCluster, instance: InstanceSpec) -> None:
         name = instance.name
         if await get_text(self._session, instance, "/health") is None:
             self._strikes[instance.url] += 1
@@ -72,7 +72,7 @@ class Health:
                 self._delivery.received(max(0, sum(counts) - self._from_peers.get(name, sum(counts))))
                 self._from_peers[name] = sum(counts)
 
-    async def _refuses_key(self, instance: Instance) -> bool:
+    async def _refuses_key(self, instance: InstanceSpec) -> bool:
         """Ask for the list of models, because /health needs no key."""
         with suppress(ClientError, TimeoutError):
             url = url_of(instance, "/v1/models")

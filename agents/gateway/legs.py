@@ -10,7 +10,7 @@ from aiohttp import ClientConnectorError, ClientError, ClientResponse, ClientSes
 from agents.gateway.bodies import Json
 from agents.gateway.errors import EngineFailure, Rejection
 from twin.scheduling.engine_map import MappedEngine
-from twin.specs.topology import Instance
+from twin.specs.topology import InstanceSpec
 
 PROBE_TIMEOUT = ClientTimeout(total=5)
 KEY_REFUSED = "refuses the gateway's key, so set TWINPATH_ENGINE_KEY to its --api-key"
@@ -37,7 +37,7 @@ def _within(holder: Any, key: str) -> Any:
 
 
 class Leg(NamedTuple):
-    instance: Instance
+    instance: InstanceSpec
     response: ClientResponse
 
     async def json(self) -> Json:
@@ -59,7 +59,7 @@ class Leg(NamedTuple):
 
 @asynccontextmanager
 async def post(
-    session: ClientSession, instance: Instance, path: str, body: Json, headers: dict[str, str]
+    session: ClientSession, instance: InstanceSpec, path: str, body: Json, headers: dict[str, str]
 ) -> AsyncIterator[Leg]:
     """Leaving early closes the connection, which is how both engines are told to abort."""
     with _blaming(instance):
@@ -81,7 +81,7 @@ async def post(
         response.release()
 
 
-async def get_text(session: ClientSession, instance: Instance, path: str) -> str | None:
+async def get_text(session: ClientSession, instance: InstanceSpec, path: str) -> str | None:
     """Return the page, or None unless the instance serves it promptly."""
     with suppress(ClientError, TimeoutError):
         async with session.get(url_of(instance, path), timeout=PROBE_TIMEOUT, allow_redirects=False) as page:
@@ -95,12 +95,12 @@ def rank_header(engine: MappedEngine) -> dict[str, str]:
     return {"X-data-parallel-rank": str(engine.rank)} if engine.instance.dp > 1 else {}
 
 
-def url_of(instance: Instance, path: str) -> str:
+def url_of(instance: InstanceSpec, path: str) -> str:
     return str(instance.url).rstrip("/").removesuffix("/v1") + path
 
 
 @contextmanager
-def _blaming(instance: Instance) -> Iterator[None]:
+def _blaming(instance: InstanceSpec) -> Iterator[None]:
     try:
         yield
     except ClientConnectorError:

@@ -15,8 +15,8 @@ from agents.gateway.orders import Orders
 from agents.gateway.records import Served, TurnsTable
 from agents.gateway.relay import Relay
 from agents.gateway.reporting import Reporter
+from agents.link.uplink import Uplink
 from agents.serving import bearer, cancel_and_wait, serving, until_signalled
-from agents.uplink import Uplink
 from twin.errors import InputError
 
 log = logging.getLogger(__name__)

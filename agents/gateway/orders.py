@@ -6,10 +6,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from agents.gateway.errors import Rejection
-from agents.gateway.pool import Pool
+from agents.gateway.serving_cluster import ServingCluster
 from twin.errors import InputError, explain
-from twin.specs.base import MAYBE_NEWER
-from twin.specs.definition import Definition
+from twin.schema import MAYBE_NEWER
+from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Commands, NewPlan, NewTopology
 from twin.specs.plan import Plan
 from twin.specs.sample import Message
@@ -19,16 +19,16 @@ log = logging.getLogger(__name__)
 
 class Saved(Message):
     version: int = 1
-    definition: Definition
+    definition: ClusterDefinition
     plan: Plan
 
 
 class Orders:
     def __init__(self, cluster: str, path: Path) -> None:
         self._path = path
-        self.pool: Pool | None = None
+        self.pool: ServingCluster | None = None
         self.problem: str | None = "the control plane has not yet sent a topology and a plan"
-        self._definition: Definition | None = None
+        self._definition: ClusterDefinition | None = None
         self._plan: Plan | None = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,7 @@ class Orders:
             self._definition, self._plan = saved.definition, saved.plan
             self._apply()
 
-    def current(self) -> Pool:
+    def current(self) -> ServingCluster:
         if self.pool is None:
             raise Rejection.saying(503, f"the gateway has no engines: {self.problem}")
         return self.pool
@@ -70,7 +70,7 @@ class Orders:
         elif definition and plan:
             try:
                 if self.pool is None:
-                    self.pool = Pool(definition, plan)
+                    self.pool = ServingCluster(definition, plan)
                 elif definition is not self.pool.definition:
                     self.pool.redefine(definition)
                 self.problem = None

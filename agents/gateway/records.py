@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from agents.gateway.prefixes import Prompt
 from twin.errors import InputError
-from twin.specs.base import Role
+from twin.specs.roles import Role
 
 COLUMNS = ["trajectory", "input_tokens", "output_tokens", "hit_tokens", "think_time_s", "start_s"]
 MOST_CONVERSATIONS = 100_000

@@ -7,10 +7,10 @@ from agents.clock import steady_time
 from agents.gateway.connectors import Connectors
 from agents.gateway.orders import Orders
 from agents.gateway.records import Served
-from agents.uplink import Uplink
-from twin.scheduling.abilities import NO_OUTAGES
-from twin.specs.base import ROLES
-from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Health, Phases, Sample
+from agents.link.uplink import Uplink
+from twin.scheduling.capabilities import NO_OUTAGES
+from twin.specs.roles import ROLES
+from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, CollectorHealth, Phases, Sample
 from twin.telemetry.histograms import histogram_of
 
 INTERVAL_S = 1.0
@@ -65,7 +65,7 @@ class Reporter:
             },
             queued=dispatcher.queue() if dispatcher else None,
             collectors={
-                name: Health(state="failed" if why else "ok", detail=_as_detail(why or ""))
+                name: CollectorHealth(state="failed" if why else "ok", detail=_as_detail(why or ""))
                 for name, why in failures.items()
             },
         )

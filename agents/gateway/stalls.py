@@ -11,9 +11,9 @@ from aiohttp import ClientSession
 from agents.collectors.series import Series, parse
 from agents.gateway.canary import send_canary
 from agents.gateway.legs import get_text
-from agents.gateway.pool import Pool
+from agents.gateway.serving_cluster import ServingCluster
 from twin.scheduling.engine_map import MappedEngine
-from twin.specs.topology import Instance
+from twin.specs.topology import InstanceSpec
 
 QUIET_SHARE = 1 / 6
 """The share of `stall_s` for which an engine may finish nothing before its metrics are watched."""
@@ -43,10 +43,10 @@ class StallDetector:
         self._examinations: dict[_Address, asyncio.Task[None]] = {}
         self._stalled = set[_Address]()
 
-    def has_stalled(self, instance: Instance) -> bool:
+    def has_stalled(self, instance: InstanceSpec) -> bool:
         return any(url == instance.url for url, _ in self._stalled)
 
-    def review(self, pool: Pool) -> None:
+    def review(self, pool: ServingCluster) -> None:
         """Start to examine each engine that has requests, but has finished none lately."""
         urls = {instance.url for instance in pool.to_probe()}
         for (url, rank), examination in list(self._examinations.items()):
@@ -59,7 +59,7 @@ class StallDetector:
             if is_quiet and engine.instance.engine == "vllm" and _address(engine) not in self._examinations:
                 self._examinations[_address(engine)] = asyncio.create_task(self._examine(pool, engine))
 
-    async def _examine(self, pool: Pool, engine: MappedEngine) -> None:
+    async def _examine(self, pool: ServingCluster, engine: MappedEngine) -> None:
         """Return when the engine shows a sign of life. One with no metrics cannot be judged."""
         served_at = pool.last_served_at(engine)
         before = await self._activity(engine)

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from math import ceil
 
 from twin.errors import InputError
-from twin.specs.cluster import Cluster
+from twin.specs.cluster import ClusterSpec
 from twinpath_connector.blocks import block_keys
 
 
-def layer_bytes_of(cluster: Cluster) -> list[int]:
+def layer_bytes_of(cluster: ClusterSpec) -> list[int]:
     """Return the size of each Layer Block. Layers whose KV does not grow with the prompt have none."""
     sizes = []
     for group in cluster.model.attention:

@@ -8,7 +8,7 @@ from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector
 from agents.probe.wire import PEER_TIMEOUT_S, Counters, Peer, ProbeFailure, Setup
 from agents.serving import bearer
 from twin.errors import InputError
-from twin.specs.sample import Message, Reading
+from twin.specs.sample import Message, ReadActivity
 
 
 def session_with(key: str) -> ClientSession:
@@ -47,12 +47,12 @@ class Hosts:
             raise InputError(str(failure)) from None
         self.peers = dict(zip(self.urls, map(Peer.model_validate, found), strict=True))
 
-    async def poll(self) -> dict[str, Reading]:
+    async def poll(self) -> dict[str, ReadActivity]:
         """What each that answers has read since it last did."""
         found = await asyncio.gather(*map(self._poll, self.urls))
         return {node: reading for node, reading in zip(self.urls, found, strict=True) if reading}
 
-    async def _poll(self, node: str) -> Reading | None:
+    async def _poll(self, node: str) -> ReadActivity | None:
         within_s = 0.5 if node in self.silent else PEER_TIMEOUT_S
         try:
             new = Counters.model_validate(
@@ -65,4 +65,4 @@ class Hosts:
         old, self.counters[node] = self.counters[node], new
         seconds = new.seconds - old.seconds
         busy = min(1, (new.busy_s - old.busy_s) / seconds)
-        return Reading(bytes_per_s=(new.read_bytes - old.read_bytes) / seconds, busy=busy)
+        return ReadActivity(bytes_per_s=(new.read_bytes - old.read_bytes) / seconds, busy=busy)

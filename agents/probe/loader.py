@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agents.probe.blocks import scratch_keys
 from agents.probe.wire import Counters, Load, Peer, ProbeFailure, Setup
-from twin.specs.base import ROLES, Role
+from twin.specs.roles import ROLES, Role
 from twinpath_connector.buffer import windows
 from twinpath_connector.errors import Failure, FailureKind
 from twinpath_connector.lookup import Lookup, Route

@@ -11,22 +11,23 @@ from pathlib import Path
 import numpy as np
 
 from agents.clock import steady_time
+from agents.link.uplink import Uplink
 from agents.probe.blocks import layer_bytes_of
 from agents.probe.hosts import Hosts, session_with
 from agents.probe.replay import Replay, trajectories_of
 from agents.probe.report import report_of
 from agents.probe.scratch import scratch_in
 from agents.serving import until_signalled
-from agents.uplink import Uplink
+from twin.control.thresholds import make_plan
 from twin.errors import InputError
 from twin.scheduling.engine_map import EngineMap
-from twin.scheduling.thresholds import Traffic, make_plan
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Commands, NewPlan, NewTopology
 from twin.specs.plan import Plan
 from twin.specs.probe import ProbeReport
 from twin.specs.sample import Sample
 from twin.specs.scenario import Scenario
+from twin.specs.traffic import MeanPrompt
 
 PATIENCE_S = 15
 
@@ -41,7 +42,7 @@ class Run:
     key: str
     uplink: Uplink | None
     """With one, the topology and the plans are the control plane's, and the scenario gives the workload."""
-    _definition: Definition | None = None
+    _definition: ClusterDefinition | None = None
     _plan: Plan | None = None
     _sequence: Iterator[int] = field(default_factory=lambda: count(1))
 
@@ -53,7 +54,7 @@ class Run:
             raise InputError(f"give one --host for each of: {', '.join(node.name for node in nodes)}")
         cluster = engine_map.cluster
         trajectories = trajectories_of(self.scenario, cluster.storage.block_tokens)
-        traffic = Traffic(*np.concatenate(trajectories).mean(axis=0))
+        traffic = MeanPrompt(*np.concatenate(trajectories).mean(axis=0))
         switches, speed = self.scenario.policy.switches(), cluster.prefill.hardware.storage_bytes_per_s
         plan = self._plan or make_plan(cluster, switches, traffic, speed)
         with scratch_in(self.storage, layer_bytes_of(cluster), self.scratch_bytes) as setup:
@@ -73,9 +74,9 @@ class Run:
             policy if self.uplink else self.scenario.policy.preset, seconds, definition, hosts, replay
         )
 
-    async def _topology(self, linked: asyncio.Task[object]) -> Definition:
+    async def _topology(self, linked: asyncio.Task[object]) -> ClusterDefinition:
         if not self.uplink:
-            return Definition(name="probe", cluster=self.scenario.cluster)
+            return ClusterDefinition(name="probe", cluster=self.scenario.cluster)
         self.uplink.on_message = self._hear
         for _ in range(10 * PATIENCE_S):
             if (await asyncio.wait([linked], timeout=0.1))[0]:

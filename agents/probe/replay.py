@@ -11,7 +11,7 @@ from random import choice
 from agents.probe.hosts import Hosts
 from agents.probe.wire import Load, ProbeFailure
 from twin.errors import InputError
-from twin.scheduling.abilities import Abilities
+from twin.scheduling.capabilities import Capabilities
 from twin.scheduling.dispatcher import Dispatcher, EngineHealth
 from twin.scheduling.engine_map import EngineMap
 from twin.scheduling.ticket import Ticket
@@ -51,7 +51,7 @@ class Replay:
     def __init__(self, engine_map: EngineMap, hosts: Hosts, plan: Plan) -> None:
         self._engine_map, self._hosts, self.plan = engine_map, hosts, plan
         # The probe moves the KV itself, so it can do what the cluster's engines cannot.
-        self._dispatcher = Dispatcher[Waiting](engine_map, plan, Abilities())
+        self._dispatcher = Dispatcher[Waiting](engine_map, plan, Capabilities())
         self._blocks = cycle(range(hosts.setup.blocks))
         self.latencies_s = defaultdict[str, list[float]](list)
         self.failures: list[str] = []

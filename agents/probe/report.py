@@ -4,15 +4,16 @@ import numpy as np
 
 from agents.probe.hosts import Hosts
 from agents.probe.replay import Replay
-from twin.specs.base import ROLES, brief
-from twin.specs.definition import Definition
-from twin.specs.probe import HostReport, Latency, ProbeReport
+from twin.schema import brief
+from twin.specs.definition import ClusterDefinition
+from twin.specs.probe import HostReport, LoadLatency, ProbeReport
+from twin.specs.roles import ROLES
 
 BUSY_CORES = 0.9
 
 
 def report_of(
-    policy: str, seconds: float, definition: Definition, hosts: Hosts, replay: Replay
+    policy: str, seconds: float, definition: ClusterDefinition, hosts: Hosts, replay: Replay
 ) -> ProbeReport:
     assert definition.cluster
     counters = hosts.counters
@@ -59,6 +60,6 @@ def report_of(
     )
 
 
-def _latency(times_s: list[float]) -> Latency:
+def _latency(times_s: list[float]) -> LoadLatency:
     p50_s, p99_s = np.percentile(times_s, [50, 99])
-    return Latency(loads=len(times_s), mean_s=np.mean(times_s), p50_s=p50_s, p99_s=p99_s)
+    return LoadLatency(loads=len(times_s), mean_s=np.mean(times_s), p50_s=p50_s, p99_s=p99_s)

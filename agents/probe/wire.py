@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from twin.specs.base import Role
+from twin.specs.roles import Role
 from twin.specs.sample import Message
 from twinpath_connector.blocks import BlockFormat
 

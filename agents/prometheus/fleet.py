@@ -6,12 +6,12 @@ from collections import defaultdict
 from agents.collectors import dcgm, dialects, node_exporter
 from agents.collectors.connector import add_reads
 from agents.collectors.histograms import merged
-from agents.discovery import Target, as_name
+from agents.node.discovery import Target, as_name
+from agents.node.roster import Roster
 from agents.prometheus.client import Prometheus, TargetKey
 from agents.prometheus.target import HELD_FOR_S, Mapping, ScrapeTarget
-from agents.roster import Roster
-from twin.specs.base import Role
-from twin.specs.sample import InstanceSample, NodeSample, Reading, Sample
+from twin.specs.roles import Role
+from twin.specs.sample import InstanceSample, NodeSample, ReadActivity, Sample
 
 log = logging.getLogger(__name__)
 BOOT_ID = "prometheus"
@@ -98,7 +98,7 @@ class Fleet:
 
     def _add_reads(
         self, nodes: dict[str, NodeSample], instances: list[tuple[InstanceSample, str | None]]
-    ) -> dict[str, Reading]:
+    ) -> dict[str, ReadActivity]:
         """Give each node its connectors' reads. A node with no exporter is known by its engines alone."""
         hosted = defaultdict[str, list[InstanceSample]](list)
         for instance, name in instances:

@@ -10,10 +10,10 @@ from agents.prometheus.fleet import Fleet
 from agents.prometheus.target import HELD_FOR_S, Mapping
 from twin.errors import InputError
 from twin.specs.messages import MAX_BATCH
-from twin.telemetry.watch import USUAL_S, Status, Watch
+from twin.telemetry.cluster_state import USUAL_S, ClusterState, Status
 
 if TYPE_CHECKING:
-    from agents.uplink import Uplink
+    from agents.link.uplink import Uplink
 
 log = logging.getLogger(__name__)
 SETTLED_AFTER_S = 10
@@ -52,7 +52,7 @@ async def report(
 
 def diagnose_once(prometheus: Prometheus, mapping: Mapping, name: str) -> Status:
     """From the last minute or so. A few earlier looks give the hit rate that is usual."""
-    now, watch = int(prometheus.now()), Watch()
+    now, watch = int(prometheus.now()), ClusterState()
     for ago_s in range(USUAL_S, -1, -_LOOK_BACK_STEP_S):
         sample = Fleet(prometheus, mapping, name, HELD_FOR_S).sample(now - ago_s)
         watch.nodes, watch.instances = {}, {}

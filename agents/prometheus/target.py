@@ -6,10 +6,10 @@ from agents.collectors import dcgm, node_exporter
 from agents.collectors.engine import EngineReader, dialect_of
 from agents.collectors.histograms import RouterHistogram
 from agents.collectors.series import Scrape
-from agents.discovery import as_name
-from agents.nic_roles import NicRule
-from agents.nics import Nics
-from twin.specs.base import Role
+from agents.node.discovery import as_name
+from agents.node.nic_roles import NicRule
+from agents.node.nics import Nics
+from twin.specs.roles import Role
 from twin.specs.sample import EngineSample, GpuSample, Histogram, NicSample
 
 HELD_FOR_S = 75

@@ -11,7 +11,7 @@ from benchmarks.checks.plots import scatter
 from benchmarks.common import Target, markdown_table
 from benchmarks.fits import collectives, serving
 from benchmarks.fits.serving import INFERENCEMAX, WEIGHTS, Row
-from twin.estimate.serving import Estimate, estimate
+from twin.analysis.estimate.serving import Estimate, estimate
 
 FIGURES = {
     "tpot_ms": "TPOT",

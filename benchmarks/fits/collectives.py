@@ -3,10 +3,10 @@
 from math import log
 
 from benchmarks.common import data
+from twin.analysis.calibration.solve import Values, solve
+from twin.analysis.estimate.points import hardware_with
 from twin.cost.collectives import Network
-from twin.estimate.points import hardware_with
-from twin.fitting.solve import Values, solve
-from twin.records import Record, read_records
+from twin.io.records import Record, read_records
 from twin.specs.calibration import Calibration
 
 PARAMETERS = (

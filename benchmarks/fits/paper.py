@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from math import log
 
 from benchmarks.common import data
-from twin.files import load_scenario
-from twin.fitting.solve import Values, solve
-from twin.records import read_records
-from twin.results.result import Result
+from twin.analysis.calibration.solve import Values, solve
+from twin.io.files import load_scenario
+from twin.io.records import read_records
+from twin.simulator.results.result import Result
 from twin.simulator.run import simulate
 
 PRIOR = {

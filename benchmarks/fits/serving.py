@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import log
 
 from benchmarks.common import data
-from twin.estimate.points import KEYS, Point, to_point
-from twin.estimate.serving import Estimate, estimate
-from twin.fitting.solve import Values, solve
-from twin.records import Record, read_records
+from twin.analysis.calibration.solve import Values, solve
+from twin.analysis.estimate.points import KEYS, OperatingPoint, to_point
+from twin.analysis.estimate.serving import Estimate, estimate
+from twin.io.records import Record, read_records
 from twin.specs.calibration import Calibration
 
 SHARED = (
@@ -54,7 +54,7 @@ WEIGHTS = {
 @dataclass
 class Row:
     record: Record
-    point: Point
+    point: OperatingPoint
 
     @property
     def source(self) -> tuple[str, str]:

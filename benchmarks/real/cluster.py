@@ -7,8 +7,9 @@ import twin
 from benchmarks.real.engine import KV_BYTES, MODELS, Engine
 from benchmarks.stack import Stack, eventually
 from twin.cost.instance import USABLE_HBM
-from twin.specs.base import ROLES, Role, brief
-from twin.specs.definition import Definition
+from twin.schema import brief
+from twin.specs.definition import ClusterDefinition
+from twin.specs.roles import ROLES, Role
 
 BLOCK_TOKENS = 128
 BF16_BYTES = 2
@@ -32,7 +33,7 @@ def definition_of(
     buffer_gb: float = 0.1,
     connector: bool = True,
     dp: int = 1,
-) -> Definition:
+) -> ClusterDefinition:
     """Declare each engine as an instance on a node of its own."""
     served = twin.load_model(MODELS / model)
     hbm_gib = (BF16_BYTES * served.parameters + KV_BYTES) / USABLE_HBM / 2**30
@@ -71,7 +72,7 @@ def definition_of(
                     "connector": "dualpath" if connector else None,
                 }
             )
-    return Definition.model_validate(
+    return ClusterDefinition.model_validate(
         {"name": name, "cluster": cluster, "nodes": nodes, "instances": instances}
     )
 
@@ -79,7 +80,7 @@ def definition_of(
 class SteeredCluster:
     """A cluster on a running control plane, with a gateway that follows its plans."""
 
-    def __init__(self, stack: Stack, definition: Definition, gateway_port: int) -> None:
+    def __init__(self, stack: Stack, definition: ClusterDefinition, gateway_port: int) -> None:
         self.name = definition.name
         self.api = stack.client(stack.token("operator"))
         self.agent_environment = {"TWINPATH_TOKEN": stack.token("agent")}
@@ -99,7 +100,7 @@ class SteeredCluster:
             f"{self.name}-gateway", "twinpath-agent", "gateway", *options, user=None, **self.agent_environment
         )
 
-    def declare(self, definition: Definition) -> None:
+    def declare(self, definition: ClusterDefinition) -> None:
         self.api.post("apply", json={"version": 1, "clusters": [brief(definition)]}).raise_for_status()
 
     def agent_command(self, server: str, engine: Engine, role: Role) -> list[object]:

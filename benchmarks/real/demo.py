@@ -16,7 +16,7 @@ from benchmarks.real.cluster import USABLE_BUFFER, SteeredCluster, definition_of
 from benchmarks.real.engine import Engine, connector_option
 from benchmarks.real.traffic import Agents, workload_of
 from benchmarks.stack import Stack, eventually
-from twin.specs.base import ROLES, Role
+from twin.specs.roles import ROLES, Role
 
 NAME = "engines"
 MODEL = "gqa"

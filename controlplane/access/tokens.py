@@ -15,7 +15,7 @@ from controlplane.access.actors import Actor
 from controlplane.access.models import Token
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound, Refusal
-from twin.specs.base import NAME_PATTERN
+from twin.schema import NAME_PATTERN
 
 
 def digest(secret: str) -> str:

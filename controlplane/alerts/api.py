@@ -3,8 +3,8 @@ from typing import Literal
 from ninja import Query, Router
 
 from controlplane.alerts import services
-from controlplane.rest import Page, Paging, Request, page
-from twin.specs.base import Name
+from controlplane.rest import ApiRequest, Page, Paging, page
+from twin.schema import Name
 
 router = Router(tags=["alerts"])
 
@@ -15,7 +15,7 @@ class Selection(Paging):
 
 
 @router.get("alerts", response=Page)
-def list_alerts(request: Request, only: Query[Selection]) -> Page:
+def list_alerts(request: ApiRequest, only: Query[Selection]) -> Page:
     """Newest first."""
     alerts = services.every(request.auth)
     if only.cluster:

@@ -10,13 +10,13 @@ from controlplane.alerts.models import Alert
 from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift
 from twin.specs.workload import Slo
-from twin.telemetry.troubles import troubles
-from twin.telemetry.watch import Watch
+from twin.telemetry.alert_conditions import troubles
+from twin.telemetry.cluster_state import ClusterState
 
 KEPT_S = 90 * 86400
 
 
-def review(cluster: Cluster, watch: Watch, now: float) -> None:
+def review(cluster: Cluster, watch: ClusterState, now: float) -> None:
     """Call it in the tick's transaction."""
     found, blind = troubles(watch, Slo.model_validate(cluster.slo), now), watch.complete_until(now) is None
     if cluster.serving and (drifting := drift.trouble(cluster, now)):

@@ -16,16 +16,16 @@ from controlplane.access.actors import COMMAND_LINE
 from controlplane.cli.bootstrap import start_django
 from controlplane.cli.output import progress_bar
 from controlplane.cli.remote import call
+from twin.analysis.planner.search import plan
+from twin.analysis.whatif import gather, run_point
 from twin.errors import InputError, validated
-from twin.files import load_scenario
-from twin.planning.planner import plan
-from twin.specs.base import brief
+from twin.io.files import load_scenario
+from twin.io.text import parse_setting
+from twin.schema import brief
 from twin.specs.messages import MAX_MESSAGE_BYTES
-from twin.specs.question import Question
-from twin.specs.sizing import Sizing
+from twin.specs.simulation_request import SimulationRequest
+from twin.specs.sizing import PlannerInput
 from twin.specs.study import Study
-from twin.text import parse_setting
-from twin.whatif.runs import gather, run_point
 
 Json = dict[str, Any]
 
@@ -58,7 +58,7 @@ def ask(
         }
     else:
         asked |= {"cluster": cluster, "set": dict(map(parse_setting, settings))}
-    question = validated(Question, asked)
+    question = validated(SimulationRequest, asked)
     return _ask_server(server, asked, trace, wait) if server else _answer_here(question, trace)
 
 
@@ -84,7 +84,7 @@ def _ask_server(server: str, asked: Json, trace: Path | None, wait: bool) -> Jso
     return wait_for(server, started["id"])
 
 
-def _answer_here(question: Question, trace: Path | None) -> Json:
+def _answer_here(question: SimulationRequest, trace: Path | None) -> Json:
     base, assumptions = question.scenario, []
     if question.cluster:
         start_django()
@@ -95,7 +95,7 @@ def _answer_here(question: Question, trace: Path | None) -> Json:
     asked = question.about(base, str(trace) if trace else None)
     document = {
         "name": question.name,
-        "kind": "plan" if isinstance(asked, Sizing) else "study",
+        "kind": "plan" if isinstance(asked, PlannerInput) else "study",
         "basis": "simulated",
         "state": "done",
         "version": version("twinpath"),

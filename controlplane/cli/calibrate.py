@@ -13,12 +13,12 @@ from controlplane.access.actors import COMMAND_LINE
 from controlplane.cli.bootstrap import start_django
 from controlplane.cli.output import Json, print_json, progress_bar
 from controlplane.cli.remote import Server, call
-from twin.console import require_writable
 from twin.errors import InputError, validated
+from twin.io.console import require_writable
 
 if TYPE_CHECKING:
-    from twin.fitting.calibrate import Calibrated
-    from twin.whatif.live import Observation
+    from twin.analysis.calibration.calibrate import Calibrated
+    from twin.analysis.observation import Observation
 
 
 def calibrate(
@@ -36,9 +36,9 @@ def calibrate(
     """Fit the twin's parameters to measurements, and say which of them the data cannot determine."""
     import yaml
 
-    from twin.estimate.points import KEYS
-    from twin.fitting.calibrate import TYPICAL_RUNS, from_benchmarks, from_telemetry
-    from twin.records import read_records
+    from twin.analysis.calibration.calibrate import TYPICAL_RUNS, from_benchmarks, from_telemetry
+    from twin.analysis.estimate.points import KEYS
+    from twin.io.records import read_records
 
     require_writable("--out", out)
     if apply and not cluster:
@@ -69,8 +69,8 @@ def calibrate(
 
 def _from_probe(path: Path, cluster: str | None, server: str | None) -> "Calibrated":
     """It starts from the cluster's calibration, or else from the one that the probe was run with."""
-    from twin.files import read_mapping
-    from twin.fitting.probe import from_probe
+    from twin.analysis.calibration.probe import from_probe
+    from twin.io.files import read_mapping
     from twin.specs.calibration import Calibration
     from twin.specs.probe import ProbeReport
 
@@ -80,7 +80,7 @@ def _from_probe(path: Path, cluster: str | None, server: str | None) -> "Calibra
 
 
 def _observations(cluster: str, since: float, server: str | None) -> list["Observation"]:
-    from twin.whatif.live import Observation
+    from twin.analysis.observation import Observation
 
     if server:
         found = call(server, f"{_route(cluster)}/observations?since={since}")["items"]
@@ -111,9 +111,9 @@ def _apply(name: str, calibration: dict[str, Any], server: str | None) -> None:
         call(server, _route(name), orjson.dumps(document), "PUT")
     else:
         from controlplane.clusters import services
-        from twin.specs.definition import Definition
+        from twin.specs.definition import ClusterDefinition
 
-        services.replace(COMMAND_LINE, name, Definition.model_validate(document))
+        services.replace(COMMAND_LINE, name, ClusterDefinition.model_validate(document))
 
 
 def _route(cluster: str) -> str:

@@ -3,7 +3,7 @@
 import os
 
 from controlplane.cli import access, calibrate, manifests, plan, predict, server, whatif
-from twin.console import command_line
+from twin.io.console import command_line
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies matrices, and idle threads spin
 

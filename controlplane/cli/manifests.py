@@ -19,8 +19,8 @@ def apply(
     server: Server = None,
 ) -> None:
     """Create and change clusters and their policies from a file, all or none."""
-    from twin.files import inline_files, read_mapping
-    from twin.specs.base import brief
+    from twin.io.files import inline_files, read_mapping
+    from twin.schema import brief
     from twin.specs.manifest import Manifest
 
     data = read_mapping(file)

@@ -36,8 +36,8 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 def present(document: dict[str, Any], as_json: bool, csv: Path | None, html: Path | None) -> None:
     """A what-if or a plan that has ended."""
     from controlplane.cli.tables import show_table
-    from twin.whatif.exports import export
-    from twin.whatif.tables import summary
+    from twin.reporting.exports import export
+    from twin.reporting.whatif_tables import summary
 
     refusals = document["errors"] + [row["refused"] for row in document["rows"] if row["refused"]]
     if refusals and not any(row["figures"] for row in document["rows"]):

@@ -8,7 +8,7 @@ from typer import Option
 from controlplane.cli.output import Csv, Html, Json, present
 from controlplane.cli.predict import Settings, Trace
 from controlplane.cli.whatif import Live, Source, Workers
-from twin.console import require_writable
+from twin.io.console import require_writable
 
 
 def plan(
@@ -56,7 +56,7 @@ def plan(
 
 
 def _offer(text: str) -> dict[str, Any]:
-    from twin.files import DESCRIPTIONS, read_mapping
+    from twin.io.files import DESCRIPTIONS, read_mapping
 
     name, _, price = (part.strip() for part in text.partition("="))
     return {

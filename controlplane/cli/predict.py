@@ -9,11 +9,11 @@ from typer import Argument, Option
 
 import twin
 from controlplane.cli.output import Json, print_json, progress_bar
-from twin.console import require_writable
 from twin.errors import InputError
+from twin.io.console import require_writable
 
 if TYPE_CHECKING:
-    from twin.results.result import Result
+    from twin.simulator.results.result import Result
 
 ScenarioName = Annotated[str, Argument(help="A YAML or JSON file, or a built-in name such as paper-660b.")]
 Trace = Annotated[Path | None, Option(help="Play this trace file or folder in place of the workload.")]
@@ -57,7 +57,7 @@ def compare(
     else:
         _show(scenario, results)
     if html:
-        from twin.results.report import html_report
+        from twin.reporting.result_report import html_report
 
         html.write_text(html_report(scenario, results), encoding="utf-8")
 
@@ -66,8 +66,8 @@ def estimate(
     points: Annotated[Path, Option(help="A CSV file with one operating point a row.")], as_json: Json = False
 ) -> None:
     """Estimate steady-state latency and throughput in closed form."""
-    from twin.estimate import serving
-    from twin.estimate.points import read_points
+    from twin.analysis.estimate import serving
+    from twin.analysis.estimate.points import read_points
 
     estimates = [serving.estimate(point) for point in read_points(points)]
     if not estimates:

@@ -6,9 +6,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from twin.estimate.serving import Estimate
-from twin.results.result import Result
-from twin.results.wording import notes, sections
+from twin.analysis.estimate.serving import Estimate
+from twin.reporting.result_tables import notes, sections
+from twin.simulator.results.result import Result
 
 _console = Console(markup=False, highlight=False, emoji=False)
 

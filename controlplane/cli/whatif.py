@@ -7,8 +7,8 @@ from typer import Argument, Option, Typer
 from controlplane.cli.output import Csv, Html, Json, present, print_json
 from controlplane.cli.predict import Settings, Trace
 from controlplane.cli.remote import call
-from twin.console import require_writable
 from twin.errors import InputError
+from twin.io.console import require_writable
 
 whatif = Typer(
     name="whatif", help="Compare, sweep, search and break a cluster in the twin.", no_args_is_help=True
@@ -49,7 +49,7 @@ def run(
 ) -> None:
     """Run every combination of the values given: here, or on a server's workers."""
     from controlplane.cli.asking import ask
-    from twin.text import parse_setting, parse_text
+    from twin.io.text import parse_setting, parse_text
 
     require_writable("--csv", csv)
     require_writable("--html", html)

@@ -5,7 +5,7 @@ from controlplane.access.actors import COMMAND_LINE
 from controlplane.access.models import Token
 from controlplane.clusters import services
 from controlplane.clusters.models import Cluster
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 
 DEMOS = {
     "demo": {
@@ -23,7 +23,7 @@ def prepare_demos() -> dict[str, str]:
     for name, parts in DEMOS.items():
         cluster = Cluster.objects.filter(name=name).first()
         cluster = cluster or services.create(
-            COMMAND_LINE, Definition.model_validate({"name": name, "simulated": True, **parts})
+            COMMAND_LINE, ClusterDefinition.model_validate({"name": name, "simulated": True, **parts})
         )
         if Token.objects.filter(name=(token := f"{name}-twin-agent")).exists():
             tokens.revoke(COMMAND_LINE, token)

@@ -5,7 +5,7 @@ class Cluster(models.Model):
     name = models.CharField(max_length=63, unique=True)
     simulated = models.BooleanField(default=False)
     revision = models.PositiveIntegerField(default=0, help_text="Counts changes to it and to its parts")
-    serving = models.JSONField(null=True, help_text="A twin.specs.cluster.Cluster")
+    serving = models.JSONField(null=True, help_text="A ClusterSpec")
     workload = models.JSONField(null=True)
     slo = models.JSONField(default=dict)
     scaling = models.JSONField(default=dict, help_text="Where it differs from twin.specs.scaling.Scaling")

@@ -4,10 +4,10 @@ from collections import defaultdict
 from typing import Any
 
 from controlplane.clusters.models import Cluster, Instance, Nic, Node
-from twin.scheduling.abilities import Abilities
+from twin.scheduling.capabilities import Capabilities
+from twin.schema import brief
 from twin.specs import topology as specs
-from twin.specs.base import brief
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 
 _OPTIONS = {
     "engine",
@@ -47,10 +47,10 @@ def document(cluster: Cluster) -> dict[str, Any]:
     }
 
 
-def abilities(cluster: Cluster) -> Abilities:
+def abilities(cluster: Cluster) -> Capabilities:
     """Return what the cluster's declared engines can do."""
     # The rows were validated when they were stored, and a tick reads them every second.
-    return Abilities.of(specs.Instance.model_construct(**each) for each in _instances(cluster))
+    return Capabilities.of(specs.InstanceSpec.model_construct(**each) for each in _instances(cluster))
 
 
 def _instances(cluster: Cluster) -> list[dict[str, Any]]:
@@ -62,7 +62,7 @@ def _instance(url: str, options: dict[str, Any], **layout: Any) -> dict[str, Any
     return layout | {"url": url or None} | options
 
 
-def store(cluster: Cluster, definition: Definition) -> None:
+def store(cluster: Cluster, definition: ClusterDefinition) -> None:
     cluster.simulated, cluster.revision = definition.simulated, cluster.revision + 1
     cluster.serving, cluster.workload, cluster.slo = map(
         brief, (definition.cluster, definition.workload, definition.slo)

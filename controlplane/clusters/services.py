@@ -12,9 +12,10 @@ from controlplane.clusters import rows
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound, Refusal, Stale
 from controlplane.policies.models import Revision
+from twin.cost.memory import require_fit
 from twin.errors import validated
-from twin.specs.base import NAME_PATTERN, brief
-from twin.specs.definition import Definition
+from twin.schema import NAME_PATTERN, brief
+from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
 
 Parts = Literal["nodes", "instances"]
@@ -44,10 +45,10 @@ def lock(actor: Actor, name: str) -> Cluster:
 
 
 @transaction.atomic
-def create(actor: Actor, definition: Definition, policy: Policy | None = None) -> Cluster:
+def create(actor: Actor, definition: ClusterDefinition, policy: Policy | None = None) -> Cluster:
     actor.require("operator")
     policy = policy or Policy()
-    definition.require_fit(policy.switches())
+    require_fit(definition, policy.switches())
     cluster = Cluster(name=definition.name)
     try:
         rows.store(cluster, definition)
@@ -64,7 +65,7 @@ def create(actor: Actor, definition: Definition, policy: Policy | None = None) -
 def replace(
     actor: Actor,
     name: str,
-    definition: Definition,
+    definition: ClusterDefinition,
     seen_revision: int | None = None,
     policy: Policy | None = None,
 ) -> Cluster:
@@ -74,7 +75,7 @@ def replace(
         raise Stale(f"{name} has changed, and is now at revision {cluster.revision}; read it again")
     if definition.name != name:
         raise Refusal(f"a cluster cannot be renamed, and this one is {name}")
-    definition.require_fit((policy or Policy.model_validate(cluster.policies.latest().policy)).switches())
+    require_fit(definition, (policy or Policy.model_validate(cluster.policies.latest().policy)).switches())
     before = rows.document(cluster)
     rows.store(cluster, definition)
     audit.record(actor, "cluster.change", name, before, rows.document(cluster))
@@ -97,7 +98,9 @@ def change_part(
     cluster = lock(actor, name)
     old, document = part(cluster, parts, part_name), rows.document(cluster)
     document[parts] = [each | changes if each == old else each for each in document[parts]]
-    return part(replace(actor, name, validated(Definition, document)), parts, changes.get("name", part_name))
+    return part(
+        replace(actor, name, validated(ClusterDefinition, document)), parts, changes.get("name", part_name)
+    )
 
 
 @transaction.atomic

@@ -13,7 +13,7 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound, Refusal
 from controlplane.faults.models import Injection
-from twin.specs.definition import MAX_SIMULATED_AGENTS, Definition
+from twin.specs.definition import MAX_SIMULATED_AGENTS, ClusterDefinition
 from twin.specs.fault import MAX_FAULTS, Fault
 from twin.specs.messages import Commands, Injected
 
@@ -28,7 +28,7 @@ def inject(actor: Actor, name: str, fault: Fault) -> dict[str, Any]:
     cluster = clusters.lock(actor, name)
     if not cluster.simulated:
         raise Conflict(f"{name} is real, and faults are only for simulated clusters; try one in a what-if")
-    fault.require_in(Definition.model_validate(rows.document(cluster)).topology())
+    fault.require_in(ClusterDefinition.model_validate(rows.document(cluster)).topology())
     others = [each.fault for each in in_force(cluster)]
     if len(others) >= MAX_FAULTS:
         raise Refusal(f"{MAX_FAULTS} faults are in force, which is the most")

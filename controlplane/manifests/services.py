@@ -11,9 +11,9 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Refusal
 from controlplane.policies import services as policies
-from twin.specs.base import brief
-from twin.specs.definition import Definition
-from twin.specs.manifest import Entry, Manifest
+from twin.schema import brief
+from twin.specs.definition import ClusterDefinition
+from twin.specs.manifest import Manifest, ManifestEntry
 from twin.specs.topology import lay_out
 
 
@@ -35,12 +35,12 @@ def apply(actor: Actor, manifest: Manifest, dry_run: bool) -> list[dict[str, Any
     return results
 
 
-def _apply(actor: Actor, entry: Entry) -> dict[str, Any]:
+def _apply(actor: Actor, entry: ManifestEntry) -> dict[str, Any]:
     if not Cluster.objects.filter(name=entry.name).exists():
         clusters.create(actor, entry, entry.policy)
         return {"cluster": entry.name, "outcome": "created", "changes": []}
     cluster = clusters.lock(actor, entry.name)
-    before, old = _entry(cluster), Definition.model_validate(rows.document(cluster))
+    before, old = _entry(cluster), ClusterDefinition.model_validate(rows.document(cluster))
     if _meaning(old) != _meaning(entry):
         cluster = clusters.replace(actor, entry.name, entry, policy=entry.policy)
     if entry.policy and brief(entry.policy) != before["policy"]:
@@ -49,7 +49,7 @@ def _apply(actor: Actor, entry: Entry) -> dict[str, Any]:
     return {"cluster": entry.name, "outcome": "changed" if found else "unchanged", "changes": found}
 
 
-def _meaning(definition: Definition) -> tuple[object, ...]:
+def _meaning(definition: ClusterDefinition) -> tuple[object, ...]:
     return (
         definition.simulated,
         definition.cluster,
@@ -63,7 +63,7 @@ def _meaning(definition: Definition) -> tuple[object, ...]:
 def _entry(cluster: Cluster) -> dict[str, Any]:
     """Nodes and instances that follow from `cluster` are left out, so that editing that is enough."""
     document = rows.document(cluster)
-    definition = Definition.model_validate(document)
+    definition = ClusterDefinition.model_validate(document)
     if definition.cluster and definition.topology() == lay_out(definition.cluster):
         document = rows.summary(cluster)
     kept = {key: value for key, value in document.items() if value not in (None, [])}

@@ -5,38 +5,38 @@ from datetime import UTC, datetime
 from controlplane.clusters import rows
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry.present import STEERED, steering_sources
-from twin.scheduling.abilities import Abilities
-from twin.specs.base import MAYBE_NEWER
+from twin.control.effective_policy import EffectivePolicy, as_planned, permitted, unsteered
+from twin.scheduling.capabilities import Capabilities
+from twin.schema import MAYBE_NEWER
 from twin.specs.policy import Policy, Switches
+from twin.telemetry.cluster_state import ClusterState
 from twin.telemetry.tally import Tally
-from twin.telemetry.watch import Watch
-from twin.whatif.effective import EffectivePolicy, as_planned, permitted, unsteered
 
 THROUGHOUT = 0.9
 """The share of a stretch in which a gateway must have reported. A few samples may be late or lost."""
 
 
-def abilities_of(cluster: Cluster) -> Abilities:
+def abilities_of(cluster: Cluster) -> Capabilities:
     """Return what a follower could do here. Real engines that are not declared are taken to be stock vLLM."""
     declared = rows.abilities(cluster)
-    return declared if cluster.simulated or declared.engine else Abilities(engine="vllm")
+    return declared if cluster.simulated or declared.engine else Capabilities(engine="vllm")
 
 
-def is_steered(cluster: Cluster, watch: Watch, now: float) -> bool:
+def is_steered(cluster: Cluster, watch: ClusterState, now: float) -> bool:
     if cluster.simulated:
         return True
     seen = (watch.sources.get(name) for name in steering_sources(cluster))
     return any(source and not source.is_stale(now) for source in seen)
 
 
-def at_present(cluster: Cluster, watch: Watch, now: float) -> EffectivePolicy:
+def at_present(cluster: Cluster, watch: ClusterState, now: float) -> EffectivePolicy:
     stored = Policy.model_validate(cluster.policies.latest().policy)
     if not is_steered(cluster, watch, now):
         return unsteered(stored)
     return permitted(stored, abilities_of(cluster), watch.outages(now))
 
 
-def if_applied(cluster: Cluster, policy: Policy, watch: Watch, now: float) -> EffectivePolicy:
+def if_applied(cluster: Cluster, policy: Policy, watch: ClusterState, now: float) -> EffectivePolicy:
     """Return what would come of a policy once something follows it."""
     found = permitted(policy, abilities_of(cluster), watch.outages(now))
     if not is_steered(cluster, watch, now):

@@ -13,11 +13,11 @@ from controlplane.errors import Refusal
 from controlplane.policies import services as policies
 from controlplane.policies.models import Guard, Revision
 from controlplane.telemetry import history
+from twin.control.guards import SloMetrics, standing_of, worsening
 from twin.specs.policy import Policy
 from twin.specs.workload import Slo
+from twin.telemetry.cluster_state import EVIDENCE_S, ClusterState
 from twin.telemetry.figures import figures_of
-from twin.telemetry.verdict import Standing, standing_of, worsening
-from twin.telemetry.watch import EVIDENCE_S, Watch
 
 SHORTEST_S, LONGEST_S = 15, 86400
 BASELINE_S = 60
@@ -40,12 +40,12 @@ def change(actor: Actor, name: str, policy: Policy, seen: int | None, watch_s: f
     return revision
 
 
-def review(cluster: Cluster, watch: Watch, now: float) -> None:
+def review(cluster: Cluster, watch: ClusterState, now: float) -> None:
     for guard in Guard.objects.filter(revision__cluster=cluster, outcome="").select_related("revision"):
         slo, why = Slo.model_validate(cluster.slo), None
         if (watch.complete_until(now) or 0) >= guard.since + EVIDENCE_S:
             standing = standing_of(watch.figures(now, EVIDENCE_S), slo)
-            why = worsening(Standing(**guard.baseline), standing, slo)
+            why = worsening(SloMetrics(**guard.baseline), standing, slo)
             if not guard.judged and (standing.ttft_s or standing.tpot_s):
                 guard.judged = True
                 guard.save(update_fields=["judged"])

@@ -26,7 +26,7 @@ class Revision(models.Model):
 
 class Guard(models.Model):
     revision = models.OneToOneField(Revision, models.CASCADE, primary_key=True)
-    baseline = models.JSONField(help_text="A twin.telemetry.verdict.Standing")
+    baseline = models.JSONField(help_text="An SloMetrics")
     since = models.FloatField()
     until = models.FloatField()
     judged = models.BooleanField(default=False, help_text="Some latency has been reported since")

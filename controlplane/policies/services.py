@@ -11,9 +11,10 @@ from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.errors import NotFound, Stale
 from controlplane.policies.models import Revision
+from twin.cost.memory import require_fit
 from twin.fabric.settings import Qos, qos_of
-from twin.specs.base import brief
-from twin.specs.definition import Definition
+from twin.schema import brief
+from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
 
 
@@ -52,7 +53,7 @@ def change(
         raise Stale(
             f"{old.author} has changed the policy, which is now at revision {old.number}; read it again"
         )
-    Definition.model_validate(rows.summary(cluster)).require_fit(policy.switches())
+    require_fit(ClusterDefinition.model_validate(rows.summary(cluster)), policy.switches())
     new = Revision.objects.create(
         cluster=cluster, number=old.number + 1, policy=brief(policy), author=actor.name
     )

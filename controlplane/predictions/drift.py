@@ -13,9 +13,9 @@ from controlplane.predictions.models import Prediction
 from controlplane.predictions.services import WINDOW_S, observed
 from controlplane.telemetry.history import total
 from controlplane.telemetry.present import watch_of
+from twin.analysis.drift import drift_of, drift_trouble
+from twin.analysis.observation import ServingMetrics, predict
 from twin.errors import InputError
-from twin.whatif.drift import drift_of, drift_trouble
-from twin.whatif.live import Vitals, predict
 
 EVERY_S = 55
 SETTLE_S, SHORTEST_S = 15, 30
@@ -68,6 +68,6 @@ def history(actor: Actor, name: str, since: float | None, until: float | None) -
 
 
 def describe(prediction: Prediction) -> dict[str, Any]:
-    drift = drift_of(Vitals(**prediction.predicted), Vitals(**prediction.measured))
+    drift = drift_of(ServingMetrics(**prediction.predicted), ServingMetrics(**prediction.measured))
     keys = "since", "until", "predicted", "measured", "assumptions"
     return {key: getattr(prediction, key) for key in keys} | {"drift": drift}

@@ -5,7 +5,7 @@ class Prediction(models.Model):
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="predictions")
     since = models.FloatField()
     until = models.FloatField()
-    predicted = models.JSONField(help_text="A twin.whatif.live.Vitals")
+    predicted = models.JSONField(help_text="A ServingMetrics")
     measured = models.JSONField()
     trouble = models.TextField(blank=True)
     assumptions = models.JSONField(default=list)

@@ -14,12 +14,13 @@ from controlplane.errors import Busy, Refusal
 from controlplane.policies import effective
 from controlplane.telemetry import history
 from controlplane.telemetry.present import watch_of
-from twin.specs.definition import Definition
+from twin.analysis.observation import Observation, TooQuiet, as_declared, observe, predict
+from twin.control.effective_policy import EffectivePolicy
+from twin.cost.memory import require_fit
+from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
 from twin.telemetry.bandwidth import HYSTERESIS
-from twin.telemetry.watch import Watch
-from twin.whatif.effective import EffectivePolicy
-from twin.whatif.live import Observation, TooQuiet, as_declared, observe, predict
+from twin.telemetry.cluster_state import ClusterState
 
 WINDOW_S = 120
 _rehearsing = Lock()
@@ -35,7 +36,7 @@ def present(actor: Actor, name: str) -> Observation:
     return _assuming(observation, notes)
 
 
-def _present(cluster: Cluster, watch: Watch) -> Observation:
+def _present(cluster: Cluster, watch: ClusterState) -> Observation:
     """The last two minutes. With too little traffic in them, the workload that the cluster declares."""
     now = time.time()
     in_force = effective.at_present(cluster, watch, now)
@@ -48,7 +49,7 @@ def _present(cluster: Cluster, watch: Watch) -> Observation:
 
 
 def observed(
-    cluster: Cluster, watch: Watch, since: float, until: float, in_force: EffectivePolicy
+    cluster: Cluster, watch: ClusterState, since: float, until: float, in_force: EffectivePolicy
 ) -> Observation:
     """Return that stretch, with the cluster's unhealthy nodes as they are now."""
     definition, now = _definition(cluster), time.time()
@@ -105,7 +106,7 @@ def rehearse(actor: Actor, name: str, policy: Policy) -> dict[str, Any]:
     """Changes nothing. It takes this process a second or two, so there is one at a time."""
     actor.require("operator")
     cluster = clusters.get(actor, name)
-    Definition.model_validate(rows.summary(cluster)).require_fit(policy.switches())
+    require_fit(ClusterDefinition.model_validate(rows.summary(cluster)), policy.switches())
     stored = Policy.model_validate(cluster.policies.latest().policy)
     watch, now = watch_of(cluster), time.time()
     proposed = effective.if_applied(cluster, policy, watch, now)
@@ -135,5 +136,5 @@ def _assuming(observation: Observation, more: list[str]) -> Observation:
     return observation.model_copy(update={"assumptions": observation.assumptions + more})
 
 
-def _definition(cluster: Cluster) -> Definition:
-    return Definition.model_validate(rows.document(cluster))
+def _definition(cluster: Cluster) -> ClusterDefinition:
+    return ClusterDefinition.model_validate(rows.document(cluster))

@@ -1,9 +1,12 @@
 from django.db import models
 
 
-class Counsel(models.Model):
+class StoredAdvice(models.Model):
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
-    advice = models.JSONField(help_text="A twin.planning.scaling.Advice")
+    advice = models.JSONField(help_text="A ScalingAdvice")
+
+    class Meta:
+        db_table = "scaling_counsel"
 
     def __str__(self) -> str:
         return f"advice for {self.cluster}"

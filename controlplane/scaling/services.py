@@ -14,30 +14,31 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound
 from controlplane.policies import effective
-from controlplane.scaling.models import Counsel, Resize
+from controlplane.scaling.models import Resize, StoredAdvice
+from twin.control.scaling import ScalingAdvice, Situation, advise
 from twin.errors import validated
-from twin.planning.scaling import Advice, Situation, advise
-from twin.specs.base import ROLES, with_settings
-from twin.specs.definition import Definition
+from twin.schema import with_settings
+from twin.specs.definition import ClusterDefinition
+from twin.specs.roles import ROLES
 from twin.specs.topology import lay_out
-from twin.telemetry.watch import EVIDENCE_S, Watch
+from twin.telemetry.cluster_state import EVIDENCE_S, ClusterState
 
 EVERY_S = 5
 FRESH_S = 60
 AUTOSCALER = Actor("autoscaler", "operator")
 
 
-def review(cluster: Cluster, watch: Watch, now: float) -> None:
+def review(cluster: Cluster, watch: ClusterState, now: float) -> None:
     old = latest(cluster, now)
     if old and now < old.at + EVERY_S:
         return
-    definition = Definition.model_validate(rows.summary(cluster))
+    definition = ClusterDefinition.model_validate(rows.summary(cluster))
     assert definition.cluster
     serving = [
         each.role for each in watch.instances.values() if each.state == "ready" and not each.is_stale(now)
     ]
     declared = {
-        role: definition.cluster.side(role).gpus // definition.cluster.layout(role).gpus for role in ROLES
+        role: definition.cluster.pool(role).gpus // definition.cluster.layout(role).gpus for role in ROLES
     }
     in_force = effective.at_present(cluster, watch, now)
     situation = Situation(
@@ -50,7 +51,7 @@ def review(cluster: Cluster, watch: Watch, now: float) -> None:
         declared if cluster.simulated else {role: serving.count(role) or declared[role] for role in ROLES},
     )
     advice = advise(situation, now, old).model_copy(update={"assumptions": in_force.assumptions})
-    Counsel.objects.update_or_create(cluster=cluster, defaults={"advice": advice.model_dump()})
+    StoredAdvice.objects.update_or_create(cluster=cluster, defaults={"advice": advice.model_dump()})
     if Resize.objects.filter(cluster=cluster, done_at__lte=now).exists():
         _finish(cluster.name)
     elif cluster.simulated and definition.scaling.automatic:
@@ -58,9 +59,9 @@ def review(cluster: Cluster, watch: Watch, now: float) -> None:
             apply(AUTOSCALER, cluster.name)
 
 
-def latest(cluster: Cluster, now: float) -> Advice | None:
-    stored = Counsel.objects.filter(cluster=cluster).values_list("advice", flat=True).first()
-    return Advice.model_validate(stored) if stored and stored["at"] > now - FRESH_S else None
+def latest(cluster: Cluster, now: float) -> ScalingAdvice | None:
+    stored = StoredAdvice.objects.filter(cluster=cluster).values_list("advice", flat=True).first()
+    return ScalingAdvice.model_validate(stored) if stored and stored["at"] > now - FRESH_S else None
 
 
 def read(actor: Actor, name: str) -> dict[str, Any]:
@@ -84,13 +85,13 @@ def apply(actor: Actor, name: str) -> dict[str, Any]:
         raise Conflict(f"{name} is real, so this is only advice; give its gauges to your autoscaler")
     if Resize.objects.filter(cluster=cluster).exists():
         raise Conflict("the last advice is still being applied")
-    definition, advice = Definition.model_validate(rows.document(cluster)), latest(cluster, now)
+    definition, advice = ClusterDefinition.model_validate(rows.document(cluster)), latest(cluster, now)
     assert definition.cluster
     if definition.topology() != lay_out(definition.cluster):
         raise Conflict("its nodes are listed by hand, so it cannot be laid out afresh")
-    nodes, had = {}, {role: definition.cluster.side(role).nodes for role in ROLES}
+    nodes, had = {}, {role: definition.cluster.pool(role).nodes for role in ROLES}
     for role in ROLES:
-        size, per_node = definition.cluster.layout(role).gpus, definition.cluster.side(role).hardware.gpus
+        size, per_node = definition.cluster.layout(role).gpus, definition.cluster.pool(role).hardware.gpus
         side, whole = advice and advice.side(role), lcm(size, per_node)
         current = side and side.instances * size == had[role] * per_node
         nodes[role] = (
@@ -124,11 +125,13 @@ def _finish(name: str) -> None:
     cluster.drained = sorted(set(cluster.drained) - set(resize.leaving))
     cluster.save(update_fields=["drained"])
     if resize.revision == cluster.revision:
-        definition = Definition.model_validate(rows.summary(cluster))
+        definition = ClusterDefinition.model_validate(rows.summary(cluster))
         assert definition.cluster
         sides = {}
         for role in ROLES:  # an instance keeps its size, even one that had been left to fill its side
             layout = definition.cluster.layout(role)
             sizes = {"dp": layout.dp, "ep": layout.ep} if definition.cluster.model.experts else {}
             sides[f"cluster.{role}"] = {"nodes": resize.nodes[role]} | sizes
-        clusters.replace(AUTOSCALER, name, validated(Definition, with_settings(rows.summary(cluster), sides)))
+        clusters.replace(
+            AUTOSCALER, name, validated(ClusterDefinition, with_settings(rows.summary(cluster), sides))
+        )

@@ -11,7 +11,7 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound
 from controlplane.telemetry.present import watch_of
 from controlplane.telemetry.services import live_followers
-from twin.specs.base import ROLES
+from twin.specs.roles import ROLES
 
 
 @transaction.atomic

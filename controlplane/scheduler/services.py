@@ -16,14 +16,14 @@ from controlplane.scaling import services as scaling
 from controlplane.scheduler.models import StoredPlan
 from controlplane.telemetry.present import fold, watch_of
 from controlplane.telemetry.services import live_followers
+from twin.control.placement_preview import where
+from twin.control.replan import PlanInputs, replan
+from twin.schema import MAYBE_NEWER
 from twin.specs import cluster as specs
-from twin.specs.base import MAYBE_NEWER
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.plan import Plan
 from twin.specs.policy import Policy
-from twin.telemetry.placement import where
-from twin.telemetry.replan import Orders, replan
-from twin.telemetry.watch import Watch
+from twin.telemetry.cluster_state import ClusterState
 
 PLANS_KEPT = 1000
 
@@ -42,12 +42,12 @@ def tick(cluster: Cluster) -> None:
         scaling.review(cluster, watch, now)
 
 
-def _replan(cluster: Cluster, watch: Watch, now: float) -> None:
+def _replan(cluster: Cluster, watch: ClusterState, now: float) -> None:
     revision, stored = cluster.policies.latest(), cluster.plans.first()
     old = Plan.model_validate(stored.plan) if stored else None
     switches = Policy.model_validate(revision.policy).switches()
-    orders = Orders(
-        specs.Cluster.model_validate(cluster.serving),
+    orders = PlanInputs(
+        specs.ClusterSpec.model_validate(cluster.serving),
         switches,
         revision.number,
         tuple(cluster.drained),
@@ -72,7 +72,7 @@ def placement(actor: Actor, name: str, input_tokens: int, hit_tokens: int) -> di
     cluster, stored = clusters.get(actor, name), plan_in_force(actor, name)
     plan, definition = (
         Plan.model_validate(stored, context=MAYBE_NEWER),
-        Definition.model_validate(rows.document(cluster)),
+        ClusterDefinition.model_validate(rows.document(cluster)),
     )
     status = watch_of(cluster).status(time.time())
     return {"basis": "estimated"} | where(definition, plan, status, input_tokens, hit_tokens).model_dump()

@@ -11,7 +11,7 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import Forbidden, Refusal
 from controlplane.telemetry.models import Boot, Source
 from twin.errors import validated
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import VERSION, Hello
 
 CLOCK_SLACK_S = 2
@@ -21,7 +21,7 @@ MOST_SOURCES = 4096
 def observed_cluster(actor: Actor, name: str) -> Cluster:
     """The cluster of that name, or a new one with nothing declared."""
     return Cluster.objects.filter(name=name).first() or clusters.create(
-        actor, validated(Definition, {"name": name})
+        actor, validated(ClusterDefinition, {"name": name})
     )
 
 

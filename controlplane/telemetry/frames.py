@@ -9,8 +9,8 @@ from django.db.models import F
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry.history import DAY_S, HOUR_S
 from controlplane.telemetry.models import Frame
+from twin.telemetry.cluster_state import ClusterState
 from twin.telemetry.views import InstanceView
-from twin.telemetry.watch import Watch
 
 KEPT_S = {5: HOUR_S, 300: 7 * DAY_S}
 """By the time between frames."""
@@ -18,7 +18,7 @@ FIGURES = ("storage_nic_use", "compute_nic_use", "waiting", "kv_usage")
 MOST_FRAMES = 60
 
 
-def take(cluster: Cluster, watch: Watch, now: float) -> None:
+def take(cluster: Cluster, watch: ClusterState, now: float) -> None:
     """An instance's figures are shared among its declared nodes, or else go to its agent's only node."""
     at = int(now) // min(KEPT_S) * min(KEPT_S)
     live = [node for node in watch.nodes.values() if not node.is_stale(now)]

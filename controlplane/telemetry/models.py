@@ -51,12 +51,15 @@ class StoredSample(models.Model):
         return f"sample at {self.at}"
 
 
-class Present(models.Model):
+class StoredClusterState(models.Model):
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
     sequence = models.PositiveBigIntegerField(default=0, help_text="Counts ticks")
     ticked_at = models.FloatField(default=0)
-    watch = models.TextField(default="{}", help_text="A twin.telemetry.watch.Watch")
+    watch = models.TextField(default="{}", help_text="A ClusterState")
     status = models.TextField(default="{}", help_text="The Status that it gave at that tick")
+
+    class Meta:
+        db_table = "telemetry_present"
 
     def __str__(self) -> str:
         return f"present {self.sequence}"

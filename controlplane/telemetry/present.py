@@ -7,10 +7,10 @@ from pydantic_core import from_json
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry import frames, history
-from controlplane.telemetry.models import Present, StoredSample
+from controlplane.telemetry.models import StoredClusterState, StoredSample
 from twin.specs.sample import Sample
+from twin.telemetry.cluster_state import ClusterState
 from twin.telemetry.tally import Tally, add_into, seconds_of
-from twin.telemetry.watch import Watch
 
 MOST_SAMPLES_A_TICK = 2000
 FRESH_S = 3
@@ -18,9 +18,9 @@ STEERED = "steered"
 """The key by which the history counts the seconds in which an agent placed requests by our plans."""
 
 
-def watch_of(cluster: Cluster) -> Watch:
-    stored = Present.objects.filter(cluster=cluster).values_list("watch", flat=True).first()
-    return Watch.model_validate_json(stored or "{}")
+def watch_of(cluster: Cluster) -> ClusterState:
+    stored = StoredClusterState.objects.filter(cluster=cluster).values_list("watch", flat=True).first()
+    return ClusterState.model_validate_json(stored or "{}")
 
 
 def steering_sources(cluster: Cluster) -> list[str]:
@@ -31,20 +31,20 @@ def steering_sources(cluster: Cluster) -> list[str]:
 
 def status_now(cluster: Cluster, now: float) -> dict[str, Any]:
     """The last tick's. If ticks have stopped it is worked out afresh, so that nodes still go stale."""
-    fresh = Present.objects.filter(cluster=cluster, ticked_at__gt=now - FRESH_S)
+    fresh = StoredClusterState.objects.filter(cluster=cluster, ticked_at__gt=now - FRESH_S)
     stored = fresh.values_list("status", flat=True).first()
     return dict(from_json(stored)) if stored else watch_of(cluster).status(now).model_dump()
 
 
-def keep(present: Present, watch: Watch, now: float) -> None:
+def keep(present: StoredClusterState, watch: ClusterState, now: float) -> None:
     present.watch, present.status = watch.model_dump_json(), watch.status(now).model_dump_json()
     present.save()
 
 
-def fold(cluster: Cluster, now: float) -> Watch:
+def fold(cluster: Cluster, now: float) -> ClusterState:
     """Call it in a transaction: its lock keeps other ticks of this cluster out until that ends."""
-    present, _ = Present.objects.select_for_update().get_or_create(cluster=cluster)
-    watch, spans = Watch.model_validate_json(present.watch), defaultdict[range, Tally](dict)
+    present, _ = StoredClusterState.objects.select_for_update().get_or_create(cluster=cluster)
+    watch, spans = ClusterState.model_validate_json(present.watch), defaultdict[range, Tally](dict)
     waiting = StoredSample.objects.filter(source__cluster=cluster, folded=False).order_by("pk")
     rows = list(waiting.values_list("pk", "source__name", "at", "packed")[:MOST_SAMPLES_A_TICK])
     steering = set(steering_sources(cluster))

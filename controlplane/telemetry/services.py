@@ -13,14 +13,14 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import NotFound, Refusal
 from controlplane.telemetry import frames, history
-from controlplane.telemetry.models import Present, StoredSample
+from controlplane.telemetry.models import StoredClusterState, StoredSample
 from controlplane.telemetry.present import keep, status_now, watch_of
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.sample import InstanceSample, NodeSample, Sample
+from twin.telemetry.cluster_state import ClusterState
 from twin.telemetry.diagnosis import Evidence, diagnose
 from twin.telemetry.differences import differences
 from twin.telemetry.figures import figures_of
-from twin.telemetry.watch import Watch
 
 
 def status(actor: Actor, name: str) -> dict[str, Any]:
@@ -102,8 +102,8 @@ def _span(since: float | None, until: float | None) -> tuple[float, float]:
 def forget_source(actor: Actor, name: str, source: str) -> None:
     """For an agent that is gone for good, which would else be stale for a day. History stays."""
     cluster = clusters.lock(actor, name)
-    present, _ = Present.objects.select_for_update().get_or_create(cluster=cluster)
-    watch = Watch.model_validate_json(present.watch)
+    present, _ = StoredClusterState.objects.select_for_update().get_or_create(cluster=cluster)
+    watch = ClusterState.model_validate_json(present.watch)
     if source not in watch.sources:
         raise NotFound(f"{name} has heard from no agent named {source!r:.80} in the last day")
     watch.drop(source)
@@ -119,5 +119,5 @@ def inventory(actor: Actor, name: str) -> dict[str, Any]:
     found = [node for packed in latest if packed for node in Sample.unpack(packed).nodes]
     return {
         "nodes": [node.model_dump() for node in found],
-        "differences": differences(Definition.model_validate(rows.document(cluster)), found),
+        "differences": differences(ClusterDefinition.model_validate(rows.document(cluster)), found),
     }

@@ -4,10 +4,10 @@ from django.http import HttpResponse
 from ninja import Query, Router, Status
 
 from controlplane.errors import Conflict
-from controlplane.rest import Json, Page, Paging, Request, page
+from controlplane.rest import ApiRequest, Json, Page, Paging, page
 from controlplane.whatif import services, uploads
-from twin.specs.question import Question
-from twin.whatif.exports import MEDIA_TYPES, export
+from twin.reporting.exports import MEDIA_TYPES, export
+from twin.specs.simulation_request import SimulationRequest
 
 router = Router(tags=["simulations"])
 _FILE = {
@@ -18,26 +18,26 @@ _FILE = {
 
 
 @router.get("simulations", response=Page)
-def list_simulations(request: Request, paging: Query[Paging]) -> Page:
+def list_simulations(request: ApiRequest, paging: Query[Paging]) -> Page:
     """Newest first."""
     return page(services.every(request.auth), paging, services.summary)
 
 
 @router.post("simulations", response={202: Json})
-def start_simulation(request: Request, question: Question) -> Status[Json]:
+def start_simulation(request: ApiRequest, question: SimulationRequest) -> Status[Json]:
     """A what-if or, with `plan`, the planner. Poll its id until `state` is done, failed or cancelled."""
     return Status(202, services.start(request.auth, question))
 
 
 @router.get("simulations/{int:number}", response=Json)
-def read_simulation(request: Request, number: int) -> Json:
+def read_simulation(request: ApiRequest, number: int) -> Json:
     """Its state and progress. Once it has ended, also its input, version and results."""
     return services.document(request.auth, number)
 
 
 @router.get("simulations/{int:number}/export")
 def export_simulation(
-    request: Request, number: int, format: Literal["json", "csv", "html"] = "json"
+    request: ApiRequest, number: int, format: Literal["json", "csv", "html"] = "json"
 ) -> HttpResponse:
     document = services.document(request.auth, number)
     if "input" not in document:
@@ -47,17 +47,17 @@ def export_simulation(
 
 
 @router.post("simulations/{int:number}/cancel", response=Json)
-def cancel_simulation(request: Request, number: int) -> Json:
+def cancel_simulation(request: ApiRequest, number: int) -> Json:
     return services.cancel(request.auth, number)
 
 
 @router.delete("simulations/{int:number}", response={204: None})
-def delete_simulation(request: Request, number: int) -> Status[None]:
+def delete_simulation(request: ApiRequest, number: int) -> Status[None]:
     services.delete(request.auth, number)
     return Status(204, None)
 
 
 @router.post("traces", response={201: Json}, openapi_extra=_FILE)
-def upload_trace(request: Request, name: str = "") -> Status[Json]:
+def upload_trace(request: ApiRequest, name: str = "") -> Status[Json]:
     """The body is the file, plain or gzipped. Give its id to a simulation as `trace`."""
     return Status(201, services.describe_trace(uploads.store(request.auth, name, request.body)))

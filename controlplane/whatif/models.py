@@ -16,7 +16,7 @@ class Simulation(models.Model):
 
     name = models.CharField(max_length=200, blank=True)
     kind = models.CharField(max_length=16, help_text="study or plan")
-    input = models.JSONField(help_text="A twin.specs.study.Study or a twin.specs.sizing.Sizing, in full")
+    input = models.JSONField(help_text="A Study or a PlannerInput, in full")
     assumptions = models.JSONField(default=list)
     trace = models.ForeignKey(Trace, models.PROTECT, null=True, related_name="simulations")
     author = models.CharField(max_length=200)

@@ -13,17 +13,17 @@ from controlplane.errors import Busy, NotFound, Refusal
 from controlplane.predictions import services as predictions
 from controlplane.whatif import uploads
 from controlplane.whatif.models import UNFINISHED, Run, Simulation, Trace
-from twin.specs.base import brief
-from twin.specs.question import Question
-from twin.specs.study import Point, Study
-from twin.whatif.runs import gather
-from twin.whatif.size import require_affordable
+from twin.analysis.run_size import require_affordable
+from twin.analysis.whatif import gather
+from twin.schema import brief
+from twin.specs.simulation_request import SimulationRequest
+from twin.specs.study import Study, SweepPoint
 
 MOST_UNFINISHED = 32
 Json = dict[str, Any]
 
 
-def start(actor: Actor, question: Question) -> Json:
+def start(actor: Actor, question: SimulationRequest) -> Json:
     """Workers find it within a second."""
     actor.require("operator")
     if Run.objects.filter(state__in=UNFINISHED).values("simulation").distinct().count() >= MOST_UNFINISHED:
@@ -38,7 +38,7 @@ def start(actor: Actor, question: Question) -> Json:
     asked = question.about(base, uploaded)
     if asked.scenario.workload.trace != uploaded:
         raise Refusal("workload.trace is a path, which only the command line opens; upload the trace")
-    points = asked.points() if isinstance(asked, Study) else [Point({}, asked.scenario)]
+    points = asked.points() if isinstance(asked, Study) else [SweepPoint({}, asked.scenario)]
     if isinstance(asked, Study):
         require_affordable(points, trace.requests if trace else 0, asked.find_capacity)
     with transaction.atomic():

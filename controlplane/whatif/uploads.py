@@ -17,7 +17,7 @@ from controlplane.access.actors import Actor
 from controlplane.errors import NotFound, Refusal
 from controlplane.whatif.models import Trace
 from twin.errors import InputError
-from twin.records import GZIP
+from twin.io.records import GZIP
 from twin.specs.messages import MAX_MESSAGE_BYTES
 from twin.workloads.traces import read_trace
 

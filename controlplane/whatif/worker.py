@@ -12,11 +12,11 @@ from django.db.models import F, Q, QuerySet
 
 from controlplane.whatif import uploads
 from controlplane.whatif.models import Run
+from twin.analysis.planner.search import plan
+from twin.analysis.whatif import run_point
 from twin.errors import InputError
-from twin.planning.planner import plan
 from twin.specs.scenario import Scenario
-from twin.specs.sizing import Sizing
-from twin.whatif.runs import run_point
+from twin.specs.sizing import PlannerInput
 
 log = logging.getLogger(__name__)
 LEASE_S, RENEW_S = 15, 0.5
@@ -94,7 +94,7 @@ class Lease:
                 )
             if simulation.kind == "plan":
                 return plan(
-                    Sizing.model_validate(simulation.input | {"scenario": scenario}), self._tell
+                    PlannerInput.model_validate(simulation.input | {"scenario": scenario}), self._tell
                 ).model_dump_json()
             return run_point(scenario, simulation.input["find_capacity"], self._tell).model_dump_json()
 

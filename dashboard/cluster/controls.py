@@ -12,8 +12,8 @@ from controlplane.faults import services as faults
 from dashboard.actions import action, button
 from dashboard.widgets import card, choice, field, moment, number_in, row, text
 from twin.errors import validated
-from twin.specs.base import with_settings
-from twin.specs.definition import Definition
+from twin.schema import with_settings
+from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import NEEDS, Fault
 
 KINDS = {
@@ -74,7 +74,7 @@ def ask(kind: str) -> list[bool]:
 @action("load", _CLUSTER, State("load", "value"))
 def set_load(actor: Actor, _: str, name: str, agents: str) -> str:
     cluster = clusters.get(actor, name)
-    changed = validated(Definition, with_settings(rows.document(cluster), {"workload.agents": agents}))
+    changed = validated(ClusterDefinition, with_settings(rows.document(cluster), {"workload.agents": agents}))
     clusters.replace(actor, name, changed, cluster.revision)
     return f"{agents} agents will be at work."
 

@@ -20,7 +20,7 @@ from dashboard.cluster.span import PUSHED_S, Span, parse_time, picker, show
 from dashboard.context import Query
 from dashboard.plots import Figure, blank, graph
 from dashboard.widgets import card, grid, moment
-from twin.specs.base import merged
+from twin.schema import merged
 from twin.specs.workload import Slo
 
 _SLOW = [chart.id for chart in PREDICTED] + [f"heat-{figure}" for figure in heat.MAPS]

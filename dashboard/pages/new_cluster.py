@@ -12,9 +12,9 @@ from dashboard.context import Query
 from dashboard.widgets import card, choice, field, heading, lines, row, text
 from twin import catalog
 from twin.errors import validated
-from twin.specs.definition import Definition
+from twin.io.text import parse_mapping
+from twin.specs.definition import ClusterDefinition
 from twin.specs.workload import Slo
-from twin.text import parse_mapping
 
 NOTHING = "nothing"
 KINDS = {"real": "Real: agents on its hosts report", "simulated": "Simulated: the twin plays it"}
@@ -62,6 +62,6 @@ def create(actor: Actor, _: str, name: str, kind: str, typed: str) -> str:
         "name": name.strip(),
         "simulated": kind == "simulated",
     }
-    cluster = clusters.create(actor, validated(Definition, document))
+    cluster = clusters.create(actor, validated(ClusterDefinition, document))
     go(f"/clusters/{cluster.name}")
     return f"{cluster.name} is created."

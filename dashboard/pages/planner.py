@@ -12,7 +12,7 @@ from dashboard.context import Query
 from dashboard.run_list import run_list
 from dashboard.widgets import card, field, filled, grid, heading, lines, number_in, row, text, ticks
 from twin import catalog
-from twin.specs.hardware import Precision
+from twin.models.precision import Precision
 
 _LISTS = {
     "precisions": ("Precisions", list(get_args(Precision))),

@@ -13,9 +13,9 @@ from dashboard.plots import graph, styled
 from dashboard.run_list import MOST_COMPARED, TONES
 from dashboard.widgets import bullets, card, empty, grid, heading, moment, number_in, state, table
 from twin.errors import InputError
-from twin.whatif.exports import MEDIA_TYPES, export
-from twin.whatif.figures import figures
-from twin.whatif.tables import Json, row_label, summary
+from twin.reporting.charts import figures
+from twin.reporting.exports import MEDIA_TYPES, export
+from twin.reporting.whatif_tables import Json, row_label, summary
 
 
 def layout(actor: Actor, query: Query, number: str) -> list[Any]:

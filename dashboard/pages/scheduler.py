@@ -17,7 +17,7 @@ from dashboard.cluster.panels import path_legend, split_bar
 from dashboard.context import Query, first
 from dashboard.widgets import bullets, card, empty, field, grid, moment, number_in, row, state, table, text
 from twin.errors import InputError
-from twin.specs.base import ROLES
+from twin.specs.roles import ROLES
 from twin.units import number, share, size
 
 MOST_NODES = 24

@@ -20,8 +20,8 @@ from dashboard.context import Query
 from dashboard.widgets import bullets, card, field, grid, lines, row, state, table
 from twin.cost.bounds import bottleneck_free_range
 from twin.errors import validated
-from twin.specs.definition import Definition
-from twin.text import parse_mapping
+from twin.io.text import parse_mapping
+from twin.specs.definition import ClusterDefinition
 from twin.units import UNKNOWN, number, share
 
 Json = dict[str, Any]
@@ -30,7 +30,10 @@ MOST_INSTANCES = 30
 
 def layout(actor: Actor, query: Query, name: str) -> list[Any]:
     cluster = clusters.get(actor, name)
-    status, definition = telemetry.status_of(cluster), Definition.model_validate(rows.document(cluster))
+    status, definition = (
+        telemetry.status_of(cluster),
+        ClusterDefinition.model_validate(rows.document(cluster)),
+    )
     inventory = telemetry.inventory(actor, name)
     [entry] = manifests.export(actor, [name])["clusters"]
     del entry["policy"]
@@ -78,11 +81,11 @@ def layout(actor: Actor, query: Query, name: str) -> list[Any]:
     ]
 
 
-def _places(definition: Definition, found: list[Json]) -> dict[str, list[str | None]]:
+def _places(definition: ClusterDefinition, found: list[Json]) -> dict[str, list[str | None]]:
     """Each node's rack, NVLink domain and role. A domain is as reported, or as the hardware implies."""
     places: dict[str, list[str | None]] = {}
     for at, node in enumerate(definition.nodes):
-        hardware = definition.cluster and definition.cluster.side(node.role).hardware
+        hardware = definition.cluster and definition.cluster.pool(node.role).hardware
         spanned = hardware.nvlink_domain_gpus // hardware.gpus if hardware else 1
         domain = str(at // spanned) if spanned > 1 else None
         places[node.name] = [node.rack or domain, domain, node.role]
@@ -129,7 +132,7 @@ def _tile(status: Json, name: str, role: str | None, view: Json | None) -> dcc.L
     )
 
 
-def _ratio(definition: Definition) -> list[Any]:
+def _ratio(definition: ClusterDefinition) -> list[Any]:
     if not (cluster := definition.cluster):
         return [html.Div("Declare the model and its sides to see this.", className="none")]
     ratio = cluster.prefill.nodes / cluster.decode.nodes
@@ -198,7 +201,9 @@ def refresh(_: int, name: str, places: dict[str, list[str | None]]) -> tuple[Any
 )
 def save(actor: Actor, _: str, name: str, typed: str, seen: int) -> str:
     try:
-        clusters.replace(actor, name, validated(Definition, parse_mapping(typed, "the description")), seen)
+        clusters.replace(
+            actor, name, validated(ClusterDefinition, parse_mapping(typed, "the description")), seen
+        )
     except Stale:
         set_props("cluster-revision", {"data": clusters.get(actor, name).revision})
         raise Stale(

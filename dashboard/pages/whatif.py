@@ -11,7 +11,7 @@ from dashboard.context import Query
 from dashboard.run_list import run_list
 from dashboard.widgets import card, field, filled, grid, heading, lines, row, text, ticks
 from twin import catalog
-from twin.text import parse_setting, parse_text
+from twin.io.text import parse_setting, parse_text
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:

@@ -6,22 +6,22 @@ from types import SimpleNamespace
 
 import pytest
 
-from agents import discovery
 from agents.collectors.dialects import NAMES
 from agents.collectors.engine import EngineReader
 from agents.collectors.series import Scrape, parse
-from agents.engines import Engines
-from agents.host import Host
-from agents.node_agent import NodeAgent
+from agents.node import discovery
+from agents.node.agent import NodeAgent
+from agents.node.engines import Engines
+from agents.node.host import Host
 from agents.prometheus.client import Prometheus
 from agents.prometheus.fleet import Fleet
 from agents.prometheus.target import Mapping
 from tests.exporters import Exporter, prometheus
 from tests.support import scenario_of
+from twin.control.replan import PlanInputs, replan
 from twin.specs.policy import Policy
 from twin.specs.sample import NicSample
-from twin.telemetry.replan import Orders, replan
-from twin.telemetry.watch import Watch
+from twin.telemetry.cluster_state import ClusterState
 
 READ_BYTES_PER_S = {"prefill": 1e8, "decode": 3e8}
 
@@ -62,9 +62,9 @@ def text(values):
 
 def watched(tmp_path, monkeypatch, seconds=6, nics=(), **options):
     """Run one node agent for each side, on a host with no NIC, with scrapes exactly a second apart."""
-    watch, clock = Watch(), SimpleNamespace(now=0)
+    watch, clock = ClusterState(), SimpleNamespace(now=0)
     monkeypatch.setattr(
-        "agents.engines.scrape", lambda url, names: Scrape(clock.now, parse(texts[url](), names))
+        "agents.node.engines.scrape", lambda url, names: Scrape(clock.now, parse(texts[url](), names))
     )
     texts, agents = {}, {}
     for port, role in enumerate(READ_BYTES_PER_S, 1):
@@ -102,7 +102,7 @@ def test_a_host_with_no_storage_nic_has_its_reads_measured_and_steered_by(tmp_pa
     watch = watched(tmp_path, monkeypatch)
     assert_measured(watch.status(6))
     cluster = scenario_of().cluster
-    plan = replan(Orders(cluster, Policy(preset="adaptive").switches(), 1), watch, 6, None)
+    plan = replan(PlanInputs(cluster, Policy(preset="adaptive").switches(), 1), watch, 6, None)
     assert plan.read_bytes_per_s == pytest.approx({"prefill": 2e8, "decode": 6e8})
     token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
     assert plan.alpha_tokens == pytest.approx(3 * 2e8 / token_bytes, abs=1)
@@ -152,7 +152,7 @@ def test_the_prometheus_source_gives_the_same_figures(tmp_path):
     past = "".join(f"{name} {value} {at}\n" for name, at, value in sorted(lines))
     with prometheus(tmp_path, past=past) as url:
         mapping = Mapping([(role, f'role="{role}"') for role in READ_BYTES_PER_S], [])
-        source, watch = Fleet(Prometheus(url), mapping, "prometheus", 15), Watch()
+        source, watch = Fleet(Prometheus(url), mapping, "prometheus", 15), ClusterState()
         for at in range(start + 150, start + 200, 15):
             watch.add("prometheus", source.sample(at), at)
     assert_measured(watch.status(at))

@@ -6,12 +6,12 @@ from threading import Event
 
 import pytest
 
-from agents import discovery
 from agents.collectors import timed
-from agents.discovery import Target
-from agents.engines import Engines
-from agents.node_agent import NodeAgent
-from agents.roster import Roster
+from agents.node import discovery
+from agents.node.agent import NodeAgent
+from agents.node.discovery import Target
+from agents.node.engines import Engines
+from agents.node.roster import Roster
 from tests.exporters import vllm
 from twin import InputError
 from twin.specs.sample import EngineSample

@@ -6,9 +6,9 @@ import pytest
 
 from agents.collectors.infiniband import read_rdma_ports
 from agents.collectors.timed import read_together
-from agents.host import Host
-from agents.nic_roles import NicRule
-from agents.nics import Nics
+from agents.node.host import Host
+from agents.node.nic_roles import NicRule
+from agents.node.nics import Nics
 from tests.support import command
 from twin import InputError
 

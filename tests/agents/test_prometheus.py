@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from agents.nic_roles import NicRule
+from agents.node.nic_roles import NicRule
 from agents.prometheus.client import Prometheus, matchers
 from agents.prometheus.fleet import Fleet
 from agents.prometheus.target import Mapping
@@ -13,7 +13,7 @@ from benchmarks.ports import free_port
 from tests.exporters import prometheus
 from tests.support import command
 from twin import InputError
-from twin.telemetry.watch import Watch
+from twin.telemetry.cluster_state import ClusterState
 
 SIDES = ["--prefill=pool=p", '--decode={pool="d"}', "--nic=mlx5_bond_0=storage"]
 
@@ -67,7 +67,7 @@ def test_end_to_end_ttft_comes_only_from_a_named_router(fleet, options, ttft_s):
 
 def test_steps_shorter_than_the_scrapes_hold_their_rates_and_a_restart_makes_no_spike(fleet):
     mapping = Mapping([("prefill", 'pool="p"')], [NicRule.parse("mlx5*=storage")])
-    source, watch, now = Fleet(Prometheus(fleet), mapping, "prometheus", 15), Watch(), int(time.time())
+    source, watch, now = Fleet(Prometheus(fleet), mapping, "prometheus", 15), ClusterState(), int(time.time())
     tallies = [watch.add("p", source.sample(at), at) for at in range(now - 1200, now - 600, 15)]
     assert {round(tally["prefill.storage_bytes"]) for tally in tallies} == {46e9}
     assert {tally.get("prefill.requests") for tally in tallies} == {5, None}

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agents.spool import Spool
+from agents.link.spool import Spool
 from twin import InputError
 from twin.specs.sample import Sample
 

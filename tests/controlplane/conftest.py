@@ -10,7 +10,7 @@ from controlplane.clusters import services as clusters
 from controlplane.scheduler.services import tick
 from controlplane.telemetry.enrolment import enrol
 from controlplane.telemetry.ingest import Incoming, store
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Hello
 from twin.specs.sample import Sample
 
@@ -70,7 +70,7 @@ def operator(api):
 def cluster(db):
     sides = {"prefill": {"nodes": 2}, "decode": {"nodes": 2}}
     return clusters.create(
-        COMMAND_LINE, Definition.model_validate({"name": "c", "preset": "paper-27b", "cluster": sides})
+        COMMAND_LINE, ClusterDefinition.model_validate({"name": "c", "preset": "paper-27b", "cluster": sides})
     )
 
 

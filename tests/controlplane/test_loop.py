@@ -13,7 +13,7 @@ from controlplane.predictions import drift
 from controlplane.telemetry.ingest import Incoming, store
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import Fault
 from twin.specs.plan import Plan
 
@@ -28,7 +28,7 @@ def cluster(db):
         "preset": "paper-27b",
         "workload": {"agents": 800, "tool_s": 10},
     }
-    return clusters.create(COMMAND_LINE, Definition.model_validate(definition))
+    return clusters.create(COMMAND_LINE, ClusterDefinition.model_validate(definition))
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def live(cluster, clock, monkeypatch):
     class Live:
         def __init__(self):
             clock.tick(2000)
-            definition = Definition.model_validate(rows.document(cluster))
+            definition = ClusterDefinition.model_validate(rows.document(cluster))
             self.twin = LiveTwin(definition.cluster, definition.topology(), self.plan(), definition.workload)
             self.sampler = Sampler(self.twin, "boot")
             self.sampler.advance(50, 1, 0)

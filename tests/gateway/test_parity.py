@@ -7,16 +7,16 @@ from unittest.mock import Mock
 
 import pytest
 
-from agents.gateway.pool import Pool
 from agents.gateway.prefixes import Prompt
+from agents.gateway.serving_cluster import ServingCluster
 from agents.probe.replay import Replay
 from tests.twin.test_dispatcher import edited, fleet, plan_of, with_connector
+from twin.control.placement_preview import where
 from twin.scheduling.dispatcher import EngineHealth
 from twin.scheduling.engine_map import EngineMap
 from twin.simulator.twin import Twin
 from twin.specs.fault import Fault
-from twin.telemetry.placement import where
-from twin.telemetry.watch import Watch
+from twin.telemetry.cluster_state import ClusterState
 from twin.workloads.trajectory import Trajectory, Turn
 
 CLUSTER = edited(with_connector(fleet()), reverse=True)
@@ -90,7 +90,7 @@ class Simulator(Caller):
 
 class Gateway(Caller):
     def __init__(self, plan):
-        self.pool, self.tasks = Pool(CLUSTER, plan), {}
+        self.pool, self.tasks = ServingCluster(CLUSTER, plan), {}
         super().__init__(self.pool.dispatcher)
 
     def submit(self, tokens, hit):
@@ -203,5 +203,5 @@ def test_the_placement_page_answers_as_the_simulator_would(plan):
     simulator = Simulator(plan)
     simulator.submit(50_000, 48_000)
     asyncio.run(simulator.settle())
-    answer = where(CLUSTER, plan, Watch().status(0), 50_000, 48_000)
+    answer = where(CLUSTER, plan, ClusterState().status(0), 50_000, 48_000)
     assert simulator.decisions == [(50_000, *answer.engines.values(), *answer.read_tokens.values())]

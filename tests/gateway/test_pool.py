@@ -15,14 +15,14 @@ from agents.gateway.records import Served
 from agents.gateway.reporting import Reporter
 from agents.gateway.vllm import _reading
 from tests.twin.test_dispatcher import edited, fleet, plan_of, with_connector
+from twin.control import replan
 from twin.scheduling.dispatcher import EngineHealth
 from twin.scheduling.engine_map import EngineId
-from twin.specs.base import with_settings
-from twin.specs.definition import Definition
+from twin.schema import with_settings
+from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import NewPlan, NewTopology
-from twin.telemetry import replan
-from twin.telemetry.troubles import troubles
-from twin.telemetry.watch import Watch
+from twin.telemetry.alert_conditions import troubles
+from twin.telemetry.cluster_state import ClusterState
 
 CLUSTER = with_connector(fleet())
 PROMPT = Prompt([1], [1], True, 0, 50_000, 49_000, 49_000)
@@ -55,7 +55,7 @@ def sample_of(orders):
 
 
 def with_setting(key, value):
-    return Definition.model_validate(with_settings(CLUSTER.model_dump(), {key: value}))
+    return ClusterDefinition.model_validate(with_settings(CLUSTER.model_dump(), {key: value}))
 
 
 EDITS = {
@@ -138,7 +138,7 @@ def test_a_request_goes_to_the_engine_that_retains_its_kv_if_it_can(tmp_path, pr
 
 def test_losing_the_ends_of_reads_reaches_the_switches_the_plan_and_the_alerts(tmp_path):
     orders = orders_for(tmp_path, plan=plan_of("adaptive"))
-    pool, watch = orders.current(), Watch()
+    pool, watch = orders.current(), ClusterState()
     pool.set_read_ends_failure("port 7700 refuses")
     orders.hear(NewTopology(definition=EDITS["removed"]))
     assert (pool.switches.read_ahead_s, pool.switches.keep_in) == (None, "dram")
@@ -154,7 +154,7 @@ def test_losing_the_ends_of_reads_reaches_the_switches_the_plan_and_the_alerts(t
 
 def test_the_gateways_queue_reaches_the_figures_and_the_diagnosis(tmp_path):
     async def scenario():
-        orders, watch = orders_for(tmp_path, plan=plan_of(beta=10)), Watch()
+        orders, watch = orders_for(tmp_path, plan=plan_of(beta=10)), ClusterState()
         placings = [orders.current().pair_for(PROMPT, 60) for _ in range(40)]
         requests = [asyncio.create_task(each.__aenter__()) for each in placings]
         await asyncio.wait(requests, timeout=0.01)
@@ -175,13 +175,13 @@ def test_a_failing_engine_is_reported_for_a_while_after_it_is_put_back(tmp_path,
     pool.take_out(pool.instances["d0"], EngineHealth.SUSPECT, "answered 500: \0")
     pool.take_out(pool.instances["d1"], EngineHealth.DEAD, "accepts no connection")
     pool.put_back(pool.instances["d0"])
-    watch = Watch()
+    watch = ClusterState()
     watch.add("gateway", sample_of(orders), 100)
     diagnosis = watch.diagnosis(100)
     assert diagnosis.cause == "failing_engines"
     assert diagnosis.evidence == ["d0 answered 500: ; d1 accepts no connection"]
 
-    monkeypatch.setattr("agents.gateway.pool.REPORT_FAILURE_FOR_S", 0)
+    monkeypatch.setattr("agents.gateway.serving_cluster.REPORT_FAILURE_FOR_S", 0)
     assert pool.problem == "d1 accepts no connection"
     orders.hear(NewTopology(definition=edited(CLUSTER, without=["d1"])))
     assert pool.problem is None

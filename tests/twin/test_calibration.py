@@ -5,12 +5,12 @@ import yaml
 
 from benchmarks.hidden import observed
 from tests.support import command, scenario_of
-from twin.estimate.points import read_points
-from twin.estimate.serving import estimate
-from twin.fitting.calibrate import from_telemetry
+from twin.analysis.calibration.calibrate import from_telemetry
+from twin.analysis.drift import drift_of
+from twin.analysis.estimate.points import read_points
+from twin.analysis.estimate.serving import estimate
+from twin.analysis.observation import predict
 from twin.specs.calibration import Calibration
-from twin.whatif.drift import drift_of
-from twin.whatif.live import predict
 
 HIDDEN = dict.fromkeys(
     ["compute_efficiency", "memory_efficiency", "storage_efficiency", "transfer_efficiency"], 0.7

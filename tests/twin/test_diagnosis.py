@@ -3,13 +3,13 @@
 import pytest
 
 from tests.support import scenario_of
-from twin.scheduling.thresholds import make_plan
+from twin.control.replan import ASSUMED_TRAFFIC
+from twin.control.thresholds import make_plan
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
-from twin.specs.sample import ConnectorSample, Reading
+from twin.specs.sample import ConnectorSample, ReadActivity
 from twin.specs.topology import lay_out
-from twin.telemetry.replan import ASSUMED_TRAFFIC
-from twin.telemetry.watch import Watch
+from twin.telemetry.cluster_state import ClusterState
 
 LIGHT = {"workload__agents": 300, "workload__tool_s": 10}
 
@@ -24,7 +24,7 @@ class Fleet:
             cluster, scenario.policy.switches(), ASSUMED_TRAFFIC, cluster.prefill.hardware.storage_bytes_per_s
         )
         self.twin = LiveTwin(cluster, rewire(lay_out(cluster)), plan, scenario.workload)
-        self.sampler, self.watch, self.now = Sampler(self.twin, "boot"), Watch(), 0
+        self.sampler, self.watch, self.now = Sampler(self.twin, "boot"), ClusterState(), 0
         self.sampler.advance(60, 1, 0)
 
     def diagnosis(self, seconds=20, hide=lambda sample: None):
@@ -121,7 +121,7 @@ def test_without_the_nics_the_connectors_show_that_reads_are_the_limit():
     def connectors_alone(sample):
         sample.nodes.clear()
         sample.reads = {}
-        reading = Reading(bytes_per_s=1e9, busy=1)
+        reading = ReadActivity(bytes_per_s=1e9, busy=1)
         for instance in sample.instances:
             for engine in instance.engines if instance.role == "prefill" else ():
                 engine.connector = ConnectorSample(reading=reading, read_queue_bytes=4e9)

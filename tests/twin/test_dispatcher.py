@@ -7,17 +7,17 @@ from pydantic import ValidationError
 
 from agents.emulator.fleet import fleet_of
 from tests.support import play, scenario_of
-from twin.scheduling.abilities import Abilities, Outages
+from twin.analysis.observation import observe
+from twin.scheduling.capabilities import Capabilities, Outages
 from twin.scheduling.dispatcher import Dispatcher, EngineHealth
 from twin.scheduling.engine_map import EngineId, EngineMap
 from twin.scheduling.ticket import Ticket
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import Fault
 from twin.specs.plan import Plan
 from twin.specs.policy import Policy
-from twin.whatif.live import observe
 
 DEAD, SUSPECT = EngineHealth.DEAD, EngineHealth.SUSPECT
 
@@ -30,7 +30,9 @@ def fleet(scenario="paper-27b", p2p=False, **settings):
 
 def edited(definition, change=lambda instance: instance, without=(), reverse=False):
     instances = [change(each.model_dump()) for each in definition.instances if each.name not in without]
-    return Definition.model_validate(dict(definition) | {"instances": instances[:: -1 if reverse else 1]})
+    return ClusterDefinition.model_validate(
+        dict(definition) | {"instances": instances[:: -1 if reverse else 1]}
+    )
 
 
 def with_connector(definition):
@@ -203,7 +205,7 @@ def test_any_order_of_events_leaves_an_empty_ledger(random, preset):
 
 def permitted(definition, outages=Outages(), **switches):  # noqa: B008
     wanted = Policy(preset="adaptive", **switches).switches()
-    left, reasons = Abilities.of(definition.instances).permit(wanted, outages)
+    left, reasons = Capabilities.of(definition.instances).permit(wanted, outages)
     changed = {key: value for key, value in left if getattr(wanted, key) != value}
     assert [reason.split()[0] for reason in sorted(reasons)] == sorted(changed)
     return changed

@@ -4,9 +4,9 @@ import pytest
 
 from tests.support import TURNS, play
 from twin import InputError
-from twin.estimate.points import KEYS, read_points
-from twin.estimate.serving import estimate
-from twin.records import read_records
+from twin.analysis.estimate.points import KEYS, read_points
+from twin.analysis.estimate.serving import estimate
+from twin.io.records import read_records
 
 POINT = {
     "id": "a",

@@ -13,7 +13,7 @@ from twin import catalog
 from twin.simulator.request import Completed
 from twin.simulator.run import build
 from twin.simulator.twin import Twin
-from twin.workloads.load import Load, profile
+from twin.workloads.load import LoadedWorkload, profile
 from twin.workloads.trajectory import Trajectory, Turn
 
 
@@ -63,7 +63,7 @@ def played(draw):
     )
     lists = draw(st.lists(st.lists(turns(), min_size=1, max_size=4), min_size=1, max_size=12))
     trajectories = list(map(Trajectory, lists))
-    twin = build(scenario, Load(trajectories, [0] * len(lists), *profile(trajectories), []))
+    twin = build(scenario, LoadedWorkload(trajectories, [0] * len(lists), *profile(trajectories), []))
     hosts, engines = twin.prefill.hosts + twin.decode.hosts, twin.prefill.engines + twin.decode.engines
     memories = [host.buffer for host in hosts] + [engine.hbm for engine in engines]
     links = [twin.store, *(link for h in hosts for link in (h.storage_rx, h.storage_tx, h.dram))]

@@ -5,10 +5,10 @@ import pytest
 import twin
 from benchmarks.planner import screen_of
 from tests.support import TURNS, command, scenario_of
+from twin.analysis.planner.search import plan
 from twin.cost.memory import MemoryLimits
-from twin.planning.planner import plan
 from twin.specs.scenario import Scenario
-from twin.specs.sizing import Sizing
+from twin.specs.sizing import PlannerInput
 
 
 def test_every_screened_layout_is_valid_within_budget_and_holds_the_longest_request():
@@ -38,7 +38,7 @@ def test_the_answer_is_a_front_whose_scenarios_reproduce_it():
 
 def test_a_target_is_met_with_headroom_in_whole_racks():
     goal = {"scenario": scenario_of("gb200-qwen3-235b"), "requests_per_s": 40, "draft_tokens": [1]}
-    nodes, racks = (plan(Sizing(whole_racks=each, **goal)).best for each in (False, True))
+    nodes, racks = (plan(PlannerInput(whole_racks=each, **goal)).best for each in (False, True))
     assert min(nodes.requests_per_s, racks.requests_per_s) >= 40
     assert (nodes.gpus < 32, racks.gpus) == (True, 72)
 
@@ -46,4 +46,4 @@ def test_a_target_is_met_with_headroom_in_whole_racks():
 def test_a_trace_s_longest_request_rules_layouts_out(write):
     trace = write("t.csv", TURNS + "a,2000,50,1000,\n" * 200 + "b,4200000,50,0,\n")
     with pytest.raises(twin.InputError, match="4,200,050 tokens"):
-        plan(Sizing(scenario=scenario_of("paper-qwen32b", trace=trace), gpus=16))
+        plan(PlannerInput(scenario=scenario_of("paper-qwen32b", trace=trace), gpus=16))

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support import TURNS, play
-from twin.results.report import html_report
-from twin.results.wording import notes, sections
+from twin.reporting.result_report import html_report
+from twin.reporting.result_tables import notes, sections
 
 
 def mooncake(*requests):

@@ -1,5 +1,5 @@
 from tests.support import scenario_of
-from twin.planning.scaling import Situation, advise
+from twin.control.scaling import Situation, advise
 from twin.specs.scaling import Scaling
 from twin.telemetry.figures import figures_of
 

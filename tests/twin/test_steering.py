@@ -3,10 +3,10 @@
 import pytest
 
 from tests.support import scenario_of
+from twin.control.replan import PlanInputs, replan
 from twin.specs.policy import Policy
-from twin.specs.sample import GpuSample, NicSample, NodeSample, Reading, Sample
-from twin.telemetry.replan import Orders, replan
-from twin.telemetry.watch import Watch
+from twin.specs.sample import GpuSample, NicSample, NodeSample, ReadActivity, Sample
+from twin.telemetry.cluster_state import ClusterState
 
 LINE = 5e10
 NODES = [f"prefill-{number}" for number in range(4)]
@@ -15,7 +15,7 @@ NODES = [f"prefill-{number}" for number in range(4)]
 class Ticks:
     def __init__(self):
         cluster = scenario_of(cluster__prefill__nodes=4).cluster
-        self.orders, self.watch = Orders(cluster, Policy(preset="adaptive").switches(), 1), Watch()
+        self.orders, self.watch = PlanInputs(cluster, Policy(preset="adaptive").switches(), 1), ClusterState()
         self.now, self.plan, self.usual = 0, None, LINE * cluster.calibration.storage_efficiency
         self.run(5)
 
@@ -27,7 +27,7 @@ class Ticks:
             nodes += [self.node(name, 1, others_busy, True, 1900) for name in NODES[1:]]
             reporting = [node for node, _ in nodes if node.name not in silent]
             reads = {
-                node.name: Reading(bytes_per_s=node.nics[0].rx_bytes_per_s, busy=busy)
+                node.name: ReadActivity(bytes_per_s=node.nics[0].rx_bytes_per_s, busy=busy)
                 for node, busy in nodes
                 if node in reporting and None not in (busy, node.nics[0].rx_bytes_per_s)
             }
@@ -82,7 +82,7 @@ def test_idle_or_missing_samples_move_nothing(ticks, slow, blank):
 
 def test_a_first_brief_read_is_not_yet_evidence():
     ticks = Ticks()
-    ticks.watch, ticks.plan = Watch(), None
+    ticks.watch, ticks.plan = ClusterState(), None
     assert ticks.run(1, speed=0.01, busy=0.2).read_share["prefill-0"] == 0.25
 
 

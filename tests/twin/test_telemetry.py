@@ -6,23 +6,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import scenario_of
+from twin.control.replan import PlanInputs, replan
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Switches
 from twin.specs.sample import EngineSample, Histogram, InstanceSample, NicSample, NodeSample, Sample
 from twin.specs.topology import lay_out
 from twin.specs.workload import Slo
+from twin.telemetry.alert_conditions import troubles
+from twin.telemetry.cluster_state import ClusterState
 from twin.telemetry.differences import differences
 from twin.telemetry.histograms import histogram_of
-from twin.telemetry.replan import Orders, replan
 from twin.telemetry.tally import MOST_KEYS, add_into
-from twin.telemetry.troubles import troubles
-from twin.telemetry.watch import Watch
 
 
 def watching(*instances, interval_s=10):
-    watch = Watch()
+    watch = ClusterState()
     for instance in instances:
         sample = Sample(boot_id="b", sequence=1, taken_at=100, interval_s=interval_s, instances=[instance])
         watch.add(instance.name, sample, 100)
@@ -61,8 +61,8 @@ def test_a_plan_changes_with_the_policy_or_a_real_drift_and_not_with_noise_or_si
             "prompt_tokens_per_s": 3e5,
             "hit_tokens_per_s": {"storage": 3e5 - 10 * (appended or 0)},
         }
-        watch = watching(instance("p", "prefill", **figures)) if appended else Watch()
-        return replan(Orders(cluster, Switches(), revision), watch, 100, old)
+        watch = watching(instance("p", "prefill", **figures)) if appended else ClusterState()
+        return replan(PlanInputs(cluster, Switches(), revision), watch, 100, old)
 
     first = plan(None, 430)
     assert [plan(first), plan(first, 450)] == [None, None]
@@ -71,7 +71,7 @@ def test_a_plan_changes_with_the_policy_or_a_real_drift_and_not_with_noise_or_si
 
 
 def test_declared_and_found_topology_are_compared():
-    declared = Definition.model_validate({"name": "c", "preset": "paper-27b"})
+    declared = ClusterDefinition.model_validate({"name": "c", "preset": "paper-27b"})
     declared = declared.model_copy(update=dict(declared.topology()))
     nics = [NicSample(**dict(nic)) for nic in declared.nodes[0].nics]
     nics[0].speed_bytes_per_s /= 2
@@ -114,12 +114,12 @@ samples = st.builds(
 @settings(max_examples=400)
 @given(samples)
 def test_no_valid_sample_can_stop_the_tick(sample):
-    watch = Watch()
+    watch = ClusterState()
     watch.add("source", sample, 100)
-    watch = Watch.model_validate_json(watch.model_dump_json())
+    watch = ClusterState.model_validate_json(watch.model_dump_json())
     assert watch.status(100).at == 100
     assert all(troubles(watch, Slo(), 100).values())
-    assert replan(Orders(scenario_of().cluster, Switches(), 1), watch, 100, None).beta_tokens > 0
+    assert replan(PlanInputs(scenario_of().cluster, Switches(), 1), watch, 100, None).beta_tokens > 0
 
 
 def test_an_agent_that_keeps_inventing_edges_does_not_grow_a_tally():
@@ -144,7 +144,7 @@ def test_drained_nodes_empty_and_fill_again(policy):
             if any(e.requests_per_s for e in each.engines)
         ]
 
-    plan = replan(Orders(scenario.cluster, scenario.policy.switches(), 1), Watch(), 0, None)
+    plan = replan(PlanInputs(scenario.cluster, scenario.policy.switches(), 1), ClusterState(), 0, None)
     twin = LiveTwin(scenario.cluster, lay_out(scenario.cluster), plan, scenario.workload)
     sampler = Sampler(twin, "boot")
     assert busy() == ["p0", "p1", "d0", "d1"]

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from tests.support import TURNS, command, play, scenario_of
-from twin.whatif.capacity import find_capacity
-from twin.whatif.exports import to_csv
-from twin.whatif.runs import gather
+from twin.analysis.capacity import find_capacity
+from twin.analysis.whatif import gather
+from twin.reporting.exports import to_csv
 
 SMALL = ["paper-27b", "--set", "workload.agents=8"]
 

@@ -8,10 +8,11 @@ from twin.cost.collectives import Network, Transfer
 from twin.cost.precision import dense_precision, require_support, weight_format
 from twin.models.attention import KvDtype, Latent
 from twin.models.model import Model
-from twin.specs.base import Role
+from twin.models.precision import Precision
 from twin.specs.calibration import Calibration
-from twin.specs.cluster import Cluster, Layout, Mtp
-from twin.specs.hardware import Hardware, Precision
+from twin.specs.cluster import ClusterSpec, Layout, Mtp
+from twin.specs.hardware import Hardware
+from twin.specs.roles import Role
 
 H100_GB_PER_S = 3350
 USABLE_HBM = 0.9
@@ -84,9 +85,9 @@ class InstanceCost:
         self.state_bytes = model.state_bytes_per_sequence(kv_dtype, layout.tp)
 
     @classmethod
-    def of(cls, cluster: Cluster, role: Role, layout: Layout | None = None) -> Self:
+    def of(cls, cluster: ClusterSpec, role: Role, layout: Layout | None = None) -> Self:
         precision = cluster.precision or cluster.model.precision
-        hardware, layout = cluster.side(role).hardware, layout or cluster.layout(role)
+        hardware, layout = cluster.pool(role).hardware, layout or cluster.layout(role)
         return cls(
             cluster.model, hardware, layout, precision, cluster.kv_dtype, cluster.calibration, cluster.mtp
         )

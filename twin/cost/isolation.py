@@ -1,7 +1,7 @@
 """What KV traffic and collectives cost each other on a compute NIC."""
 
 from twin.fabric.arbiter import lane_shares
-from twin.specs.cluster import Cluster
+from twin.specs.cluster import ClusterSpec
 from twin.specs.policy import Switches
 
 SUBMIT_S = {"rdma": 1e-6, "cuda": 6e-6}
@@ -19,7 +19,7 @@ def kv_floor(switches: Switches) -> float:
     return max(_STARVED, lane_shares(switches)[switches.kv_vl]) if switches.lanes else 0.5
 
 
-def posts_per_byte(cluster: Cluster, tp: int) -> float:
+def posts_per_byte(cluster: ClusterSpec, tp: int) -> float:
     """Each Layer Block is posted in pieces, one for each shard at `tp`."""
     caching = [attention for attention in cluster.model.attention if attention.kv_bytes(cluster.kv_dtype)]
     pieces = sum(attention.layers * attention.shards(tp) for attention in caching)

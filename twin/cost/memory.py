@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from twin.cost.instance import InstanceCost
 from twin.errors import InputError
-from twin.specs.base import ROLES, Role
-from twin.specs.cluster import Cluster
+from twin.specs.cluster import ClusterSpec
+from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Switches
+from twin.specs.roles import ROLES, Role
 
 
 class Limit(NamedTuple):
@@ -24,7 +25,7 @@ class Limit(NamedTuple):
         return (self.capacity_bytes - self.state_bytes) // self.token_bytes if self.token_bytes else inf
 
 
-def side_limits(cluster: Cluster, cost: InstanceCost, role: Role, switches: Switches) -> list[Limit]:
+def side_limits(cluster: ClusterSpec, cost: InstanceCost, role: Role, switches: Switches) -> list[Limit]:
     streamed = role == "prefill" and switches.loading == "layerwise"
     resident = min(1, 2 / cost.layers) if streamed else 1  # one layer computes while the next arrives
     token_bytes, state_bytes = cost.kv_bytes_per_token * resident, cost.state_bytes * resident
@@ -48,7 +49,7 @@ def _weights(cost: InstanceCost) -> str:
 
 
 class MemoryLimits:
-    def __init__(self, cluster: Cluster, switches: Switches) -> None:
+    def __init__(self, cluster: ClusterSpec, switches: Switches) -> None:
         sides: list[list[Limit]] = []
         for role in ROLES:
             cost = InstanceCost.of(cluster, role)
@@ -74,3 +75,13 @@ class MemoryLimits:
                 f"bytes + {limit.state_bytes:,.0f} of state = {needed_gb:.1f} GB, but it has "
                 f"{limit.capacity_bytes / 1e9:.1f} GB; give it more memory, or use a smaller kv_dtype"
             )
+
+
+def require_fit(definition: ClusterDefinition, switches: Switches) -> None:
+    """Refuse, with the arithmetic, a live cluster that cannot hold its weights or its longest request."""
+    if switches.free_io:
+        raise InputError("free I/O, as in the preset oracle, is for simulations only")
+    if definition.cluster:
+        limits = MemoryLimits(definition.cluster, switches)
+        if definition.workload:
+            limits.require(definition.workload.longest_tokens or 0)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from twin.errors import InputError
 from twin.models.model import Model
+from twin.models.precision import Precision
 from twin.specs.calibration import Calibration
-from twin.specs.hardware import Gpu, Precision
+from twin.specs.hardware import Gpu
 
 _BYTES = {
     "bf16": 2,

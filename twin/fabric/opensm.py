@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from twin.errors import InputError
-from twin.text import MAX_CHARS
+from twin.io.text import MAX_CHARS
 
 PORT_KINDS = ("ca", "sw0", "swe", "rtr")
 _UNSET = {"qos_max_vls": "0", "qos_high_limit": "-1"}

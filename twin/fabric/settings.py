@@ -5,7 +5,7 @@ from typing import Literal
 
 from twin.errors import InputError
 from twin.fabric.arbiter import lane_shares
-from twin.specs.base import Spec
+from twin.schema import Spec
 from twin.specs.isolation import LANE_COUNTS, Isolation, entries
 from twin.specs.policy import Switches
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from math import inf
 from typing import Literal, NamedTuple
 
-from twin.specs.base import Count, CountOrZero, Spec
+from twin.schema import Count, CountOrZero, Spec
 
 KvDtype = Literal["bf16", "fp8", "mixed", "fp32"]
 """`mixed` keeps the cache in BF16 and a sparse indexer's keys in FP8. Engines on a CPU use `fp32`."""

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from twin.models.attention import Compressed, Grouped, KvDtype, Latent, Linear
-from twin.specs.base import Count, CountOrZero, Preset, Spec
-from twin.specs.hardware import Precision
+from twin.models.precision import Precision
+from twin.schema import Count, CountOrZero, Preset, Spec
 
 AnyAttention = Annotated[Grouped | Latent | Linear | Compressed, Field(discriminator="type")]
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Generic
 
-from twin.scheduling.abilities import Abilities, Outages
+from twin.scheduling.capabilities import Capabilities, Outages
 from twin.scheduling.decode import T
 from twin.scheduling.engine_map import EngineMap
 from twin.scheduling.scheduler import Scheduler
-from twin.specs.base import ROLES, Role
 from twin.specs.plan import Plan
+from twin.specs.roles import ROLES, Role
 from twin.specs.sample import WaitReason
 
 UNKNOWN_SIZE_SHARE = 1 / 16
@@ -39,7 +39,7 @@ class Dispatcher(Generic[T]):
         self,
         engine_map: EngineMap,
         plan: Plan,
-        abilities: Abilities | None = None,
+        abilities: Capabilities | None = None,
         on_leaving_home: Callable[[T], None] = lambda ticket: None,
     ) -> None:
         """`abilities` stands in for those that the instances declare.
@@ -62,7 +62,7 @@ class Dispatcher(Generic[T]):
         self._given_abilities = abilities
         self._on_leaving_home = on_leaving_home
         self._unusable_decode = set[int]()
-        self.abilities = abilities or Abilities.of(engine_map.instances.values())
+        self.abilities = abilities or Capabilities.of(engine_map.instances.values())
         self._steer()
 
     def fits(self, input_tokens: int) -> bool:
@@ -153,7 +153,7 @@ class Dispatcher(Generic[T]):
         """Let engines join and leave. Those that stay keep their load, their health and their prefixes."""
         old_map = self.engine_map
         self.engine_map = engine_map
-        self.abilities = self._given_abilities or Abilities.of(engine_map.instances.values())
+        self.abilities = self._given_abilities or Capabilities.of(engine_map.instances.values())
         self.unhealthy = {
             name: state for name, state in self.unhealthy.items() if name in engine_map.instances
         }

@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 from twin.cost.instance import InstanceCost
 from twin.errors import InputError
 from twin.scheduling.scheduler import Shape
-from twin.specs.base import ROLES, Role
-from twin.specs.cluster import Cluster
-from twin.specs.definition import Definition
-from twin.specs.topology import Instance, Node, Topology
+from twin.specs.cluster import ClusterSpec
+from twin.specs.definition import ClusterDefinition
+from twin.specs.roles import ROLES, Role
+from twin.specs.topology import InstanceSpec, NodeSpec, Topology
 
-Readers = tuple[Node, ...]
+Readers = tuple[NodeSpec, ...]
 """The nodes whose storage NICs read for an engine. The scheduler counts them as one node."""
 
 
@@ -26,7 +26,7 @@ class EngineId(NamedTuple):
 class MappedEngine(NamedTuple):
     """One data-parallel rank of an instance, with the nodes that it runs on."""
 
-    instance: Instance
+    instance: InstanceSpec
     rank: int
     nodes: Readers
 
@@ -41,7 +41,7 @@ class MappedEngine(NamedTuple):
 class EngineMap:
     """Numbers each side's engines. An engine is on the nodes that its instance declares."""
 
-    def __init__(self, cluster: Cluster, topology: Topology) -> None:
+    def __init__(self, cluster: ClusterSpec, topology: Topology) -> None:
         self.cluster = cluster
         self.instances = {instance.name: instance for instance in topology.instances}
         self.engines: dict[Role, dict[int, MappedEngine]] = {}
@@ -71,7 +71,7 @@ class EngineMap:
         self.shape = self._shape(tuple(map(len, prefill_nodes)))
 
     @classmethod
-    def of(cls, definition: Definition) -> Self:
+    def of(cls, definition: ClusterDefinition) -> Self:
         if definition.cluster is None:
             raise InputError(f"{definition.name} cannot be scheduled until its model and sides are declared")
         return cls(definition.cluster, definition.topology())
@@ -103,20 +103,20 @@ class EngineMap:
         )
 
 
-def instances_in_node_order(role: Role, topology: Topology) -> list[Instance]:
+def instances_in_node_order(role: Role, topology: Topology) -> list[InstanceSpec]:
     """Return a side's instances sorted by their nodes, so that those which share a node are adjacent."""
     places = {node.name: place for place, node in enumerate(topology.nodes)}
     side = [instance for instance in topology.instances if instance.role == role]
     return sorted(side, key=lambda instance: [places[name] for name in instance.nodes])
 
 
-def _engines_of(role: Role, cluster: Cluster, topology: Topology) -> Iterator[MappedEngine]:
+def _engines_of(role: Role, cluster: ClusterSpec, topology: Topology) -> Iterator[MappedEngine]:
     """Yield a side's engines, instance by instance. An instance's ranks take its nodes in their order."""
     by_name = {node.name: node for node in topology.nodes}
     whole_side = tuple(node for node in topology.nodes if node.role == role)
     instances = instances_in_node_order(role, topology)
     instances_on = Counter(name for instance in instances for name in instance.nodes)
-    gpus_per_node = cluster.side(role).hardware.gpus
+    gpus_per_node = cluster.pool(role).hardware.gpus
     gpus_taken = Counter[str]()
     for instance in instances:
         nodes = tuple(by_name[name] for name in instance.nodes)

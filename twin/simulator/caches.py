@@ -4,13 +4,13 @@ from collections import OrderedDict
 from collections.abc import Hashable
 
 from twin.simulator.request import Request
-from twin.specs.cluster import Cluster
+from twin.specs.cluster import ClusterSpec
 
 
 class PrefixCache:
     """Evicts what was used longest ago: by block where a trace has hashes, else by trajectory."""
 
-    def __init__(self, capacity_bytes: float, cluster: Cluster, tp: int = 1) -> None:
+    def __init__(self, capacity_bytes: float, cluster: ClusterSpec, tp: int = 1) -> None:
         self.capacity_bytes = capacity_bytes
         self.used_bytes = 0
         self._token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype, tp)

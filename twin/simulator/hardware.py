@@ -11,17 +11,17 @@ from twin.scheduling.engine_map import EngineMap, instances_in_node_order
 from twin.simulator.caches import PrefixCache
 from twin.simulator.links import Link, Memory, Route
 from twin.simulator.request import Request
-from twin.specs.base import ROLES, Role
-from twin.specs.cluster import Cluster
+from twin.specs.cluster import ClusterSpec
 from twin.specs.hardware import gbps
-from twin.specs.topology import Instance, Node, Topology, lay_out
+from twin.specs.roles import ROLES, Role
+from twin.specs.topology import InstanceSpec, NodeSpec, Topology, lay_out
 
 
 class Host:
     """A node, or the nodes that one engine spans, with their storage NICs and DRAM pooled."""
 
-    def __init__(self, nodes: list[Node], cluster: Cluster, store: Link) -> None:
-        hardware = cluster.side(nodes[0].role).hardware
+    def __init__(self, nodes: list[NodeSpec], cluster: ClusterSpec, store: Link) -> None:
+        hardware = cluster.pool(nodes[0].role).hardware
         rate = sum(node.storage_bytes_per_s for node in nodes) * cluster.calibration.storage_efficiency
         self.nodes = nodes
         self.storage_rx, self.storage_tx = Link(rate), Link(rate)
@@ -45,7 +45,9 @@ class Host:
 class Engine:
     """The compute NICs of its `tp` GPUs act as one. A NIC pulls from local memory, and pushes into it."""
 
-    def __init__(self, number: int, host: Host, cost: InstanceCost, cluster: Cluster, store: Link) -> None:
+    def __init__(
+        self, number: int, host: Host, cost: InstanceCost, cluster: ClusterSpec, store: Link
+    ) -> None:
         rate = cost.layout.tp * gbps(cost.hardware.compute_nic_gbps) * cluster.calibration.nic_efficiency
         self.instance, self.rank = divmod(number, cost.layout.dp)
         self.number, self.host = number, host
@@ -73,7 +75,7 @@ class Engine:
         )
 
 
-def simulated_engines(cluster: Cluster, topology: Topology) -> EngineMap:
+def simulated_engines(cluster: ClusterSpec, topology: Topology) -> EngineMap:
     """Map the declared instances if they have the cluster's layout, which is all that the twin can model.
 
     Otherwise lay the instances out afresh over the declared nodes.
@@ -88,7 +90,7 @@ def simulated_engines(cluster: Cluster, topology: Topology) -> EngineMap:
 
 def _has_layout(engine_map: EngineMap, role: Role) -> bool:
     """Return whether a side's engines fill all of its nodes evenly, instance after instance."""
-    side, layout = engine_map.cluster.side(role), engine_map.cluster.layout(role)
+    side, layout = engine_map.cluster.pool(role), engine_map.cluster.layout(role)
     engines, readers = engine_map.engines[role], engine_map.readers[role]
     nodes = [node for each in readers for node in each]
     if len(engines) * layout.tp != side.gpus or list(engines) != list(range(len(engines))):
@@ -106,7 +108,7 @@ def _has_layout(engine_map: EngineMap, role: Role) -> bool:
     )
 
 
-def _laid_out(role: Role, cluster: Cluster, topology: Topology) -> Iterator[Instance]:
+def _laid_out(role: Role, cluster: ClusterSpec, topology: Topology) -> Iterator[InstanceSpec]:
     """Yield a side's instances by the cluster's layout, under the declared names if there are as many."""
     standard = lay_out(cluster)
     standard_names = [node.name for node in standard.nodes if node.role == role]

@@ -7,7 +7,7 @@ from twin.simulator.hardware import Engine
 from twin.simulator.population import Population
 from twin.simulator.request import Request
 from twin.simulator.twin import Twin
-from twin.specs.cluster import Cluster
+from twin.specs.cluster import ClusterSpec
 from twin.specs.plan import Plan
 from twin.specs.sample import Tier
 from twin.specs.topology import Topology
@@ -31,7 +31,7 @@ class Work:
 
 class LiveTwin(Twin):
     def __init__(
-        self, cluster: Cluster, topology: Topology, plan: Plan, workload: Workload, seed: int = 0
+        self, cluster: ClusterSpec, topology: Topology, plan: Plan, workload: Workload, seed: int = 0
     ) -> None:
         super().__init__(cluster, topology, plan, workload.max_think_s)
         self._work = defaultdict[Engine, Work](Work)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
 
-from twin.results.result import Result
-from twin.results.summarise import summarise
-from twin.scheduling.thresholds import make_plan
+from twin.control.thresholds import make_plan
 from twin.simulator.monitor import Monitor
 from twin.simulator.population import Population
+from twin.simulator.results.result import Result
+from twin.simulator.results.summarise import summarise
 from twin.simulator.steering import Steering
 from twin.simulator.twin import Twin
 from twin.specs.scenario import Scenario
 from twin.specs.topology import lay_out
-from twin.workloads.load import Load, load_workload
+from twin.workloads.load import LoadedWorkload, load_workload
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def simulate(scenario: Scenario, progress: Callable[[float], None] | None = None
     return summarise(scenario, load, twin, monitor)
 
 
-def build(scenario: Scenario, load: Load) -> Twin:
+def build(scenario: Scenario, load: LoadedWorkload) -> Twin:
     cluster, workload = scenario.cluster, scenario.workload
     plan = make_plan(
         cluster, scenario.policy.switches(), load.traffic, cluster.prefill.hardware.storage_bytes_per_s

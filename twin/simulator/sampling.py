@@ -14,7 +14,7 @@ from twin.specs.sample import (
     NicSample,
     NodeSample,
     Phases,
-    Reading,
+    ReadActivity,
     Sample,
 )
 from twin.specs.topology import NicRole
@@ -29,7 +29,7 @@ class Sampler:
         self.twin, self._boot_id = twin, boot_id
         self._totals: dict[object, float] = {}
         self._interval_s = 1.0
-        self._reads: dict[str, Reading] = {}
+        self._reads: dict[str, ReadActivity] = {}
 
     def advance(self, interval_s: float, sequence: int, taken_at: float) -> Sample:
         """Runs the twin for `interval_s`, and reports on it."""
@@ -85,7 +85,7 @@ class Sampler:
             }
             used = [cost.weight_bytes + engine.hbm.used_bytes / tp for engine in engines for _ in range(tp)]
             busy = min(1, self._rate(host, host.storage_rx.busy_s(self.twin.clock.now)))
-            reading = Reading(bytes_per_s=rates["storage"][0] / len(host.nodes), busy=busy)
+            reading = ReadActivity(bytes_per_s=rates["storage"][0] / len(host.nodes), busy=busy)
             self._reads |= dict.fromkeys((node.name for node in host.nodes), reading)
             fed = self._rate(host.buffer, host.fed_bytes) / len(host.nodes)
             for node in host.nodes:

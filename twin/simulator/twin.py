@@ -17,7 +17,7 @@ from twin.simulator.paths import Paths
 from twin.simulator.prefill import PrefillInstance
 from twin.simulator.request import Agent, Log, Request
 from twin.simulator.retention import Retention
-from twin.specs.cluster import Cluster
+from twin.specs.cluster import ClusterSpec
 from twin.specs.plan import Plan
 from twin.specs.topology import Topology
 from twin.workloads.trajectory import Trajectory
@@ -25,7 +25,7 @@ from twin.workloads.trajectory import Trajectory
 
 class Twin:
     def __init__(
-        self, cluster: Cluster, topology: Topology, plan: Plan, max_think_s: float | None = None
+        self, cluster: ClusterSpec, topology: Topology, plan: Plan, max_think_s: float | None = None
     ) -> None:
         self.cluster, self.clock, self.log = cluster, Clock(), Log()
         self.transfer_failure = 0.0

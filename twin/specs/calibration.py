@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from twin.specs.base import Count, NonNegative, Positive, Preset, Share, Spec
+from twin.schema import Count, NonNegative, Positive, Preset, Share, Spec
 
 
 class Fit(Spec):

@@ -7,9 +7,11 @@ from pydantic import Field, model_validator
 
 from twin.models.attention import KvDtype
 from twin.models.model import Model
-from twin.specs.base import ROLES, Count, Positive, Role, Spec
+from twin.models.precision import Precision
+from twin.schema import Count, Positive, Spec
 from twin.specs.calibration import Calibration
-from twin.specs.hardware import Hardware, Precision
+from twin.specs.hardware import Hardware
+from twin.specs.roles import ROLES, Role
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Layout:
         return f"TP{self.tp} DP{self.dp} EP{self.ep}"
 
 
-class Side(Spec):
+class PoolSpec(Spec):
     nodes: int = Field(ge=1, le=1024)
     hardware: Hardware
     tp: int = Field(1, ge=1, le=1024)
@@ -57,22 +59,27 @@ class Mtp(Spec):
         return sum(self.acceptance**drafts for drafts in range(self.draft_tokens + 1))
 
 
-class Cluster(Spec):
+class ClusterSpec(Spec):
     model: Model
-    prefill: Side
-    decode: Side
+    prefill: PoolSpec
+    decode: PoolSpec
     precision: Precision | None = Field(None, description="Of the weights; by default the checkpoint's")
     kv_dtype: KvDtype = "bf16"
     mtp: Mtp = Field(default_factory=Mtp)
     storage: Storage = Field(default_factory=Storage)
     calibration: Calibration = Field(default_factory=lambda: Calibration(preset="generic"))
 
-    def side(self, role: Role) -> Side:
-        return self.prefill if role == "prefill" else self.decode
+    @property
+    def pools(self) -> dict[Role, PoolSpec]:
+        """The cluster's pools by role, in the order in which a request passes through them."""
+        return {"prefill": self.prefill, "decode": self.decode}
+
+    def pool(self, role: Role) -> PoolSpec:
+        return self.pools[role]
 
     def layout(self, role: Role) -> Layout:
         """With neither `dp` nor `ep`, experts spread over the side. Dense engines never wait for a peer."""
-        side = self.side(role)
+        side = self.pool(role)
         if self.model.experts is None:
             return Layout(side.tp)
         dp = side.dp or max(1, (side.ep or side.gpus) // side.tp)
@@ -81,7 +88,7 @@ class Cluster(Spec):
     @model_validator(mode="after")
     def _layouts_tile_the_nodes(self) -> Self:
         for role in ROLES:
-            side, layout = self.side(role), self.layout(role)
+            side, layout = self.pool(role), self.layout(role)
             per_node = side.hardware.gpus
             if layout.gpus % layout.ep:
                 raise ValueError(f"{role}.ep is {layout.ep}, which must divide tp x dp = {layout.gpus}")

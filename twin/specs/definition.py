@@ -6,48 +6,37 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from twin.cost.memory import MemoryLimits
-from twin.errors import InputError
-from twin.specs.base import ROLES, Name, Preset
-from twin.specs.cluster import Cluster
-from twin.specs.policy import Switches
+from twin.schema import Name, Preset
+from twin.specs.cluster import ClusterSpec
+from twin.specs.roles import ROLES
 from twin.specs.scaling import Scaling
-from twin.specs.topology import Instance, Nic, Node, Topology, lay_out
+from twin.specs.topology import InstanceSpec, NicSpec, NodeSpec, Topology, lay_out
 from twin.specs.workload import Slo, Workload
 
 MAX_SIMULATED_AGENTS = 20_000
 
 
-class Definition(Preset):
+class ClusterDefinition(Preset):
     """Without `cluster` it can be watched but not planned for. Without `nodes` they follow from `cluster`."""
 
     kind = "scenarios"
     name: Name
     simulated: bool = False
-    cluster: Cluster | None = None
+    cluster: ClusterSpec | None = None
     workload: Workload | None = Field(None, description="What a simulated cluster plays, without end")
     slo: Slo = Field(default_factory=Slo)
     scaling: Scaling = Field(default_factory=Scaling)
-    nodes: tuple[Node, ...] = Field((), max_length=2048)
-    instances: tuple[Instance, ...] = Field((), max_length=16384)
+    nodes: tuple[NodeSpec, ...] = Field((), max_length=2048)
+    instances: tuple[InstanceSpec, ...] = Field((), max_length=16384)
 
     def topology(self) -> Topology:
         if self.cluster and not self.nodes:
             return lay_out(self.cluster)
         return Topology(nodes=self.nodes, instances=self.instances)
 
-    def require_fit(self, switches: Switches) -> None:
-        """Refuses, with the arithmetic, a layout that cannot hold its weights or its longest request."""
-        if switches.free_io:
-            raise InputError("free I/O, as in the preset oracle, is for simulations only")
-        if self.cluster:
-            limits = MemoryLimits(self.cluster, switches)
-            if self.workload:
-                limits.require(self.workload.longest_tokens or 0)
-
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        lists: list[Sequence[Node | Instance | Nic]] = [self.nodes, self.instances]
+        lists: list[Sequence[NodeSpec | InstanceSpec | NicSpec]] = [self.nodes, self.instances]
         lists += [node.nics for node in self.nodes]
         for names in (Counter(part.name for part in parts) for parts in lists):
             if names.total() > len(names):
@@ -65,9 +54,9 @@ class Definition(Preset):
             raise ValueError(f"give every instance the connector, or none: {without_connector[0]} lacks it")
         for role in ROLES:
             listed = sum(node.role == role for node in self.nodes)
-            if self.cluster and self.nodes and listed != self.cluster.side(role).nodes:
+            if self.cluster and self.nodes and listed != self.cluster.pool(role).nodes:
                 raise ValueError(
-                    f"cluster.{role}.nodes is {self.cluster.side(role).nodes} but {listed} are listed; "
+                    f"cluster.{role}.nodes is {self.cluster.pool(role).nodes} but {listed} are listed; "
                     "leave out nodes and instances to have them laid out afresh"
                 )
         return self

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from twin.errors import InputError
-from twin.specs.base import Name, Positive, Spec
+from twin.schema import Name, Positive, Spec
 from twin.specs.topology import Topology
 
 MAX_FAULTS = 100

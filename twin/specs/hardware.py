@@ -4,9 +4,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from twin.specs.base import Count, NonNegative, Positive, Preset
-
-Precision = Literal["bf16", "fp8", "mxfp8", "mxfp4", "nvfp4"]
+from twin.models.precision import Precision
+from twin.schema import Count, NonNegative, Positive, Preset
 
 
 def gbps(rate: float) -> float:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from twin.specs.base import Spec
+from twin.schema import Spec
 
 LANE_COUNTS = (1, 2, 4, 8, 15)
 """What an InfiniBand port can run with."""

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from twin.specs.base import Name
-from twin.specs.definition import Definition
+from twin.schema import Name
+from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import Fault
 from twin.specs.plan import Plan
 from twin.specs.sample import Message, Sample
@@ -45,7 +45,7 @@ class Stored(Message):
 
 class NewTopology(Message):
     type: Literal["topology"] = "topology"
-    definition: Definition
+    definition: ClusterDefinition
 
 
 class NewPlan(Message):

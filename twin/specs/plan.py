@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeInt
 
-from twin.specs.base import NonNegative, Spec
+from twin.schema import NonNegative, Spec
 from twin.specs.policy import Switches
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from twin.errors import validated
-from twin.specs.base import Count, CountOrZero, Positive, Preset
+from twin.schema import Count, CountOrZero, Positive, Preset
 from twin.specs.isolation import Isolation
 
 Loading = Literal["layerwise", "blocking", "background"]

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from twin.specs.base import NonNegative, Positive, Role
+from twin.schema import NonNegative, Positive
+from twin.specs.roles import Role
 from twin.specs.sample import Message
 
 
@@ -18,7 +19,7 @@ class HostReport(Message):
     cpu_cores: NonNegative
 
 
-class Latency(Message):
+class LoadLatency(Message):
     """From a load's placement until its last block is verified on prefill."""
 
     loads: int
@@ -36,7 +37,7 @@ class ProbeReport(Message):
     block_bytes: int
     bytes_per_s: NonNegative = Field(description="Verified in prefill's host memory")
     path_bytes_per_s: dict[Role, NonNegative]
-    latency: dict[Literal["prefill", "decode", "split"], Latency]
+    latency: dict[Literal["prefill", "decode", "split"], LoadLatency]
     hosts: dict[str, HostReport]
     retried_blocks: int = Field(description="Taken by the other path, after theirs had failed")
     bad_checksums: int

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from twin.specs.base import Name, NonNegative, Role
+from twin.schema import Name, NonNegative
+from twin.specs.roles import Role
 from twin.specs.topology import NicName, NicRole
 
 MAX_NICS, MAX_NODES, MAX_INSTANCES = 128, 2048, 4096
@@ -53,7 +54,7 @@ class Phases(Message):
     sums_s: dict[Phase, NonNegative]
 
 
-class Reading(Message):
+class ReadActivity(Message):
     """One node's or one engine's storage reads, as whoever issues them sees them."""
 
     bytes_per_s: NonNegative
@@ -84,7 +85,7 @@ class GpuSample(Message):
     pci_address: Text | None = None
 
 
-class Health(Message):
+class CollectorHealth(Message):
     """A collector that finds nothing to read is `absent`, which is no fault."""
 
     state: Literal["ok", "absent", "failed"]
@@ -99,13 +100,13 @@ class NodeSample(Message):
     read_queue_bytes: NonNegative | None = None
     kept_bytes_per_s: NonNegative | None = Field(None, description="Fed to prefill from memory, with no read")
     reads_in_flight: NonNegative | None = None
-    collectors: dict[Name, Health] = Field({}, max_length=32)
+    collectors: dict[Name, CollectorHealth] = Field({}, max_length=32)
 
 
 class ConnectorSample(Message):
     """What one engine's DualPath connector reports."""
 
-    reading: Reading | None = Field(None, description="Its reads from the store, on either side")
+    reading: ReadActivity | None = Field(None, description="Its reads from the store, on either side")
     read_queue_bytes: NonNegative | None = None
     kept_bytes_per_s: NonNegative | None = Field(None, description="Fed to prefill from retained KV")
     buffer_bytes: dict[BufferState, NonNegative] = {}
@@ -160,8 +161,10 @@ class Sample(Message):
     queued: dict[WaitReason, NonNegative] | None = Field(
         None, description="Requests in a gateway's own queue, which no engine has seen yet"
     )
-    reads: dict[Name, Reading] = Field({}, max_length=MAX_NODES, description="By node")
-    collectors: dict[Name, Health] = Field({}, max_length=64, description="Those that belong to no node")
+    reads: dict[Name, ReadActivity] = Field({}, max_length=MAX_NODES, description="By node")
+    collectors: dict[Name, CollectorHealth] = Field(
+        {}, max_length=64, description="Those that belong to no node"
+    )
     final: bool = Field(False, description="Its source ends here on purpose, and is not to be missed")
 
     def pack(self) -> bytes:

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from twin.specs.base import Count, Spec
+from twin.schema import Count, Spec
 
 
 class Scaling(Spec):

@@ -4,17 +4,18 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from twin.specs.base import ROLES, Preset
-from twin.specs.cluster import Cluster
+from twin.schema import Preset
+from twin.specs.cluster import ClusterSpec
 from twin.specs.fault import MAX_FAULTS, Fault
 from twin.specs.policy import Policy
+from twin.specs.roles import ROLES
 from twin.specs.topology import lay_out
 from twin.specs.workload import Slo, Workload
 
 
 class Scenario(Preset):
     kind = "scenarios"
-    cluster: Cluster
+    cluster: ClusterSpec
     workload: Workload
     policy: Policy = Field(default_factory=Policy)
     slo: Slo = Field(default_factory=Slo)

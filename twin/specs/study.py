@@ -7,14 +7,14 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from twin.errors import InputError, validated
-from twin.specs.base import Spec, brief, with_settings
+from twin.schema import Spec, brief, with_settings
 from twin.specs.scenario import Scenario
 
 MAX_RUNS = 256
 Key = Annotated[str, Field(pattern=r"^\w+(\.\w+){0,7}$", max_length=120)]
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
     settings: dict[str, Any]
     scenario: Scenario
 
@@ -38,7 +38,7 @@ class Variation(Spec):
 class Study(Variation):
     scenario: Scenario
 
-    def points(self) -> list[Point]:
+    def points(self) -> list[SweepPoint]:
         """One for each combination and seed."""
         found, base = [], brief(self.scenario)
         for values in product(*self.vary.values()):
@@ -47,7 +47,7 @@ class Study(Variation):
             if scenario.workload.trace != self.scenario.workload.trace:
                 raise InputError(f"{label_of(settings)}: the trace cannot be varied")
             seeds = range(scenario.seed, scenario.seed + self.seeds)
-            found += [Point(settings, scenario.model_copy(update={"seed": seed})) for seed in seeds]
+            found += [SweepPoint(settings, scenario.model_copy(update={"seed": seed})) for seed in seeds]
         return found
 
 

@@ -5,9 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from twin.specs.base import ROLES, Count, Name, Positive, Role, Spec
-from twin.specs.cluster import Cluster
+from twin.schema import Count, Name, Positive, Spec
+from twin.specs.cluster import ClusterSpec
 from twin.specs.hardware import Hardware, gbps
+from twin.specs.roles import ROLES, Role
 
 NicRole = Literal["storage", "compute", "other"]
 NIC_NAME_PATTERN = r"[A-Za-z0-9_.:/@+-]{1,80}"
@@ -16,16 +17,16 @@ HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,253}$")]
 NicName = Annotated[str, Field(pattern=f"^{NIC_NAME_PATTERN}$")]
 
 
-class Nic(Spec):
+class NicSpec(Spec):
     name: NicName
     role: NicRole
     speed_bytes_per_s: Positive
 
 
-class Node(Spec):
+class NodeSpec(Spec):
     name: Name
     role: Role
-    nics: tuple[Nic, ...] = Field(max_length=128)
+    nics: tuple[NicSpec, ...] = Field(max_length=128)
     rack: Name | None = None
 
     @property
@@ -33,7 +34,7 @@ class Node(Spec):
         return sum(nic.speed_bytes_per_s for nic in self.nics if nic.role == "storage")
 
 
-class Instance(Spec):
+class InstanceSpec(Spec):
     name: Name
     role: Role
     nodes: tuple[Name, ...] = Field(description="Those that it runs on, in the order of its ranks")
@@ -77,31 +78,33 @@ class Instance(Spec):
 class Topology(Spec):
     """Each instance names its own nodes, so the lists may be in any order."""
 
-    nodes: tuple[Node, ...]
-    instances: tuple[Instance, ...]
+    nodes: tuple[NodeSpec, ...]
+    instances: tuple[InstanceSpec, ...]
 
 
-def lay_out(cluster: Cluster) -> Topology:
+def lay_out(cluster: ClusterSpec) -> Topology:
     nodes, instances = [], []
     for role in ROLES:
-        side, layout = cluster.side(role), cluster.layout(role)
+        side, layout = cluster.pool(role), cluster.layout(role)
         names = [f"{role}-{number}" for number in range(side.nodes)]
         nics = _nics(side.hardware)
-        nodes += [Node(name=name, role=role, nics=nics) for name in names]
+        nodes += [NodeSpec(name=name, role=role, nics=nics) for name in names]
         for number, first in enumerate(range(0, side.gpus, layout.gpus)):
             last = first + layout.gpus - 1
             spanned = names[first // side.hardware.gpus : last // side.hardware.gpus + 1]
-            instances.append(Instance(name=f"{role[0]}{number}", role=role, nodes=spanned, **asdict(layout)))
+            instances.append(
+                InstanceSpec(name=f"{role[0]}{number}", role=role, nodes=spanned, **asdict(layout))
+            )
     return Topology(nodes=nodes, instances=instances)
 
 
-def _nics(hardware: Hardware) -> list[Nic]:
+def _nics(hardware: Hardware) -> list[NicSpec]:
     kinds: list[tuple[NicRole, int, float]] = [
         ("storage", hardware.storage_nics, hardware.storage_nic_gbps),
         ("compute", hardware.gpus, hardware.compute_nic_gbps),
     ]
     return [
-        Nic(name=f"{role}{number}", role=role, speed_bytes_per_s=gbps(rate))
+        NicSpec(name=f"{role}{number}", role=role, speed_bytes_per_s=gbps(rate))
         for role, count, rate in kinds
         for number in range(count)
     ]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from twin import catalog
-from twin.specs.base import NonNegative, Positive, Spec
+from twin.schema import NonNegative, Positive, Spec
 
 Tokens = Annotated[float, Field(ge=0, le=1e7)]
 Bin = tuple[Tokens, Tokens, Positive]

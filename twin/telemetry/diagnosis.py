@@ -4,7 +4,7 @@ from collections.abc import Callable
 from statistics import median
 from typing import Literal, NamedTuple
 
-from twin.specs.base import ROLES
+from twin.specs.roles import ROLES
 from twin.specs.sample import Message
 from twin.telemetry.figures import Figures
 from twin.telemetry.views import InstanceView, NodeView

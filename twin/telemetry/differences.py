@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 
-from twin.specs.definition import Definition
+from twin.specs.definition import ClusterDefinition
 from twin.specs.sample import NodeSample
-from twin.specs.topology import Node
+from twin.specs.topology import NodeSpec
 
 
-def differences(definition: Definition, found: list[NodeSample]) -> list[str]:
+def differences(definition: ClusterDefinition, found: list[NodeSample]) -> list[str]:
     declared, reported = {node.name: node for node in definition.nodes}, {node.name for node in found}
     lines = [f"{name}: declared, but no agent reports it" for name in declared if name not in reported]
     for node in found:
         if node.name not in declared:
             lines.append(f"{node.name}: found, but not declared")
             continue
-        gpus = definition.cluster.side(declared[node.name].role).hardware.gpus if definition.cluster else None
+        gpus = definition.cluster.pool(declared[node.name].role).hardware.gpus if definition.cluster else None
         lines += [f"{node.name}: {line}" for line in _within(declared[node.name], node, gpus)]
     return lines
 
 
-def _within(declared: Node, found: NodeSample, gpus: int | None) -> Iterator[str]:
+def _within(declared: NodeSpec, found: NodeSample, gpus: int | None) -> Iterator[str]:
     if found.role and found.role != declared.role:
         yield f"declared as {declared.role}, found as {found.role}"
     if gpus and found.gpus and len(found.gpus) != gpus:

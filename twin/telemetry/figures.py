@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar, get_args
 
-from twin.specs.base import ROLES, Role
+from twin.specs.roles import ROLES, Role
 from twin.specs.sample import Message, Phase, Tier, WaitReason
 from twin.telemetry.histograms import Latency, latency_of
 from twin.telemetry.tally import Tally, bins_in, quotient
@@ -11,7 +11,7 @@ from twin.telemetry.tally import Tally, bins_in, quotient
 V = TypeVar("V")
 
 
-class Sides(Message, Generic[V]):
+class ByPool(Message, Generic[V]):
     prefill: V | None = None
     decode: V | None = None
 
@@ -22,29 +22,29 @@ class Sides(Message, Generic[V]):
 class Figures(Message):
     """None is unknown. Totals cover only the nodes and engines that were reporting."""
 
-    nodes_reporting: Sides[float]
-    engines_reporting: Sides[float]
-    read_bytes_per_s: Sides[float]
-    asked_bytes_per_s: Sides[float]
+    nodes_reporting: ByPool[float]
+    engines_reporting: ByPool[float]
+    read_bytes_per_s: ByPool[float]
+    asked_bytes_per_s: ByPool[float]
     """What a gateway asked each side to read, by its own estimate."""
     kept_bytes_per_s: float | None
     """The third path: from decode's memory, with no read."""
-    read_backlog_s: Sides[float]
-    buffer_use: Sides[float]
+    read_backlog_s: ByPool[float]
+    buffer_use: ByPool[float]
     """The share of the connectors' buffers that requests hold. Retained KV is not counted."""
     retained_bytes: float | None
-    reads_in_flight: Sides[float]
-    storage_nic_use: Sides[float]
-    compute_nic_use: Sides[float]
-    gpu_busy: Sides[float]
-    waiting: Sides[float]
+    reads_in_flight: ByPool[float]
+    storage_nic_use: ByPool[float]
+    compute_nic_use: ByPool[float]
+    gpu_busy: ByPool[float]
+    waiting: ByPool[float]
     queued: float | None
     """Requests in the gateway's own queue. The engines have not seen them, so `waiting` leaves them out."""
     queued_by_reason: dict[WaitReason, float]
-    loading: Sides[float]
-    running: Sides[float]
-    kv_usage: Sides[float]
-    first_token_s: Sides[Latency]
+    loading: ByPool[float]
+    running: ByPool[float]
+    kv_usage: ByPool[float]
+    first_token_s: ByPool[Latency]
     ttft_s: Latency | None
     ttft_phases_s: dict[Phase, float]
     tpot_s: Latency | None

@@ -6,8 +6,8 @@ from statistics import fmean, median
 
 from pydantic import Field
 
-from twin.specs.base import Role
-from twin.specs.sample import InstanceSample, InstanceState, Message, NodeSample, Reading
+from twin.specs.roles import Role
+from twin.specs.sample import InstanceSample, InstanceState, Message, NodeSample, ReadActivity
 from twin.specs.topology import NicRole
 from twin.telemetry.bandwidth import Bandwidth
 from twin.telemetry.tally import node_tally, quotient
@@ -59,7 +59,7 @@ class NodeView(Seen):
         """The line rate of its storage NICs, or where none is reported, what its reads have reached."""
         return self.bandwidth.bytes_per_s if self.storage_bytes_per_s is None else self.storage_bytes_per_s
 
-    def take_reads(self, reading: Reading, queue_bytes: float | None) -> None:
+    def take_reads(self, reading: ReadActivity, queue_bytes: float | None) -> None:
         """Take the node's own count of its reads, which needs no storage NIC and counts KV alone."""
         self.read_bytes_per_s = reading.bytes_per_s
         if self.read_backlog_s is None and queue_bytes is not None:

@@ -4,7 +4,7 @@ from itertools import chain
 from pathlib import Path
 
 from twin.errors import InputError
-from twin.records import has_keys, read_records
+from twin.io.records import has_keys, read_records
 from twin.workloads.traces import azure, bailian, burstgpt, claude_code, mooncake, tracelab, turns
 from twin.workloads.trajectory import Trajectory
 

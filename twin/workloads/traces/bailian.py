@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from twin.records import Record
+from twin.io.records import Record
 from twin.workloads.traces import mooncake
 from twin.workloads.trajectory import Trajectory
 

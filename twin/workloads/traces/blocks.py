@@ -2,7 +2,7 @@
 
 from array import array
 
-from twin.records import Record
+from twin.io.records import Record
 
 
 def chained_blocks(record: Record, scope: int = 0) -> "array[int]":

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from zlib import crc32
 
-from twin.records import Record
+from twin.io.records import Record
 from twin.workloads.traces.blocks import chained_blocks
 from twin.workloads.trajectory import Trajectory, Turn
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from twin.records import Record
+from twin.io.records import Record
 from twin.workloads.trajectory import Trajectory, Turn
 
 KEYS = ("session_id", "round_index", "input_tokens_total", "output_tokens")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from twin.records import Record, normal
+from twin.io.records import Record, normal
 from twin.workloads.trajectory import Trajectory, Turn
 
 KEYS = ("trajectory", "input_tokens", "output_tokens", "hit_tokens")

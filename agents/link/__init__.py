@@ -1,0 +1,1 @@
+"""These modules link an agent to the control plane."""

@@ -1,0 +1,1 @@
+"""The node agent samples a GPU host, its engines and a router."""

@@ -1,0 +1,1 @@
+"""These modules answer questions with the twin: estimates, capacity, what-if runs, plans and calibration."""

@@ -1,0 +1,1 @@
+"""Calibration fits the cost model's parameters to measurements."""

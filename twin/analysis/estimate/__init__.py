@@ -1,0 +1,1 @@
+"""An estimate is steady-state serving in closed form, on the simulator's cost model."""

@@ -1,0 +1,1 @@
+"""The planner searches for the layouts that serve a workload best."""

@@ -1,1 +1,0 @@
-"""Steady-state serving in closed form, on the simulator's cost model."""

@@ -1,1 +1,0 @@
-"""Fitting a calibration to measurements."""

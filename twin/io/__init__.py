@@ -1,0 +1,1 @@
+"""The edge of the package: users' files, tables and text, and the limits on them."""

@@ -1,1 +1,0 @@
-"""Choosing layouts and replica counts: closed forms screen, and the simulator confirms."""

@@ -1,0 +1,1 @@
+"""These modules show results as tables, charts, HTML and CSV."""

@@ -1,0 +1,87 @@
+"""What every spec has in common: it is frozen, strict about keys, and may start from a catalog entry."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+from twin import catalog
+
+Count = Annotated[int, Field(ge=1, le=100_000_000)]
+CountOrZero = Annotated[int, Field(ge=0, le=100_000_000)]
+Positive = Annotated[float, Field(ge=1e-9, le=1e15)]
+NonNegative = Annotated[float, Field(ge=0, le=1e18)]
+Share = Annotated[float, Field(gt=0, le=1)]
+NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
+Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
+MAYBE_NEWER = "maybe newer"
+"""As the context of a validation: the data may come from a later version, so unknown keys are dropped."""
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if info.context == MAYBE_NEWER and isinstance(data, dict):
+            return {key: value for key, value in data.items() if key in cls.model_fields}
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                choices = get_close_matches(str(key), cls.model_fields, n=1) or cls.model_fields
+                raise ValueError(f"unknown key {key!r:.60}; did you mean {', '.join(choices)}?")
+        return data
+
+
+class Preset(Spec):
+    """Written as a catalog name, as `{preset: name, key: override}`, or in full."""
+
+    kind: ClassVar[str]
+    preset: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            data = {"preset": data}
+        if isinstance(data, dict) and isinstance(name := data.get("preset"), str):
+            return merged(catalog.entry(cls.kind, name), data | {"preset": name.lower()})
+        return data
+
+
+def merged(base: Any, override: Any) -> Any:
+    """`override` laid over `base`, mapping by mapping. A catalog name stands for its entry."""
+    if not isinstance(override, dict):
+        return override
+    if isinstance(base, str):
+        base = {"preset": base}
+    elif isinstance(base, Spec):
+        base = base.model_dump()
+    if not isinstance(base, dict):
+        return override
+    return base | {key: merged(base.get(key), value) for key, value in override.items()}
+
+
+def with_settings(base: Any, settings: Mapping[str, Any]) -> Any:
+    """Each value laid over `base` at its dotted key."""
+    for key, value in settings.items():
+        base = merged(base, nested(key, value))
+    return base
+
+
+def nested(key: str, value: Any) -> dict[str, Any]:
+    first, _, rest = key.partition(".")
+    return {first: nested(rest, value) if rest else value}
+
+
+def brief(value: Any) -> Any:
+    """As JSON, without what its preset says, so that changing the preset's name changes the rest."""
+    if isinstance(value, tuple):
+        return [brief(item) for item in value]
+    if not isinstance(value, Spec):
+        return value
+    usual = dict(type(value)(preset=value.preset)) if isinstance(value, Preset) and value.preset else {}
+    return {
+        key: brief(item) for key, item in value if key == "preset" or key not in usual or usual[key] != item
+    }

@@ -1,0 +1,1 @@
+"""These modules turn the record of a finished run into its result."""

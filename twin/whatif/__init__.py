@@ -1,1 +1,0 @@
-"""What-if runs: their points, the search for capacity, and their reports. It knows nothing of Celery."""
