@@ -1,59 +1,94 @@
-"""Buttons that change something. The services check the role, and a refusal is shown as a notice."""
+"""Buttons that change something. The services check the user's role, and a refusal is shown as a notice."""
 
 import logging
 import time
 from collections.abc import Callable
 from typing import Any
 
-from dash import ALL, Input, State, callback, ctx, html, set_props
-from django.db import Error
+from dash import ALL, Input, callback, ctx, html, set_props
+from django.db import Error as DjangoDatabaseError
 
 from dashboard import context
+from dashboard.widgets import Tone
 from twin.errors import InputError
 
 log = logging.getLogger(__name__)
-Handler = Callable[..., str | None]
+
+ActionHandler = Callable[..., str | None]
 
 
-def button(
-    label: str, action: str, on: object = "", primary: bool = False, confirm: str | None = None
+def action_button(
+    label: str, action_name: str, target: object = "", *, primary: bool = False, confirm: str | None = None
 ) -> html.Button:
-    more: dict[str, Any] = {"data-confirm": confirm} if confirm else {}
-    return html.Button(label, id={"action": action, "on": str(on)}, className="primary" * primary, **more)
+    """Return a button that runs the named `@action`.
+
+    The target tells apart the buttons of one action, such as the name of the token that each revokes. With
+    `confirm`, the browser asks that question first (see assets/page.js).
+    """
+    attributes: dict[str, Any] = {"data-confirm": confirm} if confirm else {}
+    element_id = {"action": action_name, "target": str(target)}
+    return html.Button(label, id=element_id, className="primary" if primary else "", **attributes)
 
 
-def action(name: str, *states: State) -> Callable[[Handler], Handler]:
-    """The handler takes the actor, what the button is `on`, and the states. It may say what it did."""
+def action(name: str, *old: Any, **states: Any) -> Callable[[ActionHandler], ActionHandler]:
+    """Register a function to run when an `action_button` with this name is pressed.
 
-    def register(handler: Handler) -> Handler:
-        @callback(Input({"action": name, "on": ALL}, "n_clicks"), *states, prevent_initial_call=True)
-        def clicked(_: list[int | None], *values: Any) -> None:
-            if ctx.triggered_id and len(ctx.triggered) == 1 and ctx.triggered[0]["value"]:
-                notify(handler(context.actor.get(), ctx.triggered_id["on"], *values), "good")
+    Each keyword is a Dash `State`, or a dict of them. The function is called with the actor, the button's
+    target, and the states' values under the same keywords. Any text that it returns is shown as a notice.
+    """
+
+    def register(handler: ActionHandler) -> ActionHandler:
+        clicks = Input({"action": name, "target": ALL}, "n_clicks")
+
+        @callback(inputs={"clicks": clicks, "values": states, "old": list(old)}, prevent_initial_call=True)
+        def on_click(clicks: list[int | None], values: dict[str, Any], old: list[Any]) -> None:
+            if not _was_pressed():
+                return
+            message = handler(context.actor.get(), ctx.triggered_id["target"], *old, **values)
+            notify(message, "good")
 
         return handler
 
     return register
 
 
-def notify(text: str | None, tone: str) -> None:
-    set_props("notice", {"children": text and html.P(text, className=tone, key=str(time.time()))})
+def _was_pressed() -> bool:
+    """Tell a press from the calls that Dash also makes when matching buttons enter or leave the page."""
+    if not ctx.triggered_id or len(ctx.triggered) != 1:
+        return False
+    [trigger] = ctx.triggered
+    return bool(trigger["value"])
 
 
-def reload() -> None:
+def notify(text: str | None, tone: Tone) -> None:
+    """Show a notice in the corner of the page, or clear it if there is no text."""
+    # A new key makes React replace the element, which restarts the fade even if the text is the same.
+    notice = html.P(text, className=tone, key=str(time.time())) if text else None
+    set_props("notice", {"children": notice})
+
+
+def reload_page() -> None:
     set_props("reload", {"data": time.time()})
 
 
-def go(href: str) -> None:
+def navigate(href: str) -> None:
     set_props("url", {"href": href})
 
 
 def on_error(error: Exception) -> None:
-    """The page stays as it is, with all that was typed into it."""
+    """Show a callback's error as a notice. The page stays as it is, with all that was typed into it."""
     if isinstance(error, InputError):
         notify(f"Refused: {error}", "bad")
-    elif isinstance(error, Error):
-        notify("The database does not answer. Try again.", "bad")
+    elif isinstance(error, DjangoDatabaseError):
+        notify("The database is not answering. Try again in a moment.", "bad")
     else:
-        log.error("a callback failed", exc_info=error)
-        notify(f"Twinpath failed ({type(error).__name__}); the server's log has the cause.", "bad")
+        log.error("a dashboard callback failed", exc_info=error)
+        notify(
+            f"Twinpath hit an internal error ({type(error).__name__}). The server's log has the cause.", "bad"
+        )
+
+
+# OLD NAMES
+button = action_button
+go = navigate
+reload = reload_page

@@ -1,4 +1,4 @@
-"""Who is asking, for Dash callbacks, which get no Django request."""
+"""Facts about the current request. `dashboard.views` sets them, since Dash callbacks get no request."""
 
 from contextvars import ContextVar
 
@@ -7,10 +7,10 @@ from controlplane.access.actors import Actor
 actor = ContextVar[Actor]("actor")
 csrf_token = ContextVar[str]("csrf_token")
 origin = ContextVar[str]("origin")
-"""The control plane's address, as the browser knows it."""
+"""The origin is the control plane's scheme, host and port, as the browser knows them."""
 
-Query = dict[str, list[str]]
+# OLD NAMES
+from dashboard.query import Query as Query  # noqa: E402
+from dashboard.query import query_value  # noqa: E402
 
-
-def first(query: Query, key: str, default: str = "") -> str:
-    return query.get(key, [default])[0]
+first = query_value

@@ -6,35 +6,54 @@ from dash import dcc
 
 from twin.schema import merged
 
-PATHS = {"prefill": "#1f7fc4", "decode": "#e69f00", "kept": "#009e73"}
-"""From Okabe and Ito's palette, as the rest are, so they stay apart for colour-blind readers."""
-PATH_NAMES = {"prefill": "read by prefill", "decode": "read by decode", "kept": "kept by decode"}
-SLATE, PINK, SKY, LIMIT, GRID = "#7d8794", "#cc79a7", "#56b4e9", "#d55e00", "rgba(125,135,148,.2)"
 Figure = dict[str, Any]
-_AXIS = {"gridcolor": GRID, "zeroline": False, "title": {"standoff": 4}}
-_LAYOUT = {
-    "xaxis": _AXIS | {"showgrid": False, "ticklabelstandoff": 4},
-    "yaxis": _AXIS,
+"""A figure is Plotly's JSON. Plotly's own classes would validate it again on every push."""
+
+# The hues are from Okabe and Ito's palette, so that colour-blind readers can tell them apart.
+PATH_COLOURS = {"prefill": "#1f7fc4", "decode": "#e69f00", "kept": "#009e73"}
+"""assets/style.css repeats these three colours."""
+PINK = "#cc79a7"
+SKY = "#56b4e9"
+VERMILION = "#d55e00"
+PURPLE = "#8c6bb1"
+OLIVE = "#b5a300"
+SLATE = "#7d8794"
+PALE_SLATE = "rgba(125,135,148,.2)"
+TRANSPARENT = "rgba(0,0,0,0)"
+
+_BASE_AXIS = {"gridcolor": PALE_SLATE, "zeroline": False, "title": {"standoff": 4}}
+_BASE_LAYOUT = {
+    "xaxis": _BASE_AXIS | {"showgrid": False, "ticklabelstandoff": 4},
+    "yaxis": _BASE_AXIS,
     "margin": {"l": 48, "r": 12, "t": 26, "b": 24},
     "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
     "font": {"color": SLATE, "size": 11, "family": "Inter, system-ui, sans-serif"},
-    "paper_bgcolor": "rgba(0,0,0,0)",
-    "plot_bgcolor": "rgba(0,0,0,0)",
+    "paper_bgcolor": TRANSPARENT,
+    "plot_bgcolor": TRANSPARENT,
 }
 
 
 def styled(figure: Figure) -> Figure:
-    return {"data": figure["data"], "layout": merged(_LAYOUT, figure["layout"])}
+    """Return the figure with the dashboard's look beneath its own layout."""
+    return {"data": figure["data"], "layout": merged(_BASE_LAYOUT, figure["layout"])}
 
 
-def blank(why: str) -> Figure:
-    hidden, note = (
-        {"visible": False, "fixedrange": True},
-        {"text": why, "showarrow": False, "xref": "paper", "yref": "paper"},
-    )
-    return styled({"data": [], "layout": {"xaxis": hidden, "yaxis": hidden, "annotations": [note]}})
+def empty_figure(reason: str) -> Figure:
+    """Return a figure that shows only why it has no data."""
+    hidden_axis = {"visible": False, "fixedrange": True}
+    annotation = {"text": reason, "showarrow": False, "xref": "paper", "yref": "paper"}
+    layout = {"xaxis": hidden_axis, "yaxis": hidden_axis, "annotations": [annotation]}
+    return styled({"data": [], "layout": layout})
 
 
-def graph(figure: Figure, height: int, static: bool = False, **props: Any) -> dcc.Graph:
+def graph(figure: Figure, height_px: int, *, static: bool = False, **props: Any) -> dcc.Graph:
     config: Any = {"displayModeBar": False, "staticPlot": static, "doubleClick": False, "showTips": False}
-    return dcc.Graph(figure=figure, config=config, style={"height": f"{height}px"}, **props)
+    return dcc.Graph(figure=figure, config=config, style={"height": f"{height_px}px"}, **props)
+
+
+# OLD NAMES
+PATHS = PATH_COLOURS
+PATH_NAMES = {"prefill": "read by prefill", "decode": "read by decode", "kept": "kept by decode"}
+LIMIT = VERMILION
+GRID = PALE_SLATE
+blank = empty_figure

@@ -1,146 +1,135 @@
-"""What the pages are made of. Text is only ever a component's child, so it is never markup."""
+"""The building blocks of a page. Text is always a child of a component, so it is never read as markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
-from urllib.parse import urlencode
+from typing import Any, Literal
 
 from dash import dcc, html
-from django.db.models import QuerySet
 
-from dashboard.context import Query, first
-from twin.errors import InputError
 from twin.units import UNKNOWN
 
-PAGE_ROWS = 40
-_BASES = {
-    "simulated": "From the twin, not from hardware",
-    "emulated": "From stand-in engines that the twin paces, not from GPUs",
-    "estimated": "Worked out from a model, not measured",
-    "measured": "Reported by agents on real hosts",
-    "steered": "Something follows this cluster's plans",
-    "observed": "Nothing follows this cluster's plans, so every control is advice",
+Tone = Literal["good", "bad", "unknown"]
+
+BADGE_TOOLTIPS = {
+    "simulated": "These figures come from the twin, not from hardware.",
+    "emulated": "These figures come from emulated engines that the twin times, not from GPUs.",
+    "estimated": "These figures are calculated from a model, not measured.",
+    "measured": "Agents on real hosts reported these figures.",
+    "steered": "A gateway, a probe or a twin agent follows this cluster's plans.",
+    "observed": "Nothing follows this cluster's plans, so its policy and drains are only advice.",
 }
 
 
 def heading(title: str, *beside: Any, lead: str = "") -> html.Div:
-    return html.Div(
-        [html.H1(title), html.Small(lead), html.Div(list(beside), className="row")], className="heading"
-    )
+    """Return a page's title, with a sentence of introduction after it and any controls at the right."""
+    return html.Div([html.H1(title), html.Small(lead), row(*beside)], className="heading")
 
 
 def card(title: str, *children: Any, note: str = "", basis: str = "", **props: Any) -> html.Section:
-    top = html.Div(
-        [html.H2(title), *([badge(basis)] if basis else []), html.Small(note)], className="caption"
-    )
-    return html.Section([top, *children], **props)
+    """Return a titled panel. The basis says where its figures come from, such as `simulated`."""
+    caption: list[Any] = [html.H2(title)]
+    if basis:
+        caption.append(badge(basis))
+    caption.append(html.Small(note))
+    return html.Section([html.Div(caption, className="caption"), *children], **props)
 
 
 def badge(word: str, **props: Any) -> html.Span:
-    return html.Span(word, className=f"badge {word}", title=_BASES.get(word), **props)
+    return html.Span(word, className=f"badge {word}", title=BADGE_TOOLTIPS.get(word), **props)
 
 
-def state(text: str, tone: str) -> html.Span:
-    """Its mark differs in shape as well as in colour."""
-    return html.Span(text, className=f"state {tone}")
+def indicator(text: str, tone: Tone, *, wrap: bool = True) -> html.Span:
+    """Return text behind a status mark. The marks differ in shape as well as in colour."""
+    classes = f"indicator {tone}" if wrap else f"indicator {tone} nowrap"
+    return html.Span(text, className=classes)
 
 
-def grid(*children: Any, kind: str = "halves") -> html.Div:
+def nowrap(*children: Any) -> html.Span:
+    """Keep the children on one line."""
+    return html.Span(list(children), className="nowrap")
+
+
+def grid(*children: Any, kind: Literal["halves", "thirds", "quarters", "fields"] = "halves") -> html.Div:
     return html.Div(list(children), className=f"grid {kind}")
 
 
 def row(*children: Any) -> html.Div:
+    """Lay out the children from left to right, leaving out any that is None."""
     return html.Div([child for child in children if child is not None], className="row")
 
 
-def empty(title: str, *children: Any) -> html.Div:
+def stack(*children: Any, **props: Any) -> html.Div:
+    """Lay out the children from top to bottom."""
+    return html.Div(list(children), className="stack", **props)
+
+
+def empty_state(title: str, *children: Any) -> html.Div:
+    """Return the panel for a page that has nothing to show. The children say what the user can do."""
     return html.Div([html.H2(title), *children], className="empty")
 
 
+def placeholder(text: str) -> html.Div:
+    """Return a quiet line that stands where a card's content would be."""
+    return html.Div(text, className="placeholder")
+
+
+def nav_link(label: str, href: str, *, current: bool) -> dcc.Link:
+    return dcc.Link(label, href=href, className="current" if current else "")
+
+
+def copyable(text: str) -> html.Div:
+    """Return a command or a secret in a fixed-width font, with a button that copies it."""
+    return html.Div([html.Pre(text), dcc.Clipboard(content=text, title="Copy")], className="copyable")
+
+
 def bullets(lines: Iterable[str]) -> html.Ul:
-    return html.Ul([html.Li(_capitalised(line)) for line in lines])
+    return html.Ul([html.Li(capitalised(line)) for line in lines])
 
 
-def _capitalised(line: str) -> str:
-    """Capitalise a line, unless it starts with a name such as `keep_in` or `prefill-node`."""
-    first_word = line.partition(" ")[0]
-    is_name = "_" in first_word or " " not in line[:9]
-    return line if is_name else line[:1].upper() + line[1:]
+def capitalised(line: str) -> str:
+    """Capitalise a line, unless it starts with a name such as `keep_in` or `prefill-0`."""
+    first_word = line.partition(" ")[0].removesuffix("'s").rstrip(",:")
+    if not first_word.isalpha():
+        return line
+    return line[:1].upper() + line[1:]
 
 
-def table(
-    headings: Sequence[str], rows: Iterable[Sequence[Any]], none: str = "None.", figures: Iterable[int] = ()
-) -> html.Div:
-    """`figures` are the columns that align right."""
-    right = set(figures)
-
-    def line(cell: Any, values: Sequence[Any]) -> html.Tr:
-        return html.Tr(
-            [
-                cell(value, className="figure") if at in right else cell(value)
-                for at, value in enumerate(values)
-            ]
-        )
-
-    if not (body := [line(html.Td, values) for values in rows]):
-        return html.Div(none, className="none")
-    return html.Div(html.Table([html.Thead(line(html.Th, headings)), html.Tbody(body)]), className="table")
-
-
-def paged(rows: QuerySet[Any], query: Query, path: str) -> tuple[list[Any], html.Div]:
-    """The page of them that the URL names, and links to its neighbours."""
-    text = first(query, "page", "1")
-    page = max(1, int(text)) if text.isdecimal() and len(text) < 8 else 1
-    found = list(rows[(page - 1) * PAGE_ROWS : page * PAGE_ROWS + 1])
-    others = {"Newer": page - 1} if page > 1 else {}
-    others |= {"Older": page + 1} if len(found) > PAGE_ROWS else {}
-    links = [
-        dcc.Link(name, href=f"{path}?{urlencode(query | {'page': [str(to)]}, doseq=True)}")
-        for name, to in others.items()
-    ]
-    return found[:PAGE_ROWS], row(*links)
-
-
-def field(label: str, control: Any, hint: str = "") -> html.Div:
-    caption = html.Label(label, htmlFor=control.id) if isinstance(control.id, str) else html.Span(label)
-    return html.Div([caption, control, html.Small(hint)], className="field")
-
-
-def text(name: str, value: object = "", **props: Any) -> dcc.Input:
-    """Numbers too are typed as text, so that a wrong one reaches the server and is named."""
-    return dcc.Input(id=name, value="" if value is None else str(value), **props)
-
-
-def lines(name: str, value: str = "", **props: Any) -> dcc.Textarea:
-    return dcc.Textarea(id=name, value=value, spellCheck=False, **props)
-
-
-def choice(name: str, options: Any, value: str) -> dcc.Dropdown:
-    return dcc.Dropdown(id=name, options=options, value=value, clearable=False, searchable=len(options) > 12)
-
-
-def ticks(name: str, options: Any, value: Sequence[str] = ()) -> dcc.Checklist:
-    return dcc.Checklist(id=name, options=options, value=list(value), inline=True)
-
-
-def filled(typed: str | None) -> list[str]:
-    return [line.strip() for line in (typed or "").splitlines() if line.strip()]
-
-
-def number_in(label: str, typed: str | None, low: float = 0, high: float = 1e9) -> float:
-    try:
-        if low <= (value := float(typed or "")) <= high:
-            return value
-    except ValueError:
-        pass
-    raise InputError(f"{label} must be a plain number from {low:,.0f} to {high:,.0f}")
-
-
-def command(line: str) -> html.Div:
-    return html.Div([html.Pre(line), dcc.Clipboard(content=line, title="Copy")], className="command")
-
-
-def moment(at: float | datetime | None) -> str:
+def format_time(at: float | datetime | None) -> str:
+    """Format a Unix time or a datetime in UTC, to the second."""
     if at is None:
         return UNKNOWN
-    return f"{at if isinstance(at, datetime) else datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}"
+    if not isinstance(at, datetime):
+        at = datetime.fromtimestamp(at, UTC)
+    return f"{at:%Y-%m-%d %H:%M:%S}"
+
+
+# OLD NAMES
+from dashboard import forms  # noqa: E402
+
+field = forms.field
+text = forms.text_input
+lines = forms.text_area
+choice = forms.dropdown
+ticks = forms.checklist
+filled = forms.non_blank_lines
+number_in = forms.parse_number
+command = copyable
+moment = format_time
+empty = empty_state
+
+
+def state(text: str, tone: str) -> html.Span:
+    return html.Span(text, className=f"indicator {tone}")
+
+
+def table(headings: Any, rows: Any, none: str = "None.", figures: Iterable[int] = ()) -> html.Div:
+    from dashboard import tables
+
+    columns = [tables.NumericColumn(each) if at in figures else each for at, each in enumerate(headings)]
+    return tables.table(columns, rows, none)
+
+
+def paged(rows: Any, query: Any, path: str) -> tuple[list[Any], html.Div]:
+    from dashboard import tables
+
+    return tables.paginate(rows, query, path)

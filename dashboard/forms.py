@@ -1,0 +1,56 @@
+"""Form controls, and the parsing of what a user types into them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dash import dcc, html
+
+from twin.errors import InputError
+
+MAX_OPTIONS_WITHOUT_SEARCH = 12
+
+
+def field(label: str, control: Any, hint: str = "") -> html.Div:
+    """Return a control with its label above it and a hint below it."""
+    return html.Div([html.Label(label, htmlFor=control.id), control, html.Small(hint)], className="field")
+
+
+def text_input(element_id: str, value: object = "", **props: Any) -> dcc.Input:
+    """Return a one-line text box.
+
+    Use it for numbers too. A browser's number box drops a wrong value silently, while text reaches the
+    server, which can say what is wrong with it.
+    """
+    return dcc.Input(id=element_id, value="" if value is None else str(value), **props)
+
+
+def text_area(element_id: str, value: str = "", **props: Any) -> dcc.Textarea:
+    return dcc.Textarea(id=element_id, value=value, spellCheck=False, **props)
+
+
+def dropdown(element_id: str, options: Any, value: str) -> dcc.Dropdown:
+    """Return a single choice. The options are a list of values, or a dict from value to label."""
+    searchable = len(options) > MAX_OPTIONS_WITHOUT_SEARCH
+    return dcc.Dropdown(id=element_id, options=options, value=value, clearable=False, searchable=searchable)
+
+
+def checklist(element_id: str, options: Any, value: Sequence[str] = ()) -> dcc.Checklist:
+    """Return a row of check boxes. The options are a list of values, or a dict from value to label."""
+    return dcc.Checklist(id=element_id, options=options, value=list(value), inline=True)
+
+
+def non_blank_lines(text: str | None) -> list[str]:
+    stripped = [line.strip() for line in (text or "").splitlines()]
+    return [line for line in stripped if line]
+
+
+def parse_number(label: str, text: str | None, low: float = 0, high: float = 1e9) -> float:
+    """Return the number that a user typed, or raise an `InputError` that begins with the label."""
+    error = InputError(f"{label} must be a number from {low:,.0f} to {high:,.0f}, with no commas or unit")
+    try:
+        value = float(text or "")
+    except ValueError:
+        raise error from None
+    if not low <= value <= high:
+        raise error
+    return value
