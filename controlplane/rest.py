@@ -1,22 +1,100 @@
-"""What the API's routers share."""
+"""What the API's routers share: pagination, error replies and ETags."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from http import HTTPStatus
+from typing import Annotated, Any
 
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import Field, Schema
+from ninja.pagination import LimitOffsetPagination
 
-from controlplane.access.actors import Actor
+from controlplane.access.api_request import ApiRequest as ApiRequest
+from controlplane.errors import Refusal
+from controlplane.replies import ErrorReply, Reply
+from controlplane.replies import Json as Json
 
-M = TypeVar("M", bound=Model)
-Json = dict[str, Any]
 View = Callable[[HttpRequest], HttpResponse]
 Number = Annotated[int, Field(ge=0, lt=2**31)]
+"""A number from a client must fit the database's integer columns."""
+
+DEFAULT_PAGE_ITEMS = 100
+MAX_PAGE_ITEMS = 1000
+_MAX_REVISION_DIGITS = 9
+_NO_SUCH_REVISION = -1
 
 
-class ApiRequest(HttpRequest):
-    auth: Actor
+class Pagination(LimitOffsetPagination):
+    """`@paginate(Pagination, describe=...)` pages a route that returns a queryset.
+
+    `describe` turns a row into its reply, and is called only for the rows of the page.
+    """
+
+    class Input(LimitOffsetPagination.Input):
+        limit: int = Field(DEFAULT_PAGE_ITEMS, ge=1, le=MAX_PAGE_ITEMS)
+        offset: Number = 0
+
+    class Output(Schema):
+        count: int
+        items: list[Any]
+
+    def __init__(self, describe: Callable[[Any], Reply]) -> None:
+        super().__init__(max_limit=MAX_PAGE_ITEMS)
+        self._describe = describe
+
+    def paginate_queryset(
+        self,
+        queryset: QuerySet[Any],
+        pagination: LimitOffsetPagination.Input,
+        request: HttpRequest,
+        **params: Any,
+    ) -> dict[str, Any]:
+        page = super().paginate_queryset(queryset, pagination, request, **params)
+        return {"count": page["count"], "items": [self._describe(row) for row in page["items"]]}
+
+
+def refusals(*kinds: type[Refusal]) -> dict[int, Any]:
+    """Return the entries of a route's `response=` for refusals that are its own, such as `Conflict`.
+
+    `controlplane.openapi` adds the errors that follow from a route's form, so no route lists those.
+    """
+    return {kind.status: ErrorReply for kind in kinds}
+
+
+def failure(status: int, detail: str) -> HttpResponse:
+    return JsonResponse(ErrorReply(detail=detail).model_dump(), status=status)
+
+
+def errors_as_json(view: View) -> View:
+    """Return middleware that gives the API's one shape to errors that arise outside its views."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = view(request)
+        is_error = response.status_code >= HTTPStatus.BAD_REQUEST
+        is_json = "json" in response.get("Content-Type", "")
+        if request.path.startswith("/api/") and is_error and not is_json:
+            response.content = failure(response.status_code, response.reason_phrase.lower()).content
+            response["Content-Type"] = "application/json"
+            response["Content-Length"] = len(response.content)
+        return response
+
+    return middleware
+
+
+def set_etag(response: HttpResponse, revision: int) -> None:
+    response["ETag"] = f'"{revision}"'
+
+
+def if_match(request: HttpRequest) -> int | None:
+    """Return the revision that the client last saw, or None if the client accepts any."""
+    header = request.headers.get("If-Match", "*").strip()
+    if header == "*":
+        return None
+    # Compression weakens an ETag on its way out, so a weak one is taken too.
+    tag = header.removeprefix("W/").strip('"')
+    if tag.isdecimal() and len(tag) <= _MAX_REVISION_DIGITS:
+        return int(tag)
+    return _NO_SUCH_REVISION
 
 
 class Paging(Schema):
@@ -29,44 +107,7 @@ class Page(Schema):
     items: list[Json]
 
 
-def page(rows: QuerySet[M], paging: Paging, show: Callable[[M], Json]) -> Page:
+def page(rows: QuerySet[Any], paging: Paging, show: Callable[[Any], Json]) -> Page:
     return Page(
         count=rows.count(), items=[show(row) for row in rows[paging.offset : paging.offset + paging.limit]]
     )
-
-
-def failure(status: int, detail: str) -> HttpResponse:
-    return JsonResponse({"detail": detail}, status=status)
-
-
-def errors_as_json(view: View) -> View:
-    """Middleware that gives the API's one shape to errors that arise outside its views."""
-
-    def middleware(request: HttpRequest) -> HttpResponse:
-        response = view(request)
-        if (
-            request.path.startswith("/api/")
-            and response.status_code >= 400
-            and "json" not in response.get("Content-Type", "")
-        ):
-            response.content = failure(response.status_code, response.reason_phrase.lower()).content
-            response["Content-Type"], response["Content-Length"] = "application/json", len(response.content)
-        return response
-
-    return middleware
-
-
-def set_etag(response: HttpResponse, revision: int) -> None:
-    response["ETag"] = f'"{revision}"'
-
-
-def if_match(request: HttpRequest) -> int | None:
-    """The revision that the client last saw; one that is not a revision at all matches none.
-
-    Compression weakens an ETag on its way out, so a weak one is taken too.
-    """
-    header = request.headers.get("If-Match", "*").strip()
-    if header == "*":
-        return None
-    tag = header.removeprefix("W/").strip('"')
-    return int(tag) if tag.isdecimal() and len(tag) < 10 else -1
