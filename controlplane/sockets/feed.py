@@ -78,7 +78,9 @@ def _read() -> Snapshot:
         Subquery(model.objects.filter(cluster=OuterRef("pk")).values("number")[:1])
         for model in (Revision, StoredPlan)
     )
-    found = Cluster.objects.values_list("pk", "revision", policy, plan, "present__sequence", "commands")
+    found = Cluster.objects.values_list(
+        "pk", "revision", policy, plan, "storedclusterstate__sequence", "commands"
+    )
     return Snapshot(
         {row[0]: Versions(*row[1:]) for row in found}, frozenset(tokens.valid().values_list("pk", flat=True))
     )
