@@ -53,10 +53,10 @@ def run(
     """Report this host and its engines every second."""
     from platformdirs import user_state_path
 
-    from agents.collectors.http import web_address
     from agents.node import discovery
     from agents.node.agent import INTERVAL_S, NodeAgent, router_collector
     from agents.node.engines import Engines
+    from twin.io.http import require_http_url
 
     if bool(router) != bool(router_ttft):
         raise InputError("--router and --router-ttft go together")
@@ -70,7 +70,7 @@ def run(
     agent = NodeAgent(
         _host(name, side, sysfs, nics, dcgm) if host else None,
         Engines(name, [discovery.fixed(url, side) for url in engines or ()], finders, INTERVAL_S),
-        router_collector(web_address(router), router_ttft) if router and router_ttft else None,
+        router_collector(require_http_url(router), router_ttft) if router and router_ttft else None,
     )
     spool = spool or user_state_path("twinpath-agent") / f"{discovery.as_name(cluster or '')}.{name}.spool"
     uplink = uplink_to(server, cluster, name, "node", spool)
@@ -104,12 +104,12 @@ def sample(
 
 
 def _host(name: str, role: "Role | None", sysfs: Path, nics: list[str] | None, dcgm: str | None) -> "Host":
-    from agents.collectors.http import web_address
     from agents.node.host import Host
     from agents.node.nic_roles import NicRule
+    from twin.io.http import require_http_url
 
     if not sysfs.is_dir():
         raise InputError(f"--sysfs {sysfs} is not a folder; it stands for /sys")
     return Host(
-        name, role, str(sysfs), [NicRule.parse(rule) for rule in nics or ()], dcgm and web_address(dcgm)
+        name, role, str(sysfs), [NicRule.parse(rule) for rule in nics or ()], dcgm and require_http_url(dcgm)
     )

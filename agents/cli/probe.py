@@ -33,15 +33,15 @@ def serve(
     import uvloop
     from pydantic import ValidationError
 
-    from agents.collectors.http import web_address
     from agents.probe.host import Host
     from agents.probe.planes import Planes
+    from twin.io.http import require_http_url
     from twinpath_connector.errors import SetupError
     from twinpath_connector.settings import Settings as PlaneSettings
 
     if not _key() and host not in LOOPBACK:
         raise InputError(f"--host {host} lets other machines in, so set TWINPATH_PROBE_KEY")
-    if not (web_address(storage) if "://" in storage else Path(storage).is_dir()):
+    if not (require_http_url(storage) if "://" in storage else Path(storage).is_dir()):
         raise InputError(f"--storage {storage} is not a folder")
     try:
         settings = PlaneSettings(store=storage or ".", host=host, port=port, devices=devices, depth=depth)
@@ -72,12 +72,12 @@ def run(
     """Replay a workload's KV loads as far as host memory. Exits 1 if a load failed on both paths."""
     _require_extra()
     from agents.cli.printing import show_probe
-    from agents.collectors.http import web_address
     from agents.probe.main import Run
     from twin.io.files import load_scenario
+    from twin.io.http import require_http_url
 
     urls = {name: url.rstrip("/") for name, _, url in (each.partition("=") for each in hosts)}
-    if not all(urls.values()) or len(set(map(web_address, urls.values()))) < len(hosts):
+    if not all(urls.values()) or len(set(map(require_http_url, urls.values()))) < len(hosts):
         raise InputError("give each node once, with a probe of its own: --host prefill-0=http://ADDRESS:7600")
     if cluster and policy:
         raise InputError("with --cluster the policy is that cluster's, so leave out --policy")

@@ -1,7 +1,6 @@
 """The command that prints the fabric's settings."""
 
 import json
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from agents.cli.options import DEFAULT_SERVER, Cluster, Json, Server, Settings
-from twin.errors import InputError, validated
+from twin.errors import validated
 
 if TYPE_CHECKING:
     from twin.specs.policy import Policy
@@ -61,22 +60,13 @@ def qos(
 
 
 def _policy_of(server: str, cluster: str) -> "Policy":
-    from urllib.error import HTTPError
-    from urllib.parse import quote
-    from urllib.request import Request
-
-    from agents.collectors.http import fetch, web_address
-    from twin.schema import MAYBE_NEWER
+    from twin.io.api import ApiClient, cluster_route
+    from twin.io.http import MIB
     from twin.specs.policy import Policy
+    from twin.specs.sample import Message
 
-    url = f"{web_address(server).rstrip('/')}/api/v1/clusters/{quote(cluster, safe='')}/qos"
-    headers = {"Authorization": f"Bearer {os.environ.get('TWINPATH_TOKEN', '').strip()}"}
-    try:
-        answer = json.loads(fetch(Request(url, headers=headers), 10, 2**20))
-        return Policy.model_validate(answer["isolation"], context=MAYBE_NEWER)
-    except HTTPError as error:
-        raise InputError(
-            f"{server} answers {error.code}: {error.read(300).decode(errors='replace')}"
-        ) from None
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"cannot get the policy from {server}: {error}") from None
+    class QosReply(Message):
+        isolation: Policy
+
+    api = ApiClient(server, timeout_s=10, max_bytes=MIB)
+    return api.get(f"{cluster_route(cluster)}/qos", QosReply).isolation

@@ -8,8 +8,8 @@ from typing import NamedTuple, cast
 import yaml
 from pydantic import RootModel
 
-from agents.collectors.http import web_address
 from twin.errors import InputError, validated
+from twin.io.http import require_http_url
 from twin.schema import NAME_PATTERN
 from twin.specs.roles import ROLES, Role
 from twin.specs.sample import Message
@@ -37,7 +37,7 @@ def fixed(text: str, role: Role | None) -> Target:
         raise InputError(
             f"{text}: write it as [prefill|decode/][NAME=]URL, as in decode/d0=http://10.0.0.5:8000"
         )
-    return Target(web_address(url), role, words[0] if words else None)
+    return Target(require_http_url(url), role, words[0] if words else None)
 
 
 def from_file(path: Path, role: Role | None) -> list[Target]:
@@ -52,7 +52,9 @@ def from_file(path: Path, role: Role | None) -> list[Target]:
         scheme, suffix = labels.get("__scheme__", "http"), labels.get("__metrics_path__", "")
         side = next((each for each in ROLES if each == labels.get("role", "").lower()), role)
         name = as_name(labels["name"]) if "name" in labels and len(group.targets) == 1 else None
-        targets += [Target(web_address(f"{scheme}://{host}{suffix}"), side, name) for host in group.targets]
+        targets += [
+            Target(require_http_url(f"{scheme}://{host}{suffix}"), side, name) for host in group.targets
+        ]
     return targets
 
 

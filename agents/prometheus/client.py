@@ -4,18 +4,16 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
 from urllib.parse import urlencode
-from urllib.request import Request
 
-from agents.collectors.http import fetch, web_address
 from agents.collectors.series import Scrape, Series
 from twin.errors import InputError
+from twin.io.http import MIB, FetchError, HttpClient, StatusError, require_http_url
 
 TIMEOUT_S = 30
-MAX_ANSWER_BYTES = 256 * 2**20
+MAX_ANSWER_BYTES = 256 * MIB
+FORM = "application/x-www-form-urlencoded"
 _MATCHER = r"""\s*[a-zA-Z_]\w*\s*(=|!=|=~|!~)\s*("([^"\\]|\\.)*"|'([^'\\]|\\.)*')\s*"""
 
 TargetKey = tuple[str, str]
@@ -40,7 +38,8 @@ def matchers(selector: str) -> str:
 
 class Prometheus:
     def __init__(self, url: str, token: str = "") -> None:
-        self.url, self._token = web_address(url).rstrip("/"), token
+        self.url = require_http_url(url).rstrip("/")
+        self._http = HttpClient(TIMEOUT_S, MAX_ANSWER_BYTES, token=token)
 
     def now(self) -> float:
         return float(self._query("time()")[1])
@@ -64,18 +63,15 @@ class Prometheus:
 
     def _query(self, query: str, at: float | None = None) -> Any:
         form = urlencode({"query": query} | ({"time": f"{at:.3f}"} if at else {}))
-        request = Request(f"{self.url}/api/v1/query", form.encode())
-        if self._token:
-            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
         try:
-            return json.loads(fetch(request, TIMEOUT_S, MAX_ANSWER_BYTES))["data"]["result"]
-        except HTTPError as error:
-            refusal = Unavailable if error.code >= 500 or error.code == 429 else InputError
-            raise refusal(
-                f"{self.url} answers {error.code}: {error.read(300).decode(errors='replace').strip()}"
-            ) from None
-        except (OSError, HTTPException) as error:
-            raise Unavailable(f"cannot reach {self.url}: {getattr(error, 'reason', error)}") from None
+            answer = self._http.fetch("POST", f"{self.url}/api/v1/query", form.encode(), FORM)
+            return json.loads(answer)["data"]["result"]
+        except StatusError as error:
+            refusal = Unavailable if error.status >= 500 or error.status == 429 else InputError
+            detail = error.body[:300].decode(errors="replace").strip()
+            raise refusal(f"{self.url} answers {error.status}: {detail}") from None
+        except FetchError as error:
+            raise Unavailable(f"cannot reach {self.url}: {error}") from None
         except (ValueError, KeyError, TypeError):
             raise Unavailable(f"{self.url} does not answer as a Prometheus does") from None
 

@@ -1,42 +1,28 @@
-"""The API, for commands that are given a server."""
+"""The `--server` option, with which a command uses the API in place of the database."""
 
-import json
-import os
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from twin.errors import InputError
+if TYPE_CHECKING:
+    from twin.io.api import ApiClient
 
 Server = Annotated[
     str | None,
-    Option(envvar="TWINPATH_SERVER", help="Use its API with TWINPATH_TOKEN, in place of the database."),
+    Option(
+        envvar="TWINPATH_SERVER",
+        help="The control plane's address. The command then calls its API with TWINPATH_TOKEN, "
+        "and does not open the database.",
+    ),
 ]
 
 
-def call(server: str, route: str, body: bytes | None = None, method: str | None = None) -> Any:
-    from http.client import HTTPException
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
+def connect(server: str) -> "ApiClient":
+    # The import is lazy, so that commands that call no server start sooner.
+    from twin.io.api import ApiClient
 
-    if not (token := os.environ.get("TWINPATH_TOKEN", "").strip()).replace("-", "_").isidentifier():
-        raise InputError("set TWINPATH_TOKEN to a token from `twinpath token create`")
-    if not server.startswith(("http://", "https://")):
-        raise InputError(f"--server {server}: give the control plane's address, as in http://127.0.0.1:8000")
-    try:
-        request = Request(
-            f"{server.rstrip('/')}/api/v1/{route}",
-            body,
-            {"Content-Type": "application/json"},
-            method=method,
-        )
-        request.add_unredirected_header("Authorization", f"Bearer {token}")
-        with urlopen(request, timeout=60) as response:
-            return json.load(response)
-    except HTTPError as error:
-        detail = (
-            json.load(error).get("detail") if error.headers.get_content_subtype() == "json" else error.reason
-        )
-        raise InputError(f"{server} answers {error.code}: {detail}") from None
-    except (OSError, HTTPException, ValueError) as error:
-        raise InputError(f"cannot use {server}: {getattr(error, 'reason', error)}") from None
+    return ApiClient(server)
+
+
+def call(server: str, route: str, body: bytes | None = None, method: str | None = None) -> Any:
+    return connect(server).request(method or ("GET" if body is None else "POST"), route, body)

@@ -1,0 +1,146 @@
+"""Blocking HTTP requests, within limits of time and size."""
+
+import logging
+import re
+import ssl
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+
+from twin.errors import InputError
+
+MIB = 2**20
+JSON = "application/json"
+MAX_REDIRECTS = 10
+MAX_ERROR_BYTES = 64 * 1024
+_ADDRESS = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/[!-~]*)?")
+
+# At INFO, httpx logs the URL of every request, and a webhook's URL is a secret.
+logging.getLogger("httpx").setLevel(logging.WARNING)
+
+
+class FetchError(OSError):
+    """A request failed. The message gives the cause and leaves out the URL, which may be a secret."""
+
+
+class StatusError(FetchError):
+    """The server answered with a status other than success."""
+
+    def __init__(self, status: int, reason: str, body: bytes) -> None:
+        super().__init__(f"HTTP Error {status}: {reason}")
+        self.status = status
+        self.reason = reason
+        self.body = body
+
+
+def require_http_url(url: str) -> str:
+    """Return the URL, or raise an InputError if it is not an HTTP address."""
+    if not _ADDRESS.fullmatch(url):
+        raise InputError(f"{url!r:.100} is not an address such as http://127.0.0.1:8000")
+    return url
+
+
+@dataclass(frozen=True)
+class HttpClient:
+    """The limits and the credentials of a kind of request. Every failure is a `FetchError`.
+
+    No connection or cookie outlives a request, so threads may share a client.
+    """
+
+    timeout_s: float
+    """The longest wait for a connection, or for the next bytes to be sent or received."""
+    max_bytes: int = MIB
+    use_proxy: bool = False
+    """Whether `http_proxy`, `https_proxy` and `no_proxy` in the environment apply."""
+    token: str = field(default="", repr=False)
+    """A bearer token. It never follows a redirect."""
+
+    def fetch(self, method: str, url: str, body: bytes | None = None, content_type: str = JSON) -> bytes:
+        """Make a request, and return the whole body of the answer."""
+        with self._open(method, url, body, content_type) as response:
+            return _read(response, self.max_bytes)
+
+    def send(self, method: str, url: str, body: bytes) -> None:
+        """Send JSON, and wait only for the answer's status."""
+        with self._open(method, url, body, JSON):
+            pass
+
+    @contextmanager
+    def _open(self, method: str, url: str, body: bytes | None, content_type: str) -> Iterator[httpx.Response]:
+        """Yield a successful response whose body is still unread."""
+        try:
+            request = httpx.Request(method, url, content=body, headers=self._headers(body, content_type))
+            # httpx could follow the redirects itself, but it would read their bodies with no limit.
+            for _ in range(MAX_REDIRECTS + 1):
+                with (
+                    self._connect(request.url) as client,
+                    closing(client.send(request, stream=True)) as response,
+                ):
+                    if response.next_request is None:
+                        _require_success(response)
+                        yield response
+                        return
+                request = response.next_request
+                request.headers.pop("Authorization", None)
+        except httpx.TimeoutException:
+            raise FetchError(f"timed out after {self.timeout_s:g} s") from None
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError, OverflowError) as error:
+            raise FetchError(str(error) or type(error).__name__) from None
+        raise FetchError(f"the server redirected more than {MAX_REDIRECTS} times")
+
+    def _headers(self, body: bytes | None, content_type: str) -> dict[str, str]:
+        # A compressed answer could grow past the limit of size as it is decoded.
+        headers = {"Accept-Encoding": "identity", "User-Agent": "twinpath"}
+        if body is not None:
+            headers["Content-Type"] = content_type
+        if self.token:
+            if not (self.token.isascii() and self.token.isprintable()):
+                raise FetchError("the token holds a character that an HTTP header cannot carry")
+            headers["Authorization"] = f"Bearer {self.token}"
+        return headers
+
+    def _connect(self, url: httpx.URL) -> httpx.Client:
+        proxy = _proxy_for(url) if self.use_proxy else None
+        return httpx.Client(timeout=self.timeout_s, verify=system_tls_context(), proxy=proxy, trust_env=False)
+
+
+@cache
+def system_tls_context() -> ssl.SSLContext:
+    """Trust the system's CA store, where a site installs its own CA. httpx would trust only certifi's."""
+    return ssl.create_default_context()
+
+
+def _proxy_for(url: httpx.URL) -> str | None:
+    # httpx can read the environment itself, but it then fails on a SOCKS `all_proxy` that it would not use.
+    proxy = getproxies().get(url.scheme)
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _require_success(response: httpx.Response) -> None:
+    if response.is_success:
+        return
+    try:
+        body = _read(response, MAX_ERROR_BYTES)
+    except (FetchError, httpx.HTTPError):
+        body = b""
+    raise StatusError(response.status_code, response.reason_phrase, body)
+
+
+def _read(response: httpx.Response, max_bytes: int) -> bytes:
+    chunks = []
+    size = 0
+    try:
+        for chunk in response.iter_raw():
+            size += len(chunk)
+            if size > max_bytes:
+                raise FetchError(f"the answer is over {max_bytes / MIB:g} MiB")
+            chunks.append(chunk)
+    except httpx.RemoteProtocolError:
+        raise FetchError("the answer was cut short") from None
+    return b"".join(chunks)
