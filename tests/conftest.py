@@ -1,10 +1,8 @@
-import os
-from pathlib import Path
-
 import pytest
 from hypothesis import settings
 
 from tests.exporters import Exporter
+from tests.public_data import PublicData
 from tests.support import ROOT
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -13,10 +11,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def data():
-    path = Path(os.environ.get("TWINPATH_DATA", ROOT.parent / "shared" / "data"))
-    if not path.is_dir():
-        pytest.skip("needs the public data; see TWINPATH_DATA in docs/contributing.md")
-    return path
+    return PublicData(ROOT.parent / "shared")
 
 
 @pytest.fixture
