@@ -3,7 +3,7 @@
 from concurrent.futures import ProcessPoolExecutor
 
 import twin
-from benchmarks.common import Target, data, finish, markdown_table
+from benchmarks.common import TargetResult, data, finish, markdown_table
 from twin import catalog
 from twin.simulator.results.result import Result
 
@@ -97,16 +97,18 @@ def main() -> None:
     gain, wait = (theirs.jct_s or 0) / (ours.jct_s or 1), (ours.ttft_s.max or 0) / (theirs.ttft_s.max or 1)
     finish(
         [
-            Target("JCT, `paper-27b` with 2,048 agents", f"{gain:.2f} times better", "1.4", gain >= 1.4),
-            Target("its worst TTFT", f"{wait:.2f} times", "2", wait <= 2),
-            Target(
+            TargetResult(
+                "JCT, `paper-27b` with 2,048 agents", f"{gain:.2f} times better", "1.4", gain >= 1.4
+            ),
+            TargetResult("its worst TTFT", f"{wait:.2f} times", "2", wait <= 2),
+            TargetResult(
                 "arrival rate within the SLO, with 5 s tools",
                 f"{after:.2f} against {before:.2f} a second: {after / before:.2f} times",
                 "1.25",
                 after >= 1.25 * before,
             ),
             *(
-                Target(
+                TargetResult(
                     f"JCT, {name}",
                     f"{new:,.0f} s against {old:,.0f} s: {new / old - 1:+.0%}",
                     "+3%",

@@ -3,14 +3,14 @@
 import shutil
 import time
 
-from benchmarks.common import Target, data, finish
+from benchmarks.common import TargetResult, data, finish
 from benchmarks.ports import free_port
 from benchmarks.stack import Stack, eventually
 
 SETTLE_S, SPAN_S = 10, 60
 
 
-def cost(stack: Stack, label: str, *options: object) -> list[Target]:
+def cost(stack: Stack, label: str, *options: object) -> list[TargetResult]:
     cluster, token = f"fleet-{len(stack.processes)}", stack.token("agent")
     command = ["twinpath-agent", "run", "--server", stack.urls[0], "--cluster", cluster, "--role", "decode"]
     sysfs = data("telemetry/sysfs/gpud-h100/sys")
@@ -25,8 +25,8 @@ def cost(stack: Stack, label: str, *options: object) -> list[Target]:
     core, memory_mb = (sum(agent.cpu_times()[:2]) - before_s) / SPAN_S, agent.memory_info().rss / 1e6
     process.kill()
     return [
-        Target(f"{label}: CPU", f"{core:.2%} of a core", "1%", core < 0.01),
-        Target(f"{label}: memory", f"{memory_mb:.0f} MB", "80 MB", memory_mb < 80),
+        TargetResult(f"{label}: CPU", f"{core:.2%} of a core", "1%", core < 0.01),
+        TargetResult(f"{label}: memory", f"{memory_mb:.0f} MB", "80 MB", memory_mb < 80),
     ]
 
 

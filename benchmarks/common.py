@@ -17,7 +17,7 @@ def data(name: str) -> Path:
 
 
 @dataclass
-class Target:
+class TargetResult:
     name: str
     figure: str
     goal: str
@@ -31,10 +31,13 @@ def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(cells) + " |" for cells in [headings, ["---"] * len(headings), *rows])
 
 
-def targets_table(targets: list[Target]) -> str:
+def targets_table(targets: list[TargetResult]) -> str:
     return markdown_table(["figure", "result", "target", ""], [target.row() for target in targets])
 
 
-def finish(targets: list[Target]) -> NoReturn:
+def finish(targets: list[TargetResult]) -> NoReturn:
     print(targets_table(targets))
     sys.exit(not all(target.met for target in targets))
+
+
+Target = TargetResult

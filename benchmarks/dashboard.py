@@ -6,7 +6,7 @@ from statistics import median
 
 from playwright.sync_api import CDPSession, Page, sync_playwright
 
-from benchmarks.common import Target, finish
+from benchmarks.common import TargetResult, finish
 from benchmarks.stack import Stack, eventually
 
 MINUTES = float(os.environ.get("MINUTES", 60))
@@ -102,8 +102,8 @@ def main() -> None:
     growth = f"{early:.1f} MB after {MINUTES / 5:g} minutes, {late:.1f} MB after {MINUTES:g}"
     finish(
         [
-            *(Target(name, f"{each:.2f} s", "2 s", each < 2) for name, each in times_s.items()),
-            Target("the overview's heap", growth, "+5%", late <= 1.05 * early),
+            *(TargetResult(name, f"{each:.2f} s", "2 s", each < 2) for name, each in times_s.items()),
+            TargetResult("the overview's heap", growth, "+5%", late <= 1.05 * early),
         ]
     )
 

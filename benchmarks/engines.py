@@ -11,7 +11,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from benchmarks.common import Target, finish, markdown_table
+from benchmarks.common import TargetResult, finish, markdown_table
 from benchmarks.network import SWITCH, Network, enter_namespace
 from benchmarks.pools import wait_until_healthy
 from benchmarks.ports import free_port
@@ -177,7 +177,7 @@ def idle_cores(engine: Engine) -> float:
     return (cpu_s() - before) / IDLE_S
 
 
-def gain_targets(measured: dict[Case, Measured]) -> list[Target]:
+def gain_targets(measured: dict[Case, Measured]) -> list[TargetResult]:
     targets = []
     for decode_engines, policy, baseline, goal in [
         (1, "dualpath", "prefill-only", 1.7),
@@ -186,11 +186,13 @@ def gain_targets(measured: dict[Case, Measured]) -> list[Target]:
     ]:
         ours, theirs = (measured[Case(decode_engines, each)].turns_per_s for each in (policy, baseline))
         name = f"`{policy}` against `{baseline}`, 1P{decode_engines}D"
-        targets.append(Target(name, f"{ours / theirs:.2f} times", f"{goal} times", ours / theirs >= goal))
+        targets.append(
+            TargetResult(name, f"{ours / theirs:.2f} times", f"{goal} times", ours / theirs >= goal)
+        )
     return targets
 
 
-def compare_with_twin(lab: Lab) -> list[Target]:
+def compare_with_twin(lab: Lab) -> list[TargetResult]:
     """Print each case beside its prediction, and judge the worst of those that the twin was not fitted to."""
     rows = []
     errors: dict[str, list[float]] = {"throughput": [], "TTFT": []}
@@ -209,17 +211,21 @@ def compare_with_twin(lab: Lab) -> list[Target]:
     for figure, goal in ("throughput", 0.1), ("TTFT", 0.25):
         worst = max(errors[figure], key=abs)
         targets.append(
-            Target(f"the twin's worst error in {figure}", f"{worst:+.1%}", f"{goal:.0%}", abs(worst) <= goal)
+            TargetResult(
+                f"the twin's worst error in {figure}", f"{worst:+.1%}", f"{goal:.0%}", abs(worst) <= goal
+            )
         )
     return targets
 
 
-def transfer_targets() -> list[Target]:
+def transfer_targets() -> list[TargetResult]:
     rates = transfer.measure()
     targets = []
     for name, rate in ("layer by layer", rates.layer_by_layer), ("as whole blocks", rates.whole_blocks):
         figure = f"{rate / 1e9:.2f} GB/s, {rate / rates.bare:.0%} of a bare copy's {rates.bare / 1e9:.2f}"
-        targets.append(Target(f"KV between two buffers, {name}", figure, "60%", rate >= 0.6 * rates.bare))
+        targets.append(
+            TargetResult(f"KV between two buffers, {name}", figure, "60%", rate >= 0.6 * rates.bare)
+        )
     return targets
 
 
@@ -235,7 +241,7 @@ def main() -> None:
         lab.predict_all(engines)
         targets += gain_targets(lab.measured) + compare_with_twin(lab)
         failures = sum(engine.metric("dualpath_failures_total") for engine in engines.values())
-        targets.append(Target("loads and saves that failed", f"{failures:.0f}", "none", not failures))
+        targets.append(TargetResult("loads and saves that failed", f"{failures:.0f}", "none", not failures))
         time.sleep(IDLE_S)
         idle_with = idle_cores(engines["d0"])
         for engine in engines.values():
@@ -245,7 +251,7 @@ def main() -> None:
         idle_without = idle_cores(stock[0])
         figure = f"{idle_with:.1%} of a core; {idle_without:.1%} with no connector"
         targets.append(
-            Target("an idle engine's CPU", figure, "1 point more", idle_with < idle_without + 0.01)
+            TargetResult("an idle engine's CPU", figure, "1 point more", idle_with < idle_without + 0.01)
         )
         rows = [
             [f"{count} engines behind vllm-router", *asyncio.run(lab.run_router(stock[:count])).cells()]

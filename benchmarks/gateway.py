@@ -17,7 +17,7 @@ from agents.emulator.fleet import fleet_of
 from agents.gateway.prefixes import Prefixes
 from agents.gateway.serving_cluster import ServingCluster
 from agents.gateway.vllm import prefill_body
-from benchmarks.common import Target, finish
+from benchmarks.common import TargetResult, finish
 from benchmarks.pools import plan_for, start_lone_gateway, start_router, wait_until_healthy
 from benchmarks.ports import free_ports
 from benchmarks.stack import Stack
@@ -105,7 +105,7 @@ async def placements_per_s(count: int = 100_000, in_flight: int = 4000) -> float
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (8 * STREAMS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     rate = uvloop.run(placements_per_s())
-    targets = [Target("placements a second, 1,152 engines", f"{rate:,.0f}", "20,000", rate >= 20_000)]
+    targets = [TargetResult("placements a second, 1,152 engines", f"{rate:,.0f}", "20,000", rate >= 20_000)]
     with Stack() as stack:
         fleet = emulate(stack, 1e6)
         urls = [start_lone_gateway(stack, fleet)[1], start_router(stack, fleet)]
@@ -113,7 +113,7 @@ def main() -> None:
             ours, theirs = uvloop.run(added_ms(fleet, urls, tokens, rounds))
             figure = f"{ours:.2f} ms; vllm-router {theirs:.2f} ms"
             targets.append(
-                Target(f"added at the median, {tokens:,} tokens", figure, goal, tokens > 20 or ours < 3)
+                TargetResult(f"added at the median, {tokens:,} tokens", figure, goal, tokens > 20 or ours < 3)
             )
         fleet = emulate(stack, 0.05)
         gateway, url = start_lone_gateway(stack, fleet)
@@ -123,7 +123,7 @@ def main() -> None:
         )
         memory = psutil.Process(gateway.popen.pid).memory_info().rss / 1e6
         figure = f"{most:,} open, {whole:,} whole, in {memory:.0f} MB; vllm-router {theirs_whole:,} whole"
-        targets.append(Target("streams at once", figure, f"{STREAMS:,}", most == whole == STREAMS))
+        targets.append(TargetResult("streams at once", figure, f"{STREAMS:,}", most == whole == STREAMS))
     finish(targets)
 
 

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 from websockets.asyncio.client import connect
 
-from benchmarks.common import Target, finish
+from benchmarks.common import TargetResult, finish
 from benchmarks.fleet import Fleet
 from benchmarks.stack import Stack
 
@@ -35,7 +35,7 @@ class Trial:
     api_s: list[float] = field(default_factory=list)
     memory_bytes: list[int] = field(default_factory=list)
 
-    def run(self, label: str) -> list[Target]:
+    def run(self, label: str) -> list[TargetResult]:
         token, webs = self.stack.token("operator"), range(len(self.stack.urls))
         self._apis = cycle([self.stack.client(token, web) for web in webs])
         next(self._apis).post("clusters", json={"name": CLUSTER}).raise_for_status()
@@ -50,10 +50,10 @@ class Trial:
         _, early, _, _, late = (np.median(part) / 1e6 for part in np.array_split(self.memory_bytes, 5))
         name = f"{label}, {self.nodes} nodes:"
         return [
-            Target(f"{name} samples in history", f"{counted:,} of {sent:,}", "all", counted == sent),
-            Target(f"{name} sample to browser, p99", f"{delay_s:.2f} s", "3 s", bool(delay_s < 3)),
-            Target(f"{name} API, p99", f"{api_ms:.0f} ms", "250 ms", bool(api_ms < 250)),
-            Target(
+            TargetResult(f"{name} samples in history", f"{counted:,} of {sent:,}", "all", counted == sent),
+            TargetResult(f"{name} sample to browser, p99", f"{delay_s:.2f} s", "3 s", bool(delay_s < 3)),
+            TargetResult(f"{name} API, p99", f"{api_ms:.0f} ms", "250 ms", bool(api_ms < 250)),
+            TargetResult(
                 f"{name} memory, second fifth to last",
                 f"{early:.0f} to {late:.0f} MB",
                 "+5%",
@@ -100,7 +100,7 @@ class Trial:
         points = self._get("telemetry", since=start - 10).json()["points"]
         return round(sum(nodes or 0 for point in points for nodes in point["nodes_reporting"].values()))
 
-    def week(self) -> Target:
+    def week(self) -> TargetResult:
         """The run's own rollup is copied over the past week."""
         self.stack.sql(
             "INSERT INTO telemetry_rollup (cluster_id, width_s, start, covered, tally) "
@@ -110,17 +110,17 @@ class Trial:
         reply = self._get("telemetry", since=time.time() - WEEK_S)
         took_ms = 1e3 * reply.elapsed.total_seconds()
         name = f"A week's history, {len(reply.json()['points'])} points"
-        return Target(name, f"{took_ms:.0f} ms", "1 s", took_ms < 1000)
+        return TargetResult(name, f"{took_ms:.0f} ms", "1 s", took_ms < 1000)
 
 
-def on_postgresql(nodes: int, span_s: int) -> list[Target]:
+def on_postgresql(nodes: int, span_s: int) -> list[TargetResult]:
     with Stack() as stack:
         stack.start_production()
         trial = Trial(stack, nodes, span_s)
         return [*trial.run("PostgreSQL"), trial.week()]
 
 
-def on_sqlite(nodes: int, span_s: int) -> list[Target]:
+def on_sqlite(nodes: int, span_s: int) -> list[TargetResult]:
     with Stack() as stack:
         stack.start_web("up", "twinpath", "up", "--no-demo")
         return Trial(stack, nodes, span_s).run("SQLite")

@@ -12,7 +12,7 @@ from math import inf
 from typing import Any
 
 import twin
-from benchmarks.common import Target, finish, markdown_table
+from benchmarks.common import TargetResult, finish, markdown_table
 from benchmarks.network import SWITCH, Network, enter_namespace
 from benchmarks.stack import Stack, eventually
 from twin.specs.probe import ProbeReport
@@ -116,7 +116,7 @@ class Lab:
         return float(self.api.get("clusters/lab/plan").json()["read_share"][host])
 
 
-def throughputs(lab: Lab, targets: list[Target]) -> list[ProbeReport]:
+def throughputs(lab: Lab, targets: list[TargetResult]) -> list[ProbeReport]:
     since, reports, rows = time.time(), [], []
     for nodes, gain in [(2, 2.5)] if SHORT else [(1, 1.8), (2, 2.5)]:
         for policy in "prefill-only", "dualpath":
@@ -127,23 +127,25 @@ def throughputs(lab: Lab, targets: list[Target]) -> list[ProbeReport]:
             cores = sum(host.cpu_cores for host in report.hosts.values())
             rows.append([f"1P{nodes}D", f"`{policy}`", *rates, f"{error:+.1%}", f"{cores:.2f}"])
             targets += [
-                Target(f"twin's error, 1P{nodes}D {policy}", f"{error:+.1%}", "10%", abs(error) <= 0.1)
+                TargetResult(f"twin's error, 1P{nodes}D {policy}", f"{error:+.1%}", "10%", abs(error) <= 0.1)
             ] * (not SHORT)
         ratio = reports[-1].bytes_per_s / reports[-2].bytes_per_s
-        targets += [Target(f"dualpath's gain, 1P{nodes}D", f"{ratio:.2f}", str(gain), ratio >= gain)] * (
-            not SHORT
-        )
+        targets += [
+            TargetResult(f"dualpath's gain, 1P{nodes}D", f"{ratio:.2f}", str(gain), ratio >= gain)
+        ] * (not SHORT)
     headings = ["hosts", "policy", "measured", "predicted", "error", "probes' cores"]
     print(markdown_table(headings, rows), end="\n\n")
     read = sum(host.read_bytes for report in reports for host in report.hosts.values())
     off, most = lab.counted_bytes(since) / read - 1, 0.15 if SHORT else 0.05
     targets.append(
-        Target("agents' counters against the probe's bytes", f"{off:+.1%}", f"{most:.0%}", abs(off) <= most)
+        TargetResult(
+            "agents' counters against the probe's bytes", f"{off:+.1%}", f"{most:.0%}", abs(off) <= most
+        )
     )
     return reports
 
 
-def steering(lab: Lab, targets: list[Target]) -> ProbeReport:
+def steering(lab: Lab, targets: list[TargetResult]) -> ProbeReport:
     host, before_s, after_s = HOSTS[1], *((2, 8) if SHORT else (10, 30))
     with ThreadPoolExecutor() as pool:
         run = pool.submit(
@@ -157,14 +159,14 @@ def steering(lab: Lab, targets: list[Target]) -> ProbeReport:
         took_s, report = time.monotonic() - slowed_at, run.result()
     figure = f"in {took_s:.1f} s; its share went from {before:.0%} to {lab.share_of(host):.0%}"
     targets.append(
-        Target("the plan leaves a link slowed to a quarter", figure, "10 s", SHORT or took_s <= 10)
+        TargetResult("the plan leaves a link slowed to a quarter", figure, "10 s", SHORT or took_s <= 10)
     )
     return report
 
 
 def main() -> None:
     enter_namespace()
-    targets: list[Target] = []
+    targets: list[TargetResult] = []
     with Stack() as stack:
         lab = Lab(stack)
         reports = [*throughputs(lab, targets), steering(lab, targets)]
@@ -172,9 +174,13 @@ def main() -> None:
     wrong = sum(each.bad_checksums + each.retried_blocks + each.failed_loads for each in reports)
     second = [bool(each.path_bytes_per_s["decode"]) == (each.policy != "prefill-only") for each in reports]
     targets.append(
-        Target("blocks wrong, retried or lost; files left", f"{wrong}; {left}", "none", not wrong + left)
+        TargetResult(
+            "blocks wrong, retried or lost; files left", f"{wrong}; {left}", "none", not wrong + left
+        )
     )
-    targets.append(Target("runs that used the paths that they should", str(sum(second)), "all", all(second)))
+    targets.append(
+        TargetResult("runs that used the paths that they should", str(sum(second)), "all", all(second))
+    )
     finish(targets)
 
 

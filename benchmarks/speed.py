@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.common import ROOT, Target, data, finish
+from benchmarks.common import ROOT, TargetResult, data, finish
 
 PEER = ROOT / ".tools" / "dynamo"
 _PEER_REPLAY = """
@@ -88,20 +88,22 @@ def main() -> None:
     growth = large.cpu_s / large.requests / (small.cpu_s / small.requests)
     finish(
         [
-            Target(
+            TargetResult(
                 "`paper-660b`, 1,024 agents", f"{rate:,.0f} requests a CPU-second", "25,000", rate >= 25_000
             ),
-            Target(
+            TargetResult(
                 "Mooncake trace, 4P+4D",
                 f"{ours.cpu_s:.2f} s, {share:.2f} of Dynamo's {peer.cpu_s:.2f} s",
                 "0.5",
                 share <= 0.5,
             ),
-            Target(
+            TargetResult(
                 f"48P96D, {large.requests:,} requests", f"{large.cpu_s:.0f} s", "300 s", large.cpu_s <= 300
             ),
-            Target("its peak memory", f"{large.peak_bytes / 1e9:.2f} GB", "2 GB", large.peak_bytes <= 2e9),
-            Target("its cost a request, against 2P4D's", f"{growth:.2f} times", "2", growth <= 2),
+            TargetResult(
+                "its peak memory", f"{large.peak_bytes / 1e9:.2f} GB", "2 GB", large.peak_bytes <= 2e9
+            ),
+            TargetResult("its cost a request, against 2P4D's", f"{growth:.2f} times", "2", growth <= 2),
         ]
     )
 

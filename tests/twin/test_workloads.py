@@ -30,9 +30,10 @@ def generated(preset="agent-64k", seed=0, agents=500, **options):
 @pytest.mark.parametrize("preset", PUBLISHED)
 def test_generated_workloads_meet_the_five_published_means(preset, seed):
     agents = generated(preset, seed)
-    finals = np.array([each.tokens[-1, :2].sum() for each in agents])
-    turns, outputs = np.array([(len(each), each.tokens[:, 1].sum()) for each in agents]).T
-    contexts = np.concatenate([each.tokens[:, 0] for each in agents])
+    finals = np.array([table.input_tokens[-1] + table.output_tokens[-1] for table in agents])
+    turns = np.array([len(table) for table in agents])
+    outputs = np.array([sum(table.output_tokens) for table in agents])
+    contexts = np.concatenate([table.input_tokens for table in agents])
     means = [each.mean() for each in (turns, (finals - outputs) / turns, outputs / turns, finals, contexts)]
     assert means == pytest.approx(PUBLISHED[preset], rel=0.05)
     assert finals.max() <= int(preset[-3:-1]) * 1024
@@ -43,7 +44,7 @@ def test_longer_appends_end_a_trajectory_sooner():
 
 
 def test_tool_and_think_time():
-    waits_s = np.concatenate([each.waits_s for each in generated(tool_s=2, think_s=100, think_share=0.1)])
+    waits_s = np.concatenate([each.think_s for each in generated(tool_s=2, think_s=100, think_share=0.1)])
     assert waits_s.mean() == pytest.approx(12, rel=0.05)
 
 

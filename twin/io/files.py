@@ -15,7 +15,7 @@ from twin.specs.hardware import Gpu, Hardware
 from twin.specs.roles import ROLES
 from twin.specs.scenario import Scenario
 
-DESCRIPTIONS = (".yaml", ".yml", ".json")
+DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def load_scenario(
@@ -81,8 +81,11 @@ def inline_files(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         holders.append((mapping("cluster", role), "hardware", Hardware))
         holders.append((mapping("cluster", role, "hardware"), "gpu", Gpu))
     for holder, key, spec in holders:
-        if isinstance(name := holder.get(key), str) and name.lower().endswith(DESCRIPTIONS):
+        if isinstance(name := holder.get(key), str) and name.lower().endswith(DESCRIPTION_SUFFIXES):
             holder[key] = validated(spec, read_mapping(folder / name), name)
     if isinstance(trace := workload.get("trace"), str):
         workload["trace"] = str(folder / trace)
     return data
+
+
+DESCRIPTIONS = DESCRIPTION_SUFFIXES

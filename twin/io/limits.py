@@ -9,7 +9,7 @@ MAX_VALUES = 200_000
 MAX_DEPTH = 32
 
 
-def require_plain(data: Any, where: str) -> Any:
+def require_within_limits(data: Any, where: str) -> Any:
     level, count = [data], 1
     for _ in range(MAX_DEPTH):
         below: list[Any] = []
@@ -23,3 +23,6 @@ def require_plain(data: Any, where: str) -> Any:
             return data
         level, count = below, count + len(below)
     raise InputError(f"{where} is nested too deeply: over {MAX_DEPTH} levels")
+
+
+require_plain = require_within_limits

@@ -21,14 +21,14 @@ MAX_RECORD_CHARS = 128 * 2**20
 MAX_COUNT = 100_000_000
 MAX_NUMBER = 1e13
 TITLE_LINES = 20
-GZIP = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 
 _GROUPED = re.compile(r"\d{1,3}([, '\u00a0\u202f]\d{3})+")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 @lru_cache(maxsize=1024)
-def normal(key: str) -> str:
+def normalise_key(key: str) -> str:
     """`Request tokens`, `request_tokens` and `RequestTokens` are one key."""
     return re.sub(r"[\W_]", "", key).lower()
 
@@ -43,16 +43,16 @@ class Record:
     def from_json(cls, where: str, value: Any) -> "Record":
         if not isinstance(value, dict):
             raise InputError(f"{where}: expected a JSON object, not {value!r:.40}")
-        return cls(where, {normal(key): item for key, item in value.items()})
+        return cls(where, {normalise_key(key): item for key, item in value.items()})
 
     def has(self, key: str) -> bool:
-        return self.values.get(normal(key)) not in (None, "")
+        return self.values.get(normalise_key(key)) not in (None, "")
 
     def error(self, key: str, problem: str) -> InputError:
-        return InputError(f"{self.where}: {key} is {self.values.get(normal(key))!r:.40}, {problem}")
+        return InputError(f"{self.where}: {key} is {self.values.get(normalise_key(key))!r:.40}, {problem}")
 
     def value(self, key: str) -> Any:
-        if (value := self.values.get(normal(key))) in (None, ""):
+        if (value := self.values.get(normalise_key(key))) in (None, ""):
             raise InputError(f"{self.where}: {key} is missing; fill it in")
         return value
 
@@ -116,14 +116,14 @@ class Record:
 
 
 def has_keys(found: Collection[str], wanted: Collection[str]) -> bool:
-    return all(normal(key) in found for key in wanted)
+    return all(normalise_key(key) in found for key in wanted)
 
 
 def read_records(path: Path, headers: Collection[Collection[str]]) -> Iterator[Record]:
     """A table starts at the first line that has all the columns of one of `headers`."""
     try:
         with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP) else raw
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
             with TextIOWrapper(stream, encoding="utf-8-sig") as file:
                 yield from _records(str(path), _lines(str(path), file), headers)
     except UnicodeDecodeError:
@@ -146,9 +146,9 @@ def _records(name: str, lines: Iterator[str], headers: Collection[Collection[str
         if re.match(r"\s*(\[\s*)?(\{|$)", line):
             return _json_records(name, number, line, lines)
         for separator in ",;\t|":
-            columns = [normal(cell) for cell in next(csv.reader([line], delimiter=separator))]
+            columns = [normalise_key(cell) for cell in next(csv.reader([line], delimiter=separator))]
             for header in headers:
-                missing = [key for key in header if normal(key) not in columns]
+                missing = [key for key in header if normalise_key(key) not in columns]
                 if not missing:
                     return _rows(name, number, columns, csv.reader(lines, delimiter=separator, strict=True))
                 if len(missing) <= len(header) / 2 and (not nearest or len(missing) < len(nearest)):
@@ -196,3 +196,7 @@ def _json_records(name: str, first: int, line: str, lines: Iterator[str]) -> Ite
             )
         else:
             yield Record.from_json(f"{name}, line {number}", value)
+
+
+normal = normalise_key
+GZIP = GZIP_MAGIC

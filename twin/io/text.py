@@ -6,7 +6,7 @@ import orjson
 import yaml
 
 from twin.errors import InputError
-from twin.io.limits import MAX_DEPTH, require_plain
+from twin.io.limits import MAX_DEPTH, require_within_limits
 
 MAX_CHARS = 2**20
 
@@ -20,7 +20,7 @@ def parse_text(text: str, where: str, as_json: bool = False) -> Any:
         raise InputError(f"{where} is nested too deeply") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{where} does not parse: {' '.join(str(error).split())}") from None
-    return require_plain(data, where)
+    return require_within_limits(data, where)
 
 
 def parse_mapping(text: str, where: str, as_json: bool = False) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Population:
         while len(self._members) > agents:
             self._members.popitem()[0].dismiss()
         count, drawn = agents - len(self._members), self._drawn
-        outputs = np.concatenate([turns.tokens[:, 1] for turns in drawn])
+        outputs = np.concatenate([turns.output_tokens for turns in drawn])
         ends_s = (self._pause_s + TYPICAL_TTFT_S + TYPICAL_TPOT_S * outputs).cumsum()
         places = np.searchsorted(ends_s, (self._rng.permutation(count) + 0.5) / count * ends_s[-1])
         firsts = np.cumsum([0, *map(len, drawn)])

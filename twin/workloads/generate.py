@@ -1,14 +1,14 @@
 """Agent trajectories with the published means of the DualPath paper's data sets, which are not public.
 
-Each trajectory has its own scale for appends and for generations, and runs until it reaches its own final
-length. Those three come from a low-discrepancy sequence, so that even a hundred trajectories meet the means.
+Each trajectory has its own scale for appends, its own scale for generations, and its own final length. Those
+three come from a low-discrepancy sequence, so that even a hundred trajectories meet the means.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import repeat
 from math import exp
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,87 +16,107 @@ from numpy.typing import NDArray
 from twin import catalog
 from twin.specs.workload import Workload
 from twin.workloads.observed import observed_turns
-from twin.workloads.trajectory import TurnValues
+from twin.workloads.trajectory import TurnTable
 
 _STRIDES = 1.2207440846057596 ** -np.arange(1, 4)  # powers of the root of x^4 = x + 1 fill a cube evenly
-_TAIL = 0.01  # of the scales' normal distribution, cut from each end
-_TURN_SIGMA = 0.6  # of the log-normal spread between one trajectory's turns
+
+_TAIL_SHARE = 0.01
+"""This share is cut from each end of the distribution of the trajectories' scales."""
+_TURN_SIGMA = 0.6
+"""The turns of one trajectory vary around its scales as a log-normal with this sigma."""
+_DRAW_MARGIN = 1.2
+_EXTRA_TURNS = 8
+"""More turns are drawn than a trajectory should need, by the margin and then by this many."""
+_SHORTEST_TURN_TOKENS = 2
+"""A turn appends at least one token and generates at least one."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class WorkloadPreset:
+    """An entry of `twin/catalog/workloads.yaml`."""
+
     max_tokens: int
     first_prompt_tokens: int
     final_tokens: float
+    """A trajectory ends at this context length on average."""
     append_tokens: float
     append_sigma: float
     generation_tokens: float
     generation_sigma: float
 
 
-def shape_of(workload: Workload) -> Shape:
-    return Shape(**catalog.entry("workloads", str(workload.preset)))
+class TrajectoryQuantiles(NamedTuple):
+    """Each field places one trajectory in a distribution over trajectories, from 0 to 1."""
+
+    append: float
+    generation: float
+    final_length: float
 
 
-@dataclass(frozen=True)
-class Turns:
-    """One trajectory, compactly."""
-
-    tokens: NDArray[np.int32]
-    """A row for each turn: input, output and hit."""
-    waits_s: NDArray[np.float64] | None
-
-    def __len__(self) -> int:
-        return len(self.tokens)
-
-    def __iter__(self) -> Iterator[TurnValues]:
-        waits_s = repeat(0.0) if self.waits_s is None else self.waits_s.data
-        tokens = iter(self.tokens.ravel().data)
-        return zip(tokens, tokens, tokens, waits_s, repeat(()))
-
-
-def generate_turns(workload: Workload, seed: int, block_tokens: int) -> Iterator[Turns]:
-    """An endless stream of trajectories. A turn hits the whole blocks of everything before it."""
+def generate_turns(workload: Workload, seed: int, block_tokens: int) -> Iterator[TurnTable]:
+    """Yield the turns of one trajectory after another, without end."""
     rng = np.random.default_rng(seed)
-    for point in _quantiles(workload.agents, rng):
+    for quantiles in _even_quantiles(workload.agents, rng):
         if workload.observed:
-            tokens = observed_turns(workload, workload.observed, point[0], rng)
+            turns = observed_turns(workload, workload.observed, quantiles.append, rng)
         else:
-            tokens = _agent_turns(workload, point, block_tokens, rng)
-        turns, waits_s = len(tokens), None
+            turns = _preset_turns(workload, quantiles, block_tokens, rng)
         if workload.tool_s or workload.think_s:
-            people = rng.exponential(workload.think_s, turns) * (rng.random(turns) < workload.think_share)
-            waits_s = rng.exponential(workload.tool_s, turns) + people
-        yield Turns(tokens, waits_s)
+            turns.set_think_times(_think_times(workload, len(turns), rng))
+        yield turns
 
 
-def _agent_turns(
-    workload: Workload, point: list[float], block_tokens: int, rng: np.random.Generator
-) -> NDArray[np.int32]:
-    shape, (append_at, generation_at, final_at) = shape_of(workload), point
-    append = workload.append_scale * shape.append_tokens * _log_normal(append_at, shape.append_sigma)
-    generation = workload.generation_scale * shape.generation_tokens
-    generation *= _log_normal(generation_at, shape.generation_sigma)
-    final = shape.max_tokens - 2 * final_at * (shape.max_tokens - shape.final_tokens)
-
-    drawn = int(1.2 * final / max(2, append + generation)) + 8
-    sizes = rng.lognormal(-(_TURN_SIGMA**2) / 2, _TURN_SIGMA, (2, drawn)) * [[append], [generation]]
-    appends, outputs = np.clip(sizes.round(), 1, shape.max_tokens // 2).astype(np.int32)
-    appends[0] = shape.first_prompt_tokens
-    ends = np.cumsum(appends + outputs)
-    turns = max(1, int(np.searchsorted(ends, final, side="right")))
-    inputs = (ends - outputs)[:turns].astype(np.int32)
-    hits = (inputs - appends[:turns]) // block_tokens * block_tokens
-
-    return np.column_stack([inputs, outputs[:turns], hits])
-
-
-def _quantiles(batch: int, rng: np.random.Generator) -> Iterator[list[float]]:
-    """Points in the unit cube. On each axis, a batch has exactly one in each of `batch` equal slices."""
+def _even_quantiles(batch_size: int, rng: np.random.Generator) -> Iterator[TrajectoryQuantiles]:
+    """Yield points in the unit cube. On each axis, a batch has one in each of `batch_size` equal slices."""
     while True:
-        points = (rng.random(3) + np.outer(np.arange(batch), _STRIDES)) % 1
-        yield from ((points.argsort(axis=0).argsort(axis=0) + 0.5) / batch).tolist()
+        points = (rng.random(3) + np.outer(np.arange(batch_size), _STRIDES)) % 1
+        ranks = points.argsort(axis=0).argsort(axis=0)
+        slice_centres = (ranks + 0.5) / batch_size
+        yield from map(TrajectoryQuantiles._make, slice_centres.tolist())
+
+
+def _preset_turns(
+    workload: Workload, quantiles: TrajectoryQuantiles, block_tokens: int, rng: np.random.Generator
+) -> TurnTable:
+    """Draw turns until the context reaches its final length. A turn hits every whole block before it."""
+    preset = WorkloadPreset(**catalog.entry("workloads", str(workload.preset)))
+    mean_append = workload.append_scale * preset.append_tokens
+    mean_append *= _log_normal(quantiles.append, preset.append_sigma)
+    mean_output = workload.generation_scale * preset.generation_tokens
+    mean_output *= _log_normal(quantiles.generation, preset.generation_sigma)
+    # Final lengths are uniform around the preset's mean, up to its maximum.
+    final_tokens = preset.max_tokens - 2 * quantiles.final_length * (preset.max_tokens - preset.final_tokens)
+
+    mean_turn_tokens = max(_SHORTEST_TURN_TOKENS, mean_append + mean_output)
+    drawn_turns = int(_DRAW_MARGIN * final_tokens / mean_turn_tokens) + _EXTRA_TURNS
+    appends = _turn_sizes(mean_append, drawn_turns, preset, rng)
+    outputs = _turn_sizes(mean_output, drawn_turns, preset, rng)
+    appends[0] = preset.first_prompt_tokens
+
+    contexts_after = np.cumsum(appends + outputs)
+    inputs = contexts_after - outputs
+    hits = (inputs - appends) // block_tokens * block_tokens
+    kept_turns = max(1, int(np.searchsorted(contexts_after, final_tokens, side="right")))
+    return TurnTable(inputs[:kept_turns], outputs[:kept_turns], hits[:kept_turns])
+
+
+def _turn_sizes(
+    mean_tokens: float, count: int, preset: WorkloadPreset, rng: np.random.Generator
+) -> NDArray[np.int32]:
+    mu_for_mean_of_one = -(_TURN_SIGMA**2) / 2
+    sizes = rng.lognormal(mu_for_mean_of_one, _TURN_SIGMA, count) * mean_tokens
+    return sizes.round().clip(1, preset.max_tokens // 2).astype(np.int32)
 
 
 def _log_normal(quantile: float, sigma: float) -> float:
-    return exp(sigma * NormalDist().inv_cdf(_TAIL + quantile * (1 - 2 * _TAIL)))
+    """Return a quantile of the log-normal with median 1, less its tails."""
+    trimmed = _TAIL_SHARE + quantile * (1 - 2 * _TAIL_SHARE)
+    return exp(sigma * NormalDist().inv_cdf(trimmed))
+
+
+def _think_times(workload: Workload, turns: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Draw the wait before each turn: a tool's time, and for some turns a person's as well."""
+    person_s = rng.exponential(workload.think_s, turns)
+    waits_for_person = rng.random(turns) < workload.think_share
+    tool_s = rng.exponential(workload.tool_s, turns)
+    return tool_s + np.where(waits_for_person, person_s, 0.0)

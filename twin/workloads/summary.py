@@ -1,39 +1,76 @@
 """A trace reduced to histograms, from which a steady load of any size can be generated."""
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Bin, Observed, Workload
 from twin.units import seconds
 from twin.workloads.load import load_workload
 
-BINS = 64
+BIN_COUNT = 64
+MAX_BIN_TOKENS = 1e7
+"""`Observed` takes no bin above this length."""
+LOWEST_EDGE_SHARE = 0.999
+"""The first bin starts just under the shortest length, so that it has a width when all lengths are equal."""
+DEFAULT_MAX_THINK_S = 60
+"""Waits are cut to this, because a wait of hours is an agent that has left, not one that holds memory."""
 
 
-def as_generated(scenario: Scenario) -> tuple[Scenario, int, list[str]]:
-    """With the longest request, and what was assumed."""
+class GeneratedScenario(NamedTuple):
+    scenario: Scenario
+    longest_tokens: int
+    """The longest request has this many tokens, its input and output together."""
+    notes: list[str]
+    """The notes tell the user what was assumed."""
+
+
+def as_generated(scenario: Scenario) -> GeneratedScenario:
+    """Return the scenario with a generated workload that has no rate or duration, for a caller to set."""
     workload = scenario.workload
-    if workload.trace is None:
-        free = workload.model_copy(update={"rate": None, "duration_s": None})
-        return scenario.model_copy(update={"workload": free}), workload.longest_tokens or 0, []
+    if workload.trace is not None:
+        return _summarise_trace(scenario)
+    unpaced = workload.model_copy(update={"rate": None, "duration_s": None})
+    generated = scenario.model_copy(update={"workload": unpaced})
+    return GeneratedScenario(generated, workload.longest_tokens or 0, notes=[])
+
+
+def _summarise_trace(scenario: Scenario) -> GeneratedScenario:
     load = load_workload(scenario)
-    inputs, outputs, waits_s = np.array(
-        [(turn[0], turn[1], turn[3]) for trajectory in load.trajectories for turn in trajectory.turns]
-    ).T
-    # A wait of hours is an agent that has left, not one that holds memory.
-    pause_s = float(waits_s.clip(0, 60 if workload.max_think_s is None else workload.max_think_s).mean())
+    turns = [turn for trajectory in load.trajectories for turn in trajectory.turns]
+    inputs = np.array([turn.input_tokens for turn in turns], dtype=float)
+    outputs = np.array([turn.output_tokens for turn in turns], dtype=float)
+    think_s = np.array([turn.think_s for turn in turns], dtype=float)
+
+    max_think_s = scenario.workload.max_think_s
+    if max_think_s is None:
+        max_think_s = DEFAULT_MAX_THINK_S
+    pause_s = float(think_s.clip(0, max_think_s).mean())
     hit_rate = load.traffic.hit_tokens / max(1, load.traffic.input_tokens)
-    observed = Observed(prompt_tokens=_bins(inputs), output_tokens=_bins(outputs), hit_rate=hit_rate)
-    note = f"The trace stands as its histograms, {hit_rate:.1%} cached, with pauses of {seconds(pause_s)}."
-    generated = scenario.model_copy(update={"workload": Workload(observed=observed, tool_s=pause_s)})
-    return generated, int((inputs + outputs).max()), [*load.notes, note]
+    observed = Observed(
+        prompt_tokens=_histogram(inputs), output_tokens=_histogram(outputs), hit_rate=hit_rate
+    )
+    note = (
+        "The planner does not replay this trace. It samples requests from the trace's length distributions, "
+        f"with {hit_rate:.1%} of prompt tokens cached and a mean pause of {seconds(pause_s)} between turns."
+    )
+    return GeneratedScenario(
+        scenario=scenario.model_copy(update={"workload": Workload(observed=observed, tool_s=pause_s)}),
+        longest_tokens=int((inputs + outputs).max()),
+        notes=[*load.notes, note],
+    )
 
 
-def _bins(tokens: np.typing.NDArray[np.float64]) -> list[Bin]:
-    tokens = tokens.clip(1, 1e7)
-    counts, edges = np.histogram(tokens, np.geomspace(tokens.min() * 0.999, tokens.max(), BINS + 1))
-    return [
-        (round(low, 1), round(high, 1), count)
-        for low, high, count in zip(edges.tolist(), edges[1:].tolist(), counts.tolist(), strict=False)
-        if count
-    ]
+def _histogram(lengths: NDArray[np.float64]) -> list[Bin]:
+    """Return the bins that hold any length, of `BIN_COUNT` that grow geometrically."""
+    lengths = lengths.clip(1, MAX_BIN_TOKENS)
+    edges = np.geomspace(lengths.min() * LOWEST_EDGE_SHARE, lengths.max(), BIN_COUNT + 1)
+    counts, _ = np.histogram(lengths, edges)
+    bins = []
+    for (low, high), count in zip(pairwise(edges.tolist()), counts.tolist(), strict=True):
+        if count:
+            bins.append((round(low, 1), round(high, 1), count))
+    return bins

@@ -1,22 +1,71 @@
-"""The one shape into which every workload is turned."""
+"""The one form that every workload takes: trajectories, each a sequence of one agent's turns."""
 
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, repeat
 from typing import NamedTuple
 
-TurnValues = tuple[int, int, int, float, Sequence[int]]
+import numpy as np
+from numpy.typing import ArrayLike
 
 
 class Turn(NamedTuple):
+    """A turn is one request of an agent, and the wait before it."""
+
     input_tokens: int
     output_tokens: int
     hit_tokens: int = 0
+    """This many of the input tokens are in the prefix cache."""
     think_s: float = 0
-    """After the previous answer."""
+    """The agent waits this long after its previous answer."""
     blocks: Sequence[int] = ()
-    """Ids of the prompt's blocks, each implying all before it. With them, hits are worked out, not given."""
+    """Each id names a block of the prompt and all before it. A turn with ids has its hit worked out."""
+
+
+TurnValues = Turn
 
 
 class Trajectory(NamedTuple):
-    turns: Iterable[TurnValues]
+    turns: Iterable[Turn]
     start_s: float | None = None
+    """The trace gives this time for the first turn, if it has times."""
     block_tokens: int = 0
+    """Each id in a turn's `blocks` stands for this many tokens. It is 0 where turns have no ids."""
+
+
+class TurnTable:
+    """One trajectory's turns, stored by column at 12 or 20 bytes a turn, since a run may hold millions.
+
+    Iterating over the table makes each `Turn` as it is needed.
+    """
+
+    __slots__ = ("hit_tokens", "input_tokens", "output_tokens", "think_s")
+
+    def __init__(self, input_tokens: ArrayLike, output_tokens: ArrayLike, hit_tokens: ArrayLike) -> None:
+        self.input_tokens = _int_column(input_tokens)
+        self.output_tokens = _int_column(output_tokens)
+        self.hit_tokens = _int_column(hit_tokens)
+        self.think_s: array[float] | None = None
+
+    def set_think_times(self, think_s: ArrayLike) -> None:
+        self.think_s = array("d", np.asarray(think_s, np.double).tobytes())
+
+    def __len__(self) -> int:
+        return len(self.input_tokens)
+
+    def __iter__(self) -> Iterator[Turn]:
+        return map(Turn, *self._columns())
+
+    def starting_at(self, first_turn: int) -> Iterator[Turn]:
+        """Yield the turns from index `first_turn` on, without making those before it."""
+        return map(Turn, *(islice(column, first_turn, None) for column in self._columns()))
+
+    def _columns(self) -> list[Iterable[float]]:
+        """Return the columns in the order of `Turn`'s fields."""
+        think_s = repeat(0.0) if self.think_s is None else self.think_s
+        return [self.input_tokens, self.output_tokens, self.hit_tokens, think_s]
+
+
+def _int_column(values: ArrayLike) -> "array[int]":
+    """Return the values as an `array`, which yields plain ints and has less overhead than NumPy's."""
+    return array("i", np.asarray(values, np.intc).tobytes())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from twin.io.records import Record, normal
+from twin.io.records import Record, normalise_key
 from twin.workloads.trajectory import Trajectory, Turn
 
 KEYS = ("trajectory", "input_tokens", "output_tokens", "hit_tokens")
@@ -13,7 +13,7 @@ def read(records: Iterable[Record], notes: list[str]) -> Iterator[Trajectory]:
     turns: dict[str, list[Turn]] = {}
     starts: dict[str, float] = {}
     for record in records:
-        if normal(name := record.text("trajectory")) in _TOTALS:
+        if normalise_key(name := record.text("trajectory")) in _TOTALS:
             raise record.error("trajectory", "which looks like a row of totals; remove it, or rename it")
         input_tokens = record.count("input_tokens")
         if (hit_tokens := record.count("hit_tokens")) > input_tokens:
