@@ -88,9 +88,9 @@ def _answer_here(question: SimulationRequest, trace: Path | None) -> Json:
     base, assumptions = question.scenario, []
     if question.cluster:
         start_django()
-        from controlplane.predictions.services import present
+        from controlplane.predictions.services import observe_now
 
-        observation = present(COMMAND_LINE, question.cluster)
+        observation = observe_now(COMMAND_LINE, question.cluster)
         base, assumptions = brief(observation.scenario), [] if trace else observation.assumptions
     asked = question.about(base, str(trace) if trace else None)
     document = {

@@ -11,7 +11,8 @@ from typer import Option
 
 from twin.errors import InputError
 
-Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON alone.")]
+Json = JsonOption
 Csv = Annotated[Path | None, Option(help="Also write the figures here.")]
 Html = Annotated[Path | None, Option(help="Also write a self-contained report here.")]
 
@@ -37,6 +38,7 @@ def present(document: dict[str, Any], as_json: bool, csv: Path | None, html: Pat
     """A what-if or a plan that has ended."""
     from controlplane.cli.tables import show_table
     from twin.reporting.exports import export
+    from twin.reporting.text_table import TextTable
     from twin.reporting.whatif_tables import summary
 
     refusals = document["errors"] + [row["refused"] for row in document["rows"] if row["refused"]]
@@ -45,7 +47,8 @@ def present(document: dict[str, Any], as_json: bool, csv: Path | None, html: Pat
     if as_json:
         print_json(document)
     else:
-        show_table(f"{document['name']}, simulated", *summary(document))
+        (headings, *rows), notes = summary(document)
+        show_table(f"{document['name']}, simulated", TextTable(headings, rows), notes)
     for kind, path in ("csv", csv), ("html", html):
         if path:
             path.write_text(export(document, kind), encoding="utf-8", newline="")

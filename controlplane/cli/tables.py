@@ -8,6 +8,7 @@ from rich.table import Column, Table
 
 from twin.analysis.estimate.serving import Estimate
 from twin.reporting.result_tables import notes, sections
+from twin.reporting.text_table import TextTable
 from twin.simulator.results.result import Result
 
 _console = Console(markup=False, highlight=False, emoji=False)
@@ -50,8 +51,9 @@ def show_estimates(estimates: list[Estimate]) -> None:
                 _console.print(f"- {each.id}{f' and {count - 1} more' if count > 1 else ''}: {warning}")
 
 
-def show_table(title: str, table: list[list[str]], notes: list[str]) -> None:
+def show_table(title: str, text: TextTable, notes: list[str]) -> None:
     """One that is wider than it is long is turned on its side."""
+    table = [text.headings, *text.rows]
     if len(table) < min(8, len(table[0])):
         table = [list(column) for column in zip(*table, strict=True)]
     first, *others = table[0]

@@ -1,1 +1,1 @@
-"""A live cluster in the twin: as a scenario, rehearsed under another policy, and predicted."""
+"""This app turns a live cluster into a scenario, rehearses policies on it, and tracks the twin's drift."""

@@ -1,26 +1,27 @@
 from ninja import Query, Router
 
 from controlplane.predictions import drift, services
-from controlplane.rest import ApiRequest, Json
+from controlplane.predictions.schemas import DriftHistory, ObservationList, ObservationReply
+from controlplane.rest import ApiRequest
 from controlplane.telemetry.api import Moment, Span
-from twin.schema import brief
 
 router = Router(tags=["predictions"])
 
 
-@router.get("clusters/{name}/scenario", response=Json)
-def read_scenario(request: ApiRequest, name: str) -> Json:
-    """The cluster as it is now, as a scenario, with what was assumed."""
-    return dict(brief(services.present(request.auth, name)))
+@router.get("clusters/{name}/scenario", response=ObservationReply)
+def read_scenario(request: ApiRequest, name: str) -> ObservationReply:
+    """Return the cluster as it is now, as a scenario, with the assumptions that were made."""
+    return ObservationReply.of(services.observe_now(request.auth, name))
 
 
-@router.get("clusters/{name}/observations", response=Json)
-def read_observations(request: ApiRequest, name: str, since: Query[Moment | None] = None) -> Json:
-    """Up to three steady stretches at different loads, as scenarios with what was measured."""
-    return {"items": [brief(each) for each in services.for_calibration(request.auth, name, since)]}
+@router.get("clusters/{name}/observations", response=ObservationList)
+def read_observations(request: ApiRequest, name: str, since: Query[Moment | None] = None) -> ObservationList:
+    """Return up to three steady stretches at different loads, as scenarios with what was measured."""
+    observations = services.for_calibration(request.auth, name, since)
+    return ObservationList(items=[ObservationReply.of(each) for each in observations])
 
 
-@router.get("clusters/{name}/drift", response=Json)
-def read_drift(request: ApiRequest, name: str, span: Query[Span]) -> Json:
-    """The twin's predictions beside the measurements, one a minute; by default over the last hour."""
-    return {"items": drift.history(request.auth, name, span.since, span.until)}
+@router.get("clusters/{name}/drift", response=DriftHistory)
+def read_drift(request: ApiRequest, name: str, span: Query[Span]) -> DriftHistory:
+    """Return the twin's predictions beside the measurements, one a minute, by default for the last hour."""
+    return DriftHistory(items=drift.history(request.auth, name, span.since, span.until))

@@ -1,8 +1,7 @@
-"""The twin's running prediction of each cluster's last minutes, beside what was measured."""
+"""These services predict each cluster's last minutes, and keep the predictions beside the measurements."""
 
 import time
 from contextlib import suppress
-from typing import Any
 
 from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
@@ -10,64 +9,100 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.policies import effective
 from controlplane.predictions.models import Prediction
-from controlplane.predictions.services import WINDOW_S, observed
-from controlplane.telemetry.history import total
+from controlplane.predictions.schemas import DriftPoint
+from controlplane.predictions.services import WINDOW_S, observe_stretch
+from controlplane.telemetry.history import DAY_S, HOUR_S, total
 from controlplane.telemetry.present import watch_of
-from twin.analysis.drift import drift_of, drift_trouble
-from twin.analysis.observation import ServingMetrics, predict
+from twin.analysis.drift import drift_of, drift_warning
+from twin.analysis.observation import Observation
+from twin.analysis.prediction import predict
+from twin.analysis.serving_metrics import ServingMetrics
 from twin.errors import InputError
 
-EVERY_S = 55
-SETTLE_S, SHORTEST_S = 15, 30
+MIN_INTERVAL_S = 55
+"""The task runs every 15 s, so this gives one prediction a minute."""
+SETTLING_S = 15
+"""The cluster is not steady for this long after a change, so that time is left out."""
+MIN_STRETCH_S = 30
 FRESH_S = 300
-KEPT_S = 3 * 86400
-MOST_POINTS = 1500
+"""An older prediction than this says nothing about the cluster's present."""
+RETENTION_S = 3 * DAY_S
+MAX_POINTS = 1500
+PREDICTIONS_FOR_ALERT = 2
+"""This many predictions in a row must drift before an alert fires, because one alone may be noise."""
 
 
 def refresh(cluster: Cluster) -> None:
-    """Leaves out the time just after a change, and does nothing for a cluster with too little traffic."""
+    """Store a prediction of the cluster's last minutes, if one is due and the cluster has been steady."""
     now = time.time()
-    changed = AuditEntry.objects.filter(subject=cluster.name).values_list("at", flat=True).first()
-    since = max(now - WINDOW_S, changed.timestamp() + SETTLE_S if changed else 0)
-    if now - since < SHORTEST_S or cluster.predictions.filter(until__gt=now - EVERY_S).exists():
+    since = max(now - WINDOW_S, _settled_at(cluster))
+    if now - since < MIN_STRETCH_S:
         return
-    if (in_force := effective.during(cluster, since, now, *total(cluster, since, now, now))) is None:
+    if cluster.predictions.filter(until__gt=now - MIN_INTERVAL_S).exists():
         return
-    with suppress(InputError):
-        observation = observed(cluster, watch_of(cluster), since, now, in_force)
-        predicted, measured = predict(observation.scenario)[0], observation.measured
-        cluster.predictions.create(
-            since=since,
-            until=now,
-            predicted=predicted.model_dump(),
-            measured=measured.model_dump(),
-            assumptions=observation.assumptions,
-            trouble=drift_trouble(predicted, measured, observation.scenario.slo) or "",
-        )
-    cluster.predictions.filter(until__lt=now - KEPT_S).delete()
+    tally, span_s = total(cluster, since, now, now)
+    in_force = effective.during(cluster, since, now, tally, span_s)
+    if in_force is None:
+        return
+    with suppress(InputError):  # The cluster has too little traffic, or too much, to predict.
+        observation = observe_stretch(cluster, watch_of(cluster), since, now, in_force)
+        _store_prediction(cluster, observation, since, now)
+    cluster.predictions.filter(until__lt=now - RETENTION_S).delete()
 
 
-def trouble(cluster: Cluster, now: float) -> str | None:
-    """One stray prediction is not drift."""
-    last = list(cluster.predictions.filter(until__gt=now - FRESH_S).values_list("trouble", flat=True)[:2])
-    return last[0] if len(last) == 2 and all(last) else None
+def alert_message(cluster: Cluster, now: float) -> str | None:
+    """Return the latest drift warning if the latest predictions all have one, or else None."""
+    fresh = cluster.predictions.filter(until__gt=now - FRESH_S)
+    warnings = list(fresh.values_list("trouble", flat=True)[:PREDICTIONS_FOR_ALERT])
+    if len(warnings) == PREDICTIONS_FOR_ALERT and all(warnings):
+        return warnings[0]
+    return None
 
 
-def latest(cluster: Cluster) -> dict[str, Any] | None:
-    found = cluster.predictions.filter(until__gt=time.time() - FRESH_S).first()
-    return describe(found) if found else None
+trouble = alert_message
 
 
-def history(actor: Actor, name: str, since: float | None, until: float | None) -> list[dict[str, Any]]:
-    """Oldest first; by default over the last hour."""
-    until = time.time() if until is None else until
-    rows = clusters.get(actor, name).predictions.filter(
-        until__range=(until - 3600 if since is None else since, until)
+def latest(cluster: Cluster) -> DriftPoint | None:
+    """Return the cluster's latest prediction, or None if it has no fresh one."""
+    prediction = cluster.predictions.filter(until__gt=time.time() - FRESH_S).first()
+    return _drift_point(prediction) if prediction else None
+
+
+def history(actor: Actor, name: str, since: float | None, until: float | None) -> list[DriftPoint]:
+    """Return the cluster's predictions, oldest first, by default for the last hour."""
+    if until is None:
+        until = time.time()
+    if since is None:
+        since = until - HOUR_S
+    newest_first = clusters.get(actor, name).predictions.filter(until__range=(since, until))
+    return [_drift_point(prediction) for prediction in reversed(newest_first[:MAX_POINTS])]
+
+
+def _settled_at(cluster: Cluster) -> float:
+    changed_at = AuditEntry.objects.filter(subject=cluster.name).values_list("at", flat=True).first()
+    return changed_at.timestamp() + SETTLING_S if changed_at else 0
+
+
+def _store_prediction(cluster: Cluster, observation: Observation, since: float, until: float) -> None:
+    predicted = predict(observation.scenario).metrics
+    cluster.predictions.create(
+        since=since,
+        until=until,
+        predicted=predicted.model_dump(),
+        measured=observation.measured.model_dump(),
+        assumptions=observation.assumptions,
+        trouble=drift_warning(predicted, observation.measured, observation.scenario.slo) or "",
     )
-    return [describe(each) for each in reversed(rows[:MOST_POINTS])]
 
 
-def describe(prediction: Prediction) -> dict[str, Any]:
-    drift = drift_of(ServingMetrics(**prediction.predicted), ServingMetrics(**prediction.measured))
-    keys = "since", "until", "predicted", "measured", "assumptions"
-    return {key: getattr(prediction, key) for key in keys} | {"drift": drift}
+def _drift_point(prediction: Prediction) -> DriftPoint:
+    predicted = ServingMetrics.model_validate(prediction.predicted)
+    measured = ServingMetrics.model_validate(prediction.measured)
+    return DriftPoint(
+        since=prediction.since,
+        until=prediction.until,
+        predicted=predicted,
+        measured=measured,
+        assumptions=prediction.assumptions,
+        drift=drift_of(predicted, measured),
+    )

@@ -2,12 +2,15 @@ from django.db import models
 
 
 class Prediction(models.Model):
+    """The twin's prediction for one stretch of a cluster's time, and what was measured in it."""
+
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="predictions")
     since = models.FloatField()
     until = models.FloatField()
     predicted = models.JSONField(help_text="A ServingMetrics")
     measured = models.JSONField()
     trouble = models.TextField(blank=True)
+    """This holds the drift warning, or is empty if the prediction was close enough."""
     assumptions = models.JSONField(default=list)
 
     class Meta:

@@ -1,9 +1,9 @@
-"""Turning a cluster's telemetry into scenarios, and rehearsing a policy on one."""
+"""These services turn a cluster's telemetry into scenarios, and rehearse a policy on one."""
 
 import time
-from itertools import pairwise
+from collections.abc import Iterator
+from contextlib import contextmanager
 from threading import Lock
-from typing import Any
 
 from controlplane.access.actors import Actor
 from controlplane.changes import changes
@@ -12,128 +12,185 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Busy, Refusal
 from controlplane.policies import effective
+from controlplane.predictions.schemas import Rehearsal
 from controlplane.telemetry import history
 from controlplane.telemetry.present import watch_of
-from twin.analysis.observation import Observation, TooQuiet, as_declared, observe, predict
+from twin.analysis.observation import Observation, TooLittleTraffic, observe, observe_declared_workload
+from twin.analysis.observed_faults import NodeSpeeds
+from twin.analysis.prediction import predict
 from twin.control.effective_policy import EffectivePolicy
 from twin.cost.memory import require_fit
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
 from twin.telemetry.bandwidth import HYSTERESIS
 from twin.telemetry.cluster_state import ClusterState
+from twin.telemetry.tally import Tally
 
 WINDOW_S = 120
+"""An observation covers this much time."""
+LATE_SAMPLES_S = 5
+"""The samples of the last few seconds may not all have arrived, so calibration leaves them out."""
+MAX_CALIBRATION_AGE_S = 3 * history.DAY_S
+"""History is kept by the minute for this long."""
+MAX_CALIBRATION_STRETCHES = 60
+REHEARSAL_WAIT_S = 20
+
 _rehearsing = Lock()
 
 
-def present(actor: Actor, name: str) -> Observation:
+def observe_now(actor: Actor, name: str) -> Observation:
     """Return the cluster as it is now, as the start of a what-if run."""
     cluster = clusters.get(actor, name)
-    observation = _present(cluster, watch_of(cluster))
-    # Between them, adaptive's switches need all that an engine can lack.
-    lacking = effective.abilities_of(cluster).permit(Policy(preset="adaptive").switches()).reasons
-    notes = [f"A what-if run simulates any policy as asked, but on these engines {each}." for each in lacking]
-    return _assuming(observation, notes)
+    observation = _observe_last_window(cluster, watch_of(cluster))
+    # The adaptive policy uses every capability that an engine can lack, so it finds all of the limits.
+    limits = effective.abilities_of(cluster).permit(Policy(preset="adaptive").switches()).reasons
+    return observation.assuming(
+        [f"A what-if run simulates any policy as asked, but on these engines {limit}." for limit in limits]
+    )
 
 
-def _present(cluster: Cluster, watch: ClusterState) -> Observation:
-    """The last two minutes. With too little traffic in them, the workload that the cluster declares."""
-    now = time.time()
-    in_force = effective.at_present(cluster, watch, now)
-    try:
-        return observed(cluster, watch, now - WINDOW_S, now, in_force)
-    except TooQuiet:
-        if not cluster.workload:
-            raise
-        return _assuming(as_declared(_definition(cluster), in_force.policy), in_force.assumptions)
-
-
-def observed(
-    cluster: Cluster, watch: ClusterState, since: float, until: float, in_force: EffectivePolicy
+def observe_stretch(
+    cluster: Cluster, state: ClusterState, since: float, until: float, in_force: EffectivePolicy
 ) -> Observation:
-    """Return that stretch, with the cluster's unhealthy nodes as they are now."""
-    definition, now = _definition(cluster), time.time()
-    efficiency = definition.cluster.calibration.storage_efficiency if definition.cluster else 1
-    lines = {node.name: node.storage_bytes_per_s for node in definition.nodes}
-    speeds: dict[str, float | None] = {}
-    for name, node in watch.nodes.items():
-        if node.is_stale(now) and watch.complete_until(now):
-            speeds[name] = None
-        elif node.storage_bytes_per_s is not None and lines.get(name):
-            speed = (
-                node.bandwidth.usable(node.storage_bytes_per_s, efficiency, None) / efficiency / lines[name]
-            )
-            speeds |= {name: speed} if speed < 1 / HYSTERESIS else {}
-    tally, span_s = history.total(cluster, since, min(until, watch.complete_until(now) or until), now)
-    speeds |= dict.fromkeys(cluster.drained)
-    return _assuming(observe(definition, in_force.policy, tally, span_s, speeds), in_force.assumptions)
+    """Return the cluster under the traffic of that stretch, with its unhealthy nodes as they are now."""
+    definition = _definition(cluster)
+    now = time.time()
+    speeds = _unhealthy_nodes(definition, state, now)
+    for name in cluster.drained:
+        speeds[name] = None
+    reported_until = min(until, state.complete_until(now) or until)
+    tally, span_s = history.total(cluster, since, reported_until, now)
+    return observe(definition, in_force.policy, tally, span_s, speeds).assuming(in_force.assumptions)
 
 
 def for_calibration(actor: Actor, name: str, since: float | None = None) -> list[Observation]:
-    """The lightest, middle and heaviest of the steady stretches since then, or in the last hour."""
-    cluster, now = clusters.get(actor, name), time.time()
+    """Return the lightest, the median and the heaviest steady stretch, by default of the last hour."""
+    cluster = clusters.get(actor, name)
     definition = _definition(cluster)
-    end = now - 5
-    since = max(now - 3 * history.DAY_S, now - history.HOUR_S if since is None else since)
-    stretches = []
-    for until in range(int(end), int(since) + WINDOW_S // 2, -max(WINDOW_S, int((end - since) / 60))):
-        start = max(since, until - WINDOW_S)
-        halves = [
-            history.total(cluster, *span, now) for span in pairwise([start, (start + until) / 2, until])
-        ]
-        rates = [tally.get("prefill.requests", 0) / seconds for tally, seconds in halves if seconds]
-        steady = len(rates) == 2 and 0 < max(rates) <= HYSTERESIS * min(rates)
-        tally, seconds = history.total(cluster, start, until, now)
-        whole = round(tally.get("prefill.engines", 0) / (seconds or 1), 1) >= sum(
-            i.dp for i in definition.instances if i.role == "prefill"
-        )
-        if steady and whole and (in_force := effective.during(cluster, start, until, tally, seconds)):
-            try:
-                observation = observe(definition, in_force.policy, tally, seconds)
-            except TooQuiet:
-                continue
-            stretches.append(_assuming(observation, in_force.assumptions))
-    if not stretches:
+    now = time.time()
+    if since is None:
+        since = now - history.HOUR_S
+    since = max(since, now - MAX_CALIBRATION_AGE_S)
+
+    observations = []
+    for start, end in _stretches(since, now - LATE_SAMPLES_S):
+        observation = _observe_if_steady(cluster, definition, start, end, now)
+        if observation:
+            observations.append(observation)
+    if not observations:
         raise Refusal(
-            f"{name} has had no steady minute of traffic, under one policy and with every prefill engine "
-            "reporting, in that time"
+            f"{name} has had no steady minute of traffic in that time; calibration needs one under a "
+            "single policy, with every prefill engine reporting"
         )
-    stretches.sort(key=lambda each: each.measured.requests_per_s or 0)
-    return [stretches[at] for at in sorted({0, len(stretches) // 2, len(stretches) - 1})]
+    observations.sort(key=lambda observation: observation.measured.requests_per_s or 0)
+    lightest_median_heaviest = {0, len(observations) // 2, len(observations) - 1}
+    return [observations[position] for position in sorted(lightest_median_heaviest)]
 
 
-def rehearse(actor: Actor, name: str, policy: Policy) -> dict[str, Any]:
-    """Changes nothing. It takes this process a second or two, so there is one at a time."""
+def rehearse(actor: Actor, name: str, policy: Policy) -> Rehearsal:
+    """Predict the cluster's present traffic under its policy and under this one, and change nothing."""
     actor.require("operator")
     cluster = clusters.get(actor, name)
     require_fit(ClusterDefinition.model_validate(rows.summary(cluster)), policy.switches())
     stored = Policy.model_validate(cluster.policies.latest().policy)
-    watch, now = watch_of(cluster), time.time()
-    proposed = effective.if_applied(cluster, policy, watch, now)
-    observation = _present(cluster, watch)
-    scenario = observation.scenario
-    if not _rehearsing.acquire(timeout=20):
+    state = watch_of(cluster)
+    now = time.time()
+    proposed = effective.if_applied(cluster, policy, state, now)
+    observation = _observe_last_window(cluster, state)
+    with _one_rehearsal_at_a_time():
+        before = predict(observation.scenario)
+        after = predict(observation.scenario.model_copy(update={"policy": proposed.policy}))
+    return Rehearsal(
+        changes=changes(stored.model_dump(), policy.model_dump()),
+        limits=effective.abilities_of(cluster).permit(policy.switches(), state.outages(now)).reasons,
+        before=before.steady_state,
+        after=after.steady_state,
+        measured=observation.measured,
+        assumptions=observation.assumptions + [f"After the change: {each}" for each in proposed.assumptions],
+    )
+
+
+@contextmanager
+def _one_rehearsal_at_a_time() -> Iterator[None]:
+    """Wait for this process's other rehearsals, since each takes the web process a second or two."""
+    if not _rehearsing.acquire(timeout=REHEARSAL_WAIT_S):
         raise Busy("other rehearsals are under way; try again")
     try:
-        before, after = (
-            predict(each)[1] for each in (scenario, scenario.model_copy(update={"policy": proposed.policy}))
-        )
+        yield
     finally:
         _rehearsing.release()
-    return {
-        "dry_run": True,
-        "basis": "simulated",
-        "changes": changes(stored.model_dump(), policy.model_dump()),
-        "limits": effective.abilities_of(cluster).permit(policy.switches(), watch.outages(now)).reasons,
-        "before": before,
-        "after": after,
-        "measured": observation.measured.model_dump(),
-        "assumptions": observation.assumptions + [f"After: {each}" for each in proposed.assumptions],
-    }
 
 
-def _assuming(observation: Observation, more: list[str]) -> Observation:
-    return observation.model_copy(update={"assumptions": observation.assumptions + more})
+def _observe_last_window(cluster: Cluster, state: ClusterState) -> Observation:
+    """Return the last two minutes. If they had too little traffic, use the cluster's declared workload."""
+    now = time.time()
+    in_force = effective.at_present(cluster, state, now)
+    try:
+        return observe_stretch(cluster, state, now - WINDOW_S, now, in_force)
+    except TooLittleTraffic:
+        if not cluster.workload:
+            raise
+        return observe_declared_workload(_definition(cluster), in_force.policy).assuming(in_force.assumptions)
+
+
+def _unhealthy_nodes(definition: ClusterDefinition, state: ClusterState, now: float) -> NodeSpeeds:
+    """Return the nodes that have fallen silent while others report, and those that read slowly."""
+    efficiency = definition.cluster.calibration.storage_efficiency if definition.cluster else 1
+    declared_bytes_per_s = {node.name: node.storage_bytes_per_s for node in definition.nodes}
+    speeds: NodeSpeeds = {}
+    for name, node in state.nodes.items():
+        if node.is_stale(now) and state.complete_until(now):
+            speeds[name] = None
+        elif node.storage_bytes_per_s is not None and declared_bytes_per_s.get(name):
+            usable_bytes_per_s = node.bandwidth.usable(node.storage_bytes_per_s, efficiency, None)
+            speed = usable_bytes_per_s / efficiency / declared_bytes_per_s[name]
+            if speed < 1 / HYSTERESIS:
+                speeds[name] = speed
+    return speeds
+
+
+def _stretches(since: float, until: float) -> Iterator[tuple[float, float]]:
+    """Yield the start and end of windows spread over that time, newest first. The oldest may be halved."""
+    step_s = max(WINDOW_S, int((until - since) / MAX_CALIBRATION_STRETCHES))
+    earliest_end = int(since) + WINDOW_S // 2
+    for end in range(int(until), earliest_end, -step_s):
+        yield max(since, end - WINDOW_S), end
+
+
+def _observe_if_steady(
+    cluster: Cluster, definition: ClusterDefinition, start: float, end: float, now: float
+) -> Observation | None:
+    """Return the stretch if its load and policy were steady and it had enough traffic, or else None."""
+    if not _has_steady_rate(cluster, start, end, now):
+        return None
+    tally, span_s = history.total(cluster, start, end, now)
+    if not _all_prefill_engines_reported(definition, tally, span_s):
+        return None
+    in_force = effective.during(cluster, start, end, tally, span_s)
+    if in_force is None:
+        return None
+    try:
+        return observe(definition, in_force.policy, tally, span_s).assuming(in_force.assumptions)
+    except TooLittleTraffic:
+        return None
+
+
+def _has_steady_rate(cluster: Cluster, start: float, end: float, now: float) -> bool:
+    """Return whether the two halves of the stretch had about the same request rate."""
+    middle = (start + end) / 2
+    rates = []
+    for since, until in (start, middle), (middle, end):
+        tally, span_s = history.total(cluster, since, until, now)
+        if not span_s:
+            return False
+        rates.append(tally.get("prefill.requests", 0) / span_s)
+    return 0 < max(rates) <= HYSTERESIS * min(rates)
+
+
+def _all_prefill_engines_reported(definition: ClusterDefinition, tally: Tally, span_s: int) -> bool:
+    declared = sum(instance.dp for instance in definition.instances if instance.role == "prefill")
+    mean_reporting = tally.get("prefill.engines", 0) / (span_s or 1)
+    return round(mean_reporting, 1) >= declared
 
 
 def _definition(cluster: Cluster) -> ClusterDefinition:

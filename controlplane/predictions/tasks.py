@@ -9,9 +9,11 @@ _predicting = Lock()
 
 @app.task
 def predict() -> None:
-    if _predicting.acquire(blocking=False):
-        try:
-            for cluster in Cluster.objects.exclude(serving=None):
-                drift.refresh(cluster)
-        finally:
-            _predicting.release()
+    """Refresh the prediction of each cluster that has a twin, unless this process is already doing so."""
+    if not _predicting.acquire(blocking=False):
+        return
+    try:
+        for cluster in Cluster.objects.exclude(serving=None):
+            drift.refresh(cluster)
+    finally:
+        _predicting.release()

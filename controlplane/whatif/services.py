@@ -30,7 +30,7 @@ def start(actor: Actor, question: SimulationRequest) -> Json:
         raise Busy(f"{MOST_UNFINISHED} simulations are unfinished, which is the most; wait, or cancel one")
     trace, base, assumptions = None, question.scenario, list[str]()
     if question.cluster:
-        observation = predictions.present(actor, question.cluster)
+        observation = predictions.observe_now(actor, question.cluster)
         base, assumptions = brief(observation.scenario), observation.assumptions
     if question.trace is not None:
         trace, assumptions = uploads.get(question.trace), []

@@ -1,29 +1,72 @@
-"""How far the twin's prediction is from what was measured."""
+"""Drift is the distance between the twin's prediction and what the cluster measured."""
 
-from twin.analysis.observation import ServingMetrics
+from typing import NamedTuple
+
+from twin.analysis.serving_metrics import ServingMetrics
+from twin.schema import Spec
 from twin.specs.workload import Slo
 
-_LIMITS = {"ttft_s": ("TTFT", 1.5), "tpot_s": ("TPOT", 1.25), "requests_per_s": ("request rate", 1.2)}
-NEGLIGIBLE = 0.1
-"""Of the SLO."""
+MAX_TTFT_RATIO = 1.5
+MAX_TPOT_RATIO = 1.25
+MAX_REQUEST_RATE_RATIO = 1.2
+NEGLIGIBLE_SLO_SHARE = 0.1
+"""Two latencies that differ by less than this share of the SLO have not drifted, whatever their ratio."""
 
 
-def drift_of(predicted: ServingMetrics, measured: ServingMetrics) -> dict[str, float | None]:
-    """Predicted over measured, less 1."""
-    return {
-        key: ours / value - 1 if value and (ours := getattr(predicted, key)) is not None else None
-        for key, value in measured
-    }
+class Drift(Spec):
+    """Each field is the predicted metric over the measured one, minus 1. It is None if either is unknown."""
+
+    requests_per_s: float | None
+    ttft_s: float | None
+    tpot_s: float | None
+    storage_read_s: float | None
 
 
-def drift_trouble(predicted: ServingMetrics, measured: ServingMetrics, slo: Slo) -> str | None:
-    for key, (name, factor) in _LIMITS.items():
-        ours, theirs = getattr(predicted, key), getattr(measured, key)
-        if not (ours and theirs) or abs(ours - theirs) < NEGLIGIBLE * getattr(slo, key, 0):
+class DriftCheck(NamedTuple):
+    label: str
+    predicted: float | None
+    measured: float | None
+    max_ratio: float
+    negligible_difference: float
+
+
+def drift_of(predicted: ServingMetrics, measured: ServingMetrics) -> Drift:
+    return Drift(
+        requests_per_s=_relative_error(predicted.requests_per_s, measured.requests_per_s),
+        ttft_s=_relative_error(predicted.ttft_s, measured.ttft_s),
+        tpot_s=_relative_error(predicted.tpot_s, measured.tpot_s),
+        storage_read_s=_relative_error(predicted.storage_read_s, measured.storage_read_s),
+    )
+
+
+def drift_warning(predicted: ServingMetrics, measured: ServingMetrics, slo: Slo) -> str | None:
+    """Return a warning about the first metric that has drifted too far, or None if none has."""
+    checks = [
+        DriftCheck(
+            "TTFT", predicted.ttft_s, measured.ttft_s, MAX_TTFT_RATIO, NEGLIGIBLE_SLO_SHARE * slo.ttft_s
+        ),
+        DriftCheck(
+            "TPOT", predicted.tpot_s, measured.tpot_s, MAX_TPOT_RATIO, NEGLIGIBLE_SLO_SHARE * slo.tpot_s
+        ),
+        DriftCheck(
+            "request rate", predicted.requests_per_s, measured.requests_per_s, MAX_REQUEST_RATE_RATIO, 0
+        ),
+    ]
+    for check in checks:
+        if not check.predicted or not check.measured:
             continue
-        if not 1 / factor <= ours / theirs <= factor:
+        if abs(check.predicted - check.measured) < check.negligible_difference:
+            continue
+        ratio = check.predicted / check.measured
+        if not 1 / check.max_ratio <= ratio <= check.max_ratio:
             return (
-                f"The twin predicts {ours / theirs:.2f} times the measured {name}. "
-                "Either something has changed that it does not know of, or it needs `twinpath calibrate`."
+                f"The twin predicts {ratio:.2f} times the measured {check.label}. Either the cluster has "
+                "changed in a way that is not declared, or the twin needs `twinpath calibrate`."
             )
     return None
+
+
+def _relative_error(predicted: float | None, measured: float | None) -> float | None:
+    if predicted is None or not measured:
+        return None
+    return predicted / measured - 1

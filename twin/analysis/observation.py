@@ -1,18 +1,16 @@
-"""A live cluster as a scenario, from nothing but what a real fleet exposes."""
+"""A live cluster as a scenario, built only from the metrics that a real fleet exposes."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-from twin.analysis.run_size import CYCLES, miniature, steady_scenario
+from twin.analysis.observed_faults import NodeSpeeds, faults_of_nodes
+from twin.analysis.observed_lengths import lengths_with_mean
+from twin.analysis.run_size import steady_scenario
+from twin.analysis.serving_metrics import ServingMetrics, measured_metrics
 from twin.cost.throughput import estimate_capacity
 from twin.errors import InputError, validated
 from twin.schema import Spec
-from twin.simulator.hardware import simulated_engines
-from twin.simulator.run import simulate
 from twin.specs.definition import ClusterDefinition
-from twin.specs.fault import MAX_FAULTS, SLOWEST, Fault
 from twin.specs.policy import Policy
-from twin.specs.roles import ROLES
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Bin
 from twin.telemetry.figures import Figures, figures_of
@@ -20,28 +18,35 @@ from twin.telemetry.tally import Tally, bins_in
 from twin.units import seconds
 from twin.workloads.load import mean_request
 
-FEWEST_REQUESTS = 50
+MIN_REQUESTS = 50
 ASSUMED_PAUSE_S = 10
-QUICK_REQUESTS, MOST_REQUESTS = 15_000, 150_000
+"""No engine reports how long agents pause between turns. This stands in, unless the cluster declares it."""
+MIN_CYCLE_S = 0.1
+"""A turn and its pause take at least this long, even if the cluster reports no latency."""
 
 
-class TooQuiet(InputError):
-    """There is too little traffic to build a workload from."""
-
-
-class ServingMetrics(Spec):
-    """What the twin and the cluster can be compared on. Latencies are means."""
-
-    requests_per_s: float | None = None
-    ttft_s: float | None = None
-    tpot_s: float | None = None
-    storage_read_s: float | None = None
+class TooLittleTraffic(InputError):
+    """The cluster has reported too few requests to build a workload from."""
 
 
 class Observation(Spec):
+    """A scenario that reproduces a stretch of a cluster's traffic, and what was measured in that stretch."""
+
     scenario: Scenario
     measured: ServingMetrics
     assumptions: list[str]
+
+    def assuming(self, assumptions: list[str]) -> "Observation":
+        """Return a copy that lists these assumptions after its own."""
+        return self.model_copy(update={"assumptions": self.assumptions + assumptions})
+
+
+class MeasuredTraffic(NamedTuple):
+    requests_per_s: float
+    mean_prompt_tokens: float
+    mean_output_tokens: float
+    prompt_histogram: list[Bin]
+    output_histogram: list[Bin]
 
 
 def observe(
@@ -49,60 +54,52 @@ def observe(
     policy: Policy,
     tally: Tally,
     span_s: int,
-    speeds: dict[str, float | None] | None = None,
+    speeds: NodeSpeeds | None = None,
 ) -> Observation:
-    """`tally` covers `span_s`. `speeds` has each slow node's share of its read rate; None if it is out."""
-    if definition.cluster is None:
+    """Return the cluster as it was in the `span_s` seconds that `tally` sums. `speeds` become its faults."""
+    cluster = definition.cluster
+    if cluster is None:
         raise InputError(
-            f"{definition.name} has no twin until its model and sides are declared, under `cluster`"
+            f"{definition.name} has no twin yet; declare its model and pools under `cluster` in its manifest"
         )
-    figures, bins = figures_of(tally, span_s or 1), bins_in(tally)
-    rate = figures.requests_per_s or 0
-    if rate * span_s < FEWEST_REQUESTS or not (figures.prompt_tokens_per_s and figures.output_tokens_per_s):
-        raise TooQuiet(
-            f"{definition.name} has reported {rate * span_s:.0f} requests in that time; a workload needs "
-            f"{FEWEST_REQUESTS}, with their prompt and generated tokens"
-        )
-    prompt, output = figures.prompt_tokens_per_s / rate, figures.output_tokens_per_s / rate
-    prompts = bins["prefill.prompt_lengths"] + bins["other.prompt_lengths"]
-    outputs = bins["decode.output_lengths"] + bins["other.output_lengths"]
+    figures = figures_of(tally, span_s or 1)
+    traffic = _measured_traffic(definition.name, figures, tally, span_s)
+    measured = measured_metrics(figures)
     pause_s = definition.workload.pause_s if definition.workload else ASSUMED_PAUSE_S
+    faults = faults_of_nodes(cluster, definition.topology(), speeds) if speeds else []
+
     observed = {
-        "prompt_tokens": _with_mean(prompts, prompt),
-        "output_tokens": _with_mean(outputs, output),
+        "prompt_tokens": lengths_with_mean(traffic.prompt_histogram, traffic.mean_prompt_tokens),
+        "output_tokens": lengths_with_mean(traffic.output_histogram, traffic.mean_output_tokens),
         "hit_rate": figures.hit_rate or 0,
     }
-    faults = _faults(definition, speeds or {})
-    parts = {"cluster": definition.cluster, "policy": policy, "slo": definition.slo, "faults": faults}
-    scenario = validated(
-        Scenario, parts | {"workload": {"observed": observed, "tool_s": pause_s}}, definition.name
-    )
-    measured = _vitals(figures)
-    scenario = steady_scenario(
-        scenario, rate, max(0.1, pause_s + (measured.ttft_s or 0) + output * (measured.tpot_s or 0))
-    )
+    parts = {
+        "cluster": cluster,
+        "workload": {"observed": observed, "tool_s": pause_s},
+        "policy": policy,
+        "slo": definition.slo,
+        "faults": faults,
+    }
+    scenario = validated(Scenario, parts, definition.name)
+    cycle_s = pause_s + (measured.ttft_s or 0) + traffic.mean_output_tokens * (measured.tpot_s or 0)
+    scenario = steady_scenario(scenario, traffic.requests_per_s, max(MIN_CYCLE_S, cycle_s))
+
     assumptions = [
-        f"{rate:.3g} requests a second for {seconds(span_s)}, of {prompt:,.0f} tokens in, {output:,.0f} out.",
-        f"Agents pause {seconds(pause_s)} between turns ("
-        + (
-            "as the cluster's workload declares"
-            if definition.workload
-            else "assumed, as no engine reports it"
-        )
-        + f"), so by Little's law {scenario.workload.agents:,} are at work. Each waits for its answer.",
-        f"Every prompt has {figures.hit_rate:.1%} cached, on average."
-        if figures.hit_rate is not None
-        else "No engine reports cached tokens, so nothing is taken to be cached.",
-        "Lengths follow the engines' histograms, scaled to the token counters."
-        if prompts and outputs
-        else "Where no engine has a histogram of lengths, they are even from half to 1.5 times their mean.",
-        *["No router reports TTFT, so prefill's leg stands for it."] * (figures.ttft_s is None),
-        *(f"As now: {fault}." for fault in faults),
+        _describe_traffic(traffic, span_s),
+        _describe_agents(scenario, pause_is_declared=definition.workload is not None),
+        _describe_cache_hits(figures.hit_rate),
+        _describe_lengths(traffic),
+    ]
+    if figures.ttft_s is None:
+        assumptions.append("No router reports TTFT, so the prefill engines' own TTFT is used in its place.")
+    assumptions += [
+        f"The scenario includes this fault, which the cluster has now: {each}." for each in faults
     ]
     return Observation(scenario=scenario, measured=measured, assumptions=assumptions)
 
 
-def as_declared(definition: ClusterDefinition, policy: Policy) -> Observation:
+def observe_declared_workload(definition: ClusterDefinition, policy: Policy) -> Observation:
+    """Return the cluster under the workload that it declares, for when too little traffic was measured."""
     parts = {
         "cluster": definition.cluster,
         "workload": definition.workload,
@@ -120,72 +117,51 @@ def as_declared(definition: ClusterDefinition, policy: Policy) -> Observation:
     )
 
 
-def predict(
-    scenario: Scenario, progress: Callable[[float], None] | None = None
-) -> tuple[ServingMetrics, dict[str, Any]]:
-    """A few seconds' work. With the figures of the SLO's statistic, and the limit in a sentence."""
+def _measured_traffic(cluster_name: str, figures: Figures, tally: Tally, span_s: int) -> MeasuredTraffic:
+    requests_per_s = figures.requests_per_s or 0
+    requests = requests_per_s * span_s
+    if requests < MIN_REQUESTS or not figures.prompt_tokens_per_s or not figures.output_tokens_per_s:
+        raise TooLittleTraffic(
+            f"{cluster_name} has reported {requests:.0f} requests in that time; building a workload needs "
+            f"at least {MIN_REQUESTS}, with their counts of prompt and output tokens"
+        )
+    histograms = bins_in(tally)
+    return MeasuredTraffic(
+        requests_per_s=requests_per_s,
+        mean_prompt_tokens=figures.prompt_tokens_per_s / requests_per_s,
+        mean_output_tokens=figures.output_tokens_per_s / requests_per_s,
+        prompt_histogram=histograms["prefill.prompt_lengths"] + histograms["other.prompt_lengths"],
+        output_histogram=histograms["decode.output_lengths"] + histograms["other.output_lengths"],
+    )
+
+
+def _describe_traffic(traffic: MeasuredTraffic, span_s: int) -> str:
+    return (
+        f"The cluster served {traffic.requests_per_s:.3g} requests a second over {seconds(span_s)}. "
+        f"The mean request had {traffic.mean_prompt_tokens:,.0f} prompt tokens "
+        f"and {traffic.mean_output_tokens:,.0f} output tokens."
+    )
+
+
+def _describe_agents(scenario: Scenario, pause_is_declared: bool) -> str:
+    if pause_is_declared:
+        source = "as the cluster's workload declares"
+    else:
+        source = "an assumption, since no engine reports it"
     workload = scenario.workload
-    requests = workload.agents * CYCLES
-    small, parts = miniature(scenario, requests / QUICK_REQUESTS)
-    if requests / parts > MOST_REQUESTS:
-        raise InputError(f"{workload.agents:,} agents are too many to simulate at once; start a what-if run")
-    result = simulate(small, progress)
-    if not (steady := result.steady):
-        raise InputError(f"the twin served too few requests to judge. {result.bottleneck}")
-    read = result.read_bytes["prefill"] + result.read_bytes["decode"]
-    stored_share = result.hit_tokens_by_tier["storage"] / max(1, result.tokens["hit"])
-    vitals = ServingMetrics(
-        requests_per_s=parts * steady.requests_per_s,
-        ttft_s=steady.ttft_s.mean,
-        tpot_s=steady.tpot_s.mean,
-        storage_read_s=(result.ttft_phases_s["read"] or 0) / stored_share if read and stored_share else None,
-    )
-    return vitals, {
-        "requests_per_s": vitals.requests_per_s,
-        "ttft_s": steady.ttft_s.model_dump(),
-        "tpot_s": steady.tpot_s.model_dump(),
-        "within_slo": steady.within_slo,
-        "path_split": result.path_split(),
-        "bottleneck": result.bottleneck,
-    }
-
-
-def _vitals(figures: Figures) -> ServingMetrics:
-    ttft, tpot, read = figures.ttft_s or figures.first_token_s.prefill, figures.tpot_s, figures.storage_read_s
-    return ServingMetrics(
-        requests_per_s=figures.requests_per_s,
-        ttft_s=ttft and ttft.mean,
-        tpot_s=tpot and tpot.mean,
-        storage_read_s=read and read.mean,
+    return (
+        f"Agents pause for {seconds(workload.pause_s)} between turns ({source}). By Little's law, "
+        f"that rate takes {workload.agents:,} agents, each of which waits for its answer."
     )
 
 
-def _with_mean(bins: list[Bin], mean: float) -> list[Bin]:
-    """Buckets are coarse, and the counters exact."""
-    bins = sorted(each for each in bins if each[2] > 1e-6 and each[1])[-256:] or [(0.5, 1.5, 1)]
-    scale = (
-        mean * sum(count for _, _, count in bins) / sum((low + high) / 2 * count for low, high, count in bins)
-    )
-    return [
-        (round(low * scale, 1), round(high * scale, 1), float(f"{count:.4g}")) for low, high, count in bins
-    ]
+def _describe_cache_hits(hit_rate: float | None) -> str:
+    if hit_rate is None:
+        return "No engine reports cached tokens, so the prefix cache is assumed to have no hits."
+    return f"On average, {hit_rate:.1%} of each prompt hits the prefix cache."
 
 
-def _faults(definition: ClusterDefinition, speeds: dict[str, float | None]) -> list[Fault]:
-    """A scenario's nodes are named by their place among their side's instances."""
-    assert definition.cluster
-    faults: list[Fault] = []
-    if not speeds:
-        return faults
-    engine_map = simulated_engines(definition.cluster, definition.topology())
-    for role in ROLES:
-        for number, node in enumerate(node for nodes in engine_map.readers[role] for node in nodes):
-            if node.name in speeds:
-                speed = speeds[node.name]
-                kind: dict[str, object] = (
-                    {"kind": "node"}
-                    if speed is None
-                    else {"kind": "nic", "speed": speed and max(SLOWEST, round(speed, 2))}
-                )
-                faults.append(Fault.model_validate({"node": f"{role}-{number}", **kind}))
-    return faults[:MAX_FAULTS]
+def _describe_lengths(traffic: MeasuredTraffic) -> str:
+    if traffic.prompt_histogram and traffic.output_histogram:
+        return "Prompt and output lengths follow the engines' histograms, scaled to match the token counters."
+    return "Lengths for which no engine has a histogram are uniform, from 0.5 to 1.5 times their mean."

@@ -1,82 +1,130 @@
-"""How much work a run is, and how to make it less."""
+"""These functions estimate how many requests a run simulates, and make a run smaller."""
 
 from math import gcd
+from typing import NamedTuple
 
 from twin.errors import InputError
-from twin.specs.roles import ROLES
+from twin.specs.cluster import ClusterSpec
 from twin.specs.scenario import Scenario
 from twin.specs.study import SweepPoint, label_of
 from twin.specs.workload import Workload
 from twin.workloads.load import profile_generated
 
-MAX_RUN_REQUESTS, MAX_REQUESTS = 10_000_000, 200_000_000
-TYPICAL_PROBES = 6
-CYCLES = 6
-"""Turns of each agent in a steady run, of which the first half are warm-up."""
-FEWEST_REQUESTS = 8000
-LEAST_TURN_S = 1
+MAX_RUN_REQUESTS = 10_000_000
+MAX_TOTAL_REQUESTS = 200_000_000
+TYPICAL_RUNS_IN_CAPACITY_SEARCH = 6
+TYPICAL_TURNS_IN_TRACE_AGENT = 100
+MIN_TURN_S = 1
+"""A turn is taken to last this long, which overestimates the number of turns in a given time."""
+
+STEADY_TURNS = 6
+"""Each agent takes at least this many turns in a steady run. The first half are warm-up."""
+MAX_STEADY_TURNS = 100
+STEADY_REQUESTS = 8000
+"""A steady run with few agents is made longer until it has this many requests, to steady its means."""
+
+MAX_AGENTS = 1_000_000
+MAX_DURATION_S = 1e6
+"""A workload allows no more agents, and no longer a duration, than these two."""
+
+
+class ScaledScenario(NamedTuple):
+    scenario: Scenario
+    factor: int
+    """The original has this many times the nodes, the storage and the agents."""
 
 
 def expected_requests(scenario: Scenario, trace_requests: int = 0) -> float:
-    workload, bursts = scenario.workload, sum(fault.agents or 0 for fault in scenario.faults)
+    """Return about how many requests the scenario submits. A trace's count must be given."""
+    workload = scenario.workload
+    burst_agents = sum(fault.agents or 0 for fault in scenario.faults)
     if workload.trace:
-        return trace_requests + 100 * bursts
-    turns = profile_generated(workload, 0, scenario.cluster.storage.block_tokens)[1]
-    each = workload.duration_s / (workload.pause_s + LEAST_TURN_S) if workload.duration_s else turns
-    return workload.agents * each + bursts * turns
+        return trace_requests + TYPICAL_TURNS_IN_TRACE_AGENT * burst_agents
+
+    _, turns_in_trajectory = profile_generated(workload, 0, scenario.cluster.storage.block_tokens)
+    if workload.duration_s:
+        turns_per_agent = workload.duration_s / (workload.pause_s + MIN_TURN_S)
+    else:
+        turns_per_agent = turns_in_trajectory
+    return workload.agents * turns_per_agent + burst_agents * turns_in_trajectory
 
 
-def require_affordable(points: list[SweepPoint], trace_requests: int, search: bool) -> None:
-    known: dict[Workload, float] = {}
+def require_affordable(points: list[SweepPoint], trace_requests: int, find_capacity: bool) -> None:
+    """Raise InputError if one point, or all of them together, would keep a server's workers too long."""
+    requests_of: dict[Workload, float] = {}
     total = 0.0
-    for settings, scenario in points:
-        if scenario.workload not in known or scenario.faults:
-            known[scenario.workload] = expected_requests(scenario, trace_requests)
-        if (requests := known[scenario.workload]) > MAX_RUN_REQUESTS:
+    for point in points:
+        scenario = point.scenario
+        # Profiling a workload is slow, and most sweeps vary something else.
+        if scenario.workload not in requests_of or scenario.faults:
+            requests_of[scenario.workload] = expected_requests(scenario, trace_requests)
+        requests = requests_of[scenario.workload]
+        if requests > MAX_RUN_REQUESTS:
             raise InputError(
-                f"{label_of(settings) or 'the run'} has about {requests:,.0f} requests, and the most is "
-                f"{MAX_RUN_REQUESTS:,}; use fewer agents, or play it with `twinpath simulate`"
+                f"{label_of(point.settings) or 'the run'} has about {requests:,.0f} requests, and the most "
+                f"is {MAX_RUN_REQUESTS:,}; use fewer agents, or run it with `twinpath simulate`"
             )
-        total += requests * (TYPICAL_PROBES if search else 1)
-    if total > MAX_REQUESTS:
+        total += requests
+
+    if find_capacity:
+        total *= TYPICAL_RUNS_IN_CAPACITY_SEARCH
+    if total > MAX_TOTAL_REQUESTS:
         raise InputError(
-            f"that is about {total:,.0f} requests in all, and the most is {MAX_REQUESTS:,}; vary less"
+            f"these runs have about {total:,.0f} requests in all, and the most is {MAX_TOTAL_REQUESTS:,}; "
+            "vary fewer values, or use fewer seeds"
         )
 
 
 def steady_scenario(scenario: Scenario, requests_per_s: float, cycle_s: float) -> Scenario:
-    """With the agents that make that rate if a turn and its pause take `cycle_s`, for just long enough."""
-    duration_s = max(CYCLES * cycle_s, min(FEWEST_REQUESTS / max(requests_per_s, 1e-9), 100 * cycle_s))
-    agents = min(1_000_000, max(1, round(requests_per_s * cycle_s)))
-    update = {"agents": agents, "duration_s": min(1e6, max(1, round(duration_s))), "rate": None}
-    return scenario.model_copy(update={"workload": scenario.workload.model_copy(update=update)})
+    """Return the scenario with a fixed number of agents, run just long enough to reach a steady state.
+
+    `cycle_s` is the time of one turn and its pause. By Little's law, it and the rate give the agents.
+    """
+    enough_requests_s = STEADY_REQUESTS / max(requests_per_s, 1e-9)
+    duration_s = max(STEADY_TURNS * cycle_s, min(enough_requests_s, MAX_STEADY_TURNS * cycle_s))
+    return with_workload(
+        scenario,
+        agents=min(MAX_AGENTS, max(1, round(requests_per_s * cycle_s))),
+        duration_s=min(MAX_DURATION_S, max(1, round(duration_s))),
+        rate=None,
+    )
 
 
-def miniature(scenario: Scenario, shrink: float) -> tuple[Scenario, int]:
-    """One of so many equal parts of a steady cluster and its load: `shrink`, if its instances allow."""
+def scale_down(scenario: Scenario, wanted_factor: float) -> ScaledScenario:
+    """Divide a steady scenario's nodes, storage and agents by one whole number.
+
+    That number is the smallest that reaches `wanted_factor` and leaves whole instances, or else the largest
+    that leaves whole instances. A scenario with faults is not divided, because a fault names one node.
+    """
     cluster = scenario.cluster
-    divisible = [
-        parts
-        for parts in range(
-            1, 1 + (1 if scenario.faults else gcd(cluster.prefill.nodes, cluster.decode.nodes))
-        )
-        if not any(
-            cluster.pool(role).nodes % parts or cluster.pool(role).gpus // parts % cluster.layout(role).gpus
-            for role in ROLES
-        )
-    ]
-    parts = next((parts for parts in divisible if parts >= shrink), divisible[-1])
-    update: dict[str, object] = {
-        role: cluster.pool(role).model_copy(update={"nodes": cluster.pool(role).nodes // parts})
-        for role in ROLES
-    }
-    room = cluster.storage.capacity_gb and cluster.storage.capacity_gb / parts
-    update["storage"] = cluster.storage.model_copy(
-        update={"gb_per_s": cluster.storage.gb_per_s / parts, "capacity_gb": room}
+    possible = [1] if scenario.faults else _factors_that_leave_whole_instances(cluster)
+    large_enough = [factor for factor in possible if factor >= wanted_factor]
+    factor = min(large_enough, default=max(possible))
+
+    smaller = scenario.model_copy(update={"cluster": _divided_cluster(cluster, factor)})
+    agents = max(1, round(scenario.workload.agents / factor))
+    return ScaledScenario(with_workload(smaller, agents=agents), factor)
+
+
+def with_workload(scenario: Scenario, **changes: object) -> Scenario:
+    """Return a copy of the scenario with these keys of its workload changed. They are not validated."""
+    return scenario.model_copy(update={"workload": scenario.workload.model_copy(update=changes)})
+
+
+def _factors_that_leave_whole_instances(cluster: ClusterSpec) -> list[int]:
+    instances = [pool.gpus // cluster.layout(role).gpus for role, pool in cluster.pools.items()]
+    nodes = [pool.nodes for pool in cluster.pools.values()]
+    largest = gcd(*instances, *nodes)
+    return [factor for factor in range(1, largest + 1) if largest % factor == 0]
+
+
+def _divided_cluster(cluster: ClusterSpec, factor: int) -> ClusterSpec:
+    changes: dict[str, object] = {}
+    for role, pool in cluster.pools.items():
+        changes[role] = pool.model_copy(update={"nodes": pool.nodes // factor})
+    storage = cluster.storage
+    capacity_gb = None if storage.capacity_gb is None else storage.capacity_gb / factor
+    changes["storage"] = storage.model_copy(
+        update={"gb_per_s": storage.gb_per_s / factor, "capacity_gb": capacity_gb}
     )
-    workload = scenario.workload.model_copy(
-        update={"agents": max(1, round(scenario.workload.agents / parts))}
-    )
-    return scenario.model_copy(
-        update={"cluster": cluster.model_copy(update=update), "workload": workload}
-    ), parts
+    return cluster.model_copy(update=changes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from twin.analysis.capacity import find_capacity
 from twin.analysis.planner.answer import Choice, Placed
-from twin.analysis.run_size import CYCLES, miniature
+from twin.analysis.run_size import STEADY_TURNS, scale_down
 from twin.cost.throughput import estimate_capacity
 from twin.schema import brief
 from twin.simulator.results.bottleneck import RESOURCES
@@ -35,7 +35,7 @@ def confirm(
     progress: Callable[[float], None] = lambda share: None,
 ) -> Confirmed:
     guess, cluster, slo = estimate_capacity(scenario, demand), scenario.cluster, scenario.slo
-    small, parts = miniature(scenario, CYCLES * guess.requests_per_s * guess.cycle_s / QUICK_REQUESTS)
+    small, parts = scale_down(scenario, STEADY_TURNS * guess.requests_per_s * guess.cycle_s / QUICK_REQUESTS)
     capacity, played, result = find_capacity(small, progress, PROBES)
     if not capacity.best:
         capacity, played, result = find_capacity(small, progress)

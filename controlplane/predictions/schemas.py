@@ -1,0 +1,59 @@
+"""The replies of the predictions app."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from twin.analysis.drift import Drift
+from twin.analysis.observation import Observation
+from twin.analysis.prediction import PredictedSteadyState
+from twin.analysis.serving_metrics import ServingMetrics
+from twin.schema import brief
+
+
+class ObservationReply(BaseModel):
+    """A scenario that reproduces a stretch of a cluster's traffic, and what was measured in that stretch."""
+
+    scenario: dict[str, Any] = Field(description="A scenario, without the values that its presets give")
+    measured: ServingMetrics
+    assumptions: list[str]
+
+    @classmethod
+    def of(cls, observation: Observation) -> Self:
+        return cls(
+            scenario=brief(observation.scenario),
+            measured=observation.measured,
+            assumptions=observation.assumptions,
+        )
+
+
+class ObservationList(BaseModel):
+    items: list[ObservationReply]
+
+
+class DriftPoint(BaseModel):
+    """The twin's prediction for one stretch of time, beside what the cluster measured."""
+
+    since: float = Field(description="The start of the stretch, in seconds since the epoch")
+    until: float = Field(description="The end of the stretch, in seconds since the epoch")
+    predicted: ServingMetrics
+    measured: ServingMetrics
+    assumptions: list[str]
+    drift: Drift
+
+
+class DriftHistory(BaseModel):
+    items: list[DriftPoint]
+
+
+class Rehearsal(BaseModel):
+    """The twin's prediction for the cluster's present traffic, before and after a change of policy."""
+
+    dry_run: Literal[True] = True
+    basis: Literal["simulated"] = "simulated"
+    changes: list[dict[str, Any]] = Field(description="The switches that would change")
+    limits: list[str] = Field(description="The parts of the new policy that these engines cannot carry out")
+    before: PredictedSteadyState
+    after: PredictedSteadyState
+    measured: ServingMetrics
+    assumptions: list[str]

@@ -1,0 +1,76 @@
+"""A prediction of a steady cluster's rate and latency, which takes a few seconds."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from twin.analysis.run_size import STEADY_TURNS, scale_down
+from twin.analysis.serving_metrics import ServingMetrics
+from twin.errors import InputError
+from twin.schema import Spec
+from twin.simulator.results.result import Distribution, Result
+from twin.simulator.run import simulate
+from twin.specs.scenario import Scenario
+
+TARGET_REQUESTS = 15_000
+"""The cluster is scaled down until its run has about this many requests."""
+MAX_REQUESTS = 150_000
+"""A cluster that cannot be scaled down to this many requests is refused."""
+
+
+class PredictedSteadyState(Spec):
+    """The twin expects this of the cluster after warm-up."""
+
+    requests_per_s: float
+    ttft_s: Distribution
+    tpot_s: Distribution
+    within_slo: bool
+    path_split: dict[str, float | None]
+    bottleneck: str
+
+
+class ServingPrediction(NamedTuple):
+    metrics: ServingMetrics
+    """These are the means that a live cluster also reports."""
+    steady_state: PredictedSteadyState
+
+
+def predict(scenario: Scenario, progress: Callable[[float], None] | None = None) -> ServingPrediction:
+    """Simulate a scaled-down copy of a steady scenario, and return the figures of the whole cluster."""
+    agents = scenario.workload.agents
+    requests = agents * STEADY_TURNS
+    scaled = scale_down(scenario, requests / TARGET_REQUESTS)
+    if requests / scaled.factor > MAX_REQUESTS:
+        raise InputError(f"{agents:,} agents are too many for a quick prediction; start a what-if run")
+
+    result = simulate(scaled.scenario, progress)
+    steady = result.steady
+    if steady is None:
+        raise InputError(f"the twin served too few requests to make a prediction. {result.bottleneck}")
+
+    requests_per_s = scaled.factor * steady.requests_per_s
+    metrics = ServingMetrics(
+        requests_per_s=requests_per_s,
+        ttft_s=steady.ttft_s.mean,
+        tpot_s=steady.tpot_s.mean,
+        storage_read_s=_mean_storage_read_s(result),
+    )
+    steady_state = PredictedSteadyState(
+        requests_per_s=requests_per_s,
+        ttft_s=steady.ttft_s,
+        tpot_s=steady.tpot_s,
+        within_slo=steady.within_slo,
+        path_split=result.path_split(),
+        bottleneck=result.bottleneck,
+    )
+    return ServingPrediction(metrics, steady_state)
+
+
+def _mean_storage_read_s(result: Result) -> float | None:
+    """Return the mean time of one read from storage, or None if there was no read.
+
+    The result's read phase is a mean over all requests, but a cluster times only those that read.
+    """
+    share_from_storage = result.hit_tokens_by_tier["storage"] / max(1, result.tokens["hit"])
+    if not share_from_storage or not any(result.read_bytes.values()):
+        return None
+    return (result.ttft_phases_s["read"] or 0) / share_from_storage
