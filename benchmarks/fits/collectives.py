@@ -1,11 +1,11 @@
-"""Network parameters, from timed all-reduces, dispatches and combines."""
+"""CollectiveNetwork parameters, from timed all-reduces, dispatches and combines."""
 
 from math import log
 
 from benchmarks.common import data
 from twin.analysis.calibration.solve import Values, solve
 from twin.analysis.estimate.points import hardware_with
-from twin.cost.collectives import Network
+from twin.cost.collectives import CollectiveNetwork
 from twin.io.records import Record, read_records
 from twin.specs.calibration import Calibration
 
@@ -41,7 +41,7 @@ def fit() -> Values:
 
 
 def _predicted_s(calibration: Calibration, row: Record) -> float:
-    network = Network(hardware_with(row.text("gpu").lower()), calibration)
+    network = CollectiveNetwork(hardware_with(row.text("gpu").lower()), calibration)
     if row.text("op") == "all_reduce":
         return network.all_reduce(row.number("message_bytes"), row.count("ranks")).seconds
     element_bytes = (

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import play, scenario_of
 from twin import InputError
-from twin.cost.collectives import Network, all_reduce_traffic
+from twin.cost.collectives import CollectiveNetwork, ring_all_reduce_bytes
 from twin.cost.instance import InstanceCost
 from twin.specs.calibration import Calibration
 from twin.specs.cluster import Layout, Mtp
@@ -22,7 +22,7 @@ def cost(tp=1, dp=1, hardware=TRAY, precision="mxfp8", drafts=0):
 
 
 def step(ep, each=8, **options):
-    return cost(dp=ep, **options).decode(each, each * ep)
+    return cost(dp=ep, **options).roofline.forward(each, each * ep, each)
 
 
 def prompt_s(instance, tokens=6000):
@@ -30,27 +30,31 @@ def prompt_s(instance, tokens=6000):
 
 
 def test_prefill_needs_no_data_parallelism():
-    one, four = (cost(tp=4).forward(tokens, tokens, 1).experts_s / tokens for tokens in (6000, 24_000))
+    one, four = (
+        cost(tp=4).roofline.forward(tokens, tokens, 1).experts_s / tokens for tokens in (6000, 24_000)
+    )
     assert one < 1.3 * four
-    assert cost(tp=4).forward(100, 100, 1).experts_s / 100 > 10 * four
+    assert cost(tp=4).roofline.forward(100, 100, 1).experts_s / 100 > 10 * four
 
 
 def test_tp8_does_not_pay():
     four, eight = cost(tp=4), cost(tp=8)
     assert 8 * prompt_s(eight) > 1.3 * 4 * prompt_s(four)
-    assert eight.forward(6000, 6000, 1).collectives_s > four.forward(6000, 6000, 1).collectives_s
+    assert (
+        eight.roofline.forward(6000, 6000, 1).collectives_s
+        > four.roofline.forward(6000, 6000, 1).collectives_s
+    )
     assert eight.kv_bytes_per_token == 2 * four.kv_bytes_per_token == 2 * cost().kv_bytes_per_token
 
 
 def test_all_reduce_traffic():
-    assert all_reduce_traffic(1000, 4, sharp=False) == 1500
-    assert all_reduce_traffic(1000, 4, sharp=True) == 1000
+    assert ring_all_reduce_bytes(1000, 4) == 1500
 
 
 @pytest.mark.parametrize("hardware", [TRAY, H200])
 def test_sharp_cuts_latency_by_about_a_tenth(hardware):
     on, off = (
-        Network(hardware.model_copy(update={"sharp": sharp}), RACK.calibration)
+        CollectiveNetwork(hardware.model_copy(update={"sharp": sharp}), RACK.calibration)
         .all_reduce(6000 * 8192, 4)
         .seconds
         for sharp in (True, False)
@@ -60,7 +64,8 @@ def test_sharp_cuts_latency_by_about_a_tenth(hardware):
 
 def test_decodes_all_to_all_is_bound_by_latency_and_nearly_flat_in_peers():
     times_s = [
-        Network(TRAY, RACK.calibration).all_to_all(8 * 4096, 8, peers).seconds for peers in (4, 16, 64)
+        CollectiveNetwork(TRAY, RACK.calibration).all_to_all(8 * 4096, 8, peers).seconds
+        for peers in (4, 16, 64)
     ]
     assert 10e-6 < min(times_s) <= max(times_s) < 1.3 * min(times_s)
 
@@ -104,5 +109,5 @@ def test_mtp_pays_only_when_drafts_are_accepted():
 
 
 def test_an_nvlink_domain_that_spans_nodes_keeps_collectives_off_the_nics():
-    assert Network(TRAY, Calibration()).all_reduce(1e6, 16).nic_bytes == step(16).nic_bytes == 0
-    assert Network(H200, Calibration()).all_reduce(1e6, 16).nic_bytes > 0
+    assert CollectiveNetwork(TRAY, Calibration()).all_reduce(1e6, 16).nic_bytes == step(16).nic_bytes == 0
+    assert CollectiveNetwork(H200, Calibration()).all_reduce(1e6, 16).nic_bytes > 0

@@ -11,7 +11,7 @@ from twin.specs.policy import Switches
 from twin.specs.roles import ROLES, Role
 
 
-class Limit(NamedTuple):
+class MemoryLimit(NamedTuple):
     place: str
     capacity_bytes: float
     token_bytes: float
@@ -25,18 +25,22 @@ class Limit(NamedTuple):
         return (self.capacity_bytes - self.state_bytes) // self.token_bytes if self.token_bytes else inf
 
 
-def side_limits(cluster: ClusterSpec, cost: InstanceCost, role: Role, switches: Switches) -> list[Limit]:
+def pool_limits(
+    cluster: ClusterSpec, cost: InstanceCost, role: Role, switches: Switches
+) -> list[MemoryLimit]:
     streamed = role == "prefill" and switches.loading == "layerwise"
     resident = min(1, 2 / cost.layers) if streamed else 1  # one layer computes while the next arrives
     token_bytes, state_bytes = cost.kv_bytes_per_token * resident, cost.state_bytes * resident
     place = f"a {role} engine's HBM ({_weights(cost)})"
     room = cost.kv_capacity_bytes if cost.kv_capacity_bytes > cost.state_bytes else 0
-    limits = [Limit(place, room, token_bytes, state_bytes, role == "decode")]
+    limits = [MemoryLimit(place, room, token_bytes, state_bytes, role == "decode")]
     if not switches.free_io:
         token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
         state_bytes = cluster.model.state_bytes_per_sequence(cluster.kv_dtype)
         limits.append(
-            Limit(f"a {role} node's DRAM buffer", cost.hardware.buffer_gb * 1e9, token_bytes, state_bytes)
+            MemoryLimit(
+                f"a {role} node's DRAM buffer", cost.hardware.buffer_gb * 1e9, token_bytes, state_bytes
+            )
         )
     return limits
 
@@ -50,17 +54,17 @@ def _weights(cost: InstanceCost) -> str:
 
 class MemoryLimits:
     def __init__(self, cluster: ClusterSpec, switches: Switches) -> None:
-        sides: list[list[Limit]] = []
+        sides: list[list[MemoryLimit]] = []
         for role in ROLES:
             cost = InstanceCost.of(cluster, role)
             if cost.kv_capacity_bytes <= cost.state_bytes:
                 raise InputError(f"the model does not fit {role}'s HBM: {_weights(cost)}; raise tp or ep")
-            sides.append(side_limits(cluster, cost, role, switches))
-        self._limits: list[Limit] = [limit for pair in zip(*sides, strict=True) for limit in pair]
+            sides.append(pool_limits(cluster, cost, role, switches))
+        self._limits: list[MemoryLimit] = [limit for pair in zip(*sides, strict=True) for limit in pair]
         self.safe_tokens = min(limit.tokens for limit in self._limits)
         """Up to this length, prompt and answer together, there is no need to ask."""
 
-    def exceeded(self, input_tokens: int, output_tokens: int) -> Limit | None:
+    def exceeded(self, input_tokens: int, output_tokens: int) -> MemoryLimit | None:
         for limit in self._limits:
             if input_tokens + limit.holds_output * output_tokens > limit.tokens:
                 return limit
@@ -85,3 +89,6 @@ def require_fit(definition: ClusterDefinition, switches: Switches) -> None:
         limits = MemoryLimits(definition.cluster, switches)
         if definition.workload:
             limits.require(definition.workload.longest_tokens or 0)
+
+
+side_limits = pool_limits

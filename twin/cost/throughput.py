@@ -1,8 +1,11 @@
 """The requests a second that each part of a cluster can serve within the SLO, in closed form.
 
-They leave out queueing and imbalance, and so lean high.
+These rates leave out queueing and imbalance, so they are on the high side. They screen layouts for the
+planner, size scaling advice, and give a search by simulation its starting point.
 """
 
+from bisect import bisect_right
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,123 +13,197 @@ from numpy.typing import ArrayLike, NDArray
 
 from twin.cost.instance import InstanceCost
 from twin.cost.isolation import SUBMIT_S, posts_per_byte
+from twin.cost.packing import PassLimits, full_batch, new_tokens, uniform_batch
 from twin.specs.cluster import ClusterSpec
+from twin.specs.hardware import Hardware
 from twin.specs.policy import Switches
+from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
 from twin.specs.traffic import MeanPrompt, MeanRequest
 from twin.specs.workload import Slo
 
 Floats = NDArray[np.float64]
 LIMITS = ("prefill", "decode", "storage")
+"""The parts of a cluster that have a rate here. The lowest rate is the cluster's."""
+
+MAX_BATCH_SIZE = 4096
+"""No engine is taken to run more sequences than this. It bounds a model whose KV takes almost no HBM."""
+BATCH_SIZE_STEPS = 100
+"""A mean batch size need not be whole, so it is found to one part in this many of a sequence."""
+NEGLIGIBLE_BYTES = 1e-9
+"""A request that reads nothing is taken to read this much, so that the storage's rate stays finite."""
+
+# The rest are round guesses, not measurements. A simulation replaces them wherever a figure is reported.
+SPARE_MEMORY_SHARE = 0.5
+"""The share of HBM, or of a DRAM buffer, that is taken to be free to hold KV between turns."""
+SHORTEST_HOLD_S = 1e-3
+"""Retained KV is taken to be held at least this long, even by an agent that never pauses."""
+DECODE_TURN_S = 2
+"""A prefix in prefill's cache is taken to wait this long for its turn's decode, before the agent's pause."""
+DUAL_PATH_PREFILL_SHARE = 0.5
+"""With both read paths, prefill nodes are taken to do this share of the reads."""
+IDLE_TPOT_SHARE = 0.5
+"""An idle decode engine's TPOT is taken to be this share of a full one's, and to rise linearly with load."""
+LONGEST_TTFT_S = 10
+"""The mean TTFT is taken to be half of the SLO's, or half of this if the SLO is looser."""
 
 
-class Batch(NamedTuple):
-    """The fullest that a decode instance can be."""
+class DecodeCapacity(NamedTuple):
+    """A decode instance at the largest batch that it can run."""
 
     requests_per_s: float
-    each_engine: float
+    batch_size: float
+    """The running sequences on each engine."""
     tpot_s: float
 
+    @property
+    def each_engine(self) -> float:
+        return self.batch_size
 
-class Guess(NamedTuple):
+
+class CapacityEstimate(NamedTuple):
     requests_per_s: float
     cycle_s: float
-    """Of an agent: a turn and its pause."""
+    """The time from one of an agent's requests to its next: a turn and its pause."""
 
 
-def prompt_tokens_per_s(cost: InstanceCost, switches: Switches, traffic: MeanPrompt) -> float:
-    """Whole prompts, cached tokens included, through one engine whose passes are full."""
-    new = max(1, traffic.input_tokens - traffic.hit_tokens)
-    prompt_s = cost.prompt_s(traffic.hit_tokens + new, traffic.hit_tokens)
-    batch = min(switches.batch_tokens / new, (switches.quota_s or float("inf")) / prompt_s)
-    pass_s = cost.prefill(batch * new, batch * new * cost.layout.dp, batch).seconds + batch * prompt_s
-    return batch * (traffic.hit_tokens + new) / pass_s
+def estimate_capacity(scenario: Scenario, demand: MeanRequest) -> CapacityEstimate:
+    """Return the highest request rate of the whole cluster, and an agent's cycle at that rate."""
+    cluster = scenario.cluster
+    switches = scenario.policy.switches()
+    slo = scenario.slo
+
+    pool_rates: dict[Role, float] = {}
+    for role, pool in cluster.pools.items():
+        cost = InstanceCost.of(cluster, role)
+        rate = instance_rate(cost, role, cluster, switches, demand, slo)
+        pool_rates[role] = rate * pool.gpus / cost.layout.gpus
+    nodes = {role: pool.nodes for role, pool in cluster.pools.items()}
+    requests_per_s = min(*pool_rates.values(), float(storage_read_rate(cluster, switches, demand, nodes)))
+
+    tpot_s = decode_batch(InstanceCost.of(cluster, "decode"), demand, slo).tpot_s
+    if pool_rates["decode"]:
+        decode_utilisation = requests_per_s / pool_rates["decode"]
+        tpot_s *= IDLE_TPOT_SHARE + (1 - IDLE_TPOT_SHARE) * decode_utilisation
+    ttft_s = min(slo.ttft_s, LONGEST_TTFT_S) / 2
+    return CapacityEstimate(requests_per_s, cycle_s=demand.pause_s + ttft_s + demand.output_tokens * tpot_s)
+
+
+def instance_rate(
+    cost: InstanceCost, role: Role, cluster: ClusterSpec, switches: Switches, demand: MeanRequest, slo: Slo
+) -> float:
+    """Return the requests a second that one instance can serve in its role, or 0 if it misses the SLO."""
+    match role:
+        case "prefill":
+            return prefill_rate(cost, cluster, switches, demand, slo)
+        case "decode":
+            return decode_batch(cost, demand, slo).requests_per_s
+
+
+def prompt_tokens_per_s(cost: InstanceCost, switches: Switches, prompt: MeanPrompt) -> float:
+    """Return the prompt tokens a second, cached ones included, of one engine whose passes are full."""
+    batch = full_batch(cost, PassLimits.of(switches), prompt)
+    prompt_tokens = prompt.hit_tokens + new_tokens(prompt)
+    return batch.sequences * prompt_tokens / cost.prefill_pass(batch).seconds
 
 
 def prefill_rate(
     cost: InstanceCost, cluster: ClusterSpec, switches: Switches, demand: MeanRequest, slo: Slo
 ) -> float:
-    """Of one instance: the least that its passes, its compute NICs and its posting of Layer Blocks allow."""
-    new, layout = max(1, demand.input_tokens - demand.hit_tokens), cost.layout
-    alone_s = cost.prefill(new, new, 1).seconds + cost.prompt_s(demand.hit_tokens + new, demand.hit_tokens)
-    if alone_s > slo.ttft_s:
+    """Return the requests a second of one prefill instance, or 0 if even a lone request misses the SLO.
+
+    The limit is the slowest of its passes, its compute NICs, and the CPU time to submit Layer Block copies.
+    """
+    prompt = MeanPrompt(demand.input_tokens, demand.hit_tokens)
+    alone = uniform_batch(cost, prompt, prompts=1, engines=1)
+    if cost.prefill_pass(alone).seconds > slo.ttft_s:
         return 0
-    traffic = MeanPrompt(demand.input_tokens, demand.hit_tokens)
-    request_s = (demand.hit_tokens + new) / prompt_tokens_per_s(cost, switches, traffic)
+
+    request_s = (prompt.hit_tokens + new_tokens(prompt)) / prompt_tokens_per_s(cost, switches, prompt)
     if not switches.free_io:
-        copied = demand.hit_tokens * cost.kv_bytes_per_token / layout.tp
-        posted_s = SUBMIT_S[switches.copy_with] * posts_per_byte(cluster, layout.tp)
-        on_prefill = 0 if switches.keep_in != "none" else 0.5 if switches.second_path else 1
-        request_s = max(request_s, copied / cost.network.nic_bytes_per_s, on_prefill * copied * posted_s)
-    return layout.dp / request_s
+        gpu_bytes = prompt.hit_tokens * cost.kv_bytes_per_token / cost.layout.tp
+        nic_s = gpu_bytes / cost.network.nic_bytes_per_s
+        submit_s_per_byte = SUBMIT_S[switches.copy_with] * posts_per_byte(cluster, cost.layout.tp)
+        submit_s = _share_submitted_by_prefill(switches) * gpu_bytes * submit_s_per_byte
+        request_s = max(request_s, nic_s, submit_s)
+    return cost.layout.dp / request_s
 
 
-def decode_batch(cost: InstanceCost, demand: MeanRequest, slo: Slo, ceiling: float | None = None) -> Batch:
-    """The largest batch that HBM holds and whose steps keep within the SLO."""
-    context, dp = demand.input_tokens + demand.output_tokens / 2, cost.layout.dp
-    attention_s = cost.attention.decode_s(context, 1 + cost.mtp.draft_tokens)
+def _share_submitted_by_prefill(switches: Switches) -> float:
+    """Return the share of cached KV whose copies prefill submits. Decode submits what it reads or retains."""
+    if switches.keep_in != "none":
+        return 0
+    return DUAL_PATH_PREFILL_SHARE if switches.second_path else 1
 
-    def tpot_s(batch: float) -> float:
-        return (cost.decode(batch, batch * dp).seconds + batch * attention_s) / cost.mtp.tokens_per_step
 
-    low, high = (
-        1.0,
-        min(
-            ceiling or 4096,
-            cost.kv_capacity_bytes / (context * cost.kv_bytes_per_token + cost.state_bytes + 1),
-        ),
+def decode_batch(
+    cost: InstanceCost, demand: MeanRequest, slo: Slo, ceiling: float | None = None
+) -> DecodeCapacity:
+    """Find the largest batch, up to `ceiling`, that fits in HBM and whose steps meet the SLO."""
+    context_tokens = demand.input_tokens + demand.output_tokens / 2
+    attention_s = cost.decode_attention_s(context_tokens)
+    engines = cost.layout.dp
+
+    def tpot_s(size: float) -> float:
+        return cost.decode_step(size, size * engines, size * attention_s).seconds / cost.mtp.tokens_per_step
+
+    request_bytes = max(1, context_tokens * cost.kv_bytes_per_token + cost.state_bytes)
+    size = min(ceiling or MAX_BATCH_SIZE, cost.kv_capacity_bytes / request_bytes)
+    if size < 1 or tpot_s(1) > slo.tpot_s:
+        return DecodeCapacity(requests_per_s=0, batch_size=0, tpot_s=slo.tpot_s)
+    if tpot_s(size) > slo.tpot_s:
+        # The control plane's tick comes here for scaling advice, and should not have to load SciPy.
+        candidates = range(BATCH_SIZE_STEPS, int(size * BATCH_SIZE_STEPS) + 1)
+        within_slo = bisect_right(candidates, slo.tpot_s, key=lambda steps: tpot_s(steps / BATCH_SIZE_STEPS))
+        size = candidates[within_slo - 1] / BATCH_SIZE_STEPS
+    answer_s = max(1, demand.output_tokens) * tpot_s(size)
+    return DecodeCapacity(requests_per_s=size * engines / answer_s, batch_size=size, tpot_s=tpot_s(size))
+
+
+def storage_read_rate(
+    cluster: ClusterSpec, switches: Switches, demand: MeanRequest, nodes: Mapping[Role, ArrayLike]
+) -> Floats:
+    """Return the requests a second whose cached KV a cluster can supply, from storage or from memory.
+
+    `nodes` gives each pool's size, as one count or as an array with a count for each layout.
+    """
+    hit_bytes = (
+        0 if switches.free_io else demand.hit_tokens * cluster.model.kv_bytes_per_token(cluster.kv_dtype)
     )
-    if high < 1 or tpot_s(1) > slo.tpot_s:
-        return Batch(0, 0, slo.tpot_s)
-    while high > 1.01 * low and tpot_s(high) > slo.tpot_s:
-        middle = (low * high) ** 0.5
-        low, high = (middle, high) if tpot_s(middle) <= slo.tpot_s else (low, middle)
-    return Batch(high * dp / (max(1, demand.output_tokens) * tpot_s(high)), high, tpot_s(high))
+    nic_bytes_per_s = np.zeros(())
+    retained_bytes_per_s = np.zeros(())
+    for role, pool in cluster.pools.items():
+        count = np.asarray(nodes[role], float)
+        if role != "decode" or switches.second_path:
+            nic_bytes_per_s = nic_bytes_per_s + count * pool.hardware.storage_bytes_per_s
+        node_bytes_per_s = _retained_bytes_per_s(role, pool.hardware, switches, demand.pause_s)
+        retained_bytes_per_s = retained_bytes_per_s + count * node_bytes_per_s
+
+    read_bytes_per_s = np.minimum(
+        nic_bytes_per_s * cluster.calibration.storage_efficiency, cluster.storage.gb_per_s * 1e9
+    )
+    return np.asarray((read_bytes_per_s + retained_bytes_per_s) / (hit_bytes + NEGLIGIBLE_BYTES))
+
+
+def _retained_bytes_per_s(role: Role, hardware: Hardware, switches: Switches, pause_s: float) -> float:
+    """Return the KV a second that one node supplies from its own memory, with no read.
+
+    By Little's law, that is the memory which holds KV between turns, divided by how long KV stays there.
+    """
+    spare_hbm_bytes = hardware.gpus * hardware.gpu.hbm_gib * 2**30 * SPARE_MEMORY_SHARE
+    if role == "prefill":
+        cache_bytes = spare_hbm_bytes + hardware.dram_cache_gb * 1e9 if switches.local_cache else 0
+        return cache_bytes / (pause_s + DECODE_TURN_S)
+
+    held_s = max(pause_s, SHORTEST_HOLD_S)
+    if switches.keep_in == "dram":
+        return hardware.buffer_gb * 1e9 * SPARE_MEMORY_SHARE / held_s
+    if switches.keep_in in ("hbm", "hbm+dram"):
+        return spare_hbm_bytes / held_s
+    return 0
 
 
 def storage_rate(
-    cluster: ClusterSpec,
-    switches: Switches,
-    demand: MeanRequest,
-    prefill_nodes: ArrayLike,
-    decode_nodes: ArrayLike,
+    cluster: ClusterSpec, switches: Switches, demand: MeanRequest, prefill: ArrayLike, decode: ArrayLike
 ) -> Floats:
-    """Of a whole cluster with so many nodes. Turns whose KV is still in memory need no read."""
-    prefill, decode = np.asarray(prefill_nodes, float), np.asarray(decode_nodes, float)
-    size = (
-        demand.hit_tokens * cluster.model.kv_bytes_per_token(cluster.kv_dtype) * (not switches.free_io) + 1e-9
-    )
-    nics = prefill * cluster.prefill.hardware.storage_bytes_per_s
-    nics = nics + switches.second_path * decode * cluster.decode.hardware.storage_bytes_per_s
-    reads = np.minimum(nics * cluster.calibration.storage_efficiency, cluster.storage.gb_per_s * 1e9) / size
-    if switches.keep_in == "dram":  # by Little's law, with half of the buffer taken to be spare
-        spare_buffer_bytes = decode * cluster.decode.hardware.buffer_gb * 1e9 / 2
-        reads = reads + spare_buffer_bytes / size / max(demand.pause_s, 1e-3)
-    for used, nodes, hardware, extra_gb, held_s in (
-        (switches.keep_in in ("hbm", "hbm+dram"), decode, cluster.decode.hardware, 0, demand.pause_s),
-        (
-            switches.local_cache,
-            prefill,
-            cluster.prefill.hardware,
-            cluster.prefill.hardware.dram_cache_gb,
-            demand.pause_s + 2,
-        ),
-    ):
-        if used:  # by Little's law, with half of the HBM taken to be spare
-            spare_bytes = nodes * (hardware.gpus * hardware.gpu.hbm_gib * 2**29 + extra_gb * 1e9)
-            reads = reads + spare_bytes / size / max(held_s, 1e-3)
-    return np.asarray(reads)
-
-
-def estimate_capacity(scenario: Scenario, demand: MeanRequest) -> Guess:
-    cluster, switches, slo = scenario.cluster, scenario.policy.switches(), scenario.slo
-    prefill, decode = InstanceCost.of(cluster, "prefill"), InstanceCost.of(cluster, "decode")
-    batch = decode_batch(decode, demand, slo)
-    most = batch.requests_per_s * cluster.decode.gpus / decode.layout.gpus
-    rate = min(
-        most,
-        prefill_rate(prefill, cluster, switches, demand, slo) * cluster.prefill.gpus / prefill.layout.gpus,
-        float(storage_rate(cluster, switches, demand, cluster.prefill.nodes, cluster.decode.nodes)),
-    )
-    tpot_s = batch.tpot_s * (0.5 + 0.5 * rate / most) if most else batch.tpot_s
-    return Guess(rate, demand.pause_s + min(slo.ttft_s, 10) / 2 + demand.output_tokens * tpot_s)
+    return storage_read_rate(cluster, switches, demand, {"prefill": prefill, "decode": decode})

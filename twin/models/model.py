@@ -41,6 +41,14 @@ class Model(Preset):
         return sum(attention.layers for attention in self.attention)
 
     @property
+    def moe_layers(self) -> int:
+        return self.experts.layers if self.experts else 0
+
+    @property
+    def routed_experts(self) -> int:
+        return self.experts.routed if self.experts else 0
+
+    @property
     def head_parameters(self) -> int:
         return self.hidden * self.vocabulary
 

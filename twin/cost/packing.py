@@ -1,0 +1,126 @@
+"""Chunked prefill: which waiting prompts one engine computes in its next pass.
+
+A pass is limited in new tokens, and by the DualPath paper's quota on attention time, which makes engines in
+lockstep finish at about the same time. `pack` applies the limits to a real queue. `prompts_per_pass` applies
+them to an endless queue of equal prompts, for the closed forms.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from functools import partial
+from math import inf
+from typing import NamedTuple, Protocol, Self
+
+from twin.cost.batches import EngineBatch, PrefillBatch
+from twin.cost.instance import InstanceCost
+from twin.specs.policy import Switches
+from twin.specs.traffic import MeanPrompt
+
+CHUNK_STEP_TOKENS = 64
+"""The quota cuts a prompt at a multiple of this many new tokens."""
+
+
+class PassLimits(NamedTuple):
+    """The most that one engine may put into one prefill pass."""
+
+    batch_tokens: int
+    quota_s: float = inf
+
+    @classmethod
+    def of(cls, switches: Switches) -> Self:
+        return cls(switches.batch_tokens, switches.quota_s or inf)
+
+
+class QueuedPrompt(Protocol):
+    """The packer reads these attributes of a waiting request, and changes none of them."""
+
+    @property
+    def input_tokens(self) -> int: ...
+
+    @property
+    def computed_tokens(self) -> int:
+        """The tokens whose KV exists. The count starts at `reusable_tokens`, and grows with each chunk."""
+
+    @property
+    def started(self) -> bool:
+        """An earlier pass has computed a chunk of this prompt."""
+
+
+def reusable_tokens(input_tokens: int, hit_tokens: int) -> int:
+    """Return the cached tokens that prefill may skip. It always computes the last, to get the logits."""
+    return hit_tokens if hit_tokens < input_tokens else input_tokens - 1
+
+
+def pack(cost: InstanceCost, limits: PassLimits, queue: Iterable[QueuedPrompt]) -> EngineBatch:
+    """Fill one engine's pass, first come, first served. The prompt that overflows a limit gives a chunk.
+
+    The caller then adds each chunk to its prompt's `computed_tokens`, and removes the finished prompts.
+    """
+    batch_tokens, quota_s = limits
+    chunk_attention_s = cost.attention.prefill_s
+    chunks: list[int] = []
+    tokens = 0
+    attention_s = 0.0
+    host_s = 0.0
+    for prompt in queue:
+        computed = prompt.computed_tokens
+        remaining = prompt.input_tokens - computed
+        chunk = remaining if tokens + remaining <= batch_tokens else batch_tokens - tokens
+        chunk_s = chunk_attention_s(computed, chunk)
+        if attention_s + chunk_s > quota_s:
+            # An empty pass takes one step whatever it costs, so that every prompt gets through.
+            smallest = 0 if chunks else min(chunk, CHUNK_STEP_TOKENS)
+            chunk = max(smallest, _chunk_within(cost, computed, chunk, quota_s - attention_s))
+            chunk_s = chunk_attention_s(computed, chunk)
+        if not chunk:
+            break
+        chunks.append(chunk)
+        tokens += chunk
+        attention_s += chunk_s
+        if not prompt.started:
+            host_s += prompt.input_tokens * cost.calibration.prompt_token_s
+        if chunk < remaining:
+            break
+    return EngineBatch(chunks, tokens, attention_s + host_s)
+
+
+def _chunk_within(cost: InstanceCost, computed: int, too_many: int, budget_s: float) -> int:
+    """Return the largest chunk of whole steps, below `too_many` tokens, whose attention fits the budget."""
+    sizes = range(CHUNK_STEP_TOKENS, too_many, CHUNK_STEP_TOKENS)
+    steps = bisect_right(sizes, budget_s, key=partial(cost.attention.prefill_s, computed))
+    return steps * CHUNK_STEP_TOKENS
+
+
+def new_tokens(prompt: MeanPrompt) -> float:
+    """Return the tokens that prefill computes for a prompt, which are at least one."""
+    return max(1, prompt.input_tokens - prompt.hit_tokens)
+
+
+def prompts_per_pass(cost: InstanceCost, limits: PassLimits, prompt: MeanPrompt) -> float:
+    """Return the mean number of prompts that `pack` puts into a pass when the queue never empties."""
+    within_tokens = limits.batch_tokens / new_tokens(prompt)
+    within_quota = limits.quota_s / _prompt_s(cost, prompt)
+    return min(within_tokens, within_quota)
+
+
+def uniform_batch(cost: InstanceCost, prompt: MeanPrompt, prompts: float, engines: float) -> PrefillBatch:
+    """Return a pass in which `engines` engines each compute `prompts` equal prompts, or a part of one."""
+    tokens = prompts * new_tokens(prompt)
+    return PrefillBatch(
+        tokens=tokens,
+        all_tokens=tokens * engines,
+        sequences=prompts,
+        prompts_s=prompts * _prompt_s(cost, prompt),
+    )
+
+
+def full_batch(cost: InstanceCost, limits: PassLimits, prompt: MeanPrompt) -> PrefillBatch:
+    """Return the mean pass of an instance whose queues never empty."""
+    return uniform_batch(cost, prompt, prompts_per_pass(cost, limits, prompt), engines=cost.layout.dp)
+
+
+def _prompt_s(cost: InstanceCost, prompt: MeanPrompt) -> float:
+    """Return the time of one prompt's attention and of the host's work on it."""
+    new = new_tokens(prompt)
+    host_s = (prompt.hit_tokens + new) * cost.calibration.prompt_token_s
+    return host_s + cost.attention.prefill_s(prompt.hit_tokens, new)
