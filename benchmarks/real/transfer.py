@@ -20,7 +20,7 @@ from pydantic import BaseModel
 from twinpath_connector.blocks import BlockFormat, block_keys
 from twinpath_connector.buffer import Buffer
 from twinpath_connector.memory import SharedMemory
-from twinpath_connector.transfer import Endpoint, Pull, Transfer
+from twinpath_connector.transfer import Endpoint, MooncakeTransfer, Pull
 
 HOST = "127.0.0.1"
 FORMAT = BlockFormat([2**19] * 32)
@@ -88,9 +88,9 @@ def _child(role: str) -> Iterator[tuple["subprocess.Popen[str]", str]]:
             child.kill()
 
 
-def _open_buffer() -> tuple[Buffer, Transfer]:
+def _open_buffer() -> tuple[Buffer, MooncakeTransfer]:
     memory = SharedMemory.create(FORMAT, 1.25 * SIZE)
-    return Buffer(memory, FORMAT), Transfer(memory, FORMAT, HOST, "", TIMEOUT_S)
+    return Buffer(memory, FORMAT), MooncakeTransfer(memory, FORMAT, HOST, "", TIMEOUT_S)
 
 
 async def _hold_blocks() -> None:

@@ -20,7 +20,8 @@ from twinpath_connector.errors import Failure, FailureKind
 
 FORMAT_VERSION = 1
 PAGE_BYTES = 4096
-KEY_PATTERN = "[0-9a-f]{40}"
+KEY_BYTES = 20
+KEY_PATTERN = f"[0-9a-f]{{{2 * KEY_BYTES}}}"
 Key = Annotated[str, StringConstraints(pattern=f"^{KEY_PATTERN}$")]
 _CHECKSUM = struct.Struct("<Q")
 
@@ -28,10 +29,10 @@ _CHECKSUM = struct.Struct("<Q")
 def block_keys(namespace: str, block_hashes: Iterable[bytes]) -> list[str]:
     """Name blocks by their chained token hashes, within the namespace of one model's weights and layout."""
     prefix = f"{FORMAT_VERSION} {namespace} ".encode()
-    return [blake2b(prefix + block_hash, digest_size=20).hexdigest() for block_hash in block_hashes]
+    return [blake2b(prefix + block_hash, digest_size=KEY_BYTES).hexdigest() for block_hash in block_hashes]
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     """A run of bytes within a block."""
 
     start: int
@@ -49,10 +50,10 @@ class Trailer(NamedTuple):
 class BlockFormat:
     def __init__(self, layer_bytes: Sequence[int]) -> None:
         starts = accumulate(layer_bytes, initial=0)
-        self.layers = [Span(start, size) for start, size in zip(starts, layer_bytes, strict=False)]
+        self.layers = [ByteSpan(start, size) for start, size in zip(starts, layer_bytes, strict=False)]
         self.kv_bytes = sum(layer_bytes)
         self._fields = struct.Struct(f"<d{len(layer_bytes)}Q")
-        self.trailer = Span(self.kv_bytes, self._fields.size + _CHECKSUM.size)
+        self.trailer = ByteSpan(self.kv_bytes, self._fields.size + _CHECKSUM.size)
         self.size = ceil((self.kv_bytes + self.trailer.size) / PAGE_BYTES) * PAGE_BYTES
 
     def seal(self, block: memoryview, key: str) -> None:

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from twinpath_connector.blocks import BlockFormat
 from twinpath_connector.memory import SharedMemory
@@ -23,7 +23,7 @@ MAX_TRANSIT_BYTES = 256 * 2**20
 class Slot:
     """Whatever touches a slot's memory holds a reference, so that the slot is not reused beneath it."""
 
-    def __init__(self, pool: "Pool", index: int, memory: memoryview, address: int) -> None:
+    def __init__(self, pool: "SlotPool", index: int, memory: memoryview, address: int) -> None:
         self.pool = pool
         self.index = index
         self.memory = memory
@@ -76,22 +76,26 @@ async def run_in_thread(threads: Executor | None, slots: Sequence[Slot], work: C
         abandoned = True
 
 
-class Pool:
+class _SlotRequest(NamedTuple):
+    slots: int
+    granted: asyncio.Future[list[Slot]]
+
+
+class SlotPool:
     """Slots that are taken all at once, first come, first served."""
 
     def __init__(self, memory: SharedMemory, slot_bytes: int, indexes: range) -> None:
         self.capacity = len(indexes)
         self.reclaim: Callable[[], bool] = lambda: False
-        """Asks for slots that are only kept for later. It returns False if there are none."""
+        """The pool calls this to take back retained slots. It returns False if there are none."""
         self.on_change: Callable[[], None] = lambda: None
         self._free: list[Slot] = []
-        self._waiting = deque[tuple[int, asyncio.Future[list[Slot]]]]()
+        self._waiting = deque[_SlotRequest]()
         self._by_key: dict[str, list[Slot]] = {}
         for index in reversed(indexes):
             start = index * slot_bytes
-            self._free.append(
-                Slot(self, index, memory.view[start : start + slot_bytes], memory.address + start)
-            )
+            view = memory.view[start : start + slot_bytes]
+            self._free.append(Slot(self, index, view, memory.address + start))
 
     @property
     def free(self) -> int:
@@ -99,15 +103,15 @@ class Pool:
 
     @property
     def window(self) -> int:
-        """How many blocks to move through this pool at a time, so that two steps can overlap."""
+        """Return how many blocks to move through this pool at a time, so that two steps can overlap."""
         return max(1, self.capacity // 2)
 
     async def take(self, count: int) -> list[Slot]:
-        assert count <= self.capacity, "It would wait for ever."
+        assert count <= self.capacity, "The pool can never grant that many slots."
         if not count:
             return []
         granted: asyncio.Future[list[Slot]] = asyncio.get_running_loop().create_future()
-        self._waiting.append((count, granted))
+        self._waiting.append(_SlotRequest(count, granted))
         self.serve_waiters()
         try:
             return await granted
@@ -118,7 +122,7 @@ class Pool:
             raise
 
     def has_spare(self, count: int) -> bool:
-        """Whether `take` would return at once, and displace nothing."""
+        """Return whether `take` would return at once, and displace nothing."""
         return not count or (not self._waiting and count <= self.free)
 
     def publish(self, slots: Sequence[Slot], keys: Sequence[str]) -> None:
@@ -151,11 +155,11 @@ class Pool:
 
     def _grant(self) -> None:
         while self._waiting:
-            count, granted = self._waiting[0]
-            if not granted.cancelled():
-                if count > self.free:
+            request = self._waiting[0]
+            if not request.granted.cancelled():
+                if request.slots > self.free:
                     return
-                granted.set_result(self._pop(count))
+                request.granted.set_result(self._pop(request.slots))
             self._waiting.popleft()
 
     def _pop(self, count: int) -> list[Slot]:
@@ -170,9 +174,9 @@ class Buffer:
         self.memory = memory
         size = block_format.size
         transit = max(1, min(int(memory.slots * TRANSIT_SHARE), MAX_TRANSIT_BYTES // size))
-        self.inbound = Pool(memory, size, range(transit))
-        self.outbound = Pool(memory, size, range(transit, 2 * transit))
-        self.main = Pool(memory, size, range(2 * transit, memory.slots))
+        self.inbound = SlotPool(memory, size, range(transit))
+        self.outbound = SlotPool(memory, size, range(transit, 2 * transit))
+        self.main = SlotPool(memory, size, range(2 * transit, memory.slots))
         self.pools = (self.inbound, self.outbound, self.main)
 
     @property
@@ -183,3 +187,6 @@ class Buffer:
 def windows(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     for start in range(0, len(items), size):
         yield items[start : start + size]
+
+
+Pool = SlotPool

@@ -24,7 +24,12 @@ class Shard(NamedTuple):
     @classmethod
     def of(cls, rank: int, ranks: int, all_heads: int) -> "Shard":
         copies = max(1, ranks // all_heads)
-        return cls(rank * all_heads // ranks, max(1, all_heads // ranks), all_heads, rank % copies == 0)
+        return cls(
+            first_head=rank * all_heads // ranks,
+            heads=max(1, all_heads // ranks),
+            all_heads=all_heads,
+            is_first_copy=rank % copies == 0,
+        )
 
 
 class PagedCache:
@@ -35,7 +40,7 @@ class PagedCache:
         layers: Sequence[torch.Tensor],
         blocks: int,
         memory: SharedMemory,
-        form: BlockFormat,
+        block_format: BlockFormat,
         shard: Shard,
     ) -> None:
         """Each layer is [blocks, heads, tokens, channels], where a kernel may cut a block into several."""
@@ -44,10 +49,11 @@ class PagedCache:
             layer.view(torch.uint8).unflatten(0, (blocks, -1)).transpose(1, 2) for layer in layers
         ]
         _, heads, *head_shape = self._layers[0].shape
-        if heads != shard.heads or self._layers[0][0, 0].numel() * shard.all_heads != form.layers[0].size:
+        head_bytes = self._layers[0][0, 0].numel()
+        if heads != shard.heads or head_bytes * shard.all_heads != block_format.layers[0].size:
             raise SetupError(f"The KV cache's shape {tuple(layers[0].shape)} is not one of whole KV heads.")
-        slots = torch.frombuffer(memory.view, dtype=torch.uint8, count=memory.slots * form.size)
-        kv = slots.view(memory.slots, form.size)[:, : form.kv_bytes]
+        slots = torch.frombuffer(memory.view, dtype=torch.uint8, count=memory.slots * block_format.size)
+        kv = slots.view(memory.slots, block_format.size)[:, : block_format.kv_bytes]
         all_heads = kv.unflatten(1, (len(layers), shard.all_heads, *head_shape))
         self._slots = all_heads.narrow(2, shard.first_head, shard.heads)
 

@@ -26,6 +26,6 @@ class Failure(Exception):
         self.kind = kind
 
     @property
-    def is_of_the_block(self) -> bool:
-        """Whether the block itself is at fault, so that the other path would fare no better."""
+    def blames_block(self) -> bool:
+        """Return whether the block itself is at fault, so that the other path would fare no better."""
         return self.kind in (FailureKind.MISSING_BLOCK, FailureKind.DAMAGED_BLOCK)

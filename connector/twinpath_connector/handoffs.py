@@ -1,9 +1,10 @@
 """Finished prefills whose KV waits in HBM for a decode engine to fetch it."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+
+from cachetools import FIFOCache
 
 from twinpath_connector.errors import Failure, FailureKind
 from twinpath_connector.stats import Stats
@@ -13,7 +14,7 @@ LEASE_S = 30
 REMEMBERED_CANCELLATIONS = 16_384
 
 
-class _Handoff:
+class _OpenHandoff:
     def __init__(self, block_ids: Mapping[str, int]) -> None:
         self.block_ids = block_ids
         self.ended = asyncio.Event()
@@ -22,15 +23,16 @@ class _Handoff:
 class Handoffs:
     def __init__(self, stats: Stats) -> None:
         self._stats = stats
-        self._waiting: dict[str, _Handoff] = {}
-        self._cancelled = OrderedDict[str, None]()
+        self._waiting: dict[str, _OpenHandoff] = {}
+        self._cancelled: FIFOCache[str, None] = FIFOCache(REMEMBERED_CANCELLATIONS)
 
     async def offer(self, handoff_id: str, block_ids: Mapping[str, int]) -> None:
         """Offer HBM blocks by their keys. Return once nobody will read them any more."""
         if handoff_id in self._cancelled:
             return
         self._end(handoff_id)
-        handoff = self._waiting[handoff_id] = _Handoff(block_ids)
+        handoff = _OpenHandoff(block_ids)
+        self._waiting[handoff_id] = handoff
         expiry = asyncio.get_running_loop().call_later(LEASE_S, self._expire, handoff_id)
         await handoff.ended.wait()
         expiry.cancel()
@@ -38,7 +40,7 @@ class Handoffs:
     @contextmanager
     def take(self, handoff_id: str) -> Iterator[Mapping[str, int]]:
         """Yield the handoff's HBM blocks, which are none if it has ended."""
-        handoff = self._waiting.pop(handoff_id, None) or _Handoff({})
+        handoff = self._waiting.pop(handoff_id, None) or _OpenHandoff({})
         try:
             yield handoff.block_ids
         finally:
@@ -51,8 +53,6 @@ class Handoffs:
         abort after it.
         """
         self._cancelled[handoff_id] = None
-        if len(self._cancelled) > REMEMBERED_CANCELLATIONS:
-            self._cancelled.popitem(last=False)
         self._end(handoff_id)
 
     def _end(self, handoff_id: str) -> None:

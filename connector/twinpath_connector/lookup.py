@@ -10,14 +10,14 @@ from twinpath_connector.errors import Failure, FailureKind
 from twinpath_connector.peers import messages
 from twinpath_connector.peers.channel import Session
 from twinpath_connector.plane import DataPlane
-from twinpath_connector.stats import Path
+from twinpath_connector.stats import LoadPath
 from twinpath_connector.store.reader import ReadResult
 from twinpath_connector.transfer import Pull
 
 
 @dataclass(frozen=True)
 class Route:
-    """Who is to read, as the gateway chose."""
+    """A route is the gateway's choice of which engine reads."""
 
     decode_address: str | None = None
     """The paired decode engine's connector, if the second path may be used."""
@@ -33,9 +33,9 @@ class Hit:
 
     peer_blocks: int = 0
     local_blocks: int = 0
-    peer_path: Path = Path.DECODE
+    peer_path: LoadPath = LoadPath.DECODE
     in_dram: bool = True
-    """False if the blocks would not fit in a buffer. They are then read as they stream into HBM."""
+    """Blocks that would not fit in a buffer are not in DRAM. They are read as they stream into HBM."""
     peer_addresses: list[int] = field(default_factory=list)
 
     @property
@@ -59,7 +59,7 @@ class Lookup:
         self._plane = plane
         self._local_slots: list[Slot] = []
         self._staging_slots: list[Slot] = []
-        self._failed_path: Path | None = None
+        self._failed_path: LoadPath | None = None
 
     async def find(self, route: Route) -> Hit:
         """Read as much of the prompt as can be had. If a path fails, try the other."""
@@ -68,10 +68,10 @@ class Lookup:
         try:
             async with asyncio.timeout(plane.settings.max_wait_s):
                 await self._attempt(route)
-                if self._failed_path is Path.DECODE:
+                if self._failed_path is LoadPath.DECODE:
                     await self._start_over()
                     await self._attempt(Route())
-                elif self._failed_path is Path.LOCAL and route.decode_address:
+                elif self._failed_path is LoadPath.LOCAL and route.decode_address:
                     await self._start_over()
                     await self._attempt(Route(route.decode_address, decode_share=1))
         except TimeoutError:
@@ -81,7 +81,7 @@ class Lookup:
         if self.hit.in_dram:
             seconds = time.monotonic() - started_at
             plane.stats.count_load(self.hit.peer_path, self.hit.peer_blocks * plane.format.size, seconds)
-            plane.stats.count_load(Path.LOCAL, self.hit.local_blocks * plane.format.size, seconds)
+            plane.stats.count_load(LoadPath.LOCAL, self.hit.local_blocks * plane.format.size, seconds)
         return self.hit
 
     async def take_handoff(self, prefill_address: str, handoff_id: str) -> Hit:
@@ -96,10 +96,10 @@ class Lookup:
             self.session = await plane.dialler.dial(prefill_address)
             await self.session.channel.send(request)
         except Failure as failure:
-            self._count_path_failure(Path.HANDOFF, failure)
+            self._count_path_failure(LoadPath.HANDOFF, failure)
             await self._start_over()
             return await self.find(Route())
-        self.hit = Hit(peer_blocks=len(self.keys), peer_path=Path.HANDOFF, in_dram=False)
+        self.hit = Hit(peer_blocks=len(self.keys), peer_path=LoadPath.HANDOFF, in_dram=False)
         return self.hit
 
     async def stage(self) -> list[Slot] | None:
@@ -119,11 +119,12 @@ class Lookup:
         if not self._staging_slots:
             return True
         assert self.session
-        pulls = list(map(Pull, self.keys, self.hit.peer_addresses, self._staging_slots))
+        blocks = zip(self.keys, self.hit.peer_addresses, self._staging_slots, strict=False)
+        pulls = [Pull(key, address, slot) for key, address, slot in blocks]
         try:
             await self._plane.transfer.pull_layers(self.session.endpoint, pulls)
         except Failure as failure:
-            self._count_path_failure(Path.DECODE, failure)
+            self._count_path_failure(LoadPath.DECODE, failure)
             return False
         return True
 
@@ -151,13 +152,14 @@ class Lookup:
         try:
             if route.decode_address and (route.decode_share or route.resumes):
                 self.session = await self._plane.dialler.dial(route.decode_address)
-            if not (route.resumes and await self._resume(route.resumes)):
+            has_resumed = await self._resume(route.resumes) if route.resumes else False
+            if not has_resumed:
                 await self._read_from_store(route.decode_share)
             if route.decode_address and not (self.hit.in_dram or self.session):
                 # The read is still to come, and needs the other path to fall back on.
                 self.session = await self._plane.dialler.dial(route.decode_address)
         except Failure as failure:
-            path = Path.LOCAL if failure.kind == FailureKind.STORE_READ else Path.DECODE
+            path = LoadPath.LOCAL if failure.kind == FailureKind.STORE_READ else LoadPath.DECODE
             self._count_path_failure(path, failure)
 
     async def _resume(self, turn_id: str) -> bool:
@@ -166,7 +168,9 @@ class Lookup:
         await self.session.channel.send(messages.Resume(turn_id=turn_id, keys=self.keys))
         offer = await self.session.channel.receive(messages.Offer)
         if offer.addresses:
-            self.hit = Hit(len(offer.addresses), peer_path=Path.RETAINED, peer_addresses=offer.addresses)
+            self.hit = Hit(
+                peer_blocks=len(offer.addresses), peer_path=LoadPath.RETAINED, peer_addresses=offer.addresses
+            )
         return bool(offer.addresses)
 
     async def _read_from_store(self, decode_share: float) -> None:
@@ -180,7 +184,7 @@ class Lookup:
         on_decode = round(decode_share * counted.stored)
         local_keys = self.keys[on_decode:stored]
         if on_decode > counted.capacity or len(local_keys) > plane.buffer.main.capacity:
-            self.hit = Hit(on_decode, len(local_keys), in_dram=False)
+            self.hit = Hit(peer_blocks=on_decode, local_blocks=len(local_keys), in_dram=False)
             return
 
         with plane.reader.expecting(len(local_keys)):
@@ -194,23 +198,23 @@ class Lookup:
         offer = messages.Offer(addresses=[])
         if self.session and on_decode:
             offer = await self.session.channel.receive(messages.Offer)
-        self._settle(offer, local)
+        self._keep_sound_blocks(offer, local)
 
-    def _settle(self, offer: messages.Offer, local: ReadResult) -> None:
+    def _keep_sound_blocks(self, offer: messages.Offer, local: ReadResult) -> None:
         """Keep the blocks before the first failure. The side that read has already counted it."""
-        self.hit = Hit(len(offer.addresses), peer_addresses=offer.addresses)
+        self.hit = Hit(peer_blocks=len(offer.addresses), peer_addresses=offer.addresses)
         if offer.failure:
             failure: Failure | None = Failure(offer.failure, "Decode could not read the store.")
-            path = Path.DECODE
+            path = LoadPath.DECODE
         else:
             self.hit.local_blocks = local.blocks
             failure = local.failure
-            path = Path.LOCAL
-        if failure and not failure.is_of_the_block:
+            path = LoadPath.LOCAL
+        if failure and not failure.blames_block:
             self._failed_path = path
             self.path_failure = failure
 
-    def _count_path_failure(self, path: Path, failure: Failure) -> None:
+    def _count_path_failure(self, path: LoadPath, failure: Failure) -> None:
         self._plane.stats.count_failure(failure)
         self._failed_path = path
         self.path_failure = failure

@@ -29,7 +29,7 @@ class SharedMemory:
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.view))
         self.spare_address = self.address + self.size - PAGE_BYTES
         self.arrived_layers = np.frombuffer(self.view, np.int32, slots, offset=slots * block_format.size)
-        """How many of each slot's layers are verified, or PULL_FAILED. A worker's pass waits on these."""
+        """Each slot has its count of verified layers, or PULL_FAILED. A worker's pass waits on these."""
 
     @classmethod
     def create(cls, block_format: BlockFormat, size: float) -> Self:

@@ -11,14 +11,14 @@ from twinpath_connector.handoffs import Handoffs
 from twinpath_connector.memory import SharedMemory
 from twinpath_connector.peers.channel import Credentials, Dialler
 from twinpath_connector.read_ends import ReadEnds
-from twinpath_connector.retention import Retention
-from twinpath_connector.settings import Settings
-from twinpath_connector.stats import Snapshot, Stats
+from twinpath_connector.retention import BufferRetention
+from twinpath_connector.settings import ConnectorSettings
+from twinpath_connector.stats import Stats, StatsSnapshot
 from twinpath_connector.store import open_store
 from twinpath_connector.store.reader import StoreReader
 from twinpath_connector.store.sharing import SharingCheck
 from twinpath_connector.store.writer import StoreWriter
-from twinpath_connector.transfer import Transfer
+from twinpath_connector.transfer import MooncakeTransfer
 
 
 class Hbm(Protocol):
@@ -32,7 +32,7 @@ class Hbm(Protocol):
 class DataPlane:
     def __init__(
         self,
-        settings: Settings,
+        settings: ConnectorSettings,
         block_format: BlockFormat,
         memory: SharedMemory,
         credentials: Credentials,
@@ -44,27 +44,29 @@ class DataPlane:
         self.hbm = hbm
         self.stats = Stats()
         self.buffer = Buffer(memory, block_format)
-        self.retention = Retention(self.buffer.main)
+        self.retention = BufferRetention(self.buffer.main)
         self.handoffs = Handoffs(self.stats)
         self.read_ends = ReadEnds()
-        self.transfer = Transfer(memory, block_format, settings.host, settings.devices, settings.timeout_s)
+        self.transfer = MooncakeTransfer(
+            memory, block_format, settings.host, settings.devices, settings.timeout_s
+        )
         self.store = open_store(settings)
         self.reader = StoreReader(self.store, block_format, settings.depth, self.stats)
-        limit_bytes = settings.store_gb and settings.store_gb * 1e9
+        limit_bytes = None if settings.store_gb is None else settings.store_gb * 1e9
         self.writer = StoreWriter(self.store, block_format.size, limit_bytes, settings.depth, self.stats)
         self.sharing = SharingCheck(self.store, self.stats)
         self.dialler = Dialler(credentials, settings.timeout_s)
         self.not_before = 0.0
         """Blocks that were sealed before this time count as missing, because the cache was reset then."""
-        self._chores = set[asyncio.Task[None]]()
+        self._background_tasks = set[asyncio.Task[None]]()
         for pool in self.buffer.pools:
             pool.on_change = self.stats.changed
 
-    def start_chore(self, chore: Coroutine[Any, Any, None]) -> None:
-        """Run something that nobody waits for."""
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+    def run_in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run work that nobody waits for, until the plane closes."""
+        task = asyncio.create_task(work)
+        self._background_tasks.add(task)
+        task.add_done_callback(self._background_tasks.discard)
 
     async def try_store(self) -> None:
         """Look up one block, so that a store that cannot be reached is reported before the first request."""
@@ -83,12 +85,12 @@ class DataPlane:
         await self.hbm.copy_out(block_ids, slots)
         await run_in_thread(None, slots, seal)
 
-    def snapshot(self, reads_seen: int) -> Snapshot:
+    def snapshot(self, reads_seen: int) -> StatsSnapshot:
         self.reader.update_clock()
         free = self.buffer.free
         retained = self.retention.slots
         slots = {"free": free, "retained": retained, "in_use": self.buffer.memory.slots - free - retained}
-        return Snapshot(
+        return StatsSnapshot(
             totals=self.stats.totals,
             read_queue_bytes=self.reader.queued_blocks * self.format.size,
             buffer_bytes={state: count * self.format.size for state, count in slots.items()},
@@ -97,7 +99,7 @@ class DataPlane:
 
     async def close(self) -> None:
         """Finish the writes that are under way."""
-        await asyncio.gather(*self._chores)
+        await asyncio.gather(*self._background_tasks)
         await self.writer.close()
         await self.store.close()
         await self.dialler.close()

@@ -5,25 +5,25 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from twinpath_connector.buffer import Pool, Slot, release
+from twinpath_connector.buffer import Slot, SlotPool, release
 
 
-class _Turn(NamedTuple):
+class _BufferedTurn(NamedTuple):
     slots: Mapping[str, Slot]
     expiry: asyncio.TimerHandle
 
 
-class Retention:
+class BufferRetention:
     """Retained turns give way to any request that needs their slots.
 
     The newest turn goes first, as in the twin: agents come back in turn, so the oldest is wanted next.
     """
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: SlotPool) -> None:
         self._pool = pool
-        self._turns = OrderedDict[str, _Turn]()
+        self._turns = OrderedDict[str, _BufferedTurn]()
         self.arriving: dict[str, asyncio.Event] = {}
-        """Turns that are still being copied from the GPU. Each event is set when its copy has ended."""
+        """These turns are still being copied from the GPU. Each event is set when its copy has ended."""
         pool.reclaim = self._drop_newest
 
     @property
@@ -34,7 +34,7 @@ class Retention:
         """Take over the caller's references to the slots."""
         self.drop(turn_id)
         expiry = asyncio.get_running_loop().call_later(keep_s, self.drop, turn_id)
-        self._turns[turn_id] = _Turn(slots, expiry)
+        self._turns[turn_id] = _BufferedTurn(slots, expiry)
         self._pool.serve_waiters()
         self._pool.on_change()
 

@@ -13,7 +13,7 @@ from twinpath_connector.plane import DataPlane
 from twinpath_connector.store.base import WAIT_WHILE_FAILING_S
 
 
-class Computed(NamedTuple):
+class ComputedBlock(NamedTuple):
     """A full block in HBM."""
 
     key: str
@@ -22,7 +22,7 @@ class Computed(NamedTuple):
     computed_at: float
 
 
-async def save(plane: DataPlane, blocks: Sequence[Computed]) -> None:
+async def save(plane: DataPlane, blocks: Sequence[ComputedBlock]) -> None:
     """Write the blocks to the store. If the store cannot keep up, drop them rather than hold HBM."""
     pool = plane.buffer.outbound
     for window in windows(blocks, pool.window):
@@ -38,10 +38,10 @@ async def save(plane: DataPlane, blocks: Sequence[Computed]) -> None:
             await _copy_out(plane, window, slots)
             hold(slots)
             for block, slot in zip(window, slots, strict=True):
-                plane.start_chore(_write(plane, block, slot))
+                plane.run_in_background(_write(plane, block, slot))
 
 
-async def save_if_absent(plane: DataPlane, blocks: Sequence[Computed]) -> None:
+async def save_if_absent(plane: DataPlane, blocks: Sequence[ComputedBlock]) -> None:
     """Write back the part of a cached prefix that the store has lost, or never had."""
     try:
         stored = await plane.reader.count_stored([block.key for block in blocks])
@@ -51,7 +51,7 @@ async def save_if_absent(plane: DataPlane, blocks: Sequence[Computed]) -> None:
     await save(plane, blocks[stored:])
 
 
-async def retain(plane: DataPlane, blocks: Sequence[Computed], turn_id: str, keep_s: float) -> None:
+async def retain(plane: DataPlane, blocks: Sequence[ComputedBlock], turn_id: str, keep_s: float) -> None:
     """Keep a finished turn in the buffer, if all of it fits in slots that nobody wants."""
     pool = plane.buffer.main
     slots = pool.find(block.key for block in blocks)
@@ -59,7 +59,8 @@ async def retain(plane: DataPlane, blocks: Sequence[Computed], turn_id: str, kee
     if not pool.has_spare(len(absent)):
         release(slots.values())
         return
-    arrived = plane.retention.arriving[turn_id] = asyncio.Event()
+    arrived = asyncio.Event()
+    plane.retention.arriving[turn_id] = arrived
     keys = [block.key for block in absent]
     new_slots = await pool.take(len(absent))
     slots.update(zip(keys, new_slots, strict=True))
@@ -74,10 +75,10 @@ async def retain(plane: DataPlane, blocks: Sequence[Computed], turn_id: str, kee
         arrived.set()
 
 
-async def _copy_out(plane: DataPlane, blocks: Sequence[Computed], slots: Sequence[Slot]) -> None:
+async def _copy_out(plane: DataPlane, blocks: Sequence[ComputedBlock], slots: Sequence[Slot]) -> None:
     await plane.copy_out([block.key for block in blocks], [block.block_id for block in blocks], slots)
 
 
-async def _write(plane: DataPlane, block: Computed, slot: Slot) -> None:
+async def _write(plane: DataPlane, block: ComputedBlock, slot: Slot) -> None:
     with releasing([slot]):
         await plane.writer.write(block.key, slot, block.position, block.computed_at)

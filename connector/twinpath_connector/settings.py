@@ -13,7 +13,7 @@ from twinpath_connector.errors import SetupError
 KEY_VARIABLE = "TWINPATH_CONNECTOR_KEY"
 
 
-class Settings(BaseModel):
+class ConnectorSettings(BaseModel):
     """docs/connector.md describes each option."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -45,8 +45,9 @@ class Settings(BaseModel):
 def _describe(problem: ErrorDetails) -> str:
     reason = problem["msg"]
     if problem["type"] == "extra_forbidden":
-        reason = f"It is not an option. The options are {', '.join(Settings.model_fields)}"
-    return f"kv_connector_extra_config.{problem['loc'][0]}: {reason}."
+        reason = f"It is not an option. The options are {', '.join(ConnectorSettings.model_fields)}"
+    option = problem["loc"][0]
+    return f"kv_connector_extra_config.{option}: {reason}."
 
 
 def peer_key(host: str) -> str:
@@ -70,3 +71,6 @@ def is_loopback(host: str) -> bool:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+Settings = ConnectorSettings

@@ -19,8 +19,8 @@ REPORT_MISMATCH_FOR_S = 10
 REMEMBERED_READS = 4096
 
 
-class Path(StrEnum):
-    """How a block reached the engine that uses it."""
+class LoadPath(StrEnum):
+    """A block reaches the engine that uses it by one of these paths."""
 
     LOCAL = "local"
     DECODE = "decode"
@@ -29,24 +29,24 @@ class Path(StrEnum):
 
 
 class Totals(BaseModel):
-    """Sums since the engine started."""
+    """Each total counts from the engine's start."""
 
     read_bytes: int = 0
     read_busy_seconds: float = 0
     written_bytes: int = 0
     evicted_bytes: int = 0
     retained_fed_bytes: int = 0
-    loaded_bytes: dict[Path, int] = dict.fromkeys(Path, 0)
-    load_seconds: dict[Path, float] = dict.fromkeys(Path, 0.0)
+    loaded_bytes: dict[LoadPath, int] = dict.fromkeys(LoadPath, 0)
+    load_seconds: dict[LoadPath, float] = dict.fromkeys(LoadPath, 0.0)
     failures: dict[FailureKind, int] = dict.fromkeys(FailureKind, 0)
 
 
-class Snapshot(BaseModel):
+class StatsSnapshot(BaseModel):
     totals: Totals
     read_queue_bytes: int
     buffer_bytes: dict[str, int]
     read_seconds: list[float]
-    """The reads that have ended since the last snapshot."""
+    """Each read that has ended since the last snapshot took this long."""
 
 
 class Stats:
@@ -61,7 +61,7 @@ class Stats:
 
     @property
     def recent_mismatch(self) -> str | None:
-        """How a peer's setup has lately differed from this engine's. Any thread may read this."""
+        """Return how a peer's setup has lately differed from this engine's. Any thread may call this."""
         return self._mismatch if time.monotonic() < self._mismatched_at + REPORT_MISMATCH_FOR_S else None
 
     @contextmanager
@@ -89,7 +89,7 @@ class Stats:
             self._logged_at[failure.kind] = now
             log.warning("DualPath failure (%s): %s", failure.kind, failure)
 
-    def count_load(self, path: Path, size: int, seconds: float) -> None:
+    def count_load(self, path: LoadPath, size: int, seconds: float) -> None:
         if size:
             self.totals.loaded_bytes[path] += size
             self.totals.load_seconds[path] += seconds

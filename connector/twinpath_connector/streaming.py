@@ -9,7 +9,7 @@ from twinpath_connector.errors import Failure
 from twinpath_connector.lookup import Lookup
 from twinpath_connector.peers import messages
 from twinpath_connector.plane import DataPlane
-from twinpath_connector.stats import Path
+from twinpath_connector.stats import LoadPath
 from twinpath_connector.transfer import Pull
 
 
@@ -25,8 +25,11 @@ class StreamedLoad:
 
     @property
     def loaded(self) -> int:
-        """How many blocks, from the first, are in HBM."""
-        return next((index for index, key in enumerate(self._keys) if key in self._missing), len(self._keys))
+        """Return how many blocks, from the first, are in HBM."""
+        for index, key in enumerate(self._keys):
+            if key in self._missing:
+                return index
+        return len(self._keys)
 
     async def run(self) -> None:
         """Take each block from this buffer if it is here, else by its own path, else by the other."""
@@ -55,7 +58,7 @@ class StreamedLoad:
             loaded += read
             if failure:
                 break
-        plane.stats.count_load(Path.LOCAL, loaded * plane.format.size, time.monotonic() - started_at)
+        plane.stats.count_load(LoadPath.LOCAL, loaded * plane.format.size, time.monotonic() - started_at)
 
     async def _stream_from_peer(self, keys: Sequence[str]) -> None:
         if not (keys and self._session):

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from twinpath_connector.blocks import BlockFormat, Span, Trailer
+from twinpath_connector.blocks import BlockFormat, ByteSpan, Trailer
 from twinpath_connector.buffer import Slot, hold, release, run_in_thread, windows
 from twinpath_connector.errors import Failure, FailureKind, SetupError
 from twinpath_connector.memory import PULL_FAILED, SharedMemory
@@ -28,10 +28,12 @@ SMALLEST_PIECE_BYTES = 2**19
 """Each piece costs a round trip over TCP, so Layer Blocks smaller than this travel with the next ones."""
 FIRST_POLL_S = 0.0001
 LONGEST_POLL_S = 0.001
+TRANSFER_THREADS = 64
+TCP_SLICE_BYTES = 2**20
 
 
 class Endpoint(BaseModel):
-    """Where a peer's Transfer Engine listens, and a byte of its memory that anyone may overwrite."""
+    """An endpoint is where a peer's Transfer Engine listens, and a byte there that anyone may overwrite."""
 
     name: str
     spare_address: int
@@ -45,11 +47,11 @@ class Pull(NamedTuple):
     slot: Slot
 
 
-class _Step(NamedTuple):
+class _PullStep(NamedTuple):
     """One batch: the same span of several blocks, and how to verify it."""
 
     pulls: Sequence[Pull]
-    span: Span
+    span: ByteSpan
     verify: Callable[[], None]
     arrived_layers: int = 0
 
@@ -58,7 +60,7 @@ class _Step(NamedTuple):
         return [pull.slot for pull in self.pulls]
 
 
-class _Link:
+class _PeerLink:
     """The batches that are under way from one peer. One that is overdue fails all who wait on the link."""
 
     def __init__(self) -> None:
@@ -88,7 +90,7 @@ class _Link:
         self._changed.clear()
 
 
-class Transfer:
+class MooncakeTransfer:
     def __init__(
         self, memory: SharedMemory, block_format: BlockFormat, host: str, devices: str, timeout_s: float
     ) -> None:
@@ -103,8 +105,8 @@ class Transfer:
         self._memory = memory
         self._format = block_format
         self._timeout_s = timeout_s
-        self._links = defaultdict[str, _Link](_Link)
-        self._threads = ThreadPoolExecutor(64, thread_name_prefix="twinpath-transfer")
+        self._links = defaultdict[str, _PeerLink](_PeerLink)
+        self._threads = ThreadPoolExecutor(TRANSFER_THREADS, thread_name_prefix="twinpath-transfer")
         self._engine = TransferEngine()
         if self._engine.initialize(host, "P2PHANDSHAKE", "rdma", devices):  # it takes TCP with no device
             raise SetupError(f"Mooncake cannot start on {host}. Its log above says why.")
@@ -124,15 +126,14 @@ class Transfer:
 
     async def pull_blocks(self, peer: Endpoint, pulls: Sequence[Pull]) -> None:
         """Pull whole blocks."""
-        whole = Span(0, self._format.size)
+        whole = ByteSpan(0, self._format.size)
 
         def verify(batch: Sequence[Pull]) -> None:
             for pull in batch:
                 self._format.verify(pull.slot.memory, pull.key)
 
-        await self._pull(
-            peer, [_Step(batch, whole, partial(verify, batch)) for batch in _batches(pulls, whole)]
-        )
+        steps = [_PullStep(batch, whole, partial(verify, batch)) for batch in _batches(pulls, whole)]
+        await self._pull(peer, steps)
 
     async def pull_layers(self, peer: Endpoint, pulls: Sequence[Pull]) -> None:
         """Pull the blocks layer by layer, publishing each layer's arrival, or the failure, to the workers."""
@@ -147,19 +148,21 @@ class Transfer:
                 self._format.verify_layer(pull.slot.memory, trailers[pull.slot], layer)
 
         span = self._format.trailer
-        steps = [_Step(batch, span, partial(read_trailers, batch)) for batch in _batches(pulls, span)]
+        steps = [_PullStep(batch, span, partial(read_trailers, batch)) for batch in _batches(pulls, span)]
         spans = self._format.layers
-        for layers in windows(range(len(spans)), ceil(SMALLEST_PIECE_BYTES / spans[0].size)):
-            span = Span(spans[layers[0]].start, sum(spans[layer].size for layer in layers))
+        layers_per_piece = ceil(SMALLEST_PIECE_BYTES / spans[0].size)
+        for layers in windows(range(len(spans)), layers_per_piece):
+            span = ByteSpan(spans[layers[0]].start, sum(spans[layer].size for layer in layers))
             for batch in _batches(pulls, span):
-                steps.append(_Step(batch, span, partial(verify_layers, batch, layers), layers[-1] + 1))
+                verify = partial(verify_layers, batch, layers)
+                steps.append(_PullStep(batch, span, verify, arrived_layers=layers[-1] + 1))
         try:
             await self._pull(peer, steps)
         except BaseException:
             self._memory.arrived_layers[[pull.slot.index for pull in pulls]] = PULL_FAILED
             raise
 
-    async def _pull(self, peer: Endpoint, steps: Sequence[_Step]) -> None:
+    async def _pull(self, peer: Endpoint, steps: Sequence[_PullStep]) -> None:
         """Verify each step's bytes while the next steps' are on the wire."""
         moving: dict[int, asyncio.Task[None]] = {}
         try:
@@ -178,7 +181,7 @@ class Transfer:
                 task.cancel()
             await asyncio.gather(*moving.values(), return_exceptions=True)
 
-    async def _move(self, peer: Endpoint, step: _Step) -> None:
+    async def _move(self, peer: Endpoint, step: _PullStep) -> None:
         """Move one batch. If the caller stops waiting, the batch keeps its slots until it has ended."""
         link = self._links[peer.name]
         await link.wait_until(lambda: link.in_flight < BATCHES_IN_FLIGHT)
@@ -198,7 +201,7 @@ class Transfer:
         if not batch.result():
             raise Failure(FailureKind.PEER, "The connection broke.")
 
-    def _read(self, peer: Endpoint, step: _Step) -> bool:
+    def _read(self, peer: Endpoint, step: _PullStep) -> bool:
         """Read one batch, and return only when no more of its bytes can arrive.
 
         Mooncake's own wait spins on a core, and returns at the first piece that fails while later pieces may
@@ -225,7 +228,7 @@ class Transfer:
         return succeeded
 
 
-def _batches(pulls: Sequence[Pull], span: Span) -> Iterator[Sequence[Pull]]:
+def _batches(pulls: Sequence[Pull], span: ByteSpan) -> Iterator[Sequence[Pull]]:
     return windows(pulls, max(1, min(BATCH_PIECES, BATCH_BYTES // span.size)))
 
 
@@ -233,6 +236,9 @@ def _configure_mooncake(timeout_s: float) -> None:
     os.environ["MC_TCP_LANES_PER_PEER"] = "1"  # the fence depends on these two
     os.environ["MC_TCP_ENABLE_CONNECTION_POOL"] = "1"
     os.environ.setdefault("MC_LOG_LEVEL", "ERROR")
-    os.environ.setdefault("MC_TCP_SLICE_SIZE", str(2**20))
+    os.environ.setdefault("MC_TCP_SLICE_SIZE", str(TCP_SLICE_BYTES))
     for name in "MC_TCP_PROGRESS_TIMEOUT_SEC", "MC_TCP_STATUS_TIMEOUT_SEC", "MC_HANDSHAKE_CONNECT_TIMEOUT":
         os.environ.setdefault(name, str(ceil(timeout_s)))
+
+
+Transfer = MooncakeTransfer

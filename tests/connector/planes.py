@@ -18,7 +18,7 @@ from twinpath_connector.memory import SharedMemory
 from twinpath_connector.peers.channel import Credentials
 from twinpath_connector.peers.server import Server
 from twinpath_connector.plane import DataPlane
-from twinpath_connector.settings import Settings
+from twinpath_connector.settings import ConnectorSettings
 
 FORMAT = BlockFormat([16_384] * 3)
 
@@ -44,7 +44,7 @@ class Hbm(dict):
         """Fill in blocks as a pass would, with each key as its own block id."""
         self.update({key: kv_of(key) for key in keys})
         now = time.time()
-        return [saving.Computed(key, key, position, now) for position, key in enumerate(keys)]
+        return [saving.ComputedBlock(key, key, position, now) for position, key in enumerate(keys)]
 
 
 class Planes(AsyncExitStack):
@@ -53,7 +53,9 @@ class Planes(AsyncExitStack):
         self.started = []
 
     async def start(self, store, slots=40, key="", identity="one model", **options):
-        settings = Settings.parse({"store": str(store), "port": free_port(), "timeout_s": 2} | options)
+        settings = ConnectorSettings.parse(
+            {"store": str(store), "port": free_port(), "timeout_s": 2} | options
+        )
         memory = SharedMemory.create(FORMAT, slots * FORMAT.size)
         plane = DataPlane(settings, FORMAT, memory, Credentials(key, {"the model": identity}), Hbm())
         server = Server(plane)

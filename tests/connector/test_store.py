@@ -11,7 +11,7 @@ from tests.connector.planes import FORMAT, failures, keys_of, kv_of, store_promp
 from twinpath_connector import saving
 from twinpath_connector.errors import Failure, SetupError
 from twinpath_connector.lookup import Lookup, Route
-from twinpath_connector.settings import Settings, peer_key
+from twinpath_connector.settings import ConnectorSettings, peer_key
 
 
 async def blocks_found(plane, keys):
@@ -175,7 +175,7 @@ async def test_a_store_that_hangs_does_not_hold_on_to_hbm(planes, http_store):
 )
 def test_an_option_that_cannot_work_is_refused_by_name(options, message):
     with pytest.raises(SetupError, match=message):
-        Settings.parse(options)
+        ConnectorSettings.parse(options)
 
 
 def test_beyond_loopback_a_key_is_needed(monkeypatch):

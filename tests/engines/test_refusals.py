@@ -29,14 +29,14 @@ from vllm.config import KVTransferConfig
 from vllm.engine.arg_utils import EngineArgs
 from twinpath_connector.engine.support import require_supported_settings
 from twinpath_connector.errors import SetupError
-from twinpath_connector.settings import Settings
+from twinpath_connector.settings import ConnectorSettings
 
 model, transfer, cases = sys.argv[1], *map(json.loads, sys.argv[2:])
 for options in cases:
     arguments = EngineArgs(model=model, kv_transfer_config=KVTransferConfig(**transfer), **options)
     config = arguments.create_engine_config()
     try:
-        require_supported_settings(config, Settings(store="store"))
+        require_supported_settings(config, ConnectorSettings(store="store"))
         print("VERDICT accepted")
     except SetupError as error:
         print("VERDICT", error)

@@ -17,12 +17,12 @@ from vllm.v1.request import Request
 from twinpath_connector.engine import support
 from twinpath_connector.engine.metadata import StepMetadata, WorkerHandshake
 from twinpath_connector.engine.metrics import Announcement, PromMetrics
-from twinpath_connector.engine.runtime import Runtime
+from twinpath_connector.engine.runtime import PlaneRuntime
 from twinpath_connector.engine.scheduler import SchedulerSide
 from twinpath_connector.engine.weights import checkpoint_version
 from twinpath_connector.engine.worker import WorkerSide
 from twinpath_connector.peers.channel import Credentials
-from twinpath_connector.settings import Settings, peer_key
+from twinpath_connector.settings import ConnectorSettings, peer_key
 
 log = logging.getLogger("vllm.twinpath")
 
@@ -38,14 +38,14 @@ class DualPathConnector(KVConnectorBase_V1):
     ) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         options = self._kv_transfer_config.kv_connector_extra_config
-        settings = Settings.parse(options)
+        settings = ConnectorSettings.parse(options)
         support.require_supported_settings(vllm_config, settings)
         # Each data-parallel rank is an engine with a connector of its own.
         port = settings.port + vllm_config.parallel_config.data_parallel_index
-        self._settings = Settings.parse(options | {"port": port})
+        self._settings = ConnectorSettings.parse(options | {"port": port})
         self._key = peer_key(settings.host)
         self._layout = support.kv_layout(vllm_config, kv_cache_config)
-        self._runtime: Runtime | None = None
+        self._runtime: PlaneRuntime | None = None
         self._has_announced = False
         # vLLM's default would fail a request over a cache miss. Its scheduler reads this after building us.
         if self._kv_transfer_config.kv_load_failure_policy != "recompute":
@@ -99,14 +99,14 @@ class DualPathConnector(KVConnectorBase_V1):
         identity["PYTHONHASHSEED"] = support.digest_of(os.environ.get("PYTHONHASHSEED", ""))
         checkpoint = self._settings.weights_version or checkpoint_version(config)
         credentials = Credentials(self._key, identity)
-        self._runtime = Runtime(self._settings, self._layout, credentials, checkpoint, handshakes)
+        self._runtime = PlaneRuntime(self._settings, self._layout, credentials, checkpoint, handshakes)
         self._scheduler = SchedulerSide(
             self._runtime,
             self._kv_cache_manager,
             self._layout.block_tokens,
             steps_in_flight=config.max_concurrent_batches,
-            # Data-parallel ranks step together, so one that rested would hold up the others.
-            may_rest=config.parallel_config.data_parallel_size == 1,
+            # Data-parallel ranks step together, so one that slept would hold up the others.
+            may_sleep=config.parallel_config.data_parallel_size == 1,
             # On decode, a load within a pass would hold up every other request's next token.
             layerwise=self._settings.layerwise and self._kv_transfer_config.is_kv_producer,
             kv_role=self._kv_transfer_config.kv_role,

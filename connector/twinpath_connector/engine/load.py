@@ -9,7 +9,7 @@ from vllm.lora.request import LoRARequest
 
 from twinpath_connector.blocks import block_keys
 from twinpath_connector.engine.params import RequestParams
-from twinpath_connector.engine.runtime import Runtime
+from twinpath_connector.engine.runtime import PlaneRuntime
 from twinpath_connector.errors import Failure, FailureKind
 from twinpath_connector.lookup import Hit, Lookup, Route
 from twinpath_connector.streaming import StreamedLoad
@@ -17,19 +17,19 @@ from twinpath_connector.streaming import StreamedLoad
 log = logging.getLogger("vllm.twinpath")
 
 
-class Found(NamedTuple):
+class FoundPrefix(NamedTuple):
     weights_version: str
     namespace: str | None
-    """None if this request's KV must not be shared."""
+    """The namespace is None if this request's KV must not be shared."""
     hit: Hit
     staged_slots: list[int] | None
     """The slots for a layerwise load. Without them, the hit is streamed into HBM."""
 
 
-class Load:
-    """Its coroutines run on the data plane's loop."""
+class PrefixLoad:
+    """A load's coroutines run on the data plane's event loop."""
 
-    def __init__(self, runtime: Runtime, params: RequestParams) -> None:
+    def __init__(self, runtime: PlaneRuntime, params: RequestParams) -> None:
         self._runtime = runtime
         self._params = params
         self._lookup = Lookup(runtime.plane, [])
@@ -45,14 +45,14 @@ class Load:
 
     async def find(
         self, block_hashes: Sequence[bytes], adapter: LoRARequest | None, layerwise: bool
-    ) -> Found:
+    ) -> FoundPrefix:
         """Bring as many of the blocks as can be had into DRAM, and start to pull those that decode holds."""
         self._work = asyncio.current_task()
         try:
             return await self._find(block_hashes, adapter, layerwise)
         except Exception:  # raised in vLLM's scheduler, it would end the engine
             log.exception("DualPath's lookup failed, so the prompt is recomputed.")
-            return Found("", None, Hit(), None)
+            return FoundPrefix(weights_version="", namespace=None, hit=Hit(), staged_slots=None)
         finally:
             if self._params.turn_id:
                 self._runtime.plane.read_ends.announce(self._params.turn_id)
@@ -84,20 +84,20 @@ class Load:
 
     async def _find(
         self, block_hashes: Sequence[bytes], adapter: LoRARequest | None, layerwise: bool
-    ) -> Found:
+    ) -> FoundPrefix:
         runtime = self._runtime
         weights_version = await runtime.weights.current()
         adapter_version = await asyncio.to_thread(runtime.adapters.of, adapter) if adapter else ""
         if adapter_version is None:
-            return Found(weights_version, None, Hit(), None)
+            return FoundPrefix(weights_version, namespace=None, hit=Hit(), staged_slots=None)
         namespace = runtime.namespace(weights_version, adapter_version)
         self._lookup = Lookup(runtime.plane, block_keys(namespace, block_hashes))
         hit = await self._search(namespace)
         slots = await self._lookup.stage() if layerwise else None
         if slots is None:
-            return Found(weights_version, namespace, hit, None)
+            return FoundPrefix(weights_version, namespace, hit, staged_slots=None)
         self._pulling = asyncio.create_task(self._lookup.pull_layers())
-        return Found(weights_version, namespace, hit, [slot.index for slot in slots])
+        return FoundPrefix(weights_version, namespace, hit, [slot.index for slot in slots])
 
     async def _search(self, namespace: str) -> Hit:
         params = self._params

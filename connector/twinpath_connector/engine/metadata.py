@@ -1,4 +1,4 @@
-"""What the connector's copy in the scheduler and its copies in the workers tell each other through vLLM."""
+"""The messages that vLLM carries between the connector in its scheduler and those in its workers."""
 
 from dataclasses import dataclass, field
 
@@ -30,5 +30,5 @@ class LayerwiseLoad:
 class StepMetadata(KVConnectorMetadata):
     layerwise_loads: list[LayerwiseLoad] = field(default_factory=list)
     finished_loads: set[str] = field(default_factory=set)
-    """Requests whose streamed loads have ended. vLLM takes that news only from the workers."""
+    """The streamed loads of these requests have ended. vLLM takes that news only from the workers."""
     failed_block_ids: set[int] = field(default_factory=set)

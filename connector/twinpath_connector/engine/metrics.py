@@ -14,7 +14,7 @@ from typing import Any
 from vllm.distributed.kv_transfer.kv_connector.v1.metrics import KVConnectorPromMetrics, KVConnectorStats
 
 from twinpath_connector.peers.server import STATS_PATH
-from twinpath_connector.stats import Snapshot, Totals
+from twinpath_connector.stats import StatsSnapshot, Totals
 
 log = logging.getLogger("vllm.twinpath")
 PREFIX = "vllm:dualpath_"
@@ -36,7 +36,7 @@ LABELLED_COUNTERS = {
 
 @dataclass
 class Announcement(KVConnectorStats):
-    """Its data is the connector's address."""
+    """An announcement tells the API server the connector's address."""
 
     def reset(self) -> None:
         self.data.clear()
@@ -75,7 +75,7 @@ class PromMetrics(KVConnectorPromMetrics):
             labels,
             buckets=READ_BUCKETS_S,
         )
-        nothing_yet = Snapshot(totals=Totals(), read_queue_bytes=0, buffer_bytes={}, read_seconds=[])
+        nothing_yet = StatsSnapshot(totals=Totals(), read_queue_bytes=0, buffer_bytes={}, read_seconds=[])
         for engine_labels in self.per_engine_labelvalues.values():
             self._publish(engine_labels, Totals(), nothing_yet)
 
@@ -90,7 +90,7 @@ class PromMetrics(KVConnectorPromMetrics):
             try:
                 connection.request("GET", STATS_PATH)
                 for line in connection.getresponse():
-                    snapshot = Snapshot.model_validate_json(line)
+                    snapshot = StatsSnapshot.model_validate_json(line)
                     self._publish(labels, published, snapshot)
                     published = snapshot.totals
             except (OSError, HTTPException, ValueError) as error:
@@ -99,7 +99,7 @@ class PromMetrics(KVConnectorPromMetrics):
                 connection.close()
             time.sleep(RECONNECT_S)
 
-    def _publish(self, labels: list[object], before: Totals, snapshot: Snapshot) -> None:
+    def _publish(self, labels: list[object], before: Totals, snapshot: StatsSnapshot) -> None:
         now = snapshot.totals
         for name in COUNTERS:
             self._counters[name].labels(*labels).inc(getattr(now, name) - getattr(before, name))

@@ -47,7 +47,7 @@ class RequestParams(BaseModel):
             return None
 
 
-class Reply(BaseModel):
+class ConnectorReply(BaseModel):
     address: str
     identity: dict[str, str]
     """With this the gateway can tell that two engines will not exchange KV, and why."""

@@ -7,7 +7,7 @@ from vllm.v1.core.block_pool import BlockPool
 
 
 @dataclass
-class _Suspect:
+class _SuspectBlocks:
     position: int
     block_hash: bytes
     block_ids: set[int] = field(default_factory=set)
@@ -22,11 +22,11 @@ class Quarantine:
 
     def __init__(self, pool: BlockPool) -> None:
         self._pool = pool
-        self._suspects: dict[str, _Suspect] = {}
+        self._suspects: dict[str, _SuspectBlocks] = {}
 
     def begin(self, request_id: str, position: int, block_hash: bytes) -> None:
         """Suspect the request's blocks from this one on."""
-        self._suspects[request_id] = _Suspect(position, block_hash)
+        self._suspects[request_id] = _SuspectBlocks(position, block_hash)
 
     def note_blocks(self, request_id: str, block_ids: Sequence[int]) -> None:
         """Take note of all of a request's blocks, each time that it may have been given more."""
@@ -34,7 +34,7 @@ class Quarantine:
         suspect.block_ids.update(block_ids[suspect.position :])
 
     def blocks_hit(self, block_hashes: Sequence[bytes], hit_blocks: int) -> bool:
-        """Whether a hit of that many blocks in the prefix cache includes a suspect one."""
+        """Return whether a hit of that many blocks in the prefix cache includes a suspect one."""
         return any(
             suspect.position < hit_blocks and block_hashes[suspect.position] == suspect.block_hash
             for suspect in self._suspects.values()

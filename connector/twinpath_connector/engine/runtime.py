@@ -10,24 +10,24 @@ from typing import Any, TypeVar
 from twinpath_connector.engine.metadata import WorkerHandshake
 from twinpath_connector.engine.support import KvLayout, digest_of
 from twinpath_connector.engine.weights import AdapterVersions
-from twinpath_connector.engine.workers import WeightsVersion, Workers
+from twinpath_connector.engine.workers import WeightsVersion, WorkerConnections
 from twinpath_connector.errors import SetupError
 from twinpath_connector.memory import SharedMemory
 from twinpath_connector.peers.channel import Credentials
 from twinpath_connector.peers.server import Server
 from twinpath_connector.plane import DataPlane
-from twinpath_connector.settings import Settings
+from twinpath_connector.settings import ConnectorSettings
 
 T = TypeVar("T")
 log = logging.getLogger("vllm.twinpath")
 
 
-class Runtime:
+class PlaneRuntime:
     """The scheduler's thread calls `submit` and `call_soon`. All else belongs to the event loop."""
 
     def __init__(
         self,
-        settings: Settings,
+        settings: ConnectorSettings,
         layout: KvLayout,
         credentials: Credentials,
         checkpoint: str,
@@ -35,11 +35,12 @@ class Runtime:
     ) -> None:
         self.identity: Mapping[str, str] = credentials.identity
         self.progress = threading.Event()
-        """This is set whenever something that was submitted ends."""
+        """The event is set whenever submitted work ends."""
         self.adapters = AdapterVersions()
-        workers = Workers(handshakes)
+        workers = WorkerConnections(handshakes)
         self.weights = WeightsVersion(workers, checkpoint)
-        memory = SharedMemory.attach(handshakes[0].memory_path, layout.format, handshakes[0].slots)
+        first_worker = handshakes[0]
+        memory = SharedMemory.attach(first_worker.memory_path, layout.format, first_worker.slots)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="twinpath-plane", daemon=True).start()
 
@@ -51,7 +52,7 @@ class Runtime:
             except SetupError:
                 await plane.close()
                 raise
-            plane.start_chore(plane.try_store())
+            plane.run_in_background(plane.try_store())
             await self.weights.current()
             return plane, server
 

@@ -10,34 +10,40 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.metrics.cache_hit_source import CacheHitSource
 from vllm.v1.request import Request
 
-from twinpath_connector.engine.load import Found, Load
+from twinpath_connector.engine.load import FoundPrefix, PrefixLoad
 from twinpath_connector.engine.metadata import LayerwiseLoad, StepMetadata
-from twinpath_connector.engine.params import FIELD, Reply, RequestParams
-from twinpath_connector.engine.pins import Pins
+from twinpath_connector.engine.params import FIELD, ConnectorReply, RequestParams
+from twinpath_connector.engine.pins import BlockPins
 from twinpath_connector.engine.quarantine import Quarantine
-from twinpath_connector.engine.runtime import Runtime
-from twinpath_connector.engine.saves import Saves
-from twinpath_connector.engine.tracked import Search, Tracked
-from twinpath_connector.stats import Path
+from twinpath_connector.engine.runtime import PlaneRuntime
+from twinpath_connector.engine.saves import BlockSaver
+from twinpath_connector.engine.tracked import PrefixSearch, TrackedRequest
+from twinpath_connector.stats import LoadPath
 
 IDLE_WAIT_S = 0.01
-"""While it only waits for KV, vLLM would step a thousand times a second. Each empty step rests this long."""
+"""While it only waits for KV, vLLM would step a thousand times a second. Each empty step sleeps this long."""
 
 
-class _Stream(NamedTuple):
-    tracked: Tracked
+class _StreamInFlight(NamedTuple):
+    tracked: TrackedRequest
     block_ids: list[int]
     loaded: Future[int]
+
+
+class _DeferredAction(NamedTuple):
+    due_step: int
+    """The action runs when vLLM is about to schedule the step of this number."""
+    run: Callable[[], object]
 
 
 class SchedulerSide:
     def __init__(
         self,
-        runtime: Runtime,
+        runtime: PlaneRuntime,
         cache: KVCacheManager,
         block_tokens: int,
         steps_in_flight: int,
-        may_rest: bool,
+        may_sleep: bool,
         layerwise: bool,
         kv_role: str,
     ) -> None:
@@ -46,19 +52,18 @@ class SchedulerSide:
         self._cache = cache
         self._block_tokens = block_tokens
         self._steps_in_flight = steps_in_flight
-        self._may_rest = may_rest
+        self._may_sleep = may_sleep
         self._layerwise = layerwise
-        self._pins = Pins(cache.block_pool)
+        self._pins = BlockPins(cache.block_pool)
         self._quarantine = Quarantine(cache.block_pool)
-        self._saves = Saves(runtime, self._pins, block_tokens)
-        self._requests: dict[str, Tracked] = {}
-        self._unsearched: dict[str, Tracked] = {}
-        self._streams: list[_Stream] = []
+        self._saver = BlockSaver(runtime, self._pins, block_tokens)
+        self._requests: dict[str, TrackedRequest] = {}
+        self._unsearched: dict[str, TrackedRequest] = {}
+        self._streams: list[_StreamInFlight] = []
         self._layerwise_loads: list[LayerwiseLoad] = []
         self._step = 0
         self._empty_steps = 0
-        self._after_steps: list[tuple[int, Callable[[], object]]] = []
-        """What to do once vLLM is about to schedule the step of that number."""
+        self._deferred: list[_DeferredAction] = []
 
     @property
     def has_pins(self) -> bool:
@@ -66,8 +71,8 @@ class SchedulerSide:
 
     @property
     def needs_steps(self) -> bool:
-        """Whether the engine must go on stepping with no request, for blocks or slots to be released."""
-        return bool(self._pins or self._after_steps or self._streams)
+        """Return whether the engine must go on stepping with no request, to release blocks or slots."""
+        return bool(self._pins or self._deferred or self._streams)
 
     def add_request(self, request: Request) -> None:
         given = request.kv_transfer_params
@@ -77,7 +82,7 @@ class SchedulerSide:
         params = RequestParams.of(given) or RequestParams()
         if not hands_off:
             params = params.model_copy(update={"decode_address": None})
-        tracked = Tracked(request, params, hands_off)
+        tracked = TrackedRequest(request, params, hands_off)
         self._requests[request.request_id] = tracked
         self._unsearched[request.request_id] = tracked
 
@@ -102,7 +107,8 @@ class SchedulerSide:
             return None, False
         found = search.found.result()
         blocks = max(0, search.first_block + found.hit.blocks - local_blocks)
-        return blocks * self._block_tokens, blocks > 0 and found.staged_slots is None
+        is_streamed = blocks > 0 and found.staged_slots is None
+        return blocks * self._block_tokens, is_streamed
 
     def begin_load(self, request: Request, block_ids: Sequence[int], external_tokens: int) -> None:
         """Start to load the hit, now that vLLM has allocated the request's blocks."""
@@ -136,12 +142,12 @@ class SchedulerSide:
 
     def plan_step(self, step: SchedulerOutput) -> StepMetadata:
         """Do the bookkeeping of one step, and return what the workers are to do in it."""
-        self._rest_if_idle(step)
+        self._sleep_if_idle(step)
         for request_id in step.num_scheduled_tokens:
             self._note_scheduled(self._requests[request_id])
         if step.num_scheduled_tokens:
             self._search_ahead()
-        self._run_what_is_due()
+        self._run_due_actions()
         self._pins.release_finished()
         metadata = StepMetadata(layerwise_loads=self._layerwise_loads)
         self._layerwise_loads = []
@@ -157,16 +163,19 @@ class SchedulerSide:
         self._unsearched.pop(request.request_id, None)
         self._abandon_search(tracked)
         plane = self._runtime.plane
-        reply = Reply(address=plane.settings.address, identity=self._identity(), kv_role=self._kv_role)
+        reply = ConnectorReply(
+            address=plane.settings.address, identity=self._identity(), kv_role=self._kv_role
+        )
         reply.path_failure = tracked.load.path_failure if tracked.load else None
         reply.mismatch = plane.stats.recent_mismatch
         if tracked.layers_arrived and not self._end_quarantine(tracked):
             reply.must_repeat = True
         elif not tracked.hands_off:
-            self._saves.finish(tracked, block_ids)
+            self._saver.finish(tracked, block_ids)
         elif tracked.load and not tracked.was_aborted:
-            reply.handoff = self._saves.hand_off(tracked, block_ids, tracked.load)
-        if (load := tracked.load) and not reply.handoff:
+            reply.handoff = self._saver.hand_off(tracked, block_ids, tracked.load)
+        load = tracked.load
+        if load and not reply.handoff:
             self._after(self._steps_in_flight, lambda: self._runtime.submit(load.close()))
 
         if tracked.hands_off:
@@ -177,7 +186,7 @@ class SchedulerSide:
         """Stop using every block that exists now, as vLLM asks after a weight update."""
         runtime = self._runtime
         runtime.plane.not_before = time.time()
-        runtime.call_soon(runtime.weights.doubt)
+        runtime.call_soon(runtime.weights.force_full_check)
         runtime.call_soon(runtime.plane.retention.clear)
         for tracked in self._requests.values():
             tracked.params = tracked.params.model_copy(update={"handoff": None, "resumes": None})
@@ -187,7 +196,7 @@ class SchedulerSide:
     def _identity(self) -> dict[str, str]:
         return {**self._runtime.identity, "the weights": self._runtime.weights.last_seen}
 
-    def _start_search(self, tracked: Tracked, local_blocks: int) -> None:
+    def _start_search(self, tracked: TrackedRequest, local_blocks: int) -> None:
         request = tracked.request
         self._unsearched.pop(request.request_id, None)
         params = tracked.params
@@ -203,12 +212,12 @@ class SchedulerSide:
             end = min(params.handoff.blocks, request.num_tokens // self._block_tokens)
         if request.sampling_params.skip_reading_prefix_cache:
             end = 0
-        load = Load(self._runtime, params)
+        load = PrefixLoad(self._runtime, params)
         layerwise = self._layerwise and params.handoff is None
         finding = load.find(request.block_hashes[first:end], request.lora_request, layerwise)
-        tracked.search = Search(load, first, self._runtime.submit(finding))
+        tracked.search = PrefixSearch(load, first, self._runtime.submit(finding))
 
-    def _abandon_search(self, tracked: Tracked) -> None:
+    def _abandon_search(self, tracked: TrackedRequest) -> None:
         if tracked.search:
             self._runtime.submit(tracked.search.load.close())
             tracked.search = None
@@ -219,14 +228,14 @@ class SchedulerSide:
             _, local_tokens, *_ = self._cache.get_computed_blocks(tracked.request)
             self._start_search(tracked, local_tokens // self._block_tokens)
 
-    def _adopt(self, tracked: Tracked, search: Search, found: Found) -> None:
+    def _adopt(self, tracked: TrackedRequest, search: PrefixSearch, found: FoundPrefix) -> None:
         tracked.search = None
         tracked.hit_source = CacheHitSource.DISK
-        if found.hit.peer_blocks and found.hit.peer_path is not Path.DECODE:
+        if found.hit.peer_blocks and found.hit.peer_path is not LoadPath.DECODE:
             tracked.hit_source = CacheHitSource.P2P
         if earlier := tracked.load:  # the request was preempted
             self._after(self._steps_in_flight, lambda: self._runtime.submit(earlier.close()))
-        elif tracked.params.handoff and found.hit.peer_path is Path.HANDOFF:
+        elif tracked.params.handoff and found.hit.peer_path is LoadPath.HANDOFF:
             tracked.cached_blocks = tracked.params.handoff.cached_blocks
         else:
             tracked.cached_blocks = search.first_block + found.hit.blocks
@@ -235,11 +244,10 @@ class SchedulerSide:
         # A streaming session's tokens can change after they are hashed.
         tracked.namespace = None if tracked.request.resumable else found.namespace
 
-    def _stream(self, tracked: Tracked, load: Load, first: int, block_ids: list[int]) -> None:
+    def _stream(self, tracked: TrackedRequest, load: PrefixLoad, first: int, block_ids: list[int]) -> None:
         def start() -> None:
-            self._streams.append(
-                _Stream(tracked, block_ids, self._runtime.submit(load.stream(first, block_ids)))
-            )
+            loaded = self._runtime.submit(load.stream(first, block_ids))
+            self._streams.append(_StreamInFlight(tracked, block_ids, loaded))
 
         # A pass that is still in flight may write to these blocks, for the request that last had them.
         self._after(self._steps_in_flight - 1, start)
@@ -258,11 +266,11 @@ class SchedulerSide:
             if tracked.load:
                 self._release(tracked, tracked.load)
 
-    def _release(self, tracked: Tracked, load: Load) -> None:
+    def _release(self, tracked: TrackedRequest, load: PrefixLoad) -> None:
         """End a load whose blocks are in HBM. Before a handoff, decode must go on holding what it read."""
         self._runtime.submit(load.release_slots() if tracked.hands_off else load.close())
 
-    def _note_scheduled(self, tracked: Tracked) -> None:
+    def _note_scheduled(self, tracked: TrackedRequest) -> None:
         request = tracked.request
         request_id = request.request_id
         if tracked.admitted_tokens is None:
@@ -271,10 +279,10 @@ class SchedulerSide:
             self._quarantine.note_blocks(request_id, self._block_ids(request_id))
             if tracked.layers_arrived.done() and tracked.layers_arrived.result():
                 self._end_quarantine(tracked)
-        if not tracked.hands_off and self._saves.has_new_blocks(tracked):
-            self._saves.save_new_blocks(tracked, self._block_ids(request_id))
+        if not tracked.hands_off and self._saver.has_new_blocks(tracked):
+            self._saver.save_new_blocks(tracked, self._block_ids(request_id))
 
-    def _end_quarantine(self, tracked: Tracked) -> bool:
+    def _end_quarantine(self, tracked: TrackedRequest) -> bool:
         """Return whether all of the request's layers arrived. If not, evict what was computed from them."""
         arrived = tracked.layers_arrived
         assert arrived
@@ -289,19 +297,19 @@ class SchedulerSide:
         return block_ids
 
     def _after(self, steps: int, action: Callable[[], object]) -> None:
-        self._after_steps.append((self._step + steps, action))
+        self._deferred.append(_DeferredAction(self._step + steps, action))
 
-    def _run_what_is_due(self) -> None:
-        due = [action for step, action in self._after_steps if step <= self._step]
-        self._after_steps = [(step, action) for step, action in self._after_steps if step > self._step]
+    def _run_due_actions(self) -> None:
+        due = [action for action in self._deferred if action.due_step <= self._step]
+        self._deferred = [action for action in self._deferred if action.due_step > self._step]
         for action in due:
-            action()
+            action.run()
 
-    def _rest_if_idle(self, step: SchedulerOutput) -> None:
-        if step.num_scheduled_tokens or self._after_steps:
+    def _sleep_if_idle(self, step: SchedulerOutput) -> None:
+        if step.num_scheduled_tokens or self._deferred:
             self._empty_steps = 0
             return
         self._empty_steps += 1
-        if self._may_rest and self._empty_steps > self._steps_in_flight:
+        if self._may_sleep and self._empty_steps > self._steps_in_flight:
             self._runtime.progress.wait(IDLE_WAIT_S)
             self._runtime.progress.clear()

@@ -11,7 +11,7 @@ from vllm.v1.kv_cache_interface import KVCacheConfig
 from twinpath_connector.blocks import BlockFormat
 from twinpath_connector.engine.cache_groups import describe
 from twinpath_connector.errors import SetupError
-from twinpath_connector.settings import Settings
+from twinpath_connector.settings import ConnectorSettings
 
 DRAFTERS_WITHOUT_KV = ("ngram", "ngram_gpu", "suffix", "medusa", "mlp_speculator")
 PLAIN_KV_TYPES = ("auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2")
@@ -26,7 +26,7 @@ class KvLayout(NamedTuple):
     format: BlockFormat
 
 
-def require_supported_settings(config: VllmConfig, settings: Settings) -> None:
+def require_supported_settings(config: VllmConfig, settings: ConnectorSettings) -> None:
     parallel = config.parallel_config
     speculation = config.speculative_config
     hash_algorithm = config.cache_config.prefix_caching_hash_algo

@@ -1,4 +1,4 @@
-"""What the connector knows of one request."""
+"""The connector's state for one request."""
 
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -6,28 +6,28 @@ from dataclasses import dataclass
 from vllm.v1.metrics.cache_hit_source import CacheHitSource
 from vllm.v1.request import Request, RequestStatus
 
-from twinpath_connector.engine.load import Found, Load
+from twinpath_connector.engine.load import FoundPrefix, PrefixLoad
 from twinpath_connector.engine.params import RequestParams
 
 
 @dataclass
-class Search:
+class PrefixSearch:
     """A load that vLLM has not yet given HBM blocks to."""
 
-    load: Load
+    load: PrefixLoad
     first_block: int
     """A read starts after the blocks that were in the engine's own prefix cache, and a handoff at 0."""
-    found: Future[Found]
+    found: Future[FoundPrefix]
 
 
 @dataclass
-class Tracked:
+class TrackedRequest:
     request: Request
     params: RequestParams
     hands_off: bool
-    """A decode engine will go on with it, and its own output is thrown away."""
-    search: Search | None = None
-    load: Load | None = None
+    """A decode engine will go on with the request, and this engine's output is thrown away."""
+    search: PrefixSearch | None = None
+    load: PrefixLoad | None = None
     """The load that was last given HBM blocks."""
     recomputes: bool = False
     """A load has failed, so vLLM is not promised those blocks again."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import file_digest
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from huggingface_hub import snapshot_download
@@ -69,11 +70,27 @@ def live_version(ranks: Sequence[WeightSums]) -> str:
     return digest_of(repr(totals))
 
 
+class _FileStamp(NamedTuple):
+    path: Path
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "_FileStamp":
+        status = path.stat()
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+
+class _SeenAdapter(NamedTuple):
+    stamps: list[_FileStamp]
+    version: str | None
+
+
 class AdapterVersions:
     """vLLM's block hashes cover an adapter's name and path, but not what is at that path."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, tuple[list[tuple[str, int, int]], str | None]] = {}
+        self._seen: dict[int, _SeenAdapter] = {}
 
     def of(self, adapter: LoRARequest) -> str | None:
         """Return the adapter's version, or None if its KV must not be shared.
@@ -81,15 +98,17 @@ class AdapterVersions:
         Once the files of a loaded adapter change, nothing says which version the engine holds.
         """
         files = _weight_files(adapter.lora_path)
-        files += [file.with_name("adapter_config.json") for file in files[:1]]
+        if files:
+            files.append(files[0].with_name("adapter_config.json"))
         try:
-            stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+            stamps = [_FileStamp.of(file) for file in files]
             if adapter.lora_int_id not in self._seen:
-                self._seen[adapter.lora_int_id] = (stamps, _digest_files(files) if files else None)
+                version = _digest_files(files) if files else None
+                self._seen[adapter.lora_int_id] = _SeenAdapter(stamps, version)
         except OSError:
             return None
-        first_stamps, version = self._seen[adapter.lora_int_id]
-        return version if stamps == first_stamps else None
+        first_seen = self._seen[adapter.lora_int_id]
+        return first_seen.version if stamps == first_seen.stamps else None
 
 
 def _weight_files(name: str, revision: str | None = None, cache: str | None = None) -> list[Path]:

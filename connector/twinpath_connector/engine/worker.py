@@ -23,15 +23,20 @@ from twinpath_connector.engine.metadata import LayerwiseLoad, WorkerHandshake
 from twinpath_connector.engine.support import KvLayout
 from twinpath_connector.errors import SetupError
 from twinpath_connector.memory import PULL_FAILED, SharedMemory
-from twinpath_connector.settings import Settings
+from twinpath_connector.settings import ConnectorSettings
 
 log = logging.getLogger("vllm.twinpath")
 LAYER_POLL_S = 0.0002
+SOCKET_KEY_BYTES = 32
 
 
 class WorkerSide:
     def __init__(
-        self, config: VllmConfig, settings: Settings, layout: KvLayout, caches: dict[str, torch.Tensor]
+        self,
+        config: VllmConfig,
+        settings: ConnectorSettings,
+        layout: KvLayout,
+        caches: dict[str, torch.Tensor],
     ) -> None:
         group = get_tp_group()
         self._memory = _share_memory(settings, layout)
@@ -50,7 +55,7 @@ class WorkerSide:
             memory_path=self._memory.path,
             slots=self._memory.slots,
             socket_address=f"\0twinpath-{uuid4().hex}",
-            socket_key=os.urandom(32),
+            socket_key=os.urandom(SOCKET_KEY_BYTES),
             attention=f"{' '.join(backends)} {config.cache_config.kv_cache_layout} {layers[0].dtype}",
         )
         listener = Listener(self.handshake.socket_address, authkey=self.handshake.socket_key)
@@ -85,11 +90,18 @@ class WorkerSide:
     def _load_layer(self, layer: int) -> None:
         self._layers_to_load.remove(layer)
         for load in self._loads:
-            # The data plane ends every pull in bounded time, with the layers or with PULL_FAILED.
-            while 0 <= (arrived := self._memory.arrived_layers[load.slots].min()) <= layer:
-                time.sleep(LAYER_POLL_S)
-            if arrived != PULL_FAILED:
+            if self._wait_for_layer(layer, load.slots):
                 self._cache.load_layer(layer, load.slots, load.block_ids)
+
+    def _wait_for_layer(self, layer: int, slots: list[int]) -> bool:
+        """Return whether the layer has arrived in every slot. The data plane ends a pull in bounded time."""
+        while True:
+            arrived_layers = self._memory.arrived_layers[slots].min()
+            if arrived_layers == PULL_FAILED:
+                return False
+            if arrived_layers > layer:
+                return True
+            time.sleep(LAYER_POLL_S)
 
     def _serve(self, listener: Listener, worker: WorkerBase) -> None:
         """Do what the scheduler's process asks, at any time and beside the passes."""
@@ -110,7 +122,7 @@ class WorkerSide:
                 connection.send(result)
 
 
-def _share_memory(settings: Settings, layout: KvLayout) -> SharedMemory:
+def _share_memory(settings: ConnectorSettings, layout: KvLayout) -> SharedMemory:
     """Rank 0 creates the buffer, and the other ranks map it."""
     group = get_tp_group()
     if group.rank_in_group == 0:
@@ -126,6 +138,7 @@ def _share_memory(settings: Settings, layout: KvLayout) -> SharedMemory:
 def _find_worker() -> WorkerBase:
     """vLLM tells a connector of no weight update, and gives it no model, so look among our callers."""
     for frame, _ in traceback.walk_stack(None):
-        if isinstance(caller := frame.f_locals.get("self"), WorkerBase):
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, WorkerBase):
             return caller
     raise SetupError("DualPathConnector cannot find vLLM's worker, so it could not notice a weight update.")

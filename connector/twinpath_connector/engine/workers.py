@@ -12,7 +12,7 @@ from twinpath_connector.engine.metadata import WorkerHandshake
 from twinpath_connector.engine.weights import live_version
 
 
-class Workers:
+class WorkerConnections:
     """Commands go over a local socket rather than with vLLM's steps, so a copy never waits for a pass."""
 
     def __init__(self, handshakes: Sequence[WorkerHandshake]) -> None:
@@ -51,7 +51,7 @@ class Workers:
 class WeightsVersion:
     """Notices when the weights are updated in place, as between the rollouts of reinforcement learning."""
 
-    def __init__(self, workers: Workers, checkpoint: str) -> None:
+    def __init__(self, workers: WorkerConnections, checkpoint: str) -> None:
         self._workers = workers
         self._checkpoint = checkpoint
         self.last_seen = checkpoint
@@ -61,7 +61,7 @@ class WeightsVersion:
         self._checked_at = 0.0
         self._checking = asyncio.Lock()
 
-    def doubt(self) -> None:
+    def force_full_check(self) -> None:
         """Have the next check read all of the weights, whatever the samples say."""
         self._samples = None
         self._checked_at = 0.0

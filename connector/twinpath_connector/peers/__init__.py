@@ -1,1 +1,1 @@
-"""What connectors say to each other. Only keys and addresses travel this way; Mooncake moves the KV."""
+"""The protocol between connectors. It carries only keys and addresses, and Mooncake moves the KV."""

@@ -20,14 +20,15 @@ M = TypeVar("M", bound=BaseModel)
 SESSION_PATH = "/session"
 HEARTBEAT_TIMEOUTS = 2
 """aiohttp pings after this many timeouts of silence, and waits half as long again for the answer."""
-GOODBYE_S = 0.1
+CLOSE_TIMEOUT_S = 0.1
+NONCE_BYTES = 16
 MAX_MESSAGE_BYTES = 16 * 2**20
 
 
 class Credentials(NamedTuple):
     key: str
     identity: Mapping[str, str]
-    """All that two engines must agree on, apart from their weights, before they exchange KV."""
+    """Two engines must agree on all of this, and on their weights, before they exchange KV."""
 
     def proof(self, role: str, address: str, nonces: str) -> str:
         """Prove the key without sending it. The address keeps another host from relaying the proof."""
@@ -37,7 +38,7 @@ class Credentials(NamedTuple):
         return hmac.compare_digest(proof.encode(), self.proof(role, address, nonces).encode())
 
 
-class Channel:
+class PeerChannel:
     """Typed messages over a WebSocket. It reads all the time, so that heartbeats are answered."""
 
     def __init__(self, socket: ClientWebSocketResponse | web.WebSocketResponse, peer: str) -> None:
@@ -71,7 +72,7 @@ class Channel:
         """Close the socket, without waiting long for a peer that may be silent."""
         self.listening.cancel()
         with suppress(ClientError, OSError):
-            async with asyncio.timeout(GOODBYE_S):
+            async with asyncio.timeout(CLOSE_TIMEOUT_S):
                 await self._socket.close()
 
     async def _listen(self) -> None:
@@ -91,7 +92,7 @@ class Channel:
 class Session(NamedTuple):
     """The caller's end of a session."""
 
-    channel: Channel
+    channel: PeerChannel
     endpoint: Endpoint
 
 
@@ -112,7 +113,7 @@ class Dialler:
                 socket = await self._http.ws_connect(
                     url, heartbeat=HEARTBEAT_TIMEOUTS * self._timeout_s, max_msg_size=MAX_MESSAGE_BYTES
                 )
-                channel = Channel(socket, address)
+                channel = PeerChannel(socket, address)
                 try:
                     return Session(channel, await self._shake_hands(channel))
                 except BaseException:
@@ -126,9 +127,9 @@ class Dialler:
     async def close(self) -> None:
         await self._http.close()
 
-    async def _shake_hands(self, channel: Channel) -> Endpoint:
+    async def _shake_hands(self, channel: PeerChannel) -> Endpoint:
         challenge = await channel.receive(Challenge)
-        nonce = secrets.token_hex(16)
+        nonce = secrets.token_hex(NONCE_BYTES)
         nonces = challenge.nonce + nonce
         await channel.send(
             Greeting(nonce=nonce, proof=self._credentials.proof("caller", channel.peer, nonces))
@@ -139,7 +140,8 @@ class Dialler:
                 FailureKind.MISMATCH, f"The connector at {channel.peer} has another {KEY_VARIABLE}."
             )
         ours = self._credentials.identity
-        if differing := [name for name in ours if welcome.identity.get(name) != ours[name]]:
+        differing = [name for name in ours if welcome.identity.get(name) != ours[name]]
+        if differing:
             raise Failure(
                 FailureKind.MISMATCH, f"The engine at {channel.peer} differs in {', '.join(differing)}."
             )
@@ -147,10 +149,10 @@ class Dialler:
 
 
 async def welcome_caller(
-    channel: Channel, credentials: Credentials, address: str, endpoint: Endpoint
+    channel: PeerChannel, credentials: Credentials, address: str, endpoint: Endpoint
 ) -> bool:
     """Do the peer's half of the handshake, and return whether the caller has the key."""
-    challenge = Challenge(nonce=secrets.token_hex(16))
+    challenge = Challenge(nonce=secrets.token_hex(NONCE_BYTES))
     await channel.send(challenge)
     greeting = await channel.receive(Greeting)
     nonces = challenge.nonce + greeting.nonce

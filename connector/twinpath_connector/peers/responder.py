@@ -9,14 +9,14 @@ from itertools import takewhile
 from twinpath_connector.buffer import Slot, release, releasing, windows
 from twinpath_connector.errors import Failure, FailureKind
 from twinpath_connector.peers import messages
-from twinpath_connector.peers.channel import Channel
+from twinpath_connector.peers.channel import PeerChannel
 from twinpath_connector.plane import DataPlane
 
 OFFERS_AHEAD = 2
 
 
 class Responder:
-    def __init__(self, plane: DataPlane, channel: Channel, reserving: asyncio.Lock) -> None:
+    def __init__(self, plane: DataPlane, channel: PeerChannel, reserving: asyncio.Lock) -> None:
         """`reserving` is shared by all sessions, and lets one read at a time take its slots."""
         self._plane = plane
         self._channel = channel
@@ -44,7 +44,7 @@ class Responder:
         plane = self._plane
         self._in_hbm = self._held.enter_context(plane.handoffs.take(request.handoff_id))
         if request.last_written:
-            plane.start_chore(plane.sharing.look_for(request.last_written, request.caller_address))
+            plane.run_in_background(plane.sharing.look_for(request.last_written, request.caller_address))
 
     async def _resume(self, request: messages.Resume) -> messages.Offer:
         plane = self._plane
@@ -91,7 +91,7 @@ class Responder:
         pool = self._plane.buffer.outbound
         try:
             for keys in windows(request.keys, pool.window):
-                # It never waits for slots while it holds some, which could deadlock two streams.
+                # A stream never waits for slots while it holds some, which could deadlock two streams.
                 while offered and (len(offered) == OFFERS_AHEAD or not pool.has_spare(len(keys))):
                     await release_oldest()
                 offered.append(await pool.take(len(keys)))

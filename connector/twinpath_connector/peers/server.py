@@ -14,7 +14,7 @@ from twinpath_connector.peers.channel import (
     HEARTBEAT_TIMEOUTS,
     MAX_MESSAGE_BYTES,
     SESSION_PATH,
-    Channel,
+    PeerChannel,
     welcome_caller,
 )
 from twinpath_connector.peers.messages import TURN_ID_PATTERN
@@ -24,6 +24,8 @@ from twinpath_connector.settings import KEY_VARIABLE
 
 STATS_PATH = "/stats"
 STATS_EVERY_S = 0.1
+SHUTDOWN_TIMEOUT_S = 0.1
+LISTEN_BACKLOG = 4096
 _TURN_PATH = "/turns/{id:" + TURN_ID_PATTERN + "}"
 
 
@@ -43,14 +45,14 @@ class Server:
             ]
         )
         self._runner = web.AppRunner(
-            application, handler_cancellation=True, access_log=None, shutdown_timeout=0.1
+            application, handler_cancellation=True, access_log=None, shutdown_timeout=SHUTDOWN_TIMEOUT_S
         )
 
     async def start(self) -> None:
         settings = self._plane.settings
         await self._runner.setup()
         try:
-            await web.TCPSite(self._runner, settings.host, settings.port, backlog=4096).start()
+            await web.TCPSite(self._runner, settings.host, settings.port, backlog=LISTEN_BACKLOG).start()
         except OSError as error:
             raise SetupError(
                 f"The connector cannot listen on {settings.address}: {error.strerror}. "
@@ -72,7 +74,7 @@ class Server:
             await socket.prepare(request)
         except ConnectionError:  # the caller's request was cancelled as it dialled
             return web.Response()
-        channel = Channel(socket, str(request.remote))
+        channel = PeerChannel(socket, str(request.remote))
         try:
             with suppress(Failure, TimeoutError):  # the caller has gone, or is no connector
                 async with asyncio.timeout(timeout_s):
@@ -89,7 +91,7 @@ class Server:
             await channel.close()
         return socket
 
-    async def _respond(self, channel: Channel) -> None:
+    async def _respond(self, channel: PeerChannel) -> None:
         serving = asyncio.create_task(Responder(self._plane, channel, self._reserving).serve())
         try:
             await asyncio.wait([serving, channel.listening], return_when=asyncio.FIRST_COMPLETED)

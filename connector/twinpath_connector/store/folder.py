@@ -16,13 +16,15 @@ from uuid import uuid4
 from twinpath_connector.blocks import KEY_PATTERN
 from twinpath_connector.buffer import Slot, run_in_thread
 from twinpath_connector.errors import Failure, FailureKind
-from twinpath_connector.store.base import SUFFIX, Entry
+from twinpath_connector.store.base import SUFFIX, StoreEntry
 
 T = TypeVar("T")
 log = logging.getLogger("vllm.twinpath")
 ABANDONED_DRAFT_S = 3600
 LISTING_TIMEOUT_S = 600
-_BLOCK_NAME = re.compile(f"({KEY_PATTERN}){re.escape(SUFFIX)}")
+THREADS_PER_DEPTH = 4
+"""Reads, writes and lookups each get their share of the threads."""
+_BLOCK_NAME = re.compile(f"(?P<key>{KEY_PATTERN}){re.escape(SUFFIX)}")
 _DRAFT_NAME = re.compile(rf"{KEY_PATTERN}\.[0-9a-f]{{32}}\.draft")
 
 
@@ -33,19 +35,20 @@ class FolderStore:
         self.bypasses_page_cache = True
         self._folder = Path(folder).expanduser().absolute()
         self._timeout_s = timeout_s
-        # Reads, writes and lookups each get their share. A hung mount can block these threads alone.
-        self._threads = ThreadPoolExecutor(4 * depth, thread_name_prefix="twinpath-store")
+        # The store has threads of its own, so that a hung mount blocks no others.
+        self._threads = ThreadPoolExecutor(THREADS_PER_DEPTH * depth, thread_name_prefix="twinpath-store")
 
     async def contains(self, key: str) -> bool:
         return await self._run(FailureKind.STORE_READ, lambda: self._contains(key))
 
     async def read(self, key: str, slot: Slot, on_bytes: Callable[[int], None]) -> None:
-        on_bytes(await self._run(FailureKind.STORE_READ, lambda: self._read(key, slot.memory), [slot]))
+        size = await self._run(FailureKind.STORE_READ, lambda: self._read(key, slot.memory), [slot])
+        on_bytes(size)
 
     async def write(self, key: str, slot: Slot, used_at: float) -> None:
         await self._run(FailureKind.STORE_WRITE, lambda: self._write(key, slot.memory, used_at), [slot])
 
-    async def touch(self, entries: Mapping[str, Entry]) -> None:
+    async def touch(self, entries: Mapping[str, StoreEntry]) -> None:
         def touch_all() -> None:
             for key, entry in entries.items():
                 with suppress(FileNotFoundError):
@@ -56,10 +59,10 @@ class FolderStore:
     async def delete(self, key: str) -> None:
         await self._run(FailureKind.STORE_WRITE, lambda: self._path(key).unlink(missing_ok=True))
 
-    async def list_blocks(self) -> dict[str, Entry]:
+    async def list_blocks(self) -> dict[str, StoreEntry]:
         return await self._run(FailureKind.STORE_WRITE, self._list, timeout_s=LISTING_TIMEOUT_S)
 
-    async def record_survivors(self, entries: Mapping[str, Entry]) -> None:
+    async def record_survivors(self, entries: Mapping[str, StoreEntry]) -> None:
         """The folder is its own index."""
 
     async def close(self) -> None:
@@ -129,17 +132,20 @@ class FolderStore:
     def _set_used_at(path: Path, used_at: float) -> None:
         os.utime(path, (used_at, used_at))
 
-    def _list(self) -> dict[str, Entry]:
+    def _list(self) -> dict[str, StoreEntry]:
         """List the blocks, and remove the drafts that killed writers have left."""
         entries = {}
         for file in os.scandir(self._folder):
             with suppress(FileNotFoundError):  # another engine has just evicted it
                 if block := _BLOCK_NAME.fullmatch(file.name):
                     status = file.stat()
-                    entries[block[1]] = Entry(status.st_size, status.st_mtime)
-                elif (
-                    _DRAFT_NAME.fullmatch(file.name)
-                    and file.stat().st_ctime < time.time() - ABANDONED_DRAFT_S
-                ):
+                    entries[block["key"]] = StoreEntry(status.st_size, status.st_mtime)
+                elif _is_abandoned_draft(file):
                     Path(file).unlink()
         return entries
+
+
+def _is_abandoned_draft(file: os.DirEntry[str]) -> bool:
+    if not _DRAFT_NAME.fullmatch(file.name):
+        return False
+    return file.stat().st_ctime < time.time() - ABANDONED_DRAFT_S

@@ -11,12 +11,13 @@ from yarl import URL
 from twinpath_connector.blocks import Key
 from twinpath_connector.buffer import Slot
 from twinpath_connector.errors import Failure, FailureKind, SetupError
-from twinpath_connector.store.base import SUFFIX, Entry
+from twinpath_connector.store.base import SUFFIX, StoreEntry
 
 INDEX_NAME = "twinpath-index.json"
 TIMEOUTS_FOR_A_BLOCK = 6
 """A store may go silent for one timeout. One that only trickles gets this many for a whole block."""
-_INDEX = TypeAdapter(dict[Key, Entry])
+READ_BUFFER_BYTES = 2**20
+_INDEX = TypeAdapter(dict[Key, StoreEntry])
 
 
 class HttpStore:
@@ -40,10 +41,10 @@ class HttpStore:
             connector=TCPConnector(limit=0),
             timeout=ClientTimeout(TIMEOUTS_FOR_A_BLOCK * timeout_s, connect=timeout_s, sock_read=timeout_s),
             skip_auto_headers=["Accept-Encoding"],
-            read_bufsize=2**20,
+            read_bufsize=READ_BUFFER_BYTES,
         )
-        self._unmerged: dict[str, Entry] = {}
-        self._merged_once: dict[str, Entry] = {}
+        self._unmerged: dict[str, StoreEntry] = {}
+        self._merged_once: dict[str, StoreEntry] = {}
 
     async def contains(self, key: str) -> bool:
         async with self._request("HEAD", key + SUFFIX) as response:
@@ -67,16 +68,16 @@ class HttpStore:
     async def write(self, key: str, slot: Slot, used_at: float) -> None:
         # The socket may outlive a cancelled write, so it gets a copy rather than the slot.
         async with self._request("PUT", key + SUFFIX, bytes(slot.memory)):
-            await self.touch({key: Entry(len(slot.memory), used_at)})
+            await self.touch({key: StoreEntry(len(slot.memory), used_at)})
 
-    async def touch(self, entries: Mapping[str, Entry]) -> None:
+    async def touch(self, entries: Mapping[str, StoreEntry]) -> None:
         self._unmerged |= entries
 
     async def delete(self, key: str) -> None:
         async with self._request("DELETE", key + SUFFIX):
             self._merged_once.pop(key, None)
 
-    async def list_blocks(self) -> dict[str, Entry]:
+    async def list_blocks(self) -> dict[str, StoreEntry]:
         async with self._request("GET", INDEX_NAME) as response:
             text = await response.read() if response.ok else b"{}"
         try:
@@ -86,10 +87,11 @@ class HttpStore:
         for key, entry in (self._merged_once | self._unmerged).items():
             if key not in entries or entries[key].used_at < entry.used_at:
                 entries[key] = entry
-        self._merged_once, self._unmerged = self._unmerged, {}
+        self._merged_once = self._unmerged
+        self._unmerged = {}
         return entries
 
-    async def record_survivors(self, entries: Mapping[str, Entry]) -> None:
+    async def record_survivors(self, entries: Mapping[str, StoreEntry]) -> None:
         async with self._request("PUT", INDEX_NAME, _INDEX.dump_json(dict(entries))):
             pass
 

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Sequence
 
 from twinpath_connector.errors import Failure, FailureKind
-from twinpath_connector.store.base import WAIT_WHILE_FAILING_S, Store
+from twinpath_connector.store.base import WAIT_WHILE_FAILING_S, BlockStore
 
 
-class Presence:
+class PresenceCheck:
     """After a lookup has failed, later ones get only a moment, until the store answers one again."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: BlockStore) -> None:
         self._store = store
         self._last_failure: Failure | None = None
 

@@ -12,32 +12,32 @@ from twinpath_connector.blocks import BlockFormat
 from twinpath_connector.buffer import Slot, run_in_thread
 from twinpath_connector.errors import Failure
 from twinpath_connector.stats import Stats
-from twinpath_connector.store.base import Store
-from twinpath_connector.store.presence import Presence
+from twinpath_connector.store.base import BlockStore
+from twinpath_connector.store.presence import PresenceCheck
 
-PROBES = 8
+PROBES_PER_ROUND = 8
 
 
 class ReadResult(NamedTuple):
     blocks: int
-    """How many blocks, from the first, are read and verified."""
+    """This many blocks, from the first, are read and verified."""
     failure: Failure | None = None
 
 
 class StoreReader:
     """Blocks are read in the order asked, `depth` at a time."""
 
-    def __init__(self, store: Store, block_format: BlockFormat, depth: int, stats: Stats) -> None:
+    def __init__(self, store: BlockStore, block_format: BlockFormat, depth: int, stats: Stats) -> None:
         self._store = store
-        self._presence = Presence(store)
+        self._presence = PresenceCheck(store)
         self._format = block_format
         self._stats = stats
-        self._turns = asyncio.Semaphore(depth)
+        self._depth_limit = asyncio.Semaphore(depth)
         self.queued_blocks = 0
         self.reading = 0
         self._clocked_at = time.monotonic()
         self._seconds_for_each_read = 0.0
-        """A clock that reads under way share, so that each is charged its part of the link's time."""
+        """The reads under way share this clock, so that each is charged its part of the link's time."""
 
     async def count_stored(self, keys: Sequence[str]) -> int:
         """Return how many of the keys, from the first, are in the store.
@@ -48,7 +48,7 @@ class StoreReader:
         present = 0
         first_absent = len(keys)
         while present < first_absent:
-            step = ceil((first_absent - present) / PROBES)
+            step = ceil((first_absent - present) / PROBES_PER_ROUND)
             probes = sorted(range(first_absent - 1, present - 1, -step))
             answers = await self._presence.of([keys[index] for index in probes])
             for index, is_present in zip(probes, answers, strict=True):
@@ -69,7 +69,7 @@ class StoreReader:
 
     async def wait_for_turn(self) -> None:
         """Wait until every read that is queued now has started."""
-        async with self._turns:
+        async with self._depth_limit:
             pass
 
     async def read(self, keys: Sequence[str], slots: Sequence[Slot], not_before: float = 0) -> ReadResult:
@@ -104,7 +104,7 @@ class StoreReader:
 
     async def _read_block(self, key: str, slot: Slot, not_before: float) -> float:
         """Return the block's share of the link's time."""
-        async with self._turns:
+        async with self._depth_limit:
             seconds = await self._fetch(key, slot)
         await run_in_thread(None, [slot], partial(self._format.verify, slot.memory, key, not_before))
         return seconds

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from twinpath_connector.errors import Failure, FailureKind
 from twinpath_connector.stats import Stats
-from twinpath_connector.store.base import Store
+from twinpath_connector.store.base import BlockStore
 
 CHECK_EVERY_S = 5
 MISSES_IN_A_ROW = 3
@@ -13,7 +13,7 @@ MISSES_IN_A_ROW = 3
 
 
 @dataclass
-class _Peer:
+class _CheckedPeer:
     checked_key: str | None = None
     next_check_at: float = 0
     misses: int = 0
@@ -22,14 +22,14 @@ class _Peer:
 class SharingCheck:
     """Hosts may reach one store by different paths, so only its contents can show that it is shared."""
 
-    def __init__(self, store: Store, stats: Stats) -> None:
+    def __init__(self, store: BlockStore, stats: Stats) -> None:
         self._store = store
         self._stats = stats
-        self._peers: dict[str, _Peer] = {}
+        self._peers: dict[str, _CheckedPeer] = {}
 
     async def look_for(self, key: str, address: str) -> None:
         """Now and then, look for the block that the engine at this address wrote last."""
-        peer = self._peers.setdefault(address, _Peer())
+        peer = self._peers.setdefault(address, _CheckedPeer())
         if key == peer.checked_key or time.monotonic() < peer.next_check_at:
             return
         peer.checked_key = key

@@ -8,25 +8,25 @@ from contextlib import suppress
 from twinpath_connector.buffer import Slot, windows
 from twinpath_connector.errors import Failure
 from twinpath_connector.stats import Stats
-from twinpath_connector.store.base import Entry, Store
+from twinpath_connector.store.base import BlockStore, StoreEntry
 
-SWEEP_EVERY = 0.05
+SWEEP_AFTER_SHARE = 0.05
 """A sweep lists the whole store, so it runs only after this share of the limit has been written."""
-SWEEP_DOWN_TO = 0.9
+SWEEP_DOWN_TO_SHARE = 0.9
 AGE_OF_A_POSITION_S = 1e-4
 """A block counts as this much older than the one before it, so that a prefix is evicted from its end."""
 
 
 class StoreWriter:
     def __init__(
-        self, store: Store, block_bytes: int, limit_bytes: float | None, depth: int, stats: Stats
+        self, store: BlockStore, block_bytes: int, limit_bytes: float | None, depth: int, stats: Stats
     ) -> None:
         self._store = store
         self._block_bytes = block_bytes
         self._limit_bytes = limit_bytes
         self._depth = depth
         self._stats = stats
-        self._turns = asyncio.Semaphore(depth)
+        self._depth_limit = asyncio.Semaphore(depth)
         self._unswept_bytes = 0
         self._has_swept = False
         self._sweeping: asyncio.Task[None] | None = None
@@ -37,7 +37,7 @@ class StoreWriter:
         """Store the block at that position of its prompt. A failure is counted, not raised."""
         used_at = computed_at - position * AGE_OF_A_POSITION_S
         try:
-            async with self._turns:
+            async with self._depth_limit:
                 await self._store.write(key, slot, used_at)
         except Failure as failure:
             self._stats.count_failure(failure)
@@ -57,7 +57,7 @@ class StoreWriter:
             return
         now = time.time()
         entries = {
-            key: Entry(self._block_bytes, now - position * AGE_OF_A_POSITION_S)
+            key: StoreEntry(self._block_bytes, now - position * AGE_OF_A_POSITION_S)
             for position, key in enumerate(keys)
         }
         with suppress(Failure):  # it costs at most an early eviction
@@ -74,7 +74,7 @@ class StoreWriter:
     def _sweep_is_due(self) -> bool:
         if self._limit_bytes is None:
             return False
-        return not self._has_swept or self._unswept_bytes >= SWEEP_EVERY * self._limit_bytes
+        return not self._has_swept or self._unswept_bytes >= SWEEP_AFTER_SHARE * self._limit_bytes
 
     async def _sweep_while_due(self) -> None:
         while self._limit_bytes and self._sweep_is_due():
@@ -87,7 +87,7 @@ class StoreWriter:
 
     async def _sweep(self, limit_bytes: float) -> None:
         entries = await self._store.list_blocks()
-        excess = sum(entry.size for entry in entries.values()) - SWEEP_DOWN_TO * limit_bytes
+        excess = sum(entry.size for entry in entries.values()) - SWEEP_DOWN_TO_SHARE * limit_bytes
         victims = []
         for key in sorted(entries, key=lambda key: entries[key].used_at):
             if excess <= 0:
@@ -97,7 +97,8 @@ class StoreWriter:
         try:
             for window in windows(victims, self._depth):
                 await asyncio.gather(*map(self._store.delete, window))
-                self._stats.totals.evicted_bytes += sum(entries.pop(key).size for key in window)
+                for key in window:
+                    self._stats.totals.evicted_bytes += entries.pop(key).size
                 self._stats.changed()
         finally:
             await self._store.record_survivors(entries)
