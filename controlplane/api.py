@@ -19,17 +19,19 @@ from pydantic_core import to_json
 
 from controlplane.access import api as access
 from controlplane.access.actors import Actor
-from controlplane.access.tokens import authenticate
 from controlplane.alerts import api as alerts
 from controlplane.clusters import api as clusters
 from controlplane.faults import api as faults
 from controlplane.manifests import api as manifests
 from controlplane.policies import api as policies
+from controlplane.policy_changes import api as policy_changes
 from controlplane.predictions import api as predictions
 from controlplane.rest import failure
 from controlplane.scaling import api as scaling
 from controlplane.scheduler import api as scheduler
 from controlplane.telemetry import api as telemetry
+from controlplane.tokens import api as tokens
+from controlplane.tokens.services import authenticate
 from controlplane.whatif import api as whatif
 from twin.errors import InputError, explain_problems
 from twin.io.limits import require_plain
@@ -65,6 +67,7 @@ api = NinjaAPI(
 )
 for module in (
     clusters,
+    policy_changes,
     policies,
     telemetry,
     scheduler,
@@ -74,6 +77,7 @@ for module in (
     whatif,
     alerts,
     manifests,
+    tokens,
     access,
 ):
     api.add_router("", module.router)

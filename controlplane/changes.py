@@ -1,23 +1,40 @@
-"""The difference between two JSON documents."""
+"""The differences between two JSON documents."""
 
 from typing import Any
 
+from controlplane.replies import Json, Reply
 
-def changes(before: Any, after: Any, key: str = "") -> list[dict[str, Any]]:
-    """By dotted key. Items of a list that have names are matched by them."""
+
+class Change(Reply):
+    """One value differs between two documents. The value is null in a document that lacks it."""
+
+    key: str
+    """The key is dotted, as in `cluster.prefill.nodes`."""
+    before: Any
+    after: Any
+
+
+def changes(before: Any, after: Any, key: str = "") -> list[Change]:
+    """Return every value that differs. The items of a list are matched by name, if all have one."""
     if before == after:
         return []
-    old, new = _by_key(before), _by_key(after)
+    old = _children(before)
+    new = _children(after)
+    # Equal children mean that a list was only reordered.
     if old is None or new is None or old == new:
-        return [{"key": key, "before": before, "after": after}]
-    return [
-        each
-        for name in old | new
-        for each in changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    ]
+        return [Change(key=key, before=before, after=after)]
+
+    found = []
+    for name in old | new:
+        child_key = f"{key}.{name}" if key else name
+        found += changes(old.get(name), new.get(name), child_key)
+    return found
 
 
-def _by_key(value: Any) -> dict[str, Any] | None:
+def _children(value: Any) -> Json | None:
+    """Return the parts of a value by name, or None if they have no names."""
+    if isinstance(value, dict):
+        return value
     if isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):
         return {item["name"]: item for item in value}
-    return value if isinstance(value, dict) else None
+    return None

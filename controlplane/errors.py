@@ -1,13 +1,17 @@
-"""How services refuse. The API turns each into its status; pages and commands show the message."""
+"""The refusals that services raise. The API answers with the status; pages and commands show the message."""
 
 from twin.errors import InputError
 
 
 class Refusal(InputError):
+    """The request is well formed, but cannot be carried out."""
+
     status = 422
 
 
 class Forbidden(Refusal):
+    """The actor's role does not allow the request."""
+
     status = 403
 
 
@@ -16,12 +20,18 @@ class NotFound(Refusal):
 
 
 class Conflict(Refusal):
+    """The request does not suit the present state of its subject."""
+
     status = 409
 
 
-class Busy(Refusal):
-    status = 429
-
-
 class Stale(Refusal):
+    """The subject has changed since the revision that the actor saw."""
+
     status = 412
+
+
+class Busy(Refusal):
+    """The same request may succeed later."""
+
+    status = 429

@@ -8,7 +8,6 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
-from controlplane.access.tokens import authenticate
 from controlplane.alerts.services import firing
 from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift
@@ -16,6 +15,7 @@ from controlplane.rest import failure
 from controlplane.scaling import services as scaling
 from controlplane.telemetry.models import StoredClusterState, StoredSample
 from controlplane.telemetry.services import status_of
+from controlplane.tokens.services import authenticate
 from twin.specs.roles import ROLES
 
 GAUGES = {

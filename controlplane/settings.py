@@ -71,6 +71,7 @@ INSTALLED_APPS = [
     "ninja",
     "controlplane.access",
     "controlplane.clusters",
+    "controlplane.tokens",
     "controlplane.policies",
     "controlplane.telemetry",
     "controlplane.scheduler",

@@ -1,1 +1,1 @@
-"""Who may do what: users, tokens, login links and the audit log."""
+"""Roles, users, login links and the audit log."""

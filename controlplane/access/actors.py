@@ -1,5 +1,6 @@
-"""Whoever asks for something, by token, session or command line, and what their role allows."""
+"""An actor is whoever asks for something: a token, a signed-in user or the command line."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -10,7 +11,9 @@ if TYPE_CHECKING:
 
 Rank = Literal["viewer", "operator", "admin"]
 RANKS: tuple[Rank, ...] = ("viewer", "operator", "admin")
-"""Each may do all that those before it may. The role `agent` is apart from them."""
+"""Each rank may do all that those before it may. The role `agent` has no rank."""
+NO_ROLE = "no role"
+MAX_TOKEN_DAYS = 36_500
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,10 @@ class Actor:
     name: str
     role: str
     cluster_id: int | None = None
-    """The one cluster that an agent belongs to."""
+    """An agent belongs to this one cluster."""
 
     def may(self, rank: Rank) -> bool:
+        """Return whether the actor has that rank, or a higher one."""
         return self.role in RANKS[RANKS.index(rank) :]
 
     def require(self, rank: Rank) -> None:
@@ -29,11 +33,25 @@ class Actor:
 
 
 COMMAND_LINE = Actor("command line", "admin")
-"""Whoever can run the command can already read the database."""
+"""The command line is an admin, since whoever can run it can already read the database."""
+
+
+def highest_rank(names: Container[object]) -> Rank | None:
+    """Return the highest rank among these names, or None if none of them is a rank."""
+    for rank in reversed(RANKS):
+        if rank in names:
+            return rank
+    return None
 
 
 def actor_for(user: "User | AnonymousUser") -> Actor:
-    """A user's role is the highest of the groups that are named after one."""
-    groups = {"admin"} if user.is_superuser else set(user.groups.values_list("name", flat=True))
-    role = next((rank for rank in reversed(RANKS) if rank in groups and user.is_active), "no role")
-    return Actor(f"user {user.get_username()}", role)
+    return Actor(f"user {user.get_username()}", _rank_of(user) or NO_ROLE)
+
+
+def _rank_of(user: "User | AnonymousUser") -> Rank | None:
+    """Return the user's rank, which is stored as membership of the Django group with the same name."""
+    if not user.is_active:
+        return None
+    if user.is_superuser:
+        return "admin"
+    return highest_rank(set(user.groups.values_list("name", flat=True)))

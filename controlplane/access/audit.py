@@ -1,4 +1,4 @@
-"""Who changed what."""
+"""The audit log records who changed what."""
 
 from typing import Any
 
@@ -6,17 +6,23 @@ from django.db.models import QuerySet
 
 from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
+from controlplane.access.schemas import AuditEntryDetail
 
 
 def record(
     actor: Actor, action: str, subject: str, before: Any = None, after: Any = None, reason: str = ""
 ) -> None:
-    """Call it in the transaction that makes the change."""
+    """Add an entry, with `before` and `after` as JSON. Call this in the transaction that makes the change."""
     AuditEntry.objects.create(
         actor=actor.name, action=action, subject=subject, before=before, after=after, reason=reason
     )
 
 
 def entries(actor: Actor) -> QuerySet[AuditEntry]:
+    """Return the whole log, newest first."""
     actor.require("viewer")
     return AuditEntry.objects.all()
+
+
+def describe(entry: AuditEntry) -> AuditEntryDetail:
+    return AuditEntryDetail.model_validate(entry, from_attributes=True)

@@ -1,6 +1,5 @@
-"""One-time login links, in place of a default password."""
+"""One-time login links take the place of a default password."""
 
-import secrets
 from datetime import timedelta
 
 from django.contrib.auth.models import User
@@ -9,26 +8,33 @@ from django.utils import timezone
 
 from controlplane.access import audit, users
 from controlplane.access.actors import Actor
+from controlplane.access.credentials import digest, new_secret
 from controlplane.access.models import LoginLink
-from controlplane.access.tokens import digest
 
 LIFETIME = timedelta(hours=1)
+FIRST_USER = "admin"
 
 
 @transaction.atomic
-def login_path(actor: Actor, name: str = "admin") -> str:
-    """The user `admin` is created when it is first asked for."""
-    if name == "admin" and not User.objects.filter(username=name).exists():
+def login_path(actor: Actor, name: str = FIRST_USER) -> str:
+    """Return the path of a new login link. The user `admin` is created when it is first asked for."""
+    if name == FIRST_USER and not User.objects.filter(username=name).exists():
         users.save(actor, name, "admin")
     user = users.get(actor, name)
     audit.record(actor, "user.link", name)
-    secret = secrets.token_urlsafe(32)
-    LoginLink.objects.filter(expires_at__lte=timezone.now()).delete()
-    LoginLink.objects.create(user=user, digest=digest(secret), expires_at=timezone.now() + LIFETIME)
+
+    now = timezone.now()
+    LoginLink.objects.filter(expires_at__lte=now).delete()
+    secret = new_secret()
+    LoginLink.objects.create(user=user, digest=digest(secret), expires_at=now + LIFETIME)
     return f"/login/{secret}"
 
 
 def redeem(secret: str) -> User | None:
-    """Of two who race for a link, the one whose DELETE finds it wins."""
+    """Use up a link and return its user, or None if the link is unknown, expired or already used."""
     link = LoginLink.objects.filter(digest=digest(secret), expires_at__gt=timezone.now()).first()
-    return link.user if link and link.delete()[0] else None
+    if link is None:
+        return None
+    # When two requests race for a link, only one of them deletes its row.
+    deleted_rows, _ = link.delete()
+    return link.user if deleted_rows else None

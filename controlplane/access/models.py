@@ -2,20 +2,6 @@ from django.conf import settings
 from django.db import models
 
 
-class Token(models.Model):
-    """Only the secret's hash is kept."""
-
-    name = models.CharField(max_length=63, unique=True)
-    role = models.CharField(max_length=16)
-    digest = models.CharField(max_length=64, unique=True)
-    cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, null=True)
-    created_at = models.DateTimeField(auto_now_add=True)
-    expires_at = models.DateTimeField(null=True)
-
-    def __str__(self) -> str:
-        return self.name
-
-
 class LoginLink(models.Model):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE)
     digest = models.CharField(max_length=64, unique=True)
@@ -32,7 +18,7 @@ class AuditEntry(models.Model):
     subject = models.CharField(max_length=200)
     before = models.JSONField(null=True)
     after = models.JSONField(null=True)
-    reason = models.TextField(blank=True, default="", help_text="For what Twinpath did by itself")
+    reason = models.TextField(blank=True, default="", help_text="Why Twinpath made the change by itself")
 
     class Meta:
         ordering = ["-id"]

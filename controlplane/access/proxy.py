@@ -1,4 +1,4 @@
-"""Middleware that believes a trusted proxy's headers, and nobody else's."""
+"""Middleware that believes the headers of a trusted proxy, and of nobody else."""
 
 from ipaddress import ip_address
 
@@ -8,61 +8,83 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 
 from controlplane.access import users
-from controlplane.access.actors import RANKS, Actor, actor_for
-from controlplane.errors import Refusal
+from controlplane.access.actors import NO_ROLE, Actor, actor_for, highest_rank
+from controlplane.errors import Forbidden, Refusal
 from controlplane.rest import View, failure
 
-_PROXY = Actor("single sign-on", "admin")
-_TRUSTED = "twinpath.from_trusted_proxy"
+_SINGLE_SIGN_ON = Actor("single sign-on", "admin")
+_FROM_TRUSTED_PROXY = "twinpath.from_trusted_proxy"
+"""`client_address` sets this key of `request.META`, before it replaces the peer's address."""
 
 
 def client_address(view: View) -> View:
-    """The client is the last hop that is not a trusted proxy. Logins are throttled by its address."""
+    """Return middleware that sets `REMOTE_ADDR` to the client's address, by which logins are throttled."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        meta = request.META
-        meta[_TRUSTED] = _is_trusted(meta.get("REMOTE_ADDR", ""))
-        if meta[_TRUSTED]:
-            for hop in reversed(meta.get("HTTP_X_FORWARDED_FOR", "").split(",")):
-                if _is_trusted(meta["REMOTE_ADDR"]) and _is_trusted(hop.strip()) is not None:
-                    meta["REMOTE_ADDR"] = hop.strip()
+        peer = request.META.get("REMOTE_ADDR", "")
+        request.META[_FROM_TRUSTED_PROXY] = _is_trusted_proxy(peer)
+        if request.META[_FROM_TRUSTED_PROXY]:
+            forwarded_for = request.META.get("HTTP_X_FORWARDED_FOR", "")
+            request.META["REMOTE_ADDR"] = _last_untrusted_hop(peer, forwarded_for)
         return view(request)
 
     return middleware
 
 
-def _is_trusted(text: str) -> bool | None:
-    """None if it is no address."""
+def _last_untrusted_hop(peer: str, forwarded_for: str) -> str:
+    """Walk back from the peer while each hop is a trusted proxy. The client could forge any earlier hop."""
+    client = peer
+    hops = [hop.strip() for hop in forwarded_for.split(",")]
+    for hop in reversed(hops):
+        if not _is_trusted_proxy(client):
+            break
+        if _is_address(hop):
+            client = hop
+    return client
+
+
+def _is_address(text: str) -> bool:
     try:
-        address = ip_address(text)
+        ip_address(text)
     except ValueError:
-        return None
-    return any(address in network for network in settings.TWINPATH.trusted_proxies)
+        return False
+    return True
+
+
+def _is_trusted_proxy(text: str) -> bool:
+    if not _is_address(text):
+        return False
+    return any(ip_address(text) in network for network in settings.TWINPATH.trusted_proxies)
 
 
 def single_sign_on(view: View) -> View:
+    """Return middleware that signs in the user whom a trusted proxy names in its header."""
+
     def middleware(request: HttpRequest) -> HttpResponse:
-        if header := settings.TWINPATH.sso_user_header:
-            name = request.headers.get(header, "") if request.META[_TRUSTED] else ""
-            if name and not request.path.startswith("/api/"):
-                try:
-                    _sign_in(request, users.PROXIED + name)
-                except Refusal as refusal:
-                    return failure(403, f"{header}: {refusal}")
-            elif not name and request.user.get_username().startswith(users.PROXIED):
+        header = settings.TWINPATH.sso_user_header
+        if not header:
+            return view(request)
+
+        name = request.headers.get(header, "") if request.META[_FROM_TRUSTED_PROXY] else ""
+        if not name:
+            if request.user.get_username().startswith(users.SSO_PREFIX):
                 logout(request)
+        elif not request.path.startswith("/api/"):
+            try:
+                _sign_in(request, users.SSO_PREFIX + name)
+            except Refusal as refusal:
+                return failure(Forbidden.status, f"{header}: {refusal}")
         return view(request)
 
     return middleware
 
 
 def _sign_in(request: HttpRequest, name: str) -> None:
-    """The role is the highest that its groups map to, worked out afresh for every request."""
+    """Sign the user in with the highest role that their groups map to, worked out afresh for each request."""
     groups = request.headers.get(settings.TWINPATH.sso_groups_header, "").split(",")
-    granted = {settings.TWINPATH.sso_roles.get(group.strip()) for group in groups}
-    role = next((rank for rank in reversed(RANKS) if rank in granted), None)
+    role = highest_rank({settings.TWINPATH.sso_roles.get(group.strip()) for group in groups})
     user = User.objects.filter(username=name).first()
-    if user is None or actor_for(user).role != (role or "no role"):
-        user = users.save(_PROXY, name, role)
+    if user is None or actor_for(user).role != (role or NO_ROLE):
+        user = users.save(_SINGLE_SIGN_ON, name, role)
     if request.user != user:
         login(request, user, users.BACKEND)

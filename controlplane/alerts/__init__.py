@@ -1,1 +1,1 @@
-"""Troubles that persist, and the webhook that is told of them."""
+"""Alerts about conditions that persist, and the webhook that is told of them."""

@@ -1,25 +1,23 @@
-from typing import Literal
-
+from django.db.models import QuerySet
 from ninja import Query, Router
+from ninja.pagination import paginate
 
+from controlplane.access.api_request import ApiRequest
 from controlplane.alerts import services
-from controlplane.rest import ApiRequest, Page, Paging, page
-from twin.schema import Name
+from controlplane.alerts.models import Alert
+from controlplane.alerts.schemas import AlertDetail, AlertFilters
+from controlplane.rest import Pagination
 
 router = Router(tags=["alerts"])
 
 
-class Selection(Paging):
-    cluster: Name | None = None
-    state: Literal["firing", "resolved"] | None = None
-
-
-@router.get("alerts", response=Page)
-def list_alerts(request: ApiRequest, only: Query[Selection]) -> Page:
-    """Newest first."""
+@router.get("alerts", response=list[AlertDetail])
+@paginate(Pagination, describe=services.describe)
+def list_alerts(request: ApiRequest, filters: Query[AlertFilters]) -> QuerySet[Alert]:
+    """List the alerts that have fired, newest first."""
     alerts = services.every(request.auth)
-    if only.cluster:
-        alerts = alerts.filter(cluster__name=only.cluster)
-    if only.state:
-        alerts = alerts.filter(resolved_at__isnull=only.state == "firing")
-    return page(alerts, only, services.describe)
+    if filters.cluster:
+        alerts = alerts.filter(cluster__name=filters.cluster)
+    if filters.state:
+        alerts = alerts.filter(resolved_at__isnull=filters.state == "firing")
+    return alerts

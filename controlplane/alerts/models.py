@@ -2,7 +2,7 @@ from django.db import models
 
 
 class Alert(models.Model):
-    """Pending from `started_at`, firing from `fired_at`, and over at `resolved_at`."""
+    """An alert is pending from `started_at`, firing from `fired_at`, and over at `resolved_at`."""
 
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="alerts")
     kind = models.CharField(max_length=16)
@@ -10,9 +10,9 @@ class Alert(models.Model):
     summary = models.TextField()
     started_at = models.FloatField()
     fired_at = models.FloatField(null=True)
-    cleared_at = models.FloatField(null=True, help_text="Since when its cause has been absent")
+    cleared_at = models.FloatField(null=True, help_text="When the alert's condition went away")
     resolved_at = models.FloatField(null=True)
-    undelivered = models.BooleanField(default=False, help_text="The webhook has yet to hear its state")
+    undelivered = models.BooleanField(default=False, help_text="The webhook has yet to hear this state")
 
     class Meta:
         ordering = ["-id"]

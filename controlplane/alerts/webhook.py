@@ -34,7 +34,7 @@ def deliver() -> None:
 
 
 def _payload(alerts: list[Alert]) -> bytes:
-    items = [describe(alert) for alert in alerts]
+    items = [describe(alert).model_dump() for alert in alerts]
     lines = "\n".join("[{state}] {cluster} ({basis}): {summary}".format(**item) for item in items)
     # Chat services show `text`. Escaping it keeps a name from becoming a link or a mention.
     return orjson.dumps({"version": PAYLOAD_VERSION, "text": escape(lines, quote=False), "alerts": items})

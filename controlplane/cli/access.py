@@ -51,8 +51,8 @@ def create(
     start_django()
     from django.db import transaction
 
-    from controlplane.access import tokens
     from controlplane.telemetry.enrolment import observed_cluster
+    from controlplane.tokens import services as tokens
 
     with transaction.atomic():
         tied_to = observed_cluster(COMMAND_LINE, cluster) if cluster else None
@@ -63,7 +63,7 @@ def create(
 def list_tokens() -> None:
     """Show each token's name, role, cluster and expiry."""
     start_django()
-    from controlplane.access import tokens
+    from controlplane.tokens import services as tokens
 
     for each in tokens.every(COMMAND_LINE):
         print(*(value or "-" for value in tokens.describe(each).values()), sep="\t")
@@ -73,7 +73,7 @@ def list_tokens() -> None:
 def revoke(name: str) -> None:
     """End a token, and close its sockets."""
     start_django()
-    from controlplane.access import tokens
+    from controlplane.tokens import services as tokens
 
     tokens.revoke(COMMAND_LINE, name)
 

@@ -36,7 +36,7 @@ def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: boo
 
     from controlplane.access.actors import COMMAND_LINE
     from controlplane.access.links import login_path
-    from controlplane.clusters.demo import prepare_demos
+    from controlplane.demo import prepare_demos
 
     shutil.rmtree(home() / "broker", ignore_errors=True)  # it holds nothing but old wake-up calls
     (home() / "broker" / "messages").mkdir(parents=True)

@@ -75,7 +75,7 @@ def demo(server: str = "http://127.0.0.1:8000") -> None:
 
     from controlplane.cli.embedded import start_twins
     from controlplane.cli.supervisor import Supervisor
-    from controlplane.clusters.demo import prepare_demos
+    from controlplane.demo import prepare_demos
 
     if not (tokens := prepare_demos()):
         raise InputError("the names demo and gb200 are taken by real clusters")

@@ -1,16 +1,18 @@
 from django.db import models
 
+from controlplane.clusters.schemas import Basis
+
 
 class Cluster(models.Model):
     name = models.CharField(max_length=63, unique=True)
     simulated = models.BooleanField(default=False)
-    revision = models.PositiveIntegerField(default=0, help_text="Counts changes to it and to its parts")
-    serving = models.JSONField(null=True, help_text="A ClusterSpec")
-    workload = models.JSONField(null=True)
+    revision = models.PositiveIntegerField(default=0, help_text="Counts changes to the definition")
+    serving = models.JSONField(null=True, help_text="A ClusterSpec, or null if none is declared")
+    workload = models.JSONField(null=True, help_text="The Workload that a simulated cluster plays")
     slo = models.JSONField(default=dict)
-    scaling = models.JSONField(default=dict, help_text="Where it differs from twin.specs.scaling.Scaling")
-    commands = models.PositiveIntegerField(default=0, help_text="Counts changes to its faults")
-    drained = models.JSONField(default=list, help_text="Names of nodes, sorted")
+    scaling = models.JSONField(default=dict, help_text="The Scaling settings that are not defaults")
+    commands = models.PositiveIntegerField(default=0, help_text="Counts changes to the injected faults")
+    drained = models.JSONField(default=list, help_text="The sorted names of the drained nodes")
 
     class Meta:
         ordering = ["name"]
@@ -18,11 +20,13 @@ class Cluster(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def basis(self) -> str:
-        """Where its figures come from."""
+    def basis(self) -> Basis:
+        """Return where the cluster's figures come from."""
         if self.simulated:
             return "simulated"
-        return "emulated" if self.instances.filter(options__has_key="emulated").exists() else "measured"
+        if self.instances.filter(options__has_key="emulated").exists():
+            return "emulated"
+        return "measured"
 
 
 class Node(models.Model):
@@ -57,12 +61,12 @@ class Instance(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="instances")
     name = models.CharField(max_length=63)
     role = models.CharField(max_length=16)
-    nodes = models.JSONField(help_text="Their names, in rank order")
+    nodes = models.JSONField(help_text="The names of the instance's nodes, in rank order")
     tp = models.PositiveIntegerField()
     dp = models.PositiveIntegerField()
     ep = models.PositiveIntegerField()
     url = models.CharField(max_length=500, blank=True)
-    options = models.JSONField(default=dict, help_text="Its engine and its ports, where they are given")
+    options = models.JSONField(default=dict, help_text="The InstanceSpec's other fields that are set")
 
     class Meta:
         ordering = ["id"]

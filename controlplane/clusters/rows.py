@@ -1,91 +1,130 @@
-"""A cluster's definition, to and from its rows."""
+"""This module stores a cluster's definition as database rows, and reads it back."""
 
 from collections import defaultdict
-from typing import Any
 
 from controlplane.clusters.models import Cluster, Instance, Nic, Node
+from controlplane.replies import Json
 from twin.scheduling.capabilities import Capabilities
 from twin.schema import brief
-from twin.specs import topology as specs
 from twin.specs.definition import ClusterDefinition
+from twin.specs.policy import Policy
+from twin.specs.topology import InstanceSpec, NodeSpec
 
-_OPTIONS = {
-    "engine",
-    "bootstrap_port",
-    "connector",
-    "experimental_p2p_port",
-    "experimental_p2p_hosts",
-    "emulated",
-}
+_INSTANCE_COLUMNS = ("name", "role", "nodes", "tp", "dp", "ep", "url")
+"""Every other field of an InstanceSpec is stored in the column `options`, if it is set."""
 
 
-def summary(cluster: Cluster) -> dict[str, Any]:
-    """Its definition without nodes and instances."""
-    return {
+def definition(cluster: Cluster) -> ClusterDefinition:
+    """Return the cluster's whole definition, with the nodes and instances that are stored."""
+    return ClusterDefinition.model_validate(document(cluster))
+
+
+def definition_without_topology(cluster: Cluster) -> ClusterDefinition:
+    """Return the cluster's definition without its stored nodes and instances. This makes no query."""
+    return ClusterDefinition.model_validate(summary(cluster))
+
+
+def stored_policy(cluster: Cluster) -> Policy:
+    """Return the policy of the cluster's latest revision."""
+    return Policy.model_validate(cluster.policies.latest().policy)
+
+
+def capabilities(cluster: Cluster) -> Capabilities:
+    """Return what the cluster's declared engines can do."""
+    # The rows were validated when they were stored, and a tick reads them every second.
+    return Capabilities.of(InstanceSpec.model_construct(**instance) for instance in _instances(cluster))
+
+
+def summary(cluster: Cluster) -> Json:
+    """Return the definition as JSON, without nodes and instances. Presets stay unexpanded, for editing."""
+    fields = {
         "name": cluster.name,
         "simulated": cluster.simulated,
         "cluster": cluster.serving,
         "workload": cluster.workload,
         "slo": cluster.slo,
-    } | ({"scaling": cluster.scaling} if cluster.scaling else {})
-
-
-def document(cluster: Cluster) -> dict[str, Any]:
-    """Its whole definition, as JSON."""
-    nics = defaultdict[int, list[Any]](list)
-    for node, name, role, speed in Nic.objects.filter(node__cluster=cluster).values_list(
-        "node", "name", "role", "speed_bytes_per_s"
-    ):
-        nics[node].append({"name": name, "role": role, "speed_bytes_per_s": speed})
-    return summary(cluster) | {
-        "nodes": [
-            {"name": node.name, "role": node.role, "nics": nics[node.pk]}
-            | ({"rack": node.rack} if node.rack else {})
-            for node in cluster.nodes.all()
-        ],
-        "instances": _instances(cluster),
     }
+    if cluster.scaling:
+        fields["scaling"] = cluster.scaling
+    return fields
 
 
-def abilities(cluster: Cluster) -> Capabilities:
-    """Return what the cluster's declared engines can do."""
-    # The rows were validated when they were stored, and a tick reads them every second.
-    return Capabilities.of(specs.InstanceSpec.model_construct(**each) for each in _instances(cluster))
+def document(cluster: Cluster) -> Json:
+    """Return the whole definition as JSON. Presets stay unexpanded, for editing."""
+    return summary(cluster) | {"nodes": _nodes(cluster), "instances": _instances(cluster)}
 
 
-def _instances(cluster: Cluster) -> list[dict[str, Any]]:
-    stored = cluster.instances.values("name", "role", "nodes", "tp", "dp", "ep", "url", "options")
-    return [_instance(**each) for each in stored]
+def _nodes(cluster: Cluster) -> list[Json]:
+    nics_by_node = defaultdict[int, list[Json]](list)
+    nics = Nic.objects.filter(node__cluster=cluster).values_list("node", "name", "role", "speed_bytes_per_s")
+    for node_id, name, role, speed in nics:
+        nics_by_node[node_id].append({"name": name, "role": role, "speed_bytes_per_s": speed})
+
+    nodes = []
+    for row in cluster.nodes.all():
+        node: Json = {"name": row.name, "role": row.role, "nics": nics_by_node[row.pk]}
+        if row.rack:
+            node["rack"] = row.rack
+        nodes.append(node)
+    return nodes
 
 
-def _instance(url: str, options: dict[str, Any], **layout: Any) -> dict[str, Any]:
-    return layout | {"url": url or None} | options
+def _instances(cluster: Cluster) -> list[Json]:
+    instances = []
+    for row in cluster.instances.values(*_INSTANCE_COLUMNS, "options"):
+        instance: Json = dict(row)
+        instance["url"] = instance["url"] or None
+        options = instance.pop("options")
+        instances.append(instance | options)
+    return instances
 
 
-def store(cluster: Cluster, definition: ClusterDefinition) -> None:
-    cluster.simulated, cluster.revision = definition.simulated, cluster.revision + 1
-    cluster.serving, cluster.workload, cluster.slo = map(
-        brief, (definition.cluster, definition.workload, definition.slo)
-    )
-    cluster.scaling = definition.scaling.model_dump(exclude_defaults=True)
-    topology = definition.topology()
-    cluster.drained = sorted({node.name for node in topology.nodes}.intersection(cluster.drained))
+def store(cluster: Cluster, new: ClusterDefinition) -> None:
+    """Save a definition as the cluster's next revision. The caller holds a transaction."""
+    topology = new.topology()
+    node_names = {node.name for node in topology.nodes}
+
+    cluster.revision += 1
+    cluster.simulated = new.simulated
+    cluster.serving = brief(new.cluster)
+    cluster.workload = brief(new.workload)
+    cluster.slo = brief(new.slo)
+    cluster.scaling = new.scaling.model_dump(exclude_defaults=True)
+    cluster.drained = sorted(node_names.intersection(cluster.drained))
     cluster.save()
+
+    _replace_nodes(cluster, topology.nodes)
+    _replace_instances(cluster, topology.instances)
+
+
+def _replace_nodes(cluster: Cluster, nodes: tuple[NodeSpec, ...]) -> None:
     cluster.nodes.all().delete()
+    node_rows = Node.objects.bulk_create(
+        Node(cluster=cluster, name=node.name, role=node.role, rack=node.rack or "") for node in nodes
+    )
+    nic_rows = []
+    for node_row, node in zip(node_rows, nodes, strict=True):
+        for nic in node.nics:
+            nic_rows.append(
+                Nic(node=node_row, name=nic.name, role=nic.role, speed_bytes_per_s=nic.speed_bytes_per_s)
+            )
+    Nic.objects.bulk_create(nic_rows)
+
+
+def _replace_instances(cluster: Cluster, instances: tuple[InstanceSpec, ...]) -> None:
     cluster.instances.all().delete()
-    rows = Node.objects.bulk_create(
-        Node(cluster=cluster, name=node.name, role=node.role, rack=node.rack or "") for node in topology.nodes
-    )
-    Nic.objects.bulk_create(
-        Nic(node=row, **dict(nic))
-        for row, node in zip(rows, topology.nodes, strict=True)
-        for nic in node.nics
-    )
-    Instance.objects.bulk_create(
-        Instance(
-            cluster=cluster,
-            options=instance.model_dump(mode="json", include=_OPTIONS, exclude_none=True),
-            **instance.model_dump(exclude=_OPTIONS) | {"url": instance.url or ""},
-        )
-        for instance in topology.instances
+    Instance.objects.bulk_create(_instance_row(cluster, instance) for instance in instances)
+
+
+def _instance_row(cluster: Cluster, instance: InstanceSpec) -> Instance:
+    return Instance(
+        cluster=cluster,
+        name=instance.name,
+        role=instance.role,
+        nodes=list(instance.nodes),
+        tp=instance.tp,
+        dp=instance.dp,
+        ep=instance.ep,
+        url=instance.url or "",
+        options=instance.model_dump(mode="json", exclude=set(_INSTANCE_COLUMNS), exclude_none=True),
     )

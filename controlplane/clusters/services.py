@@ -1,7 +1,6 @@
-"""Reading and changing clusters. Every function checks the actor's role, and every change is audited."""
+"""These services read and change clusters. Each checks the actor's role, and every change is audited."""
 
 import re
-from typing import Any, Literal
 
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
@@ -10,15 +9,14 @@ from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
 from controlplane.clusters.models import Cluster
+from controlplane.clusters.schemas import ClusterDetail, ClusterSummary, PartKind
 from controlplane.errors import Conflict, NotFound, Refusal, Stale
-from controlplane.policies.models import Revision
+from controlplane.replies import Json
 from twin.cost.memory import require_fit
 from twin.errors import validated
 from twin.schema import NAME_PATTERN, brief
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
-
-Parts = Literal["nodes", "instances"]
 
 
 def every(actor: Actor) -> QuerySet[Cluster]:
@@ -27,9 +25,11 @@ def every(actor: Actor) -> QuerySet[Cluster]:
 
 
 def get(actor: Actor, name: str, agents_too: bool = False) -> Cluster:
-    """With `agents_too`, the cluster's own agents may have it."""
+    """Return the cluster to a viewer or, with `agents_too`, to one of the cluster's own agents."""
     cluster = Cluster.objects.filter(name=name).first() if re.fullmatch(NAME_PATTERN, name) else None
-    if not (agents_too and cluster and actor.cluster_id == cluster.pk):
+    is_own_agent = cluster is not None and actor.cluster_id == cluster.pk
+    # The role is checked first, so that a refusal does not show which names exist.
+    if not (agents_too and is_own_agent):
         actor.require("viewer")
     if cluster is None:
         raise NotFound(f"no cluster is named {name!r:.80}")
@@ -37,28 +37,45 @@ def get(actor: Actor, name: str, agents_too: bool = False) -> Cluster:
 
 
 def lock(actor: Actor, name: str) -> Cluster:
-    """For a change: other writers to this cluster wait until the transaction ends."""
+    """Return the cluster for a change. Its other writers wait until the caller's transaction ends."""
     actor.require("operator")
-    if cluster := Cluster.objects.select_for_update(no_key=True).filter(pk=get(actor, name).pk).first():
-        return cluster
-    raise NotFound(f"{name} has just been deleted")
+    cluster_id = get(actor, name).pk
+    cluster = Cluster.objects.select_for_update(no_key=True).filter(pk=cluster_id).first()
+    if cluster is None:
+        raise NotFound(f"{name} has just been deleted")
+    return cluster
+
+
+def summarise(cluster: Cluster) -> ClusterSummary:
+    return ClusterSummary.model_validate(rows.summary(cluster))
+
+
+def describe(cluster: Cluster) -> ClusterDetail:
+    return ClusterDetail.model_validate(rows.document(cluster))
 
 
 @transaction.atomic
 def create(actor: Actor, definition: ClusterDefinition, policy: Policy | None = None) -> Cluster:
+    """Create a cluster with its first policy revision, so that no cluster is ever without a policy."""
     actor.require("operator")
     policy = policy or Policy()
     require_fit(definition, policy.switches())
+
     cluster = Cluster(name=definition.name)
     try:
         rows.store(cluster, definition)
     except IntegrityError:
-        raise Conflict(f"a cluster is already named {definition.name}") from None
-    Revision.objects.create(cluster=cluster, number=1, policy=brief(policy), author=actor.name)
-    audit.record(
-        actor, "cluster.create", cluster.name, after=rows.document(cluster) | {"policy": brief(policy)}
-    )
+        raise Conflict(f"a cluster is already named {definition.name}; choose another name") from None
+    revision = cluster.policies.create(number=1, policy=brief(policy), author=actor.name)
+    after = rows.document(cluster) | {"policy": revision.policy}
+    audit.record(actor, "cluster.create", cluster.name, after=after)
     return cluster
+
+
+def get_or_create(actor: Actor, name: str) -> Cluster:
+    """Return the cluster of that name, or a new one with nothing declared, for an agent to report to."""
+    cluster = Cluster.objects.filter(name=name).first()
+    return cluster or create(actor, validated(ClusterDefinition, {"name": name}))
 
 
 @transaction.atomic
@@ -69,38 +86,22 @@ def replace(
     seen_revision: int | None = None,
     policy: Policy | None = None,
 ) -> Cluster:
-    """It must fit under `policy`, which the caller is about to set, or else under the one in force."""
+    """Replace a cluster's definition.
+
+    The model must fit in memory under `policy`, which the caller is about to set, or else under the stored one.
+    """
     cluster = lock(actor, name)
-    if seen_revision not in (None, cluster.revision):
+    if seen_revision is not None and seen_revision != cluster.revision:
         raise Stale(f"{name} has changed, and is now at revision {cluster.revision}; read it again")
     if definition.name != name:
-        raise Refusal(f"a cluster cannot be renamed, and this one is {name}")
-    require_fit(definition, (policy or Policy.model_validate(cluster.policies.latest().policy)).switches())
+        raise Refusal(f"a cluster cannot be renamed; keep the name {name}")
+    policy = policy or rows.stored_policy(cluster)
+    require_fit(definition, policy.switches())
+
     before = rows.document(cluster)
     rows.store(cluster, definition)
     audit.record(actor, "cluster.change", name, before, rows.document(cluster))
     return cluster
-
-
-def part(cluster: Cluster, parts: Parts, name: str) -> dict[str, Any]:
-    """One node or instance."""
-    found: dict[str, Any]
-    for found in rows.document(cluster)[parts]:
-        if found["name"] == name:
-            return found
-    raise NotFound(f"{cluster.name} has none named {name!r:.80} among its {parts}")
-
-
-@transaction.atomic
-def change_part(
-    actor: Actor, name: str, parts: Parts, part_name: str, changes: dict[str, Any]
-) -> dict[str, Any]:
-    cluster = lock(actor, name)
-    old, document = part(cluster, parts, part_name), rows.document(cluster)
-    document[parts] = [each | changes if each == old else each for each in document[parts]]
-    return part(
-        replace(actor, name, validated(ClusterDefinition, document)), parts, changes.get("name", part_name)
-    )
 
 
 @transaction.atomic
@@ -108,3 +109,26 @@ def delete(actor: Actor, name: str) -> None:
     cluster = lock(actor, name)
     audit.record(actor, "cluster.delete", name, before=rows.document(cluster))
     cluster.delete()
+
+
+def get_part(actor: Actor, name: str, kind: PartKind, part_name: str) -> Json:
+    """Return one node or instance, as it stands in the cluster's document."""
+    cluster = get(actor, name, agents_too=True)
+    return _find_part(rows.document(cluster), kind, part_name)
+
+
+@transaction.atomic
+def change_part(actor: Actor, name: str, kind: PartKind, part_name: str, changes: Json) -> Json:
+    """Change some keys of one node or instance, and return it as it is then stored."""
+    document = rows.document(lock(actor, name))
+    _find_part(document, kind, part_name).update(changes)
+    cluster = replace(actor, name, validated(ClusterDefinition, document))
+    return _find_part(rows.document(cluster), kind, changes.get("name", part_name))
+
+
+def _find_part(document: Json, kind: PartKind, part_name: str) -> Json:
+    parts: list[Json] = document[kind]
+    for part in parts:
+        if part["name"] == part_name:
+            return part
+    raise NotFound(f"{document['name']} has none named {part_name!r:.80} among its {kind}")

@@ -2,6 +2,8 @@ from django.db import models
 
 
 class Injection(models.Model):
+    """An injection is a fault with its start and end, in seconds since the epoch."""
+
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="faults")
     fault = models.JSONField(help_text="A twin.specs.fault.Fault")
     starts_at = models.FloatField()

@@ -1,6 +1,6 @@
-"""Applying a manifest, all of it or none, and writing one out."""
+"""These services export clusters as a manifest, and apply a manifest in one transaction."""
 
-from typing import Any
+from collections import Counter
 
 from django.db import transaction
 
@@ -10,61 +10,70 @@ from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Refusal
+from controlplane.manifests.schemas import AppliedCluster, AppliedManifest, ExportedManifest
 from controlplane.policies import services as policies
+from controlplane.replies import Json
 from twin.schema import brief
 from twin.specs.definition import ClusterDefinition
 from twin.specs.manifest import Manifest, ManifestEntry
 from twin.specs.topology import lay_out
 
 
-def export(actor: Actor, names: list[str]) -> dict[str, Any]:
-    """The clusters named, or all."""
-    chosen = [clusters.get(actor, name) for name in names] or clusters.every(actor)
-    return {"version": 1, "clusters": [_entry(cluster) for cluster in chosen]}
+def export(actor: Actor, names: list[str]) -> ExportedManifest:
+    """Return a manifest of the named clusters, or of all clusters if none is named."""
+    chosen = [clusters.get(actor, name) for name in names] if names else clusters.every(actor)
+    return ExportedManifest(clusters=[_export_entry(cluster) for cluster in chosen])
+
+
+def _export_entry(cluster: Cluster) -> Json:
+    document = rows.document(cluster)
+    definition = ClusterDefinition.model_validate(document)
+    # Nodes and instances that follow from `cluster` are left out, so that editing `cluster` is enough.
+    if definition.cluster and definition.topology() == lay_out(definition.cluster):
+        document = rows.summary(cluster)
+    entry = {key: value for key, value in document.items() if value is not None and value != []}
+    entry["policy"] = cluster.policies.latest().policy
+    return entry
 
 
 @transaction.atomic
-def apply(actor: Actor, manifest: Manifest, dry_run: bool) -> list[dict[str, Any]]:
-    """Says what changed in each cluster. Those that it does not name are left alone."""
+def apply(actor: Actor, manifest: Manifest, dry_run: bool) -> AppliedManifest:
+    """Apply a manifest and return what changed. Clusters that it does not name are left alone."""
     actor.require("operator")
-    names = [entry.name for entry in manifest.clusters]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise Refusal(f"the cluster {twice[0]} is listed twice")
-    results = [_apply(actor, entry) for entry in sorted(manifest.clusters, key=lambda entry: entry.name)]
+    for name, times in Counter(entry.name for entry in manifest.clusters).items():
+        if times > 1:
+            raise Refusal(f"the cluster {name} is listed twice; remove one of its entries")
+
+    # Two applies lock their clusters in the same order, so they cannot deadlock.
+    entries = sorted(manifest.clusters, key=lambda entry: entry.name)
+    applied = [_apply_entry(actor, entry) for entry in entries]
     transaction.set_rollback(dry_run)
-    return results
+    return AppliedManifest(dry_run=dry_run, clusters=applied)
 
 
-def _apply(actor: Actor, entry: ManifestEntry) -> dict[str, Any]:
+def _apply_entry(actor: Actor, entry: ManifestEntry) -> AppliedCluster:
     if not Cluster.objects.filter(name=entry.name).exists():
         clusters.create(actor, entry, entry.policy)
-        return {"cluster": entry.name, "outcome": "created", "changes": []}
+        return AppliedCluster(cluster=entry.name, outcome="created", changes=[])
+
     cluster = clusters.lock(actor, entry.name)
-    before, old = _entry(cluster), ClusterDefinition.model_validate(rows.document(cluster))
-    if _meaning(old) != _meaning(entry):
+    before = _export_entry(cluster)
+    if not _mean_the_same(rows.definition(cluster), entry):
         cluster = clusters.replace(actor, entry.name, entry, policy=entry.policy)
-    if entry.policy and brief(entry.policy) != before["policy"]:
+    if entry.policy and brief(entry.policy) != cluster.policies.latest().policy:
         policies.change(actor, entry.name, entry.policy)
-    found = changes(before, _entry(cluster))
-    return {"cluster": entry.name, "outcome": "changed" if found else "unchanged", "changes": found}
+
+    found = changes(before, _export_entry(cluster))
+    return AppliedCluster(cluster=entry.name, outcome="changed" if found else "unchanged", changes=found)
 
 
-def _meaning(definition: ClusterDefinition) -> tuple[object, ...]:
+def _mean_the_same(one: ClusterDefinition, other: ClusterDefinition) -> bool:
+    """Return whether two definitions agree, whether or not each uses a preset or lists its nodes."""
     return (
-        definition.simulated,
-        definition.cluster,
-        definition.workload,
-        definition.slo,
-        definition.scaling,
-        definition.topology(),
+        one.simulated == other.simulated
+        and one.cluster == other.cluster
+        and one.workload == other.workload
+        and one.slo == other.slo
+        and one.scaling == other.scaling
+        and one.topology() == other.topology()
     )
-
-
-def _entry(cluster: Cluster) -> dict[str, Any]:
-    """Nodes and instances that follow from `cluster` are left out, so that editing that is enough."""
-    document = rows.document(cluster)
-    definition = ClusterDefinition.model_validate(document)
-    if definition.cluster and definition.topology() == lay_out(definition.cluster):
-        document = rows.summary(cluster)
-    kept = {key: value for key, value in document.items() if value not in (None, [])}
-    return kept | {"policy": cluster.policies.latest().policy}

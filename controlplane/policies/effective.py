@@ -18,7 +18,7 @@ THROUGHOUT = 0.9
 
 def abilities_of(cluster: Cluster) -> Capabilities:
     """Return what a follower could do here. Real engines that are not declared are taken to be stock vLLM."""
-    declared = rows.abilities(cluster)
+    declared = rows.capabilities(cluster)
     return declared if cluster.simulated or declared.engine else Capabilities(engine="vllm")
 
 

@@ -4,6 +4,8 @@ from django.db import models
 
 
 class Revision(models.Model):
+    """A revision is one version of a cluster's policy. `clusters.services.create` adds the first."""
+
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="policies")
     number = models.PositiveIntegerField()
     policy = models.JSONField(help_text="A twin.specs.policy.Policy")
@@ -25,11 +27,13 @@ class Revision(models.Model):
 
 
 class Guard(models.Model):
+    """A guard watches a revision from `since` to `until`. Its `outcome` is empty while it watches."""
+
     revision = models.OneToOneField(Revision, models.CASCADE, primary_key=True)
-    baseline = models.JSONField(help_text="An SloMetrics")
+    baseline = models.JSONField(help_text="The SloMetrics from before the change")
     since = models.FloatField()
     until = models.FloatField()
-    judged = models.BooleanField(default=False, help_text="Some latency has been reported since")
+    judged = models.BooleanField(default=False, help_text="Latency has been reported since the change")
     outcome = models.CharField(max_length=16, blank=True, db_index=True)
     reason = models.TextField(blank=True)
 

@@ -1,8 +1,7 @@
-"""Changing a cluster's policy, which always adds a revision."""
-
-from typing import Any
+"""These services read and change a cluster's policy. A change always adds a revision."""
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
@@ -10,11 +9,11 @@ from controlplane.changes import changes
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.errors import NotFound, Stale
-from controlplane.policies.models import Revision
+from controlplane.policies.models import Guard, Revision
+from controlplane.policies.schemas import GuardDetail, PolicyDiff, RevisionDetail
 from twin.cost.memory import require_fit
 from twin.fabric.settings import Qos, qos_of
 from twin.schema import brief
-from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
 
 
@@ -23,44 +22,70 @@ def current(actor: Actor, name: str) -> Revision:
 
 
 def revision(actor: Actor, name: str, number: int) -> Revision:
-    if found := clusters.get(actor, name).policies.filter(number=number).first():
-        return found
-    raise NotFound(f"{name} has no policy revision {number}")
+    found = clusters.get(actor, name).policies.filter(number=number).first()
+    if found is None:
+        raise NotFound(f"{name} has no policy revision {number}")
+    return found
+
+
+def revisions(actor: Actor, name: str) -> QuerySet[Revision]:
+    """Return the cluster's revisions, newest first, with their guards."""
+    return clusters.get(actor, name).policies.select_related("guard")
+
+
+def describe(revision: Revision) -> RevisionDetail:
+    return RevisionDetail(
+        revision=revision.number,
+        policy=revision.policy,
+        author=revision.author,
+        at=revision.created_at,
+        guard=describe_guard(revision),
+    )
+
+
+def describe_guard(revision: Revision) -> GuardDetail | None:
+    try:
+        guard = revision.guard
+    except Guard.DoesNotExist:
+        return None
+    return GuardDetail(until=guard.until, outcome=guard.outcome or "watching", reason=guard.reason)
 
 
 def qos(actor: Actor, name: str, netdev: str = "eth0") -> Qos:
-    policy = clusters.get(actor, name, agents_too=True).policies.latest().policy
-    return qos_of(Policy.model_validate(policy), netdev)
+    """Return the fabric settings that the cluster's policy asks for."""
+    cluster = clusters.get(actor, name, agents_too=True)
+    return qos_of(rows.stored_policy(cluster), netdev)
 
 
-def diff(actor: Actor, name: str, before: int | None, after: int | None) -> dict[str, Any]:
-    after = current(actor, name).number if after is None else after
-    before = max(1, after - 1) if before is None else before
-    old, new = (
-        Policy.model_validate(revision(actor, name, each).policy).model_dump() for each in (before, after)
-    )
-    return {"before": before, "after": after, "changes": changes(old, new)}
+def diff(actor: Actor, name: str, before: int | None, after: int | None) -> PolicyDiff:
+    """Compare two revisions. By default they are the latest, and the one that precedes it."""
+    if after is None:
+        after = current(actor, name).number
+    if before is None:
+        before = max(1, after - 1)
+    old = Policy.model_validate(revision(actor, name, before).policy)
+    new = Policy.model_validate(revision(actor, name, after).policy)
+    return PolicyDiff(before=before, after=after, changes=changes(old.model_dump(), new.model_dump()))
 
 
 @transaction.atomic
 def change(
     actor: Actor, name: str, policy: Policy, seen: int | None = None, action: str = "change", reason: str = ""
 ) -> Revision:
-    """`seen` is the revision that the actor was looking at."""
+    """Add a revision. It is refused if `seen`, the revision that the actor looked at, is not the latest."""
     cluster = clusters.lock(actor, name)
     old = cluster.policies.latest()
-    if seen not in (None, old.number):
+    if seen is not None and seen != old.number:
         raise Stale(
             f"{old.author} has changed the policy, which is now at revision {old.number}; read it again"
         )
-    require_fit(ClusterDefinition.model_validate(rows.summary(cluster)), policy.switches())
-    new = Revision.objects.create(
-        cluster=cluster, number=old.number + 1, policy=brief(policy), author=actor.name
-    )
+    require_fit(rows.definition_without_topology(cluster), policy.switches())
+    new = cluster.policies.create(number=old.number + 1, policy=brief(policy), author=actor.name)
     audit.record(actor, f"policy.{action}", name, old.policy, new.policy, reason)
     return new
 
 
 def roll_back(actor: Actor, name: str, number: int, seen: int | None = None, reason: str = "") -> Revision:
+    """Add a revision that equals the revision of that number."""
     policy = Policy.model_validate(revision(actor, name, number).policy)
-    return change(actor, name, policy, seen, "rollback", reason)
+    return change(actor, name, policy, seen, action="rollback", reason=reason)

@@ -51,7 +51,7 @@ def _replan(cluster: Cluster, watch: ClusterState, now: float) -> None:
         switches,
         revision.number,
         tuple(cluster.drained),
-        rows.abilities(cluster),
+        rows.capabilities(cluster),
     )
     if plan := replan(orders, watch, now, old):
         StoredPlan.objects.create(cluster=cluster, number=plan.number, plan=plan.model_dump(mode="json"))

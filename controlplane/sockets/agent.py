@@ -7,7 +7,6 @@ from functools import lru_cache
 import orjson
 from pydantic import TypeAdapter, ValidationError
 
-from controlplane.access import tokens
 from controlplane.clusters import rows
 from controlplane.clusters.models import Cluster
 from controlplane.faults.services import commands
@@ -20,6 +19,7 @@ from controlplane.sockets.writer import writer
 from controlplane.telemetry.enrolment import enrol
 from controlplane.telemetry.ingest import Incoming
 from controlplane.telemetry.models import Source
+from controlplane.tokens import services as tokens
 from twin.errors import InputError, explain
 from twin.specs.messages import Following, Hello, Refused, Samples, Stored, Up
 

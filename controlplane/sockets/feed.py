@@ -8,11 +8,11 @@ from typing import NamedTuple
 from django.db import Error
 from django.db.models import OuterRef, Subquery
 
-from controlplane.access import tokens
 from controlplane.clusters.models import Cluster
 from controlplane.policies.models import Revision
 from controlplane.scheduler.models import StoredPlan
 from controlplane.sockets.database import query
+from controlplane.tokens import services as tokens
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,13 @@ import time
 
 from django.db import transaction
 
-from controlplane.access import audit, tokens
+from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Forbidden, Refusal
 from controlplane.telemetry.models import Boot, Source
+from controlplane.tokens import services as tokens
 from twin.errors import validated
 from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import VERSION, Hello
@@ -28,7 +29,7 @@ def observed_cluster(actor: Actor, name: str) -> Cluster:
 @transaction.atomic
 def enrol(secret: str, hello: Hello, clock_offset_s: float) -> tuple[Source, int]:
     """Returns its source and its token's id. A token without a cluster is tied to the first it names."""
-    token = tokens.valid().select_for_update().filter(digest=tokens.digest(secret)).first()
+    token = tokens.with_secret(secret).select_for_update().first()
     if token is None or token.role != "agent":
         raise Forbidden("its token is unknown, expired, revoked, or not an agent's")
     if hello.version > VERSION:
@@ -36,10 +37,10 @@ def enrol(secret: str, hello: Hello, clock_offset_s: float) -> tuple[Source, int
             f"it speaks version {hello.version}, and the control plane {VERSION}; upgrade that first"
         )
     if token.cluster is None:
-        actor, before = Actor(tokens.actor_of(token).name, "operator"), tokens.describe(token)
+        actor, before = Actor(tokens.actor_of(token).name, "operator"), tokens.describe(token).model_dump()
         token.cluster = observed_cluster(actor, hello.cluster)
         token.save()
-        audit.record(actor, "token.enrol", token.name, before, tokens.describe(token))
+        audit.record(actor, "token.enrol", token.name, before, tokens.describe(token).model_dump())
     cluster = token.cluster
     if cluster.name != hello.cluster:
         raise Forbidden(f"its token is for the cluster {cluster.name}, not {hello.cluster}")

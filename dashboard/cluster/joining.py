@@ -5,10 +5,10 @@ from typing import Any
 
 from dash import html, set_props
 
-from controlplane.access import tokens
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
+from controlplane.tokens import services as tokens
 from dashboard import context
 from dashboard.actions import action, button
 from dashboard.widgets import card, command, row

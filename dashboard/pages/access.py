@@ -4,8 +4,9 @@ from typing import Any
 
 from dash import State, html, set_props
 
-from controlplane.access import links, tokens, users
+from controlplane.access import links, users
 from controlplane.access.actors import RANKS, Actor, Rank
+from controlplane.tokens import services as tokens
 from dashboard import context
 from dashboard.actions import action, button
 from dashboard.context import Query

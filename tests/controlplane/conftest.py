@@ -4,12 +4,12 @@ from itertools import count
 import pytest
 from django.test import Client
 
-from controlplane.access import tokens
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
 from controlplane.scheduler.services import tick
 from controlplane.telemetry.enrolment import enrol
 from controlplane.telemetry.ingest import Incoming, store
+from controlplane.tokens import services as tokens
 from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Hello
 from twin.specs.sample import Sample

@@ -5,11 +5,13 @@ import re
 import pytest
 from django.test import Client
 
-from controlplane.access import links, tokens, users
+from controlplane.access import links, users
 from controlplane.access.actors import COMMAND_LINE
-from controlplane.access.models import AuditEntry, Token
+from controlplane.access.models import AuditEntry
 from controlplane.api import api as ninja_api
 from controlplane.environment import Environment
+from controlplane.tokens import services as tokens
+from controlplane.tokens.models import Token
 from twin import InputError
 
 PASSWORD = "a long enough phrase"

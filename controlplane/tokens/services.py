@@ -1,10 +1,7 @@
-"""Bearer tokens. A secret is shown once; being random, it needs no slow hash."""
+"""These services create, revoke and check bearer tokens."""
 
 import re
-import secrets
 from datetime import timedelta
-from hashlib import sha256
-from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
@@ -12,26 +9,26 @@ from django.utils import timezone
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
-from controlplane.access.models import Token
+from controlplane.access.credentials import digest, new_secret
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound, Refusal
+from controlplane.tokens.models import Token
+from controlplane.tokens.schemas import TokenDetail
 from twin.schema import NAME_PATTERN
-
-
-def digest(secret: str) -> str:
-    return sha256(secret.encode()).hexdigest()
 
 
 @transaction.atomic
 def create(
     actor: Actor, name: str, role: str, cluster: Cluster | None = None, days: float | None = None
 ) -> str:
+    """Create a token and return its secret, which cannot be read again."""
     actor.require("admin")
     if not re.fullmatch(NAME_PATTERN, name):
         raise Refusal("a token's name is up to 63 letters, digits, dots, dashes and underscores")
     if cluster and role != "agent":
-        raise Refusal("only an agent's token is tied to a cluster")
-    secret = f"tp_{secrets.token_urlsafe(32)}"
+        raise Refusal("only an agent's token is tied to a cluster; leave the cluster out")
+
+    secret = f"tp_{new_secret()}"
     expires_at = None if days is None else timezone.now() + timedelta(days=days)
     try:
         token = Token.objects.create(
@@ -39,16 +36,17 @@ def create(
         )
     except IntegrityError:
         raise Conflict(f"a token is already named {name}; choose another name, or revoke it first") from None
-    audit.record(actor, "token.create", name, after=describe(token))
+    audit.record(actor, "token.create", name, after=describe(token).model_dump())
     return secret
 
 
 @transaction.atomic
 def revoke(actor: Actor, name: str) -> None:
-    token = every(actor).filter(name=name).first() if re.fullmatch(NAME_PATTERN, name) else None
+    tokens = every(actor)
+    token = tokens.filter(name=name).first() if re.fullmatch(NAME_PATTERN, name) else None
     if token is None:
         raise NotFound(f"no token is named {name!r:.80}")
-    audit.record(actor, "token.revoke", name, before=describe(token))
+    audit.record(actor, "token.revoke", name, before=describe(token).model_dump())
     token.delete()
 
 
@@ -57,21 +55,27 @@ def every(actor: Actor) -> QuerySet[Token]:
     return Token.objects.select_related("cluster").order_by("name")
 
 
-def describe(token: Token) -> dict[str, Any]:
-    return {
-        "name": token.name,
-        "role": token.role,
-        "cluster": token.cluster.name if token.cluster else None,
-        "expires_at": token.expires_at.isoformat() if token.expires_at else None,
-    }
+def describe(token: Token) -> TokenDetail:
+    return TokenDetail(
+        name=token.name,
+        role=token.role,
+        cluster=token.cluster.name if token.cluster else None,
+        expires_at=token.expires_at.isoformat() if token.expires_at else None,
+    )
 
 
 def valid() -> QuerySet[Token]:
+    """Return the tokens that have not expired."""
     return Token.objects.exclude(expires_at__lte=timezone.now())
 
 
+def with_secret(secret: str) -> QuerySet[Token]:
+    """Return a query for the one valid token that has this secret."""
+    return valid().filter(digest=digest(secret))
+
+
 def authenticate(secret: str) -> Actor | None:
-    token = valid().filter(digest=digest(secret)).first()
+    token = with_secret(secret).first()
     return actor_of(token) if token else None
 
 

@@ -1,0 +1,31 @@
+"""The filters and replies of the route for alerts. The webhook is sent the same `AlertDetail`."""
+
+from typing import Literal
+
+from ninja import Schema
+
+from controlplane.clusters.schemas import Basis
+from controlplane.replies import Reply
+from twin.schema import Name
+
+AlertState = Literal["firing", "resolved"]
+
+
+class AlertFilters(Schema):
+    cluster: Name | None = None
+    state: AlertState | None = None
+
+
+class AlertDetail(Reply):
+    """An alert that has fired. Its times are in seconds since the epoch."""
+
+    cluster: str
+    basis: Basis
+    state: AlertState
+    id: int
+    kind: str
+    subject: str
+    summary: str
+    started_at: float
+    fired_at: float
+    resolved_at: float | None

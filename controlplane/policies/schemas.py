@@ -1,0 +1,45 @@
+"""The parameters and replies of the routes for policies."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from ninja import Field, Schema
+
+from controlplane.changes import Change
+from controlplane.replies import DescribedAs, Json, Reply
+from controlplane.rest import Number
+from twin.specs.policy import Policy
+
+PolicyJson = Annotated[Json, DescribedAs(Policy)]
+"""A stored policy is its preset, and the switches that differ from that preset."""
+
+
+class RevisionPair(Schema):
+    before: Number | None = Field(None, description="By default, the revision that precedes `after`")
+    after: Number | None = Field(None, description="By default, the latest revision")
+
+
+class Rollback(Schema):
+    revision: Number
+
+
+class GuardDetail(Reply):
+    until: float
+    """The guard watches until this time, in seconds since the epoch."""
+    outcome: Literal["watching", "kept", "rolled back", "superseded", "unverified"]
+    reason: str
+
+
+class RevisionDetail(Reply):
+    revision: int
+    policy: PolicyJson
+    author: str
+    at: datetime
+    guard: GuardDetail | None
+    """The guard is null if the change was not guarded."""
+
+
+class PolicyDiff(Reply):
+    before: int
+    after: int
+    changes: list[Change]

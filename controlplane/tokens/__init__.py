@@ -1,0 +1,1 @@
+"""Bearer tokens, for scripts and for agents."""
