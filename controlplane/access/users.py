@@ -13,7 +13,7 @@ from controlplane.errors import NotFound, Refusal
 
 BACKEND = "django.contrib.auth.backends.ModelBackend"
 SSO_PREFIX = "sso:"
-"""This prefix starts the name of whoever signs in through the proxy, so that none can take a local account."""
+"""Every user of single sign-on has this prefix, so that none can take over a local account."""
 MIN_PASSWORD_LENGTH = 12
 MAX_NAME_LENGTH = 140
 _NAME = re.compile(rf"({SSO_PREFIX})?[\w.@+|:-]{{1,{MAX_NAME_LENGTH}}}")

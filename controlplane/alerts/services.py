@@ -39,7 +39,7 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
 def _present_conditions(cluster: Cluster, state: ClusterState, now: float) -> dict[tuple[str, str], str]:
     """Return a summary of each thing that is wrong now, by its kind and subject."""
     summaries = troubles(state, Slo.model_validate(cluster.slo), now)
-    drift_summary = drift.trouble(cluster, now) if cluster.serving else None
+    drift_summary = drift.alert_message(cluster, now) if cluster.serving else None
     if drift_summary:
         summaries["drift", "twin"] = drift_summary
     return summaries

@@ -1,4 +1,4 @@
-"""Commands for tokens and users. They work directly on the database."""
+"""The commands for login links, tokens and users. They work directly on the database."""
 
 import sys
 from enum import StrEnum
@@ -8,24 +8,35 @@ from typing import Annotated, cast
 
 from typer import Option, Typer
 
-from controlplane.access.actors import COMMAND_LINE, Rank
+from controlplane.access.actors import COMMAND_LINE, MAX_TOKEN_DAYS, Rank
 from controlplane.cli.bootstrap import start_django
+from controlplane.cli.processes import DEFAULT_URL
 from twin.errors import InputError
 
 token = Typer(name="token", help="Create, list and revoke API tokens.", no_args_is_help=True)
 user = Typer(name="user", help="Create, change, list and delete users.", no_args_is_help=True)
 
 
-class Role(StrEnum):
+class AccessRole(StrEnum):
     viewer = "viewer"
     operator = "operator"
     admin = "admin"
     agent = "agent"
 
 
+RoleOption = Annotated[
+    AccessRole,
+    Option(
+        case_sensitive=False,
+        help="A viewer reads, an operator also changes clusters, and an admin also manages access. "
+        "Only a token can be an agent, which reports samples.",
+    ),
+]
+
+
 def login(
-    name: Annotated[str, Option("--user")] = "admin",
-    url: Annotated[str, Option(help="Where the control plane is.")] = "http://127.0.0.1:8000",
+    name: Annotated[str, Option("--user", help="The user whom the link signs in.")] = "admin",
+    url: Annotated[str, Option(help="The control plane's address.")] = DEFAULT_URL,
 ) -> None:
     """Print a one-time login link, good for an hour."""
     start_django()
@@ -34,28 +45,30 @@ def login(
     print(url.rstrip("/") + login_path(COMMAND_LINE, name))
 
 
-@token.command()
-def create(
+@token.command("create")
+def create_token(
     name: str,
-    role: Annotated[Role, Option(case_sensitive=False)],
+    role: RoleOption,
     cluster: Annotated[
-        str | None, Option(help="An agent's; by default the first that it reports to.")
+        str | None,
+        Option(help="The cluster of an agent's token. By default it is the first that the agent reports to."),
     ] = None,
     days: Annotated[
-        float | None, Option(min=0, max=36500, help="Until it expires; by default never.")
+        float | None,
+        Option(min=0, max=MAX_TOKEN_DAYS, help="Days until the token expires. By default it never does."),
     ] = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    if days and isnan(days):
+    if days is not None and isnan(days):
         raise InputError("--days must be a number")
     start_django()
     from django.db import transaction
 
-    from controlplane.telemetry.enrolment import observed_cluster
+    from controlplane.clusters import services as clusters
     from controlplane.tokens import services as tokens
 
     with transaction.atomic():
-        tied_to = observed_cluster(COMMAND_LINE, cluster) if cluster else None
+        tied_to = clusters.get_or_create(COMMAND_LINE, cluster) if cluster else None
         print(tokens.create(COMMAND_LINE, name, role.value, tied_to, days))
 
 
@@ -65,13 +78,14 @@ def list_tokens() -> None:
     start_django()
     from controlplane.tokens import services as tokens
 
-    for each in tokens.every(COMMAND_LINE):
-        print(*(value or "-" for value in tokens.describe(each).values()), sep="\t")
+    for row in tokens.every(COMMAND_LINE):
+        detail = tokens.describe(row)
+        print(detail.name, detail.role, detail.cluster or "-", detail.expires_at or "-", sep="\t")
 
 
-@token.command()
-def revoke(name: str) -> None:
-    """End a token, and close its sockets."""
+@token.command("revoke")
+def revoke_token(name: str) -> None:
+    """Revoke a token, and close the sockets that were opened with it."""
     start_django()
     from controlplane.tokens import services as tokens
 
@@ -81,19 +95,25 @@ def revoke(name: str) -> None:
 @user.command("set")
 def set_user(
     name: str,
-    role: Annotated[Role, Option(case_sensitive=False)],
+    role: RoleOption,
     password: Annotated[
-        bool, Option("--password", help="Ask for one, or read it from standard input.")
+        bool, Option("--password", help="Ask for a new password, or read it from standard input.")
     ] = False,
 ) -> None:
     """Create a user, or change their role or password."""
-    if role.value == "agent":
+    if role is AccessRole.agent:
         raise InputError("the role agent is for tokens; a user is a viewer, an operator or an admin")
     start_django()
     from controlplane.access import users
 
-    typed = (getpass() if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")) if password else None
-    users.save(COMMAND_LINE, name, cast(Rank, role.value), typed)
+    new_password = _read_password() if password else None
+    users.save(COMMAND_LINE, name, cast(Rank, role.value), new_password)
+
+
+def _read_password() -> str:
+    if sys.stdin.isatty():
+        return getpass()
+    return sys.stdin.readline().rstrip("\r\n")
 
 
 @user.command("list")
@@ -102,12 +122,13 @@ def list_users() -> None:
     start_django()
     from controlplane.access import users
 
-    for each in users.every(COMMAND_LINE):
-        print(*users.describe(each).values(), sep="\t")
+    for row in users.every(COMMAND_LINE):
+        detail = users.describe(row)
+        print(detail.name, detail.role, sep="\t")
 
 
-@user.command()
-def delete(name: str) -> None:
+@user.command("delete")
+def delete_user(name: str) -> None:
     """Delete a user, which ends their sessions."""
     start_django()
     from controlplane.access import users

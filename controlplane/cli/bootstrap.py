@@ -1,4 +1,4 @@
-"""Setting Django up for a command, on a database that is at this version's schema."""
+"""This module sets Django up for a command, and checks that the database has this version's schema."""
 
 import os
 
@@ -6,6 +6,7 @@ from twin.errors import InputError
 
 
 def load_settings() -> None:
+    """Set Django up without touching the database."""
     import django
 
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
@@ -13,7 +14,7 @@ def load_settings() -> None:
 
 
 def start_django(migrate: bool = False) -> None:
-    """An embedded database is created and upgraded as needed; a shared one only when asked."""
+    """Set Django up. SQLite is created and upgraded as needed, but PostgreSQL only with `migrate`."""
     load_settings()
     from django.db import OperationalError, connection
     from filelock import FileLock
@@ -23,22 +24,30 @@ def start_django(migrate: bool = False) -> None:
     try:
         if connection.vendor == "sqlite":
             with FileLock(home() / "migrate.lock"):
-                _reach_schema(migrate=True)
+                _require_current_schema(may_migrate=True)
         else:
-            _reach_schema(migrate)
+            _require_current_schema(may_migrate=migrate)
     except OperationalError as error:
         raise InputError(f"cannot use the database: {error}") from None
 
 
-def _reach_schema(migrate: bool) -> None:
+def _require_current_schema(may_migrate: bool) -> None:
     from django.core.management import call_command
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
     executor = MigrationExecutor(connection)
-    if unknown := set(executor.loader.applied_migrations) - set(executor.loader.disk_migrations):
-        raise InputError(f"the database is from a newer Twinpath (it has {'.'.join(min(unknown))}); upgrade")
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        if not migrate:
-            raise InputError("the database is not at this version's schema; run `twinpath migrate`")
-        call_command("migrate", verbosity=0, skip_checks=True)
+    loader = executor.loader
+    unknown = set(loader.applied_migrations) - set(loader.disk_migrations)
+    if unknown:
+        app, migration = min(unknown)
+        raise InputError(
+            f"the database is from a newer Twinpath (it has {app}.{migration}); upgrade Twinpath"
+        )
+
+    pending = executor.migration_plan(loader.graph.leaf_nodes())
+    if not pending:
+        return
+    if not may_migrate:
+        raise InputError("the database is not at this version's schema; run `twinpath migrate`")
+    call_command("migrate", verbosity=0, skip_checks=True)

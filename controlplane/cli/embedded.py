@@ -1,4 +1,4 @@
-"""`twinpath up`: the whole control plane as children of one process."""
+"""`twinpath up` runs the whole control plane as the children of one process."""
 
 import shutil
 import socket
@@ -8,19 +8,18 @@ from filelock import FileLock, Timeout
 
 from controlplane.cli import processes
 from controlplane.cli.bootstrap import start_django
-from controlplane.cli.supervisor import Child, Supervisor
+from controlplane.cli.processes import LOOPBACK
+from controlplane.cli.supervisor import ChildProcess, Supervisor
 from controlplane.home import home
 from twin.errors import InputError
 
-LOOPBACK = "127.0.0.1"
+LISTEN_BACKLOG = 2048
+STARTUP_POLL_S = 0.1
+PROBE_TIMEOUT_S = 2
 
 
 def run_embedded(port: int, demo: bool, workers: int) -> None:
-    try:
-        listener = socket.create_server((LOOPBACK, port), backlog=2048)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0].lower()
-        raise InputError(f"cannot listen on port {port}: {cause}; choose another with --port") from None
+    listener = _listen(port)
     try:
         with listener, FileLock(home() / "up.lock", timeout=0), Supervisor() as supervisor:
             _serve(supervisor, listener, port, demo, workers)
@@ -28,6 +27,19 @@ def run_embedded(port: int, demo: bool, workers: int) -> None:
         raise InputError(
             f"Twinpath is already running on {home()}; stop it, or set another TWINPATH_HOME"
         ) from None
+
+
+def _listen(port: int) -> socket.socket:
+    """Open the web server's socket here, so that a port in use is reported before any child starts."""
+    try:
+        listener = socket.create_server((LOOPBACK, port), backlog=LISTEN_BACKLOG)
+    except OSError as error:
+        cause, _, _ = str(error.strerror).partition(" (")  # Python appends the address in brackets.
+        raise InputError(
+            f"cannot listen on port {port}: {cause.lower()}; choose another with --port"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: bool, workers: int) -> None:
@@ -38,51 +50,58 @@ def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: boo
     from controlplane.access.links import login_path
     from controlplane.demo import prepare_demos
 
-    shutil.rmtree(home() / "broker", ignore_errors=True)  # it holds nothing but old wake-up calls
-    (home() / "broker" / "messages").mkdir(parents=True)
-    server, tokens, link = (
-        f"http://{LOOPBACK}:{port}",
-        prepare_demos() if demo else {},
-        login_path(COMMAND_LINE),
-    )
+    _empty_broker()
+    demo_tokens = prepare_demos() if demo else {}
+    link = login_path(COMMAND_LINE)
     connection.close()
 
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    supervisor.start(
-        Child("web server", processes.web("--fd", str(listener.fileno())), descriptors=(listener.fileno(),))
-    )
-    supervisor.start(Child("tick worker", processes.worker("ticks")))
-    supervisor.start(Child("clock", processes.beat()))
-    for _ in range(workers):
-        supervisor.start(Child("worker", processes.worker("work")))
-    start_twins(supervisor, server, tokens)
-    while not _answers(port):
-        if not supervisor.keep_running(0.1):
+    server = f"http://{LOOPBACK}:{port}"
+    _start_control_plane(supervisor, listener, workers)
+    start_twin_agents(supervisor, server, demo_tokens)
+    while not _web_server_answers(port):
+        if not supervisor.keep_running(STARTUP_POLL_S):
             return
     print(f"Twinpath is running, with its data in {home()}. Ctrl-C stops it.")
     print(f"Sign in with this link, which works once:\n\n    {server}{link}\n", flush=True)
-    while supervisor.keep_running(0.5):
-        pass
+    supervisor.run_until_stopped()
 
 
-def start_twins(supervisor: Supervisor, server: str, tokens: dict[str, str]) -> None:
+def _empty_broker() -> None:
+    """Drop the last run's messages, which were only wake-up calls for its workers."""
+    shutil.rmtree(home() / "broker", ignore_errors=True)
+    (home() / "broker" / "messages").mkdir(parents=True)
+
+
+def _start_control_plane(supervisor: Supervisor, listener: socket.socket, workers: int) -> None:
+    descriptor = listener.fileno()
+    supervisor.start(
+        ChildProcess("web server", processes.web("--fd", str(descriptor)), descriptors=(descriptor,))
+    )
+    supervisor.start(ChildProcess("tick worker", processes.worker("ticks")))
+    supervisor.start(ChildProcess("clock", processes.beat()))
+    for _ in range(workers):
+        supervisor.start(ChildProcess("worker", processes.worker("work")))
+
+
+def start_twin_agents(supervisor: Supervisor, server: str, tokens: dict[str, str]) -> None:
+    """Start the twin agent of each cluster in `tokens`, which maps a cluster's name to its agent's token."""
     for name, token in tokens.items():
-        supervisor.start(
-            Child(
-                f"twin of {name}",
-                processes.twin_agent(server, name),
-                {"TWINPATH_TOKEN": token},
-                optional=True,
-            )
+        agent = ChildProcess(
+            f"twin of {name}",
+            processes.twin_agent(server, name),
+            environment={"TWINPATH_TOKEN": token},
+            optional=True,
         )
+        supervisor.start(agent)
 
 
-def _answers(port: int) -> bool:
-    connection = HTTPConnection(LOOPBACK, port, timeout=2)
+def _web_server_answers(port: int) -> bool:
+    connection = HTTPConnection(LOOPBACK, port, timeout=PROBE_TIMEOUT_S)
     try:
         connection.request("GET", "/readyz")
-        return bool(connection.getresponse().status)
+        connection.getresponse()
     except OSError:
         return False
     finally:
         connection.close()
+    return True

@@ -1,14 +1,15 @@
-"""Lists the subcommands."""
+"""The `twinpath` command, with its subcommands in the order that its help lists them."""
 
 import os
 
 from controlplane.cli import access, calibrate, manifests, plan, predict, server, whatif
 from twin.io.console import command_line
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies matrices, and idle threads spin
+# Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-app = command_line("A digital-twin control plane for LLM clusters that split prefill from decode.")
-for run in (
+_CONTROL_PLANE_PANEL = "The control plane"
+_CONTROL_PLANE_COMMANDS = (
     server.up,
     server.migrate,
     server.backup,
@@ -16,17 +17,24 @@ for run in (
     manifests.apply,
     manifests.export,
     access.login,
-):
-    app.command(rich_help_panel="The control plane")(run)
-for group in server.serve, access.token, access.user:
-    app.add_typer(group, rich_help_panel="The control plane")
-for command in (
+)
+_CONTROL_PLANE_GROUPS = (server.serve, access.token, access.user)
+
+_TWIN_PANEL = "The twin"
+_TWIN_COMMANDS = (
     predict.simulate,
     predict.compare,
     predict.estimate,
     predict.model,
     plan.plan,
     calibrate.calibrate,
-):
-    app.command(rich_help_panel="The twin")(command)
-app.add_typer(whatif.whatif, rich_help_panel="The twin")
+)
+
+app = command_line("A digital-twin control plane for LLM clusters that split prefill from decode.")
+for control_plane_command in _CONTROL_PLANE_COMMANDS:
+    app.command(rich_help_panel=_CONTROL_PLANE_PANEL)(control_plane_command)
+for group in _CONTROL_PLANE_GROUPS:
+    app.add_typer(group, rich_help_panel=_CONTROL_PLANE_PANEL)
+for twin_command in _TWIN_COMMANDS:
+    app.command(rich_help_panel=_TWIN_PANEL)(twin_command)
+app.add_typer(whatif.whatif, rich_help_panel=_TWIN_PANEL)

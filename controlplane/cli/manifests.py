@@ -1,16 +1,20 @@
-"""Commands that keep clusters and policies in git. They go through the API if given a server."""
+"""The commands that keep clusters and policies in git. Given a server, they go through its API."""
 
 import json
 from pathlib import Path
-from typing import Annotated
-from urllib.parse import urlencode
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.cli.bootstrap import start_django
-from controlplane.cli.remote import Server, call
+from controlplane.cli.remote import Server, connect
 from twin.errors import validated
+
+if TYPE_CHECKING:
+    from controlplane.manifests.schemas import AppliedManifest
+
+MAX_SHOWN_CHARACTERS = 200
 
 
 def apply(
@@ -19,41 +23,60 @@ def apply(
     server: Server = None,
 ) -> None:
     """Create and change clusters and their policies from a file, all or none."""
-    from twin.io.files import inline_files, read_mapping
+    from controlplane.manifests.schemas import AppliedManifest
     from twin.schema import brief
     from twin.specs.manifest import Manifest
 
-    data = read_mapping(file)
-    for entry in data["clusters"] if isinstance(data.get("clusters"), list) else ():
-        inline_files(entry, file.parent)
-    manifest = validated(Manifest, data, file)
+    document = _read_manifest(file)
+    manifest = validated(Manifest, document, file)
     if server:
-        results = call(server, f"apply?dry_run={dry_run}", json.dumps(data, default=brief).encode())[
-            "clusters"
-        ]
+        body = json.dumps(document, default=brief).encode()
+        applied = connect(server).post("apply", body, AppliedManifest, dry_run=dry_run)
     else:
         start_django()
         from controlplane.manifests import services
 
-        results = services.apply(COMMAND_LINE, manifest, dry_run)
-    for result in results:
-        print(f"{result['cluster']}: {result['outcome']}{' (dry run)' * dry_run}")
-        for change in result["changes"]:
-            before, after = json.dumps(change["before"]), json.dumps(change["after"])
-            print(f"  {change['key']}: {before:.200} -> {after:.200}")
+        applied = services.apply(COMMAND_LINE, manifest, dry_run)
+    _print_outcomes(applied)
+
+
+def _read_manifest(file: Path) -> dict[str, Any]:
+    """Return the manifest with the files that it names put inline, since the server opens no path."""
+    from twin.io.files import inline_files, read_mapping
+
+    document = read_mapping(file)
+    entries = document.get("clusters")
+    if isinstance(entries, list):
+        for entry in entries:
+            inline_files(entry, file.parent)
+    return document
+
+
+def _print_outcomes(applied: "AppliedManifest") -> None:
+    suffix = " (dry run)" if applied.dry_run else ""
+    for result in applied.clusters:
+        print(f"{result.cluster}: {result.outcome}{suffix}")
+        for change in result.changes:
+            before = json.dumps(change.before)[:MAX_SHOWN_CHARACTERS]
+            after = json.dumps(change.after)[:MAX_SHOWN_CHARACTERS]
+            print(f"  {change.key}: {before} -> {after}")
 
 
 def export(
-    clusters: Annotated[list[str] | None, Argument(help="By default all.")] = None, server: Server = None
+    clusters: Annotated[
+        list[str] | None, Argument(help="The clusters to export. By default all are exported.")
+    ] = None,
+    server: Server = None,
 ) -> None:
     """Print clusters and their policies as a manifest."""
     import yaml
 
+    names = clusters or []
     if server:
-        manifest = call(server, "export?" + urlencode({"cluster": clusters or []}, doseq=True))
+        document = connect(server).request("GET", "export", cluster=names)
     else:
         start_django()
         from controlplane.manifests import services
 
-        manifest = services.export(COMMAND_LINE, clusters or [])
-    print(yaml.safe_dump(manifest, sort_keys=False, default_flow_style=None), end="")
+        document = services.export(COMMAND_LINE, names).model_dump()
+    print(yaml.safe_dump(document, sort_keys=False, default_flow_style=None), end="")

@@ -4,21 +4,38 @@ import sys
 
 from twin.specs.messages import MAX_MESSAGE_BYTES
 
-_PYTHON = [sys.executable, "-P", "-m"]  # -P keeps the working directory's modules out
+LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 8000
+DEFAULT_URL = f"http://{LOOPBACK}:{DEFAULT_PORT}"
+
+# -P keeps modules in the working directory from shadowing ours.
+_PYTHON = [sys.executable, "-P", "-m"]
 _CELERY = [*_PYTHON, "celery", "--quiet", "--app", "controlplane.celery"]
+_UVICORN_OPTIONS = [
+    "--lifespan=off",
+    "--log-level=warning",
+    "--timeout-graceful-shutdown=2",
+    "--no-proxy-headers",  # controlplane.access.proxy decides which proxies to believe.
+    f"--ws-max-size={MAX_MESSAGE_BYTES}",
+    "--ws-per-message-deflate=false",
+]
+WORKER_THREADS = 3
+"""One thread may be in a what-if run and one in a prediction, which leaves one free for short tasks."""
 
 
 def web(*listen: str) -> list[str]:
-    options = "--lifespan off --log-level warning --timeout-graceful-shutdown 2 --no-proxy-headers"
-    options += f" --ws-max-size {MAX_MESSAGE_BYTES} --ws-per-message-deflate false"
-    return [*_PYTHON, "uvicorn", "controlplane.asgi:application", *options.split(), *listen]
+    """Return the web server's command. `listen` is uvicorn's options that say where it listens."""
+    return [*_PYTHON, "uvicorn", "controlplane.asgi:application", *_UVICORN_OPTIONS, *listen]
 
 
 def worker(queues: str) -> list[str]:
-    """On the queue `work`, one thread may be in a what-if and one in a prediction, leaving one free."""
-    options = "--pool solo" if queues == "ticks" else "--pool threads --concurrency 3"
-    options += " --without-gossip --without-mingle --without-heartbeat"
-    return [*_CELERY, "worker", "--queues", queues, "--hostname", f"{queues}@%h", *options.split()]
+    """Return the command of a Celery worker for these queues, which are separated by commas."""
+    command = [*_CELERY, "worker", "--queues", queues, "--hostname", f"{queues}@%h"]
+    if queues == "ticks":
+        command += ["--pool", "solo"]
+    else:
+        command += ["--pool", "threads", "--concurrency", str(WORKER_THREADS)]
+    return [*command, "--without-gossip", "--without-mingle", "--without-heartbeat"]
 
 
 def beat() -> list[str]:

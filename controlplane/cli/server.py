@@ -1,23 +1,27 @@
-"""Commands that run the control plane, and look after its database."""
+"""The commands that run the control plane and look after its database."""
 
 import os
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from controlplane.cli import processes
 from controlplane.cli.bootstrap import load_settings, start_django
+from controlplane.cli.processes import DEFAULT_PORT, DEFAULT_URL, LOOPBACK
 from twin.errors import InputError
 
-Port = Annotated[int, Option(min=1, max=65535)]
+QUEUES = {"ticks", "work"}
+Port = Annotated[int, Option(min=1, max=65535, help="The port that the web server listens on.")]
 serve = Typer(name="serve", help="Run one process of a production control plane.", no_args_is_help=True)
 
 
 def up(
-    port: Port = 8000,
+    port: Port = DEFAULT_PORT,
     demo: Annotated[bool, Option(help="Run the simulated clusters `demo` and `gb200`.")] = True,
-    workers: Annotated[int, Option(min=1, max=64, help="For what-if runs; each can fill a core.")] = 1,
+    workers: Annotated[
+        int, Option(min=1, max=64, help="The number of workers for what-if runs. Each can fill a core.")
+    ] = 1,
 ) -> None:
     """Run the web server, the workers and the demo on this machine's loopback."""
     from controlplane.cli.embedded import run_embedded
@@ -30,7 +34,7 @@ def migrate() -> None:
     start_django(migrate=True)
 
 
-def backup(file: Path) -> None:
+def backup(file: Annotated[Path, Argument(help="The file to write. It must not exist yet.")]) -> None:
     """Copy the whole database to a new file, while it is in use."""
     load_settings()
     from controlplane import backups
@@ -38,7 +42,7 @@ def backup(file: Path) -> None:
     backups.save(file)
 
 
-def restore(file: Path) -> None:
+def restore(file: Annotated[Path, Argument(help="A file that `twinpath backup` wrote.")]) -> None:
     """Fill an empty database from a backup, and upgrade it to this version."""
     load_settings()
     from controlplane import backups
@@ -48,46 +52,53 @@ def restore(file: Path) -> None:
 
 
 @serve.command()
-def web(host: str = "127.0.0.1", port: Port = 8000) -> None:
-    """The API, the dashboard and the sockets. Run any number."""
-    _become(processes.web("--host", host, "--port", str(port)))
+def web(
+    host: Annotated[str, Option(help="The address that the web server listens on.")] = LOOPBACK,
+    port: Port = DEFAULT_PORT,
+) -> None:
+    """Serve the API, the dashboard and the sockets. Run any number of these."""
+    _replace_this_process(processes.web("--host", host, "--port", str(port)))
 
 
 @serve.command()
-def worker(queues: Annotated[str, Option(help="ticks, work, or both.")] = "ticks,work") -> None:
-    """A Celery worker. Run any number, with at least one for each queue."""
-    if not set(queues.split(",")) <= {"ticks", "work"}:
+def worker(
+    queues: Annotated[
+        str, Option(help="The queues to serve: `ticks` makes plans, and `work` does all else.")
+    ] = "ticks,work",
+) -> None:
+    """Run a Celery worker. Run any number of these, with at least one for each queue."""
+    if not QUEUES.issuperset(queues.split(",")):
         raise InputError(f"--queues {queues}: give ticks, work, or ticks,work")
-    _become(processes.worker(queues))
+    _replace_this_process(processes.worker(queues))
 
 
 @serve.command()
 def clock() -> None:
-    """Celery beat, which sets off every tick. One is enough, and a second does no harm."""
-    _become(processes.beat())
+    """Run Celery beat, which starts every tick. One is enough, and a second does no harm."""
+    _replace_this_process(processes.beat())
 
 
 @serve.command()
-def demo(server: str = "http://127.0.0.1:8000") -> None:
+def demo(server: Annotated[str, Option(help="The control plane's address.")] = DEFAULT_URL) -> None:
     """Create the simulated clusters `demo` and `gb200` if need be, and run their twin agents."""
     start_django()
     from django.db import connection
 
-    from controlplane.cli.embedded import start_twins
+    from controlplane.cli.embedded import start_twin_agents
     from controlplane.cli.supervisor import Supervisor
     from controlplane.demo import prepare_demos
 
-    if not (tokens := prepare_demos()):
+    tokens = prepare_demos()
+    if not tokens:
         raise InputError("the names demo and gb200 are taken by real clusters")
     connection.close()
     with Supervisor() as supervisor:
-        start_twins(supervisor, server, tokens)
-        while supervisor.keep_running(0.5):
-            pass
+        start_twin_agents(supervisor, server, tokens)
+        supervisor.run_until_stopped()
 
 
-def _become(command: list[str]) -> NoReturn:
-
+def _replace_this_process(command: list[str]) -> NoReturn:
+    """Check the settings and the schema, and then become the command, so that it gets this one's signals."""
     if not (os.environ.get("DATABASE_URL") and os.environ.get("REDIS_URL")):
         raise InputError(
             "`serve` needs DATABASE_URL and REDIS_URL; on one machine, `twinpath up` needs neither"

@@ -1,4 +1,4 @@
-"""Keeps child processes running, and stops them all together."""
+"""The supervisor keeps child processes running, and stops them all together."""
 
 import os
 import signal
@@ -10,31 +10,47 @@ from subprocess import DEVNULL, Popen, TimeoutExpired
 from threading import Event
 from typing import Self
 
-GRACE_S = 5
-SETTLED_S = 30
-MOST_EARLY_EXITS = 5
+POLL_S = 0.5
+SHUTDOWN_GRACE_S = 5
+EARLY_EXIT_S = 30
+"""A child that exits sooner than this after its start has probably failed to start."""
+MAX_EARLY_EXITS = 5
 
 
 @dataclass
-class Child:
+class ChildProcess:
     name: str
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
+    """These variables are added to the supervisor's own."""
     descriptors: tuple[int, ...] = ()
+    """The child inherits these file descriptors."""
     optional: bool = False
-    early_exits: int = 0
+    """The others go on if an optional child keeps exiting."""
+    early_exits: int = field(default=0, init=False)
+    started_at: float = field(init=False)
+    process: Popen[bytes] = field(init=False)
 
     def start(self) -> None:
-        self.started = time.monotonic()
+        self.started_at = time.monotonic()
         environment = os.environ | self.environment
         self.process = Popen(
             self.command, env=environment, pass_fds=self.descriptors, stdin=DEVNULL, stdout=DEVNULL
         )
 
+    def count_exit(self) -> None:
+        """Count the early exits in a row. A longer run starts the count again."""
+        if time.monotonic() - self.started_at < EARLY_EXIT_S:
+            self.early_exits += 1
+        else:
+            self.early_exits = 0
+
 
 class Supervisor:
+    """Use a supervisor as a context manager. On leaving it, every child is stopped."""
+
     def __init__(self) -> None:
-        self._children: list[Child] = []
+        self._children: list[ChildProcess] = []
         self._stopping = Event()
 
     def __enter__(self) -> Self:
@@ -42,30 +58,37 @@ class Supervisor:
             signal.signal(number, lambda *_: self._stopping.set())
         return self
 
-    def start(self, child: Child) -> None:
+    def start(self, child: ChildProcess) -> None:
         child.start()
         self._children.append(child)
 
+    def run_until_stopped(self) -> None:
+        while self.keep_running(POLL_S):
+            pass
+
     def keep_running(self, seconds: float) -> bool:
-        """Waits, and restarts any child that has exited. False once it is time to stop."""
+        """Wait, and then restart any child that has exited. Return False once a signal asks to stop."""
         if self._stopping.wait(seconds):
             return False
         for child in list(self._children):
-            if (status := child.process.poll()) is None:
-                continue
-            child.early_exits = child.early_exits + 1 if time.monotonic() < child.started + SETTLED_S else 0
-            if child.early_exits < MOST_EARLY_EXITS:
-                print(f"The {child.name} exited with status {status}; starting it again.", file=sys.stderr)
-                child.start()
-            elif child.optional:
-                print(f"The {child.name} keeps exiting; going on without it.", file=sys.stderr)
-                self._children.remove(child)
-            else:
-                sys.exit(f"The {child.name} keeps exiting; see its messages above.")
+            status = child.process.poll()
+            if status is not None:
+                self._handle_exit(child, status)
         return True
 
+    def _handle_exit(self, child: ChildProcess, status: int) -> None:
+        child.count_exit()
+        if child.early_exits < MAX_EARLY_EXITS:
+            print(f"The {child.name} exited with status {status}; starting it again.", file=sys.stderr)
+            child.start()
+        elif child.optional:
+            print(f"The {child.name} keeps exiting; going on without it.", file=sys.stderr)
+            self._children.remove(child)
+        else:
+            sys.exit(f"The {child.name} keeps exiting; see its messages above.")
+
     def __exit__(self, *_: object) -> None:
-        deadline = time.monotonic() + GRACE_S
+        deadline = time.monotonic() + SHUTDOWN_GRACE_S
         for child in reversed(self._children):
             child.process.terminate()
         for child in self._children:

@@ -1,6 +1,6 @@
 """The replies of the routes for clusters.
 
-A definition is sent as it was stored, with its presets unexpanded, so that a client can edit it and put it back.
+A definition is sent as it was stored, with presets unexpanded, so a client can edit it and put it back.
 """
 
 from operator import not_

@@ -88,7 +88,7 @@ def replace(
 ) -> Cluster:
     """Replace a cluster's definition.
 
-    The model must fit in memory under `policy`, which the caller is about to set, or else under the stored one.
+    The model must fit in memory under `policy`, if the caller is about to set one, or else the stored policy.
     """
     cluster = lock(actor, name)
     if seen_revision is not None and seen_revision != cluster.revision:

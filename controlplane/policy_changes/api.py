@@ -8,6 +8,7 @@ from controlplane.policies import services as policies
 from controlplane.policies.api import policy_reply
 from controlplane.policies.schemas import PolicyJson
 from controlplane.predictions import services as predictions
+from controlplane.predictions.schemas import Rehearsal
 from controlplane.replies import Json
 from controlplane.rest import if_match, refusals
 from twin.specs.policy import Policy
@@ -31,14 +32,14 @@ def read_policy(request: ApiRequest, response: HttpResponse, name: str) -> Json:
     return policy_reply(response, policies.current(request.auth, name))
 
 
-@router.put("clusters/{name}/policy", response={200: PolicyJson, **refusals(Stale)})
+@router.put("clusters/{name}/policy", response={200: PolicyJson | Rehearsal, **refusals(Stale)})
 def change_policy(
     request: ApiRequest,
     response: HttpResponse,
     name: str,
     policy: Policy,
     options: Query[PolicyChangeOptions],
-) -> Json:
+) -> Json | Rehearsal:
     """Change the policy, or rehearse the change. The answer is 412 if `If-Match` is not the current ETag."""
     if options.dry_run:
         return predictions.rehearse(request.auth, name, policy)

@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from controlplane.changes import Change
 from twin.analysis.drift import Drift
 from twin.analysis.observation import Observation
 from twin.analysis.prediction import PredictedSteadyState
@@ -51,7 +52,7 @@ class Rehearsal(BaseModel):
 
     dry_run: Literal[True] = True
     basis: Literal["simulated"] = "simulated"
-    changes: list[dict[str, Any]] = Field(description="The switches that would change")
+    changes: list[Change] = Field(description="The switches that would change")
     limits: list[str] = Field(description="The parts of the new policy that these engines cannot carry out")
     before: PredictedSteadyState
     after: PredictedSteadyState
