@@ -1,5 +1,6 @@
-"""The REST API: its routers, its tokens, its documentation, and the one shape of its errors."""
+"""The REST API gathers each app's router, checks tokens, and gives every error one shape."""
 
+from http import HTTPStatus
 from mimetypes import guess_type
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import orjson
 from django.db import InterfaceError, OperationalError
 from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
-from ninja import NinjaAPI, Swagger
+from ninja import Swagger
 from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.renderers import JSONRenderer
@@ -21,8 +22,10 @@ from controlplane.access import api as access
 from controlplane.access.actors import Actor
 from controlplane.alerts import api as alerts
 from controlplane.clusters import api as clusters
+from controlplane.errors import Refusal
 from controlplane.faults import api as faults
 from controlplane.manifests import api as manifests
+from controlplane.openapi import DocumentedApi
 from controlplane.policies import api as policies
 from controlplane.policy_changes import api as policy_changes
 from controlplane.predictions import api as predictions
@@ -34,10 +37,26 @@ from controlplane.tokens import api as tokens
 from controlplane.tokens.services import authenticate
 from controlplane.whatif import api as whatif
 from twin.errors import InputError, explain_problems
-from twin.io.limits import require_plain
+from twin.io.limits import require_within_limits
 
 _DESCRIPTION = """Make a token with `twinpath token create NAME --role viewer`.
 Every error is `{"detail": "what is wrong"}`. Lists take `limit` and `offset`."""
+_ROUTERS = (
+    clusters.router,
+    policy_changes.router,
+    policies.router,
+    telemetry.router,
+    scheduler.router,
+    scaling.router,
+    faults.router,
+    predictions.router,
+    whatif.router,
+    alerts.router,
+    manifests.router,
+    tokens.router,
+    access.router,
+)
+"""The documentation lists the routes in this order."""
 
 
 class Bearer(HttpBearer):
@@ -45,74 +64,71 @@ class Bearer(HttpBearer):
         return authenticate(token)
 
 
-class _Json(Parser):
+class _LimitedJsonParser(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
-        return require_plain(orjson.loads(request.body), "the body")
+        return require_within_limits(orjson.loads(request.body), "the body")
 
 
-class _QuickRenderer(JSONRenderer):
+class _FastJsonRenderer(JSONRenderer):
     def render(self, request: HttpRequest, data: Any, *, response_status: int) -> bytes:
         return to_json(data, inf_nan_mode="null")
 
 
-api = NinjaAPI(
+api = DocumentedApi(
     title="Twinpath",
     version="1",
     description=_DESCRIPTION,
     auth=Bearer(),
-    parser=_Json(),
-    renderer=_QuickRenderer(),
+    parser=_LimitedJsonParser(),
+    renderer=_FastJsonRenderer(),
     throttle=AuthRateThrottle("200/s"),
     docs=Swagger(settings={"validatorUrl": None}),
 )
-for module in (
-    clusters,
-    policy_changes,
-    policies,
-    telemetry,
-    scheduler,
-    scaling,
-    faults,
-    predictions,
-    whatif,
-    alerts,
-    manifests,
-    tokens,
-    access,
-):
-    api.add_router("", module.router)
+for router in _ROUTERS:
+    api.add_router("", router)
 
 
 def docs_asset(request: HttpRequest, name: str) -> HttpResponse:
-    """Swagger UI, from Ninja's own package, so that the documentation works offline."""
-    if not (path := Path(ninja.__file__).with_name("static") / name).is_file():
+    """Serve a file of Swagger UI from Ninja's own package, so that the documentation works offline."""
+    path = Path(ninja.__file__).with_name("static") / name
+    if not path.is_file():
         raise Http404
-    return HttpResponse(path.read_bytes(), content_type=guess_type(name)[0])
+    content_type, _ = guess_type(name)
+    return HttpResponse(path.read_bytes(), content_type=content_type)
 
 
 @csrf_exempt
 def unknown_route(request: HttpRequest) -> HttpResponse:
-    return failure(404, "no such route; /api/v1/docs lists them")
+    return failure(HTTPStatus.NOT_FOUND, "no such route; /api/v1/docs lists them")
 
 
 @api.exception_handler(InterfaceError)
 @api.exception_handler(OperationalError)
-def _database_away(request: HttpRequest, error: Exception) -> HttpResponse:
-    return failure(503, "the database does not answer; try again")
+def _on_database_error(request: HttpRequest, error: Exception) -> HttpResponse:
+    return failure(HTTPStatus.SERVICE_UNAVAILABLE, "the database does not answer; try again")
 
 
 @api.exception_handler(InputError)
-def _refused(request: HttpRequest, error: InputError) -> HttpResponse:
-    return failure(getattr(error, "status", 422), str(error))
+def _on_refusal(request: HttpRequest, error: InputError) -> HttpResponse:
+    status = error.status if isinstance(error, Refusal) else HTTPStatus.UNPROCESSABLE_ENTITY
+    return failure(status, str(error))
 
 
 @api.exception_handler(ValidationError)
-def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
-    """Ninja starts each location with where it came from and, for a body, the argument's name."""
-    problems = [each | {"loc": each["loc"][2 if each["loc"][0] == "body" else 1 :]} for each in error.errors]
-    return failure(422, explain_problems(problems))
+def _on_invalid_request(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    problems = [problem | {"loc": _location_for_client(problem["loc"])} for problem in error.errors]
+    return failure(HTTPStatus.UNPROCESSABLE_ENTITY, explain_problems(problems))
+
+
+def _location_for_client(location: tuple[str | int, ...]) -> list[str | int]:
+    """Drop what Ninja puts before a key: where it came from and, for a body, the view's argument."""
+    source, *keys = location
+    if source == "body":
+        return keys[1:]
+    return keys
 
 
 @api.exception_handler(HttpError)
-def _unreadable(request: HttpRequest, error: HttpError) -> HttpResponse:
-    return failure(error.status_code, f"{error}: {error.__cause__}" if error.__cause__ else str(error))
+def _on_http_error(request: HttpRequest, error: HttpError) -> HttpResponse:
+    detail = f"{error}: {error.__cause__}" if error.__cause__ else str(error)
+    return failure(error.status_code, detail)

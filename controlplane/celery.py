@@ -2,17 +2,18 @@
 
 import os
 import warnings
-from pathlib import Path
 
 from celery import Celery
 from celery.signals import after_task_publish, task_success, worker_ready
+from django.conf import settings
 
 from controlplane import interpreter
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
-os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # they would import the API and the dashboard
+# Django's checks would import the API and the dashboard, which a worker does not need.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
-# Messages are ids in JSON, never pickles.
+# The warning is about pickles, and our messages are only ids in JSON.
 warnings.filterwarnings("ignore", "You're running the worker with superuser")
 
 app = Celery(
@@ -22,13 +23,13 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 
 
 @worker_ready.connect
-def _tune(**_: object) -> None:
+def _tune_interpreter(**_: object) -> None:
     interpreter.tune()
 
 
 @task_success.connect
 @after_task_publish.connect
-def _heartbeat(**_: object) -> None:
-    """A worker or the clock is healthy while this file is fresh."""
-    if path := os.environ.get("TWINPATH_HEARTBEAT"):
-        Path(path).touch()
+def _touch_heartbeat(**_: object) -> None:
+    """Touch the file by whose age a health check judges a worker or the clock."""
+    if settings.TWINPATH.heartbeat:
+        settings.TWINPATH.heartbeat.touch()

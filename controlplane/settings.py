@@ -1,4 +1,4 @@
-"""One settings file. With no environment it is the embedded mode; `DATABASE_URL` makes it production."""
+"""Django's settings. The mode is embedded, unless `DATABASE_URL` makes it production."""
 
 from datetime import timedelta
 from typing import Any
@@ -10,43 +10,56 @@ from controlplane.home import home, stored_secret_key
 from twin.specs.messages import MAX_MESSAGE_BYTES
 
 TWINPATH = Environment.read()
+
+# Security
+
 SECRET_KEY = TWINPATH.secret_key or stored_secret_key()
 ALLOWED_HOSTS = TWINPATH.allowed_hosts or ["127.0.0.1", "localhost", "[::1]"]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = TWINPATH.https
-SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if TWINPATH.https else None
-SECURE_HSTS_SECONDS = 365 * 86400 * TWINPATH.https
+if TWINPATH.https:
+    SESSION_COOKIE_SECURE = True
+    CSRF_COOKIE_SECURE = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_HSTS_SECONDS = int(timedelta(days=365).total_seconds())
 
-DATABASES: dict[str, Any]
+# The database
+
+_database: Any
 if TWINPATH.database_url:
-    DATABASES = {"default": dj_database_url.parse(TWINPATH.database_url, conn_health_checks=True)}
-    _pool = {"min_size": 1, "max_size": 10, "timeout": 5, "reconnect_timeout": 2}
-    DATABASES["default"]["OPTIONS"] = {"pool": _pool, "connect_timeout": 5} | DATABASES["default"].get(
-        "OPTIONS", {}
-    )
-else:
-    DATABASES = {
-        "default": {
-            "ENGINE": "django.db.backends.sqlite3",
-            "NAME": home() / "twinpath.sqlite3",
-            "OPTIONS": {
-                "transaction_mode": "IMMEDIATE",
-                "timeout": 20,
-                "init_command": "PRAGMA journal_mode=WAL",
-            },
-        }
+    _database = dj_database_url.parse(TWINPATH.database_url, conn_health_checks=True)
+    _default_options = {
+        "pool": {"min_size": 1, "max_size": 10, "timeout": 5, "reconnect_timeout": 2},
+        "connect_timeout": 5,
     }
+    _database["OPTIONS"] = _default_options | _database.get("OPTIONS", {})
+else:
+    _database = {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": home() / "twinpath.sqlite3",
+        # SQLite has no row locks, so a transaction takes the write lock as it begins.
+        "OPTIONS": {
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 20,
+            "init_command": "PRAGMA journal_mode=WAL",
+        },
+    }
+DATABASES = {"default": _database}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# Celery
 
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
 if TWINPATH.redis_url:
     CELERY_BROKER_URL = TWINPATH.redis_url
     CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 10, "socket_connect_timeout": 5, "max_retries": 1}
 else:
+    _broker_folder = home() / "broker"
     CELERY_BROKER_URL = "filesystem://localhost"
-    CELERY_BROKER_TRANSPORT = "controlplane.broker:Transport"
+    CELERY_BROKER_TRANSPORT = "controlplane.broker:AtomicFileTransport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {
         "polling_interval": 0.05,
-        **dict.fromkeys(("data_folder_in", "data_folder_out"), str(home() / "broker" / "messages")),
-        "control_folder": str(home() / "broker" / "control"),
+        "data_folder_in": str(_broker_folder / "messages"),
+        "data_folder_out": str(_broker_folder / "messages"),
+        "control_folder": str(_broker_folder / "control"),
     }
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
@@ -62,6 +75,8 @@ CELERY_BEAT_SCHEDULE = {
     "work": {"task": "controlplane.whatif.tasks.work", "schedule": 1, "options": {"expires": 2}},
     "predict": {"task": "controlplane.predictions.tasks.predict", "schedule": 15, "options": {"expires": 15}},
 }
+
+# Apps and requests
 
 INSTALLED_APPS = [
     "django.contrib.auth",
@@ -96,22 +111,31 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
-AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
-AXES_FAILURE_LIMIT, AXES_COOLOFF_TIME = 5, timedelta(minutes=15)
-AXES_LOCKOUT_PARAMETERS = ["username", "ip_address"]
-AXES_LOCKOUT_TEMPLATE = "registration/login.html"
-AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_VERBOSE = False
-AXES_DISABLE_ACCESS_LOG = AXES_RESET_ON_SUCCESS = True
 STATIC_URL = "/static/"
 TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
 ROOT_URLCONF = "controlplane.urls"
 APPEND_SLASH = False
-LOGIN_URL = LOGOUT_REDIRECT_URL = "/login"
-LOGIN_REDIRECT_URL = "/"
-SESSION_COOKIE_NAME = "twinpath_session"
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_MESSAGE_BYTES
-DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
+
+# Signing in. django-axes locks a name or an address after repeated failures.
+
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_LOCKOUT_PARAMETERS = ["username", "ip_address"]
+AXES_LOCKOUT_TEMPLATE = "registration/login.html"
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_RESET_ON_SUCCESS = True
+AXES_DISABLE_ACCESS_LOG = True
+AXES_VERBOSE = False
+LOGIN_URL = "/login"
+LOGIN_REDIRECT_URL = "/"
+LOGOUT_REDIRECT_URL = LOGIN_URL
+SESSION_COOKIE_NAME = "twinpath_session"
+
+# Logging
+
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -1,4 +1,4 @@
-"""Every route. Whatever is not listed belongs to the dashboard."""
+"""The routes of the web process. A path that is not listed here belongs to the dashboard."""
 
 from typing import Any
 
@@ -34,6 +34,7 @@ urlpatterns = [
 _sockets: dict[str, Any] = {
     f"^{SOCKET_PATH}$": AgentSocket.as_asgi(),
     "^ws/clusters/(?P<name>[^/]+)$": CookieMiddleware(BrowserSocket.as_asgi(render=live_update)),
+    # Any other path is refused.
     "": Socket.as_asgi(),
 }
 socket_urlpatterns: list[Any] = [re_path(pattern, application) for pattern, application in _sockets.items()]

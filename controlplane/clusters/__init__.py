@@ -1,1 +1,1 @@
-"""Clusters, with their nodes, NICs and instances."""
+"""This app stores clusters, with their nodes, NICs and instances."""

@@ -6,6 +6,7 @@ from django.test import Client
 
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
+from controlplane.environment import Environment
 from controlplane.scheduler.services import tick
 from controlplane.telemetry.enrolment import enrol
 from controlplane.telemetry.ingest import Incoming, store
@@ -98,8 +99,6 @@ def clock(monkeypatch, cluster):
 @pytest.fixture
 def configure(settings):
     def configure(**variables):
-        settings.TWINPATH = type(settings.TWINPATH).model_validate(
-            {f"TWINPATH_{k}": v for k, v in variables.items()}
-        )
+        settings.TWINPATH = Environment(**{f"TWINPATH_{name}": text for name, text in variables.items()})
 
     return configure

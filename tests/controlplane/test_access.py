@@ -105,7 +105,7 @@ def test_single_sign_on(db, configure):
     def visit(groups, address="10.0.0.1", name="admin"):
         headers = {"X-Forwarded-User": name, "X-Forwarded-Groups": groups}
         status = browser.get("/", REMOTE_ADDR=address, headers=headers).status_code
-        return status, [users.describe(user) for user in users.every(COMMAND_LINE)]
+        return status, [users.describe(user).model_dump() for user in users.every(COMMAND_LINE)]
 
     browser = Client()
     assert visit("sre") == (302, [])
