@@ -1,107 +1,154 @@
-"""An instance's passes, steps and storage reads, in real time."""
+"""The clock of an emulated instance: its steps and storage reads take the cost model's time, in real time."""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass, field
 
+from twin.cost.batches import DecodeBatch, PrefillBatch
 from twin.cost.instance import InstanceCost
+from twin.cost.packing import PassLimits, pack, reusable_tokens
 from twin.scheduling.engine_map import MappedEngine
 from twin.simulator.links import Link, carry
 from twin.specs.cluster import ClusterSpec
 
-BATCH_TOKENS = 16384
+PASS_LIMITS = PassLimits(batch_tokens=16384)
+"""Like a real engine, an emulated one limits a pass by its tokens, and has no quota on attention time."""
+SHORTEST_SLEEP_S = 2e-4
+"""The event loop's timers count whole milliseconds, so a wait shorter than this is nearer to none."""
 
 
 @dataclass(eq=False)
 class TimedRequest:
     rank: int
     tokens: int
+    """The length of the prompt."""
     cached_tokens: int = 0
+    computed_tokens: int = 0
+    started: bool = False
+    generated_tokens: int = 0
     ticks: asyncio.Queue[None] = field(default_factory=asyncio.Queue)
+    """The timer puts an item here when the prompt is computed, or when a decode step ends."""
+
+    @property
+    def input_tokens(self) -> int:
+        return self.tokens
 
 
 class EngineTimer:
+    """The engine's handlers await `read`, `prefill` and `decode`, while one task runs `run`."""
+
     def __init__(
         self, cluster: ClusterSpec, ranks: list[MappedEngine], links: dict[str, Link], speed: float
     ) -> None:
-        """`links` are the storage NICs', by node, and already run at `speed`."""
-        self.cost, self._speed = InstanceCost.of(cluster, ranks[0].instance.role), speed
+        """`links` holds each node's storage NICs, which already run `speed` times as fast as real ones."""
+        self.cost = InstanceCost.of(cluster, ranks[0].instance.role)
+        self._speed = speed
         self._links = [links[rank.nodes[0].name] for rank in ranks]
         self._token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
         self.loading: list[TimedRequest] = []
         self.waiting: list[TimedRequest] = []
         self.running: list[TimedRequest] = []
-        self._woken = asyncio.Event()
+        self._work_arrived = asyncio.Event()
 
     async def read(self, rank: int, tokens: int) -> None:
+        """Wait while the rank's node reads so many tokens of KV from storage."""
         now = time.monotonic()
-        await _sleep(carry(((self._links[rank], 1),), tokens * self._token_bytes, now) - now)
+        route = ((self._links[rank], 1),)
+        await _sleep(carry(route, tokens * self._token_bytes, now) - now)
 
-    async def prefill(self, work: TimedRequest) -> None:
-        self.waiting.append(work)
-        self._woken.set()
+    async def prefill(self, request: TimedRequest) -> None:
+        """Wait until the prompt is computed. That happens once for a request, so the front end waits here."""
+        await _sleep(self.cost.calibration.request_s / self._speed)
+        request.computed_tokens = reusable_tokens(request.tokens, request.cached_tokens)
+        self.waiting.append(request)
+        self._work_arrived.set()
         try:
-            await work.ticks.get()
+            await request.ticks.get()
         finally:
-            if work in self.waiting:
-                self.waiting.remove(work)
+            if request in self.waiting:
+                self.waiting.remove(request)
 
-    async def decode(self, work: TimedRequest, count: int) -> AsyncGenerator[int, None]:
-        """How many tokens each step adds. The first token is prefill's."""
-        self.running.append(work)
-        self._woken.set()
+    async def decode(self, request: TimedRequest, output_tokens: int) -> AsyncGenerator[int, None]:
+        """Yield the number of tokens that each step adds. The first token is prefill's, and comes at once."""
+        self.running.append(request)
+        self._work_arrived.set()
         try:
-            done, exact = 0, 1.0
+            # With MTP a step gives a fractional number of tokens on average.
+            expected_tokens = 1.0
             while True:
-                new = min(count, int(exact)) - done
-                yield new
-                if (done := done + new) == count:
+                new_tokens = min(output_tokens, int(expected_tokens)) - request.generated_tokens
+                request.generated_tokens += new_tokens
+                yield new_tokens
+                if request.generated_tokens == output_tokens:
                     return
-                await work.ticks.get()
-                exact += self.cost.mtp.tokens_per_step
+                await request.ticks.get()
+                expected_tokens += self.cost.mtp.tokens_per_step
         finally:
-            self.running.remove(work)
+            self.running.remove(request)
 
     async def run(self) -> None:
+        """Make steps for as long as there is work, until the task is cancelled."""
         while True:
-            self._woken.clear()
-            if batch := self._pack():
-                await _sleep(self._pass_s(batch) / self._speed)
-            elif batch := list(self.running):
-                await _sleep(self._step_s(batch) / self._speed)
+            self._work_arrived.clear()
+            if self.waiting or self.running:
+                await self._step()
             else:
-                await self._woken.wait()
-            for work in batch:
-                work.ticks.put_nowait(None)
-                if work in self.waiting:
-                    self.waiting.remove(work)
+                await self._work_arrived.wait()
 
-    def _pack(self) -> list[TimedRequest]:
-        batch, tokens = [], [0] * len(self._links)
-        for work in self.waiting:
-            if tokens[work.rank] < BATCH_TOKENS:
-                tokens[work.rank] += work.tokens - work.cached_tokens
-                batch.append(work)
-        return batch
+    async def _step(self) -> None:
+        """Make one step. Prompts share it with the running requests, as in vLLM's chunked prefill."""
+        running = list(self.running)
+        prompts, prefilled = self._take_chunks()
+        if not running:
+            step = self.cost.prefill_pass(prompts)
+        elif prompts.all_tokens:
+            step = self.cost.mixed_step(prompts, self._decode_batch(running))
+        else:
+            step = self.cost.decode_step(*self._decode_batch(running))
+        await _sleep(step.seconds / self._speed)
 
-    def _by_rank(self, batch: list[TimedRequest]) -> list[list[TimedRequest]]:
-        return [[work for work in batch if work.rank == rank] for rank in {work.rank for work in batch}]
+        for request in prefilled:
+            if request in self.waiting:  # its client may have left during the step
+                self.waiting.remove(request)
+        for request in prefilled + running:
+            request.ticks.put_nowait(None)
 
-    def _pass_s(self, batch: list[TimedRequest]) -> float:
-        ranks = self._by_rank(batch)
-        new = [sum(max(1, work.tokens - work.cached_tokens) for work in rank) for rank in ranks]
-        prompts_s = max(
-            sum(self.cost.prompt_s(work.tokens, work.cached_tokens) for work in rank) for rank in ranks
+    def _take_chunks(self) -> tuple[PrefillBatch, list[TimedRequest]]:
+        """Pack every rank's waiting prompts. Return the batch, and the requests whose prompts it finishes."""
+        batch = PrefillBatch()
+        prefilled = []
+        for queue in _by_rank(self.waiting):
+            packed = pack(self.cost, PASS_LIMITS, queue)
+            batch.add_engine(packed)
+            for request, chunk in zip(queue, packed.chunks, strict=False):
+                request.started = True
+                request.computed_tokens += chunk
+                if request.computed_tokens == request.tokens:
+                    prefilled.append(request)
+        return batch, prefilled
+
+    def _decode_batch(self, running: list[TimedRequest]) -> DecodeBatch:
+        ranks = _by_rank(running)
+        return DecodeBatch(
+            sequences=max(len(requests) for requests in ranks),
+            all_sequences=len(running),
+            attention_s=max(self._attention_s(requests) for requests in ranks),
         )
-        return self.cost.prefill(max(new), sum(new), max(map(len, ranks))).seconds + prompts_s
 
-    def _step_s(self, batch: list[TimedRequest]) -> float:
-        ranks = self._by_rank(batch)
-        attention_s = max(sum(self.cost.attention.decode_s(work.tokens) for work in rank) for rank in ranks)
-        return self.cost.decode(max(map(len, ranks)), len(batch)).seconds + attention_s
+    def _attention_s(self, requests: list[TimedRequest]) -> float:
+        contexts = (request.tokens + request.generated_tokens for request in requests)
+        return sum(self.cost.decode_attention_s(context) for context in contexts)
+
+
+def _by_rank(requests: Iterable[TimedRequest]) -> list[list[TimedRequest]]:
+    """Group requests by their data-parallel rank, keeping their order."""
+    groups = defaultdict[int, list[TimedRequest]](list)
+    for request in requests:
+        groups[request.rank].append(request)
+    return list(groups.values())
 
 
 async def _sleep(seconds: float) -> None:
-    """The loop's timers count milliseconds."""
-    await asyncio.sleep(seconds if seconds > 2e-4 else 0)
+    await asyncio.sleep(seconds if seconds > SHORTEST_SLEEP_S else 0)

@@ -6,7 +6,7 @@ from math import log
 
 from benchmarks.common import data
 from twin.analysis.calibration.solve import Values, solve
-from twin.analysis.estimate.points import KEYS, OperatingPoint, to_point
+from twin.analysis.estimate.points import REQUIRED_COLUMNS, OperatingPoint, to_point
 from twin.analysis.estimate.serving import Estimate, estimate
 from twin.io.records import Record, read_records
 from twin.specs.calibration import Calibration
@@ -70,7 +70,10 @@ class Row:
 
 
 def rows() -> list[Row]:
-    return [Row(record, to_point(record)) for record in read_records(data("measured/serving.csv"), [KEYS])]
+    return [
+        Row(record, to_point(record))
+        for record in read_records(data("measured/serving.csv"), [REQUIRED_COLUMNS])
+    ]
 
 
 def calibrations(network: Values, values: Values) -> dict[str, Values]:

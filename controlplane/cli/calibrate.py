@@ -37,7 +37,7 @@ def calibrate(
     import yaml
 
     from twin.analysis.calibration.calibrate import TYPICAL_RUNS, from_benchmarks, from_telemetry
-    from twin.analysis.estimate.points import KEYS
+    from twin.analysis.estimate.points import REQUIRED_COLUMNS
     from twin.io.records import read_records
 
     require_writable("--out", out)
@@ -48,7 +48,7 @@ def calibrate(
     if probe:
         found = _from_probe(probe, cluster, server)
     elif points:
-        found = from_benchmarks(read_records(points, [KEYS]), str(points))
+        found = from_benchmarks(read_records(points, [REQUIRED_COLUMNS]), str(points))
     elif cluster:
         observations, runs = _observations(cluster, time.time() - 3600 * hours, server), count(1)
         with progress_bar("fitting") as progress:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import TURNS, play
 from twin import InputError
-from twin.analysis.estimate.points import KEYS, read_points
+from twin.analysis.estimate.points import REQUIRED_COLUMNS, read_points
 from twin.analysis.estimate.serving import estimate
 from twin.io.records import read_records
 
@@ -91,7 +91,7 @@ def test_the_shipped_parameters_meet_the_public_benchmarks(data, column, value, 
     path = data / "measured/serving.csv"
     errors = [
         abs(estimate(point).tpot_ms / row.number("tpot_ms") - 1)
-        for row, point in zip(read_records(path, [KEYS]), read_points(path), strict=True)
+        for row, point in zip(read_records(path, [REQUIRED_COLUMNS]), read_points(path), strict=True)
         if row.text(column).startswith(value)
     ]
     assert median(errors) <= most

@@ -1,4 +1,4 @@
-"""Named models, GPUs, nodes, policies, workloads, calibrations and scenarios: one YAML file a kind."""
+"""The named models, GPUs, nodes, policies, workloads, calibrations and scenarios, in one YAML file a kind."""
 
 from functools import cache
 from importlib.resources import files
@@ -11,11 +11,13 @@ from twin.errors import InputError
 
 @cache
 def entries(kind: str) -> dict[str, dict[str, Any]]:
+    """Return every entry of a kind, by its lower-case name. The result is shared, so do not change it."""
     text = files(__name__).joinpath(f"{kind}.yaml").read_text(encoding="utf-8")
     return dict(yaml.load(text, yaml.CSafeLoader))
 
 
 def entry(kind: str, name: str) -> dict[str, Any]:
+    """Return one entry, whatever the case of `name`. An unknown name is refused with the known ones."""
     try:
         return entries(kind)[name.lower()]
     except KeyError:

@@ -1,4 +1,5 @@
-# Dense peak figures from vendors' sheets; NVLink is one way. `fp8` is block-scaled FP8.
+# These are the dense peak figures of the vendors' spec sheets. NVLink's rate is for one direction.
+# `fp8` is block-scaled FP8. Give a new GPU a node in nodes.yaml too, since `twinpath estimate` needs one.
 h100: {tflops: {bf16: 989, fp8: 1979}, hbm_gib: 80, hbm_gb_per_s: 3350, nvlink_gb_per_s: 450}
 h800: {tflops: {bf16: 989, fp8: 1979}, hbm_gib: 80, hbm_gb_per_s: 3352, nvlink_gb_per_s: 200}
 h200: {tflops: {bf16: 989, fp8: 1979}, hbm_gib: 141, hbm_gb_per_s: 4800, nvlink_gb_per_s: 450}
@@ -15,11 +16,11 @@ b300:
   nvlink_gb_per_s: 900
 gb200:
   tflops: {bf16: 2500, fp8: 5000, mxfp8: 5000, mxfp4: 10000, nvfp4: 10000}
-  hbm_gib: 185  # as nvidia-smi reports the nominal 192 GB
+  hbm_gib: 185  # nvidia-smi reports the nominal 192 GB as this
   hbm_gb_per_s: 8000
   nvlink_gb_per_s: 900
 gb300:
   tflops: {bf16: 2500, fp8: 5000, mxfp8: 5000, mxfp4: 15000, nvfp4: 15000}
-  hbm_gib: 277  # as nvidia-smi reports the nominal 288 GB
+  hbm_gib: 277  # nvidia-smi reports the nominal 288 GB as this
   hbm_gb_per_s: 8000
   nvlink_gb_per_s: 900

@@ -1,4 +1,4 @@
-# Dimensions from each model's published config.json.
+# The dimensions come from each model's published config.json. twin.models.model.Model explains the keys.
 deepseek-r1:
   hidden: 7168
   vocabulary: 129280
@@ -112,7 +112,8 @@ gpt-oss-120b:
     - {type: gqa, layers: 18, heads: 64, kv_heads: 8, head_dim: 64, window: 128}
   experts: {layers: 36, routed: 128, active: 4, width: 2880}
   precision: mxfp4
-# The DualPath paper's own small model. It gives no vocabulary, position limit or latent dimensions, so those are V3's.
+# This is the DualPath paper's own small model. The paper gives no vocabulary, position limit or latent
+# dimensions, so those are DeepSeek-V3's.
 ds-27b:
   hidden: 2560
   vocabulary: 129280

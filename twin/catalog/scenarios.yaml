@@ -25,7 +25,8 @@ paper-qwen32b:
     decode: {nodes: 2, hardware: *large-buffer}
   workload: {preset: agent-64k, agents: 128}
 
-# The rack of Perplexity's "Hosting Qwen on Blackwell". KV format, MTP depth and acceptance are our assumptions.
+# This is the rack of Perplexity's "Hosting Qwen on Blackwell".
+# The KV format, the number of MTP drafts and their acceptance rate are our assumptions.
 gb200-qwen3-235b:
   cluster:
     model: qwen3-235b-a22b

@@ -1,4 +1,4 @@
-# Parameters of twin.workloads.generate, solved to give the DualPath paper's five means for each data set.
+# These are parameters of twin.workloads.generate, solved to give the DualPath paper's five means for each data set.
 # append_tokens and generation_tokens are medians over trajectories.
 agent-32k:
   max_tokens: 32768

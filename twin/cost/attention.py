@@ -1,44 +1,87 @@
-"""Attention time of one request on one engine, over all layers."""
+"""The attention time of one request on one engine, over all layers."""
 
-from twin.models.attention import KvDtype
+from dataclasses import dataclass
+
+from twin.models.attention import KvDtype, Scan
 from twin.models.model import Model
+
+
+@dataclass(frozen=True, slots=True)
+class ExpansionTime:
+    """The times of a scan that first expands each cache entry, which makes every visit cheaper."""
+
+    visit_s: float
+    entry_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class ScanTime:
+    """A `Scan` over all of its layers, in seconds on one GPU."""
+
+    stride: float
+    limit: float
+    visit_s: float
+    """The arithmetic for one query to visit one cache entry."""
+    read_s: float
+    """The time to read one cache entry from HBM."""
+    expansion: ExpansionTime | None
+
+
+def _time_scan(scan: Scan, s_per_flop: float, s_per_byte: float) -> ScanTime:
+    expansion = None
+    if scan.expansion:
+        expansion = ExpansionTime(
+            visit_s=scan.expansion.visit_flops * s_per_flop, entry_s=scan.expansion.entry_flops * s_per_flop
+        )
+    return ScanTime(
+        stride=float(scan.stride),
+        limit=float(scan.limit),
+        visit_s=scan.visit_flops * s_per_flop,
+        read_s=scan.entry_bytes * s_per_byte,
+        expansion=expansion,
+    )
 
 
 class AttentionCost:
     def __init__(self, model: Model, dtype: KvDtype, tp: int, flops_per_s: float, bytes_per_s: float) -> None:
-        """The rates are one GPU's. Heads always split `tp` ways; the cache only as far as it has shards."""
-        self._scans = []
-        for attention in model.attention:
-            flop_s = attention.layers / tp / flops_per_s
-            byte_s = attention.layers / attention.shards(tp) / bytes_per_s
-            for scan in attention.scans(dtype):
-                expanded_s = scan.expanded and (scan.expanded[0] * flop_s, scan.expanded[1] * flop_s)
-                visit_s, read_s = scan.flops * flop_s, scan.entry_bytes * byte_s
-                self._scans.append((float(scan.stride), float(scan.limit), visit_s, read_s, expanded_s))
+        """The rates are one GPU's. Heads always split `tp` ways, but the cache only into its shards."""
+        self._scans: list[ScanTime] = []
+        for group in model.attention:
+            s_per_flop = group.layers / tp / flops_per_s
+            s_per_byte = group.layers / group.shards(tp) / bytes_per_s
+            self._scans += [_time_scan(scan, s_per_flop, s_per_byte) for scan in group.scans(dtype)]
 
     def prefill_s(self, cached: float, new: float) -> float:
-        total = 0.0
-        for stride, limit, visit_s, read_s, expanded_s in self._scans:
-            first = cached / stride
+        """Return the time for `new` tokens to attend to `cached` ones, and causally to each other."""
+        total_s = 0.0
+        for scan in self._scans:
+            limit = scan.limit
+            # These are the entries that the first new token and the last would visit with no limit.
+            first = cached / scan.stride
             if first >= limit:
-                total += limit * (new * visit_s + read_s)
+                total_s += limit * (new * scan.visit_s + scan.read_s)
                 continue
-            last = first + new / stride
-            if last > limit:  # the later queries have stopped growing
-                visits = new * limit - (limit - first) ** 2 * stride / 2
+            last = first + new / scan.stride
+            if last > limit:
+                # Every query visits `limit` entries, less a triangle for those that come before the limit.
+                visits = new * limit - (limit - first) ** 2 * scan.stride / 2
                 last = limit
             else:
                 visits = new * (first + last) / 2
-            seconds = visits * visit_s
-            if expanded_s:
-                seconds = min(seconds, visits * expanded_s[0] + last * expanded_s[1])
-            total += seconds + last * read_s
-        return total
+            compute_s = visits * scan.visit_s
+            if scan.expansion:
+                compute_s = min(compute_s, visits * scan.expansion.visit_s + last * scan.expansion.entry_s)
+            total_s += compute_s + last * scan.read_s
+        return total_s
 
     def decode_s(self, context: float, queries: int = 1) -> float:
-        """One step, which reads the cache once however many draft tokens it checks."""
-        total = 0.0
-        for stride, limit, visit_s, read_s, _ in self._scans:
-            entries, compute_s = context / stride, queries * visit_s
-            total += (entries if entries < limit else limit) * (compute_s if compute_s > read_s else read_s)
-        return total
+        """Return the time of one step, which reads the cache once however many draft tokens it checks."""
+        total_s = 0.0
+        for scan in self._scans:
+            # This runs for every simulated request, and comparisons are quicker than `min` and `max`.
+            entries = context / scan.stride
+            if entries > scan.limit:
+                entries = scan.limit
+            compute_s = queries * scan.visit_s
+            total_s += entries * (compute_s if compute_s > scan.read_s else scan.read_s)
+        return total_s

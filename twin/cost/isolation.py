@@ -1,31 +1,45 @@
-"""What KV traffic and collectives cost each other on a compute NIC."""
+"""The time that KV traffic and collectives cost each other on a compute NIC."""
 
 from twin.fabric.arbiter import lane_shares
 from twin.specs.cluster import ClusterSpec
 from twin.specs.policy import Switches
 
 SUBMIT_S = {"rdma": 1e-6, "cuda": 6e-6}
-"""To post one Layer Block, as an RDMA Write or a cudaMemcpyAsync (the DualPath paper's figures)."""
+"""The CPU time to submit one copy, as an RDMA Write or as a cudaMemcpyAsync, from the DualPath paper."""
 
-# A DeepEP dispatch of 131 us takes 877 us beside KV that fills 0.4 of the link, and 141 us with lanes.
-_SHARED_WAIT_S = (877e-6 - 131e-6) / 0.4
-_LANE_WAIT_S = (141e-6 - 131e-6) / 0.4
+# These figures are inputs, and no other measurement checks them. The DualPath paper times a DeepEP dispatch
+# at EP16 alone, and then beside 20 GB/s of KV on a 50 GB/s link, with and without virtual lanes.
+_DISPATCH_ALONE_S = 131e-6
+_DISPATCH_WITHOUT_LANES_S = 877e-6
+_DISPATCH_WITH_LANES_S = 141e-6
+_MEASURED_KV_SHARE = 20 / 50
 
-_STARVED = 1e-6
+_WAIT_WITHOUT_LANES_S = (_DISPATCH_WITHOUT_LANES_S - _DISPATCH_ALONE_S) / _MEASURED_KV_SHARE
+_WAIT_WITH_LANES_S = (_DISPATCH_WITH_LANES_S - _DISPATCH_ALONE_S) / _MEASURED_KV_SHARE
+
+_EQUAL_SHARE = 0.5
+_STARVED_SHARE = 1e-6
+"""A lane that the arbiter starves keeps this share, so that its transfers still end."""
 
 
 def kv_floor(switches: Switches) -> float:
-    """The share of a link that is left to KV while collectives want all of it."""
-    return max(_STARVED, lane_shares(switches)[switches.kv_vl]) if switches.lanes else 0.5
-
-
-def posts_per_byte(cluster: ClusterSpec, tp: int) -> float:
-    """Each Layer Block is posted in pieces, one for each shard at `tp`."""
-    caching = [attention for attention in cluster.model.attention if attention.kv_bytes(cluster.kv_dtype)]
-    pieces = sum(attention.layers * attention.shards(tp) for attention in caching)
-    return pieces / max(1, cluster.storage.block_tokens * cluster.model.kv_bytes_per_token(cluster.kv_dtype))
+    """Return the share of a link that is left to KV while collectives want all of it."""
+    if not switches.lanes:
+        return _EQUAL_SHARE
+    return max(_STARVED_SHARE, lane_shares(switches)[switches.kv_vl])
 
 
 def collective_wait_s(switches: Switches, kv_share: float) -> float:
-    """A collective finds KV ahead of it `kv_share` of the time: one burst with lanes, else a queue."""
-    return kv_share * (_LANE_WAIT_S if switches.lanes else _SHARED_WAIT_S)
+    """Return a collective's mean wait on a link that KV occupies for `kv_share` of the time.
+
+    With lanes it waits for one burst of KV. Without them it waits for KV's whole queue.
+    """
+    return kv_share * (_WAIT_WITH_LANES_S if switches.lanes else _WAIT_WITHOUT_LANES_S)
+
+
+def posts_per_byte(cluster: ClusterSpec, tp: int) -> float:
+    """Return the copies to submit for each byte of KV. A Layer Block takes one for each of its TP shards."""
+    caching = [group for group in cluster.model.attention if group.kv_bytes(cluster.kv_dtype)]
+    copies_per_block = sum(group.layers * group.shards(tp) for group in caching)
+    block_bytes = cluster.storage.block_tokens * cluster.model.kv_bytes_per_token(cluster.kv_dtype)
+    return copies_per_block / max(1, block_bytes)

@@ -1,90 +1,153 @@
-"""Whether a request can ever be served, with the arithmetic when it cannot."""
+"""The one rule for whether weights and requests fit in memory. A refusal shows its arithmetic.
+
+Weights and KV together may fill `USABLE_HBM` of a GPU's memory, in the simulator and in the closed forms.
+"""
 
 from math import inf
 from typing import NamedTuple
 
-from twin.cost.instance import InstanceCost
+from twin.cost.instance import USABLE_HBM, InstanceCost
 from twin.errors import InputError
 from twin.specs.cluster import ClusterSpec
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Switches
-from twin.specs.roles import ROLES, Role
+from twin.specs.roles import Role
+
+STREAMED_LAYERS = 2
+"""With layerwise loading HBM holds this many layers of a prompt's KV: one computes while the next arrives."""
 
 
 class MemoryLimit(NamedTuple):
+    """A memory that must hold a request's KV, with the space that a request takes there."""
+
     place: str
     capacity_bytes: float
     token_bytes: float
     state_bytes: float
     holds_output: bool = False
+    """The answer's KV stays here too, and not only the prompt's."""
 
     @property
     def tokens(self) -> float:
-        if not self.capacity_bytes:
+        """The length of the longest request that fits."""
+        if self.capacity_bytes <= self.state_bytes:
             return 0
-        return (self.capacity_bytes - self.state_bytes) // self.token_bytes if self.token_bytes else inf
+        if not self.token_bytes:
+            return inf
+        return (self.capacity_bytes - self.state_bytes) // self.token_bytes
+
+    def request_bytes(self, tokens: float) -> float:
+        return tokens * self.token_bytes + self.state_bytes
+
+    def requests(self, tokens: float) -> float:
+        """Return how many requests of this length fit at once."""
+        return self.capacity_bytes / self.request_bytes(tokens)
+
+    def require(self, tokens: float, request: str) -> None:
+        """Refuse a request that does not fit. `request` names it in the message."""
+        if tokens > self.tokens:
+            raise InputError(
+                f"{request} does not fit {self.place}: {tokens:,.0f} tokens x {self.token_bytes:,.0f} bytes "
+                f"+ {self.state_bytes:,.0f} bytes of state = {self.request_bytes(tokens) / 1e9:.1f} GB, "
+                f"but there is room for {self.capacity_bytes / 1e9:.1f} GB; "
+                "give it more memory, or use a smaller kv_dtype"
+            )
+
+
+def hbm_limit(cost: InstanceCost, engine: str = "an engine", stages: int = 1) -> MemoryLimit:
+    """Return the HBM that one engine has left for KV. `engine` names it in messages.
+
+    With pipeline parallelism, each of the `stages` holds its share of the weights and of every request.
+    """
+    other_stages_weights = (cost.weight_bytes - cost.weight_bytes / stages) * cost.layout.tp
+    return MemoryLimit(
+        place=f"{engine}'s HBM ({_hbm_arithmetic(cost, stages)})",
+        capacity_bytes=max(0, cost.kv_capacity_bytes + other_stages_weights),
+        token_bytes=cost.kv_bytes_per_token / stages,
+        state_bytes=cost.state_bytes / stages,
+    )
+
+
+def require_weights_fit(cost: InstanceCost, owner: str = "an engine", stages: int = 1) -> None:
+    """Refuse a layout whose weights leave no HBM for even an empty request. `owner` names the pool."""
+    limit = hbm_limit(cost, stages=stages)
+    if limit.capacity_bytes <= limit.state_bytes:
+        raise InputError(
+            f"the model does not fit {owner}'s HBM: {_hbm_arithmetic(cost, stages)} "
+            f"({USABLE_HBM:.0%} of HBM is usable); raise tp or ep"
+        )
+
+
+def _hbm_arithmetic(cost: InstanceCost, stages: int) -> str:
+    return (
+        f"{cost.usable_hbm_bytes / 1e9:.1f} GB usable - {cost.weight_bytes / stages / 1e9:.1f} GB of weights "
+        f"on each GPU, at {cost.layout}"
+    )
 
 
 def pool_limits(
     cluster: ClusterSpec, cost: InstanceCost, role: Role, switches: Switches
 ) -> list[MemoryLimit]:
-    streamed = role == "prefill" and switches.loading == "layerwise"
-    resident = min(1, 2 / cost.layers) if streamed else 1  # one layer computes while the next arrives
-    token_bytes, state_bytes = cost.kv_bytes_per_token * resident, cost.state_bytes * resident
-    place = f"a {role} engine's HBM ({_weights(cost)})"
-    room = cost.kv_capacity_bytes if cost.kv_capacity_bytes > cost.state_bytes else 0
-    limits = [MemoryLimit(place, room, token_bytes, state_bytes, role == "decode")]
+    """Return each memory of a pool that a request's KV must fit: an engine's HBM, and a node's buffer."""
+    limits = [_pool_hbm_limit(cost, role, switches)]
     if not switches.free_io:
-        token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
-        state_bytes = cluster.model.state_bytes_per_sequence(cluster.kv_dtype)
-        limits.append(
-            MemoryLimit(
-                f"a {role} node's DRAM buffer", cost.hardware.buffer_gb * 1e9, token_bytes, state_bytes
-            )
-        )
+        limits.append(_buffer_limit(cluster, cost, role))
     return limits
 
 
-def _weights(cost: InstanceCost) -> str:
-    return (
-        f"{cost.usable_hbm_bytes / 1e9:.1f} GB usable - {cost.weight_bytes / 1e9:.1f} GB of weights "
-        f"on each GPU, at {cost.layout}"
+def _pool_hbm_limit(cost: InstanceCost, role: Role, switches: Switches) -> MemoryLimit:
+    limit = hbm_limit(cost, f"a {role} engine")
+    if role != "prefill":
+        return limit._replace(holds_output=True)
+    if switches.loading != "layerwise" or not limit.tokens:
+        return limit
+    resident_share = min(1, STREAMED_LAYERS / cost.layers)
+    return limit._replace(
+        token_bytes=limit.token_bytes * resident_share, state_bytes=limit.state_bytes * resident_share
+    )
+
+
+def _buffer_limit(cluster: ClusterSpec, cost: InstanceCost, role: Role) -> MemoryLimit:
+    """Return a node's DRAM buffer, which holds one copy of the KV whatever the tensor parallelism."""
+    return MemoryLimit(
+        place=f"a {role} node's DRAM buffer",
+        capacity_bytes=cost.hardware.buffer_gb * 1e9,
+        token_bytes=cluster.model.kv_bytes_per_token(cluster.kv_dtype),
+        state_bytes=cluster.model.state_bytes_per_sequence(cluster.kv_dtype),
     )
 
 
 class MemoryLimits:
+    """Every memory of a cluster that a request must fit. The constructor refuses weights that do not fit."""
+
     def __init__(self, cluster: ClusterSpec, switches: Switches) -> None:
-        sides: list[list[MemoryLimit]] = []
-        for role in ROLES:
+        by_pool = []
+        for role in cluster.pools:
             cost = InstanceCost.of(cluster, role)
-            if cost.kv_capacity_bytes <= cost.state_bytes:
-                raise InputError(f"the model does not fit {role}'s HBM: {_weights(cost)}; raise tp or ep")
-            sides.append(pool_limits(cluster, cost, role, switches))
-        self._limits: list[MemoryLimit] = [limit for pair in zip(*sides, strict=True) for limit in pair]
+            require_weights_fit(cost, role)
+            by_pool.append(pool_limits(cluster, cost, role, switches))
+        # Every pool's HBM comes before any buffer, so that a request that fits neither is refused for HBM.
+        self._limits: list[MemoryLimit] = [limit for tier in zip(*by_pool, strict=True) for limit in tier]
         self.safe_tokens = min(limit.tokens for limit in self._limits)
-        """Up to this length, prompt and answer together, there is no need to ask."""
+        """A request whose prompt and answer together are no longer than this fits everywhere."""
 
     def exceeded(self, input_tokens: int, output_tokens: int) -> MemoryLimit | None:
+        """Return the first memory that the request does not fit, or None if it fits them all."""
         for limit in self._limits:
-            if input_tokens + limit.holds_output * output_tokens > limit.tokens:
+            tokens = input_tokens + output_tokens if limit.holds_output else input_tokens
+            if tokens > limit.tokens:
                 return limit
         return None
 
-    def require(self, tokens: int) -> None:
-        if limit := self.exceeded(tokens, 0):
-            needed_gb = (tokens * limit.token_bytes + limit.state_bytes) / 1e9
-            raise InputError(
-                f"the longest request does not fit {limit.place}: {tokens:,} tokens x "
-                f"{limit.token_bytes:,.0f} "
-                f"bytes + {limit.state_bytes:,.0f} of state = {needed_gb:.1f} GB, but it has "
-                f"{limit.capacity_bytes / 1e9:.1f} GB; give it more memory, or use a smaller kv_dtype"
-            )
+    def require(self, longest_tokens: int) -> None:
+        for limit in self._limits:
+            limit.require(longest_tokens, "the longest request")
 
 
 def require_fit(definition: ClusterDefinition, switches: Switches) -> None:
-    """Refuse, with the arithmetic, a live cluster that cannot hold its weights or its longest request."""
+    """Refuse a live cluster that cannot hold its weights or its longest request, or that has free I/O."""
     if switches.free_io:
-        raise InputError("free I/O, as in the preset oracle, is for simulations only")
+        raise InputError("free I/O, as in the preset oracle, is for simulations only; choose another policy")
     if definition.cluster:
         limits = MemoryLimits(definition.cluster, switches)
         if definition.workload:

@@ -3,14 +3,11 @@
 from typing import NamedTuple
 
 from twin.errors import InputError
+from twin.models.attention import BF16_BYTES, FLOPS_PER_MAC
 from twin.models.model import Model
 from twin.models.precision import Precision
 from twin.specs.calibration import Calibration
 from twin.specs.hardware import Gpu
-
-BF16_BYTES = 2
-FLOPS_PER_PARAMETER = 2
-"""Applying a parameter to a token takes one multiplication and one addition."""
 
 _BYTES_PER_PARAMETER: dict[Precision, float] = {
     "bf16": BF16_BYTES,
@@ -36,7 +33,7 @@ def weight_format(model: Model, precision: Precision, gpu: Gpu, calibration: Cal
     flops_per_s = peak_tflops * 1e12 * calibration.compute_efficiency * kernel_efficiency
     bytes_per_s = gpu.hbm_gb_per_s * 1e9 * calibration.memory_efficiency * kernel_efficiency
     size = _BYTES_PER_PARAMETER[precision]
-    return WeightFormat(size, read_s=size / bytes_per_s, multiply_s=FLOPS_PER_PARAMETER / flops_per_s)
+    return WeightFormat(size, read_s=size / bytes_per_s, multiply_s=FLOPS_PER_MAC / flops_per_s)
 
 
 def _kernel_efficiency(model: Model, precision: Precision, gpu: Gpu, calibration: Calibration) -> float:

@@ -8,8 +8,8 @@ from math import ceil, hypot, log, log1p, sqrt
 from typing import NamedTuple
 
 from twin.cost.collectives import CollectiveCost, CollectiveNetwork
-from twin.cost.precision import BF16_BYTES, dense_precision, weight_format
-from twin.models.attention import Latent
+from twin.cost.precision import dense_precision, weight_format
+from twin.models.attention import BF16_BYTES, LatentAttention
 from twin.models.model import Model
 from twin.models.precision import Precision
 from twin.specs.calibration import Calibration
@@ -110,7 +110,9 @@ class Roofline:
     def _time_small_kernels(self, hbm_gb_per_s: float) -> float:
         """Return the fixed time of a pass: norms, RoPE, routing and the like."""
         calibration = self._calibration
-        latent_layers = sum(group.layers for group in self._model.attention if isinstance(group, Latent))
+        latent_layers = sum(
+            group.layers for group in self._model.attention if isinstance(group, LatentAttention)
+        )
         on_h100_s = latent_layers * calibration.latent_layer_s + self._moe_layers * calibration.router_s
         speedup = (hbm_gb_per_s / H100_GB_PER_S) ** calibration.kernel_scaling
         return float(self._layers * calibration.layer_s + on_h100_s / speedup)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from twin.cost.instance import InstanceCost
 from twin.cost.isolation import SUBMIT_S, posts_per_byte
+from twin.cost.memory import hbm_limit
 from twin.cost.packing import PassLimits, full_batch, new_tokens, uniform_batch
 from twin.specs.cluster import ClusterSpec
 from twin.specs.hardware import Hardware
@@ -147,8 +148,7 @@ def decode_batch(
     def tpot_s(size: float) -> float:
         return cost.decode_step(size, size * engines, size * attention_s).seconds / cost.mtp.tokens_per_step
 
-    request_bytes = max(1, context_tokens * cost.kv_bytes_per_token + cost.state_bytes)
-    size = min(ceiling or MAX_BATCH_SIZE, cost.kv_capacity_bytes / request_bytes)
+    size = min(ceiling or MAX_BATCH_SIZE, hbm_limit(cost).requests(max(1, context_tokens)))
     if size < 1 or tpot_s(1) > slo.tpot_s:
         return DecodeCapacity(requests_per_s=0, batch_size=0, tpot_s=slo.tpot_s)
     if tpot_s(size) > slo.tpot_s:
@@ -167,9 +167,8 @@ def storage_read_rate(
 
     `nodes` gives each pool's size, as one count or as an array with a count for each layout.
     """
-    hit_bytes = (
-        0 if switches.free_io else demand.hit_tokens * cluster.model.kv_bytes_per_token(cluster.kv_dtype)
-    )
+    token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
+    hit_bytes = 0 if switches.free_io else demand.hit_tokens * token_bytes
     nic_bytes_per_s = np.zeros(())
     retained_bytes_per_s = np.zeros(())
     for role, pool in cluster.pools.items():

@@ -4,14 +4,28 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from twin.models.attention import Compressed, Grouped, KvDtype, Latent, Linear
+from twin.models.attention import (
+    CompressedAttention,
+    GroupedQueryAttention,
+    KvDtype,
+    LatentAttention,
+    LinearAttention,
+)
 from twin.models.precision import Precision
 from twin.schema import Count, CountOrZero, Preset, Spec
 
-AnyAttention = Annotated[Grouped | Latent | Linear | Compressed, Field(discriminator="type")]
+AnyAttention = Annotated[
+    GroupedQueryAttention | LatentAttention | LinearAttention | CompressedAttention,
+    Field(discriminator="type"),
+]
+
+MLP_MATRICES = 3
+"""A gated MLP has a gate, an up and a down projection."""
 
 
 class Experts(Spec):
+    """The mixture-of-experts layers. Each token goes to `active` of a layer's `routed` experts."""
+
     layers: Count
     routed: Count
     active: Count
@@ -25,20 +39,22 @@ class Model(Preset):
     vocabulary: Count
     max_positions: Count
     attention: tuple[AnyAttention, ...] = Field(min_length=1, max_length=16)
-    mlp_width: CountOrZero = Field(0, description="Of the layers without experts")
+    mlp_width: CountOrZero = Field(0, description="The MLP's width in the layers that have no experts")
     experts: Experts | None = None
     tied_embeddings: bool = False
-    precision: Precision = Field("bf16", description="Of the published checkpoint")
+    precision: Precision = Field("bf16", description="The precision of the published checkpoint")
 
     @model_validator(mode="after")
     def _experts_are_possible(self) -> Self:
-        if self.experts and (self.experts.layers > self.layers or self.experts.active > self.experts.routed):
-            raise ValueError("experts.layers may not exceed the layers, nor experts.active experts.routed")
+        if self.moe_layers > self.layers:
+            raise ValueError(f"experts.layers may not exceed the model's {self.layers} layers")
+        if self.experts and self.experts.active > self.experts.routed:
+            raise ValueError("experts.active may not exceed experts.routed")
         return self
 
     @property
     def layers(self) -> int:
-        return sum(attention.layers for attention in self.attention)
+        return sum(group.layers for group in self.attention)
 
     @property
     def moe_layers(self) -> int:
@@ -54,35 +70,45 @@ class Model(Preset):
 
     @property
     def embedding_parameters(self) -> int:
-        return self.head_parameters * (1 if self.tied_embeddings else 2)
+        """The parameters of the input embeddings and the LM head together."""
+        return self.head_parameters if self.tied_embeddings else 2 * self.head_parameters
 
     @property
     def dense_parameters(self) -> int:
-        """What every token passes through inside the layers: attention, MLPs, routers, shared experts."""
-        total = sum(attention.layers * attention.parameters(self.hidden) for attention in self.attention)
-        if experts := self.experts:
-            total += experts.layers * self.hidden * (3 * experts.shared_width + experts.routed)
-        return total + (self.layers - (experts.layers if experts else 0)) * 3 * self.hidden * self.mlp_width
+        """The parameters inside the layers that every token uses: attention, MLPs, routers, shared experts."""
+        attention = sum(group.layers * group.parameters(self.hidden) for group in self.attention)
+        mlps = (self.layers - self.moe_layers) * self._mlp_parameters(self.mlp_width)
+        if self.experts is None:
+            return attention + mlps
+        routers = self.moe_layers * self.hidden * self.experts.routed
+        shared_experts = self.moe_layers * self._mlp_parameters(self.experts.shared_width)
+        return attention + mlps + routers + shared_experts
 
     @property
     def expert_parameters(self) -> int:
-        """Of one routed expert, over all layers."""
-        return self.experts.layers * 3 * self.hidden * self.experts.width if self.experts else 0
+        """The parameters of one routed expert, over all layers."""
+        return self.moe_layers * self._mlp_parameters(self.experts.width) if self.experts else 0
 
     @property
     def parameters(self) -> int:
-        return self._parameters_with(self.experts.routed if self.experts else 0)
+        return self._parameters_with(self.routed_experts)
 
     @property
     def active_parameters(self) -> int:
         return self._parameters_with(self.experts.active if self.experts else 0)
 
-    def _parameters_with(self, experts: int) -> int:
-        return self.embedding_parameters + self.dense_parameters + experts * self.expert_parameters
-
     def kv_bytes_per_token(self, dtype: KvDtype, tp: int = 1) -> int:
-        """Summed over an engine's `tp` GPUs, so copies count."""
-        return round(sum(a.layers * a.kv_bytes(dtype) * tp / a.shards(tp) for a in self.attention))
+        """Return the cache that each token adds over an engine's `tp` GPUs, copies included."""
+        sizes = (group.layers * group.kv_bytes(dtype) * tp / group.shards(tp) for group in self.attention)
+        return round(sum(sizes))
 
     def state_bytes_per_sequence(self, dtype: KvDtype, tp: int = 1) -> int:
-        return round(sum(a.layers * a.state_bytes(dtype) * tp / a.shards(tp) for a in self.attention))
+        """Return a sequence's cache of fixed size over an engine's `tp` GPUs, copies included."""
+        sizes = (group.layers * group.state_bytes(dtype) * tp / group.shards(tp) for group in self.attention)
+        return round(sum(sizes))
+
+    def _mlp_parameters(self, width: int) -> int:
+        return MLP_MATRICES * self.hidden * width
+
+    def _parameters_with(self, experts: int) -> int:
+        return self.embedding_parameters + self.dense_parameters + experts * self.expert_parameters

@@ -1,66 +1,82 @@
-"""A pool of like workers in steady state."""
+"""A pool of identical workers in steady state, timed by the same formulas as the simulator."""
 
 from math import ceil, expm1
 
-from twin.analysis.estimate.points import OperatingPoint, Workers
-from twin.cost.instance import USABLE_HBM, InstanceCost
-from twin.errors import InputError
+from twin.analysis.estimate.points import OperatingPoint, WorkerGroup
+from twin.cost.batches import DecodeBatch
+from twin.cost.instance import InstanceCost
+from twin.cost.memory import hbm_limit, require_weights_fit
+from twin.cost.packing import PassLimits, full_batch, prompts_per_pass, uniform_batch
 from twin.specs.calibration import Calibration
+from twin.specs.traffic import MeanPrompt
+
+ROUNDING = 1e-9
+"""A number of passes that is this little over a whole number is that whole number."""
 
 
 class WorkerPool:
-    def __init__(self, point: OperatingPoint, workers: Workers, calibration: Calibration) -> None:
-        layout, self.point = workers.layout, point
-        self.cost = cost = InstanceCost(
+    """The constructor refuses workers that cannot hold the weights and one request.
+
+    In every method, `running` is the number of requests that the whole pool is decoding.
+    """
+
+    def __init__(self, point: OperatingPoint, workers: WorkerGroup, calibration: Calibration) -> None:
+        layout = workers.layout
+        self.point = point
+        self.cost = InstanceCost(
             point.model, point.hardware, layout, point.precision, point.kv_dtype, calibration, point.mtp
         )
-        self.dp, self.batches = layout.dp, workers.count * workers.stages
-        """Each pipeline stage is busy with a batch of its own."""
-        self.gpus = self.batches * layout.gpus
+        # Each pipeline stage is busy with a batch of its own.
+        self._batches = workers.count * workers.stages
+        self._engines = layout.dp
+        self.gpus = self._batches * layout.gpus
 
-        weight_bytes, hbm_bytes = cost.weight_bytes / workers.stages, cost.usable_hbm_bytes / USABLE_HBM
-        request_bytes = (point.context_tokens * cost.kv_bytes_per_token + cost.state_bytes) / layout.tp
-        if weight_bytes + request_bytes / workers.stages > hbm_bytes:
-            raise InputError(
-                f"does not fit at {layout}: {weight_bytes / 1e9:.1f} GB of weights + "
-                f"{request_bytes / 1e9:.1f} GB "
-                f"for one request is over each GPU's {hbm_bytes / 1e9:.1f} GB"
-            )
-        self.capacity = (
-            self.batches * self.dp * max(1, (cost.usable_hbm_bytes - weight_bytes) // request_bytes)
-        )
-        """Requests that HBM holds at once."""
-        self._attention_s = cost.attention.decode_s(point.context_tokens, 1 + point.mtp.draft_tokens)
-        self._prompt_s = cost.prompt_s(point.input_tokens, 0)
+        require_weights_fit(self.cost, stages=workers.stages)
+        hbm = hbm_limit(self.cost, stages=workers.stages)
+        hbm.require(point.context_tokens, "one request")
+        engine_batch_size = max(1, hbm.requests(point.context_tokens) // workers.stages)
+        self.capacity = self._batches * self._engines * engine_batch_size
+        """The number of requests that the pool's HBM holds at once."""
 
-    def _busiest(self, running: float) -> tuple[float, float]:
-        batch = max(1, running / self.batches)
-        return max(1, batch / self.dp), batch
+        self._prompt = MeanPrompt(point.input_tokens, hit_tokens=0)
+        self._limits = PassLimits(point.batch_tokens)
+        self._prompts_per_pass = prompts_per_pass(self.cost, self._limits, self._prompt)
+        self._attention_s = self.cost.decode_attention_s(point.context_tokens)
 
     def decode_step_s(self, running: float) -> float:
-        engine, batch = self._busiest(running)
-        return self.cost.decode(engine, batch).seconds + engine * self._attention_s
+        return self.cost.decode_step(*self._decode_batch(running)).seconds
 
     def prefill_s(self, prompts: float, running: float = 0) -> float:
-        """One worker's time for `prompts` that arrive together, in passes shared with `running` decodes."""
-        engine, batch = self._busiest(running) if running else (0, 0)
-        most = max(1, prompts / self.dp)
-        passes = ceil(most * self.point.input_tokens / self.point.batch_tokens - 1e-9)
-        each = self.point.input_tokens / passes
-        forward = self.cost.prefill(most * each + engine, prompts * each + batch, most + engine)
-        return passes * (forward.seconds + engine * self._attention_s) + most * self._prompt_s
+        """Return one worker's time for prompts that arrive together. Any running requests share the passes."""
+        engine_prompts = max(1, prompts / self._engines)
+        passes = max(1, ceil(engine_prompts / self._prompts_per_pass - ROUNDING))
+        batch = uniform_batch(
+            self.cost, self._prompt, prompts=engine_prompts / passes, engines=prompts / engine_prompts
+        )
+        if running:
+            return passes * self.cost.mixed_step(batch, self._decode_batch(running)).seconds
+        return passes * self.cost.prefill_pass(batch).seconds
 
     def prompts_per_s(self) -> float:
-        """With every pass full."""
-        prompts = self.dp * max(1, self.point.batch_tokens // self.point.input_tokens)
-        return self.batches * prompts / self.prefill_s(prompts)
+        """Return the pool's prefill throughput when every pass is full."""
+        batch = full_batch(self.cost, self._limits, self._prompt)
+        return self._batches * self._engines * batch.sequences / self.cost.prefill_pass(batch).seconds
 
-    def mixed_step_s(self, running: float) -> float:
-        """The mean step when others' prompts interrupt: each finished answer is replaced by a new prompt."""
-        steps = self.point.output_tokens / self.point.mtp.tokens_per_step
-        prompts = max(0, running / self.batches - 1) / steps
-        if not prompts:
-            return self.decode_step_s(running)
-        interrupted = -expm1(-prompts)
-        mixed_s = self.prefill_s(prompts / interrupted, running)
-        return (1 - interrupted) * self.decode_step_s(running) + interrupted * mixed_s
+    def colocated_step_s(self, running: float) -> float:
+        """Return the mean time between a request's steps when a new prompt replaces each finished answer."""
+        steps_per_answer = self.point.output_tokens / self.point.mtp.tokens_per_step
+        other_requests = max(0, running / self._batches - 1)
+        prompts_per_step = other_requests / steps_per_answer
+        decode_s = self.decode_step_s(running)
+        if not prompts_per_step:
+            return decode_s
+        # Prompts arrive as a Poisson process, so this share of the steps has at least one.
+        mixed_share = -expm1(-prompts_per_step)
+        mixed_s = self.prefill_s(prompts_per_step / mixed_share, running)
+        return (1 - mixed_share) * decode_s + mixed_share * mixed_s
+
+    def _decode_batch(self, running: float) -> DecodeBatch:
+        """Return one worker's batch, with the requests spread evenly. A busy engine has at least one."""
+        all_sequences = max(1, running / self._batches)
+        sequences = max(1, all_sequences / self._engines)
+        return DecodeBatch(sequences, all_sequences, attention_s=sequences * self._attention_s)

@@ -1,0 +1,36 @@
+"""Each file here reads one family of Hugging Face configs. `llama.py` is the shortest example.
+
+To add a family, add a file that defines the two names of `ModelFamily`. There is no list to edit. Test it
+with a config in tests/twin/test_models.py. `twin.models.config` reads the keys that many families share.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Protocol
+
+from twin.models.config import Config, LayerStack
+
+
+class ModelFamily(Protocol):
+    MODEL_TYPES: tuple[str, ...]
+    """The values of `model_type` that belong to the family."""
+
+    def read_layers(self, config: Config) -> LayerStack:
+        """Return the model's attention layers and experts.
+
+        `twin.models.huggingface` calls this, reads the other dimensions itself, and words the error for a
+        missing key or a wrong type. So index the config freely, and give no default for a dimension.
+        """
+
+
+@cache
+def readers() -> dict[str, Callable[[Config], LayerStack]]:
+    """Return the `read_layers` of every known `model_type`, in alphabetical order."""
+    found = {}
+    for module in iter_modules(__path__):
+        family: ModelFamily = import_module(f"{__name__}.{module.name}")
+        for model_type in family.MODEL_TYPES:
+            found[model_type] = family.read_layers
+    return dict(sorted(found.items()))
