@@ -17,7 +17,7 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 warnings.filterwarnings("ignore", "You're running the worker with superuser")
 
 app = Celery(
-    "twinpath", include=[f"controlplane.{name}.tasks" for name in ("scheduler", "whatif", "predictions")]
+    "twinpath", include=["controlplane.tasks", "controlplane.whatif.tasks", "controlplane.predictions.tasks"]
 )
 app.config_from_object("django.conf:settings", namespace="CELERY")
 

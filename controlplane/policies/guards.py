@@ -1,7 +1,6 @@
-"""A guarded change is watched for a while, and rolled back if the SLO worsens."""
+"""A guarded change of policy is watched for a while, and rolled back if the SLO worsens."""
 
 import time
-from typing import Any
 
 from django.db import transaction
 
@@ -13,58 +12,75 @@ from controlplane.errors import Refusal
 from controlplane.policies import services as policies
 from controlplane.policies.models import Guard, Revision
 from controlplane.telemetry import history
-from twin.control.guards import SloMetrics, standing_of, worsening
+from twin.control.guards import SloMetrics, find_regression
 from twin.specs.policy import Policy
 from twin.specs.workload import Slo
-from twin.telemetry.cluster_state import EVIDENCE_S, ClusterState
+from twin.telemetry.cluster_state import DIAGNOSIS_WINDOW_S, ClusterState
 from twin.telemetry.figures import figures_of
 
-SHORTEST_S, LONGEST_S = 15, 86400
+MIN_GUARD_S = 15
+MAX_GUARD_S = history.DAY_S
 BASELINE_S = 60
+"""A guard compares the cluster with how it was for this long before the change."""
 GUARD = Actor("guard", "operator")
 
 
 @transaction.atomic
-def change(actor: Actor, name: str, policy: Policy, seen: int | None, watch_s: float) -> Revision:
-    if not SHORTEST_S <= watch_s <= LONGEST_S:
-        raise Refusal(f"a guard watches for {SHORTEST_S} to {LONGEST_S:,} seconds")
-    cluster, now = clusters.lock(actor, name), time.time()
-    figures = figures_of(*history.total(cluster, now - BASELINE_S, now, now))
-    baseline = standing_of(figures, Slo.model_validate(cluster.slo))
-    if baseline.ttft_s is None and baseline.tpot_s is None:
+def change(actor: Actor, name: str, policy: Policy, seen: int | None, guard_s: float) -> Revision:
+    """Change the policy, and guard the change for `guard_s`. The caller last saw the revision `seen`."""
+    if not MIN_GUARD_S <= guard_s <= MAX_GUARD_S:
+        raise Refusal(f"a guard watches for {MIN_GUARD_S} to {MAX_GUARD_S:,} seconds")
+    cluster = clusters.lock(actor, name)
+    now = time.time()
+    before = history.total(cluster, now - BASELINE_S, now, now)
+    baseline = SloMetrics.of(figures_of(before.aggregate, before.seconds), Slo.model_validate(cluster.slo))
+    if not baseline.has_latency:
         raise Refusal(
             f"{name} has reported no latency in the last minute, so a guard has nothing to compare with"
         )
     revision = policies.change(actor, name, policy, seen)
-    Guard.objects.create(revision=revision, baseline=baseline.model_dump(), since=now, until=now + watch_s)
+    Guard.objects.create(revision=revision, baseline=baseline.model_dump(), since=now, until=now + guard_s)
     return revision
 
 
-def review(cluster: Cluster, watch: ClusterState, now: float) -> None:
+def review(cluster: Cluster, state: ClusterState, now: float) -> None:
+    """End each open guard whose change has regressed, is superseded, or has been watched long enough."""
     for guard in Guard.objects.filter(revision__cluster=cluster, outcome="").select_related("revision"):
-        slo, why = Slo.model_validate(cluster.slo), None
-        if (watch.complete_until(now) or 0) >= guard.since + EVIDENCE_S:
-            standing = standing_of(watch.figures(now, EVIDENCE_S), slo)
-            why = worsening(SloMetrics(**guard.baseline), standing, slo)
-            if not guard.judged and (standing.ttft_s or standing.tpot_s):
-                guard.judged = True
-                guard.save(update_fields=["judged"])
-        if why or now >= guard.until or cluster.policies.latest() != guard.revision:
-            _end(cluster.name, guard, why)
+        regression = _judge(guard, Slo.model_validate(cluster.slo), state, now)
+        if regression or now >= guard.until or cluster.policies.latest() != guard.revision:
+            _end(cluster.name, guard, regression)
+
+
+def _judge(guard: Guard, slo: Slo, state: ClusterState, now: float) -> str | None:
+    """Describe any regression since the change, and note on the guard that a latency has been seen."""
+    reported_until = state.complete_until(now) or 0
+    if reported_until < guard.since + DIAGNOSIS_WINDOW_S:  # the window still holds seconds of the old policy
+        return None
+    current = SloMetrics.of(state.figures(now, DIAGNOSIS_WINDOW_S), slo)
+    if current.has_latency and not guard.judged:
+        guard.judged = True
+        guard.save(update_fields=["judged"])
+    return find_regression(SloMetrics.model_validate(guard.baseline), current, slo)
 
 
 @transaction.atomic
-def _end(name: str, guard: Guard, why: str | None) -> None:
+def _end(name: str, guard: Guard, regression: str | None) -> None:
     number = guard.revision.number
-    replaced = clusters.lock(GUARD, name).policies.latest().number != number
-    outcome = "superseded" if replaced else "rolled back" if why else "kept" if guard.judged else "unverified"
-    reason = {
-        "superseded": "another change came first",
-        "rolled back": f"revision {number} made it worse: {why}",
-        "kept": f"the SLO did not worsen under revision {number}",
-        "unverified": f"no latency was reported under revision {number}, which stays",
-    }[outcome]
-    if not Guard.objects.filter(pk=guard.pk, outcome="").update(outcome=outcome, reason=reason):
+    cluster = clusters.lock(GUARD, name)
+    if cluster.policies.latest().number != number:
+        outcome = "superseded"
+        reason = "the policy was changed again before the guard ended"
+    elif regression:
+        outcome = "rolled back"
+        reason = f"revision {number} made the cluster worse: {regression}"
+    elif guard.judged:
+        outcome = "kept"
+        reason = f"the SLO did not worsen under revision {number}"
+    else:
+        outcome = "unverified"
+        reason = f"no latency was reported under revision {number}, which stays in force"
+    was_open = Guard.objects.filter(pk=guard.pk, outcome="").update(outcome=outcome, reason=reason)
+    if not was_open:  # another tick has ended it
         return
     if outcome == "rolled back":
         policies.roll_back(GUARD, name, number - 1, reason=reason)
@@ -72,8 +88,3 @@ def _end(name: str, guard: Guard, why: str | None) -> None:
         audit.record(
             GUARD, "policy.guard", name, after={"revision": number, "outcome": outcome}, reason=reason
         )
-
-
-def describe(revision: Revision) -> dict[str, Any] | None:
-    guard = getattr(revision, "guard", None)
-    return guard and {"until": guard.until, "outcome": guard.outcome or "watching", "reason": guard.reason}

@@ -1,1 +1,1 @@
-"""Scaling advice, and its application to simulated clusters."""
+"""This app keeps each cluster's scaling advice, and applies it to simulated clusters."""

@@ -2,6 +2,8 @@ from django.db import models
 
 
 class StoredAdvice(models.Model):
+    """A cluster's latest scaling advice."""
+
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
     advice = models.JSONField(help_text="A ScalingAdvice")
 
@@ -16,9 +18,9 @@ class Resize(models.Model):
     """Advice that a simulated cluster is acting on."""
 
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
-    revision = models.PositiveIntegerField(help_text="Of the cluster; another change calls this one off")
-    nodes = models.JSONField(help_text="How many each side is to have")
-    leaving = models.JSONField(help_text="Names of the nodes that it drained")
+    revision = models.PositiveIntegerField(help_text="The cluster's revision; a later one cancels the resize")
+    nodes = models.JSONField(help_text="The number of nodes that each pool is to have")
+    leaving = models.JSONField(help_text="The names of the nodes that the resize drained")
     done_at = models.FloatField()
 
     def __str__(self) -> str:

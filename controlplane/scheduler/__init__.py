@@ -1,1 +1,1 @@
-"""The tick that turns a policy and the latest samples into a plan."""
+"""This app makes and keeps each cluster's plans, and drains nodes through them."""

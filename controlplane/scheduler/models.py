@@ -2,6 +2,8 @@ from django.db import models
 
 
 class StoredPlan(models.Model):
+    """One of a cluster's recent plans. The one with the highest number is in force."""
+
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="plans")
     number = models.PositiveBigIntegerField()
     plan = models.JSONField(help_text="A twin.specs.plan.Plan")

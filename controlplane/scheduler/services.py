@@ -1,78 +1,110 @@
-"""Making and reading plans."""
+"""These services make and read plans. A drain reaches whoever places requests in the next plan."""
 
 import time
-from typing import Any
 
 from django.db import transaction
 
+from controlplane.access import audit
 from controlplane.access.actors import Actor
-from controlplane.alerts import services as alerts
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
-from controlplane.errors import NotFound
-from controlplane.policies import guards
-from controlplane.scaling import services as scaling
+from controlplane.errors import Conflict, NotFound
 from controlplane.scheduler.models import StoredPlan
-from controlplane.telemetry.present import fold, watch_of
+from controlplane.scheduler.schemas import DrainResult, EstimatedPlacement, PlanInForce
 from controlplane.telemetry.services import live_followers
+from controlplane.telemetry.state import load_state
 from twin.control.placement_preview import where
 from twin.control.replan import PlanInputs, replan
 from twin.schema import MAYBE_NEWER
-from twin.specs import cluster as specs
-from twin.specs.definition import ClusterDefinition
+from twin.specs.cluster import ClusterSpec
 from twin.specs.plan import Plan
 from twin.specs.policy import Policy
+from twin.specs.roles import ROLES
 from twin.telemetry.cluster_state import ClusterState
 
 PLANS_KEPT = 1000
 
 
-def tick(cluster: Cluster) -> None:
-    now = time.time()
-    with transaction.atomic():
-        watch = fold(cluster, now)
-        cluster.refresh_from_db()  # it may have changed while the fold waited for its lock
-        alerts.review(cluster, watch, now)
-        if cluster.serving:
-            _replan(cluster, watch, now)
-    # These may change the cluster, whose lock is never taken while the present's is held.
-    guards.review(cluster, watch, now)
-    if cluster.serving:
-        scaling.review(cluster, watch, now)
-
-
-def _replan(cluster: Cluster, watch: ClusterState, now: float) -> None:
-    revision, stored = cluster.policies.latest(), cluster.plans.first()
-    old = Plan.model_validate(stored.plan) if stored else None
-    switches = Policy.model_validate(revision.policy).switches()
-    orders = PlanInputs(
-        specs.ClusterSpec.model_validate(cluster.serving),
-        switches,
-        revision.number,
-        tuple(cluster.drained),
-        rows.capabilities(cluster),
+def review(cluster: Cluster, state: ClusterState, now: float) -> None:
+    """Store a new plan if one is needed. The tick calls this for a declared cluster, in its transaction."""
+    revision = cluster.policies.latest()
+    inputs = PlanInputs(
+        cluster=ClusterSpec.model_validate(cluster.serving),
+        switches=Policy.model_validate(revision.policy).switches(),
+        policy_revision=revision.number,
+        drained=tuple(cluster.drained),
+        capabilities=rows.capabilities(cluster),
     )
-    if plan := replan(orders, watch, now, old):
+    stored = cluster.plans.first()
+    old = Plan.model_validate(stored.plan) if stored else None
+    if plan := replan(inputs, state, now, old):
         StoredPlan.objects.create(cluster=cluster, number=plan.number, plan=plan.model_dump(mode="json"))
         cluster.plans.filter(number__lte=plan.number - PLANS_KEPT).delete()
 
 
-def plan_in_force(actor: Actor, name: str) -> dict[str, Any]:
+def plan_in_force(actor: Actor, name: str) -> PlanInForce:
     cluster = clusters.get(actor, name, agents_too=True)
-    if (stored := cluster.plans.first()) is None:
-        cause = (
-            "the scheduler has not ticked yet" if cluster.serving else "its model and sides are not declared"
-        )
-        raise NotFound(f"{name} has no plan: {cause}")
-    return {**stored.plan, "created_at": stored.created_at, "followers": live_followers(cluster)}
-
-
-def placement(actor: Actor, name: str, input_tokens: int, hit_tokens: int) -> dict[str, Any]:
-    cluster, stored = clusters.get(actor, name), plan_in_force(actor, name)
-    plan, definition = (
-        Plan.model_validate(stored, context=MAYBE_NEWER),
-        ClusterDefinition.model_validate(rows.document(cluster)),
+    stored = _latest_plan(cluster)
+    return PlanInForce(
+        **dict(_parse(stored)), created_at=stored.created_at, followers=live_followers(cluster)
     )
-    status = watch_of(cluster).status(time.time())
-    return {"basis": "estimated"} | where(definition, plan, status, input_tokens, hit_tokens).model_dump()
+
+
+def placement(actor: Actor, name: str, input_tokens: int, hit_tokens: int) -> EstimatedPlacement:
+    """Return where a request would go now, under the plan in force."""
+    cluster = clusters.get(actor, name)
+    plan = _parse(_latest_plan(cluster))
+    definition = rows.definition(cluster)
+    status = load_state(cluster).status(time.time())
+    preview = where(definition, plan, status, input_tokens, hit_tokens)
+    return EstimatedPlacement(**dict(preview), basis="estimated")
+
+
+def _latest_plan(cluster: Cluster) -> StoredPlan:
+    stored = cluster.plans.first()
+    if stored is None:
+        cause = (
+            "the scheduler has not ticked yet" if cluster.serving else "its model and pools are not declared"
+        )
+        raise NotFound(f"{cluster.name} has no plan: {cause}")
+    return stored
+
+
+def _parse(stored: StoredPlan) -> Plan:
+    return Plan.model_validate(stored.plan, context=MAYBE_NEWER)
+
+
+@transaction.atomic
+def set_drained(actor: Actor, name: str, node: str, drained: bool) -> DrainResult:
+    """Take a node out of service, or return it."""
+    cluster = clusters.lock(actor, name)
+    before = cluster.drained
+    known_nodes = {*cluster.nodes.values_list("name", flat=True), *load_state(cluster).nodes, *before}
+    if node not in known_nodes:
+        raise NotFound(f"{name} has no node named {node!r:.80}, declared or found")
+    if drained:
+        cluster.drained = sorted(set(before) | {node})
+        _require_an_instance_in_each_pool(cluster)
+    else:
+        cluster.drained = sorted(set(before) - {node})
+    if cluster.drained != before:
+        cluster.save(update_fields=["drained"])
+        audit.record(actor, "node.drain" if drained else "node.return", name, before, cluster.drained)
+
+    followers = list(live_followers(cluster)) if cluster.serving else []
+    if followers:
+        note = f"{', '.join(followers)} will follow the next plan"
+    else:
+        note = "nothing follows plans, so this is only advice"
+    return DrainResult(node=node, drained=drained, obeyed=bool(followers), followers=followers, note=note)
+
+
+def _require_an_instance_in_each_pool(cluster: Cluster) -> None:
+    drained = set(cluster.drained)
+    for role in ROLES:
+        nodes_of_instances = cluster.instances.filter(role=role).values_list("nodes", flat=True)
+        if nodes_of_instances and all(drained.intersection(nodes) for nodes in nodes_of_instances):
+            raise Conflict(
+                f"that would leave no {role} instance: an instance stops when any of its nodes is drained"
+            )

@@ -1,1 +1,1 @@
-"""The two WebSockets, and what a web process shares between its connections."""
+"""These are the agents' and the browser's WebSockets, and what a web process shares between connections."""

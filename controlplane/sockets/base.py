@@ -1,4 +1,4 @@
-"""What both sockets do alike."""
+"""Both sockets follow the feed, and survive a peer or a database that has gone, in the same way."""
 
 import asyncio
 from contextlib import suppress
@@ -6,24 +6,27 @@ from typing import Any
 
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.core.exceptions import ObjectDoesNotExist
-from django.db import Error
+from django.db import Error as DatabaseError
 
-from controlplane.sockets.feed import Snapshot, feed
+from controlplane.sockets.feed import FeedSnapshot, change_feed
 
 TRY_AGAIN_LATER = 1013
+"""This WebSocket close code tells the peer to reconnect."""
+_PEER_HAS_GONE = (OSError, RuntimeError)
 
 
 class Socket(AsyncWebsocketConsumer):
-    """By itself it refuses every connection."""
+    """This base class refuses every connection, so it also serves the paths that have no socket."""
 
     closed = False
-    _following: asyncio.Task[None] | None = None
+    _feed_task: asyncio.Task[None] | None = None
 
     async def dispatch(self, message: Any) -> None:
-        """Channels would go to Django's thread for every message, to close connections never opened."""
+        # Channels' own dispatch visits Django's thread for each message, to close connections never opened.
+        handler = getattr(self, message["type"].replace(".", "_"))
         try:
-            await getattr(self, message["type"].replace(".", "_"))(message)
-        except Error:
+            await handler(message)
+        except DatabaseError:
             await self.close(TRY_AGAIN_LATER)
 
     async def connect(self) -> None:
@@ -33,28 +36,29 @@ class Socket(AsyncWebsocketConsumer):
         return dict(self.scope["headers"]).get(name, b"").decode("latin-1")
 
     def follow_feed(self) -> None:
-        async def follow() -> None:
-            with suppress(Error, ObjectDoesNotExist):
-                await feed.follow(self.changed)
-            await self.close(TRY_AGAIN_LATER)
+        """Have `on_change` called soon, and again at each change, until the socket disconnects."""
+        self._feed_task = asyncio.create_task(self._follow_feed())
 
-        self._following = asyncio.create_task(follow())
+    async def _follow_feed(self) -> None:
+        with suppress(DatabaseError, ObjectDoesNotExist):
+            await change_feed.follow(self.on_change)
+        await self.close(TRY_AGAIN_LATER)
 
-    async def changed(self, snapshot: Snapshot) -> None:
-        """Something in the database has changed."""
+    async def on_change(self, snapshot: FeedSnapshot) -> None:
+        """Act on a change to any cluster or token. The change may not concern this socket."""
 
-    async def say(self, text: str) -> None:
+    async def send_if_open(self, text: str) -> None:
         if not self.closed:
-            with suppress(OSError, RuntimeError):  # the peer has just gone
+            with suppress(*_PEER_HAS_GONE):
                 await self.send(text)
 
     async def close(self, code: int | bool | None = None, reason: str | None = None) -> None:
         if not self.closed:
             self.closed = True
-            with suppress(OSError, RuntimeError):
+            with suppress(*_PEER_HAS_GONE):
                 await super().close(code, reason)
 
     async def disconnect(self, code: int) -> None:
         self.closed = True
-        if self._following:
-            self._following.cancel()
+        if self._feed_task:
+            self._feed_task.cancel()

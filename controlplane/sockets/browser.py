@@ -1,4 +1,4 @@
-"""The browser's socket: pushes a message whenever anything about one cluster changes."""
+"""The browser's socket pushes a message whenever anything about one cluster changes."""
 
 import time
 from collections.abc import Callable
@@ -15,49 +15,51 @@ from controlplane.clusters import services as clusters
 from controlplane.errors import Refusal
 from controlplane.sockets.base import Socket
 from controlplane.sockets.database import query
-from controlplane.sockets.feed import Snapshot, Versions
+from controlplane.sockets.feed import ClusterVersions, FeedSnapshot
 
-RECHECK_S = 2
+REAUTHORISE_AFTER_S = 2
 
 
 class BrowserSocket(Socket):
-    _sent: Versions | None = None
+    _sent_versions: ClusterVersions | None = None
 
-    def __init__(self, render: Callable[[int, Versions], str]) -> None:
-        """`render` makes the message, from the cluster's id."""
+    def __init__(self, render: Callable[[int, ClusterVersions], str]) -> None:
+        """`render` makes the message from the cluster's id and versions."""
         super().__init__()
         self._render = render
 
     async def connect(self) -> None:
-        """A session cookie travels with any page's request, so only this site's own pages may connect."""
-        if urlsplit(self.header(b"origin")).netloc == self.header(b"host") and await query(self._admit):
+        # A session cookie travels with any site's request, so only this site's own pages may connect.
+        is_same_origin = urlsplit(self.header(b"origin")).netloc == self.header(b"host")
+        if is_same_origin and await query(self._authorise):
             await self.accept()
             self.follow_feed()
         else:
             await self.close()
 
-    def _admit(self) -> bool:
-        """Reads the session afresh, so that signing out or losing a role ends the stream."""
+    def _authorise(self) -> bool:
+        """Check the session afresh, so that signing out or losing a role ends the stream."""
         scope: Any = self.scope
-        session = import_module(settings.SESSION_ENGINE).SessionStore(
-            scope["cookies"].get(settings.SESSION_COOKIE_NAME)
-        )
+        session_key = scope["cookies"].get(settings.SESSION_COOKIE_NAME)
+        session = import_module(settings.SESSION_ENGINE).SessionStore(session_key)
         request: Any = SimpleNamespace(session=session)
         try:
-            self._cluster_id = clusters.get(
-                actor_for(get_user(request)), scope["url_route"]["kwargs"]["name"]
-            ).pk
+            cluster = clusters.get(actor_for(get_user(request)), scope["url_route"]["kwargs"]["name"])
         except Refusal:
             return False
-        self._admitted_at = time.monotonic()
+        self._cluster_id = cluster.pk
+        self._authorised_at = time.monotonic()
         return True
 
-    async def changed(self, snapshot: Snapshot) -> None:
+    async def _is_still_authorised(self) -> bool:
+        if time.monotonic() <= self._authorised_at + REAUTHORISE_AFTER_S:
+            return True
+        return await query(self._authorise)
+
+    async def on_change(self, snapshot: FeedSnapshot) -> None:
         versions = snapshot.clusters.get(self._cluster_id)
-        if versions is None or (
-            time.monotonic() > self._admitted_at + RECHECK_S and not await query(self._admit)
-        ):
+        if versions is None or not await self._is_still_authorised():
             await self.close()
-        elif versions != self._sent:
-            await self.say(await query(self._render, self._cluster_id, versions))
-            self._sent = versions
+        elif versions != self._sent_versions:
+            await self.send_if_open(await query(self._render, self._cluster_id, versions))
+            self._sent_versions = versions

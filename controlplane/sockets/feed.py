@@ -1,11 +1,11 @@
-"""Follows the database once for a whole web process, and tells each of its sockets what has changed."""
+"""The feed polls the database once for a whole web process, and tells each socket when something changes."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from django.db import Error
+from django.db import Error as DatabaseError
 from django.db.models import OuterRef, Subquery
 
 from controlplane.clusters.models import Cluster
@@ -16,11 +16,14 @@ from controlplane.tokens import services as tokens
 
 log = logging.getLogger(__name__)
 
-POLL_S = 0.1
+POLL_INTERVAL_S = 0.1
+RETRY_INTERVAL_S = 1
+POLLS_BEFORE_FIRST_SNAPSHOT = 2
+"""The poll under way when a listener joins may have started before its token or its cluster was created."""
 
 
-class Versions(NamedTuple):
-    """Numbers that only grow, for one cluster. Row ids would not do: PostgreSQL commits them out of order."""
+class ClusterVersions(NamedTuple):
+    """These numbers only grow. Row ids would not do, because PostgreSQL commits them out of order."""
 
     topology: int
     policy: int
@@ -29,30 +32,31 @@ class Versions(NamedTuple):
     commands: int
 
 
-class Snapshot(NamedTuple):
-    clusters: dict[int, Versions]
-    tokens: frozenset[int]
+class FeedSnapshot(NamedTuple):
+    clusters: dict[int, ClusterVersions]
+    valid_token_ids: frozenset[int]
 
 
-class Feed:
+class ChangeFeed:
     def __init__(self) -> None:
         self._listeners: set[asyncio.Event] = set()
-        self._task: asyncio.Task[None] | None = None
-        self._snapshot = Snapshot({}, frozenset())
+        self._poller: asyncio.Task[None] | None = None
+        self._snapshot = FeedSnapshot({}, frozenset())
         self._polls = 0
 
-    async def follow(self, tell: Callable[[Snapshot], Awaitable[None]]) -> None:
-        """Calls `tell` at each change, for ever. A slow listener skips to the newest and delays no other."""
-        changed, joined = asyncio.Event(), self._polls
+    async def follow(self, on_change: Callable[[FeedSnapshot], Awaitable[None]]) -> None:
+        """Call `on_change` at each change, for ever. A slow listener skips changes, and delays no other."""
+        changed = asyncio.Event()
+        first_usable_poll = self._polls + POLLS_BEFORE_FIRST_SNAPSHOT
         self._listeners.add(changed)
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._poll())
+        if self._poller is None or self._poller.done():
+            self._poller = asyncio.create_task(self._poll())
         try:
-            while self._polls < joined + 2:  # an earlier poll may not know its token or cluster yet
-                await asyncio.sleep(POLL_S)
+            while self._polls < first_usable_poll:
+                await asyncio.sleep(POLL_INTERVAL_S)
             while True:
                 changed.clear()
-                await tell(self._snapshot)
+                await on_change(self._snapshot)
                 await changed.wait()
         finally:
             self._listeners.discard(changed)
@@ -60,30 +64,30 @@ class Feed:
     async def _poll(self) -> None:
         while self._listeners:
             try:
-                snapshot = await query(_read)
-            except Error as error:
-                log.warning("the database is away: %s", error)
-                await asyncio.sleep(1)
+                snapshot = await query(_read_snapshot)
+            except DatabaseError as error:
+                log.warning("the database does not answer: %s", error)
+                await asyncio.sleep(RETRY_INTERVAL_S)
                 continue
             self._polls += 1
             if snapshot != self._snapshot:
                 self._snapshot = snapshot
                 for changed in self._listeners:
                     changed.set()
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(POLL_INTERVAL_S)
 
 
-def _read() -> Snapshot:
-    policy, plan = (
-        Subquery(model.objects.filter(cluster=OuterRef("pk")).values("number")[:1])
-        for model in (Revision, StoredPlan)
+def _read_snapshot() -> FeedSnapshot:
+    latest_policy = Subquery(Revision.objects.filter(cluster=OuterRef("pk")).values("number")[:1])
+    latest_plan = Subquery(StoredPlan.objects.filter(cluster=OuterRef("pk")).values("number")[:1])
+    rows = Cluster.objects.values_list(
+        "pk", "revision", latest_policy, latest_plan, "storedclusterstate__sequence", "commands"
     )
-    found = Cluster.objects.values_list(
-        "pk", "revision", policy, plan, "storedclusterstate__sequence", "commands"
-    )
-    return Snapshot(
-        {row[0]: Versions(*row[1:]) for row in found}, frozenset(tokens.valid().values_list("pk", flat=True))
-    )
+    clusters = {
+        cluster_id: ClusterVersions(topology, policy, plan, tick, commands)
+        for cluster_id, topology, policy, plan, tick, commands in rows
+    }
+    return FeedSnapshot(clusters, frozenset(tokens.valid().values_list("pk", flat=True)))
 
 
-feed = Feed()
+change_feed = ChangeFeed()

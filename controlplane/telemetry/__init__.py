@@ -1,1 +1,1 @@
-"""Samples from agents, the present that they describe, and history."""
+"""This app stores the agents' samples, and folds them into each cluster's state and history."""

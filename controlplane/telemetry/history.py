@@ -1,92 +1,132 @@
-"""History at three widths. Tallies add, so a late sample lands in its own time and percentiles stay true."""
+"""History is kept as rollups of three widths.
+
+Aggregates add, so a late sample lands in its own time, and a percentile over a week is a true one.
+"""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import orjson
-from django.db.models import TextField
+from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry.models import Boot, Rollup, StoredSample
+from controlplane.telemetry.schemas import History, HistoryPoint
+from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.figures import figures_of
-from twin.telemetry.tally import Tally, add_into
+from twin.telemetry.stored_aggregates import decode_aggregate, encode_aggregate
 
-HOUR_S, DAY_S = 3600, 86400
-KEPT_S = {1: HOUR_S, 60: 3 * DAY_S, 900: 400 * DAY_S}
-"""By width."""
-SAMPLES_KEPT_S = 120
-BOOTS_KEPT_S = 30 * DAY_S
-MOST_POINTS = 1500
+HOUR_S = 3600
+DAY_S = 24 * HOUR_S
+RETENTION_S_BY_WIDTH = {1: HOUR_S, 60: 3 * DAY_S, 900: 400 * DAY_S}
+SAMPLE_RETENTION_S = 120
+BOOT_RETENTION_S = 30 * DAY_S
+MAX_POINTS = 1500
 
 
-def add(cluster: Cluster, spans: dict[range, Tally], now: float) -> None:
-    """Each tally is for every second of its span."""
-    for width, kept_s in KEPT_S.items():
-        parts = defaultdict[int, list[tuple[int, Tally]]](list)
-        for span, tally in spans.items():
-            for start in range(span.start // width * width, span.stop, width):
-                first, last = max(span.start, start), min(span.stop, start + width)
-                if first < last and start + width > now - kept_s:
-                    parts[start].append((((1 << last - first) - 1) << first - start, tally))
-        found = {row.start: row for row in cluster.rollups.filter(width_s=width, start__in=parts)}
-        rows = []
-        for start, additions in parts.items():
-            covered, total = (
-                (int(found[start].covered, 16), found[start].tally) if start in found else (0, {})
-            )
-            for bits, tally in additions:
-                covered |= bits
-                add_into(total, tally, bits.bit_count())
-            rows.append(
-                Rollup(cluster=cluster, width_s=width, start=start, covered=f"{covered:x}", tally=total)
-            )
-        keys = ["cluster", "width_s", "start"]
+class HistoryTotal(NamedTuple):
+    aggregate: ClusterAggregate
+    seconds: int
+    """This many seconds of the range have data."""
+
+
+class _Addition(NamedTuple):
+    """An aggregate is to be added to a rollup once for each of some of the rollup's seconds."""
+
+    aggregate: ClusterAggregate
+    seconds_mask: int
+    """Bit `n` stands for the rollup's second `n`."""
+
+
+def add(cluster: Cluster, aggregates: Mapping[range, ClusterAggregate], now: float) -> None:
+    """Add each aggregate to the rollups of every width, once for each second of its range."""
+    for width_s, retention_s in RETENTION_S_BY_WIDTH.items():
+        additions = _additions_by_start(aggregates, width_s, ending_after=now - retention_s)
+        stored = {row.start: row for row in cluster.rollups.filter(width_s=width_s, start__in=additions)}
+        rollups = []
+        for start in additions:
+            rollup = Rollup(cluster=cluster, width_s=width_s, start=start)
+            _fill(rollup, stored.get(start), additions[start])
+            rollups.append(rollup)
         Rollup.objects.bulk_create(
-            rows, update_conflicts=True, unique_fields=keys, update_fields=["covered", "tally"]
+            rollups,
+            update_conflicts=True,
+            unique_fields=["cluster", "width_s", "start"],
+            update_fields=["covered", "aggregate"],
         )
 
 
-def read(cluster: Cluster, since: float, until: float, now: float) -> dict[str, Any]:
-    """A gap has no point."""
-    width = _width(since, until, now)
-    rows = cluster.rollups.filter(width_s=width, start__gt=since - width, start__lt=until).order_by("start")
-    stored = rows.values_list("start", "covered", Cast("tally", TextField()))[:MOST_POINTS]
-    return {"step_s": width, "points": [_point(*row) for row in stored]}
+def _additions_by_start(
+    aggregates: Mapping[range, ClusterAggregate], width_s: int, ending_after: float
+) -> dict[int, list[_Addition]]:
+    additions = defaultdict[int, list[_Addition]](list)
+    for seconds, aggregate in aggregates.items():
+        first_start = seconds.start // width_s * width_s
+        for start in range(first_start, seconds.stop, width_s):
+            overlap = range(max(seconds.start, start), min(seconds.stop, start + width_s))
+            if overlap and start + width_s > ending_after:
+                seconds_mask = sum(1 << (second - start) for second in overlap)
+                additions[start].append(_Addition(aggregate, seconds_mask))
+    return additions
 
 
-def total(cluster: Cluster, since: float, until: float, now: float) -> tuple[Tally, int]:
-    """The sum over that time, and how many seconds of it have data."""
-    width = _width(since, until, now)
-    summed: Tally = {}
+def _fill(rollup: Rollup, stored: Rollup | None, additions: list[_Addition]) -> None:
+    """Make `rollup` the sum of the stored one, if there is one, and the additions."""
+    covered = int(stored.covered, 16) if stored else 0
+    aggregate = decode_aggregate(stored.aggregate) if stored else ClusterAggregate()
+    for addition in additions:
+        covered |= addition.seconds_mask
+        aggregate.merge(addition.aggregate, weight=addition.seconds_mask.bit_count())
+    rollup.covered = f"{covered:x}"
+    rollup.aggregate = encode_aggregate(aggregate)
+
+
+def read(cluster: Cluster, since: float, until: float, now: float) -> History:
+    width_s = _finest_width_s(since, until, now)
+    rollups = _rollups_between(cluster, width_s, since, until).order_by("start")
+    rows = rollups.values_list("start", "covered", Cast("aggregate", TextField()))[:MAX_POINTS]
+    return History(step_s=width_s, points=[_point(*row) for row in rows])
+
+
+# A client that polls asks for nearly the same points again.
+@lru_cache(maxsize=MAX_POINTS // 2)
+def _point(start: int, covered: str, aggregate_json: str) -> HistoryPoint:
+    figures = figures_of(decode_aggregate(orjson.loads(aggregate_json)), _seconds_in(covered))
+    return HistoryPoint(at=start, **dict(figures))
+
+
+def total(cluster: Cluster, since: float, until: float, now: float) -> HistoryTotal:
+    """Return the sum of the rollups that overlap the range."""
+    rollups = _rollups_between(cluster, _finest_width_s(since, until, now), since, until)
+    aggregate = ClusterAggregate()
     seconds = 0
-    for covered, tally in cluster.rollups.filter(
-        width_s=width, start__gt=since - width, start__lt=until
-    ).values_list("covered", "tally"):
-        add_into(summed, tally)
-        seconds += int(covered, 16).bit_count()
-    return summed, seconds
+    for covered, stored in rollups.values_list("covered", "aggregate"):
+        aggregate.merge(decode_aggregate(stored))
+        seconds += _seconds_in(covered)
+    return HistoryTotal(aggregate, seconds)
 
 
-def _width(since: float, until: float, now: float) -> int:
-    """The finest that is kept that far back and gives few enough points."""
-    fitting = (
-        width
-        for width, kept_s in KEPT_S.items()
-        if now - since <= kept_s and until - since <= width * MOST_POINTS
-    )
-    return next(fitting, max(KEPT_S))
+def _seconds_in(covered: str) -> int:
+    return int(covered, 16).bit_count()
 
 
-@lru_cache(maxsize=MOST_POINTS // 2)
-def _point(start: int, covered: str, tally: str) -> dict[str, Any]:
-    """Whoever polls asks for nearly the same points again."""
-    return {"at": start} | figures_of(orjson.loads(tally), int(covered, 16).bit_count()).model_dump()
+def _rollups_between(cluster: Cluster, width_s: int, since: float, until: float) -> QuerySet[Rollup]:
+    return cluster.rollups.filter(width_s=width_s, start__gt=since - width_s, start__lt=until)
+
+
+def _finest_width_s(since: float, until: float, now: float) -> int:
+    """Return the finest width that is kept that far back and gives few enough points."""
+    for width_s, retention_s in RETENTION_S_BY_WIDTH.items():
+        if now - since <= retention_s and until - since <= width_s * MAX_POINTS:
+            return width_s
+    return max(RETENTION_S_BY_WIDTH)
 
 
 def expire(now: float) -> None:
-    StoredSample.objects.filter(folded=True, at__lt=now - SAMPLES_KEPT_S).delete()
-    Boot.objects.filter(heard_at__lt=now - BOOTS_KEPT_S).delete()
-    for width, kept_s in KEPT_S.items():
-        Rollup.objects.filter(width_s=width, start__lt=now - kept_s - width).delete()
+    StoredSample.objects.filter(folded=True, at__lt=now - SAMPLE_RETENTION_S).delete()
+    Boot.objects.filter(heard_at__lt=now - BOOT_RETENTION_S).delete()
+    for width_s, retention_s in RETENTION_S_BY_WIDTH.items():
+        Rollup.objects.filter(width_s=width_s, start__lt=now - retention_s - width_s).delete()

@@ -1,4 +1,4 @@
-"""Storing samples, each once."""
+"""Samples are stored here, each only once however often it is sent."""
 
 import time
 from typing import NamedTuple, Self
@@ -8,14 +8,19 @@ from django.db import transaction
 from controlplane.telemetry.models import Boot, Source, StoredSample
 from twin.specs.sample import Sample
 
+MAX_AHEAD_S = 0.5
+"""A sample is never placed further into the future than this, whatever its agent's clock says."""
+
 
 class Incoming(NamedTuple):
+    """A sample that is packed and waits to be stored."""
+
     source_id: int
     boot_id: str
     sequence: int
     taken_at: float
     clock_offset_s: float
-    """Of its agent now. A sample spooled by an earlier boot is placed by that boot's, if it is known."""
+    """The agent's clock has this offset now. It is used if the sample's boot has no known offset."""
     packed: bytes
 
     @classmethod
@@ -23,27 +28,52 @@ class Incoming(NamedTuple):
         return cls(source_id, sample.boot_id, sample.sequence, sample.taken_at, clock_offset_s, sample.pack())
 
 
+class _BootKey(NamedTuple):
+    source_id: int
+    boot_id: str
+
+
 @transaction.atomic
 def store(samples: list[Incoming]) -> None:
-    """Those of many sources at once. A source that has been deleted meanwhile is passed over."""
-    now, wanted = time.time(), Source.objects.filter(pk__in={sample.source_id for sample in samples})
-    sources = set(wanted.select_for_update(no_key=True).order_by("pk").values_list("pk", flat=True))
-    known = Boot.objects.filter(source__in=sources, boot_id__in={sample.boot_id for sample in samples})
-    boots = {row[:2]: row[2:] for row in known.values_list("source", "boot_id", "sequence", "clock_offset_s")}
-    rows, advanced = [], {}
+    """Store the new samples of any number of sources. A source that has been deleted is passed over."""
+    now = time.time()
+    source_ids = _lock_sources({sample.source_id for sample in samples})
+    boots = Boot.objects.filter(source__in=source_ids, boot_id__in={sample.boot_id for sample in samples})
+    stored_up_to: dict[_BootKey, int] = {}
+    clock_offsets_s: dict[_BootKey, float] = {}
+    for boot in boots.values_list("source_id", "boot_id", "sequence", "clock_offset_s", named=True):
+        key = _BootKey(boot.source_id, boot.boot_id)
+        stored_up_to[key] = boot.sequence
+        if boot.clock_offset_s is not None:
+            clock_offsets_s[key] = boot.clock_offset_s
+
+    rows = []
+    advanced_to: dict[_BootKey, int] = {}
     for sample in samples:
-        key = sample.source_id, sample.boot_id
-        last, offset_s = boots.get(key, (0, None))
-        if sample.source_id in sources and sample.sequence > last:
-            boots[key], advanced[key] = (sample.sequence, offset_s), sample.sequence
-            at = sample.taken_at + (sample.clock_offset_s if offset_s is None else offset_s)
-            rows.append(StoredSample(source_id=sample.source_id, at=min(at, now + 0.5), packed=sample.packed))
+        key = _BootKey(sample.source_id, sample.boot_id)
+        if sample.source_id not in source_ids or sample.sequence <= stored_up_to.get(key, 0):
+            continue
+        stored_up_to[key] = sample.sequence
+        advanced_to[key] = sample.sequence
+        at = min(sample.taken_at + clock_offsets_s.get(key, sample.clock_offset_s), now + MAX_AHEAD_S)
+        rows.append(StoredSample(source_id=sample.source_id, at=at, packed=sample.packed))
     StoredSample.objects.bulk_create(rows)
+    _record_sequences(advanced_to, now)
+
+
+def _lock_sources(source_ids: set[int]) -> set[int]:
+    """Lock the sources that still exist, and return their ids. One order for all writers avoids deadlock."""
+    sources = Source.objects.filter(pk__in=source_ids).select_for_update(no_key=True).order_by("pk")
+    return set(sources.values_list("pk", flat=True))
+
+
+def _record_sequences(sequences: dict[_BootKey, int], now: float) -> None:
+    boots = [
+        Boot(source_id=key.source_id, boot_id=key.boot_id, sequence=sequence, heard_at=now)
+        for key, sequence in sequences.items()
+    ]
     Boot.objects.bulk_create(
-        [
-            Boot(source_id=key[0], boot_id=key[1], sequence=last, heard_at=now)
-            for key, last in advanced.items()
-        ],
+        boots,
         update_conflicts=True,
         unique_fields=["source", "boot_id"],
         update_fields=["sequence", "heard_at"],

@@ -10,7 +10,9 @@ class Source(models.Model):
     name = models.CharField(max_length=63)
     kind = models.CharField(max_length=16)
     follows_plans = models.BooleanField(default=False)
-    plan_number = models.PositiveBigIntegerField(null=True, help_text="The last that it acknowledged")
+    plan_number = models.PositiveBigIntegerField(
+        null=True, help_text="The last plan that the agent acknowledged"
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_source_a_name")]
@@ -26,7 +28,7 @@ class Boot(models.Model):
     boot_id = models.CharField(max_length=63)
     sequence = models.PositiveBigIntegerField(default=0)
     heard_at = models.FloatField()
-    clock_offset_s = models.FloatField(null=True, help_text="What its clock lacks to be ours")
+    clock_offset_s = models.FloatField(null=True, help_text="Added to the agent's clock to give the server's")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["source", "boot_id"], name="one_boot_an_id")]
@@ -36,10 +38,12 @@ class Boot(models.Model):
 
 
 class StoredSample(models.Model):
+    """A sample waits here for the next tick, and is kept for two minutes after it was taken."""
+
     source = models.ForeignKey(Source, models.CASCADE, related_name="samples", db_index=False)
     at = models.FloatField(db_index=True)
     packed = models.BinaryField(help_text="A twin.specs.sample.Sample, as deflated JSON")
-    folded = models.BooleanField(default=False, help_text="Into the present and the rollups")
+    folded = models.BooleanField(default=False, help_text="A tick has added it to the state and the rollups")
 
     class Meta:
         indexes = [
@@ -52,25 +56,31 @@ class StoredSample(models.Model):
 
 
 class StoredClusterState(models.Model):
+    """A cluster's state as its last tick left it. The lock on this row lets one tick run at a time."""
+
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
     sequence = models.PositiveBigIntegerField(default=0, help_text="Counts ticks")
     ticked_at = models.FloatField(default=0)
-    watch = models.TextField(default="{}", help_text="A ClusterState")
-    status = models.TextField(default="{}", help_text="The Status that it gave at that tick")
+    state = models.TextField(default="{}", db_column="watch", help_text="A ClusterState, as JSON")
+    status = models.TextField(default="{}", help_text="The Status at the last tick, as JSON")
 
     class Meta:
         db_table = "telemetry_present"
 
     def __str__(self) -> str:
-        return f"present {self.sequence}"
+        return f"state at tick {self.sequence}"
 
 
 class Rollup(models.Model):
+    """The sum of a cluster's samples over the `width_s` seconds from `start`."""
+
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="rollups")
     width_s = models.PositiveIntegerField()
     start = models.BigIntegerField()
     covered = models.TextField(default="0", help_text="In hexadecimal, a bit for each second that has data")
-    tally = models.JSONField(default=dict)
+    aggregate = models.JSONField(
+        default=dict, db_column="tally", help_text="A ClusterAggregate, in its flat form"
+    )
 
     class Meta:
         constraints = [
@@ -81,13 +91,16 @@ class Rollup(models.Model):
         return f"{self.width_s} s from {self.start}"
 
 
-class Frame(models.Model):
-    cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="frames")
+class NodeLoadSnapshot(models.Model):
+    """The load of each of a cluster's live nodes at one time."""
+
+    cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="node_snapshots")
     at = models.BigIntegerField()
-    nodes = models.JSONField(help_text="By name: its role, then controlplane.telemetry.frames.FIGURES")
+    nodes = models.JSONField(help_text="A NodeLoad for each node's name")
 
     class Meta:
+        db_table = "telemetry_frame"
         constraints = [models.UniqueConstraint(fields=["cluster", "at"], name="one_frame_a_time")]
 
     def __str__(self) -> str:
-        return f"frame at {self.at}"
+        return f"node loads at {self.at}"

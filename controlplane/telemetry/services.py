@@ -1,7 +1,6 @@
-"""What a cluster is doing, and what it did."""
+"""These services say what a cluster is doing, and what it did."""
 
 import time
-from typing import Any
 
 from django.db import transaction
 from django.db.models import OuterRef, Subquery
@@ -12,112 +11,144 @@ from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.errors import NotFound, Refusal
-from controlplane.telemetry import frames, history
+from controlplane.telemetry import history, node_history
 from controlplane.telemetry.models import StoredClusterState, StoredSample
-from controlplane.telemetry.present import keep, status_now, watch_of
-from twin.specs.definition import ClusterDefinition
-from twin.specs.sample import InstanceSample, NodeSample, Sample
-from twin.telemetry.cluster_state import ClusterState
+from controlplane.telemetry.schemas import ClusterStatus, History, Inventory, NodeDetail, NodeHistory
+from controlplane.telemetry.state import current_status, load_sources, load_state, lock_state, save_state
+from twin.specs.sample import InstanceSample, Sample
+from twin.telemetry.cluster_state import DiagnosedFigures
 from twin.telemetry.diagnosis import Evidence, diagnose
-from twin.telemetry.differences import differences
+from twin.telemetry.differences import topology_differences
 from twin.telemetry.figures import figures_of
 
+DEFAULT_RANGE_S = 300
 
-def status(actor: Actor, name: str) -> dict[str, Any]:
+
+def status(actor: Actor, name: str) -> ClusterStatus:
     return status_of(clusters.get(actor, name))
 
 
-def status_of(cluster: Cluster) -> dict[str, Any]:
+def status_of(cluster: Cluster) -> ClusterStatus:
     followers = live_followers(cluster)
-    return {
-        "cluster": cluster.name,
-        "basis": cluster.basis(),
-        "mode": "steered" if followers else "observed",
-        "followers": followers,
-        "drained": cluster.drained,
-    } | status_now(cluster, time.time())
+    return ClusterStatus(
+        **dict(current_status(cluster, time.time())),
+        cluster=cluster.name,
+        basis=cluster.basis(),
+        mode="steered" if followers else "observed",
+        followers=followers,
+        drained=cluster.drained,
+    )
 
 
 def live_followers(cluster: Cluster) -> dict[str, int | None]:
-    """Each with the last plan that it acknowledged."""
-    acknowledged = cluster.sources.filter(follows_plans=True).values_list("name", "plan_number")
-    seen = watch_of(cluster).sources if acknowledged else {}
-    return {
-        name: plan for name, plan in acknowledged if name in seen and not seen[name].is_stale(time.time())
-    }
+    """Return the live agents that follow plans, each with the number of the last plan it acknowledged."""
+    followers = dict(cluster.sources.filter(follows_plans=True).values_list("name", "plan_number"))
+    if not followers:
+        return {}
+    now = time.time()
+    live = {name for name, source in load_sources(cluster).items() if not source.is_stale(now)}
+    return {name: plan_number for name, plan_number in followers.items() if name in live}
 
 
-def telemetry(
-    actor: Actor, name: str, since: float | None = None, until: float | None = None
-) -> dict[str, Any]:
-    """By default the last five minutes. It stops short of seconds that some source has yet to report."""
-    cluster, now = clusters.get(actor, name), time.time()
-    since, until = _span(since, until)
-    return history.read(cluster, since, min(until, status_now(cluster, now)["at"] or now), now)
-
-
-def by_node(
-    actor: Actor, name: str, since: float | None = None, until: float | None = None
-) -> dict[str, Any]:
-    return frames.read(clusters.get(actor, name), *_span(since, until), time.time())
-
-
-def over(actor: Actor, name: str, since: float, until: float) -> dict[str, Any]:
-    """The figures of a status, and what they alone diagnose, as means over that time."""
-    tally, seconds = history.total(clusters.get(actor, name), since, until, time.time())
-    figures = figures_of(tally, seconds)
-    diagnosis = diagnose(Evidence(figures, [], [], None))
-    return figures.model_dump() | {"at": until if seconds else None, "diagnosis": diagnosis.model_dump()}
-
-
-def inside(actor: Actor, name: str, node: str) -> tuple[NodeSample | None, list[InstanceSample]]:
-    """A node's last sample, unless it is stale, and the instances that run on it."""
-    cluster = clusters.get(actor, name)
-    view = watch_of(cluster).nodes.get(node)
-    if view is None and node not in cluster.nodes.values_list("name", flat=True):
-        raise NotFound(f"{name} has no node named {node!r:.80}, declared or found")
-    stored = (
-        StoredSample.objects.filter(source__cluster=cluster, source__name=view.source if view else "")
-        .order_by("-pk")
-        .first()
+def status_between(actor: Actor, name: str, since: float, until: float) -> DiagnosedFigures:
+    """Return the figures of a past range, and what can be diagnosed from those alone."""
+    total = history.total(clusters.get(actor, name), since, until, time.time())
+    figures = figures_of(total.aggregate, total.seconds)
+    return DiagnosedFigures(
+        **dict(figures), at=until if total.seconds else None, diagnosis=diagnose(Evidence(figures))
     )
-    if not (view and stored) or view.is_stale(time.time()):
-        return None, []
-    sample, declared = Sample.unpack(stored.packed), dict(cluster.instances.values_list("name", "nodes"))
-    hosted = [
-        each for each in sample.instances if len(sample.nodes) == 1 or node in declared.get(each.name, ())
-    ]
-    return next((each for each in sample.nodes if each.name == node), None), hosted
 
 
-def _span(since: float | None, until: float | None) -> tuple[float, float]:
-    until = time.time() if until is None else until
-    since = until - 300 if since is None else since
+def read_history(actor: Actor, name: str, since: float | None = None, until: float | None = None) -> History:
+    """Return the figures over time. They stop short of seconds that a live source has yet to report."""
+    cluster = clusters.get(actor, name)
+    now = time.time()
+    since, until = _with_defaults(since, until)
+    complete_until = current_status(cluster, now).at or now
+    return history.read(cluster, since, min(until, complete_until), now)
+
+
+def read_node_history(
+    actor: Actor, name: str, since: float | None = None, until: float | None = None
+) -> NodeHistory:
+    cluster = clusters.get(actor, name)
+    since, until = _with_defaults(since, until)
+    return node_history.read(cluster, since, until, time.time())
+
+
+def _with_defaults(since: float | None, until: float | None) -> tuple[float, float]:
+    if until is None:
+        until = time.time()
+    if since is None:
+        since = until - DEFAULT_RANGE_S
     if since >= until:
         raise Refusal("since must be before until")
     return since, until
 
 
+def node_detail(actor: Actor, name: str, node: str) -> NodeDetail:
+    """Return a node's last sample and the instances that run on it, or neither if the node is stale."""
+    cluster = clusters.get(actor, name)
+    view = load_state(cluster).nodes.get(node)
+    if view is None and node not in cluster.nodes.values_list("name", flat=True):
+        raise NotFound(f"{name} has no node named {node!r:.80}, declared or found")
+    sample = None
+    if view is not None and not view.is_stale(time.time()):
+        sample = _last_sample(cluster, view.source)
+    if sample is None:
+        return NodeDetail(sample=None, instances=[])
+    return NodeDetail(
+        sample=next((each for each in sample.nodes if each.name == node), None),
+        instances=_instances_on(node, sample, cluster),
+    )
+
+
+def _last_sample(cluster: Cluster, source: str) -> Sample | None:
+    stored = StoredSample.objects.filter(source__cluster=cluster, source__name=source).order_by("-pk").first()
+    return Sample.unpack(stored.packed) if stored else None
+
+
+def _instances_on(node: str, sample: Sample, cluster: Cluster) -> list[InstanceSample]:
+    """Return all of a sample's instances if it has only this node, and otherwise those declared on it."""
+    if len(sample.nodes) == 1:
+        return sample.instances
+    declared_nodes = dict(cluster.instances.values_list("name", "nodes"))
+    return [instance for instance in sample.instances if node in declared_nodes.get(instance.name, ())]
+
+
+def inventory(actor: Actor, name: str) -> Inventory:
+    """Return what the agents last found, and where that differs from what was declared."""
+    cluster = clusters.get(actor, name)
+    last_of_source = StoredSample.objects.filter(source=OuterRef("pk")).order_by("-pk").values("packed")[:1]
+    last_samples = cluster.sources.order_by("name").values_list(Subquery(last_of_source), flat=True)
+    found = [node for packed in last_samples if packed for node in Sample.unpack(packed).nodes]
+    declared = rows.definition(cluster)
+    return Inventory(nodes=found, differences=topology_differences(declared, found))
+
+
 @transaction.atomic
 def forget_source(actor: Actor, name: str, source: str) -> None:
-    """For an agent that is gone for good, which would else be stale for a day. History stays."""
-    cluster = clusters.lock(actor, name)
-    present, _ = StoredClusterState.objects.select_for_update().get_or_create(cluster=cluster)
-    watch = ClusterState.model_validate_json(present.watch)
-    if source not in watch.sources:
+    """Drop an agent that is gone for good, which would otherwise be stale for a day. Its history stays."""
+    row, state = lock_state(clusters.lock(actor, name))
+    if source not in state.sources:
         raise NotFound(f"{name} has heard from no agent named {source!r:.80} in the last day")
-    watch.drop(source)
-    keep(present, watch, time.time())
+    state.drop(source)
+    save_state(row, state, time.time())
     audit.record(actor, "agent.forget", name, before={"agent": source})
 
 
-def inventory(actor: Actor, name: str) -> dict[str, Any]:
-    """What the agents last found, and where that differs from what was declared."""
-    cluster = clusters.get(actor, name)
-    last = StoredSample.objects.filter(source=OuterRef("pk")).order_by("-pk").values("packed")[:1]
-    latest = cluster.sources.order_by("name").values_list(Subquery(last), flat=True)
-    found = [node for packed in latest if packed for node in Sample.unpack(packed).nodes]
-    return {
-        "nodes": [node.model_dump() for node in found],
-        "differences": differences(ClusterDefinition.model_validate(rows.document(cluster)), found),
-    }
+def tick_age_s(cluster: Cluster) -> float | None:
+    """Return the time since the cluster's last tick, or None if it has had none."""
+    ticked_at = StoredClusterState.objects.filter(cluster=cluster).values_list("ticked_at", flat=True).first()
+    return time.time() - ticked_at if ticked_at else None
+
+
+def samples_waiting(cluster: Cluster) -> int:
+    """Return how many samples are stored, but not yet in the status."""
+    return StoredSample.objects.filter(source__cluster=cluster, folded=False).count()
+
+
+def expire(now: float) -> None:
+    """Delete the samples, boots, rollups and node snapshots that are past their retention."""
+    history.expire(now)
+    node_history.expire(now)

@@ -7,7 +7,7 @@ from dash import html
 
 from controlplane.clusters.models import Cluster
 from controlplane.policies import effective
-from controlplane.telemetry.present import watch_of
+from controlplane.telemetry.state import load_state as watch_of
 from dashboard.plots import PATH_NAMES
 from twin.specs.policy import Policy
 from twin.specs.workload import Slo

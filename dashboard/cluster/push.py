@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from controlplane.clusters.models import Cluster
-from controlplane.sockets.feed import Versions
+from controlplane.sockets.feed import ClusterVersions as Versions
 from controlplane.telemetry.services import status_of
 from dashboard.cluster import panels, policy_switch
 from dashboard.cluster.charts import CHARTS

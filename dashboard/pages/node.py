@@ -6,7 +6,7 @@ from dash import Input, Output, State, callback, dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
-from controlplane.scheduler.drains import set_drained
+from controlplane.scheduler.services import set_drained
 from controlplane.telemetry import services as telemetry
 from dashboard import context
 from dashboard.actions import action, button, reload

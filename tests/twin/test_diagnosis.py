@@ -88,7 +88,7 @@ def test_a_degraded_link():
     found = Fleet(rewire=quarter_speed, cluster__prefill__nodes=2).diagnosis()
     assert (found.cause, found.evidence) == (
         "degraded_link",
-        ["prefill-1: storage0 runs at 100 Gb/s, its peers at 400"],
+        ["prefill-1: storage0 runs at 100 Gb/s, and its peers at 400 Gb/s"],
     )
 
 

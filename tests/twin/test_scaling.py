@@ -1,14 +1,15 @@
 from tests.support import scenario_of
-from twin.control.scaling import Situation, advise
+from twin.control.scaling import ScalingInputs, advise
 from twin.specs.scaling import Scaling
 from twin.telemetry.figures import figures_of
+from twin.telemetry.stored_aggregates import decode_aggregate
 
 SCENARIO = scenario_of()
 
 
 def advice_over(seconds, uncached=4000, running=100, nic_use=0.01, requests=50, **scaling):
     """Eight instances on each side."""
-    tally = {
+    stored = {
         "prefill.requests": requests,
         "prefill.prompt_tokens": requests * 20_000,
         "prefill.hit/": requests * 20_000,
@@ -19,17 +20,17 @@ def advice_over(seconds, uncached=4000, running=100, nic_use=0.01, requests=50, 
         "decode.running": running,
     }
     limits, advice = Scaling(batch_ceiling=10, **scaling), None
-    situation = Situation(
+    inputs = ScalingInputs(
         SCENARIO.cluster,
         SCENARIO.policy,
         SCENARIO.slo,
         limits,
-        figures_of(tally, 1),
+        figures_of(decode_aggregate(stored), 1),
         "none",
         {"prefill": 8, "decode": 8},
     )
     for now in range(0, seconds + 1, 10):
-        advice = advise(situation, now, advice)
+        advice = advise(inputs, now, advice)
     return advice
 
 

@@ -14,11 +14,11 @@ from twin.specs.policy import Switches
 from twin.specs.sample import EngineSample, Histogram, InstanceSample, NicSample, NodeSample, Sample
 from twin.specs.topology import lay_out
 from twin.specs.workload import Slo
-from twin.telemetry.alert_conditions import troubles
+from twin.telemetry.aggregates import MAX_BINS, ClusterAggregate
+from twin.telemetry.alert_conditions import active_conditions
 from twin.telemetry.cluster_state import ClusterState
-from twin.telemetry.differences import differences
+from twin.telemetry.differences import topology_differences
 from twin.telemetry.histograms import histogram_of
-from twin.telemetry.tally import MOST_KEYS, add_into
 
 
 def watching(*instances, interval_s=10):
@@ -75,11 +75,11 @@ def test_declared_and_found_topology_are_compared():
     declared = declared.model_copy(update=dict(declared.topology()))
     nics = [NicSample(**dict(nic)) for nic in declared.nodes[0].nics]
     nics[0].speed_bytes_per_s /= 2
-    assert differences(
+    assert topology_differences(
         declared, [NodeSample(name="prefill-0", role="prefill", nics=nics), NodeSample(name="x")]
     ) == [
         "decode-0: declared, but no agent reports it",
-        "prefill-0: storage0 is declared at 400 Gb/s, found at 200",
+        "prefill-0: storage0 is declared at 400 Gb/s, found at 200 Gb/s",
         "x: found, but not declared",
     ]
 
@@ -118,15 +118,18 @@ def test_no_valid_sample_can_stop_the_tick(sample):
     watch.add("source", sample, 100)
     watch = ClusterState.model_validate_json(watch.model_dump_json())
     assert watch.status(100).at == 100
-    assert all(troubles(watch, Slo(), 100).values())
+    assert all(active_conditions(watch, Slo(), 100).values())
     assert replan(PlanInputs(scenario_of().cluster, Switches(), 1), watch, 100, None).beta_tokens > 0
 
 
-def test_an_agent_that_keeps_inventing_edges_does_not_grow_a_tally():
-    total = {}
+def test_an_agent_that_keeps_inventing_edges_does_not_grow_an_aggregate():
+    total = ClusterAggregate()
     for number in range(100, 1000):
-        add_into(total, {f"ttft|{number / 1000}|{scale}": 1 for scale in range(1, 11)})
-    assert (len(total) <= MOST_KEYS, sum(total.values())) == (True, 9000)
+        part = ClusterAggregate()
+        part.ttft_s.add_bins([(number / 1000, high, 1) for high in range(1, 11)])
+        total.merge(part)
+    assert len(total.ttft_s.counts) <= MAX_BINS
+    assert sum(total.ttft_s.counts.values()) == 9000
 
 
 @pytest.mark.parametrize("policy", ["basic", "stock", "dualpath"])

@@ -1,4 +1,4 @@
-"""The effective policy: what a live cluster really does, which is what its twin must simulate."""
+"""The effective policy is what a live cluster really does, and so what its twin must simulate."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from twin.specs.policy import Policy, Switches
 class EffectivePolicy(NamedTuple):
     policy: Policy
     assumptions: list[str]
+    """These sentences say how the policy differs from the stored one, and why."""
 
 
 def unsteered(stored: Policy) -> EffectivePolicy:
@@ -19,35 +20,43 @@ def unsteered(stored: Policy) -> EffectivePolicy:
     )
 
 
-def permitted(stored: Policy, abilities: Capabilities, outages: Outages = NO_OUTAGES) -> EffectivePolicy:
+def permitted(stored: Policy, capabilities: Capabilities, outages: Outages = NO_OUTAGES) -> EffectivePolicy:
     """Return what a follower makes of the stored policy on those engines."""
-    switches, reasons = abilities.permit(stored.switches(), outages)
-    return _followed(stored, switches, abilities, reasons)
+    switches, reasons = capabilities.permit(stored.switches(), outages)
+    return _as_followed(stored, switches, capabilities, reasons)
 
 
-def as_planned(stored: Policy, switches: Switches, abilities: Capabilities) -> EffectivePolicy:
+def as_planned(stored: Policy, switches: Switches, capabilities: Capabilities) -> EffectivePolicy:
     """Return the policy of a past time, when the plan in force had those switches."""
     reasons = [
         f"{name} was {value or 'off'} in the plan of that time"
         for name, value in switches
         if value != getattr(stored, name)
     ]
-    return _followed(stored, switches, abilities, reasons)
+    return _as_followed(stored, switches, capabilities, reasons)
 
 
-def _followed(
-    stored: Policy, switches: Switches, abilities: Capabilities, reasons: list[str]
+def _as_followed(
+    stored: Policy, switches: Switches, capabilities: Capabilities, reasons: list[str]
 ) -> EffectivePolicy:
-    """A real engine also loads KV and packs its passes in its own way, whatever a plan says."""
-    if abilities.engine:
-        loading = "layerwise" if abilities.connector else "background"
-        if switches.loading != loading:
-            how = "with" if abilities.connector else "without"
-            reasons = [*reasons, f"loading is {loading}, as engines load KV {how} the DualPath connector"]
-        if switches.quota_s is not None:
-            reasons = [*reasons, "quota_s is off: no real engine limits a pass by its attention time"]
-        switches = switches.model_copy(update={"loading": loading, "quota_s": None})
-    summary = f"The policy is {stored.preset}{', as far as the engines follow it' if reasons else ''}."
-    return EffectivePolicy(
-        stored.model_copy(update=dict(switches)), [summary, *(f"{each}." for each in reasons)]
-    )
+    if capabilities.engine:
+        switches, engine_reasons = _on_real_engines(switches, capabilities.connector)
+        reasons = reasons + engine_reasons
+    if reasons:
+        summary = f"The policy is {stored.preset}, as far as the engines follow it."
+    else:
+        summary = f"The policy is {stored.preset}."
+    assumptions = [summary] + [f"{reason}." for reason in reasons]
+    return EffectivePolicy(stored.model_copy(update=dict(switches)), assumptions)
+
+
+def _on_real_engines(switches: Switches, has_connector: bool) -> tuple[Switches, list[str]]:
+    """Return the switches, and why they changed. A real engine loads KV and packs passes in its own way."""
+    loading = "layerwise" if has_connector else "background"
+    reasons = []
+    if switches.loading != loading:
+        with_or_without = "with" if has_connector else "without"
+        reasons.append(f"loading is {loading}, as engines load KV {with_or_without} the DualPath connector")
+    if switches.quota_s is not None:
+        reasons.append("quota_s is off: no real engine limits a pass by its attention time")
+    return switches.model_copy(update={"loading": loading, "quota_s": None}), reasons

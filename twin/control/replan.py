@@ -1,4 +1,4 @@
-"""Decides, from the latest samples, whether a cluster needs a new plan."""
+"""Each tick decides from the latest samples whether a cluster needs a new plan."""
 
 from statistics import median
 from typing import NamedTuple
@@ -10,98 +10,151 @@ from twin.specs.cluster import ClusterSpec
 from twin.specs.plan import Plan
 from twin.specs.policy import Switches
 from twin.specs.traffic import MeanPrompt
-from twin.telemetry.bandwidth import HYSTERESIS, near
-from twin.telemetry.cluster_state import EVIDENCE_S, ClusterState
+from twin.telemetry.bandwidth import HYSTERESIS, is_near
+from twin.telemetry.cluster_state import DIAGNOSIS_WINDOW_S, ClusterState
 from twin.units import size
 
 ASSUMED_TRAFFIC = MeanPrompt(input_tokens=32_721, hit_tokens=32_292)
-"""Until there are samples: the DualPath paper's 64K data set."""
-LONGEST_PROMPT_TOKENS = 10**7
-"""A mean past this is a broken counter, not traffic."""
-FEWEST_REQUESTS = 20
+"""The mean prompt of the DualPath paper's 64K data set is assumed until there are samples."""
+MAX_MEAN_TOKENS = 10**7
+"""A mean length past this comes from a broken counter, not from traffic."""
+MIN_MEASURED_REQUESTS = 20
+"""The mean prompt is measured only from a window that holds this many requests."""
+_BETA_REASONS = slice(1, 3)
+"""A plan's reasons begin with three: for alpha, for beta, and for the mean prompt that beta rests on."""
 
 
 class PlanInputs(NamedTuple):
-    """What the operators have asked for."""
+    """Operators decide these inputs of a plan. The rest come from telemetry."""
 
     cluster: ClusterSpec
     switches: Switches
     policy_revision: int
     drained: tuple[str, ...] = ()
-    abilities: Capabilities = Capabilities()
+    capabilities: Capabilities = Capabilities()
 
 
-def replan(orders: PlanInputs, watch: ClusterState, now: float, old: Plan | None) -> Plan | None:
-    """A new plan if the orders changed or something measured has drifted. Else the old one stands."""
-    cluster, nodes = orders.cluster, list(watch.nodes.values())
-    switches, limits = orders.abilities.permit(orders.switches, watch.outages(now))
-    efficiency, rates, ill = cluster.calibration.storage_efficiency, {}, {}
-    if switches.steer:
-        rates = read_rates(nodes, efficiency, old.read_bytes_per_s if old else {})
-        ill = unhealthy_nodes(nodes, switches, now)
-    avoid = tuple(sorted({*orders.drained, *ill}))
-    same_policy = old is not None and (old.policy_revision, old.switches) == (
-        orders.policy_revision,
-        switches,
-    )
-    unmoved = (
-        old is not None
-        and same_policy
-        and (old.avoid, old.read_bytes_per_s) == (avoid, rates)
-        and old.connector == orders.abilities.connector
-        and set(limits) <= set(old.reasons)
-    )
-    traffic = _measured_traffic(watch, now)
-    if traffic is None and unmoved:
+class _Routing(NamedTuple):
+    """These are the parts of a plan other than its thresholds. Any change in them makes a new plan."""
+
+    switches: Switches
+    switch_limits: list[str]
+    """Each sentence names a switch that the engines do not permit, and says why."""
+    read_rates: dict[str, float]
+    unhealthy: dict[str, str]
+    avoid: tuple[str, ...]
+
+
+def replan(inputs: PlanInputs, state: ClusterState, now: float, old: Plan | None) -> Plan | None:
+    """Return a new plan if the inputs have changed or a measurement has drifted, or None if `old` stands."""
+    routing = _routing(inputs, state, now, old)
+    traffic = _measured_traffic(state, now)
+    routing_stands = old is not None and _has_routing(old, inputs, routing)
+    if routing_stands and traffic is None:
         return None
-    live = [node for node in nodes if node.role == "prefill" and not node.is_stale(now)]
-    speeds = [
-        rates[node.name] / efficiency if node.name in rates else node.storage_bytes_per_s or 0
-        for node in live
-        if node.storage_bytes_per_s or rates.get(node.name)
-    ]
-    speed = median(speeds) if speeds else cluster.prefill.hardware.storage_bytes_per_s
-    plan = make_plan(cluster, switches, traffic or ASSUMED_TRAFFIC, speed)
-    if (
-        old
-        and unmoved
-        and near(old.alpha_tokens, plan.alpha_tokens)
-        and near(old.beta_tokens, plan.beta_tokens)
-    ):
+    line_rate = _prefill_line_rate(inputs.cluster, state, now, routing.read_rates)
+    plan = make_plan(inputs.cluster, routing.switches, traffic or ASSUMED_TRAFFIC, line_rate)
+    if old is not None and routing_stands and _thresholds_are_near(old, plan):
         return None
-    reasons = [
-        *plan.reasons,
-        f"the mean prompt is {'from the latest samples' if traffic else 'assumed, for want of samples'}",
-    ]
-    if old and same_policy and traffic is None:  # what was measured is better than what is assumed
-        plan, reasons[1:] = plan.model_copy(update={"beta_tokens": old.beta_tokens}), old.reasons[1:3]
-    reasons += limits
-    reasons += [f"{node} is drained" for node in orders.drained]
-    reasons += [f"{node} {why}" for node, why in ill.items()]
-    usual = median(rates.values()) if rates else 0
-    reasons += [
-        f"{node} reads {size(rate, '/s')} against the usual {size(usual, '/s')}, so its share is less"
-        for node, rate in rates.items()
-        if rate < usual / HYSTERESIS
-    ]
+
+    beta_tokens = plan.beta_tokens
+    reasons = list(plan.reasons)
+    if traffic is not None:
+        reasons.append("the mean prompt is from the latest samples")
+    elif old is not None and _has_policy(old, inputs, routing):
+        # A beta that was measured earlier is better than one that is assumed.
+        beta_tokens = old.beta_tokens
+        reasons[_BETA_REASONS] = old.reasons[_BETA_REASONS]
+    else:
+        reasons.append("the mean prompt is assumed, because too few requests have been reported")
+    reasons += _routing_reasons(inputs, routing)
+    nodes = list(state.nodes.values())
     return plan.model_copy(
         update={
             "number": old.number + 1 if old else 1,
-            "policy_revision": orders.policy_revision,
-            "wanted": orders.switches if limits else None,
-            "connector": orders.abilities.connector,
-            "avoid": avoid,
-            "read_bytes_per_s": rates,
-            "read_share": read_shares(nodes, rates, switches, set(avoid)),
+            "policy_revision": inputs.policy_revision,
+            "wanted": inputs.switches if routing.switch_limits else None,
+            "connector": inputs.capabilities.connector,
+            "beta_tokens": beta_tokens,
+            "avoid": routing.avoid,
+            "read_bytes_per_s": routing.read_rates,
+            "read_share": read_shares(nodes, routing.read_rates, routing.switches, routing.avoid),
             "reasons": tuple(reasons),
         }
     )
 
 
-def _measured_traffic(watch: ClusterState, now: float) -> MeanPrompt | None:
-    figures = watch.figures(now, EVIDENCE_S)
-    requests, tokens = figures.requests_per_s or 0, figures.prompt_tokens_per_s
-    if requests * EVIDENCE_S < FEWEST_REQUESTS or not tokens or figures.hit_rate is None:
+def _routing(inputs: PlanInputs, state: ClusterState, now: float, old: Plan | None) -> _Routing:
+    switches, switch_limits = inputs.capabilities.permit(inputs.switches, state.outages(now))
+    rates: dict[str, float] = {}
+    unhealthy: dict[str, str] = {}
+    if switches.steer:
+        nodes = list(state.nodes.values())
+        planned_rates = old.read_bytes_per_s if old else {}
+        rates = read_rates(nodes, inputs.cluster.calibration.storage_efficiency, planned_rates)
+        unhealthy = unhealthy_nodes(nodes, switches, now)
+    avoid = tuple(sorted({*inputs.drained, *unhealthy}))
+    return _Routing(switches, switch_limits, rates, unhealthy, avoid)
+
+
+def _has_policy(plan: Plan, inputs: PlanInputs, routing: _Routing) -> bool:
+    return plan.policy_revision == inputs.policy_revision and plan.switches == routing.switches
+
+
+def _has_routing(plan: Plan, inputs: PlanInputs, routing: _Routing) -> bool:
+    return (
+        _has_policy(plan, inputs, routing)
+        and plan.avoid == routing.avoid
+        and plan.read_bytes_per_s == routing.read_rates
+        and plan.connector == inputs.capabilities.connector
+        and all(limit in plan.reasons for limit in routing.switch_limits)
+    )
+
+
+def _thresholds_are_near(old: Plan, new: Plan) -> bool:
+    return is_near(old.alpha_tokens, new.alpha_tokens) and is_near(old.beta_tokens, new.beta_tokens)
+
+
+def _measured_traffic(state: ClusterState, now: float) -> MeanPrompt | None:
+    figures = state.figures(now, DIAGNOSIS_WINDOW_S)
+    requests_per_s = figures.requests_per_s or 0
+    if requests_per_s * DIAGNOSIS_WINDOW_S < MIN_MEASURED_REQUESTS:
         return None
-    prompt = tokens / requests
-    return MeanPrompt(prompt, figures.hit_rate * prompt) if 1 <= prompt <= LONGEST_PROMPT_TOKENS else None
+    if not figures.prompt_tokens_per_s or figures.hit_rate is None:
+        return None
+    input_tokens = figures.prompt_tokens_per_s / requests_per_s
+    if not 1 <= input_tokens <= MAX_MEAN_TOKENS:
+        return None
+    return MeanPrompt(input_tokens=input_tokens, hit_tokens=figures.hit_rate * input_tokens)
+
+
+def _prefill_line_rate(
+    cluster: ClusterSpec, state: ClusterState, now: float, rates: dict[str, float]
+) -> float:
+    """Return the storage line rate of the median prefill node, or the declared one if none is reported.
+
+    A node with a planned read rate counts as the line rate that would deliver that.
+    """
+    line_rates = []
+    for node in state.nodes.values():
+        if node.role != "prefill" or node.is_stale(now):
+            continue
+        if node.name in rates and (rates[node.name] or node.storage_bytes_per_s):
+            line_rates.append(rates[node.name] / cluster.calibration.storage_efficiency)
+        elif node.storage_bytes_per_s:
+            line_rates.append(node.storage_bytes_per_s)
+    return median(line_rates) if line_rates else cluster.prefill.hardware.storage_bytes_per_s
+
+
+def _routing_reasons(inputs: PlanInputs, routing: _Routing) -> list[str]:
+    reasons = list(routing.switch_limits)
+    reasons += [f"{node} is drained" for node in inputs.drained]
+    reasons += [f"{node} {problem}" for node, problem in routing.unhealthy.items()]
+    if routing.read_rates:
+        usual = median(routing.read_rates.values())
+        reasons += [
+            f"{node} reads {size(rate, '/s')} against the usual {size(usual, '/s')}, so it gets fewer reads"
+            for node, rate in routing.read_rates.items()
+            if rate < usual / HYSTERESIS
+        ]
+    return reasons

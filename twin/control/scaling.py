@@ -1,9 +1,10 @@
-"""How many instances each side should have, from its live figures."""
+"""Scaling advice says how many instances each pool should have, from the cluster's live figures."""
 
+from collections.abc import Callable
 from math import ceil
 from typing import NamedTuple
 
-from twin.control.replan import LONGEST_PROMPT_TOKENS
+from twin.control.replan import MAX_MEAN_TOKENS
 from twin.cost.instance import InstanceCost
 from twin.cost.throughput import decode_batch, prefill_rate
 from twin.schema import Spec
@@ -13,127 +14,194 @@ from twin.specs.roles import ROLES, Role
 from twin.specs.scaling import Scaling
 from twin.specs.traffic import MeanRequest
 from twin.specs.workload import Slo
-from twin.telemetry.diagnosis import HBM_FULL
+from twin.telemetry.diagnosis import Cause
+from twin.telemetry.diagnosis.engine_limits import FULL_KV_USAGE, waiting_for_decode
 from twin.telemetry.figures import Figures
 
-STEP = 0.25
-"""Of a side: the most that is advised at once, or else one instance."""
+MAX_STEP_SHARE = 0.25
+"""One step changes a pool by at most this share of its instances, or by one instance if that is more."""
+_ROUNDING_ERROR = 1e-9
 
 
-class SideAdvice(Spec):
+class PoolAdvice(Spec):
     instances: int
     needed: int | None
-    """By the present load, within the bounds. Unknown without the figures."""
+    """The present load needs this many instances, within the bounds. It is None without the figures."""
     advised: int
-    """A step towards that, once the need has lasted."""
+    """The advice moves one step towards the need, once the need has lasted."""
     reason: str
     since: float
-    """When the need last changed its direction."""
+    """The need last changed its direction at this time."""
+
+    @property
+    def shortfall(self) -> int:
+        """The pool needs this many more instances. It is negative for a surplus, and 0 if unknown."""
+        return 0 if self.needed is None else self.needed - self.instances
 
 
 class ScalingAdvice(Spec):
     at: float
-    prefill: SideAdvice
-    decode: SideAdvice
+    prefill: PoolAdvice
+    decode: PoolAdvice
     swap_from: Role | None = None
-    """The side whose nodes the other can take, so that none need be added."""
+    """This pool can give up the nodes that another needs, so that none has to be added."""
     assumptions: list[str] = []
 
-    def side(self, role: Role) -> SideAdvice:
-        return self.prefill if role == "prefill" else self.decode
+    @property
+    def pools(self) -> dict[Role, PoolAdvice]:
+        return {role: getattr(self, role) for role in ROLES}
 
 
-class Situation(NamedTuple):
+class ScalingInputs(NamedTuple):
     cluster: ClusterSpec
     switches: Switches
     slo: Slo
     scaling: Scaling
     figures: Figures
-    cause: str
-    """Of the diagnosis."""
+    diagnosed_cause: Cause
     instances: dict[Role, int]
 
 
-def advise(situation: Situation, now: float, old: ScalingAdvice | None) -> ScalingAdvice:
-    needs = _needs(situation)
-    sides = {
-        role: _step(situation, role, *needs[role], now, old.side(role) if old else None) for role in ROLES
-    }
-    short = [role for role, side in sides.items() if side.advised > side.instances]
-    spare = [role for role, side in sides.items() if (side.needed or side.instances) < side.instances]
-    if not (short and spare and _same_nodes(situation.cluster)):
-        return ScalingAdvice(at=now, prefill=sides["prefill"], decode=sides["decode"])
-    giver, taker = sides[spare[0]], sides[short[0]]
-    gpus = (taker.advised - taker.instances) * situation.cluster.layout(short[0]).gpus
-    left = giver.instances - ceil(gpus / situation.cluster.layout(spare[0]).gpus)
-    swaps = left >= (giver.needed or 0)
-    if swaps:  # a swap need not wait as a shrinking does
-        sides[spare[0]] = giver.model_copy(update={"advised": min(left, giver.advised)})
-    return ScalingAdvice(
-        at=now, prefill=sides["prefill"], decode=sides["decode"], swap_from=spare[0] if swaps else None
-    )
+class _PoolLoad(NamedTuple):
+    instances: float | None
+    """The load would keep this many instances fully busy. It is None if that is unknown."""
+    reason: str
 
 
-def _same_nodes(cluster: ClusterSpec) -> bool:
-    return cluster.prefill.hardware == cluster.decode.hardware
+def advise(inputs: ScalingInputs, now: float, old: ScalingAdvice | None) -> ScalingAdvice:
+    """Return the advice now. `old` is the last advice, which says how long each need has lasted."""
+    pools = {}
+    for role in inputs.cluster.pools:
+        pools[role] = _advise_pool(inputs, role, now, old.pools[role] if old else None)
+    swap = _find_swap(inputs.cluster, pools)
+    if swap:
+        # A swap need not wait, as a pool that only shrinks must.
+        advised = min(swap.instances_left, pools[swap.giver].advised)
+        pools[swap.giver] = pools[swap.giver].model_copy(update={"advised": advised})
+    return ScalingAdvice.model_validate({"at": now, "swap_from": swap.giver if swap else None, **pools})
 
 
-def _needs(situation: Situation) -> dict[Role, tuple[float | None, str]]:
-    """Instances at full use, each with its reason."""
-    cluster, switches, slo, scaling, figures, *_ = situation
-    rate, prompts, outputs = figures.requests_per_s, figures.prompt_tokens_per_s, figures.output_tokens_per_s
-    if (
-        not (rate and prompts and outputs)
-        or figures.hit_rate is None
-        or max(prompts, outputs) > LONGEST_PROMPT_TOKENS * rate
-    ):
-        return dict.fromkeys(ROLES, (None, "no requests with their token counts are reported"))
-    demand = MeanRequest(prompts / rate, figures.hit_rate * prompts / rate, outputs / rate)
-    needs: dict[Role, tuple[float | None, str]] = dict.fromkeys(
-        ROLES, (None, "even one request misses the SLO")
-    )
-    if each := prefill_rate(InstanceCost.of(cluster, "prefill"), cluster, switches, demand, slo):
-        uncached = (1 - figures.hit_rate) * prompts
-        needs["prefill"] = (
-            rate / each,
-            f"{uncached:,.0f} uncached tokens a second, at {uncached * each / rate:,.0f} an instance",
-        )
-    decode = InstanceCost.of(cluster, "decode")
-    ceiling = scaling.batch_ceiling or decode_batch(decode, demand, slo).each_engine
-    if figures.running.decode is None:
-        needs["decode"] = None, "no decode engine reports its running requests"
-    elif ceiling:
-        # Requests also queue at decode when what feeds it is slow, and more of it would not help those.
-        full = (figures.kv_usage.decode or 0) >= HBM_FULL
-        load = figures.running.decode
-        if full:
-            load += (figures.waiting.decode or 0) + figures.queued_for("decode_hbm")
-        needs["decode"] = (
-            load / ceiling / decode.layout.dp,
-            f"{load:,.0f} requests, at a ceiling of {ceiling:,.0f} an engine",
-        )
-    return needs
+class _Swap(NamedTuple):
+    giver: Role
+    instances_left: int
 
 
-def _step(
-    situation: Situation, role: Role, load: float | None, reason: str, now: float, old: SideAdvice | None
-) -> SideAdvice:
-    scaling, figures, have = situation.scaling, situation.figures, situation.instances[role]
+def _find_swap(cluster: ClusterSpec, pools: dict[Role, PoolAdvice]) -> _Swap | None:
+    """Find a pool that can spare, in the same hardware, the GPUs by which another is advised to grow."""
+    taker = next((role for role, advice in pools.items() if advice.advised > advice.instances), None)
+    giver = next((role for role, advice in pools.items() if advice.shortfall < 0), None)
+    if taker is None or giver is None or cluster.pool(taker).hardware != cluster.pool(giver).hardware:
+        return None
+    gpus = (pools[taker].advised - pools[taker].instances) * cluster.layout(taker).gpus
+    instances_given = ceil(gpus / cluster.layout(giver).gpus)
+    surplus = -pools[giver].shortfall
+    if instances_given > surplus:
+        return None
+    return _Swap(giver, pools[giver].instances - instances_given)
+
+
+def _advise_pool(inputs: ScalingInputs, role: Role, now: float, old: PoolAdvice | None) -> PoolAdvice:
+    scaling = inputs.scaling
+    instances = inputs.instances[role]
+    load, reason = _pool_load(inputs, role)
     if load is None:
-        return SideAdvice(instances=have, needed=None, advised=have, reason=reason, since=now)
-    reads = (figures.storage_nic_use.of(role) or 0) / situation.cluster.calibration.storage_efficiency * have
-    if reads > load:  # the side's nodes are also its storage NICs
-        load, reason = (
-            reads,
-            f"{reason}; but its storage NICs are {figures.storage_nic_use.of(role):.0%} busy",
-        )
-    needed = ceil(load / scaling.target_use - 1e-9)
-    if needed <= have and situation.cause == {"prefill": "prefill_compute", "decode": "decode_hbm"}[role]:
-        needed, reason = have + 1, f"{reason}; but the diagnosis finds it to be the limit"
+        return PoolAdvice(instances=instances, needed=None, advised=instances, reason=reason, since=now)
+    needed = ceil(load / scaling.target_use - _ROUNDING_ERROR)
+    if needed <= instances and inputs.diagnosed_cause == _SIZING_BY_ROLE[role].limiting_cause:
+        needed = instances + 1
+        reason += "; but the diagnosis finds this pool to be the limit"
     needed = min(max(needed, scaling.fewest_instances), scaling.most_instances)
-    way = (needed > have) - (needed < have)
-    lasting = old and old.instances == have and way * ((old.needed or have) - have) > 0
-    since = old.since if old and lasting else now
-    due = now - since >= (scaling.up_after_s if way > 0 else scaling.down_after_s)
-    change = way * min(abs(needed - have), max(1, int(STEP * have))) if due else 0
-    return SideAdvice(instances=have, needed=needed, advised=have + change, reason=reason, since=since)
+
+    shortfall = needed - instances
+    since = old.since if old and _need_has_lasted(old, instances, shortfall) else now
+    wait_s = scaling.up_after_s if shortfall > 0 else scaling.down_after_s
+    advised = _step_towards(needed, instances) if now - since >= wait_s else instances
+    return PoolAdvice(instances=instances, needed=needed, advised=advised, reason=reason, since=since)
+
+
+def _need_has_lasted(old: PoolAdvice, instances: int, shortfall: int) -> bool:
+    still_short = old.shortfall > 0 and shortfall > 0
+    still_spare = old.shortfall < 0 and shortfall < 0
+    return old.instances == instances and (still_short or still_spare)
+
+
+def _step_towards(needed: int, instances: int) -> int:
+    largest_step = max(1, int(MAX_STEP_SHARE * instances))
+    return min(max(needed, instances - largest_step), instances + largest_step)
+
+
+def _pool_load(inputs: ScalingInputs, role: Role) -> _PoolLoad:
+    """Return the load on a pool's engines or, if it is greater, on the storage NICs of the same nodes."""
+    request = _mean_request(inputs.figures)
+    if request is None:
+        return _PoolLoad(None, "no requests are reported with their token counts")
+    engine_load = _SIZING_BY_ROLE[role].engine_load(inputs, request)
+    nic_use = inputs.figures.storage_nic_use.of(role) or 0
+    nic_load = nic_use / inputs.cluster.calibration.storage_efficiency * inputs.instances[role]
+    if engine_load.instances is not None and nic_load > engine_load.instances:
+        return _PoolLoad(
+            nic_load, f"{engine_load.reason}; but the pool's storage NICs are {nic_use:.0%} busy"
+        )
+    return engine_load
+
+
+def _mean_request(figures: Figures) -> MeanRequest | None:
+    requests = figures.requests_per_s
+    prompt_tokens = figures.prompt_tokens_per_s
+    output_tokens = figures.output_tokens_per_s
+    if not (requests and prompt_tokens and output_tokens) or figures.hit_rate is None:
+        return None
+    if max(prompt_tokens, output_tokens) > MAX_MEAN_TOKENS * requests:
+        return None
+    return MeanRequest(
+        input_tokens=prompt_tokens / requests,
+        hit_tokens=figures.hit_rate * prompt_tokens / requests,
+        output_tokens=output_tokens / requests,
+    )
+
+
+_SLO_OUT_OF_REACH = _PoolLoad(None, "even one request misses the SLO")
+
+
+def _prefill_load(inputs: ScalingInputs, request: MeanRequest) -> _PoolLoad:
+    cost = InstanceCost.of(inputs.cluster, "prefill")
+    rate_per_instance = prefill_rate(cost, inputs.cluster, inputs.switches, request, inputs.slo)
+    if not rate_per_instance:
+        return _SLO_OUT_OF_REACH
+    rate = inputs.figures.requests_per_s or 0
+    uncached_tokens = request.input_tokens - request.hit_tokens
+    return _PoolLoad(
+        rate / rate_per_instance,
+        f"{uncached_tokens * rate:,.0f} uncached tokens arrive a second, "
+        f"and an instance computes {uncached_tokens * rate_per_instance:,.0f}",
+    )
+
+
+def _decode_load(inputs: ScalingInputs, request: MeanRequest) -> _PoolLoad:
+    figures = inputs.figures
+    if figures.running.decode is None:
+        return _PoolLoad(None, "no decode engine reports its running requests")
+    cost = InstanceCost.of(inputs.cluster, "decode")
+    batch_ceiling = inputs.scaling.batch_ceiling or decode_batch(cost, request, inputs.slo).batch_size
+    if not batch_ceiling:
+        return _SLO_OUT_OF_REACH
+    requests = figures.running.decode
+    # Requests also queue at decode when what feeds it is slow, and more instances would not help those.
+    if (figures.kv_usage.decode or 0) >= FULL_KV_USAGE:
+        requests += waiting_for_decode(figures)
+    return _PoolLoad(
+        requests / batch_ceiling / cost.layout.dp,
+        f"{requests:,.0f} requests are decoding, and an engine's batch holds up to {batch_ceiling:,.0f}",
+    )
+
+
+class _PoolSizing(NamedTuple):
+    engine_load: Callable[[ScalingInputs, MeanRequest], _PoolLoad]
+    limiting_cause: Cause
+    """The diagnosis gives this cause when the pool is too small."""
+
+
+_SIZING_BY_ROLE: dict[Role, _PoolSizing] = {
+    "prefill": _PoolSizing(_prefill_load, "prefill_compute"),
+    "decode": _PoolSizing(_decode_load, "decode_hbm"),
+}

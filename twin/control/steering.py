@@ -1,53 +1,70 @@
-"""What the adaptive tick makes of each node: how fast it reads, and whether to keep away from it."""
+"""The adaptive policy steers by each node's measured read rate, and keeps away from unhealthy nodes."""
+
+from collections.abc import Collection
 
 from twin.specs.policy import Switches
 from twin.specs.roles import ROLES
-from twin.telemetry.bandwidth import LEAST_SHARE, near
+from twin.telemetry.bandwidth import MIN_RATE_SHARE, with_hysteresis
 from twin.telemetry.views import NodeView
+
+MAX_UNHEALTHY_SHARE = 0.5
+"""If more of a pool than this seems unhealthy, the readings are to blame, and none of it is avoided."""
+SHARE_DECIMALS = 4
 
 
 def read_rates(nodes: list[NodeView], efficiency: float, planned: dict[str, float]) -> dict[str, float]:
-    """A node whose NICs are unknown is rated by its reads alone, or else keeps the figure that it had."""
+    """Return the bytes a second at which to plan each node's storage reads. `planned` has the rates in force.
+
+    A node whose NICs are unknown is rated by its reads alone. With no reads either, its rate stands.
+    """
     rates = {}
     fastest = max((node.bandwidth.bytes_per_s or 0 for node in nodes), default=0)
     for node in nodes:
+        planned_rate = planned.get(node.name)
         if node.storage_bytes_per_s is not None:
-            rates[node.name] = node.bandwidth.usable(
-                node.storage_bytes_per_s, efficiency, planned.get(node.name)
-            )
+            rates[node.name] = node.bandwidth.usable(node.storage_bytes_per_s, efficiency, planned_rate)
         elif node.bandwidth.bytes_per_s is not None and fastest:
-            rate = max(node.bandwidth.bytes_per_s, LEAST_SHARE * fastest)
-            old = planned.get(node.name)
-            rates[node.name] = old if old is not None and near(old, rate) else rate
-        elif node.name in planned:
-            rates[node.name] = planned[node.name]
+            measured = max(node.bandwidth.bytes_per_s, MIN_RATE_SHARE * fastest)
+            rates[node.name] = with_hysteresis(planned_rate, measured)
+        elif planned_rate is not None:
+            rates[node.name] = planned_rate
     return rates
 
 
 def read_shares(
-    nodes: list[NodeView], rates: dict[str, float], switches: Switches, avoid: set[str]
+    nodes: list[NodeView], rates: dict[str, float], switches: Switches, avoid: Collection[str]
 ) -> dict[str, float]:
-    reading = {n.name for n in nodes if n.name not in avoid and (switches.second_path or n.role == "prefill")}
-    total = sum(rate for name, rate in rates.items() if name in reading)
-    return {name: round(rate / total * (name in reading), 4) for name, rate in rates.items() if total}
+    """Return each rated node's share of the storage reads, once every node that may read has a queue."""
+    readers = {node.name for node in nodes if _may_read(node, switches)}.difference(avoid)
+    total_rate = sum(rate for name, rate in rates.items() if name in readers)
+    if not total_rate:
+        return {}
+    return {
+        name: round(rate / total_rate, SHARE_DECIMALS) if name in readers else 0.0
+        for name, rate in rates.items()
+    }
+
+
+def _may_read(node: NodeView, switches: Switches) -> bool:
+    return node.role == "prefill" or switches.second_path
 
 
 def unhealthy_nodes(nodes: list[NodeView], switches: Switches, now: float) -> dict[str, str]:
-    """With the reason for each. If most of a side seems ill the readings are to blame, so none is."""
-    found: dict[str, str] = {}
+    """Return the nodes to avoid, each with words that complete a sentence which starts with its name."""
+    unhealthy: dict[str, str] = {}
     for role in ROLES:
-        side = [node for node in nodes if node.role == role]
-        ill = {node.name: why for node in side if (why := _ailment(node, switches, now))}
-        if 2 * len(ill) <= len(side):
-            found |= ill
-    return found
+        problems = {node.name: _problem(node, switches, now) for node in nodes if node.role == role}
+        unhealthy_in_pool = {name: problem for name, problem in problems.items() if problem}
+        if len(unhealthy_in_pool) <= MAX_UNHEALTHY_SHARE * len(problems):
+            unhealthy |= unhealthy_in_pool
+    return unhealthy
 
 
-def _ailment(node: NodeView, switches: Switches, now: float) -> str | None:
+def _problem(node: NodeView, switches: Switches, now: float) -> str | None:
     if node.is_stale(now):
         return "has stopped reporting"
     if now < node.suspect_until:
-        return "has a slow GPU" if node.slow_gpu else "was lately silent or slow"
+        return "has a slow GPU" if node.slow_gpu else "was recently silent or slow"
     if node.storage_bytes_per_s == 0 and node.role == "prefill" and not switches.second_path:
         return "cannot read, and the second path is off"
     return None

@@ -1,44 +1,62 @@
-"""What a node's storage NICs can deliver, learned from what they deliver while they have reads to do."""
+"""A node's storage bandwidth is learned from what it receives while it has reads under way."""
 
 from math import exp
+from typing import Self
 
 from twin.specs.sample import Message
 
 MEMORY_S = 2
-ENOUGH_S = 1
+"""A reading's weight falls by a factor of e over this much busy time."""
+MIN_BUSY_S = 1
+"""A node has no measured rate until it has been seen reading for this long."""
 HYSTERESIS = 1.25
-LEAST_SHARE = 1 / 8
-"""Of its line rate, for a link that is up. It then still gets some reads, which show when it recovers."""
+"""A planned figure stands until the measured one differs from it by this factor."""
+RECOVERED_WITHIN = 1.05
+"""A node within this factor of its nominal rate is planned at that rate, like any healthy node."""
+MIN_RATE_SHARE = 1 / 8
+"""A link that is up is planned at no less than this share of line rate, so that reads show its recovery."""
 
 
 class Bandwidth(Message):
-    """Sums that fade only with busy time, so that an idle node neither gains nor loses."""
+    """A node's recent reads. The sums decay only with busy time, so an idle node keeps its measured rate."""
 
     read_bytes: float = 0
     busy_s: float = 0
 
     @property
     def bytes_per_s(self) -> float | None:
-        return self.read_bytes / self.busy_s if self.busy_s >= ENOUGH_S else None
+        if self.busy_s < MIN_BUSY_S:
+            return None
+        return self.read_bytes / self.busy_s
 
-    def after(self, bytes_per_s: float, busy: float, interval_s: float) -> "Bandwidth":
+    def after(self, bytes_per_s: float, busy: float, interval_s: float) -> Self:
+        """Return the bandwidth after an interval in which reads were under way for the share `busy`."""
         if not busy:
             return self
-        kept = exp(-busy * interval_s / MEMORY_S)
-        return Bandwidth(
-            read_bytes=kept * self.read_bytes + bytes_per_s * interval_s,
-            busy_s=kept * self.busy_s + busy * interval_s,
+        busy_s = busy * interval_s
+        decay = exp(-busy_s / MEMORY_S)
+        return type(self)(
+            read_bytes=decay * self.read_bytes + bytes_per_s * interval_s,
+            busy_s=decay * self.busy_s + busy_s,
         )
 
     def usable(self, line_bytes_per_s: float, efficiency: float, planned: float | None) -> float:
-        """The figure for a plan, which stays at `planned` until the evidence is well away from it."""
-        rate = line_bytes_per_s * efficiency
-        if self.bytes_per_s is not None:
-            rate = min(line_bytes_per_s, max(LEAST_SHARE * line_bytes_per_s, self.bytes_per_s))
-            if near(rate, line_bytes_per_s * efficiency, 1.05):  # a node that has recovered is as good as any
-                return line_bytes_per_s * efficiency
-        return planned if planned is not None and near(planned, rate) else rate
+        """Return the rate to put in a plan. It stays at `planned` until the measurement is well away."""
+        nominal = line_bytes_per_s * efficiency
+        if self.bytes_per_s is None:
+            return with_hysteresis(planned, nominal)
+        measured = min(line_bytes_per_s, max(MIN_RATE_SHARE * line_bytes_per_s, self.bytes_per_s))
+        if is_near(measured, nominal, RECOVERED_WITHIN):
+            return nominal
+        return with_hysteresis(planned, measured)
 
 
-def near(old: float, new: float, within: float = HYSTERESIS) -> bool:
-    return old / within <= new <= old * within
+def with_hysteresis(planned: float | None, measured: float) -> float:
+    """Return the planned figure while the measured one is near it, and otherwise the measured one."""
+    if planned is not None and is_near(planned, measured):
+        return planned
+    return measured
+
+
+def is_near(old: float, new: float, factor: float = HYSTERESIS) -> bool:
+    return old / factor <= new <= old * factor

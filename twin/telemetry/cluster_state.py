@@ -1,157 +1,189 @@
-"""A cluster's present, kept up to date sample by sample. All of its state can be stored as JSON."""
+"""A cluster's state is kept up to date sample by sample, and all of it can be stored as JSON."""
 
+from collections.abc import Mapping
 from math import exp
+from typing import TypeVar
 
 from twin.scheduling.capabilities import Outages
 from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Message, Sample
+from twin.telemetry.aggregates import PREFILLING_ROLES, ClusterAggregate, seconds_covered
 from twin.telemetry.diagnosis import Diagnosis, Evidence, diagnose
 from twin.telemetry.figures import Figures, figures_of
-from twin.telemetry.tally import Tally, add_into, quotient, seconds_of, tally_of
-from twin.telemetry.views import InstanceView, NodeView, Seen, view_instance, view_node
+from twin.telemetry.stored_aggregates import StorableAggregate
+from twin.telemetry.sums import quotient
+from twin.telemetry.views import (
+    InstanceView,
+    LastReport,
+    NodeView,
+    SourceView,
+    TrackedInstance,
+    display_order,
+    failures_of,
+    view_instance,
+    view_node,
+)
 
-PRESENT_S = 3
-EVIDENCE_S = 10
-USUAL_S = 3600
+STATUS_WINDOW_S = 3
+"""A status shows the figures of this many seconds."""
+DIAGNOSIS_WINDOW_S = 10
+"""The diagnosis, alerts, plans, guards and scaling advice go by the figures of this many seconds."""
+MAX_SECONDS_OF_A_SAMPLE = 60
+"""The state takes only the last seconds of a sample with a longer interval. History takes all of them."""
+USUAL_HIT_RATE_WINDOW_S = 3600
+"""A sample's weight in the usual hit rate falls by a factor of e over this long."""
 FORGET_AFTER_S = 24 * 3600
-MOST_VIEWS = 8192
+MAX_VIEWS = 8192
+"""The state keeps at most this many sources, as many nodes, and as many instances."""
+
+View = TypeVar("View", bound=LastReport)
 
 
-class Status(Figures):
+class DiagnosedFigures(Figures):
+    at: float | None
+    """The figures end at this time. It is None if nothing was reporting."""
+    diagnosis: Diagnosis
+
+
+class Status(DiagnosedFigures):
     """The figures are over the last few seconds that every live source has reported."""
 
-    at: float | None
-    diagnosis: Diagnosis
     nodes: list[NodeView]
     instances: list[InstanceView]
     failed_collectors: dict[str, str]
-    """Those that belong to no node, by source and name."""
-
-
-class SourceView(Seen):
-    failed_collectors: dict[str, str] = {}
+    """These failed collectors belong to no node. Each is keyed by "SOURCE COLLECTOR"."""
 
 
 class ClusterState(Message):
+    """The latest view of each source, node and instance, and an aggregate for each recent second."""
+
     sources: dict[str, SourceView] = {}
     nodes: dict[str, NodeView] = {}
-    instances: dict[str, InstanceView] = {}
-    seconds: dict[int, Tally] = {}
+    instances: dict[str, TrackedInstance] = {}
+    seconds: dict[int, StorableAggregate] = {}
     usual_hit_tokens: float = 0
     usual_prompt_tokens: float = 0
     usual_at: float = 0
+    """The two sums of the usual hit rate have been decayed up to this time."""
 
-    def add(self, source: str, sample: Sample, at: float) -> Tally:
-        """`at` is when it was taken, by the caller's clock. Returns its tally."""
-        tally, interval_s = tally_of(sample), sample.interval_s
+    def add(self, source: str, sample: Sample, at: float) -> ClusterAggregate:
+        """Take in a sample that was taken at `at`, by the caller's clock, and return its aggregate.
+
+        A sample that is older than its source's latest changes nothing here, but history still needs it.
+        """
+        aggregate = ClusterAggregate.of(sample)
         if source in self.sources and at < self.sources[source].at:
-            return tally
-        failed = {
-            f"{source} {name}": it.detail for name, it in sample.collectors.items() if it.state == "failed"
-        }
-        self.sources[source] = SourceView(at=at, interval_s=interval_s, failed_collectors=failed)
-        for second in seconds_of(sample, at)[-6 * EVIDENCE_S :]:
-            add_into(self.seconds.setdefault(second, {}), tally)
+            return aggregate
+        failures = {f"{source} {name}": detail for name, detail in failures_of(sample.collectors).items()}
+        self.sources[source] = SourceView(at=at, interval_s=sample.interval_s, failed_collectors=failures)
+        for second in seconds_covered(sample, at)[-MAX_SECONDS_OF_A_SAMPLE:]:
+            if second not in self.seconds:
+                self.seconds[second] = ClusterAggregate()
+            self.seconds[second].merge(aggregate)
+        self._update_nodes(source, sample, at)
+        for instance in sample.instances:
+            old = self.instances.get(instance.name)
+            self.instances[instance.name] = view_instance(instance, source, at, sample.interval_s, old)
+        self._update_usual_hit_rate(aggregate, at, sample.interval_s)
+        if sample.final:
+            self.drop(source)
+        return aggregate
+
+    def _update_nodes(self, source: str, sample: Sample, at: float) -> None:
         for node in sample.nodes:
-            self.nodes[node.name] = view_node(node, source, at, interval_s, self.nodes.get(node.name))
+            self.nodes[node.name] = view_node(node, source, at, sample.interval_s, self.nodes.get(node.name))
+        # A sample may give the reads of a node that another source reports.
         for name, reading in sample.reads.items():
             if view := self.nodes.get(name):
-                view.bandwidth = view.bandwidth.after(reading.bytes_per_s, reading.busy, interval_s)
+                view.bandwidth = view.bandwidth.after(reading.bytes_per_s, reading.busy, sample.interval_s)
         for node in sample.nodes:
             if node.name in sample.reads:
                 self.nodes[node.name].take_reads(sample.reads[node.name], node.read_queue_bytes)
-        for instance in sample.instances:
-            self.instances[instance.name] = view_instance(
-                instance, source, at, interval_s, self.instances.get(instance.name)
-            )
 
-        kept, self.usual_at = exp(-max(0, at - self.usual_at) / USUAL_S), max(at, self.usual_at)
-        hits, prompts = (
-            sum(tally.get(f"{role}.{key}", 0) for role in ("prefill", "other")) for key in ("hit", "hit/")
-        )
-        self.usual_hit_tokens = kept * self.usual_hit_tokens + hits * interval_s
-        self.usual_prompt_tokens = kept * self.usual_prompt_tokens + prompts * interval_s
-        if sample.final:
-            self.drop(source)
-        return tally
+    def _update_usual_hit_rate(self, aggregate: ClusterAggregate, at: float, interval_s: float) -> None:
+        hit_rates = [engines.hit_rate for engines in aggregate.engines_of(PREFILLING_ROLES)]
+        hit_tokens = sum(ratio.numerator or 0 for ratio in hit_rates) * interval_s
+        prompt_tokens = sum(ratio.denominator for ratio in hit_rates) * interval_s
+        decay = exp(-max(0, at - self.usual_at) / USUAL_HIT_RATE_WINDOW_S)
+        self.usual_hit_tokens = decay * self.usual_hit_tokens + hit_tokens
+        self.usual_prompt_tokens = decay * self.usual_prompt_tokens + prompt_tokens
+        self.usual_at = max(at, self.usual_at)
+
+    def forget(self, now: float) -> None:
+        """Drop the seconds that no window needs, and whatever has been silent for a day."""
+        oldest = (self.complete_until(now) or now) - DIAGNOSIS_WINDOW_S
+        self.seconds = {second: aggregate for second, aggregate in self.seconds.items() if second >= oldest}
+        self.sources = _without_forgotten(self.sources, now)
+        self.nodes = _without_forgotten(self.nodes, now)
+        self.instances = _without_forgotten(self.instances, now)
+
+    def drop(self, source: str) -> None:
+        """Drop a source, with its nodes and instances."""
+        self.sources.pop(source, None)
+        self.nodes = {name: node for name, node in self.nodes.items() if node.source != source}
+        self.instances = {name: view for name, view in self.instances.items() if view.source != source}
+
+    def live_sources(self, now: float) -> dict[str, SourceView]:
+        return {name: source for name, source in self.sources.items() if not source.is_stale(now)}
 
     def complete_until(self, now: float) -> int | None:
-        return min((round(seen.at) for seen in self.sources.values() if not seen.is_stale(now)), default=None)
+        """Return the second up to which every live source has reported, or None if no source is live."""
+        return min((round(source.at) for source in self.live_sources(now).values()), default=None)
 
     def failure(self, collector: str, now: float) -> str | None:
-        """What a live source says is wrong with one of its own collectors."""
-        live = ((name, seen) for name, seen in self.sources.items() if not seen.is_stale(now))
-        return next(
-            filter(None, (seen.failed_collectors.get(f"{name} {collector}") for name, seen in live)), None
-        )
+        """Return what a live source says is wrong with its collector of that name, if any does."""
+        for name, source in self.live_sources(now).items():
+            if detail := source.failed_collectors.get(f"{name} {collector}"):
+                return detail
+        return None
 
     def outages(self, now: float) -> Outages:
         """Return what the live gateways have found not to work."""
         return Outages(decode_reads=self.failure(DECODE_READS, now), read_ends=self.failure(READ_ENDS, now))
 
-    def forget(self, now: float) -> None:
-        oldest = (self.complete_until(now) or now) - EVIDENCE_S
-        self.seconds = {second: tally for second, tally in self.seconds.items() if second >= oldest}
-        for views in self.sources, self.nodes, self.instances:
-            newest_first = sorted(((seen.at, name) for name, seen in views.items()), reverse=True)
-            for place, (at, name) in enumerate(newest_first):
-                if place >= MOST_VIEWS or now - at > FORGET_AFTER_S:
-                    del views[name]
-
-    def drop(self, source: str) -> None:
-        """With its nodes and instances."""
-        self.sources.pop(source, None)
-        self.nodes = {name: node for name, node in self.nodes.items() if node.source != source}
-        self.instances = {name: each for name, each in self.instances.items() if each.source != source}
-
     def figures(self, now: float, window_s: int) -> Figures:
+        """Return the figures of the last `window_s` seconds that every live source has reported."""
         until = self.complete_until(now) or 0
-        parts = [self.seconds[second] for second in range(until - window_s, until) if second in self.seconds]
-        total: Tally = {}
-        for part in parts:
-            add_into(total, part)
-        return figures_of(total, len(parts))
+        reported = [second for second in range(until - window_s, until) if second in self.seconds]
+        total = ClusterAggregate()
+        for second in reported:
+            total.merge(self.seconds[second])
+        return figures_of(total, len(reported))
 
     def diagnosis(self, now: float) -> Diagnosis:
-        usual = quotient(self.usual_hit_tokens, self.usual_prompt_tokens)
-        figures = self.figures(now, EVIDENCE_S)
-        return diagnose(Evidence(figures, *self._views(now), usual, self.failure(ENGINES, now)))
-
-    def _views(self, now: float) -> tuple[list[NodeView], list[InstanceView]]:
-        """Whatever has fallen silent is stale, and shows no figures."""
-        return (
-            [_silent_node(node) if node.is_stale(now) else node for node in self.nodes.values()],
-            [_silent_instance(each) if each.is_stale(now) else each for each in self.instances.values()],
+        evidence = Evidence(
+            figures=self.figures(now, DIAGNOSIS_WINDOW_S),
+            nodes=self._node_views(now),
+            instances=self._instance_views(now),
+            usual_hit_rate=quotient(self.usual_hit_tokens, self.usual_prompt_tokens),
+            engine_failures=self.failure(ENGINES, now),
         )
+        return diagnose(evidence)
 
     def status(self, now: float) -> Status:
-        nodes, instances = self._views(now)
+        failed_collectors: dict[str, str] = {}
+        for source in self.live_sources(now).values():
+            failed_collectors |= source.failed_collectors
         return Status(
-            **dict(self.figures(now, PRESENT_S)),
+            **dict(self.figures(now, STATUS_WINDOW_S)),
             at=self.complete_until(now),
             diagnosis=self.diagnosis(now),
-            nodes=sorted(nodes, key=_order),
-            instances=[each.model_copy(update={"paces": {}}) for each in sorted(instances, key=_order)],
-            failed_collectors={
-                name: detail
-                for seen in self.sources.values()
-                for name, detail in seen.failed_collectors.items()
-                if not seen.is_stale(now)
-            },
+            nodes=sorted(self._node_views(now), key=lambda view: display_order(view.role, view.name)),
+            instances=sorted(self._instance_views(now), key=lambda view: display_order(view.role, view.name)),
+            failed_collectors=failed_collectors,
         )
 
+    def _node_views(self, now: float) -> list[NodeView]:
+        return [view.as_stale() if view.is_stale(now) else view for view in self.nodes.values()]
 
-def _order(view: NodeView | InstanceView) -> tuple[bool, int, str]:
-    return view.role != "prefill", len(view.name), view.name
-
-
-def _silent_node(node: NodeView) -> NodeView:
-    return NodeView(
-        **node.model_dump(include={"name", "source", "role", "at", "interval_s", "gpus"}), stale=True
-    )
+    def _instance_views(self, now: float) -> list[TrackedInstance]:
+        return [view.as_stale() if view.is_stale(now) else view for view in self.instances.values()]
 
 
-def _silent_instance(instance: InstanceView) -> InstanceView:
-    lasting = instance.model_dump(
-        include={"name", "source", "role", "at", "interval_s", "first_seen_at", "restarts"}
-    )
-    return InstanceView(**lasting, state="retired" if instance.state == "retired" else "stale")
+def _without_forgotten(views: Mapping[str, View], now: float) -> dict[str, View]:
+    """Return the views that were heard from in the last day, or the newest of them if there are too many."""
+    recent = {name: view for name, view in views.items() if now - view.at <= FORGET_AFTER_S}
+    if len(recent) > MAX_VIEWS:
+        oldest_first = sorted(recent, key=lambda name: (recent[name].at, name))
+        for name in oldest_first[:-MAX_VIEWS]:
+            del recent[name]
+    return recent

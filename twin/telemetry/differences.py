@@ -1,38 +1,59 @@
-"""Where the topology that agents find differs from the one declared."""
+"""The topology that agents find is compared here with the one that was declared."""
 
 from collections.abc import Iterator
 
 from twin.specs.definition import ClusterDefinition
-from twin.specs.sample import NodeSample
-from twin.specs.topology import NodeSpec
+from twin.specs.sample import NicSample, NodeSample
+from twin.specs.topology import NicSpec, NodeSpec
+from twin.telemetry.views import link_speed
+
+SPEED_TOLERANCE = 0.01
+"""A NIC's speed may differ from the declared one by this share, which allows for rounding."""
 
 
-def differences(definition: ClusterDefinition, found: list[NodeSample]) -> list[str]:
-    declared, reported = {node.name: node for node in definition.nodes}, {node.name for node in found}
-    lines = [f"{name}: declared, but no agent reports it" for name in declared if name not in reported]
+def topology_differences(definition: ClusterDefinition, found: list[NodeSample]) -> list[str]:
+    """Return a line for each difference, which starts with the node's name."""
+    declared_by_name = {node.name: node for node in definition.nodes}
+    found_names = {node.name for node in found}
+    lines = [
+        f"{name}: declared, but no agent reports it" for name in declared_by_name if name not in found_names
+    ]
     for node in found:
-        if node.name not in declared:
+        declared = declared_by_name.get(node.name)
+        if declared is None:
             lines.append(f"{node.name}: found, but not declared")
             continue
-        gpus = definition.cluster.pool(declared[node.name].role).hardware.gpus if definition.cluster else None
-        lines += [f"{node.name}: {line}" for line in _within(declared[node.name], node, gpus)]
+        declared_gpus = definition.cluster.pool(declared.role).hardware.gpus if definition.cluster else None
+        lines += [f"{node.name}: {line}" for line in _node_differences(declared, declared_gpus, node)]
     return lines
 
 
-def _within(declared: NodeSpec, found: NodeSample, gpus: int | None) -> Iterator[str]:
+def _node_differences(declared: NodeSpec, declared_gpus: int | None, found: NodeSample) -> Iterator[str]:
     if found.role and found.role != declared.role:
         yield f"declared as {declared.role}, found as {found.role}"
-    if gpus and found.gpus and len(found.gpus) != gpus:
-        yield f"declared with {gpus} GPUs, found with {len(found.gpus)}"
-    nics = {nic.name: nic for nic in found.nics}
-    for nic in declared.nics:
-        if (seen := nics.pop(nic.name, None)) is None:
-            yield f"{nic.name} is declared, but not found"
-        elif seen.role != nic.role:
-            yield f"{nic.name} is declared as {nic.role}, found as {seen.role}"
-        elif seen.speed_bytes_per_s and abs(seen.speed_bytes_per_s / nic.speed_bytes_per_s - 1) > 0.01:
-            ours, theirs = nic.speed_bytes_per_s * 8e-9, seen.speed_bytes_per_s * 8e-9
-            yield f"{nic.name} is declared at {ours:g} Gb/s, found at {theirs:g}"
-    yield from (
-        f"{nic.name} is found as {nic.role}, but not declared" for nic in nics.values() if nic.role != "other"
-    )
+    if declared_gpus and found.gpus and len(found.gpus) != declared_gpus:
+        yield f"declared with {declared_gpus} GPUs, found with {len(found.gpus)}"
+    found_nics = {nic.name: nic for nic in found.nics}
+    for declared_nic in declared.nics:
+        if difference := _nic_difference(declared_nic, found_nics.get(declared_nic.name)):
+            yield difference
+    declared_names = {nic.name for nic in declared.nics}
+    for name, nic in found_nics.items():
+        if name not in declared_names and nic.role != "other":
+            yield f"{name} is found as {nic.role}, but not declared"
+
+
+def _nic_difference(declared: NicSpec, found: NicSample | None) -> str | None:
+    if found is None:
+        return f"{declared.name} is declared, but not found"
+    if found.role != declared.role:
+        return f"{declared.name} is declared as {declared.role}, found as {found.role}"
+    if (
+        found.speed_bytes_per_s
+        and abs(found.speed_bytes_per_s / declared.speed_bytes_per_s - 1) > SPEED_TOLERANCE
+    ):
+        return (
+            f"{declared.name} is declared at {link_speed(declared.speed_bytes_per_s)}, "
+            f"found at {link_speed(found.speed_bytes_per_s)}"
+        )
+    return None

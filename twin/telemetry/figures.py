@@ -1,37 +1,54 @@
-"""A cluster's figures over some seconds, read out of their tally."""
+"""A cluster's figures are the means, ratios and percentiles that are read out of an aggregate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar, get_args
 
 from twin.specs.roles import ROLES, Role
 from twin.specs.sample import Message, Phase, Tier, WaitReason
+from twin.telemetry.aggregates import (
+    DECODING_ROLES,
+    PREFILLING_ROLES,
+    ClusterAggregate,
+    EngineAggregate,
+    PoolAggregate,
+)
 from twin.telemetry.histograms import Latency, latency_of
-from twin.telemetry.tally import Tally, bins_in, quotient
+from twin.telemetry.sums import HistogramSum, Sum
 
-V = TypeVar("V")
+Value = TypeVar("Value")
 
 
-class ByPool(Message, Generic[V]):
-    prefill: V | None = None
-    decode: V | None = None
+class ByPool(Message, Generic[Value]):
+    """One figure for each pool. There is a field for every role."""
 
-    def of(self, role: Role) -> V | None:
-        return self.prefill if role == "prefill" else self.decode
+    prefill: Value | None = None
+    decode: Value | None = None
+
+    def of(self, role: Role) -> Value | None:
+        value: Value | None = getattr(self, role)
+        return value
+
+    def items(self) -> list[tuple[Role, Value | None]]:
+        return [(role, self.of(role)) for role in ROLES]
+
+    def known(self) -> dict[Role, Value]:
+        """Return the figures of the pools that report one."""
+        return {role: value for role, value in self.items() if value is not None}
 
 
 class Figures(Message):
-    """None is unknown. Totals cover only the nodes and engines that were reporting."""
+    """A cluster's figures over some seconds. Null is unknown, and totals cover only what was reporting."""
 
     nodes_reporting: ByPool[float]
     engines_reporting: ByPool[float]
     read_bytes_per_s: ByPool[float]
     asked_bytes_per_s: ByPool[float]
-    """What a gateway asked each side to read, by its own estimate."""
+    """Gateways asked each pool to read this much, by their own estimate."""
     kept_bytes_per_s: float | None
-    """The third path: from decode's memory, with no read."""
+    """This much KV reached prefill by the third path: from decode's memory, with no storage read."""
     read_backlog_s: ByPool[float]
     buffer_use: ByPool[float]
-    """The share of the connectors' buffers that requests hold. Retained KV is not counted."""
+    """Requests hold this share of the connectors' buffers. Retained KV is not counted."""
     retained_bytes: float | None
     reads_in_flight: ByPool[float]
     storage_nic_use: ByPool[float]
@@ -39,12 +56,14 @@ class Figures(Message):
     gpu_busy: ByPool[float]
     waiting: ByPool[float]
     queued: float | None
-    """Requests in the gateway's own queue. The engines have not seen them, so `waiting` leaves them out."""
+    """These requests wait at the gateway. The engines have not seen them, so `waiting` leaves them out."""
     queued_by_reason: dict[WaitReason, float]
     loading: ByPool[float]
+    """This many of the waiting requests wait for their KV to arrive."""
     running: ByPool[float]
     kv_usage: ByPool[float]
     first_token_s: ByPool[Latency]
+    """Each pool's time to its first token covers only its own leg of a request."""
     ttft_s: Latency | None
     ttft_phases_s: dict[Phase, float]
     tpot_s: Latency | None
@@ -59,86 +78,114 @@ class Figures(Message):
     store_failures_per_s: float | None = None
     restarts: float | None
 
+    @property
+    def best_known_ttft_s(self) -> Latency | None:
+        """The TTFT is end to end if a router reports it. Otherwise prefill's leg is a lower bound."""
+        return self.ttft_s or self.first_token_s.prefill
+
+    @property
+    def waiting_at_engines(self) -> float:
+        return sum(self.waiting.known().values())
+
     def queued_for(self, reason: WaitReason) -> float:
         """Return how many requests the gateway holds back for that reason, or 0 if no gateway reports."""
         return self.queued_by_reason.get(reason, 0)
 
 
-def figures_of(tally: Tally, seconds: int) -> Figures:
-    """Hits are not taken from decode, which counts KV sent by prefill as one; nor TPOT from prefill."""
-    bins = bins_in(tally)
+def figures_of(aggregate: ClusterAggregate, seconds: int) -> Figures:
+    """Return the figures of an aggregate that holds that many seconds."""
+    decode = aggregate.pool("decode")
+    every_pool = list(aggregate.pools.values())
+    prefilling = aggregate.engines_of(PREFILLING_ROLES)
+    decoding = aggregate.engines_of(DECODING_ROLES)
 
-    def mean(*keys: str) -> float | None:
-        known = [tally[key] for key in keys if key in tally]
-        return sum(known) / seconds if known else None
+    def mean(*sums: Sum) -> float | None:
+        total = _total(sums)
+        return None if total is None else total / seconds
 
-    def ratio(key: str) -> float | None:
-        return quotient(tally.get(key, 0), tally.get(key + "/"))
+    def by_pool(read: Callable[[PoolAggregate], Value]) -> dict[Role, Value]:
+        return {role: read(aggregate.pool(role)) for role in ROLES}
 
-    def latency(*keys: str) -> Latency | None:
-        return latency_of(
-            [each for key in keys for each in bins[key]], sum(tally.get(key, 0) for key in keys)
-        )
-
-    def sides(read: Callable[[str], object], key: str) -> dict[str, object]:
-        return {"prefill": read(f"prefill.{key}"), "decode": read(f"decode.{key}")}
-
-    def on(key: str, *roles: str) -> list[str]:
-        return [f"{role}.{key}" for role in (*roles, "other")]
-
-    def measured_once(connectors_key: str, nodes_key: str) -> float | None:
-        """The connectors count KV alone, so their count is taken over the nodes' count of the same bytes."""
-        return mean(connectors_key if connectors_key in tally else nodes_key)
-
-    def backlog_s(role: Role) -> float | None:
-        """At the storage NICs' line rate, or else at the rate that the connectors reach while they read."""
-        if f"{role}.read_backlog" in tally:
-            return ratio(f"{role}.read_backlog")
-        return 0 if tally.get(f"{role}.connector_backlog") == 0 else ratio(f"{role}.connector_backlog")
-
-    prompts = mean(*on("hit/", "prefill"))
-    hits = {tier: mean(*on(f"hit_{tier}", "prefill")) for tier in get_args(Tier)}
-    restarts = mean(*on("restarts", "prefill", "decode"))
-    queued = {
-        reason: count for reason in get_args(WaitReason) if (count := mean(f"queued_{reason}")) is not None
-    }
+    queued = _known({reason: mean(aggregate.queued[reason]) for reason in get_args(WaitReason)})
     return Figures(
-        nodes_reporting=sides(mean, "nodes"),
-        engines_reporting=sides(mean, "engines"),
-        read_bytes_per_s={
-            role: measured_once(f"{role}.connector_read_bytes", f"{role}.storage_bytes") for role in ROLES
-        },
-        asked_bytes_per_s=sides(mean, "asked_bytes"),
-        kept_bytes_per_s=measured_once("decode.connector_kept_bytes", "decode.kept_bytes"),
-        read_backlog_s={role: backlog_s(role) for role in ROLES},
-        buffer_use=sides(ratio, "buffer_use"),
-        retained_bytes=mean("decode.retained_bytes"),
-        reads_in_flight=sides(mean, "reads_in_flight"),
-        storage_nic_use=sides(ratio, "storage_use"),
-        compute_nic_use=sides(ratio, "compute_use"),
-        gpu_busy=sides(ratio, "gpu_busy"),
-        waiting=sides(mean, "waiting"),
+        nodes_reporting=by_pool(lambda pool: mean(pool.nodes.count)),
+        engines_reporting=by_pool(lambda pool: mean(pool.engines.count)),
+        read_bytes_per_s=by_pool(
+            lambda pool: mean(_kv_bytes(pool.connectors.read_bytes, pool.nodes.storage_bytes))
+        ),
+        asked_bytes_per_s=by_pool(lambda pool: mean(pool.asked_bytes)),
+        kept_bytes_per_s=mean(_kv_bytes(decode.connectors.kept_bytes, decode.nodes.kept_bytes)),
+        read_backlog_s=by_pool(_read_backlog_s),
+        buffer_use=by_pool(lambda pool: pool.connectors.buffer_use.value),
+        retained_bytes=mean(decode.connectors.retained_bytes),
+        reads_in_flight=by_pool(lambda pool: mean(pool.nodes.reads_in_flight)),
+        storage_nic_use=by_pool(lambda pool: pool.nodes.storage_nic_use.value),
+        compute_nic_use=by_pool(lambda pool: pool.nodes.compute_nic_use.value),
+        gpu_busy=by_pool(lambda pool: pool.nodes.gpu_busy.value),
+        waiting=by_pool(lambda pool: mean(pool.engines.waiting)),
         queued=sum(queued.values()) if queued else None,
         queued_by_reason=queued,
-        loading=sides(mean, "loading"),
-        running=sides(mean, "running"),
-        kv_usage=sides(ratio, "kv_usage"),
-        first_token_s=sides(latency, "first_token"),
-        ttft_s=latency("ttft"),
-        ttft_phases_s={
-            each: mean_s for each in get_args(Phase) if (mean_s := ratio(f"phase_{each}")) is not None
-        },
-        tpot_s=latency(*on("tpot", "decode")) or latency("tpot"),
-        storage_read_s=latency(*on("storage_read", "prefill", "decode")),
-        requests_per_s=mean(*on("requests", "prefill")),
-        prompt_tokens_per_s=mean(*on("prompt_tokens", "prefill")),
-        output_tokens_per_s=mean(*on("generated_tokens", "decode")),
-        hit_rate=min(1, (mean(*on("hit", "prefill")) or 0) / prompts) if prompts else None,
-        hit_rate_by_tier={
-            tier: min(1, rate / prompts) for tier, rate in hits.items() if prompts and rate is not None
-        },
-        preemptions_per_s=mean(*on("preemptions", "prefill", "decode")),
-        failed_transfers_per_s=mean(*on("failed_transfers", "prefill", "decode")),
-        store_failures_per_s=mean(*on("store_failures", "prefill", "decode")),
-        restarts=restarts and restarts * seconds,
+        loading=by_pool(lambda pool: mean(pool.engines.loading)),
+        running=by_pool(lambda pool: mean(pool.engines.running)),
+        kv_usage=by_pool(lambda pool: pool.engines.kv_usage.value),
+        first_token_s=by_pool(lambda pool: _latency(pool.engines.first_token_s)),
+        ttft_s=_latency(aggregate.ttft_s),
+        ttft_phases_s=_known({phase: aggregate.ttft_phases_s[phase].value for phase in get_args(Phase)}),
+        tpot_s=_latency(*(engines.tpot_s for engines in decoding)) or _latency(aggregate.tpot_s),
+        storage_read_s=_latency(*(pool.engines.storage_read_s for pool in every_pool)),
+        requests_per_s=mean(*(engines.requests for engines in prefilling)),
+        prompt_tokens_per_s=mean(*(engines.prompt_tokens for engines in prefilling)),
+        output_tokens_per_s=mean(*(engines.generated_tokens for engines in decoding)),
+        hit_rate=_hit_rate(prefilling),
+        hit_rate_by_tier=_known({tier: _tier_hit_rate(prefilling, tier) for tier in get_args(Tier)}),
+        preemptions_per_s=mean(*(pool.engines.preemptions for pool in every_pool)),
+        failed_transfers_per_s=mean(*(pool.engines.failed_transfers for pool in every_pool)),
+        store_failures_per_s=mean(*(pool.connectors.store_failures for pool in every_pool)),
+        restarts=_total(pool.restarts for pool in every_pool),
     )
+
+
+def _total(sums: Iterable[Sum]) -> float | None:
+    values = [each.value for each in sums if each.value is not None]
+    return sum(values) if values else None
+
+
+def _known(values: dict[str, float | None]) -> dict[str, float]:
+    return {kind: value for kind, value in values.items() if value is not None}
+
+
+def _latency(*histograms: HistogramSum) -> Latency | None:
+    bins = [each for histogram in histograms for each in histogram.bins()]
+    return latency_of(bins, sum(histogram.sum_s or 0 for histogram in histograms))
+
+
+def _kv_bytes(by_connectors: Sum, by_nodes: Sum) -> Sum:
+    """Choose between two counts of the same bytes. The connectors' is better, since it counts KV alone."""
+    return by_nodes if by_connectors.value is None else by_connectors
+
+
+def _read_backlog_s(pool: PoolAggregate) -> float | None:
+    """Return the time to empty the read queues: at line rate, or else at the rate that connectors reach."""
+    if pool.nodes.read_backlog_s.numerator is not None:
+        return pool.nodes.read_backlog_s.value
+    if pool.connectors.read_backlog_s.numerator == 0:  # an idle connector shows no rate, and needs none
+        return 0
+    return pool.connectors.read_backlog_s.value
+
+
+def _hit_rate(prefilling: list[EngineAggregate]) -> float | None:
+    hit_tokens = sum(engines.hit_rate.numerator or 0 for engines in prefilling)
+    return _share_of_prompts(hit_tokens, prefilling)
+
+
+def _tier_hit_rate(prefilling: list[EngineAggregate], tier: Tier) -> float | None:
+    hit_tokens = _total(engines.hit_tokens_by_tier[tier] for engines in prefilling)
+    return _share_of_prompts(hit_tokens, prefilling)
+
+
+def _share_of_prompts(tokens: float | None, prefilling: list[EngineAggregate]) -> float | None:
+    """Return tokens as a share of the prompt tokens of the engines that report their hits."""
+    prompt_tokens = sum(engines.hit_rate.denominator for engines in prefilling)
+    if tokens is None or not prompt_tokens:
+        return None
+    return min(1, tokens / prompt_tokens)

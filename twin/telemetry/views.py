@@ -1,27 +1,53 @@
-"""The latest word from each node and each instance."""
+"""A view is the latest report of one source, node or instance, with what is remembered of earlier ones."""
 
 from math import exp
-from operator import not_
 from statistics import fmean, median
+from typing import NamedTuple, Self
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
-from twin.specs.roles import Role
-from twin.specs.sample import InstanceSample, InstanceState, Message, NodeSample, ReadActivity
+from twin.specs.roles import ROLES, Role
+from twin.specs.sample import (
+    CollectorHealth,
+    EngineSample,
+    GpuSample,
+    InstanceSample,
+    InstanceState,
+    Message,
+    NicSample,
+    NodeSample,
+    ReadActivity,
+)
 from twin.specs.topology import NicRole
+from twin.telemetry.aggregates import NodeAggregate
 from twin.telemetry.bandwidth import Bandwidth
-from twin.telemetry.tally import node_tally, quotient
+from twin.telemetry.sums import quotient
+
+GIGABITS_PER_BYTE = 8e-9
 
 STALE_AFTER_S = 5
+"""A reporter is stale once it has been silent for two of its intervals and this much longer."""
+
+BUSY_GPU = 0.5
+"""Only GPUs that are busier than this have their clocks compared, because an idle GPU lowers its clock."""
+MIN_GPUS_COMPARED = 3
+SLOW_CLOCK_SHARE = 0.7
+"""A GPU is slow if its clock is under this share of the median on its node."""
 SLOW_FOR_S = 10
-SUSPECT_AFTER_SILENCE_S, SUSPECT_AFTER_SLOWNESS_S = 15, 300
-"""A GPU shows that it is slow only under load, so it is not soon given another try."""
+"""A node becomes suspect once it has had a slow GPU for this long."""
+SUSPECT_AFTER_SLOWNESS_S = 300
+"""A GPU shows that it is slow only under load, so its node is not soon given another try."""
+SUSPECT_AFTER_SILENCE_S = 15
+
 STEP_MEMORY_S = 20
-FEWEST_STEPS = 6
-"""A slow rank finishes few requests, so while it has work its sums fade no further than this."""
+"""A rank's step times decay by a factor of e over this long."""
+MIN_REMEMBERED_STEPS = 6
+"""A slow rank finishes few requests, so while it has work its step times do not decay below this count."""
 
 
-class Seen(Message):
+class LastReport(Message):
+    """Something last reported at this time, and reports at this interval."""
+
     at: float
     interval_s: float
 
@@ -29,13 +55,33 @@ class Seen(Message):
         return now - self.at > STALE_AFTER_S + 2 * self.interval_s
 
 
-class FoundNic(Message):
+class SourceView(LastReport):
+    failed_collectors: dict[str, str] = {}
+    """Each failure's detail is keyed by "SOURCE COLLECTOR"."""
+
+
+def failures_of(collectors: dict[str, CollectorHealth]) -> dict[str, str]:
+    """Return the detail of each collector that has failed."""
+    return {name: health.detail for name, health in collectors.items() if health.state == "failed"}
+
+
+def display_order(role: Role | None, name: str) -> tuple[bool, int, str]:
+    """Return a sort key that lists the first pool first, and `node-9` before `node-10`."""
+    return role != ROLES[0], len(name), name
+
+
+def link_speed(bytes_per_s: float) -> str:
+    """Return a line rate as a NIC's data sheet gives it, such as "400 Gb/s"."""
+    return f"{bytes_per_s * GIGABITS_PER_BYTE:g} Gb/s"
+
+
+class NicView(Message):
     name: str
     role: NicRole
     speed_bytes_per_s: float | None
 
 
-class NodeView(Seen):
+class NodeView(LastReport):
     name: str
     source: str
     role: Role | None
@@ -44,34 +90,140 @@ class NodeView(Seen):
     read_bytes_per_s: float | None = None
     storage_nic_use: float | None = None
     compute_nic_use: float | None = None
-    slowest_nics: dict[NicRole, FoundNic] = {}
+    slowest_nics: dict[NicRole, NicView] = {}
     storage_bytes_per_s: float | None = None
+    """The storage NICs have this line rate together. It is 0 if all of them are down."""
     link_faults: list[str] = []
     slow_gpu: str | None = None
     slow_since: float | None = None
     suspect_until: float = 0
+    """The node was silent or slow, so adaptive plans avoid it until this time."""
     read_backlog_s: float | None = None
     bandwidth: Bandwidth = Field(default_factory=Bandwidth)
     failed_collectors: dict[str, str] = {}
 
     @property
     def full_speed_bytes_per_s(self) -> float | None:
-        """The line rate of its storage NICs, or where none is reported, what its reads have reached."""
-        return self.bandwidth.bytes_per_s if self.storage_bytes_per_s is None else self.storage_bytes_per_s
+        """The full speed is the storage NICs' line rate or, with none reported, what reads have reached."""
+        if self.storage_bytes_per_s is None:
+            return self.bandwidth.bytes_per_s
+        return self.storage_bytes_per_s
 
     def take_reads(self, reading: ReadActivity, queue_bytes: float | None) -> None:
         """Take the node's own count of its reads, which needs no storage NIC and counts KV alone."""
         self.read_bytes_per_s = reading.bytes_per_s
-        if self.read_backlog_s is None and queue_bytes is not None:
-            speed = self.full_speed_bytes_per_s or quotient(reading.bytes_per_s, reading.busy)
-            self.read_backlog_s = quotient(queue_bytes, speed) if queue_bytes else 0
+        if self.read_backlog_s is not None or queue_bytes is None:
+            return
+        speed = self.full_speed_bytes_per_s or quotient(reading.bytes_per_s, reading.busy)
+        self.read_backlog_s = quotient(queue_bytes, speed) if queue_bytes else 0
+
+    def as_stale(self) -> "NodeView":
+        """Return the view of this node once it has fallen silent, which shows no figures."""
+        lasting = self.model_dump(include={"name", "source", "role", "at", "interval_s", "gpus"})
+        return NodeView(**lasting, stale=True)
 
 
-Pace = tuple[float, float, float]
-"""A rank's recent steps, as sums that decay: their count, their seconds, and the requests running in each."""
+def view_node(node: NodeSample, source: str, at: float, interval_s: float, old: NodeView | None) -> NodeView:
+    """Return a node's view after a new sample. `old` is its view until now."""
+    aggregate = NodeAggregate.of(node)
+    nics = [nic for nic in node.nics if nic.role != "other"]
+    line_rate = 0 if _storage_nics_are_down(nics) else aggregate.storage_line_rate
+    slow_gpu = _describe_slow_gpu(node.gpus)
+    slow_since = None
+    if slow_gpu:
+        slow_since = old.slow_since if old and old.slow_since else at
+    return NodeView(
+        name=node.name,
+        source=source,
+        role=node.role,
+        at=at,
+        interval_s=interval_s,
+        gpus=len(node.gpus) or None,
+        read_bytes_per_s=aggregate.storage_bytes.value,
+        storage_nic_use=aggregate.storage_nic_use.value,
+        compute_nic_use=aggregate.compute_nic_use.value,
+        slowest_nics=_slowest_nics(nics),
+        storage_bytes_per_s=line_rate,
+        read_backlog_s=aggregate.read_backlog_s.value,
+        bandwidth=_bandwidth_still_valid(old, line_rate),
+        link_faults=_link_faults(nics),
+        slow_gpu=slow_gpu,
+        slow_since=slow_since,
+        suspect_until=_suspect_until(old, slow_since, at),
+        failed_collectors=failures_of(node.collectors),
+    )
 
 
-class InstanceView(Seen):
+def _storage_nics_are_down(nics: list[NicSample]) -> bool:
+    link_states = {nic.up for nic in nics if nic.role == "storage"}
+    return link_states == {False}
+
+
+def _slowest_nics(nics: list[NicSample]) -> dict[NicRole, NicView]:
+    """Return the slowest NIC of each role, among those that are up and report their speed."""
+    rated = [nic for nic in nics if nic.up and nic.speed_bytes_per_s]
+    fastest_first = sorted(rated, key=lambda nic: nic.speed_bytes_per_s or 0, reverse=True)
+    last_of_role = {nic.role: nic for nic in fastest_first}
+    return {
+        role: NicView(name=nic.name, role=role, speed_bytes_per_s=nic.speed_bytes_per_s)
+        for role, nic in last_of_role.items()
+    }
+
+
+def _link_faults(nics: list[NicSample]) -> list[str]:
+    down = [f"{nic.name} is down" for nic in nics if nic.up is False]
+    erring = [f"{nic.name} counts {nic.errors_per_s:.3g} errors a second" for nic in nics if nic.errors_per_s]
+    return down + erring
+
+
+def _bandwidth_still_valid(old: NodeView | None, line_rate: float | None) -> Bandwidth:
+    """Return what has been measured so far, unless the line rate has changed since."""
+    if old and line_rate in (None, old.storage_bytes_per_s):
+        return old.bandwidth
+    return Bandwidth()
+
+
+def _suspect_until(old: NodeView | None, slow_since: float | None, at: float) -> float:
+    if old is None:
+        return 0
+    if slow_since is not None and at >= slow_since + SLOW_FOR_S:
+        return at + SUSPECT_AFTER_SLOWNESS_S
+    if old.is_stale(at):
+        return max(old.suspect_until, at + SUSPECT_AFTER_SILENCE_S)
+    return old.suspect_until
+
+
+def _describe_slow_gpu(gpus: list[GpuSample]) -> str | None:
+    clocks_mhz = {
+        gpu.name: gpu.sm_clock_mhz for gpu in gpus if gpu.sm_clock_mhz and (gpu.busy or 0) > BUSY_GPU
+    }
+    if len(clocks_mhz) < MIN_GPUS_COMPARED:
+        return None
+    slowest = min(clocks_mhz, key=lambda name: clocks_mhz[name])
+    usual_mhz = median(clocks_mhz.values())
+    if clocks_mhz[slowest] >= SLOW_CLOCK_SHARE * usual_mhz:
+        return None
+    return f"{slowest} runs at {clocks_mhz[slowest]:.0f} MHz, and its peers at {usual_mhz:.0f} MHz"
+
+
+class StepTimes(NamedTuple):
+    """A rank's recent TPOT observations, as sums that decay. Each observation stands for one decode step."""
+
+    steps: float = 0
+    total_s: float = 0
+    total_batch: float = 0
+    """The requests that were running are summed over the steps."""
+
+    @property
+    def mean_s(self) -> float:
+        return self.total_s / self.steps
+
+    @property
+    def mean_batch(self) -> float:
+        return self.total_batch / self.steps
+
+
+class InstanceView(LastReport):
     name: str
     source: str = ""
     role: Role | None
@@ -84,87 +236,39 @@ class InstanceView(Seen):
     running: float | None = None
     kv_usage: float | None = None
     free_kv_tokens: int | None = None
-    paces: dict[int, Pace] = Field(default={}, exclude_if=not_)
-    """For the diagnosis alone: a status leaves them out."""
 
 
-def view_node(node: NodeSample, source: str, at: float, interval_s: float, old: NodeView | None) -> NodeView:
-    tally, used = node_tally(node), [nic for nic in node.nics if nic.role != "other"]
-    rated = sorted(
-        (nic for nic in used if nic.speed_bytes_per_s and nic.up),
-        key=lambda nic: -(nic.speed_bytes_per_s or 0),
-    )
-    slowest = {nic.role: nic for nic in rated}
-    links = [nic.up for nic in used if nic.role == "storage"]
-    slow_gpu, suspect_until = _slow_gpu(node), old.suspect_until if old else 0
-    slow_since = ((old and old.slow_since) or at) if slow_gpu else None
-    if slow_since is not None and at >= slow_since + SLOW_FOR_S:
-        suspect_until = at + SUSPECT_AFTER_SLOWNESS_S
-    elif old and old.is_stale(at):
-        suspect_until = max(suspect_until, at + SUSPECT_AFTER_SILENCE_S)
-    line_rate = 0 if links and all(up is False for up in links) else tally.get("storage_use/")
-    bandwidth = old.bandwidth if old and line_rate in (None, old.storage_bytes_per_s) else Bandwidth()
-    return NodeView(
-        name=node.name,
-        source=source,
-        role=node.role,
-        at=at,
-        interval_s=interval_s,
-        gpus=len(node.gpus) or None,
-        read_bytes_per_s=tally.get("storage_bytes"),
-        storage_nic_use=quotient(tally.get("storage_use", 0), tally.get("storage_use/")),
-        compute_nic_use=quotient(tally.get("compute_use", 0), tally.get("compute_use/")),
-        slowest_nics={
-            role: FoundNic.model_validate(nic, from_attributes=True) for role, nic in slowest.items()
-        },
-        storage_bytes_per_s=line_rate,
-        read_backlog_s=quotient(tally.get("read_backlog", 0), tally.get("read_backlog/")),
-        bandwidth=bandwidth,
-        link_faults=[f"{nic.name} is down" for nic in used if nic.up is False]
-        + [f"{nic.name} counts {nic.errors_per_s:.3g} errors a second" for nic in used if nic.errors_per_s],
-        slow_gpu=slow_gpu,
-        slow_since=slow_since,
-        suspect_until=suspect_until,
-        failed_collectors={name: it.detail for name, it in node.collectors.items() if it.state == "failed"},
-    )
+class TrackedInstance(InstanceView):
+    """An instance's view with its ranks' step times, which the diagnosis needs and a status leaves out."""
 
+    step_times: dict[int, StepTimes] = Field({}, validation_alias=AliasChoices("step_times", "paces"))
+    """The step times are keyed by rank. An earlier release stored them as `paces`."""
 
-def _slow_gpu(node: NodeSample) -> str | None:
-    """Only busy GPUs are compared, because an idle one lowers its clock."""
-    clocks = {gpu.name: gpu.sm_clock_mhz for gpu in node.gpus if gpu.sm_clock_mhz and (gpu.busy or 0) > 0.5}
-    if len(clocks) < 3:
-        return None
-    name, usual = min(clocks, key=clocks.__getitem__), median(clocks.values())
-    return (
-        f"{name} runs at {clocks[name]:.0f} MHz, and its peers at {usual:.0f}"
-        if clocks[name] < 0.7 * usual
-        else None
-    )
+    def as_stale(self) -> Self:
+        """Return the view of this instance once it has fallen silent, which shows no figures."""
+        lasting = self.model_dump(
+            include={"name", "source", "role", "at", "interval_s", "first_seen_at", "restarts"}
+        )
+        return type(self)(**lasting, state="retired" if self.state == "retired" else "stale")
 
 
 def view_instance(
-    instance: InstanceSample, source: str, at: float, interval_s: float, old: InstanceView | None
-) -> InstanceView:
-    engines, faded, paces = instance.engines, exp(-interval_s / STEP_MEMORY_S), {}
-    for engine in engines:
-        if engine.tpot and engine.running is not None:
-            steps, sum_s, running_sum = (old and old.paces.get(engine.rank)) or (0, 0, 0)
-            new = sum(count for _, _, count in engine.tpot.bins)
-            kept = 1 if engine.running and steps < FEWEST_STEPS else faded
-            paces[engine.rank] = (
-                kept * steps + new,
-                kept * sum_s + engine.tpot.sum_s,
-                kept * running_sum + new * engine.running,
-            )
+    instance: InstanceSample, source: str, at: float, interval_s: float, old: TrackedInstance | None
+) -> TrackedInstance:
+    """Return an instance's view after a new sample. `old` is its view until now."""
+    engines = instance.engines
     waiting = [engine.waiting for engine in engines if engine.waiting is not None]
     running = [engine.running for engine in engines if engine.running is not None]
-    usage = [engine.kv_usage for engine in engines if engine.kv_usage is not None]
-    free = [
-        e.kv_capacity_tokens * (1 - e.kv_usage)
-        for e in engines
-        if e.kv_capacity_tokens and e.kv_usage is not None
+    kv_usage = [engine.kv_usage for engine in engines if engine.kv_usage is not None]
+    free_kv_tokens = [
+        engine.kv_capacity_tokens * (1 - engine.kv_usage)
+        for engine in engines
+        if engine.kv_capacity_tokens and engine.kv_usage is not None
     ]
-    return InstanceView(
+    restarts = old.restarts if old else 0
+    if instance.restarted:
+        restarts += 1
+    return TrackedInstance(
         name=instance.name,
         source=source,
         role=instance.role,
@@ -173,11 +277,30 @@ def view_instance(
         at=at,
         interval_s=interval_s,
         first_seen_at=old.first_seen_at if old else at,
-        restarts=(old.restarts if old else 0) + instance.restarted,
+        restarts=restarts,
         engines=len(engines),
         waiting=sum(waiting) if waiting else None,
         running=sum(running) if running else None,
-        kv_usage=fmean(usage) if usage else None,
-        free_kv_tokens=round(sum(free)) if free else None,
-        paces=paces,
+        kv_usage=fmean(kv_usage) if kv_usage else None,
+        free_kv_tokens=round(sum(free_kv_tokens)) if free_kv_tokens else None,
+        step_times=_step_times_after(old.step_times if old else {}, engines, interval_s),
     )
+
+
+def _step_times_after(
+    earlier_by_rank: dict[int, StepTimes], engines: list[EngineSample], interval_s: float
+) -> dict[int, StepTimes]:
+    usual_decay = exp(-interval_s / STEP_MEMORY_S)
+    by_rank = {}
+    for engine in engines:
+        if engine.tpot is None or engine.running is None:
+            continue
+        earlier = earlier_by_rank.get(engine.rank) or StepTimes()
+        new_steps = sum(count for _low, _high, count in engine.tpot.bins)
+        decay = 1 if engine.running and earlier.steps < MIN_REMEMBERED_STEPS else usual_decay
+        by_rank[engine.rank] = StepTimes(
+            steps=decay * earlier.steps + new_steps,
+            total_s=decay * earlier.total_s + engine.tpot.sum_s,
+            total_batch=decay * earlier.total_batch + new_steps * engine.running,
+        )
+    return by_rank

@@ -1,0 +1,35 @@
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from controlplane.replies import Reply
+from twin.control.placement_preview import Placement
+from twin.specs.plan import Plan
+
+
+class PromptSize(BaseModel):
+    input_tokens: int = Field(32_000, ge=1, le=100_000_000)
+    hit_tokens: int = Field(0, ge=0, le=100_000_000, description="This many of the input tokens are cached.")
+
+
+class PlanInForce(Plan):
+    """A cluster's latest plan, and who follows it."""
+
+    created_at: datetime
+    followers: dict[str, int | None] = Field(description="Each live follower last acknowledged this plan.")
+
+
+class EstimatedPlacement(Placement):
+    """A request would go to these engines now, judging by the load that they last reported."""
+
+    basis: Literal["estimated"]
+
+
+class DrainResult(Reply):
+    node: str
+    drained: bool
+    obeyed: bool
+    """A drain is obeyed only if a live agent follows the cluster's plans."""
+    followers: list[str]
+    note: str

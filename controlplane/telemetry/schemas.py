@@ -1,0 +1,65 @@
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from controlplane.clusters.schemas import Basis
+from controlplane.replies import Reply
+from twin.specs.sample import InstanceSample, NodeSample
+from twin.telemetry.cluster_state import Status
+from twin.telemetry.figures import Figures
+
+Moment = Annotated[float, Field(ge=0, le=1e11, description="Seconds since the epoch")]
+NodeSeries = list[list[float | None]]
+
+
+class TimeRange(BaseModel):
+    since: Moment | None = None
+    until: Moment | None = None
+
+
+class ClusterStatus(Status):
+    """A cluster's figures over its last few seconds, with a diagnosis, and each node and instance."""
+
+    cluster: str
+    basis: Basis = Field(description="The figures are measured, emulated or simulated.")
+    mode: Literal["steered", "observed"] = Field(description="It is steered if a live agent follows plans.")
+    followers: dict[str, int | None] = Field(description="Each live follower last acknowledged this plan.")
+    drained: list[str]
+
+
+class HistoryPoint(Figures):
+    """The figures of one step of history, which starts at `at`."""
+
+    at: int
+
+
+class History(Reply):
+    """A cluster's figures over time. A step for which nothing was reported has no point."""
+
+    step_s: int
+    points: list[HistoryPoint]
+
+
+class NodeHistory(Reply):
+    """Each figure has a row for each of `nodes`, and a column for each of `times`. Null is unknown."""
+
+    times: list[int]
+    nodes: list[str]
+    storage_nic_use: NodeSeries
+    compute_nic_use: NodeSeries
+    waiting: NodeSeries
+    kv_usage: NodeSeries
+
+
+class NodeDetail(Reply):
+    sample: NodeSample | None
+    """The node's last sample is None if the node is stale, or has never reported."""
+    instances: list[InstanceSample]
+    """These instances run on the node."""
+
+
+class Inventory(Reply):
+    nodes: list[NodeSample]
+    """Each node is as its agent last saw it."""
+    differences: list[str]
+    """Each line says where the nodes that were found differ from the declared topology."""

@@ -1,0 +1,27 @@
+"""The tick runs once a second for each cluster. It calls into several apps, so it stands above them all."""
+
+import time
+
+from django.db import transaction
+
+from controlplane.alerts import services as alerts
+from controlplane.clusters.models import Cluster
+from controlplane.policies import guards
+from controlplane.scaling import services as scaling
+from controlplane.scheduler import services as scheduler
+from controlplane.telemetry.state import fold_new_samples
+
+
+def tick(cluster: Cluster) -> None:
+    """Fold the cluster's new samples, then review its alerts, plan, guards and scaling advice."""
+    now = time.time()
+    with transaction.atomic():
+        state = fold_new_samples(cluster, now)
+        cluster.refresh_from_db()  # the cluster may have changed while the fold waited for its lock
+        alerts.review(cluster, state, now)
+        if cluster.serving:
+            scheduler.review(cluster, state, now)
+    # These may take the cluster's lock. Taking it while the state's lock is held could deadlock.
+    guards.review(cluster, state, now)
+    if cluster.serving:
+        scaling.review(cluster, state, now)

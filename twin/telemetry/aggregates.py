@@ -1,0 +1,257 @@
+"""An aggregate holds samples as sums, which add across nodes and across seconds.
+
+The aggregate of a sample stands for one second of the sample's interval. Merged over many seconds, a rate
+such as requests a second becomes a count, and a gauge such as queue depth becomes its mean times the seconds.
+
+To collect a new quantity, add it here, give it a key in `stored_aggregates`, and read it in `figures`.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from twin.specs.roles import Role
+from twin.specs.sample import (
+    ConnectorSample,
+    EngineSample,
+    InstanceSample,
+    NicSample,
+    NodeSample,
+    Phase,
+    Sample,
+    Tier,
+    WaitReason,
+)
+from twin.telemetry.histograms import HistogramBin, latency_bin, length_bin
+from twin.telemetry.sums import Aggregate, ByKind, HistogramSum, RatioSum, Sum, quotient
+
+NO_ROLE = None
+"""Nodes and engines that report no role are pooled under this key."""
+PREFILLING_ROLES: tuple[Role | None, ...] = ("prefill", NO_ROLE)
+"""These pools count requests, prompts and hits. Decode would count the KV that prefill sends as a hit."""
+DECODING_ROLES: tuple[Role | None, ...] = ("decode", NO_ROLE)
+"""These pools count output tokens and TPOT."""
+MAX_BINS = 2000
+"""Past this many bins, as when an agent keeps inventing edges, histograms move to the standard edges."""
+
+
+def seconds_covered(sample: Sample, at: float) -> range:
+    """Return the whole seconds that stand for a sample's interval. One source's samples tile time exactly."""
+    return range(round(at - sample.interval_s), round(at))
+
+
+class NodeAggregate(Aggregate):
+    """The sums of what nodes report: their NICs, their storage reads and their GPUs."""
+
+    def __init__(self) -> None:
+        self.count = Sum()
+        self.storage_bytes = Sum()
+        self.storage_nic_use = RatioSum()
+        self.compute_bytes = Sum()
+        self.compute_nic_use = RatioSum()
+        self.read_backlog_s = RatioSum()
+        self.kept_bytes = Sum()
+        self.reads_in_flight = Sum()
+        self.gpu_busy = RatioSum()
+
+    @classmethod
+    def of(cls, node: NodeSample) -> Self:
+        aggregate = cls()
+        aggregate.count.add(1)
+        for nic in node.nics:
+            aggregate._add_nic(nic)
+        if aggregate.storage_line_rate:
+            aggregate.read_backlog_s.add(node.read_queue_bytes, out_of=aggregate.storage_line_rate)
+        aggregate.kept_bytes.add(node.kept_bytes_per_s)
+        aggregate.reads_in_flight.add(node.reads_in_flight)
+        for gpu in node.gpus:
+            aggregate.gpu_busy.add(gpu.busy)
+        return aggregate
+
+    @property
+    def storage_line_rate(self) -> float | None:
+        """The line rate, in bytes a second, counts the storage NICs that are up and report their load."""
+        return self.storage_nic_use.denominator or None
+
+    def _add_nic(self, nic: NicSample) -> None:
+        if nic.rx_bytes_per_s is None:
+            return
+        line_rate = None if nic.up is False else nic.speed_bytes_per_s
+        if nic.role == "storage":
+            self.storage_bytes.add(nic.rx_bytes_per_s)
+            if line_rate:
+                self.storage_nic_use.add(nic.rx_bytes_per_s, out_of=line_rate)
+        elif nic.role == "compute":
+            busier_direction = max(nic.rx_bytes_per_s, nic.tx_bytes_per_s or 0)
+            self.compute_bytes.add(busier_direction)
+            if line_rate:
+                self.compute_nic_use.add(busier_direction, out_of=line_rate)
+
+
+class EngineAggregate(Aggregate):
+    """The sums of what engines report: their queues, their tokens and their latencies."""
+
+    def __init__(self) -> None:
+        self.count = Sum()
+        """An engine is counted only if it reports its queue."""
+        self.waiting = Sum()
+        self.loading = Sum()
+        self.running = Sum()
+        self.kv_usage = RatioSum()
+        self.requests = Sum()
+        self.prompt_tokens = Sum()
+        self.generated_tokens = Sum()
+        self.preemptions = Sum()
+        self.failed_transfers = Sum()
+        self.hit_rate = RatioSum()
+        self.hit_tokens_by_tier = ByKind[Tier, Sum](Sum)
+        self.first_token_s = HistogramSum()
+        self.tpot_s = HistogramSum()
+        self.storage_read_s = HistogramSum()
+        self.prompt_lengths = HistogramSum()
+        self.output_lengths = HistogramSum()
+
+    def add(self, engine: EngineSample, interval_s: float) -> None:
+        if engine.waiting is not None:
+            self.count.add(1)
+        self.waiting.add(engine.waiting)
+        self.loading.add(engine.loading)
+        self.running.add(engine.running)
+        self.kv_usage.add(engine.kv_usage)
+        self.requests.add(engine.requests_per_s)
+        self.prompt_tokens.add(engine.prompt_tokens_per_s)
+        self.generated_tokens.add(engine.generated_tokens_per_s)
+        self.preemptions.add(engine.preemptions_per_s)
+        self.failed_transfers.add(engine.failed_transfers_per_s)
+        if engine.hit_tokens_per_s is not None and engine.prompt_tokens_per_s is not None:
+            self.hit_rate.add(sum(engine.hit_tokens_per_s.values()), out_of=engine.prompt_tokens_per_s)
+            for tier, tokens in engine.hit_tokens_per_s.items():
+                self.hit_tokens_by_tier[tier].add(tokens)
+        self.first_token_s.add(engine.first_token, interval_s)
+        self.tpot_s.add(engine.tpot, interval_s)
+        self.storage_read_s.add(engine.storage_read, interval_s)
+        self.prompt_lengths.add_bins(engine.prompt_lengths, interval_s)
+        self.output_lengths.add_bins(engine.output_lengths, interval_s)
+
+
+class ConnectorAggregate(Aggregate):
+    """The sums of what DualPath connectors report. A node's storage NIC may count the same bytes again."""
+
+    def __init__(self) -> None:
+        self.read_bytes = Sum()
+        self.read_backlog_s = RatioSum()
+        self.kept_bytes = Sum()
+        self.retained_bytes = Sum()
+        self.buffer_use = RatioSum()
+        self.store_failures = Sum()
+
+    def add(self, connector: ConnectorSample) -> None:
+        self.kept_bytes.add(connector.kept_bytes_per_s)
+        self.store_failures.add(connector.store_failures_per_s)
+        if connector.reading:
+            self.read_bytes.add(connector.reading.bytes_per_s)
+            rate_while_busy = quotient(connector.reading.bytes_per_s, connector.reading.busy)
+            self.read_backlog_s.add(connector.read_queue_bytes, out_of=rate_while_busy or 0)
+        buffer_size = sum(connector.buffer_bytes.values())
+        if buffer_size:
+            self.buffer_use.add(connector.buffer_bytes.get("in_use"), out_of=buffer_size)
+            self.retained_bytes.add(connector.buffer_bytes.get("retained"))
+
+
+class PoolAggregate(Aggregate):
+    """The sums over the nodes and engines of one role."""
+
+    def __init__(self) -> None:
+        self.nodes = NodeAggregate()
+        self.engines = EngineAggregate()
+        self.connectors = ConnectorAggregate()
+        self.restarts = Sum()
+        self.asked_bytes = Sum()
+        """Gateways asked the pool to read this much, by their own estimate."""
+
+    def add_instance(self, instance: InstanceSample, interval_s: float) -> None:
+        if instance.engines:
+            self.restarts.add(1 / interval_s if instance.restarted else 0)
+        for engine in instance.engines:
+            self.engines.add(engine, interval_s)
+            if engine.connector:
+                self.connectors.add(engine.connector)
+
+
+class ClusterAggregate(Aggregate):
+    """The sums over a cluster: its pools by role, and what its routers see of whole requests."""
+
+    def __init__(self) -> None:
+        self.pools = ByKind[Role | None, PoolAggregate](PoolAggregate)
+        self.ttft_s = HistogramSum()
+        self.tpot_s = HistogramSum()
+        self.ttft_phases_s = ByKind[Phase, RatioSum](RatioSum)
+        self.queued = ByKind[WaitReason, Sum](Sum)
+        self.steered_s = Sum()
+        """An agent placed requests by our plans for this long. Only the control plane knows, and adds it."""
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        """Return the aggregate of one second of the sample's interval."""
+        aggregate = cls()
+        for node in sample.nodes:
+            aggregate.pool(node.role).nodes.merge(NodeAggregate.of(node))
+        for instance in sample.instances:
+            aggregate.pool(instance.role).add_instance(instance, sample.interval_s)
+        aggregate._add_router_readings(sample)
+        aggregate._limit_bins()
+        return aggregate
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        super().merge(other, weight)
+        self._limit_bins()
+
+    def pool(self, role: Role | None) -> PoolAggregate:
+        """Return a pool's aggregate. If nothing has reported that role, all of its quantities are unknown."""
+        return self.pools[role]
+
+    def engines_of(self, roles: Iterable[Role | None]) -> list[EngineAggregate]:
+        return [self.pools[role].engines for role in roles if role in self.pools]
+
+    def prompt_length_bins(self) -> list[HistogramBin]:
+        return [
+            each for engines in self.engines_of(PREFILLING_ROLES) for each in engines.prompt_lengths.bins()
+        ]
+
+    def output_length_bins(self) -> list[HistogramBin]:
+        return [each for engines in self.engines_of(DECODING_ROLES) for each in engines.output_lengths.bins()]
+
+    def _add_router_readings(self, sample: Sample) -> None:
+        interval_s = sample.interval_s
+        self.ttft_s.add(sample.ttft, interval_s)
+        self.tpot_s.add(sample.tpot, interval_s)
+        for role, rate in sample.asked_bytes_per_s.items():
+            self.pool(role).asked_bytes.add(rate)
+        if sample.queued:
+            for reason, requests in sample.queued.items():
+                self.queued[reason].add(requests)
+        if sample.phases:
+            requests_per_s = sample.phases.requests / interval_s
+            for phase, sum_s in sample.phases.sums_s.items():
+                self.ttft_phases_s[phase].add(sum_s / interval_s, out_of=requests_per_s)
+
+    def _limit_bins(self) -> None:
+        histograms = [*self._latency_histograms(), *self._length_histograms()]
+        if sum(len(histogram.counts) for histogram in histograms) <= MAX_BINS:
+            return
+        for histogram in self._latency_histograms():
+            histogram.rebin(latency_bin)
+        for histogram in self._length_histograms():
+            histogram.rebin(length_bin)
+
+    def _latency_histograms(self) -> Iterator[HistogramSum]:
+        yield self.ttft_s
+        yield self.tpot_s
+        for pool in self.pools.values():
+            yield pool.engines.first_token_s
+            yield pool.engines.tpot_s
+            yield pool.engines.storage_read_s
+
+    def _length_histograms(self) -> Iterator[HistogramSum]:
+        for pool in self.pools.values():
+            yield pool.engines.prompt_lengths
+            yield pool.engines.output_lengths

@@ -1,0 +1,198 @@
+"""These rules find something that is broken, as opposed to something that is full."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from twin.specs.roles import Role
+from twin.specs.topology import NicRole
+from twin.telemetry.diagnosis.evidence import Diagnosis, Evidence
+from twin.telemetry.figures import Figures
+from twin.telemetry.views import NodeView, TrackedInstance, link_speed
+from twin.units import seconds
+
+MAX_EVIDENCE_LINES = 5
+RESTART_INSTANCES = "Restart those instances, or mend the errors that the gateway reports for them."
+
+
+def dead_engines(evidence: Evidence) -> Diagnosis | None:
+    queued = evidence.figures.queued_for("dead_engines")
+    if not queued:
+        return None
+    return Diagnosis(
+        cause="dead_engines",
+        summary="Every instance in one pool is out of service.",
+        evidence=[f"{queued:.3g} requests wait at the gateway for a live instance"],
+        next_step=RESTART_INSTANCES,
+    )
+
+
+def failing_engines(evidence: Evidence) -> Diagnosis | None:
+    if not evidence.engine_failures:
+        return None
+    return Diagnosis(
+        cause="failing_engines",
+        summary="Some instances are out of service, or fail the gateway's requests.",
+        evidence=[evidence.engine_failures],
+        next_step=RESTART_INSTANCES,
+    )
+
+
+FAILURES_PER_REQUEST = 0.01
+"""As a rule of thumb, failures matter once there is one for every hundred requests."""
+
+
+def failing_transfers(evidence: Evidence) -> Diagnosis | None:
+    failures = _frequent_failures(evidence.figures.failed_transfers_per_s, evidence.figures)
+    if not failures:
+        return None
+    return Diagnosis(
+        cause="failing_transfers",
+        summary="KV transfers are failing.",
+        evidence=[failures],
+        next_step="Read the engines' connector logs, and check the fabric between prefill and decode.",
+    )
+
+
+def failing_store(evidence: Evidence) -> Diagnosis | None:
+    failures = _frequent_failures(evidence.figures.store_failures_per_s, evidence.figures)
+    if not failures:
+        return None
+    return Diagnosis(
+        cause="failing_store",
+        summary="Reads or writes of the store are failing, so prompts are recomputed.",
+        evidence=[failures],
+        next_step="Check that the store is up, mounted and not full. The engines' logs give the error.",
+    )
+
+
+def _frequent_failures(failures_per_s: float | None, figures: Figures) -> str | None:
+    """Describe the failures, unless they are few beside the requests."""
+    requests_per_s = figures.requests_per_s or 0
+    if not failures_per_s or failures_per_s < FAILURES_PER_REQUEST * requests_per_s:
+        return None
+    if not requests_per_s:
+        return f"{failures_per_s:.3g} fail a second"
+    return f"{failures_per_s:.3g} fail a second, against {requests_per_s:.3g} requests"
+
+
+DEGRADED_SPEED_SHARE = 0.6
+"""A link is degraded at this share of its best peer's speed. That catches one that has fallen to half."""
+
+
+def degraded_link(evidence: Evidence) -> Diagnosis | None:
+    reported = [f"{node.name}: {fault}" for node in evidence.nodes for fault in node.link_faults]
+    faults = reported + _slow_nics(evidence.nodes) + _slow_readers(evidence.nodes)
+    if not faults:
+        return None
+    return Diagnosis(
+        cause="degraded_link",
+        summary="A link is degraded.",
+        evidence=faults[:MAX_EVIDENCE_LINES],
+        next_step="Take the node out of service, then check that port's cable, optics and switch port.",
+    )
+
+
+def _slow_nics(nodes: Sequence[NodeView]) -> list[str]:
+    """Describe each NIC whose line rate is well below that of the same kind of NIC elsewhere in its pool."""
+    fastest: dict[tuple[Role | None, NicRole], float] = {}
+    for node in nodes:
+        for nic in node.slowest_nics.values():
+            peers = (node.role, nic.role)
+            fastest[peers] = max(fastest.get(peers, 0), nic.speed_bytes_per_s or 0)
+    lines = []
+    for node in nodes:
+        for nic in node.slowest_nics.values():
+            peer_speed = fastest[node.role, nic.role]
+            if nic.speed_bytes_per_s and nic.speed_bytes_per_s <= DEGRADED_SPEED_SHARE * peer_speed:
+                lines.append(
+                    f"{node.name}: {nic.name} runs at {link_speed(nic.speed_bytes_per_s)}, "
+                    f"and its peers at {link_speed(peer_speed)}"
+                )
+    return lines
+
+
+def _slow_readers(nodes: Sequence[NodeView]) -> list[str]:
+    """Describe each node whose reads reach a much smaller share of line rate than the best node's do."""
+    share_by_node = {
+        node.name: node.bandwidth.bytes_per_s / node.storage_bytes_per_s
+        for node in nodes
+        if node.bandwidth.bytes_per_s is not None and node.storage_bytes_per_s
+    }
+    best = max(share_by_node.values(), default=0)
+    return [
+        f"{name}: reads reach {share:.0%} of line rate, and a peer's reach {best:.0%}"
+        for name, share in share_by_node.items()
+        if share <= DEGRADED_SPEED_SHARE * best
+    ]
+
+
+MIN_RANKS_COMPARED = 3
+"""The median of fewer ranks would be moved by the slow one."""
+MIN_STEPS_COMPARED = 3
+"""As a rule of thumb, a rank with fewer recent observations has no reliable step time."""
+SLOW_STEP_FACTOR = 1.7
+"""As a rule of thumb, a rank is slow if its steps take this many times the median rank's."""
+SLOW_FOR_ITS_BATCH_FACTOR = 1.3
+"""A larger batch also slows a step, so the time for each request must be this many times the median too."""
+FIXED_STEP_COST_REQUESTS = 4
+"""As a rule of thumb, the part of a step that does not grow with the batch costs as much as four requests."""
+
+
+def slow_rank(evidence: Evidence) -> Diagnosis | None:
+    slow_gpus = [f"{node.name}: {node.slow_gpu}" for node in evidence.nodes if node.slow_gpu]
+    slow = slow_gpus + _ranks_with_slow_steps(evidence.instances)
+    if not slow:
+        return None
+    return Diagnosis(
+        cause="slow_rank",
+        summary="One rank is slower than its peers, and holds back the ranks that run in lockstep with it.",
+        evidence=slow[:MAX_EVIDENCE_LINES],
+        next_step="Check that GPU's clocks, temperature and Xid errors, and replace its instance.",
+    )
+
+
+def _ranks_with_slow_steps(instances: Sequence[TrackedInstance]) -> list[str]:
+    ranks = {
+        f"{instance.name} rank {rank}": times
+        for instance in instances
+        for rank, times in instance.step_times.items()
+        if instance.role != "prefill" and times.steps >= MIN_STEPS_COMPARED
+    }
+    if len(ranks) < MIN_RANKS_COMPARED:
+        return []
+    usual_step_s = median(times.mean_s for times in ranks.values())
+    usual_batch = median(times.mean_batch for times in ranks.values())
+    usual_request_s = _time_per_request_s(usual_step_s, usual_batch)
+    return [
+        f"{name} takes {seconds(times.mean_s)} a token, its peers {seconds(usual_step_s)} at a similar load"
+        for name, times in ranks.items()
+        if times.mean_s > SLOW_STEP_FACTOR * usual_step_s
+        and _time_per_request_s(times.mean_s, times.mean_batch) > SLOW_FOR_ITS_BATCH_FACTOR * usual_request_s
+    ]
+
+
+def _time_per_request_s(step_s: float, batch: float) -> float:
+    return step_s / (batch + FIXED_STEP_COST_REQUESTS)
+
+
+COLLAPSED_HIT_RATE_DROP = 0.25
+"""As a rule of thumb, the hit rate has collapsed once it is 25 points below the last hour's."""
+COLLAPSED_MISS_FACTOR = 2
+"""Prefill's work follows the misses, so those must have doubled too."""
+
+
+def collapsed_hit_rate(evidence: Evidence) -> Diagnosis | None:
+    current = evidence.figures.hit_rate
+    usual = evidence.usual_hit_rate
+    if current is None or usual is None:
+        return None
+    has_dropped = usual - current >= COLLAPSED_HIT_RATE_DROP
+    misses_have_grown = 1 - current >= COLLAPSED_MISS_FACTOR * (1 - usual)
+    if not (has_dropped and misses_have_grown):
+        return None
+    return Diagnosis(
+        cause="hit_rate",
+        summary="The prefix cache's hit rate has collapsed, so prefill recomputes KV that it used to load.",
+        evidence=[f"{current:.0%} of prompt tokens are cached now, against {usual:.0%} over the last hour"],
+        next_step="Look for a flushed or full store, new weights, or a change to how prompts begin.",
+    )

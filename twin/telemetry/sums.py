@@ -1,0 +1,125 @@
+"""These are the quantities that an aggregate is made of. Each adds across nodes and across seconds.
+
+Means and percentiles do not add, so a ratio keeps both of its terms and a histogram keeps its counts.
+`add` takes one reading. `merge` takes another quantity of the same type, counted `weight` times.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Protocol, Self, TypeVar
+
+from twin.specs.sample import Bins, Histogram
+from twin.telemetry.histograms import NEGLIGIBLE, HistogramBin
+
+
+def quotient(numerator: float | None, denominator: float | None) -> float | None:
+    """Divide, or return None if a term is unknown or the denominator is next to nothing."""
+    if numerator is None or denominator is None or denominator <= NEGLIGIBLE:
+        return None
+    return numerator / denominator
+
+
+class Mergeable(Protocol):
+    def merge(self, other: Self, weight: float = 1) -> None: ...
+
+
+class Sum:
+    """A sum is unknown, and not zero, until something is added to it."""
+
+    value: float | None = None
+
+    def add(self, value: float | None) -> None:
+        if value is not None:
+            self.value = (self.value or 0) + value
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        if other.value is not None:
+            self.value = (self.value or 0) + other.value * weight
+
+
+class RatioSum:
+    """A ratio of two sums, such as bytes received over line rate. It is unknown until a reading is added."""
+
+    numerator: float | None = None
+    denominator: float = 0
+
+    @property
+    def value(self) -> float | None:
+        return quotient(self.numerator, self.denominator)
+
+    def add(self, numerator: float | None, out_of: float = 1) -> None:
+        """Add a reading. With `out_of` left at 1, the ratio is the mean of the readings."""
+        if numerator is not None:
+            self.numerator = (self.numerator or 0) + numerator
+            self.denominator += out_of
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        if other.numerator is not None:
+            self.add(other.numerator * weight, other.denominator * weight)
+
+
+class HistogramSum:
+    """A sum of histograms, whose bins may have different edges and may overlap."""
+
+    def __init__(self) -> None:
+        self.counts: dict[tuple[float, float], float] = {}
+        """The counts are keyed by their bins' lower and upper edges."""
+        self.sum_s: float | None = None
+        """The sum of the values is known for latencies, and not for lengths."""
+
+    def bins(self) -> list[HistogramBin]:
+        return [HistogramBin(low, high, count) for (low, high), count in self.counts.items()]
+
+    def add(self, histogram: Histogram | None, interval_s: float) -> None:
+        """Add one second's share of latencies that were counted over `interval_s`."""
+        if histogram is not None:
+            self.sum_s = (self.sum_s or 0) + histogram.sum_s / interval_s
+            self.add_bins(histogram.bins, interval_s)
+
+    def add_bins(self, bins: Bins | None, interval_s: float = 1) -> None:
+        """Add one second's share of values that were counted over `interval_s`."""
+        for low, high, count in bins or ():
+            edges = _rounded_edges(low, high)
+            self.counts[edges] = self.counts.get(edges, 0) + count / interval_s
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        if other.sum_s is not None:
+            self.sum_s = (self.sum_s or 0) + other.sum_s * weight
+        for edges, count in other.counts.items():
+            self.counts[edges] = self.counts.get(edges, 0) + count * weight
+
+    def rebin(self, bin_for: Callable[[float], tuple[float, float | None]]) -> None:
+        """Move each count to the bin that `bin_for` gives for the middle of its present bin."""
+        moved = [(*bin_for((low + high) / 2), count) for low, high, count in self.bins()]
+        self.counts = {}
+        self.add_bins(moved)
+
+
+@lru_cache(maxsize=4096)
+def _rounded_edges(low: float, high: float | None) -> tuple[float, float]:
+    """Round edges to three digits, so that nearly equal bins merge. An open bin gets two equal edges."""
+    if high is None:
+        high = low
+    return float(f"{low:.3g}"), float(f"{high:.3g}")
+
+
+Kind = TypeVar("Kind")
+Quantity = TypeVar("Quantity", bound=Mergeable)
+
+
+class ByKind(defaultdict[Kind, Quantity]):
+    """One quantity for each of several kinds, such as cache tiers. A missing kind reads as unknown."""
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        for kind, quantity in other.items():
+            self[kind].merge(quantity, weight)
+
+
+class Aggregate:
+    """A group of named quantities. Every attribute that a subclass sets must be `Mergeable`."""
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        others = vars(other)
+        for name, quantity in vars(self).items():
+            quantity.merge(others[name], weight)
