@@ -1,4 +1,4 @@
-"""Serves Dash from an ordinary view, so that Django's login, CSRF check and ORM apply to it."""
+"""An ordinary Django view serves Dash, so that Django's login, CSRF check and ORM apply to it."""
 
 from io import BytesIO
 
@@ -18,14 +18,15 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     context.csrf_token.set(get_token(request))
     context.origin.set(f"{request.scheme}://{request.get_host()}")
     environ = request.META | {
+        # WSGI carries a path's UTF-8 bytes as Latin-1 text.
         "PATH_INFO": request.path_info.encode().decode("latin-1"),
         "wsgi.input": BytesIO(request.body),
         "wsgi.url_scheme": request.scheme,
     }
-    answer = Response.from_app(app.server, environ)
-    return HttpResponse(answer.get_data(), status=answer.status_code, headers=dict(answer.headers))
+    response = Response.from_app(app.server, environ)
+    return HttpResponse(response.get_data(), status=response.status_code, headers=dict(response.headers))
 
 
 def session(request: HttpRequest) -> HttpResponse:
-    """Open pages ask it now and then."""
+    """Tell an open page whether its user is still signed in. assets/live.js asks every few seconds."""
     return HttpResponse(status=204 if request.user.is_authenticated else 401)

@@ -35,7 +35,11 @@ def card(title: str, *children: Any, note: str = "", basis: str = "", **props: A
 
 
 def badge(word: str, **props: Any) -> html.Span:
-    return html.Span(word, className=f"badge {word}", title=BADGE_TOOLTIPS.get(word), **props)
+    return html.Span(**badge_props(word), **props)
+
+
+def badge_props(word: str) -> dict[str, Any]:
+    return {"children": word, "className": f"badge {word}", "title": BADGE_TOOLTIPS.get(word)}
 
 
 def indicator(text: str, tone: Tone, *, wrap: bool = True) -> html.Span:

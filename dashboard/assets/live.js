@@ -1,82 +1,154 @@
-// Keeps a cluster's page up to date from its socket. dashboard/cluster/push.py decides what changes.
+// Keeps a cluster's overview up to date from its socket, and warns on any page when the server is out of reach.
+// dashboard/cluster/push.py makes the messages.
 (() => {
+  const PAGE_CHECK_MS = 200;
+  const SESSION_CHECK_MS = 4000;
+  const RECONNECT_MS = 2000;
   const SILENCE_MS = 10000;
-  const RETRY_MS = 2000;
-  const REDRAW_MS = 30000;
-  const GAP_S = 5;
-  const utc = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 19);
-  const redraw = () => dash_clientside.set_props("redraw", { data: Date.now() });
-  const announce = (text) => (document.getElementById("connection").textContent = text);
-  let open = null;
+  const REDRAW_EVERY_MS = 30000;
+  const MAX_GAP_S = 5; // After a longer gap between messages, the missing points are fetched from history.
 
-  // Straight to Plotly: a trip through Dash's store for each of nine charts would cost more than the drawing.
-  function extend(id, values, at, windowS) {
-    const plot = document.querySelector(`#${id} .js-plotly-plot`);
-    if (!plot?.data) return true;
-    if (!plot.data.length) return values.every(([value]) => value === null);
-    const data = plot.data.map((line, index) => ({
+  const LOST = "Connection lost, so these figures are out of date. Reconnecting…";
+  const SILENT = `There has been no update for ${SILENCE_MS / 1000} s, so these figures are out of date. Check that the tick worker is running.`;
+
+  function showWarning(text) {
+    document.getElementById("connection").textContent = text;
+  }
+
+  function plotlyTime(unixTime) {
+    return new Date(unixTime * 1000).toISOString().slice(0, "2026-01-31T23:15:00".length);
+  }
+
+  // Adds one value to each line of a chart. Returns false if the chart has no lines yet and must be redrawn.
+  // This calls Plotly itself, since a trip through Dash's store for each chart would cost more than the drawing.
+  function appendPoint(chartId, values, at, windowS) {
+    const plot = document.querySelector(`#${chartId} .js-plotly-plot`);
+    if (!plot?.data) return true; // Plotly has not drawn it yet.
+    if (plot.data.length === 0) return values.every((value) => value === null);
+    if (plot._dragging) return true; // Drawing now would cancel the user's zoom.
+
+    const maxPoints = windowS + 1;
+    const lines = plot.data.map((line, index) => ({
       ...line,
-      x: [...line.x, utc(at)].slice(-windowS - 1),
-      y: [...line.y, ...values[index]].slice(-windowS - 1),
+      x: [...line.x, plotlyTime(at)].slice(-maxPoints),
+      y: [...line.y, values[index]].slice(-maxPoints),
     }));
-    const xaxis = { ...plot.layout.xaxis, range: [utc(at - windowS), utc(at)] };
-    if (!plot._dragging) Plotly.react(plot, data, { ...plot.layout, xaxis });
+    const xaxis = { ...plot.layout.xaxis, range: [plotlyTime(at - windowS), plotlyTime(at)] };
+    Plotly.react(plot, lines, { ...plot.layout, xaxis });
     return true;
   }
 
-  function connect(element, again) {
-    const [cluster, windowS] = element.value.split(" ");
-    const socket = new WebSocket(`${location.origin.replace(/^http/, "ws")}/ws/clusters/${cluster}`);
-    const shown = {};
-    let drawnUntil = 0, redrawnAt = Date.now(), seenMarks, silence;
-    open = { element, socket };
+  // A feed follows one cluster for as long as `marker`, the page's #live element, is in the document.
+  class LiveFeed {
+    constructor(marker) {
+      this.marker = marker;
+      this.pushedWindowS = Number(marker.dataset.pushedWindowS ?? 0); // A long window takes no pushed points.
+      this.appliedProps = {};
+      this.lastAt = null;
+      this.lastRedrawKey = null;
+      this.missedMessages = false;
+      this.redrawnAtMs = Date.now();
+      this.silenceTimer = null;
+      this.connect();
+    }
 
-    socket.onmessage = (event) => {
-      if (!element.isConnected) return;
-      announce("");
-      clearTimeout(silence);
-      silence = setTimeout(announce, SILENCE_MS, "No update for 10 s, so these figures are old. Is the tick worker running?");
+    connect() {
+      if (!this.marker.isConnected) return;
+      const origin = location.origin.replace(/^http/, "ws");
+      this.socket = new WebSocket(`${origin}/ws/clusters/${this.marker.dataset.cluster}`);
+      this.socket.onmessage = (event) => this.onMessage(event);
+      this.socket.onclose = () => this.onClose();
+    }
+
+    close() {
+      this.socket?.close();
+    }
+
+    onClose() {
+      clearTimeout(this.silenceTimer);
+      if (!this.marker.isConnected) return;
+      showWarning(LOST);
+      this.missedMessages = true;
+      // The jitter keeps every open tab from reconnecting at the same moment.
+      setTimeout(() => this.connect(), RECONNECT_MS * (0.5 + Math.random()));
+    }
+
+    onMessage(event) {
+      if (!this.marker.isConnected) return;
+      showWarning("");
+      clearTimeout(this.silenceTimer);
+      this.silenceTimer = setTimeout(showWarning, SILENCE_MS, SILENT);
       if (document.hidden) return;
-      const { at, props, points, marks } = JSON.parse(event.data);
-      for (const [id, changed] of Object.entries(props)) {
-        const text = JSON.stringify(changed);
-        // set_props throws for an id that is not on the page, as a viewer's controls are not.
-        if (text !== shown[id] && document.getElementById(id)) dash_clientside.set_props(id, changed);
-        shown[id] = text;
+
+      const message = JSON.parse(event.data);
+      this.applyProps(message.props);
+      this.updateCharts(message);
+    }
+
+    applyProps(propsById) {
+      for (const [id, props] of Object.entries(propsById)) {
+        const json = JSON.stringify(props);
+        // set_props throws for an id that is not on the page, and a viewer's page has no controls.
+        if (json !== this.appliedProps[id] && document.getElementById(id)) {
+          dash_clientside.set_props(id, props);
+        }
+        this.appliedProps[id] = json;
       }
-      let stale = again || (seenMarks ?? `${marks}`) !== `${marks}` || (drawnUntil > 0 && at > drawnUntil + GAP_S);
-      if (+windowS && at > drawnUntil && !stale) {
-        for (const [id, values] of Object.entries(points)) stale = !extend(id, values, at, +windowS) || stale;
+    }
+
+    updateCharts(message) {
+      const upToDate = !this.hasFallenBehind(message) && this.appendPoints(message);
+      if (!upToDate || Date.now() > this.redrawnAtMs + REDRAW_EVERY_MS) {
+        this.redrawnAtMs = Date.now();
+        dash_clientside.set_props("redraw", { data: this.redrawnAtMs });
       }
-      if (stale || Date.now() > redrawnAt + REDRAW_MS) {
-        redraw();
-        redrawnAt = Date.now();
-      }
-      [again, seenMarks, drawnUntil] = [false, `${marks}`, at];
-    };
-    socket.onclose = () => {
-      clearTimeout(silence);
-      if (!element.isConnected) return;
-      announce("Connection lost, so these figures are old. Reconnecting…");
-      setTimeout(() => element.isConnected && connect(element, true), RETRY_MS * (0.5 + Math.random()));
-    };
+      this.missedMessages = false;
+      this.lastRedrawKey = message.redrawKey;
+      this.lastAt = message.at;
+    }
+
+    // Returns true if one more point would not bring the charts up to date.
+    hasFallenBehind(message) {
+      if (this.missedMessages) return true;
+      if (this.lastAt === null) return false;
+      return message.redrawKey !== this.lastRedrawKey || message.at > this.lastAt + MAX_GAP_S;
+    }
+
+    // Returns false if any chart must be redrawn.
+    appendPoints(message) {
+      const isNewSecond = this.lastAt === null || message.at > this.lastAt;
+      if (!this.pushedWindowS || !isNewSecond) return true;
+      const appended = Object.entries(message.chartValues).map(([chartId, values]) =>
+        appendPoint(chartId, values, message.at, this.pushedWindowS),
+      );
+      return appended.every(Boolean);
+    }
   }
 
-  setInterval(() => {
-    const element = document.getElementById("live");
-    if (open && open.element !== element) {
-      open.socket.close();
-      open = null;
-      announce("");
-    }
-    if (element && !open) connect(element, false);
-  }, 200);
+  let feed = null;
 
-  // Pages that poll have no socket to tell them that the server, or their session, has gone.
-  setInterval(async () => {
+  // Dash swaps pages without loading the document again, and has no event that says so.
+  function followCurrentPage() {
+    const marker = document.getElementById("live");
+    if (feed && feed.marker !== marker) {
+      feed.close();
+      feed = null;
+      showWarning("");
+    }
+    if (marker && !feed) feed = new LiveFeed(marker);
+  }
+
+  // A page without a socket would not otherwise learn that the server, or its session, has gone.
+  async function checkSession() {
     if (document.hidden) return;
-    const answer = await fetch("/session").catch(() => null);
-    if (answer?.status === 401) location.reload();
-    else if (!open) announce(answer?.ok ? "" : "Connection lost, so these figures are old. Reconnecting…");
-  }, 2 * RETRY_MS);
+    const response = await fetch("/session").catch(() => null);
+    if (response?.status === 401) {
+      location.reload();
+    } else if (!feed) {
+      showWarning(response?.ok ? "" : LOST);
+    }
+  }
+
+  setInterval(followCurrentPage, PAGE_CHECK_MS);
+  setInterval(checkSession, SESSION_CHECK_MS);
 })();

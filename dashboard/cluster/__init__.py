@@ -1,1 +1,1 @@
-"""The parts of a cluster's pages."""
+"""The panels that make up a cluster's pages."""

@@ -1,225 +1,175 @@
-"""The time charts. Each line names the figure that it draws, so history and pushed points take one path."""
+"""The time charts of a cluster's overview. To add one, define it here and list it in `SMALL_CHARTS`."""
 
-from dataclasses import dataclass
-from html import escape
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
 
-from dash import html
+from controlplane.predictions.schemas import DriftPoint
+from dashboard.cluster.path_split import RETAINED
+from dashboard.cluster.time_chart import ChartLine, TimeChart, Unit
+from dashboard.plots import OLIVE, PATH_COLOURS, PINK, PURPLE, SKY, SLATE
+from twin.analysis.serving_metrics import ServingMetrics
+from twin.specs.roles import ROLES, Role
+from twin.specs.sample import Phase, Tier
+from twin.telemetry.figures import ByPool, Figures
+from twin.telemetry.histograms import Latency
 
-from dashboard.cluster.marks import Mark
-from dashboard.cluster.span import Span
-from dashboard.plots import LIMIT, PATHS, PINK, SKY, SLATE, Figure, blank, styled
-from dashboard.widgets import moment
-from twin.specs.workload import Slo
-
-Point = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Line:
-    name: str
-    path: str
-    colour: str
-    dash: str = "solid"
-
-    def value(self, point: Point, scale: float) -> float | None:
-        found: Any = point
-        for key in self.path.split("."):
-            found = found.get(key) if found else None
-        return None if found is None else float(f"{found * scale:.4g}")
+STATISTIC_COLOURS = {"mean": SLATE, "p50": SKY, "p99": PINK}
 
 
-@dataclass(frozen=True)
-class Chart:
-    id: str
-    title: str
-    meaning: str
-    unit: str
-    lines: tuple[Line, ...]
-    scale: float = 1
-    slo_key: str | None = None
-    missing: str = "No agent has reported this."
+def _pool_lines(
+    read: Callable[[Figures], ByPool[float]], name: str = "{role}", dash: Literal["solid", "dot"] = "solid"
+) -> list[ChartLine[Figures]]:
+    """Return a line for each pool."""
 
-    def legend(self) -> html.Div:
-        """Plotly's own takes twice the room, and longer to draw."""
-        return html.Div(
-            [html.Span(line.name, className=line.dash, style={"--path": line.colour}) for line in self.lines],
-            className="legend",
-        )
+    def value(role: Role, figures: Figures) -> float | None:
+        return read(figures).of(role)
 
-    def values(self, points: list[Point]) -> list[list[float | None]]:
-        return [[line.value(point, self.scale) for point in points] for line in self.lines]
-
-    def figure(
-        self, points: list[Point], span: Span, slo: Slo, marks: list[Mark], labelled: bool = False
-    ) -> Figure:
-        times, values = [moment(point["at"]) for point in points], self.values(points)
-        if all(value is None for line in values for value in line):
-            return blank(self.missing if points else "Nothing was reported in this time.")
-        traces = [
-            {
-                "x": times,
-                "y": ys,
-                "name": line.name,
-                "mode": "lines",
-                "line": {"color": line.colour, "width": 1.5, "dash": line.dash},
-            }
-            for line, ys in zip(self.lines, values, strict=True)
-        ]
-        y_axis: dict[str, Any] = {
-            "title": {"text": self.unit},
-            "rangemode": "tozero",
-            "hoverformat": ".3r",
-            "fixedrange": True,
-        }
-        y_axis |= {"range": [0, 102]} if self.unit == "%" else {}
-        shapes = [_mark(mark, labelled) for mark in marks]
-        if self.slo_key:
-            limit = getattr(slo, self.slo_key) * self.scale
-            label = {"text": f"SLO on the {slo.statistic}", "textposition": "start", "yanchor": "top"}
-            across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": limit, "y1": limit}
-            shapes.append(across | {"line": {"color": LIMIT, "width": 1, "dash": "dash"}, "label": label})
-            y_axis["autorangeoptions"] = {"include": 1.1 * limit}
-        layout = {
-            "xaxis": time_axis(span),
-            "yaxis": y_axis,
-            "shapes": shapes,
-            "showlegend": False,
-            "margin": {"t": 16 if labelled else 6},
-            "hovermode": "x",
-        }
-        return styled({"data": traces, "layout": layout})
+    return [
+        ChartLine(name.format(role=role), partial(value, role), PATH_COLOURS[role], dash) for role in ROLES
+    ]
 
 
-def time_axis(span: Span) -> dict[str, Any]:
-    form = "%H:%M:%S" if span.seconds < 240 else "%H:%M" if span.seconds <= 86400 else "%b %d"
-    axis = {"type": "date", "tickformat": form, "hoverformat": "%b %d %H:%M:%S", "nticks": 5, "tickangle": 0}
-    return axis | {"range": [moment(span.since), moment(span.until)]}
+def _latency_lines(read: Callable[[Figures], Latency | None]) -> list[ChartLine[Figures]]:
+    """Return a line for each statistic of a latency."""
+
+    def value(statistic: str, figures: Figures) -> float | None:
+        latency = read(figures)
+        return getattr(latency, statistic) if latency else None
+
+    return [ChartLine(name, partial(value, name), colour) for name, colour in STATISTIC_COLOURS.items()]
 
 
-def _mark(mark: Mark, labelled: bool) -> dict[str, Any]:
-    """Plotly reads markup in a label."""
-    down = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "x0": moment(mark.at), "x1": moment(mark.at)}
-    label = {
-        "text": escape(mark.label[:60], quote=False),
-        "textposition": "start" if mark.fault else "end",
-        "yanchor": "bottom",
-        "xanchor": "right",
-        "textangle": 0,
-        "font": {"size": 10},
-    }
-    return (
-        down
-        | {"line": {"color": LIMIT if mark.fault else SLATE, "width": 1, "dash": "dot"}}
-        | ({"label": label} if labelled else {})
-    )
+def _phase_line(name: str, phase: Phase, colour: str) -> ChartLine[Figures]:
+    return ChartLine(name, lambda figures: figures.ttft_phases_s.get(phase), colour)
 
 
-def _sides(key: str, suffix: str = "") -> tuple[Line, ...]:
-    return tuple(Line(side, f"{key}.{side}{suffix}", PATHS[side]) for side in ("prefill", "decode"))
+def _tier_line(name: str, tier: Tier, colour: str) -> ChartLine[Figures]:
+    return ChartLine(name, lambda figures: figures.hit_rate_by_tier.get(tier), colour)
 
 
-def _latency(key: str) -> tuple[Line, ...]:
-    return Line("mean", f"{key}.mean", SLATE), Line("p50", f"{key}.p50", SKY), Line("p99", f"{key}.p99", PINK)
+def _first_token_line(role: Role) -> ChartLine[Figures]:
+    def mean_s(figures: Figures) -> float | None:
+        latency = figures.first_token_s.of(role)
+        return latency.mean if latency else None
+
+    return ChartLine(role, mean_s, PATH_COLOURS[role])
 
 
-_SHORT_PHASES = {
-    "schedule": "placing",
-    "read_wait": "queue",
-    "read": "read",
-    "prefill_wait": "wait",
-    "prefill": "pass",
-}
-_COLOURS = SLATE, PINK, SKY, "#8c6bb1", "#b5a300"
-_TIERS = {"storage": "storage", "hbm": "HBM", "dram": "DRAM", "unknown": "other"}
-_ASKED = [
-    Line(f"asked of {side}", f"asked_bytes_per_s.{side}", PATHS[side], "dot")
-    for side in ("prefill", "decode")
-]
-CHARTS = (
-    Chart(
-        "split",
-        "Path split",
-        "solid: bytes reported; dotted: what a gateway asked for, estimated",
-        "GB/s",
-        (*_sides("read_bytes_per_s"), Line("kept", "kept_bytes_per_s", PATHS["kept"]), *_ASKED),
-        1e-9,
-    ),
-    Chart(
-        "ttft",
-        "TTFT",
-        "time to first token",
-        "s",
-        _latency("ttft_s"),
-        slo_key="ttft_s",
-        missing="No router reports it: see --router-ttft.",
-    ),
-    Chart("tpot", "TPOT", "time per output token", "ms", _latency("tpot_s"), 1000, slo_key="tpot_s"),
-    Chart(
-        "phases",
-        "TTFT by phase",
-        "means, in order",
-        "s",
-        tuple(
-            Line(name, f"ttft_phases_s.{phase}", colour)
-            for (phase, name), colour in zip(_SHORT_PHASES.items(), _COLOURS, strict=True)
-        ),
-        missing="Only a gateway or a twin reports phases.",
-    ),
-    Chart(
-        "hits",
-        "Cache hits by tier",
-        "of prompt tokens",
-        "%",
-        (
-            *(
-                Line(name, f"hit_rate_by_tier.{tier}", colour)
-                for (tier, name), colour in zip(_TIERS.items(), _COLOURS, strict=False)
-            ),
-            Line("kept", "hit_rate_by_tier.decode", PATHS["kept"]),
-        ),
-        100,
-    ),
-    Chart(
-        "backlog",
-        "Read backlog",
-        "queued reads, at full speed",
-        "s",
-        _sides("read_backlog_s"),
-        missing="Only engines with the DualPath connector expose it.",
-    ),
-    Chart("nics", "Storage NIC use", "all that they receive", "%", _sides("storage_nic_use"), 100),
-    Chart(
-        "queues",
-        "Queues",
-        "waiting at the engines, and at the gateway",
-        "requests",
-        (*_sides("waiting"), Line("gateway", "queued", SLATE)),
-    ),
-    Chart("legs", "First token by leg", "means; legs do not add", "s", _sides("first_token_s", ".mean")),
+PATH_SPLIT = TimeChart[Figures](
+    id="split",
+    title="Path split",
+    note="Solid lines are reported. Dotted lines estimate what a gateway asked for.",
+    unit="GB/s",
+    lines=[
+        *_pool_lines(lambda figures: figures.read_bytes_per_s, "read by {role}"),
+        ChartLine("retained by decode", lambda figures: figures.kept_bytes_per_s, PATH_COLOURS[RETAINED]),
+        *_pool_lines(lambda figures: figures.asked_bytes_per_s, "asked of {role}", dash="dot"),
+    ],
+    labels_events=True,
 )
-PREDICTED = tuple(
-    Chart(
-        f"predicted-{key}",
-        title,
-        "",
-        unit,
-        (Line("reported", f"measured.{key}", SLATE), Line("predicted", f"predicted.{key}", PINK)),
-        scale,
-    )
-    for key, title, unit, scale in (
-        ("ttft_s", "Mean TTFT", "s", 1),
-        ("tpot_s", "Mean TPOT", "ms", 1000),
-        ("requests_per_s", "Requests", "a second", 1),
-    )
+TTFT = TimeChart[Figures](
+    id="ttft",
+    title="TTFT",
+    note="time to first token",
+    unit="s",
+    lines=_latency_lines(lambda figures: figures.ttft_s),
+    slo_limit=lambda slo: slo.ttft_s,
+    if_unreported="No router reports TTFT.<br>Give the agent --router-ttft.",
+)
+TPOT = TimeChart[Figures](
+    id="tpot",
+    title="TPOT",
+    note="time per output token",
+    unit="ms",
+    lines=_latency_lines(lambda figures: figures.tpot_s),
+    slo_limit=lambda slo: slo.tpot_s,
+)
+TTFT_PHASES = TimeChart[Figures](
+    id="phases",
+    title="TTFT by phase",
+    note="means, which add up to TTFT",
+    unit="s",
+    lines=[
+        _phase_line("scheduling", "schedule", SLATE),
+        _phase_line("read queue", "read_wait", PINK),
+        _phase_line("storage read", "read", SKY),
+        _phase_line("prefill queue", "prefill_wait", PURPLE),
+        _phase_line("prefill", "prefill", OLIVE),
+    ],
+    if_unreported="Only the gateway and the twin<br>report phases.",
+)
+HIT_RATE = TimeChart[Figures](
+    id="hits",
+    title="Cache hits by tier",
+    note="% of prompt tokens",
+    unit="%",
+    lines=[
+        _tier_line("storage", "storage", SLATE),
+        _tier_line("HBM", "hbm", PINK),
+        _tier_line("DRAM", "dram", SKY),
+        _tier_line("retained", "decode", PATH_COLOURS[RETAINED]),
+        _tier_line("other", "unknown", PURPLE),
+    ],
+)
+READ_BACKLOG = TimeChart[Figures](
+    id="backlog",
+    title="Read backlog",
+    note="time to clear the read queues",
+    unit="s",
+    lines=_pool_lines(lambda figures: figures.read_backlog_s),
+    if_unreported="Only engines with the DualPath<br>connector report this.",
+)
+STORAGE_NICS = TimeChart[Figures](
+    id="nics",
+    title="Storage NIC utilisation",
+    note="all bytes received",
+    unit="%",
+    lines=_pool_lines(lambda figures: figures.storage_nic_use),
+)
+QUEUE_DEPTH = TimeChart[Figures](
+    id="queues",
+    title="Queue depth",
+    note="at the engines and the gateway",
+    unit="requests",
+    lines=[
+        *_pool_lines(lambda figures: figures.waiting),
+        ChartLine("gateway", lambda figures: figures.queued, SLATE),
+    ],
+)
+FIRST_TOKEN_BY_POOL = TimeChart[Figures](
+    id="first-token",
+    title="First token by pool",
+    note="each pool's own mean",
+    unit="s",
+    lines=[_first_token_line(role) for role in ROLES],
 )
 
+SMALL_CHARTS = (
+    TTFT,
+    TPOT,
+    TTFT_PHASES,
+    HIT_RATE,
+    READ_BACKLOG,
+    STORAGE_NICS,
+    QUEUE_DEPTH,
+    FIRST_TOKEN_BY_POOL,
+)
+TELEMETRY_CHARTS = (PATH_SPLIT, *SMALL_CHARTS)
 
-def with_gaps(points: list[Point], step_s: float) -> list[Point]:
-    """Puts an empty point in each gap, so that no line is drawn across it."""
-    spaced: list[Point] = []
-    for point in points:
-        if spaced and point["at"] - spaced[-1]["at"] > 1.5 * step_s + 1.5:
-            spaced.append({"at": spaced[-1]["at"] + step_s})
-        spaced.append(point)
-    return spaced
+
+def _prediction_chart(
+    chart_id: str, title: str, unit: Unit, read: Callable[[ServingMetrics], float | None]
+) -> TimeChart[DriftPoint]:
+    lines: list[ChartLine[DriftPoint]] = [
+        ChartLine("reported", lambda point: read(point.measured), SLATE),
+        ChartLine("predicted", lambda point: read(point.predicted), PINK),
+    ]
+    return TimeChart(chart_id, title, unit, lines, has_markers=True)
+
+
+PREDICTION_CHARTS = (
+    _prediction_chart("predicted-ttft", "Mean TTFT", "s", lambda metrics: metrics.ttft_s),
+    _prediction_chart("predicted-tpot", "Mean TPOT", "ms", lambda metrics: metrics.tpot_s),
+    _prediction_chart("predicted-rate", "Throughput", "requests/s", lambda metrics: metrics.requests_per_s),
+)

@@ -1,4 +1,4 @@
-"""A field for each of a policy's switches, made from its spec."""
+"""The policy form. Its fields come from the policy's spec, so a new switch appears here by itself."""
 
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -6,65 +6,73 @@ from typing import Any, Literal, get_args, get_origin
 from dash import html
 
 from dashboard.cluster.policy_switch import PRESETS
-from dashboard.widgets import choice, field, grid, text
+from dashboard.forms import dropdown, field, text_input
+from dashboard.widgets import grid
 from twin.errors import validated
 from twin.specs.isolation import Isolation
-from twin.specs.policy import Policy
+from twin.specs.policy import EngineSettings, FabricSettings, Policy, SchedulerSettings
 
-GROUPS = {
-    "Reading": ("second_path", "read_by", "split_reads", "steer", "read_ahead_s", "retries"),
-    "Keeping KV": ("keep_in", "keep_s", "overtakes", "local_cache"),
-    "Placing": ("placement", "alpha_s", "beta_s", "output_reserve_tokens"),
-    "Prefill": ("loading", "quota_s", "batch_tokens", "copy_with"),
-    "Fabric": ("lanes", *Isolation.model_fields),
+SIMULATION_ONLY = {"free_io"}
+"""A live cluster refuses these switches, so the form leaves them out."""
+TYPING_PAUSE_S = 0.3
+
+_SETTINGS_BY_TITLE = {"Scheduler": SchedulerSettings, "Engines": EngineSettings, "Fabric": FabricSettings}
+SWITCHES_BY_GROUP = {
+    title: [switch for switch in settings.model_fields if switch not in SIMULATION_ONLY]
+    for title, settings in _SETTINGS_BY_TITLE.items()
 }
-KEYS = [key for keys in GROUPS.values() for key in keys]
-IDS = [f"switch-{key}" for key in KEYS]
+SWITCHES = [switch for group in SWITCHES_BY_GROUP.values() for switch in group]
+PRESET_SWITCHES = [switch for switch in SWITCHES if switch not in Isolation.model_fields]
+"""Choosing a preset resets these switches. The others describe how the hosts are configured."""
+CONTROL_IDS = {"preset": "preset"} | {switch: f"switch-{switch}" for switch in SWITCHES}
 
 
-def form(policy: Policy) -> list[Any]:
-    parts: list[Any] = [
-        grid(
-            field(
-                "Preset",
-                choice("preset", PRESETS, policy.preset),
-                "Choosing one resets all but the fabric's fields.",
-            ),
-            kind="fields",
-        )
-    ]
-    for title, keys in GROUPS.items():
-        parts += [html.H3(title), grid(*(_field(key, getattr(policy, key)) for key in keys), kind="fields")]
+def policy_fields(policy: Policy) -> list[Any]:
+    preset_field = field(
+        "Preset",
+        dropdown("preset", PRESETS, policy.preset),
+        "Choosing a preset resets the switches, except the fabric's QoS values.",
+    )
+    parts: list[Any] = [grid(preset_field)]
+    for title, switches in SWITCHES_BY_GROUP.items():
+        fields = [_switch_field(switch, getattr(policy, switch)) for switch in switches]
+        parts += [html.H3(title), grid(*fields, kind="fields")]
     return parts
 
 
-def shown(value: object) -> str:
+def parse_form(values: dict[str, str]) -> Policy:
+    """Return the policy that the form holds. The values have the keys of `CONTROL_IDS`."""
+    return validated(Policy, {key: text.strip() or None for key, text in values.items()})
+
+
+def form_text(value: object) -> str:
+    """Return a switch's value as its control holds it."""
+    if value is None:
+        return ""
     if isinstance(value, bool):
         return "on" if value else "off"
-    return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return str(value)
 
 
-def typed(preset: str, values: tuple[str, ...]) -> Policy:
-    return validated(
-        Policy,
-        {key: value.strip() or None for key, value in zip(KEYS, values, strict=True)} | {"preset": preset},
+def display_text(value: object) -> str:
+    """Return a switch's value as a table shows it."""
+    return form_text(value) or "no limit"
+
+
+def _switch_field(switch: str, value: object) -> html.Div:
+    spec = Policy.model_fields[switch]
+    control = _control(CONTROL_IDS[switch], spec.annotation, form_text(value))
+    return field(switch, control, spec.description or "")
+
+
+def _control(control_id: str, annotation: object, text: str) -> Any:
+    if annotation is bool:
+        return dropdown(control_id, ["on", "off"], text)
+    if get_origin(annotation) is Literal:
+        return dropdown(control_id, list(get_args(annotation)), text)
+    is_optional = NoneType in get_args(annotation)
+    return text_input(
+        control_id, text, debounce=TYPING_PAUSE_S, placeholder="no limit" if is_optional else ""
     )
-
-
-def _field(key: str, value: object) -> html.Div:
-    spec, name = Policy.model_fields[key], f"switch-{key}"
-    options = (
-        ["on", "off"]
-        if spec.annotation is bool
-        else list(get_args(spec.annotation))
-        if get_origin(spec.annotation) is Literal
-        else None
-    )
-    control = (
-        choice(name, options, shown(value))
-        if options
-        else text(
-            name, shown(value), debounce=0.3, placeholder="no limit" * (NoneType in get_args(spec.annotation))
-        )
-    )
-    return field(key, control, spec.description or "")

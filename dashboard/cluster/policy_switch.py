@@ -1,7 +1,9 @@
-"""A button for each preset."""
+"""The row of buttons on a cluster's overview that switches its policy to a preset."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from controlplane.telemetry.schemas import ClusterStatus
 from dash import Input, State, callback, ctx, html
 
 from controlplane.access.actors import Actor
@@ -9,51 +11,61 @@ from controlplane.policies import services as policies
 from controlplane.policies.models import Revision
 from dashboard import context
 from dashboard.actions import notify
-from dashboard.cluster.frame import ADVICE
+from dashboard.cluster.header import CLUSTER_NAME, NOT_FOLLOWED
+from dashboard.widgets import row
 from twin import catalog
 from twin.specs.policy import Policy
 
 PRESETS = [name for name in catalog.entries("policies") if not Policy(preset=name).free_io]
+"""A live cluster can follow these presets."""
+_PRESET_BY_BUTTON_ID = {f"policy-{preset}": preset for preset in PRESETS}
 
 
-def words(policy: dict[str, Any]) -> str:
-    return str(policy["preset"]) + "".join(
-        f", {key} {value}" for key, value in policy.items() if key != "preset"
+def describe_policy(stored: Mapping[str, Any]) -> str:
+    """Name a stored policy's preset and the switches that differ from it, as in `dualpath, alpha_s 7`."""
+    overrides = [f"{switch} {value}" for switch, value in stored.items() if switch != "preset"]
+    return ", ".join([stored["preset"], *overrides])
+
+
+def props_by_id(revision: Revision, status: ClusterStatus) -> dict[str, dict[str, Any]]:
+    """Return the properties that change with the policy. The first layout and each push both use them."""
+    followed = f"It is followed by {', '.join(status.followers)}." if status.followers else NOT_FOLLOWED
+    note = f"The policy is {describe_policy(revision.policy)} (revision {revision.number}). {followed}"
+    props = {"policy-note": {"children": note}, "policy-revision": {"value": str(revision.number)}}
+    for button_id, preset in _PRESET_BY_BUTTON_ID.items():
+        props[button_id] = {"aria-pressed": "true" if preset == revision.policy["preset"] else "false"}
+    return props
+
+
+def policy_switch(actor: Actor, revision: Revision, status: ClusterStatus) -> html.Div:
+    props = props_by_id(revision, status)
+    note = html.Small(id="policy-note", **props["policy-note"])
+    if not actor.may("operator"):
+        return row(note)
+    buttons = [
+        html.Button(preset, id=button_id, **props[button_id])
+        for button_id, preset in _PRESET_BY_BUTTON_ID.items()
+    ]
+    return row(
+        html.Div(buttons, className="segments", role="group"),
+        note,
+        html.Data(id="policy-revision", **props["policy-revision"]),
     )
 
 
-def live_props(revision: Revision, status: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    effect = f"Followed by {', '.join(status['followers'])}." if status["followers"] else ADVICE
-    note = f"Policy {words(revision.policy)}, revision {revision.number}. {effect}"
-    pressed = {
-        f"policy-{name}": {"aria-pressed": str(name == revision.policy["preset"]).lower()} for name in PRESETS
-    }
-    return {**pressed, "policy-note": {"children": note}, "policy-revision": {"value": str(revision.number)}}
-
-
-def layout(actor: Actor, revision: Revision, status: dict[str, Any]) -> html.Div:
-    props = live_props(revision, status)
-    parts: list[Any] = [html.Small(id="policy-note", **props["policy-note"])]
-    if actor.may("operator"):
-        buttons = [html.Button(name, id=f"policy-{name}", **props[f"policy-{name}"]) for name in PRESETS]
-        parts = [
-            html.Div(buttons, className="segments", role="group"),
-            *parts,
-            html.Data(id="policy-revision", **props["policy-revision"]),
-        ]
-    return html.Div(parts, className="row")
-
-
 @callback(
-    [Input(f"policy-{name}", "n_clicks") for name in PRESETS],
-    State("cluster", "value"),
-    State("policy-revision", "value"),
+    inputs={
+        "clicks": [Input(button_id, "n_clicks") for button_id in _PRESET_BY_BUTTON_ID],
+        "cluster_name": CLUSTER_NAME,
+        "seen_revision": State("policy-revision", "value"),
+    },
     prevent_initial_call=True,
 )
-def switch(*values: str) -> None:
-    *clicks, cluster, seen = values
-    if any(clicks):
-        preset = ctx.triggered_id.removeprefix("policy-")
-        old = Policy.model_validate(policies.current(actor := context.actor.get(), cluster).policy)
-        policies.change(actor, cluster, old.with_preset(preset), int(seen))
-        notify(f"The policy is now {preset}.", "good")
+def switch_preset(clicks: list[int | None], cluster_name: str, seen_revision: str) -> None:
+    if not any(clicks):
+        return
+    actor = context.actor.get()
+    preset = _PRESET_BY_BUTTON_ID[ctx.triggered_id]
+    old_policy = Policy.model_validate(policies.current(actor, cluster_name).policy)
+    policies.change(actor, cluster_name, old_policy.with_preset(preset), int(seen_revision))
+    notify(f"The policy is now {preset}.", "good")

@@ -1,42 +1,49 @@
-"""What the socket sends a cluster's page: new props, by element id. assets/live.js applies them."""
+"""The message that the socket pushes to a cluster's overview. assets/live.js applies it to the page."""
 
 import time
 from functools import lru_cache
 from typing import Any
 
 import orjson
+from controlplane.telemetry.schemas import ClusterStatus
 
 from controlplane.clusters.models import Cluster
-from controlplane.sockets.feed import ClusterVersions as Versions
+from controlplane.sockets.feed import ClusterVersions
 from controlplane.telemetry.services import status_of
-from dashboard.cluster import panels, policy_switch
-from dashboard.cluster.charts import CHARTS
-from dashboard.cluster.flow import flow
+from dashboard.cluster import diagnosis, next_step, policy_switch
+from dashboard.cluster.charts import TELEMETRY_CHARTS
+from dashboard.cluster.flow_diagram import flow_diagram
+from dashboard.cluster.tiles import tiles
+from dashboard.widgets import badge_props
 from twin.specs.workload import Slo
 
 
 @lru_cache(maxsize=16)
-def live_update(cluster_id: int, versions: Versions) -> str:
-    """Made once for each version, however many browsers are watching."""
+def live_update(cluster_id: int, versions: ClusterVersions) -> str:
+    """Return the message as JSON. It is made once for each version, however many browsers are watching."""
     cluster = Cluster.objects.get(pk=cluster_id)
-    status, revision = status_of(cluster), cluster.policies.latest()
-    props: dict[str, Any] = policy_switch.live_props(revision, status) | {
-        "diagnosis": {"children": panels.verdict(status)},
-        "next-step": panels.next_step(status, cluster),
-        "tiles": {"children": panels.tiles(status, Slo(**cluster.slo))},
-        "flow": {"figure": flow(status)},
-        "mode": {"children": status["mode"]},
-    }
+    status = status_of(cluster)
     message = {
-        "at": status["at"] or time.time(),
-        "props": props,
-        "points": {chart.id: chart.values([status]) for chart in CHARTS},
-        "marks": [
-            versions.topology,
-            versions.policy,
-            versions.commands,
-            status["drained"],
-            status["at"] is None,
-        ],
+        "at": status.at or time.time(),
+        "props": _props_by_id(cluster, status),
+        "chartValues": {chart.id: chart.values(status) for chart in TELEMETRY_CHARTS},
+        "redrawKey": _redraw_key(versions, status),
     }
     return orjson.dumps(message, default=lambda component: component.to_plotly_json()).decode()
+
+
+def _props_by_id(cluster: Cluster, status: ClusterStatus) -> dict[str, dict[str, Any]]:
+    revision = cluster.policies.latest()
+    return policy_switch.props_by_id(revision, status) | {
+        "diagnosis": {"children": diagnosis.live_banner(status)},
+        "next-step": next_step.link_props(status, cluster, revision.number),
+        "tiles": {"children": tiles(status, Slo.model_validate(cluster.slo))},
+        "flow": {"figure": flow_diagram(status, status.nodes)},
+        "mode": badge_props(status.mode),
+    }
+
+
+def _redraw_key(versions: ClusterVersions, status: ClusterStatus) -> str:
+    """Return text that changes whenever the charts need more than one new point, such as a new event."""
+    is_reporting = status.at is not None
+    return f"{versions.topology} {versions.policy} {versions.commands} {status.drained} {is_reporting}"

@@ -1,1 +1,1 @@
-"""One module a page. Each has a `layout`, which `dashboard.app` gives a URL."""
+"""Each module is one page. Its `layout(actor, query, *path_parts)` gets a URL in `dashboard.routes`."""

@@ -1,54 +1,65 @@
-"""Who changed what."""
+"""The audit log, which says who changed what."""
 
 import json
 from typing import Any
 
-from dash import html
-
 from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
-from controlplane.changes import changes
-from dashboard.context import Query
-from dashboard.widgets import card, heading, moment, paged, table
+from controlplane.changes import Change, changes
+from dashboard.query import Query
+from dashboard.tables import paginate, table
+from dashboard.widgets import card, format_time, heading, nowrap
 
-MOST_CHANGES = 4
+MAX_CHANGES_SHOWN = 4
+MAX_VALUE_CHARS = 60
+MAX_SUMMARY_CHARS = 200
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:
-    entries, links = paged(audit.entries(actor), query, "/audit")
-    lines = [
-        [
-            *(html.Span(cell, className="whole") for cell in (moment(each.at), each.actor, each.action)),
-            each.subject,
-            _what(each),
-        ]
-        for each in entries
-    ]
+    entries, page_links = paginate(audit.entries(actor), query, "/audit")
+    columns = ["Time", "Who", "Action", "Subject", "What changed"]
+    entries_table = table(columns, [_entry_row(entry) for entry in entries], "Nothing has been changed yet.")
+    return [heading("Audit log"), card("Newest first", entries_table, page_links)]
+
+
+def _entry_row(entry: AuditEntry) -> list[Any]:
     return [
-        heading("Audit log"),
-        card("Newest first", table(["At", "Who", "Did", "To", "What changed"], lines), links),
+        nowrap(format_time(entry.at)),
+        nowrap(entry.actor),
+        nowrap(entry.action),
+        entry.subject,
+        _what_changed(entry),
     ]
 
 
-def _what(entry: AuditEntry) -> str:
+def _what_changed(entry: AuditEntry) -> str:
     if entry.before is None or entry.after is None:
-        parts = (entry.after or entry.before or {}).items()
-        plain = [
-            f"{key}: {value}"
-            for key, value in parts
-            if value is not None and not isinstance(value, dict | list)
-        ]
-        return entry.reason or "; ".join(plain)[:200]
-    found = changes(entry.before, entry.after)
-    words = [
-        f"{each['key']}: {json.dumps(each['before']):.60} → {json.dumps(each['after']):.60}".removeprefix(
-            ": "
-        )
-        for each in found[:MOST_CHANGES]
+        created_or_deleted = entry.after or entry.before or {}
+        return entry.reason or _simple_fields(created_or_deleted)
+
+    all_changes = changes(entry.before, entry.after)
+    parts = [_describe_change(change) for change in all_changes[:MAX_CHANGES_SHOWN]]
+    if len(all_changes) > MAX_CHANGES_SHOWN:
+        parts.append(f"and {len(all_changes) - MAX_CHANGES_SHOWN} more")
+    if entry.reason:
+        parts.append(entry.reason)
+    return "; ".join(parts)
+
+
+def _simple_fields(document: dict[str, Any]) -> str:
+    """List a document's top-level values, leaving out those that are nested or missing."""
+    fields = [
+        f"{key}: {value}"
+        for key, value in document.items()
+        if value is not None and not isinstance(value, dict | list)
     ]
-    return "; ".join(
-        words
-        + [f"and {len(found) - MOST_CHANGES} more"] * (len(found) > MOST_CHANGES)
-        + [entry.reason] * bool(entry.reason)
-    )
+    return "; ".join(fields)[:MAX_SUMMARY_CHARS]
+
+
+def _describe_change(change: Change) -> str:
+    before = json.dumps(change.before)[:MAX_VALUE_CHARS]
+    after = json.dumps(change.after)[:MAX_VALUE_CHARS]
+    if not change.key:
+        return f"{before} → {after}"
+    return f"{change.key}: {before} → {after}"

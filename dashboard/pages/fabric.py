@@ -1,48 +1,54 @@
-"""The fabric settings that follow from a cluster's policy."""
+"""The fabric's QoS settings that follow from a cluster's policy."""
 
 from typing import Any
 
 from dash import dcc, html
 
 from controlplane.access.actors import Actor
-from controlplane.clusters import services as clusters
 from controlplane.policies import services as policies
-from controlplane.telemetry.services import status_of
-from dashboard.cluster.frame import frame
-from dashboard.context import Query
-from dashboard.widgets import bullets, card, command, grid, table
+from controlplane.telemetry import services as telemetry
+from dashboard.cluster.header import cluster_header
+from dashboard.query import Query
+from dashboard.tables import NumericColumn, table
+from dashboard.widgets import bullets, card, copyable, grid
+from twin.fabric.settings import Qos
 
 
-def layout(actor: Actor, query: Query, name: str) -> list[Any]:
-    found = policies.qos(actor, name)
-    texts = found.texts()
-    lanes = [[lane.lane, lane.carries, f"{lane.guaranteed_share:.3%}"] for lane in found.lanes]
-    advice: list[Any] = [
-        "An idle lane's time goes to the others, so KV has whatever collectives leave. ",
-        "Twinpath never reconfigures a host. The values are in the ",
-        dcc.Link("policy", href=f"/clusters/{name}/policy"),
+def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
+    qos = policies.qos(actor, cluster_name)
+    texts = qos.texts()
+    infiniband = card(
+        "InfiniBand",
+        copyable(texts["opensm"]),
+        html.Small("To check your own file, run: twinpath-agent qos --check /etc/opensm/opensm.conf"),
+        note="Add these lines to opensm.conf, and restart OpenSM.",
+    )
+    roce = card(
+        "RoCE",
+        copyable(texts["roce"]),
+        note="Run this for each compute NIC at every boot. The network switches need matching settings.",
+    )
+    environment = card(
+        "The engines' environment",
+        copyable(texts["env"]),
+        note="Set these variables on either kind of fabric.",
+    )
+    return [
+        cluster_header(telemetry.status(actor, cluster_name), "Fabric"),
+        grid(_lanes_card(cluster_name, qos), infiniband),
+        roce,
+        environment,
+    ]
+
+
+def _lanes_card(cluster_name: str, qos: Qos) -> html.Section:
+    columns = ["Virtual lane", "Carries", NumericColumn("Guaranteed share of a link")]
+    rows = [[lane.lane, lane.carries, f"{lane.guaranteed_share:.3%}"] for lane in qos.lanes]
+    explanation: list[Any] = [
+        "An idle lane's share goes to the others, so KV gets whatever the collectives leave. ",
+        "Twinpath never reconfigures a host, so apply these settings yourself. To change them, edit the ",
+        dcc.Link("policy", href=f"/clusters/{cluster_name}/policy"),
         ".",
     ]
-    return [
-        frame(status_of(clusters.get(actor, name)), "/fabric"),
-        grid(
-            card(
-                "Lanes",
-                table(["Virtual lane", "Carries", "Guaranteed share of a link"], lanes, figures=[2]),
-                html.P(advice),
-                bullets(found.notes) if found.notes else None,
-                basis="estimated",
-                id="lanes",
-            ),
-            card(
-                "InfiniBand",
-                command(texts["opensm"]),
-                html.Small("Compare your own with: twinpath-agent qos --check /etc/opensm/opensm.conf"),
-                note="add to opensm.conf, and restart OpenSM",
-            ),
-        ),
-        card(
-            "RoCE", command(texts["roce"]), note="for each compute NIC at every boot; switches need the same"
-        ),
-        card("The engines' environment", command(texts["env"]), note="on either kind of fabric"),
-    ]
+    notes = bullets(qos.notes) if qos.notes else None
+    return card("Lanes", table(columns, rows), html.P(explanation), notes, basis="estimated", id="lanes")

@@ -1,4 +1,4 @@
-"""Every cluster, with its health, its SLO, its path split and its alerts."""
+"""The front page: every cluster, with its health, latency, path split and alerts."""
 
 from collections import Counter
 from typing import Any
@@ -11,81 +11,94 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry.services import status_of
 from dashboard import context
-from dashboard.cluster import panels
-from dashboard.cluster.joining import agent_command
-from dashboard.context import Query
-from dashboard.plots import blank, graph
-from dashboard.widgets import badge, card, command, empty, heading, state, table
+from dashboard.cluster import diagnosis
+from dashboard.cluster.agent_setup import agent_command
+from dashboard.cluster.path_split import bytes_per_s_by_path, split_bar, split_legend
+from dashboard.cluster.tiles import judged_latency_s
+from dashboard.plots import empty_figure, graph
+from dashboard.query import Query
+from dashboard.tables import Column, NumericColumn, table
+from dashboard.widgets import badge, card, copyable, empty_state, heading, indicator, nowrap
 from twin.specs.workload import Slo
 from twin.units import UNKNOWN, number, seconds
 
+REFRESH_MS = 3000
+COLUMNS: list[Column] = [
+    "Cluster",
+    "",
+    "Health",
+    "TTFT, against its SLO",
+    "TPOT, against its SLO",
+    NumericColumn("Requests/s"),
+    "Path split",
+    "Policy",
+    "Alerts",
+]
+
 
 def layout(actor: Actor, query: Query) -> list[Any]:
-    add = [dcc.Link("Add a cluster", href="/new", className="button")] if actor.may("operator") else []
+    add_link = dcc.Link("Add a cluster", href="/new", className="button") if actor.may("operator") else None
+    # A hidden graph makes the browser fetch Plotly now, so that a cluster's overview opens sooner.
+    plotly_preload = html.Div(graph(empty_figure(""), height_px=10), hidden=True)
     return [
-        heading("Fleet", *add),
-        dcc.Interval(id="fleet-clock", interval=3000),
-        html.Div(_fleet(actor), id="fleet"),
-        html.Div(graph(blank(""), 10), hidden=True),  # so that Plotly loads while this page is being read
+        heading("Fleet", add_link),
+        dcc.Interval(id="fleet-clock", interval=REFRESH_MS),
+        html.Div(_cluster_list(actor), id="fleet"),
+        plotly_preload,
     ]
 
 
 @callback(Output("fleet", "children"), Input("fleet-clock", "n_intervals"), prevent_initial_call=True)
-def refresh(_: int) -> Any:
-    return _fleet(context.actor.get())
+def refresh(_ticks: int) -> html.Section | html.Div:
+    return _cluster_list(context.actor.get())
 
 
-def _fleet(actor: Actor) -> Any:
-    alerts = Counter(firing().values_list("cluster", flat=True))
-    rows = [_row(cluster, alerts[cluster.pk]) for cluster in clusters.every(actor)]
+def _cluster_list(actor: Actor) -> html.Section | html.Div:
+    firing_by_cluster = Counter(firing().values_list("cluster", flat=True))
+    rows = [_cluster_row(cluster, firing_by_cluster[cluster.pk]) for cluster in clusters.every(actor)]
     if not rows:
-        return empty(
-            "No cluster yet",
-            html.P("Add one above, or let its first agent create it. Make a token here, on the server:"),
-            command("twinpath token create fleet --role agent"),
-            html.P("Then run this on each GPU host, with its role:"),
-            command(agent_command("fleet")),
-        )
-    headings = [
-        "Cluster",
-        "",
-        "Health",
-        "TTFT, against its SLO",
-        "TPOT, against its SLO",
-        "Requests/s",
-        "Path split",
-        "Policy",
-        "Alerts",
-    ]
-    return card(
-        "Clusters",
-        table(headings, rows, figures=[5]),
-        panels.path_legend(),
-        note="TTFT is the time to the first token, and TPOT for each after it",
+        return _getting_started()
+    note = "TTFT is the time to the first token. TPOT is the time per output token after it."
+    return card("Clusters", table(COLUMNS, rows), split_legend(), note=note)
+
+
+def _getting_started() -> html.Div:
+    return empty_state(
+        "There are no clusters yet",
+        html.P("Add a cluster, or let its first agent create it. For that, make a token on the server:"),
+        copyable("twinpath token create fleet --role agent"),
+        html.P("Then run this on each GPU host, with that token and the host's role:"),
+        copyable(agent_command("fleet")),
     )
 
 
-def _row(cluster: Cluster, alerts: int) -> list[Any]:
-    status, slo = status_of(cluster), Slo.model_validate(cluster.slo)
-    health = status["diagnosis"]["summary"] if status["at"] else "No agent is reporting."
+def _cluster_row(cluster: Cluster, firing_count: int) -> list[Any]:
+    status = status_of(cluster)
+    slo = Slo.model_validate(cluster.slo)
+    health = diagnosis.NO_AGENT if status.at is None else status.diagnosis.summary
     return [
         dcc.Link(cluster.name, href=f"/clusters/{cluster.name}", className="name"),
-        html.Span([badge(status["basis"]), " ", badge(status["mode"])], className="whole"),
-        state(health, panels.tone_of(status)),
-        *(_against(status[key], getattr(slo, key), slo.statistic) for key in ("ttft_s", "tpot_s")),
-        number(status["requests_per_s"], 1),
-        panels.split_bar(panels.path_rates(status)),
-        html.Span(cluster.policies.latest().policy["preset"], className="whole"),
-        dcc.Link(state(f"{alerts} firing", "bad"), href=f"/alerts?cluster={cluster.name}", className="whole")
-        if alerts
-        else "none",
+        nowrap(badge(status.basis), " ", badge(status.mode)),
+        indicator(health, diagnosis.tone_of(status)),
+        _latency_cell(judged_latency_s(status.ttft_s, slo), slo.ttft_s),
+        _latency_cell(judged_latency_s(status.tpot_s, slo), slo.tpot_s),
+        number(status.requests_per_s, 1),
+        split_bar(bytes_per_s_by_path(status)),
+        nowrap(cluster.policies.latest().policy["preset"]),
+        _alerts_cell(cluster, firing_count),
     ]
 
 
-def _against(latency: dict[str, float] | None, limit_s: float, statistic: str) -> Any:
-    if latency is None:
+def _latency_cell(latency_s: float | None, limit_s: float) -> html.Span | str:
+    if latency_s is None:
         return UNKNOWN
-    return state(
-        f"{seconds(latency[statistic])} of {seconds(limit_s)}",
-        "whole bad" if latency[statistic] > limit_s else "whole good",
+    text = f"{seconds(latency_s)} of {seconds(limit_s)}"
+    return indicator(text, "bad" if latency_s > limit_s else "good", wrap=False)
+
+
+def _alerts_cell(cluster: Cluster, firing_count: int) -> dcc.Link | str:
+    if not firing_count:
+        return "none"
+    return dcc.Link(
+        indicator(f"{firing_count} firing", "bad", wrap=False), href=f"/alerts?cluster={cluster.name}"
     )

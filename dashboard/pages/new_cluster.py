@@ -1,4 +1,4 @@
-"""Adding a cluster, from a preset or from nothing."""
+"""The form that adds a cluster."""
 
 from typing import Any
 
@@ -7,39 +7,41 @@ from dash import Input, Output, State, callback
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
-from dashboard.actions import action, button, go
-from dashboard.context import Query
-from dashboard.widgets import card, choice, field, heading, lines, row, text
+from dashboard.actions import action, action_button, navigate
+from dashboard.forms import dropdown, field, text_area, text_input
+from dashboard.query import Query
+from dashboard.widgets import card, heading, row
 from twin import catalog
 from twin.errors import validated
 from twin.io.text import parse_mapping
 from twin.specs.definition import ClusterDefinition
 from twin.specs.workload import Slo
 
-NOTHING = "nothing"
-KINDS = {"real": "Real: agents on its hosts report", "simulated": "Simulated: the twin plays it"}
+NO_PRESET = "none"
+KINDS = {"real": "Real: agents on its hosts report", "simulated": "Simulated: the twin runs it"}
+DRAFT_TOOL_S = 20
+"""The presets' agents never pause, which would keep a live cluster saturated."""
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:
     actor.require("operator")
-    presets = {NOTHING: "Nothing: only watch it"} | {name: name for name in catalog.entries("scenarios")}
+    presets = {NO_PRESET: "No preset: only monitor it"} | {
+        name: name for name in catalog.entries("scenarios")
+    }
+    choices = row(
+        field("Name", text_input("new-name")),
+        field("Kind", dropdown("new-kind", KINDS, "real")),
+        field("Start from", dropdown("new-preset", presets, NO_PRESET)),
+    )
+    description = field(
+        "Description, in YAML",
+        text_area("new-yaml", draft_description("real", NO_PRESET), rows=16),
+        "Declare the model and the pools to get predictions, plans and scaling advice. A preset shows how.",
+    )
+    create_button = row(action_button("Create", "create-cluster", primary=True))
     return [
         heading("Add a cluster"),
-        card(
-            "Its description",
-            row(
-                field("Name", text("new-name")),
-                field("Kind", choice("new-kind", KINDS, "real")),
-                field("Start from", choice("new-preset", presets, NOTHING)),
-            ),
-            field(
-                "YAML",
-                lines("new-yaml", draft("real", NOTHING), rows=16),
-                "With a model and its sides, it gets a twin, plans and advice.",
-            ),
-            row(button("Create", "create-cluster", primary=True)),
-            className="narrow",
-        ),
+        card("New cluster", choices, description, create_button, className="narrow"),
     ]
 
 
@@ -49,19 +51,24 @@ def layout(actor: Actor, query: Query) -> list[Any]:
     Input("new-preset", "value"),
     prevent_initial_call=True,
 )
-def draft(kind: str, preset: str) -> str:
-    parts = {} if preset == NOTHING else dict(catalog.entry("scenarios", preset))
-    if (workload := parts.pop("workload", None)) and kind == "simulated":
-        parts["workload"] = workload | {"tool_s": 20}
-    return yaml.safe_dump(parts | {"slo": Slo().model_dump()}, sort_keys=False, default_flow_style=None)
+def draft_description(kind: str, preset: str) -> str:
+    document = {} if preset == NO_PRESET else dict(catalog.entry("scenarios", preset))
+    workload = document.pop("workload", None)
+    if workload and kind == "simulated":
+        document["workload"] = workload | {"tool_s": DRAFT_TOOL_S}
+    document["slo"] = Slo().model_dump()
+    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
 
 
-@action("create-cluster", *(State(f"new-{key}", "value") for key in ("name", "kind", "yaml")))
-def create(actor: Actor, _: str, name: str, kind: str, typed: str) -> str:
-    document = parse_mapping(typed.strip() or "{}", "the description") | {
-        "name": name.strip(),
-        "simulated": kind == "simulated",
-    }
+@action(
+    "create-cluster",
+    name=State("new-name", "value"),
+    kind=State("new-kind", "value"),
+    description=State("new-yaml", "value"),
+)
+def create_cluster(actor: Actor, _target: str, name: str, kind: str, description: str) -> str:
+    document = parse_mapping(description.strip() or "{}", "the description")
+    document |= {"name": name.strip(), "simulated": kind == "simulated"}
     cluster = clusters.create(actor, validated(ClusterDefinition, document))
-    go(f"/clusters/{cluster.name}")
-    return f"{cluster.name} is created."
+    navigate(f"/clusters/{cluster.name}")
+    return f"The cluster {cluster.name} is created."

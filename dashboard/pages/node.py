@@ -1,154 +1,157 @@
-"""Inside one node: its NICs, GPUs, engines and collectors."""
+"""One node's page: its NICs, engines, GPUs and collectors, and the button that drains it."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from controlplane.telemetry.schemas import ClusterStatus
 from dash import Input, Output, State, callback, dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
-from controlplane.scheduler.services import set_drained
+from controlplane.scheduler import services as scheduler
 from controlplane.telemetry import services as telemetry
 from dashboard import context
-from dashboard.actions import action, button, reload
-from dashboard.cluster.frame import advice_note, frame
-from dashboard.context import Query
-from dashboard.widgets import card, empty, grid, row, state, table
-from twin.specs.sample import GpuSample, NicSample
+from dashboard.actions import action, action_button, reload_page
+from dashboard.cluster.header import CLUSTER_NAME, cluster_header, not_followed_note
+from dashboard.query import Query
+from dashboard.tables import Column, NumericColumn, table
+from dashboard.widgets import Tone, card, empty_state, grid, indicator, row
+from twin.specs.sample import GpuSample, InstanceSample, NicSample, NodeSample
 from twin.units import UNKNOWN, number, share, size
 
-_TONES = {"ok": "good", "failed": "bad", "absent": "unknown"}
+REFRESH_MS = 2000
+MAX_ENGINES_SHOWN = 64
+GIGABITS_PER_BYTE = 8e-9
+COLLECTOR_TONES: dict[str, Tone] = {"ok": "good", "failed": "bad", "absent": "unknown"}
+
+NIC_COLUMNS: list[Column] = ["NIC", "Role", *map(NumericColumn, ["Speed", "Receiving", "Sending"]), "Link"]
+GPU_COLUMNS: list[Column] = ["GPU", *map(NumericColumn, ["HBM in use", "Busy", "Clock (MHz)"])]
+ENGINE_COLUMNS: list[Column] = [
+    "Instance",
+    *map(NumericColumn, ["Rank", "Waiting", "Running", "KV cache in use"]),
+    "State",
+]
 
 
-def layout(actor: Actor, query: Query, name: str, node: str) -> list[Any]:
-    status, body = telemetry.status(actor, name), _inside(actor, name, node)
-    drained = node in status["drained"]
-    confirm = f"Drain {node}? Its instances finish what they have, and get nothing new."
-    control = (
-        button("Return to service", "return", node)
-        if drained
-        else button("Drain", "drain", node, confirm=confirm)
-    )
+def layout(actor: Actor, query: Query, cluster_name: str, node_name: str) -> list[Any]:
+    status = telemetry.status(actor, cluster_name)
     return [
-        frame(status, "/topology"),
-        row(
-            html.H2(node),
-            state("drained", "bad") if drained else None,
-            *([control, advice_note(status)] if actor.may("operator") else []),
-        ),
-        dcc.Interval(id="node-clock", interval=2000),
-        html.Data(id="node", value=node),
-        html.Div(body, id="inside"),
+        cluster_header(status, "Topology"),
+        _title_row(actor, status, node_name),
+        dcc.Interval(id="node-clock", interval=REFRESH_MS),
+        html.Data(id="node", value=node_name),
+        html.Div(_node_cards(actor, cluster_name, node_name), id="node-cards"),
     ]
 
 
+def _title_row(actor: Actor, status: ClusterStatus, node_name: str) -> html.Div:
+    is_drained = node_name in status.drained
+    parts: list[Any] = [html.H2(node_name)]
+    if is_drained:
+        parts.append(indicator("drained", "bad"))
+    if actor.may("operator"):
+        parts += [_drain_button(node_name, is_drained), not_followed_note(status)]
+    return row(*parts)
+
+
+def _drain_button(node_name: str, is_drained: bool) -> html.Button:
+    if is_drained:
+        return action_button("Return to service", "return-node", node_name)
+    question = f"Drain {node_name}? Its instances will finish their requests, and get no new ones."
+    return action_button("Drain", "drain-node", node_name, confirm=question)
+
+
 @callback(
-    Output("inside", "children"),
+    Output("node-cards", "children"),
     Input("node-clock", "n_intervals"),
-    State("cluster", "value"),
+    CLUSTER_NAME,
     State("node", "value"),
     prevent_initial_call=True,
 )
-def refresh(_: int, name: str, node: str) -> Any:
-    return _inside(context.actor.get(), name, node)
+def refresh(_ticks: int, cluster_name: str, node_name: str) -> html.Div:
+    return _node_cards(context.actor.get(), cluster_name, node_name)
 
 
-def _inside(actor: Actor, name: str, node: str) -> Any:
-    sample, hosted = telemetry.inside(actor, name, node)
-    if sample is None:
-        return empty("This node is not reporting.", html.P("Its figures return when its agent does."))
-    engines = [
+def _node_cards(actor: Actor, cluster_name: str, node_name: str) -> html.Div:
+    detail = telemetry.node_detail(actor, cluster_name, node_name)
+    if detail.sample is None:
+        return empty_state("This node is not reporting", html.P("Start its agent, or check the agent's log."))
+    return grid(
+        card("NICs", table(NIC_COLUMNS, map(_nic_row, detail.sample.nics), "The agent reports no NIC.")),
+        _engines_card(detail.instances),
+        card("GPUs", table(GPU_COLUMNS, map(_gpu_row, detail.sample.gpus), "The agent reports no GPU.")),
+        _collectors_card(detail.sample, clusters.get(actor, cluster_name).simulated),
+    )
+
+
+def _nic_row(nic: NicSample) -> list[Any]:
+    speed = (
+        UNKNOWN if nic.speed_bytes_per_s is None else f"{nic.speed_bytes_per_s * GIGABITS_PER_BYTE:,.4g} Gb/s"
+    )
+    return [
+        nic.name,
+        f"{nic.role} (proposed)" if nic.proposed else nic.role,
+        speed,
+        size(nic.rx_bytes_per_s, "/s"),
+        size(nic.tx_bytes_per_s, "/s"),
+        _link_state(nic),
+    ]
+
+
+def _link_state(nic: NicSample) -> html.Span:
+    if nic.up is None:
+        return indicator("unknown", "unknown")
+    return indicator("up", "good") if nic.up else indicator("down", "bad")
+
+
+def _gpu_row(gpu: GpuSample) -> list[str]:
+    hbm = f"{size(gpu.hbm_used_bytes)} of {size(gpu.hbm_total_bytes)}"
+    return [gpu.name, hbm, share(gpu.busy), number(gpu.sm_clock_mhz)]
+
+
+def _engines_card(instances: Sequence[InstanceSample]) -> html.Section:
+    rows = [engine_row for instance in instances for engine_row in _engine_rows(instance)]
+    return card(
+        "Engines",
+        table(ENGINE_COLUMNS, rows[:MAX_ENGINES_SHOWN], "The agent reports no engine. Give it --engine URL."),
+        note="An instance that spans nodes is shown with all of its ranks.",
+    )
+
+
+def _engine_rows(instance: InstanceSample) -> list[list[Any]]:
+    if not instance.engines:
+        return [[instance.name, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, f"{instance.state}: {instance.detail}"]]
+    return [
         [
-            each.name,
+            instance.name,
             engine.rank,
             number(engine.waiting),
             number(engine.running),
             share(engine.kv_usage),
-            each.state,
+            instance.state,
         ]
-        for each in hosted
-        for engine in each.engines
-    ] + [[each.name, *[UNKNOWN] * 4, f"{each.state}: {each.detail}"] for each in hosted if not each.engines]
-    collectors = [
-        [key, state(each.state, _TONES[each.state]), each.detail] for key, each in sample.collectors.items()
-    ]
-    simulated = clusters.get(actor, name).simulated
-    return grid(
-        card(
-            "NICs",
-            table(
-                ["NIC", "Role", "Speed", "In", "Out", "State"],
-                map(_nic, sample.nics),
-                "None is reported.",
-                range(2, 5),
-            ),
-        ),
-        card(
-            "Engines",
-            table(
-                ["Instance", "Rank", "Waiting", "Running", "KV held", "State"],
-                engines[:64],
-                "None is reported.",
-                range(1, 5),
-            ),
-            note="every rank of the instances that run here",
-        ),
-        card(
-            "GPUs",
-            table(
-                ["GPU", "HBM used", "Busy", "Clock, MHz"],
-                map(_gpu, sample.gpus),
-                "None is reported.",
-                range(1, 4),
-            ),
-        ),
-        card(
-            "Collectors",
-            table(
-                ["Collector", "Health", "Detail"],
-                collectors,
-                "A simulated node has none." if simulated else "None is reported.",
-            ),
-        ),
-    )
-
-
-def _nic(nic: NicSample) -> list[Any]:
-    speed = UNKNOWN if nic.speed_bytes_per_s is None else f"{nic.speed_bytes_per_s * 8e-9:,.4g} Gb/s"
-    up = (
-        state("unknown", "unknown")
-        if nic.up is None
-        else state("up", "good")
-        if nic.up
-        else state("down", "bad")
-    )
-    return [
-        nic.name,
-        nic.role + " (proposed)" * nic.proposed,
-        speed,
-        size(nic.rx_bytes_per_s, "/s"),
-        size(nic.tx_bytes_per_s, "/s"),
-        up,
+        for engine in instance.engines
     ]
 
 
-def _gpu(gpu: GpuSample) -> list[str]:
-    return [
-        gpu.name,
-        f"{size(gpu.hbm_used_bytes)} of {size(gpu.hbm_total_bytes)}",
-        share(gpu.busy),
-        number(gpu.sm_clock_mhz),
+def _collectors_card(sample: NodeSample, is_simulated: bool) -> html.Section:
+    rows = [
+        [name, indicator(health.state, COLLECTOR_TONES[health.state]), health.detail]
+        for name, health in sample.collectors.items()
     ]
+    if_empty = "A simulated node has no collectors." if is_simulated else "The agent reports no collector."
+    return card("Collectors", table(["Collector", "Health", "Detail"], rows, if_empty))
 
 
-@action("drain", State("cluster", "value"))
-def drain(actor: Actor, node: str, name: str) -> str:
-    note = set_drained(actor, name, node, True)["note"]
-    reload()
-    return f"{node} is drained: {note}."
+@action("drain-node", cluster_name=CLUSTER_NAME)
+def drain(actor: Actor, node_name: str, cluster_name: str) -> str:
+    result = scheduler.set_drained(actor, cluster_name, node_name, True)
+    reload_page()
+    return f"{node_name} is drained: {result.note}."
 
 
-@action("return", State("cluster", "value"))
-def put_back(actor: Actor, node: str, name: str) -> str:
-    set_drained(actor, name, node, False)
-    reload()
-    return f"{node} is back in service."
+@action("return-node", cluster_name=CLUSTER_NAME)
+def return_to_service(actor: Actor, node_name: str, cluster_name: str) -> str:
+    scheduler.set_drained(actor, cluster_name, node_name, False)
+    reload_page()
+    return f"{node_name} is back in service."

@@ -1,7 +1,8 @@
-"""Editing a policy: the form, its difference from what is in force, a rehearsal, and the history."""
+"""The page on which a policy is edited, rehearsed, applied and rolled back."""
 
 from typing import Any
 
+from controlplane.telemetry.schemas import ClusterStatus
 from dash import Input, Output, State, callback, dcc, html, no_update, set_props
 
 from controlplane.access.actors import Actor
@@ -11,188 +12,183 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import Stale
 from controlplane.policies import guards
 from controlplane.policies import services as policies
+from controlplane.policies.models import Revision
 from controlplane.predictions import services as predictions
 from controlplane.telemetry.services import status_of
 from dashboard import context
-from dashboard.actions import action, button, go, reload
+from dashboard.actions import action, action_button, navigate, reload_page
 from dashboard.cluster import policy_form
-from dashboard.cluster.frame import advice_note, frame
-from dashboard.cluster.panels import path_legend, split_bar
-from dashboard.cluster.policy_switch import words
-from dashboard.context import Query, first
-from dashboard.widgets import bullets, card, field, grid, moment, number_in, paged, row, state, table, text
+from dashboard.cluster.header import CLUSTER_NAME, cluster_header, not_followed_note
+from dashboard.cluster.policy_switch import describe_policy
+from dashboard.cluster.rehearsal import rehearsal_report
+from dashboard.forms import field, parse_number, text_input
+from dashboard.query import Query, query_value
+from dashboard.tables import paginate, table
+from dashboard.widgets import card, format_time, grid, indicator, placeholder, row, stack
 from twin.errors import InputError, validated
-from twin.specs.isolation import Isolation
 from twin.specs.policy import Policy
-from twin.units import number, seconds
 
-_CLUSTER, _SEEN = State("cluster", "value"), State("seen", "data")
-_FORM = [State(each, "value") for each in ("preset", *policy_form.IDS)]
+DEFAULT_GUARD_S = 120
+GUARDED = "guarded"
+"""This is the target of the button that applies a policy with a guard."""
+
+SEEN_REVISION = State("seen-revision", "data")
+"""The page remembers which revision it was drawn from, so that it cannot overwrite a later one unawares."""
+FORM_VALUES = {key: State(control_id, "value") for key, control_id in policy_form.CONTROL_IDS.items()}
 
 
-def layout(actor: Actor, query: Query, name: str) -> list[Any]:
-    cluster = clusters.get(actor, name)
-    status, revision = status_of(cluster), cluster.policies.latest()
-    in_force = Policy.model_validate(revision.policy)
-    policy = in_force.with_preset(first(query, "preset")) if "preset" in query else in_force
-    history = _history(actor, cluster, query)
+def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
+    """`?preset=NAME` fills the form with that preset, and `?rehearse=1` starts a rehearsal at once."""
+    cluster = clusters.get(actor, cluster_name)
+    status = status_of(cluster)
+    revision = cluster.policies.latest()
+    policy = Policy.model_validate(revision.policy)
+    header = cluster_header(status, "Policy")
+    history = _history_card(actor, cluster, revision, query)
     if not actor.may("operator"):
-        switches = [
-            [key, policy_form.shown(getattr(in_force, key)) or "no limit"]
-            for key in ("preset", *policy_form.KEYS)
-        ]
-        return [
-            frame(status, "/policy"),
-            grid(card("In force", table(["Switch", "Value"], switches)), history),
-        ]
-    rehearse = (
-        html.Button("Rehearse", id="rehearse", n_clicks=int("rehearse" in query)) if cluster.serving else None
-    )
-    apply = row(
-        rehearse,
-        button("Apply", "apply-policy"),
-        button("Apply with a guard", "apply-policy", "guarded", primary=True),
-        field("Guard for, s", text("guard", 120)),
-    )
-    hint = html.Div(
-        "Rehearse to see the twin's before and after."
-        if rehearse
-        else "Declare its model and sides to rehearse.",
-        className="none",
-    )
-    return [
-        frame(status, "/policy"),
-        dcc.Store(id="seen", data=revision.number),
-        grid(
-            card("Policy", *policy_form.form(policy), note=f"revision {revision.number} is in force"),
-            html.Div(
-                [
-                    card(
-                        "What would change",
-                        html.Div(id="diff"),
-                        apply,
-                        advice_note(status),
-                        note="a guard rolls it back if the SLO worsens",
-                    ),
-                    card(
-                        "Rehearsal", html.Div(hint, id="rehearsal", className="stack slow"), basis="simulated"
-                    ),
-                    history,
-                ],
-                className="stack",
-            ),
-        ),
-    ]
+        return [header, grid(_read_only_card(policy), history)]
+
+    if "preset" in query:
+        policy = policy.with_preset(query_value(query, "preset"))
+    form = card("Policy", *policy_form.policy_fields(policy), note=f"Revision {revision.number} is in force.")
+    outcome = stack(_changes_card(cluster, status, "rehearse" in query), _rehearsal_card(cluster), history)
+    return [header, dcc.Store(id="seen-revision", data=revision.number), grid(form, outcome)]
 
 
-def _history(actor: Actor, cluster: Cluster, query: Query) -> html.Section:
-    revisions, links = paged(
-        cluster.policies.select_related("guard"), query, f"/clusters/{cluster.name}/policy"
+def _read_only_card(policy: Policy) -> html.Section:
+    rows = [[key, policy_form.display_text(getattr(policy, key))] for key in policy_form.CONTROL_IDS]
+    return card("Policy in force", table(["Switch", "Value"], rows), note="An operator can change it.")
+
+
+def _changes_card(cluster: Cluster, status: ClusterStatus, rehearse_at_once: bool) -> html.Section:
+    rehearse_button = html.Button("Rehearse", id="rehearse", n_clicks=1 if rehearse_at_once else 0)
+    controls = row(
+        rehearse_button if cluster.serving else None,
+        action_button("Apply", "apply-policy"),
+        action_button("Apply with a guard", "apply-policy", GUARDED, primary=True),
+        field("Guard time (s)", text_input("guard", DEFAULT_GUARD_S)),
     )
-    latest, lines = cluster.policies.latest().number, []
-    for each in revisions:
-        guard = guards.describe(each)
-        note = html.Small(f"Guard: {guard['reason'] or 'until ' + moment(guard['until'])}." if guard else "")
-        back = (
-            button("Roll back to this", "roll-back", each.number)
-            if actor.may("operator") and each.number != latest
-            else ""
-        )
-        lines.append(
-            [
-                each.number,
-                html.Div([html.Div(words(each.policy)), note]),
-                each.author,
-                moment(each.created_at),
-                back,
-            ]
-        )
-    return card("History", table(["Revision", "Policy", "By", "At", ""], lines), links)
+    return card(
+        "What would change",
+        html.Div(id="diff"),
+        controls,
+        not_followed_note(status),
+        note="A guard rolls the change back if latency worsens and exceeds the SLO.",
+    )
+
+
+def _rehearsal_card(cluster: Cluster) -> html.Section:
+    if cluster.serving:
+        hint = "Press Rehearse to simulate this cluster before and after the change."
+    else:
+        hint = "To rehearse a change, declare the model and pools on the Topology tab."
+    report = html.Div(placeholder(hint), id="rehearsal", className="stack fades-while-loading")
+    return card("Rehearsal", report, basis="simulated")
+
+
+def _history_card(actor: Actor, cluster: Cluster, in_force: Revision, query: Query) -> html.Section:
+    newest_first = cluster.policies.select_related("guard")
+    revisions, page_links = paginate(newest_first, query, f"/clusters/{cluster.name}/policy")
+    rows = [_history_row(actor, revision, in_force) for revision in revisions]
+    return card("History", table(["Revision", "Policy", "Author", "Time", ""], rows), page_links)
+
+
+def _history_row(actor: Actor, revision: Revision, in_force: Revision) -> list[Any]:
+    description = html.Div([html.Div(describe_policy(revision.policy)), html.Small(_guard_note(revision))])
+    roll_back_button = None
+    if actor.may("operator") and revision.number != in_force.number:
+        roll_back_button = action_button("Roll back to this", "roll-back", revision.number)
+    return [revision.number, description, revision.author, format_time(revision.created_at), roll_back_button]
+
+
+def _guard_note(revision: Revision) -> str:
+    guard = policies.describe_guard(revision)
+    if guard is None:
+        return ""
+    if guard.reason:
+        return f"Guard: {guard.reason}."
+    return f"Guarded until {format_time(guard.until)}."
 
 
 @callback(
-    [Output(each, "value") for each in policy_form.IDS], Input("preset", "value"), prevent_initial_call=True
+    output={
+        switch: Output(policy_form.CONTROL_IDS[switch], "value") for switch in policy_form.PRESET_SWITCHES
+    },
+    inputs={"preset": Input("preset", "value")},
+    prevent_initial_call=True,
 )
-def reset(preset: str) -> list[Any]:
+def reset_to_preset(preset: str) -> dict[str, str]:
     policy = validated(Policy, preset)
-    return [
-        no_update if key in Isolation.model_fields else policy_form.shown(getattr(policy, key))
-        for key in policy_form.KEYS
-    ]
+    return {switch: policy_form.form_text(getattr(policy, switch)) for switch in policy_form.PRESET_SWITCHES}
 
 
 @callback(
-    Output("diff", "children"),
-    Input("seen", "data"),
-    [Input(each.component_id, "value") for each in _FORM],
-    _CLUSTER,
+    output=Output("diff", "children"),
+    inputs={
+        "seen_revision": Input("seen-revision", "data"),
+        "form": {key: Input(control_id, "value") for key, control_id in policy_form.CONTROL_IDS.items()},
+        "cluster_name": CLUSTER_NAME,
+    },
 )
-def diff(seen: int, preset: str, *values: str) -> Any:
-    old = Policy.model_validate(policies.revision(context.actor.get(), values[-1], seen).policy)
+def show_changes(seen_revision: int, form: dict[str, str], cluster_name: str) -> html.Div | html.Span:
+    revision = policies.revision(context.actor.get(), cluster_name, seen_revision)
+    old_policy = Policy.model_validate(revision.policy)
     try:
-        found = changes(old.model_dump(), policy_form.typed(preset, values[:-1]).model_dump())
+        new_policy = policy_form.parse_form(form)
     except InputError as error:
-        return state(str(error), "bad")
-    lines = [
-        [each["key"], *(policy_form.shown(each[when]) or "no limit" for when in ("before", "after"))]
-        for each in found
+        return indicator(str(error), "bad")
+    rows = [
+        [change.key, policy_form.display_text(change.before), policy_form.display_text(change.after)]
+        for change in changes(old_policy.model_dump(), new_policy.model_dump())
     ]
-    return table(["Switch", f"Revision {seen}", "Yours"], lines, "Nothing yet.")
+    columns = ["Switch", f"Revision {seen_revision}", "Your value"]
+    return table(columns, rows, "Nothing yet. Choose a preset, or edit a switch.")
 
 
 @callback(
-    Output("rehearsal", "children"),
-    Input("rehearse", "n_clicks"),
-    _CLUSTER,
-    *_FORM,
+    output=Output("rehearsal", "children"),
+    inputs={"clicks": Input("rehearse", "n_clicks"), "cluster_name": CLUSTER_NAME, "form": FORM_VALUES},
     running=[(Output("rehearse", "disabled"), True, False)],
 )
-def rehearse(clicks: int, name: str, preset: str, *values: str) -> Any:
+def rehearse(clicks: int, cluster_name: str, form: dict[str, str]) -> Any:
     if not clicks:
         return no_update
-    found = predictions.rehearse(context.actor.get(), name, policy_form.typed(preset, values))
-    both = found["before"], found["after"]
-    lines: list[list[Any]] = [
-        ["SLO", *(state("met", "good") if each["within_slo"] else state("missed", "bad") for each in both)],
-        *(
-            [f"{label} {statistic}", *(seconds(each[key][statistic]) for each in both)]
-            for key, label in (("ttft_s", "TTFT"), ("tpot_s", "TPOT"))
-            for statistic in ("mean", "p99")
-        ),
-        ["Requests a second", *(number(each["requests_per_s"], 1) for each in both)],
-        ["Path split", *(split_bar(each["path_split"]) for each in both)],
-    ]
-    assumed = html.Details([html.Summary("What the twin assumed"), bullets(found["assumptions"])])
-    return [
-        table(["", "Before", f"After, with {preset}"], lines),
-        path_legend(),
-        html.P(f"After: {both[1]['bottleneck']}"),
-        *(html.Small(f"On these engines, {limit}.") for limit in found["limits"]),
-        assumed,
-    ]
+    policy = policy_form.parse_form(form)
+    return rehearsal_report(predictions.rehearse(context.actor.get(), cluster_name, policy), policy.preset)
 
 
-@action("apply-policy", _CLUSTER, _SEEN, State("guard", "value"), *_FORM)
-def apply(actor: Actor, guarded: str, name: str, seen: int, guard_s: str, preset: str, *values: str) -> str:
-    policy = policy_form.typed(preset, values)
+@action(
+    "apply-policy",
+    cluster_name=CLUSTER_NAME,
+    seen_revision=SEEN_REVISION,
+    guard_text=State("guard", "value"),
+    form=FORM_VALUES,
+)
+def apply_policy(
+    actor: Actor, target: str, cluster_name: str, seen_revision: int, guard_text: str, form: dict[str, str]
+) -> str:
+    policy = policy_form.parse_form(form)
     try:
-        if guarded:
-            revision = guards.change(actor, name, policy, seen, number_in("the guard's time", guard_s))
+        if target == GUARDED:
+            guard_s = parse_number("the guard time", guard_text)
+            revision = guards.change(actor, cluster_name, policy, seen_revision, guard_s)
         else:
-            revision = policies.change(actor, name, policy, seen)
+            revision = policies.change(actor, cluster_name, policy, seen_revision)
     except Stale:
-        theirs = policies.current(actor, name)
-        set_props("seen", {"data": theirs.number})
+        newer = policies.current(actor, cluster_name)
+        set_props("seen-revision", {"data": newer.number})
         raise Stale(
-            f"{theirs.author} has just set {words(theirs.policy)}. Your values are kept: "
-            "check what would change, and apply again"
+            f"{newer.author} has just set {describe_policy(newer.policy)}. "
+            "Your values are still in the form. Check what would change, and apply them again."
         ) from None
-    go(f"/clusters/{name}")
-    return f"Revision {revision.number} is in force" + (", under guard." if guarded else ".")
+    navigate(f"/clusters/{cluster_name}")
+    if target == GUARDED:
+        return f"Revision {revision.number} is in force, with a guard."
+    return f"Revision {revision.number} is in force."
 
 
-@action("roll-back", _CLUSTER, _SEEN)
-def roll_back(actor: Actor, to: str, name: str, seen: int) -> str:
-    revision = policies.roll_back(actor, name, int(to), seen)
-    reload()
-    return f"Revision {revision.number} is in force, as a copy of {to}."
+@action("roll-back", cluster_name=CLUSTER_NAME, seen_revision=SEEN_REVISION)
+def roll_back(actor: Actor, old_number: str, cluster_name: str, seen_revision: int) -> str:
+    revision = policies.roll_back(actor, cluster_name, int(old_number), seen_revision)
+    reload_page()
+    return f"Revision {revision.number} is in force, as a copy of revision {old_number}."

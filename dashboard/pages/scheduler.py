@@ -1,185 +1,237 @@
-"""The plan in force and why, the scaling advice, and where a request would go."""
+"""The scheduler's page: the plan in force, where a request would go, and the scaling advice."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from controlplane.scaling.schemas import ScalingReport
+from controlplane.scheduler.schemas import EstimatedPlacement, PlanInForce
 from dash import Input, Output, State, callback, dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
+from controlplane.clusters.models import Cluster
 from controlplane.scaling import services as scaling
 from controlplane.scheduler import services as scheduler
 from controlplane.telemetry.services import status_of
 from dashboard import context
-from dashboard.actions import action, button, go
-from dashboard.cluster.frame import ADVICE, frame
-from dashboard.cluster.panels import path_legend, split_bar
-from dashboard.context import Query, first
-from dashboard.widgets import bullets, card, empty, field, grid, moment, number_in, row, state, table, text
+from dashboard.actions import action, action_button, navigate
+from dashboard.cluster.header import CLUSTER_NAME, NOT_FOLLOWED, cluster_header
+from dashboard.cluster.path_split import split_bar, split_legend
+from dashboard.forms import field, parse_number, text_input
+from dashboard.query import Query, parse_query, query_value
+from dashboard.tables import Column, NumericColumn, table
+from dashboard.widgets import (
+    bullets,
+    card,
+    empty_state,
+    format_time,
+    grid,
+    indicator,
+    placeholder,
+    row,
+    stack,
+)
 from twin.errors import InputError
-from twin.specs.roles import ROLES
 from twin.units import number, share, size
 
-MOST_NODES = 24
+REFRESH_MS = 3000
+MAX_NODES_SHOWN = 24
+MAX_PROMPT_TOKENS = 1e8
+DEFAULT_PROMPT_TOKENS = 32_000
+DEFAULT_CACHED_TOKENS = 31_500
+
+Panel = list[Any]
 
 
-def layout(actor: Actor, query: Query, name: str) -> list[Any]:
-    cluster = clusters.get(actor, name)
-    top = frame(status_of(cluster), "/scheduler")
+class ExampleRequest(NamedTuple):
+    """The page shows where this request would go. Its sizes are in the URL."""
+
+    prompt_tokens: int
+    cached_tokens: int
+
+    @classmethod
+    def from_query(cls, query: Query) -> Self:
+        prompt = query_value(query, "prompt", str(DEFAULT_PROMPT_TOKENS))
+        cached = query_value(query, "cached", str(DEFAULT_CACHED_TOKENS))
+        return cls(
+            prompt_tokens=round(parse_number("prompt", prompt, high=MAX_PROMPT_TOKENS)),
+            cached_tokens=round(parse_number("cached", cached, high=MAX_PROMPT_TOKENS)),
+        )
+
+
+def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
+    cluster = clusters.get(actor, cluster_name)
+    header = cluster_header(status_of(cluster), "Scheduler")
     if not cluster.serving:
-        return [
-            top,
-            empty(
-                "No plan",
-                html.P("A plan needs the model and its sides."),
-                dcc.Link("Declare them", href=f"/clusters/{name}/topology"),
-            ),
-        ]
-    sizes = [
-        round(number_in(key, first(query, key, usual), 0, 1e8))
-        for key, usual in (("prompt", "32000"), ("cached", "31500"))
-    ]
-    plan, advice, placed = _parts(actor, name, sizes)
-    can_apply = cluster.simulated and actor.may("operator")
-    form = row(
-        field("Prompt, tokens", text("prompt", sizes[0])),
-        field("Of them cached", text("cached", sizes[1])),
-        button("Ask", "place", name),
-    )
+        explanation = html.P("The scheduler needs to know the cluster's model and pools.")
+        link = dcc.Link("Declare them on the Topology tab", href=f"/clusters/{cluster_name}/topology")
+        return [header, empty_state("This cluster has no plan", explanation, link)]
+
+    request = ExampleRequest.from_query(query)
+    panels = _panels_by_id(actor, cluster_name, request)
+    plan_card = card("The plan in force", stack(*panels["plan"], id="plan"))
+    placement_card = _placement_card(request, panels["placement"])
+    advice_card = _advice_card(actor, cluster, panels["advice"])
     return [
-        top,
-        dcc.Interval(id="scheduler-clock", interval=3000),
-        dcc.Store(id="sizes", data=sizes),
-        grid(
-            card("The plan in force", html.Div(plan, id="plan", className="stack")),
-            html.Div(
-                [
-                    card(
-                        "Where would a request go now?",
-                        form,
-                        html.Div(placed, id="placement", className="stack"),
-                        basis="estimated",
-                    ),
-                    card(
-                        "Scaling advice",
-                        html.Div(advice, id="advice", className="stack"),
-                        row(button("Apply the advice", "apply-advice", name)) if can_apply else None,
-                        basis="estimated",
-                        note="" if cluster.simulated else "advice, which /metrics gives to an autoscaler",
-                    ),
-                ],
-                className="stack",
-            ),
-        ),
+        header,
+        dcc.Interval(id="scheduler-clock", interval=REFRESH_MS),
+        grid(plan_card, stack(placement_card, advice_card)),
     ]
+
+
+def _placement_card(request: ExampleRequest, panel: Panel) -> html.Section:
+    form = row(
+        field("Prompt tokens", text_input("prompt", request.prompt_tokens)),
+        field("Cached tokens", text_input("cached", request.cached_tokens)),
+        action_button("Ask", "preview-placement"),
+    )
+    return card("Where would a request go now?", form, stack(*panel, id="placement"), basis="estimated")
+
+
+def _advice_card(actor: Actor, cluster: Cluster, panel: Panel) -> html.Section:
+    parts = [stack(*panel, id="advice")]
+    if cluster.simulated and actor.may("operator"):
+        parts.append(row(action_button("Apply the advice", "apply-advice")))
+    note = "" if cluster.simulated else "Your autoscaler can read this from /metrics."
+    return card("Scaling advice", *parts, basis="estimated", note=note)
 
 
 @callback(
-    [Output(each, "children") for each in ("plan", "advice", "placement")],
-    Input("scheduler-clock", "n_intervals"),
-    State("cluster", "value"),
-    State("sizes", "data"),
+    output={panel_id: Output(panel_id, "children") for panel_id in ("plan", "placement", "advice")},
+    inputs={
+        "_ticks": Input("scheduler-clock", "n_intervals"),
+        "cluster_name": CLUSTER_NAME,
+        "search": State("url", "search"),
+    },
     prevent_initial_call=True,
 )
-def refresh(_: int, name: str, sizes: list[int]) -> list[Any]:
-    return _parts(context.actor.get(), name, sizes)
+def refresh(_ticks: int, cluster_name: str, search: str | None) -> dict[str, Panel]:
+    request = ExampleRequest.from_query(parse_query(search))
+    return _panels_by_id(context.actor.get(), cluster_name, request)
 
 
-def _parts(actor: Actor, name: str, sizes: list[int]) -> list[Any]:
-    return [
-        _drawn(_plan, lambda: scheduler.plan_in_force(actor, name)),
-        _drawn(_advice, lambda: scaling.read(actor, name)),
-        _drawn(_placement, lambda: scheduler.placement(actor, name, *sizes)),
-    ]
+def _panels_by_id(actor: Actor, cluster_name: str, request: ExampleRequest) -> dict[str, Panel]:
+    def placement() -> EstimatedPlacement:
+        return scheduler.placement(actor, cluster_name, request.prompt_tokens, request.cached_tokens)
+
+    return {
+        "plan": _panel_or_reason(lambda: _plan_panel(scheduler.plan_in_force(actor, cluster_name))),
+        "placement": _panel_or_reason(lambda: _placement_panel(placement())),
+        "advice": _panel_or_reason(lambda: _advice_panel(scaling.read(actor, cluster_name))),
+    }
 
 
-def _drawn(draw: Callable[[dict[str, Any]], list[Any]], read: Callable[[], dict[str, Any]]) -> list[Any]:
+def _panel_or_reason(draw: Callable[[], Panel]) -> Panel:
+    """A service that has no answer yet says why in its own panel, and the other panels are still shown."""
     try:
-        return draw(read())
+        return draw()
     except InputError as refusal:
-        return [html.Div(str(refusal), className="none")]
+        return [placeholder(str(refusal))]
 
 
-def _plan(plan: dict[str, Any]) -> list[Any]:
-    followers = [
-        state(f"{who} follows it", "good")
-        if last == plan["number"]
-        else state(f"{who} is still on plan {number(last)}", "bad")
-        for who, last in plan["followers"].items()
-    ]
-    limits = [
-        ["alpha", f"{plan['alpha_tokens']:,}", "a prefill node's read queue counts as short up to this"],
-        ["beta", f"{plan['beta_tokens']:,}", "a prefill engine takes requests up to this much work"],
-    ]
-    rates = sorted(plan.get("read_bytes_per_s", {}).items(), key=lambda item: item[1])
-    nodes = [
-        [node, size(rate, "/s"), share(plan["read_share"].get(node)), "avoided" * (node in plan["avoid"])]
-        for node, rate in rates[:MOST_NODES]
-    ]
+def _plan_panel(plan: PlanInForce) -> Panel:
+    made_at = format_time(plan.created_at)
     return [
-        html.P(
-            f"Plan {plan['number']}, made at {moment(plan['created_at'])} from "
-            f"policy revision {plan['policy_revision']}."
-        ),
-        row(*followers or [state(ADVICE, "unknown")]),
-        table(["Threshold", "Tokens", ""], limits, figures=[1]),
-        html.H3("Why"),
-        bullets(plan["reasons"]),
-        html.H3("Each node's reads, the slowest first"),
-        table(
-            ["Node", "Usable bandwidth", "Target share", ""],
-            nodes,
-            "Only a policy that steers, such as adaptive, rates the nodes.",
-            [1, 2],
-        ),
+        html.P(f"Plan {plan.number} was made at {made_at}, from policy revision {plan.policy_revision}."),
+        _followers_row(plan),
+        _thresholds_table(plan),
+        html.H3("Reasons for this plan"),
+        bullets(plan.reasons),
+        html.H3("Storage reads by node, slowest first"),
+        _read_rates_table(plan),
     ]
 
 
-def _advice(advice: dict[str, Any]) -> list[Any]:
-    sides = [
+def _followers_row(plan: PlanInForce) -> html.Div:
+    if not plan.followers:
+        return row(indicator(NOT_FOLLOWED, "unknown"))
+    return row(*(_follower(name, followed, plan.number) for name, followed in plan.followers.items()))
+
+
+def _follower(name: str, followed_plan: int | None, current_plan: int) -> html.Span:
+    if followed_plan == current_plan:
+        return indicator(f"{name} follows this plan", "good")
+    if followed_plan is None:
+        return indicator(f"{name} has not acknowledged a plan yet", "bad")
+    return indicator(f"{name} is still on plan {followed_plan}", "bad")
+
+
+def _thresholds_table(plan: PlanInForce) -> html.Div:
+    rows = [
         [
-            role,
-            *(number(advice[role][key]) for key in ("instances", "needed", "advised")),
-            advice[role]["reason"],
-        ]
-        for role in ROLES
+            "alpha",
+            number(plan.alpha_tokens),
+            "A prefill node's read queue counts as short up to this length.",
+        ],
+        ["beta", number(plan.beta_tokens), "A prefill engine takes requests until it has this much work."],
     ]
-    notes = (
-        [f"{advice['swap_from'].capitalize()} has nodes to spare, so they can change role."]
-        if advice["swap_from"]
-        else []
+    return table(["Threshold", NumericColumn("Tokens"), "Meaning"], rows)
+
+
+def _read_rates_table(plan: PlanInForce) -> html.Div:
+    rates = plan.read_bytes_per_s
+    slowest_first = sorted(rates, key=lambda node: rates[node])
+    rows = [
+        [
+            node,
+            size(rates[node], "/s"),
+            share(plan.read_share.get(node)),
+            "avoided" if node in plan.avoid else "",
+        ]
+        for node in slowest_first[:MAX_NODES_SHOWN]
+    ]
+    columns: list[Column] = ["Node", NumericColumn("Usable bandwidth"), NumericColumn("Share of reads"), ""]
+    return table(
+        columns, rows, "Only a policy that steers, such as adaptive, measures each node's read rate."
     )
-    if applying := advice["applying"]:
-        notes.append(
-            "Going to {prefill} prefill and {decode} decode nodes".format(**applying["nodes"])
-            + f", by {moment(applying['done_at'])}."
+
+
+def _placement_panel(placement: EstimatedPlacement) -> Panel:
+    if not placement.engines:
+        return [indicator(reason, "bad") for reason in placement.reasons]
+    route = " and ".join(f"{role} on {engine}" for role, engine in placement.engines.items())
+    return [
+        html.Strong(f"It would run {route}."),
+        row(split_bar(placement.read_tokens), split_legend()),
+        bullets(placement.reasons),
+    ]
+
+
+def _advice_panel(report: ScalingReport) -> Panel:
+    columns: list[Column] = ["Pool", *map(NumericColumn, ["Instances", "Needed", "Advised"]), "Reason"]
+    rows = [
+        [role, number(advice.instances), number(advice.needed), number(advice.advised), advice.reason]
+        for role, advice in report.pools.items()
+    ]
+    panel: Panel = [table(columns, rows)]
+    if report.swap_from:
+        panel.append(html.P(f"The {report.swap_from} pool has spare nodes, which can change their role."))
+    if report.applying:
+        sizes = " and ".join(f"{count} {role}" for role, count in report.applying.nodes.items())
+        panel.append(
+            html.P(f"The cluster will have {sizes} nodes by {format_time(report.applying.done_at)}.")
         )
     return [
-        table(["Side", "Instances", "Needed", "Advised", "Why"], sides, figures=range(1, 4)),
-        *map(html.P, notes),
-        html.Small("The advice follows a need that has lasted, by a quarter of a side at most."),
-        html.Small(" ".join(advice["assumptions"])),
+        *panel,
+        html.Small("A change is advised once the need has lasted, in steps of at most a quarter of a pool."),
+        html.Small(" ".join(report.assumptions)),
     ]
 
 
-def _placement(placed: dict[str, Any]) -> list[Any]:
-    if not placed["engines"]:
-        return [state(placed["reasons"][0], "bad")]
-    route = "Prefill on {prefill}; decode on {decode}.".format(**placed["engines"])
-    return [
-        html.Strong(route),
-        row(split_bar(placed["read_tokens"]), path_legend()),
-        bullets(placed["reasons"]),
-    ]
+@action(
+    "preview-placement",
+    cluster_name=CLUSTER_NAME,
+    prompt=State("prompt", "value"),
+    cached=State("cached", "value"),
+)
+def preview_placement(actor: Actor, _target: str, cluster_name: str, prompt: str, cached: str) -> None:
+    prompt_tokens = parse_number("the prompt tokens", prompt, 1, MAX_PROMPT_TOKENS)
+    cached_tokens = parse_number("the cached tokens", cached, 0, prompt_tokens)
+    navigate(f"/clusters/{cluster_name}/scheduler?prompt={prompt_tokens:.0f}&cached={cached_tokens:.0f}")
 
 
-@action("place", State("prompt", "value"), State("cached", "value"))
-def place(actor: Actor, name: str, prompt: str, cached: str) -> None:
-    tokens = number_in("the prompt", prompt, 1, 1e8)
-    hits = number_in("what is cached", cached, 0, tokens)
-    go(f"/clusters/{name}/scheduler?prompt={tokens:.0f}&cached={hits:.0f}")
-
-
-@action("apply-advice")
-def apply_advice(actor: Actor, name: str) -> str:
-    return f"The new sides will serve from {moment(scaling.apply(actor, name)['applying']['done_at'])}."
+@action("apply-advice", cluster_name=CLUSTER_NAME)
+def apply_advice(actor: Actor, _target: str, cluster_name: str) -> str:
+    resize = scaling.apply(actor, cluster_name).applying
+    assert resize
+    return f"The resized pools will be in service at {format_time(resize.done_at)}."

@@ -1,220 +1,192 @@
-"""A cluster's racks, NVLink domains, nodes and instances, and its description as YAML."""
+"""A cluster's nodes and instances, and the YAML that describes it."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import yaml
+from controlplane.telemetry.schemas import ClusterStatus
 from dash import Input, Output, State, callback, dcc, html, set_props
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
+from controlplane.clusters.models import Cluster
 from controlplane.errors import Stale
 from controlplane.manifests import services as manifests
 from controlplane.telemetry import services as telemetry
 from dashboard import context
-from dashboard.actions import action, button, go, reload
-from dashboard.cluster import joining
-from dashboard.cluster.frame import frame
-from dashboard.context import Query
-from dashboard.widgets import bullets, card, field, grid, lines, row, state, table
+from dashboard.actions import action, action_button, navigate, reload_page
+from dashboard.cluster.agent_setup import agent_setup_card
+from dashboard.cluster.header import CLUSTER_NAME, cluster_header
+from dashboard.cluster.node_map import NodeLocation, locate_nodes, node_map
+from dashboard.forms import field, text_area
+from dashboard.query import Query
+from dashboard.tables import Column, NumericColumn, table
+from dashboard.widgets import bullets, card, grid, indicator, placeholder, row, stack
 from twin.cost.bounds import bottleneck_free_range
 from twin.errors import validated
 from twin.io.text import parse_mapping
+from twin.specs.cluster import ClusterSpec
 from twin.specs.definition import ClusterDefinition
+from twin.telemetry.views import InstanceView
 from twin.units import UNKNOWN, number, share
 
-Json = dict[str, Any]
-MOST_INSTANCES = 30
+REFRESH_MS = 5000
+MAX_INSTANCES_SHOWN = 30
+MAX_DIFFERENCES_SHOWN = 50
+INSTANCE_COLUMNS: list[Column] = [
+    "Instance",
+    "Role",
+    *map(NumericColumn, ["Engines", "Waiting", "Running", "KV cache in use"]),
+    "State",
+]
 
 
-def layout(actor: Actor, query: Query, name: str) -> list[Any]:
-    cluster = clusters.get(actor, name)
-    status, definition = (
-        telemetry.status_of(cluster),
-        ClusterDefinition.model_validate(rows.document(cluster)),
+def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
+    cluster = clusters.get(actor, cluster_name)
+    status = telemetry.status_of(cluster)
+    definition = rows.definition(cluster)
+    inventory = telemetry.inventory(actor, cluster_name)
+    locations = locate_nodes(definition, inventory.nodes)
+
+    nodes_card = card(
+        "Nodes",
+        html.Div(node_map(locations, status), id="nodes"),
+        note="A tile shows a node's storage NIC utilisation. Open one to see the node, or to drain it.",
     )
-    inventory = telemetry.inventory(actor, name)
-    [entry] = manifests.export(actor, [name])["clusters"]
-    del entry["policy"]
-    described = yaml.safe_dump(entry, sort_keys=False, default_flow_style=None)
-    editor = [
-        field(
-            "YAML",
-            lines("description", described, rows=18),
-            "Leave out nodes and instances to have them laid out afresh.",
-        ),
-        dcc.Store(id="cluster-revision", data=cluster.revision),
-        row(
-            button("Save", "save-cluster", primary=True),
-            button("Delete", "delete-cluster", name, confirm=f"Delete {name}, with its history and tokens?"),
-        ),
+    left_cards = [
+        card("Ratio of prefill to decode", *_ratio_check(definition.cluster), basis="estimated"),
+        card("Instances", html.Div(_instance_list(status), id="instances")),
     ]
-    differences = inventory["differences"] if definition.nodes and inventory["nodes"] else []
+    if definition.nodes and inventory.nodes and inventory.differences:
+        left_cards.append(_differences_card(inventory.differences))
+    if actor.may("operator"):
+        left_cards.append(agent_setup_card(actor, cluster))
     return [
-        frame(status, "/topology"),
-        dcc.Interval(id="topology-clock", interval=5000),
-        dcc.Store(id="places", data=(places := _places(definition, inventory["nodes"]))),
-        card(
-            "Nodes",
-            html.Div(_racks(places, status), id="nodes"),
-            note="a tile fills with its storage NIC's use; open one to see inside it",
-        ),
-        grid(
-            html.Div(
-                [
-                    card("Prefill to decode", *_ratio(definition), basis="estimated"),
-                    card("Instances", html.Div(instances(status), id="instances")),
-                    card(
-                        "Declared against found",
-                        bullets(differences[:50]),
-                        note=f"{len(differences)} differences",
-                    )
-                    if differences
-                    else None,
-                    joining.layout(actor, cluster) if actor.may("operator") else None,
-                ],
-                className="stack",
-            ),
-            card("Description", *(editor if actor.may("operator") else [html.Pre(described)])),
-        ),
+        cluster_header(status, "Topology"),
+        dcc.Interval(id="topology-clock", interval=REFRESH_MS),
+        # The browser keeps the locations, because finding them means unpacking every agent's last sample.
+        dcc.Store(id="locations", data={name: place.model_dump() for name, place in locations.items()}),
+        nodes_card,
+        grid(stack(*left_cards), _description_card(actor, cluster)),
     ]
-
-
-def _places(definition: ClusterDefinition, found: list[Json]) -> dict[str, list[str | None]]:
-    """Each node's rack, NVLink domain and role. A domain is as reported, or as the hardware implies."""
-    places: dict[str, list[str | None]] = {}
-    for at, node in enumerate(definition.nodes):
-        hardware = definition.cluster and definition.cluster.pool(node.role).hardware
-        spanned = hardware.nvlink_domain_gpus // hardware.gpus if hardware else 1
-        domain = str(at // spanned) if spanned > 1 else None
-        places[node.name] = [node.rack or domain, domain, node.role]
-    for each in found:
-        place = places.setdefault(each["name"], [None, None, each["role"]])
-        place[1] = next((gpu["nvlink_domain"] for gpu in each["gpus"] if gpu["nvlink_domain"]), place[1])
-    return places
-
-
-def _racks(places: dict[str, list[str | None]], status: Json) -> list[Any]:
-    views = {node["name"]: node for node in status["nodes"]}
-    groups = defaultdict[str, list[Any]](list)
-    for name, (rack, domain, role) in (
-        {name: [None, None, view["role"]] for name, view in views.items()} | places
-    ).items():
-        where = [f"Rack {rack}"] * bool(rack) + [
-            f"NVLink domain {domain}" if domain else "NVLink ends at each node"
-        ]
-        groups[", ".join(where)].append(_tile(status, name, role, views.get(name)))
-    drawn = [
-        html.Div([html.H3(label), html.Div(tiles, className="nodes")], className="rack")
-        for label, tiles in groups.items()
-    ]
-    return drawn or [html.Div("No node is declared, and none has reported.", className="none")]
-
-
-def _tile(status: Json, name: str, role: str | None, view: Json | None) -> dcc.Link:
-    use = view["storage_nic_use"] if view else None
-    trouble = (
-        "not reporting"
-        if view is None
-        else "stale"
-        if view["stale"]
-        else "faulty"
-        if view["link_faults"] or view["failed_collectors"]
-        else ""
-    )
-    note = "drained" if name in status["drained"] else trouble or share(use)
-    return dcc.Link(
-        f"{name}\n{role or 'no role'}, {note}",
-        href=f"/clusters/{status['cluster']}/nodes/{name}",
-        className=f"node {role}{' ailing' * bool(trouble or note == 'drained')}",
-        style={"--use": f"{use or 0:.0%}"},
-    )
-
-
-def _ratio(definition: ClusterDefinition) -> list[Any]:
-    if not (cluster := definition.cluster):
-        return [html.Div("Declare the model and its sides to see this.", className="none")]
-    ratio = cluster.prefill.nodes / cluster.decode.nodes
-    now = f"P/D is {cluster.prefill.nodes} to {cluster.decode.nodes} nodes, or {ratio:.2f}"
-    if not (free := bottleneck_free_range(cluster.prefill.hardware, cluster.decode.hardware)):
-        return [state(f"{now}. At any ratio, another link fills before the storage NICs do.", "bad")]
-    inside = free[0] <= ratio <= free[1]
-    return [
-        state(
-            f"{now}: {'inside' if inside else 'outside'} the bottleneck-free range, "
-            f"{free[0]:.2f} to {free[1]:.2f}.",
-            "good" if inside else "bad",
-        ),
-        html.Small("In that range every storage NIC can run flat out before a compute NIC or DRAM fills."),
-    ]
-
-
-def instances(status: Json, names: set[str] | None = None) -> Any:
-    """Of too many, those in trouble come first."""
-    every = sorted(
-        (each for each in status["instances"] if names is None or each["name"] in names),
-        key=lambda each: each["state"] == "ready",
-    )
-    shown = [
-        [
-            each["name"],
-            each["role"] or UNKNOWN,
-            number(each["engines"] or None),
-            number(each["waiting"]),
-            number(each["running"]),
-            share(each["kv_usage"]),
-            state(
-                ": ".join(filter(None, [each["state"], each["detail"]])),
-                "good" if each["state"] == "ready" else "bad",
-            ),
-        ]
-        for each in every[:MOST_INSTANCES]
-    ]
-    headings = ["Instance", "Role", "Engines", "Waiting", "Running", "KV held", "State"]
-    more = (
-        html.Small(f"And {len(every) - len(shown)} more, on their nodes' pages.")
-        if len(every) > len(shown)
-        else None
-    )
-    return [table(headings, shown, "No engine is reported.", range(2, 6)), more]
 
 
 @callback(
     Output("nodes", "children"),
     Output("instances", "children"),
     Input("topology-clock", "n_intervals"),
-    State("cluster", "value"),
-    State("places", "data"),
+    CLUSTER_NAME,
+    State("locations", "data"),
     prevent_initial_call=True,
 )
-def refresh(_: int, name: str, places: dict[str, list[str | None]]) -> tuple[Any, Any]:
-    status = telemetry.status(context.actor.get(), name)
-    return _racks(places, status), instances(status)
+def refresh(_ticks: int, cluster_name: str, stored: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    status = telemetry.status(context.actor.get(), cluster_name)
+    locations = {name: validated(NodeLocation, place) for name, place in stored.items()}
+    return node_map(locations, status), _instance_list(status)
+
+
+def _ratio_check(spec: ClusterSpec | None) -> list[Any]:
+    if spec is None:
+        return [placeholder("To see this, declare the model and pools in the description.")]
+    ratio = spec.prefill.nodes / spec.decode.nodes
+    ratio_text = (
+        f"The ratio of prefill to decode nodes is {spec.prefill.nodes}:{spec.decode.nodes}, or {ratio:.2f}."
+    )
+    free_range = bottleneck_free_range(spec.prefill.hardware, spec.decode.hardware)
+    if free_range is None:
+        return [
+            indicator(f"{ratio_text} At any ratio, another link saturates before the storage NICs.", "bad")
+        ]
+
+    lowest, highest = free_range
+    range_text = f"the bottleneck-free range, {lowest:.2f} to {highest:.2f}"
+    if lowest <= ratio <= highest:
+        verdict = indicator(f"{ratio_text} That is inside {range_text}.", "good")
+    else:
+        verdict = indicator(f"{ratio_text} That is outside {range_text}.", "bad")
+    meaning = "In that range, every storage NIC can run at line rate before a compute NIC or DRAM saturates."
+    return [verdict, html.Small(meaning)]
+
+
+def _instance_list(status: ClusterStatus) -> list[Any]:
+    not_ready = [instance for instance in status.instances if instance.state != "ready"]
+    ready = [instance for instance in status.instances if instance.state == "ready"]
+    shown = (not_ready + ready)[:MAX_INSTANCES_SHOWN]
+    if_empty = "No agent reports an instance. Give each agent --engine URL."
+    parts: list[Any] = [table(INSTANCE_COLUMNS, map(_instance_row, shown), if_empty)]
+    left_out = len(status.instances) - len(shown)
+    if left_out:
+        parts.append(html.Small(f"There are {left_out} more. Open a node to see its instances."))
+    return parts
+
+
+def _instance_row(instance: InstanceView) -> list[Any]:
+    state_text = f"{instance.state}: {instance.detail}" if instance.detail else instance.state
+    return [
+        instance.name,
+        instance.role or UNKNOWN,
+        number(instance.engines or None),
+        number(instance.waiting),
+        number(instance.running),
+        share(instance.kv_usage),
+        indicator(state_text, "good" if instance.state == "ready" else "bad"),
+    ]
+
+
+def _differences_card(differences: Sequence[str]) -> html.Section:
+    return card(
+        f"Differences from the description ({len(differences)})",
+        bullets(differences[:MAX_DIFFERENCES_SHOWN]),
+        note="The agents found something other than what is declared.",
+    )
+
+
+def _description_card(actor: Actor, cluster: Cluster) -> html.Section:
+    description = _description_yaml(actor, cluster)
+    if not actor.may("operator"):
+        return card("Description", html.Pre(description))
+    editor = field(
+        "YAML",
+        text_area("description", description, rows=18),
+        "Leave out nodes and instances to have them generated from the pools.",
+    )
+    question = f"Delete the cluster {cluster.name}, with its history and its tokens?"
+    buttons = row(
+        action_button("Save", "save-cluster", primary=True),
+        action_button("Delete the cluster", "delete-cluster", confirm=question),
+    )
+    return card("Description", editor, dcc.Store(id="cluster-revision", data=cluster.revision), buttons)
+
+
+def _description_yaml(actor: Actor, cluster: Cluster) -> str:
+    [entry] = manifests.export(actor, [cluster.name]).clusters
+    del entry["policy"]  # The policy has a tab of its own.
+    return yaml.safe_dump(entry, sort_keys=False, default_flow_style=None)
 
 
 @action(
     "save-cluster",
-    State("cluster", "value"),
-    State("description", "value"),
-    State("cluster-revision", "data"),
+    cluster_name=CLUSTER_NAME,
+    description=State("description", "value"),
+    seen_revision=State("cluster-revision", "data"),
 )
-def save(actor: Actor, _: str, name: str, typed: str, seen: int) -> str:
+def save_cluster(actor: Actor, _target: str, cluster_name: str, description: str, seen_revision: int) -> str:
+    definition = validated(ClusterDefinition, parse_mapping(description, "the description"))
     try:
-        clusters.replace(
-            actor, name, validated(ClusterDefinition, parse_mapping(typed, "the description")), seen
-        )
+        clusters.replace(actor, cluster_name, definition, seen_revision)
     except Stale:
-        set_props("cluster-revision", {"data": clusters.get(actor, name).revision})
+        set_props("cluster-revision", {"data": clusters.get(actor, cluster_name).revision})
         raise Stale(
-            f"{name} was changed while you typed; the audit log shows how. Save again to replace that"
+            f"someone changed {cluster_name} while you were editing it. The audit log shows their change. "
+            "Save again to overwrite it."
         ) from None
-    reload()
-    return "Saved."
+    reload_page()
+    return "The description is saved."
 
 
-@action("delete-cluster")
-def delete(actor: Actor, name: str) -> str:
-    clusters.delete(actor, name)
-    go("/")
-    return f"{name} is deleted."
+@action("delete-cluster", cluster_name=CLUSTER_NAME)
+def delete_cluster(actor: Actor, _target: str, cluster_name: str) -> str:
+    clusters.delete(actor, cluster_name)
+    navigate("/")
+    return f"The cluster {cluster_name} is deleted."

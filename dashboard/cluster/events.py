@@ -1,0 +1,62 @@
+"""The changes and faults that the time charts mark with a vertical line."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from controlplane.access import audit
+from controlplane.access.actors import Actor
+from controlplane.access.models import AuditEntry
+from controlplane.clusters.models import Cluster
+from dashboard.cluster.time_range import ViewedRange
+from twin.specs.fault import Fault
+
+MAX_EVENTS = 30
+"""The charts show at most this many changes, and this many faults."""
+POLICY_ACTIONS = ("policy.change", "policy.rollback")
+OTHER_ACTION_LABELS = {
+    "node.drain": "node drained",
+    "node.return": "node back in service",
+    "scaling.apply": "scaled",
+    "cluster.change": "cluster edited",
+}
+
+
+class ChartEvent(NamedTuple):
+    at: float
+    label: str
+    is_fault: bool
+
+
+def events_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
+    return _changes(actor, cluster, viewed) + _faults(cluster, viewed)
+
+
+def _changes(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
+    entries = audit.entries(actor).filter(
+        subject=cluster.name,
+        at__gte=datetime.fromtimestamp(viewed.since, UTC),
+        at__lte=datetime.fromtimestamp(viewed.until, UTC),
+        action__in=[*POLICY_ACTIONS, *OTHER_ACTION_LABELS],
+    )
+    newest = entries.defer("before")[:MAX_EVENTS]
+    return [ChartEvent(entry.at.timestamp(), _label(entry), is_fault=False) for entry in newest]
+
+
+def _label(entry: AuditEntry) -> str:
+    if entry.action in POLICY_ACTIONS:
+        new_policy = entry.after or {}
+        return str(new_policy["preset"])
+    return OTHER_ACTION_LABELS[entry.action]
+
+
+def _faults(cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
+    overlapping = cluster.faults.filter(starts_at__lte=viewed.until).exclude(ends_at__lt=viewed.since)
+    events = []
+    for injection in overlapping.reverse()[:MAX_EVENTS]:
+        fault = Fault.model_validate(injection.fault)
+        events.append(ChartEvent(injection.starts_at, str(fault), is_fault=True))
+        if fault.kind == "flush":  # A flush is instantaneous, so its end means nothing.
+            continue
+        if injection.ends_at and injection.ends_at > injection.starts_at:
+            events.append(ChartEvent(injection.ends_at, "fault ended", is_fault=True))
+    return events

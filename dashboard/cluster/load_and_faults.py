@@ -1,0 +1,123 @@
+"""The card that sets a simulated cluster's load, and injects faults into it."""
+
+from typing import Any
+
+from dash import Input, Output, State, callback, html, set_props
+
+from controlplane.access.actors import Actor
+from controlplane.clusters import rows
+from controlplane.clusters import services as clusters
+from controlplane.clusters.models import Cluster
+from controlplane.faults import services as faults
+from controlplane.faults.models import Injection
+from dashboard.actions import action, action_button
+from dashboard.cluster.header import CLUSTER_NAME
+from dashboard.forms import dropdown, field, parse_number, text_input
+from dashboard.widgets import capitalised, card, format_time, row
+from twin.errors import validated
+from twin.schema import with_settings
+from twin.specs.definition import ClusterDefinition
+from twin.specs.fault import NEEDS, Fault
+
+FAULT_KINDS = {
+    "nic": "Slow or stop a storage NIC",
+    "node": "Lose a node",
+    "store": "Slow the store",
+    "flush": "Flush the prefix cache",
+    "burst": "Start a burst of agents",
+}
+FIRST_KIND = "nic"
+FAULT_PARAMETERS = ("node", "speed", "agents")
+"""Each kind of fault takes some of these, and the form hides the others."""
+
+
+def load_and_faults_card(actor: Actor, cluster: Cluster) -> html.Section:
+    assert cluster.workload
+    agents = cluster.workload["agents"]
+    if actor.may("operator"):
+        load = row(*_load_form(agents), html.Span(className="gap"), *_fault_form(cluster))
+    else:
+        load = row(html.Span(f"{agents:,} agents are at work."))
+    return card("Load and faults", load, html.Div(fault_list(actor, cluster), id="faults"), basis="simulated")
+
+
+def _load_form(agents: int) -> list[Any]:
+    return [field("Agents at work", text_input("load", agents)), action_button("Set load", "set-load")]
+
+
+def _fault_form(cluster: Cluster) -> list[Any]:
+    node_names = list(cluster.nodes.values_list("name", flat=True))
+    parameter_fields = {
+        "node": field("Node", dropdown("fault-node", node_names, node_names[0])),
+        "speed": field("Remaining speed (%)", text_input("fault-speed", 25)),
+        "agents": field("Extra agents", text_input("fault-agents", 500)),
+    }
+    hideable_fields = [
+        html.Div(parameter_field, id=f"fault-{name}-field", hidden=name not in NEEDS[FIRST_KIND])
+        for name, parameter_field in parameter_fields.items()
+    ]
+    return [
+        field("Fault", dropdown("fault-kind", FAULT_KINDS, FIRST_KIND)),
+        *hideable_fields,
+        field("Duration (s)", text_input("fault-duration", 60, placeholder="until you end it")),
+        action_button("Inject", "inject-fault"),
+    ]
+
+
+def fault_list(actor: Actor, cluster: Cluster) -> list[Any]:
+    lines: list[Any] = [_fault_line(actor, injection) for injection in faults.in_force(cluster)]
+    return lines or [html.Small("No fault is active.")]
+
+
+def _fault_line(actor: Actor, injection: Injection) -> html.Div:
+    fault = faults.describe(injection)
+    until = format_time(fault.ends_at) if fault.ends_at else "it is ended"
+    end_button = action_button("End", "end-fault", fault.id) if actor.may("operator") else None
+    return row(html.Span(f"{capitalised(fault.summary)}, until {until}"), end_button)
+
+
+@callback(
+    output={name: Output(f"fault-{name}-field", "hidden") for name in FAULT_PARAMETERS},
+    inputs={"kind": Input("fault-kind", "value")},
+    prevent_initial_call=True,
+)
+def hide_unused_fields(kind: str) -> dict[str, bool]:
+    return {name: name not in NEEDS[kind] for name in FAULT_PARAMETERS}
+
+
+@action("set-load", cluster_name=CLUSTER_NAME, agents=State("load", "value"))
+def set_load(actor: Actor, _target: str, cluster_name: str, agents: str) -> str:
+    cluster = clusters.get(actor, cluster_name)
+    document = with_settings(rows.document(cluster), {"workload.agents": agents})
+    clusters.replace(actor, cluster_name, validated(ClusterDefinition, document), cluster.revision)
+    return f"The load is changing to {agents} agents."
+
+
+@action(
+    "inject-fault",
+    cluster_name=CLUSTER_NAME,
+    kind=State("fault-kind", "value"),
+    typed={name: State(f"fault-{name}", "value") for name in FAULT_PARAMETERS},
+    duration_s=State("fault-duration", "value"),
+)
+def inject_fault(
+    actor: Actor, _target: str, cluster_name: str, kind: str, typed: dict[str, str], duration_s: str
+) -> str:
+    parameters: dict[str, object] = {name: typed[name] for name in NEEDS[kind]}
+    if "speed" in parameters:
+        parameters["speed"] = parse_number("the remaining speed", typed["speed"], high=100) / 100
+    fault = validated(Fault, {"kind": kind, "for_s": duration_s or None, **parameters})
+    injected = faults.inject(actor, cluster_name, fault)
+    _refresh_fault_list(actor, cluster_name)
+    return f"The fault is injected: {injected.summary}."
+
+
+@action("end-fault", cluster_name=CLUSTER_NAME)
+def end_fault(actor: Actor, fault_id: str, cluster_name: str) -> str:
+    faults.end(actor, cluster_name, int(fault_id))
+    _refresh_fault_list(actor, cluster_name)
+    return "The fault has ended."
+
+
+def _refresh_fault_list(actor: Actor, cluster_name: str) -> None:
+    set_props("faults", {"children": fault_list(actor, clusters.get(actor, cluster_name))})

@@ -1,0 +1,42 @@
+"""The bar at the top of every page."""
+
+from typing import Any
+
+from dash import dcc, html
+
+from controlplane.access.actors import Actor
+from controlplane.alerts.services import firing
+from dashboard import context
+from dashboard.widgets import nav_link
+
+
+def top_bar(actor: Actor, path: str) -> list[Any]:
+    labels_by_href = _sections(actor)
+    current_href = path if path in labels_by_href else _parent_section(path)
+    links = [nav_link(label, href, current=href == current_href) for href, label in labels_by_href.items()]
+    csrf_token = dcc.Input(type="hidden", name="csrfmiddlewaretoken", value=context.csrf_token.get())
+    return [
+        html.Strong("Twinpath"),
+        html.Nav(links),
+        html.Small(f"{actor.name.removeprefix('user ')} ({actor.role})"),
+        html.Button("Theme", id="theme", title="Switch between light and dark"),
+        html.Form([csrf_token, html.Button("Sign out")], action="/logout", method="POST"),
+    ]
+
+
+def _sections(actor: Actor) -> dict[str, str]:
+    firing_count = firing().count() if actor.may("viewer") else 0
+    sections = {
+        "/": "Fleet",
+        "/whatif": "What-if",
+        "/planner": "Planner",
+        "/alerts": f"Alerts ({firing_count})" if firing_count else "Alerts",
+        "/audit": "Audit",
+    }
+    if actor.may("admin"):
+        sections["/access"] = "Access"
+    return sections
+
+
+def _parent_section(path: str) -> str:
+    return "/whatif" if path.startswith("/runs") else "/"
