@@ -1,8 +1,8 @@
 """The banner that says what limits a cluster, and on what evidence."""
 
-from controlplane.telemetry.schemas import ClusterStatus
 from dash import html
 
+from controlplane.telemetry.schemas import ClusterStatus
 from dashboard.widgets import Tone
 from twin.telemetry.cluster_state import DiagnosedFigures
 

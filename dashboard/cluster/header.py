@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from controlplane.telemetry.schemas import ClusterStatus
 from dash import State, html
 
+from controlplane.telemetry.schemas import ClusterStatus
 from dashboard.widgets import badge, nav_link, row
 
 TABS = {

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from controlplane.telemetry.schemas import NodeHistory
-
 from dashboard.cluster.time_chart import time_axis
 from dashboard.cluster.time_range import ViewedRange
 from dashboard.plots import VERMILION, Figure, empty_figure, styled

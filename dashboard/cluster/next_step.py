@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from threading import Lock
 
 from cachetools import TTLCache, cached
-from controlplane.telemetry.schemas import ClusterStatus
-from controlplane.telemetry.state import load_state
 
 from controlplane.clusters.models import Cluster
 from controlplane.policies import effective
+from controlplane.telemetry.schemas import ClusterStatus
+from controlplane.telemetry.state import load_state
 from twin.specs.policy import Policy
 from twin.telemetry.diagnosis import Cause
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from controlplane.telemetry.schemas import ClusterStatus
 from dash import dcc, html
 from pydantic import BaseModel
 
+from controlplane.telemetry.schemas import ClusterStatus
 from dashboard.widgets import placeholder
 from twin.specs.definition import ClusterDefinition
 from twin.specs.roles import Role

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from controlplane.telemetry.schemas import ClusterStatus
 from dash import Input, State, callback, ctx, html
 
 from controlplane.access.actors import Actor
 from controlplane.policies import services as policies
 from controlplane.policies.models import Revision
+from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
 from dashboard.actions import notify
 from dashboard.cluster.header import CLUSTER_NAME, NOT_FOLLOWED

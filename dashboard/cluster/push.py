@@ -5,10 +5,10 @@ from functools import lru_cache
 from typing import Any
 
 import orjson
-from controlplane.telemetry.schemas import ClusterStatus
 
 from controlplane.clusters.models import Cluster
 from controlplane.sockets.feed import ClusterVersions
+from controlplane.telemetry.schemas import ClusterStatus
 from controlplane.telemetry.services import status_of
 from dashboard.cluster import diagnosis, next_step, policy_switch
 from dashboard.cluster.charts import TELEMETRY_CHARTS

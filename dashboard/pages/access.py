@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 
 from controlplane.access import links, users
 from controlplane.access.actors import RANKS, Actor, Rank
+from controlplane.tokens import services as tokens
 from controlplane.tokens.models import Token
 from dashboard import context
 from dashboard.actions import action, action_button

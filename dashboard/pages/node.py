@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from controlplane.telemetry.schemas import ClusterStatus
 from dash import Input, Output, State, callback, dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.scheduler import services as scheduler
 from controlplane.telemetry import services as telemetry
+from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
 from dashboard.actions import action, action_button, reload_page
 from dashboard.cluster.header import CLUSTER_NAME, cluster_header, not_followed_note

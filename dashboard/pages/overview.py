@@ -6,7 +6,6 @@ The browser asks for `redraw_charts` when one new point is not enough. A timer r
 
 from typing import Any
 
-from controlplane.telemetry.schemas import ClusterStatus, NodeHistory
 from dash import Input, Output, State, callback, ctx, dcc, html, set_props
 
 from controlplane.access.actors import Actor
@@ -14,6 +13,7 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift
 from controlplane.telemetry import services as telemetry
+from controlplane.telemetry.schemas import ClusterStatus, NodeHistory
 from dashboard import context
 from dashboard.cluster import diagnosis, next_step
 from dashboard.cluster.agent_setup import agent_setup_card

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from controlplane.telemetry.schemas import ClusterStatus
 from dash import Input, Output, State, callback, dcc, html, no_update, set_props
 
 from controlplane.access.actors import Actor
@@ -14,6 +13,7 @@ from controlplane.policies import guards
 from controlplane.policies import services as policies
 from controlplane.policies.models import Revision
 from controlplane.predictions import services as predictions
+from controlplane.telemetry.schemas import ClusterStatus
 from controlplane.telemetry.services import status_of
 from dashboard import context
 from dashboard.actions import action, action_button, navigate, reload_page

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from controlplane.scaling.schemas import ScalingReport
-from controlplane.scheduler.schemas import EstimatedPlacement, PlanInForce
 from dash import Input, Output, State, callback, dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.scaling import services as scaling
+from controlplane.scaling.schemas import ScalingReport
 from controlplane.scheduler import services as scheduler
+from controlplane.scheduler.schemas import EstimatedPlacement, PlanInForce
 from controlplane.telemetry.services import status_of
 from dashboard import context
 from dashboard.actions import action, action_button, navigate

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import yaml
-from controlplane.telemetry.schemas import ClusterStatus
 from dash import Input, Output, State, callback, dcc, html, set_props
 
 from controlplane.access.actors import Actor
@@ -14,6 +13,7 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import Stale
 from controlplane.manifests import services as manifests
 from controlplane.telemetry import services as telemetry
+from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
 from dashboard.actions import action, action_button, navigate, reload_page
 from dashboard.cluster.agent_setup import agent_setup_card

@@ -9,7 +9,7 @@ from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
 from controlplane.predictions import drift
 from controlplane.telemetry.services import status_of
-from dashboard.cluster.panels import next_step
+from dashboard.cluster import next_step
 from tests.twin.test_dispatcher import fleet
 
 STEP_S = 5
@@ -111,7 +111,8 @@ def test_the_connector_is_stored_exported_and_planned_for(operator, run):
 
 def test_the_dashboard_says_what_its_remedy_takes(operator, run, cluster):
     def link():
-        return next_step(status_of(cluster), cluster)["children"]
+        cluster.refresh_from_db()
+        return next_step.link_props(status_of(cluster), cluster, cluster.policies.latest().number)["children"]
 
     run(15, steered=False, received=4.8e10)
     assert link() == "Try dualpath in the twin (needs vLLM with a working DualPath connector)"
@@ -119,3 +120,15 @@ def test_the_dashboard_says_what_its_remedy_takes(operator, run, cluster):
     assert link() == "Try dualpath in the twin (needs the gateway)"
     run(5, steered=True, received=4.8e10)
     assert link() == "Try adaptive in the twin"
+    operator.put("clusters/c/policy", {"preset": "adaptive"})
+    assert link() == "Try a change in the twin"
+
+
+def test_the_remedy_is_not_worked_out_again_for_each_push(run, cluster, django_assert_num_queries):
+    run(15, steered=False, received=4.8e10)
+    first_link = next_step.link_props(status_of(cluster), cluster, 1)
+    assert first_link["children"].startswith("Try dualpath")
+    run(1, steered=False, received=4.8e10)
+    next_status = status_of(cluster)
+    with django_assert_num_queries(0):
+        assert next_step.link_props(next_status, cluster, 1) == first_link

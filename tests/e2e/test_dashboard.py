@@ -34,8 +34,8 @@ def test_a_new_cluster_shows_the_agent_whose_command_it_gave(embedded, visit, pa
     page.fill("#new-name", "fresh")
     press(page, "Create")
     press(page, "Fill in a new token")
-    expect(page.locator("#joining pre")).not_to_contain_text("...")
-    given = shlex.split(page.locator("#joining pre").inner_text())
+    expect(page.locator("#agent-setup pre")).not_to_contain_text("...")
+    given = shlex.split(page.locator("#agent-setup pre").inner_text())
     embedded.start("fresh", "env", *given, "--name", "gpu-7")
     expect(page.locator("#diagnosis")).not_to_contain_text("No agent is reporting")
     page.get_by_role("link", name="Topology").click()
@@ -82,7 +82,7 @@ def test_a_concurrent_edit_is_caught_and_typed_values_survive(api, visit, page):
     expect(page.locator("#policy-note")).to_contain_text("dualpath, alpha_s 7")
     page.get_by_role("link", name="Policy").click()
     page.get_by_role("button", name="Roll back to this").first.click()
-    expect(page.locator("#notice")).to_contain_text("as a copy of 2")
+    expect(page.locator("#notice")).to_contain_text("as a copy of revision 2")
 
 
 def test_draining_pausing_and_the_theme(api, visit, page):
