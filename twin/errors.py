@@ -1,4 +1,4 @@
-"""The one exception that blames the input, not the program."""
+"""The exception for bad input, and Pydantic's errors reworded for the person who wrote that input."""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -8,16 +8,20 @@ from pydantic import BaseModel, ValidationError
 
 M = TypeVar("M", bound=BaseModel)
 
+MAX_PROBLEMS_SHOWN = 3
+
 
 class InputError(ValueError):
-    """Its message names what is wrong and how to mend it, and is shown to the user as it is."""
+    """The input is at fault, not the program. The user sees the message, which names the cause and mend."""
 
 
 def validated(spec: type[M], data: Any, source: object = None) -> M:
+    """Return the data as a `spec`, or raise an InputError that begins with `source`, if one is given."""
     try:
         return spec.model_validate(data)
     except ValidationError as error:
-        raise InputError(f"{source}: {explain(error)}" if source else explain(error)) from None
+        message = explain(error)
+        raise InputError(f"{source}: {message}" if source else message) from None
 
 
 def explain(error: ValidationError) -> str:
@@ -25,13 +29,16 @@ def explain(error: ValidationError) -> str:
 
 
 def explain_problems(problems: Iterable[Mapping[str, Any]]) -> str:
-    """Words the first few as `dotted.key: what is wrong`."""
-    lines = []
-    for problem in islice(problems, 3):
-        text = problem["msg"].removeprefix("Value error, ")
-        text = text.replace("or equal to 0.000000001", "0")  # the least of a `Positive`
-        if problem["type"] != "value_error" and isinstance(problem.get("input"), str | int | float):
-            text += f" (got {problem['input']!r:.60})"
-        key = ".".join(map(str, problem["loc"]))
-        lines.append(f"{key}: {text}" if key else text)
-    return "; ".join(lines)
+    """Return the first few of Pydantic's problems, each as `dotted.key: what is wrong`."""
+    return "; ".join(_explain_problem(problem) for problem in islice(problems, MAX_PROBLEMS_SHOWN))
+
+
+def _explain_problem(problem: Mapping[str, Any]) -> str:
+    text: str = problem["msg"].removeprefix("Value error, ")
+    # A `Positive` is at least 1e-9, which a user need only know as "greater than 0".
+    text = text.replace("or equal to 0.000000001", "0")
+    is_our_own_message = problem["type"] == "value_error"
+    if not is_our_own_message and isinstance(problem.get("input"), str | int | float):
+        text += f" (got {problem['input']!r:.60})"
+    key = ".".join(str(part) for part in problem["loc"])
+    return f"{key}: {text}" if key else text

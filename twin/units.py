@@ -1,29 +1,45 @@
-"""Figures as people read them. Unknown is a dash, never a zero."""
+"""Figures formatted for people to read. An unknown figure is a dash, never a zero."""
 
 UNKNOWN = "-"
 
+_ROUNDS_TO_1000 = 999.5
+"""From here on, three significant digits would print as 1e+03, so the next unit is used."""
+_SHORTEST_SHOWN_S = 1e-4
+
 
 def seconds(value: float | None) -> str:
+    """Format a time as `12.3 ms`, `4.56 s` or `7,890 s`."""
     if value is None:
         return UNKNOWN
-    if value < 0.9995:
-        return f"{value * 1e3:.3g} ms" if value >= 1e-4 else "0 ms"
-    return f"{value:.3g} s" if value < 100 else f"{value:,.0f} s"
+    if value < _SHORTEST_SHOWN_S:
+        return "0 ms"
+    if value < _ROUNDS_TO_1000 / 1000:
+        return f"{value * 1000:.3g} ms"
+    if value < 100:
+        return f"{value:.3g} s"
+    return f"{value:,.0f} s"
 
 
 def size(value: float | None, per: str = "") -> str:
+    """Format bytes in decimal units, as `1.23 GB`, or with `per="/s"` as `1.23 GB/s`."""
     if value is None:
         return UNKNOWN
     for prefix in ("", "k", "M", "G", "T"):
-        if value < 999.5:
+        if value < _ROUNDS_TO_1000:
             return f"{value:.3g} {prefix}B{per}"
         value /= 1000
     return f"{value:,.2f} PB{per}"
 
 
 def number(value: float | None, digits: int = 0) -> str:
-    return UNKNOWN if value is None else f"{value:,.{digits}f}"
+    """Format a number with thousands separators, and `digits` decimal places."""
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.{digits}f}"
 
 
 def share(part: float | None, whole: float | None = 1) -> str:
-    return f"{part / whole:.1%}" if whole and part is not None else UNKNOWN
+    """Format `part / whole` as a percentage. A share of nothing is unknown."""
+    if part is None or not whole:
+        return UNKNOWN
+    return f"{part / whole:.1%}"

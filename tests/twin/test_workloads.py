@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 from itertools import islice
 
 import numpy as np
@@ -10,9 +11,11 @@ import pytest
 from tests.support import TURNS
 from twin import InputError
 from twin.specs.workload import Workload
+from twin.workloads import traces
 from twin.workloads.generate import generate_turns
+from twin.workloads.steady import TYPICAL_TPOT_S, TYPICAL_TTFT_S, SteadyTrajectories
 from twin.workloads.traces import read_trace
-from twin.workloads.trajectory import Trajectory, Turn
+from twin.workloads.trajectory import Trajectory, Turn, TurnTable
 
 PUBLISHED = {
     "agent-32k": (60, 608, 148, 28_639, 17_183),
@@ -46,6 +49,26 @@ def test_longer_appends_end_a_trajectory_sooner():
 def test_tool_and_think_time():
     waits_s = np.concatenate([each.think_s for each in generated(tool_s=2, think_s=100, think_share=0.1)])
     assert waits_s.mean() == pytest.approx(12, rel=0.05)
+
+
+def test_a_table_yields_named_turns_from_any_turn_on():
+    table = TurnTable(input_tokens=[100, 200], output_tokens=[10, 20], hit_tokens=[0, 64])
+    assert [turn.think_s for turn in table] == [0, 0]
+    table.set_think_times([1.5, 2.5])
+    last = Turn(input_tokens=200, output_tokens=20, hit_tokens=64, think_s=2.5)
+    assert list(table) == [Turn(input_tokens=100, output_tokens=10, think_s=1.5), last]
+    assert list(table.starting_at(1)) == [last]
+
+
+def test_a_steady_population_starts_in_turns_in_proportion_to_their_length():
+    source = SteadyTrajectories(Workload(preset="agent-64k", agents=500), seed=0, block_tokens=64)
+    first_turns = [next(iter(start.trajectory.turns)) for start in source.start_midway(5000)]
+    turns = [turn for table in generated() for turn in table]
+    durations_s = [TYPICAL_TTFT_S + TYPICAL_TPOT_S * turn.output_tokens for turn in turns]
+    for field in "input_tokens", "output_tokens":
+        expected = np.average([getattr(turn, field) for turn in turns], weights=durations_s)
+        assert np.mean([getattr(turn, field) for turn in first_turns]) == pytest.approx(expected, rel=0.03)
+    assert source.start_midway(0) == []
 
 
 def read(write, content, name="trace"):
@@ -127,3 +150,33 @@ def test_claude_code_sub_agents_share_blocks_within_a_file_only(write, tmp_path)
     write("runs/b.json.gz", gzip.compress(run.encode(), mtime=0))
     main, sub_agent, other, _ = (each.turns[0].blocks for each in read_trace(tmp_path / "runs", []))
     assert main == sub_agent != other
+
+
+NEW_FORMAT = """
+from twin.workloads.trace_format import TraceFormat
+from twin.workloads.trajectory import Trajectory, Turn
+
+
+def read(records, notes):
+    for record in records:
+        yield Trajectory([Turn(record.count("prompt"), record.count("answer"))])
+
+
+FORMAT = TraceFormat("newcomer", ("prompt", "answer"), read, is_table=True)
+"""
+
+
+@pytest.fixture
+def new_format(write, monkeypatch):
+    """Give the package of formats one more file, and change nothing else."""
+    folder = write("formats/newcomer.py", NEW_FORMAT).parent
+    monkeypatch.setattr(traces, "__path__", [*traces.__path__, str(folder)])
+    traces.trace_formats.cache_clear()
+    yield
+    traces.trace_formats.cache_clear()
+    sys.modules.pop(f"{traces.__name__}.newcomer", None)
+
+
+@pytest.mark.parametrize("content", ["prompt,answer\n7,3\n", '{"prompt": 7, "answer": 3}\n'])
+def test_a_trace_format_is_one_new_file(write, new_format, content):
+    assert read(write, content) == [Trajectory([Turn(7, 3)])]

@@ -1,22 +1,38 @@
-"""What InfiniBand's arbiter guarantees each lane."""
+"""The share of a link that InfiniBand's arbiter guarantees each virtual lane."""
 
 from functools import lru_cache
 
 from twin.specs.isolation import Isolation, entries
 
-NO_LIMIT = 255
+UNLIMITED_HIGH_LIMIT = 255
+"""With this `high_limit`, the low table sends only while the high table has nothing waiting."""
 
 
 def lane_shares(isolation: Isolation) -> list[float]:
-    """Of a link on which every lane has 4 KiB packets waiting. The low table's turn is one packet."""
-    high, low = (_weights(table, isolation.max_vls) for table in (isolation.vlarb_high, isolation.vlarb_low))
-    low_share = 0 if isolation.high_limit == NO_LIMIT else 1 / (1 + max(1, isolation.high_limit))
-    low_share = 1 if not any(high) else 0 if not any(low) else low_share
-    return [(1 - low_share) * first + low_share * second for first, second in zip(high, low, strict=True)]
+    """Return each lane's share of a link on which every lane has 4 KiB packets waiting."""
+    high_shares = _shares_within_table(isolation.vlarb_high, isolation.max_vls)
+    low_shares = _shares_within_table(isolation.vlarb_low, isolation.max_vls)
+    if not any(high_shares):
+        low_table_share = 1.0
+    elif not any(low_shares) or isolation.high_limit == UNLIMITED_HIGH_LIMIT:
+        low_table_share = 0.0
+    else:
+        # The low table sends one packet after each turn of the high table, which is at least one packet.
+        high_packets = max(1, isolation.high_limit)
+        low_table_share = 1 / (1 + high_packets)
+    return [
+        (1 - low_table_share) * high_share + low_table_share * low_share
+        for high_share, low_share in zip(high_shares, low_shares, strict=True)
+    ]
 
 
-@lru_cache(256)
-def _weights(table: str, lanes: int) -> list[float]:
-    pairs = entries(table)
-    total = sum(weight for _, weight in pairs) or 1
-    return [sum(weight for named, weight in pairs if named == lane) / total for lane in range(lanes)]
+@lru_cache(maxsize=256)
+def _shares_within_table(table: str, lanes: int) -> list[float]:
+    """Return each lane's share of one arbitration table's turns. A lane may have several entries."""
+    weights = [0] * lanes
+    for lane, weight in entries(table):
+        weights[lane] += weight
+    total_weight = sum(weights)
+    if total_weight == 0:
+        return [0.0] * lanes
+    return [weight / total_weight for weight in weights]

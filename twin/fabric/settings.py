@@ -1,7 +1,10 @@
-"""An isolation policy, as OpenSM options, RoCE commands and each library's environment."""
+"""An isolation policy, as OpenSM's options, RoCE's commands and each library's environment variables."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
+
+from pydantic import Field
 
 from twin.errors import InputError
 from twin.fabric.arbiter import lane_shares
@@ -9,8 +12,16 @@ from twin.schema import Spec
 from twin.specs.isolation import LANE_COUNTS, Isolation, entries
 from twin.specs.policy import Switches
 
-ECN_CAPABLE = 2
+SERVICE_LEVELS = range(16)
+"""InfiniBand has these service levels."""
 PRIORITIES = range(8)
+"""RoCE has these priorities. A policy gives each the lane of the service level with the same number."""
+CREDITS_PER_PACKET = 64
+"""An arbitration weight counts credits of 64 bytes, and a packet is 4 KiB."""
+ECN_BITS = 2
+ECN_CAPABLE = 0b10
+
+_INTERFACE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,14}")
 
 
 class Lane(Spec):
@@ -20,98 +31,132 @@ class Lane(Spec):
 
 
 class Qos(Spec):
+    """The settings that give a fabric one isolation policy."""
+
     isolation: Isolation
     lanes: list[Lane]
-    opensm: dict[str, str]
-    roce: list[str]
-    environment: dict[str, dict[str, int]]
-    """By library."""
+    opensm: dict[str, str] = Field(description="Options for opensm.conf")
+    roce: list[str] = Field(description="Commands to run on each RoCE host")
+    environment: dict[str, dict[str, int]] = Field(description="Environment variables, by library")
     notes: list[str]
 
     def texts(self) -> dict[str, str]:
-        """Each part as its file or its shell takes it."""
-        exports = (
-            f"export {' '.join(f'{name}={value}' for name, value in variables.items())}  # {library}"
-            for library, variables in self.environment.items()
-        )
-        options = (f"{name} {value}" for name, value in self.opensm.items())
+        """Return each part as the text that its file or a shell takes."""
+        options = [f"{name} {value}" for name, value in self.opensm.items()]
+        exports = []
+        for library, variables in self.environment.items():
+            assignments = " ".join(f"{name}={value}" for name, value in variables.items())
+            exports.append(f"export {assignments}  # {library}")
         return {"opensm": "\n".join(options), "roce": "\n".join(self.roce), "env": "\n".join(exports)}
 
 
 def qos_of(policy: Isolation, netdev: str = "eth0") -> Qos:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,14}", netdev):
+    """Return the settings for the policy, with RoCE's commands for the interface `netdev`."""
+    if not _INTERFACE_NAME.fullmatch(netdev):
         raise InputError(f"{netdev!r:.40} is not the name of an interface, such as eth0")
     shares = lane_shares(policy)
-    carried = {policy.kv_vl: "KV", policy.lane_of(policy.collective_sl): "collectives"}
     return Qos(
         isolation=policy.model_dump(include=set(Isolation.model_fields)),
-        lanes=[
-            Lane(lane=lane, carries=carried.get(lane, "other"), guaranteed_share=share)
-            for lane, share in enumerate(shares)
-        ],
-        opensm={
-            "qos": "TRUE",
-            "max_op_vls": str(LANE_COUNTS.index(policy.max_vls) + 1),
-            "qos_max_vls": str(policy.max_vls),
-            "qos_high_limit": str(policy.high_limit),
-            "qos_vlarb_high": policy.vlarb_high,
-            "qos_vlarb_low": policy.vlarb_low,
-            "qos_sl2vl": ",".join(str(policy.lane_of(level)) for level in range(16)),
-        },
-        roce=_roce(policy, shares, netdev),
+        lanes=_lanes(policy, shares),
+        opensm=_opensm_options(policy),
+        roce=_roce_commands(policy, shares, netdev),
         environment=_environment(policy),
         notes=_notes(policy, shares),
     )
 
 
-def _roce(policy: Isolation, shares: list[float], netdev: str) -> list[str]:
-    """A traffic class for each lane in use, with its share in whole percents, none of them 0."""
-    lanes = sorted({policy.lane_of(priority) for priority in PRIORITIES})
-    total = sum(shares[lane] for lane in lanes) or 1
-    percents = [max(1, round(100 * shares[lane] / total)) for lane in lanes]
-    percents[percents.index(max(percents))] += 100 - sum(percents)
-    lists = {
-        "pfc": [int(priority in (policy.kv_sl, policy.collective_sl)) for priority in PRIORITIES],
-        "prio_tc": [lanes.index(policy.lane_of(priority)) for priority in PRIORITIES],
-        "tcbw": percents + [0] * (len(PRIORITIES) - len(lanes)),
-    }
-    pfc, prio_tc, tcbw = (f"--{name} {','.join(map(str, values))}" for name, values in lists.items())
-    options = [
-        "--trust dscp",
-        f"--dscp2prio set,{policy.collective_dscp},{policy.collective_sl}",
-        f"--dscp2prio set,{policy.kv_dscp},{policy.kv_sl}",
-        pfc,
-        f"{prio_tc} --tsa {','.join(['ets'] * len(PRIORITIES))} {tcbw}",
+def _lanes(policy: Isolation, shares: list[float]) -> list[Lane]:
+    traffic_by_lane = {policy.kv_vl: "KV", policy.lane_of(policy.collective_sl): "collectives"}
+    return [
+        Lane(lane=lane, carries=traffic_by_lane.get(lane, "other"), guaranteed_share=share)
+        for lane, share in enumerate(shares)
     ]
-    return [f"mlnx_qos -i {netdev} {each}" for each in options]
+
+
+def _opensm_options(policy: Isolation) -> dict[str, str]:
+    lane_count_code = LANE_COUNTS.index(policy.max_vls) + 1  # InfiniBand numbers the lane counts from 1
+    return {
+        "qos": "TRUE",
+        "max_op_vls": str(lane_count_code),
+        "qos_max_vls": str(policy.max_vls),
+        "qos_high_limit": str(policy.high_limit),
+        "qos_vlarb_high": policy.vlarb_high,
+        "qos_vlarb_low": policy.vlarb_low,
+        "qos_sl2vl": _comma_list(policy.lane_of(level) for level in SERVICE_LEVELS),
+    }
+
+
+def _roce_commands(policy: Isolation, shares: list[float], netdev: str) -> list[str]:
+    """Return `mlnx_qos` commands that give each lane in use a traffic class, with that lane's share."""
+    lanes_in_use = sorted({policy.lane_of(priority) for priority in PRIORITIES})
+    class_of_priority = [lanes_in_use.index(policy.lane_of(priority)) for priority in PRIORITIES]
+    class_percents = _whole_percents([shares[lane] for lane in lanes_in_use])
+    class_percents += [0] * (len(PRIORITIES) - len(lanes_in_use))
+    class_algorithms = ["ets"] * len(PRIORITIES)
+    lossless_priorities = (policy.kv_sl, policy.collective_sl)
+    flow_control = [1 if priority in lossless_priorities else 0 for priority in PRIORITIES]
+
+    command = f"mlnx_qos -i {netdev}"
+    return [
+        f"{command} --trust dscp",
+        f"{command} --dscp2prio set,{policy.collective_dscp},{policy.collective_sl}",
+        f"{command} --dscp2prio set,{policy.kv_dscp},{policy.kv_sl}",
+        f"{command} --pfc {_comma_list(flow_control)}",
+        f"{command} --prio_tc {_comma_list(class_of_priority)} --tsa {_comma_list(class_algorithms)} "
+        f"--tcbw {_comma_list(class_percents)}",
+    ]
+
+
+def _whole_percents(shares: list[float]) -> list[int]:
+    """Return percents that add up to 100, none of them 0. The largest absorbs the rounding."""
+    total = sum(shares) or 1
+    percents = [max(1, round(100 * share / total)) for share in shares]
+    largest = percents.index(max(percents))
+    percents[largest] += 100 - sum(percents)
+    return percents
 
 
 def _environment(policy: Isolation) -> dict[str, dict[str, int]]:
-    """Libraries take the whole traffic-class byte, not the DSCP."""
-    first, kv = policy.collective_sl, policy.kv_sl
-    first_class, kv_class = (4 * dscp + ECN_CAPABLE for dscp in (policy.collective_dscp, policy.kv_dscp))
+    collective_sl = policy.collective_sl
+    collective_class = _traffic_class_byte(policy.collective_dscp)
+    kv_class = _traffic_class_byte(policy.kv_dscp)
     return {
-        "NCCL": {"NCCL_IB_SL": first, "NCCL_IB_TC": first_class, "NCCL_GIN_IB_TC": first_class},
-        "NVSHMEM, and DeepEP v1": {"NVSHMEM_IB_SL": first, "NVSHMEM_IB_TRAFFIC_CLASS": first_class},
-        "DeepEP v2": {"EP_OVERRIDE_RDMA_SL": first},
-        "UCX, and NIXL": {"UCX_IB_SL": kv, "UCX_IB_TRAFFIC_CLASS": kv_class},
-        "Mooncake": {"MC_IB_SL": kv, "MC_IB_TC": kv_class},
+        "NCCL": {
+            "NCCL_IB_SL": collective_sl,
+            "NCCL_IB_TC": collective_class,
+            "NCCL_GIN_IB_TC": collective_class,
+        },
+        "NVSHMEM, and DeepEP v1": {
+            "NVSHMEM_IB_SL": collective_sl,
+            "NVSHMEM_IB_TRAFFIC_CLASS": collective_class,
+        },
+        "DeepEP v2": {"EP_OVERRIDE_RDMA_SL": collective_sl},
+        "UCX, and NIXL": {"UCX_IB_SL": policy.kv_sl, "UCX_IB_TRAFFIC_CLASS": kv_class},
+        "Mooncake": {"MC_IB_SL": policy.kv_sl, "MC_IB_TC": kv_class},
     }
+
+
+def _traffic_class_byte(dscp: int) -> int:
+    """Return the whole byte that libraries take: the DSCP, followed by the ECN bits."""
+    return (dscp << ECN_BITS) | ECN_CAPABLE
 
 
 def _notes(policy: Isolation, shares: list[float]) -> list[str]:
+    notes = []
+    if isinstance(policy, Switches) and not policy.lanes:
+        notes.append("The policy has lanes off, so the twin assumes that none of these settings is applied.")
+    if any(shares[policy.lane_of(level)] == 0 for level in SERVICE_LEVELS):
+        notes.append("A lane in use has no guaranteed share, so a busy high table can starve it.")
+    if shares[policy.kv_vl] >= shares[policy.lane_of(policy.collective_sl)]:
+        notes.append(
+            "KV is guaranteed at least as much as collectives, "
+            "so it will delay them more than the twin predicts."
+        )
     weights = [weight for _, weight in entries(policy.vlarb_high) + entries(policy.vlarb_low)]
-    off = isinstance(policy, Switches) and not policy.lanes
-    notes = {
-        "The policy has lanes off, so the twin assumes that none of this is applied.": off,
-        "A lane is guaranteed nothing, so a busy high table can starve it.": any(
-            not shares[policy.lane_of(level)] for level in range(16)
-        ),
-        "KV is guaranteed as much as collectives, so it will delay them more than the twin predicts.": (
-            shares[policy.kv_vl] >= shares[policy.lane_of(policy.collective_sl)]
-        ),
-        "A weight is no multiple of 64, so with 4 KiB packets the shares are rough.": any(
-            weight % 64 for weight in weights
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
+    if any(weight % CREDITS_PER_PACKET for weight in weights):
+        notes.append("A weight is not a multiple of 64, so with 4 KiB packets the shares are approximate.")
+    return notes
+
+
+def _comma_list(values: Iterable[object]) -> str:
+    return ",".join(str(value) for value in values)

@@ -1,1 +1,1 @@
-"""The edge of the package: users' files, tables and text, and the limits on them."""
+"""Input and output: users' files, tables and text, the limits on them, and the command line's errors."""

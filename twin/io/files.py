@@ -1,4 +1,4 @@
-"""Scenarios and models from the user's disk. The server never uses this: it opens no user's path."""
+"""Loads scenarios and models from the user's disk. The server opens no user's path, so never uses this."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,36 +16,50 @@ from twin.specs.roles import ROLES
 from twin.specs.scenario import Scenario
 
 DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json")
+DESCRIPTIONS = DESCRIPTION_SUFFIXES
 
 
 def load_scenario(
     name: str | Path, trace: str | Path | None = None, policy: str | None = None, settings: Iterable[str] = ()
 ) -> Scenario:
-    """A built-in name or a file. `trace` replaces its workload, and `settings` (`a.b=value`) apply last."""
-    if str(name).lower() in catalog.entries("scenarios"):
-        data: Any = {"preset": str(name)}
-    elif Path(name).exists():
-        data = inline_files(read_mapping(Path(name)), Path(name).parent)
-    else:
-        raise InputError(f"{name} is neither a file nor one of: {', '.join(catalog.entries('scenarios'))}")
-    if isinstance(preset := data.pop("preset", None), str):
-        data = merged(catalog.entry("scenarios", preset), data)
+    """Load a built-in scenario by its name, or a scenario's file.
+
+    `trace` replaces its workload, and `policy` its policy. The `settings`, each `a.b=value`, apply last.
+    """
+    data = _scenario_data(name)
     if trace is not None:
         data["workload"] = {"trace": str(trace)}
     if policy is not None:
         data["policy"] = policy
     for setting in settings:
-        data = merged(data, inline_files(nested(*parse_setting(setting)), Path()))
+        key, value = parse_setting(setting)
+        change = inline_files(nested(key, value), folder=Path())
+        data = merged(data, change)
     return validated(Scenario, data, name)
 
 
-def load_model(name: str | Path) -> Model:
-    """A catalog name, a Hugging Face config.json, or the folder that holds one."""
+def _scenario_data(name: str | Path) -> Any:
+    """Return the scenario as plain data, with its preset and the files that it names filled in."""
     path = Path(name)
-    if str(name).lower() in catalog.entries("models"):
+    if _is_in_catalog("scenarios", name):
+        data = {"preset": str(name)}
+    elif path.exists():
+        data = inline_files(read_mapping(path), path.parent)
+    else:
+        raise _not_found("scenarios", name)
+    preset = data.pop("preset", None)
+    if isinstance(preset, str):
+        return merged(catalog.entry("scenarios", preset), data)
+    return data
+
+
+def load_model(name: str | Path) -> Model:
+    """Load a model by its name in the catalog, or from a Hugging Face config.json or its folder."""
+    if _is_in_catalog("models", name):
         return Model.model_validate(str(name))
+    path = Path(name)
     if not path.exists():
-        raise InputError(f"{name} is neither a file nor one of: {', '.join(catalog.entries('models'))}")
+        raise _not_found("models", name)
     config = read_mapping(path / "config.json" if path.is_dir() else path)
     try:
         return from_config(config)
@@ -54,6 +68,7 @@ def load_model(name: str | Path) -> Model:
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
+    """Read a file of YAML, or of JSON if its name ends in `.json`."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARS + 1)
@@ -65,27 +80,42 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 
 def inline_files(data: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Replaces each path with what it holds. A path is relative to the file that names it."""
+    """Replace each path in a scenario's data with what that file holds. Paths are relative to `folder`.
 
-    def mapping(*keys: str) -> dict[str, Any]:
-        found: Any = data
-        for key in keys:
-            found = found.get(key) if isinstance(found, dict) else None
-        return found if isinstance(found, dict) else {}
-
-    cluster, workload = mapping("cluster"), mapping("workload")
-    if isinstance(model := cluster.get("model"), str) and model.lower() not in catalog.entries("models"):
+    A trace is too large to inline, so its path is only joined to the folder.
+    """
+    cluster = _mapping_at(data, "cluster")
+    model = cluster.get("model")
+    if isinstance(model, str) and not _is_in_catalog("models", model):
         cluster["model"] = load_model(folder / model)
-    holders: list[tuple[dict[str, Any], str, type[Spec]]] = [(cluster, "calibration", Calibration)]
+    _inline_spec(cluster, "calibration", Calibration, folder)
     for role in ROLES:
-        holders.append((mapping("cluster", role), "hardware", Hardware))
-        holders.append((mapping("cluster", role, "hardware"), "gpu", Gpu))
-    for holder, key, spec in holders:
-        if isinstance(name := holder.get(key), str) and name.lower().endswith(DESCRIPTION_SUFFIXES):
-            holder[key] = validated(spec, read_mapping(folder / name), name)
-    if isinstance(trace := workload.get("trace"), str):
+        pool = _mapping_at(cluster, role)
+        _inline_spec(pool, "hardware", Hardware, folder)
+        _inline_spec(_mapping_at(pool, "hardware"), "gpu", Gpu, folder)
+
+    workload = _mapping_at(data, "workload")
+    trace = workload.get("trace")
+    if isinstance(trace, str):
         workload["trace"] = str(folder / trace)
     return data
 
 
-DESCRIPTIONS = DESCRIPTION_SUFFIXES
+def _inline_spec(parent: dict[str, Any], key: str, spec: type[Spec], folder: Path) -> None:
+    name = parent.get(key)
+    if isinstance(name, str) and name.lower().endswith(DESCRIPTION_SUFFIXES):
+        parent[key] = validated(spec, read_mapping(folder / name), name)
+
+
+def _mapping_at(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the mapping at the key, or an empty one. Validation reports a value of another type later."""
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _is_in_catalog(section: str, name: str | Path) -> bool:
+    return str(name).lower() in catalog.entries(section)
+
+
+def _not_found(section: str, name: str | Path) -> InputError:
+    return InputError(f"{name} is neither a file nor one of: {', '.join(catalog.entries(section))}")

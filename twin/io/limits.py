@@ -1,28 +1,40 @@
-"""Limits on parsed YAML and JSON, checked before anything walks it by recursion."""
+"""Limits on parsed YAML and JSON, checked before anything walks the data by recursion."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from twin.errors import InputError
 
 MAX_VALUES = 200_000
-"""After YAML aliases are expanded."""
+"""Values are counted after YAML's aliases are expanded."""
 MAX_DEPTH = 32
 
 
 def require_within_limits(data: Any, where: str) -> Any:
-    level, count = [data], 1
+    """Return the data, unless it is too large, is nested too deeply or holds a NUL character."""
+    level = [data]
+    values_so_far = 1
     for _ in range(MAX_DEPTH):
-        below: list[Any] = []
+        next_level: list[Any] = []
         for value in level:
             if isinstance(value, str) and "\0" in value:
                 raise InputError(f"{where} holds a NUL character")
-            below += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-            if count + len(below) > MAX_VALUES:
+            next_level.extend(_children(value))
+            if values_so_far + len(next_level) > MAX_VALUES:
                 raise InputError(f"{where} holds over {MAX_VALUES:,} values")
-        if not below:
+        if not next_level:
             return data
-        level, count = below, count + len(below)
+        level = next_level
+        values_so_far += len(next_level)
     raise InputError(f"{where} is nested too deeply: over {MAX_DEPTH} levels")
+
+
+def _children(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, list):
+        return value
+    return ()
 
 
 require_plain = require_within_limits

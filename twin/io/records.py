@@ -4,7 +4,7 @@ import csv
 import gzip
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -17,27 +17,44 @@ import orjson
 
 from twin.errors import InputError
 
-MAX_RECORD_CHARS = 128 * 2**20
 MAX_COUNT = 100_000_000
 MAX_NUMBER = 1e13
-TITLE_LINES = 20
+MAX_RECORD_CHARS = 128 * 2**20
+MAX_TITLE_LINES = 20
+"""A table's header must be among this many lines that are not blank."""
 GZIP_MAGIC = b"\x1f\x8b"
+SEPARATORS = ",;\t|"
 
-_GROUPED = re.compile(r"\d{1,3}([, '\u00a0\u202f]\d{3})+")
-_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_EMPTY = (None, "")
+_GROUPED_THOUSANDS = re.compile(r"\d{1,3}([, '\u00a0\u202f]\d{3})+")
+_FRACTION_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_BLANK_ROW_CHARS = ",;\t \r\n"
+_JSON_START = re.compile(r"\s*(\[\s*)?(\{|$)")
+_UNFINISHED_JSON_ENDINGS = ("{", "[", ",")
+
+RequiredColumns = Collection[str]
 
 
 @lru_cache(maxsize=1024)
 def normalise_key(key: str) -> str:
-    """`Request tokens`, `request_tokens` and `RequestTokens` are one key."""
+    """Return the one form that `Request tokens`, `request_tokens` and `RequestTokens` all have."""
     return re.sub(r"[\W_]", "", key).lower()
 
 
 @dataclass(slots=True)
 class Record:
+    """A record is one row of a table, or one JSON object. Its values are checked as they are taken.
+
+    A bad value raises an InputError that names the place, the key and the mend. A method's `default` stands
+    in for a value that is missing or empty. Without one, the value is required.
+    """
+
     where: str
+    """Messages give this as the record's place, such as `turns.csv, line 7`."""
     values: dict[str, Any]
+    """The keys are normalised."""
     decimal_comma: bool = False
+    """A comma in a number is a decimal point, as in a table whose separator is not a comma."""
 
     @classmethod
     def from_json(cls, where: str, value: Any) -> "Record":
@@ -46,156 +63,206 @@ class Record:
         return cls(where, {normalise_key(key): item for key, item in value.items()})
 
     def has(self, key: str) -> bool:
-        return self.values.get(normalise_key(key)) not in (None, "")
+        """Return whether the key has a value that is not empty."""
+        return self.values.get(normalise_key(key)) not in _EMPTY
+
+    def has_keys(self, keys: Iterable[str]) -> bool:
+        """Return whether all of the keys are there, even with empty values."""
+        return all(normalise_key(key) in self.values for key in keys)
 
     def error(self, key: str, problem: str) -> InputError:
-        return InputError(f"{self.where}: {key} is {self.values.get(normalise_key(key))!r:.40}, {problem}")
+        """Return an error that reads `PLACE: KEY is VALUE, PROBLEM`."""
+        value = self.values.get(normalise_key(key))
+        return InputError(f"{self.where}: {key} is {value!r:.40}, {problem}")
 
     def value(self, key: str) -> Any:
-        if (value := self.values.get(normalise_key(key))) in (None, ""):
+        value = self.values.get(normalise_key(key))
+        if value in _EMPTY:
             raise InputError(f"{self.where}: {key} is missing; fill it in")
         return value
 
     def text(self, key: str, default: str | None = None) -> str:
-        return str(self.value(key)) if default is None or self.has(key) else default
+        if default is not None and not self.has(key):
+            return default
+        return str(self.value(key))
 
     def items(self, key: str) -> list[Any]:
-        if not isinstance(value := self.value(key), list):
+        value = self.value(key)
+        if not isinstance(value, list):
             raise self.error(key, "but must be a list")
         return value
 
     def count(self, key: str, default: int | None = None) -> int:
+        """Return a whole number, which may be written with thousands separators."""
         if default is not None and not self.has(key):
             return default
         value = self.value(key)
         if type(value) is int and 0 <= value <= MAX_COUNT:
             return value
-        if isinstance(value, str) and _GROUPED.fullmatch(value) and not (self.decimal_comma and "," in value):
-            value = re.sub(r"\D", "", value)
-        elif isinstance(value, str) and _AMBIGUOUS.fullmatch(value):
-            raise self.error(key, "which may be a fraction or thousands; write it without a separator")
-        number = self._number(key, value)
+        if isinstance(value, str) and not value.isdecimal():
+            value = self._without_thousands_separators(key, value)
+        number = self._parse_number(key, value)
         if not number.is_integer() or number > MAX_COUNT:
             raise self.error(key, f"but must be a whole number up to {MAX_COUNT:,}")
         return int(number)
 
     def number(self, key: str, default: float | None = None) -> float:
-        return self._number(key, self.value(key)) if default is None or self.has(key) else default
+        if default is not None and not self.has(key):
+            return default
+        return self._parse_number(key, self.value(key))
 
-    def _number(self, key: str, value: Any) -> float:
+    def timestamp(self, key: str) -> float:
+        """Return a date and time as seconds since the epoch. A time with no zone is taken as UTC."""
+        text = self.text(key)
         try:
-            number = float(str(value).replace(",", ".") if self.decimal_comma else str(value))
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            moment = self._parse_free_date(key, text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+    def _without_thousands_separators(self, key: str, text: str) -> str:
+        has_decimal_comma = self.decimal_comma and "," in text
+        if _GROUPED_THOUSANDS.fullmatch(text) and not has_decimal_comma:
+            return re.sub(r"\D", "", text)
+        if _FRACTION_OR_THOUSANDS.fullmatch(text):
+            raise self.error(key, "which may be a fraction or thousands; write it without a separator")
+        return text
+
+    def _parse_number(self, key: str, value: Any) -> float:
+        text = str(value)
+        if self.decimal_comma:
+            text = text.replace(",", ".")
+        try:
+            number = float(text)
         except ValueError:
             raise self.error(key, "but must be a plain number, such as 1234 or 0.5") from None
         if not 0 <= number <= MAX_NUMBER:
             raise self.error(key, f"but must be from 0 to {MAX_NUMBER:g}")
         return number
 
-    def moment(self, key: str) -> float:
-        """Seconds since the epoch. A time with no zone is UTC."""
-        text = self.text(key)
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            moment = self._spelled_date(key, text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    def _parse_free_date(self, key: str, text: str) -> datetime:
+        """Parse a date in any spelling that has only one reading.
 
-    def _spelled_date(self, key: str, text: str) -> datetime:
+        The text is parsed twice, with different defaults and orders of day and month. The two results differ
+        if a part is left out, or if the day and the month could be swapped.
+        """
         from dateutil.parser import parse
 
-        try:  # two defaults, so that a part left out shows as a difference
-            moment = parse(text, default=datetime(2001, 1, 1))
-            other = parse(text, default=datetime(2002, 3, 3), dayfirst=not text[:4].isdigit())
+        begins_with_year = text[:4].isdigit()
+        try:
+            first_reading = parse(text, default=datetime(2001, 1, 1))
+            second_reading = parse(text, default=datetime(2002, 3, 3), dayfirst=not begins_with_year)
         except (ValueError, OverflowError):
             raise self.error(key, "but must be a time such as 2023-11-16 18:15:46.68") from None
-        if moment != other:
-            raise self.error(
-                key, "whose day, month and year are not certain; write it as 2023-11-16 18:15:46"
-            )
-        return moment
+        if first_reading != second_reading:
+            problem = "whose day, month and year are not certain; write it as 2023-11-16 18:15:46"
+            raise self.error(key, problem)
+        return first_reading
 
 
-def has_keys(found: Collection[str], wanted: Collection[str]) -> bool:
-    return all(normalise_key(key) in found for key in wanted)
+def read_records(path: Path, headers: Collection[RequiredColumns]) -> Iterator[Record]:
+    """Yield the records of a table, of JSON lines or of a JSON document, any of which may be gzipped.
 
-
-def read_records(path: Path, headers: Collection[Collection[str]]) -> Iterator[Record]:
-    """A table starts at the first line that has all the columns of one of `headers`."""
+    A table starts at the first line that has all the columns of one of `headers`.
+    """
+    name = str(path)
     try:
         with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
+            is_gzipped = raw.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
+            stream = gzip.GzipFile(fileobj=raw) if is_gzipped else raw
             with TextIOWrapper(stream, encoding="utf-8-sig") as file:
-                yield from _records(str(path), _lines(str(path), file), headers)
+                yield from _find_records(name, _bounded_lines(name, file), headers)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, EOFError, zlib.error, csv.Error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {path}: {reason}") from None
 
 
-def _lines(name: str, file: IO[str]) -> Iterator[str]:
+def _bounded_lines(name: str, file: IO[str]) -> Iterator[str]:
     while line := file.readline(MAX_RECORD_CHARS):
         if len(line) == MAX_RECORD_CHARS:
             raise InputError(f"{name} has a line of over {MAX_RECORD_CHARS:,} characters")
         yield line
 
 
-def _records(name: str, lines: Iterator[str], headers: Collection[Collection[str]]) -> Iterator[Record]:
-    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip(",;\t \r\n"))
-    nearest: list[str] = []
-    for number, line in islice(filled, TITLE_LINES):
-        if re.match(r"\s*(\[\s*)?(\{|$)", line):
-            return _json_records(name, number, line, lines)
-        for separator in ",;\t|":
-            columns = [normalise_key(cell) for cell in next(csv.reader([line], delimiter=separator))]
+def _find_records(name: str, lines: Iterator[str], headers: Collection[RequiredColumns]) -> Iterator[Record]:
+    """Skip any title, up to the first line that is JSON or a header, and return the records from there."""
+    filled_lines = ((number, line) for number, line in enumerate(lines, 1) if line.strip(_BLANK_ROW_CHARS))
+    near_misses: list[list[str]] = []
+    for line_number, line in islice(filled_lines, MAX_TITLE_LINES):
+        if _JSON_START.match(line):
+            return _json_records(name, line_number, line, lines)
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator))
+            columns = [normalise_key(cell) for cell in cells]
             for header in headers:
                 missing = [key for key in header if normalise_key(key) not in columns]
                 if not missing:
-                    return _rows(name, number, columns, csv.reader(lines, delimiter=separator, strict=True))
-                if len(missing) <= len(header) / 2 and (not nearest or len(missing) < len(nearest)):
-                    nearest = missing
-    if nearest:
-        raise InputError(f"{name}: the header lacks {', '.join(nearest)}; add what is missing")
+                    return _table_records(name, line_number, columns, separator, lines)
+                if len(missing) <= len(header) / 2:
+                    near_misses.append(missing)
+    if near_misses:
+        fewest_missing = min(near_misses, key=len)
+        raise InputError(f"{name}: the header lacks {', '.join(fewest_missing)}; add what is missing")
     expected = " or ".join(",".join(header) for header in headers)
     raise InputError(f"{name} has neither JSON records nor a header with the columns {expected}")
 
 
-def _rows(name: str, header_line: int, columns: list[str], reader: Any) -> Iterator[Record]:
-    if repeated := [column for column in columns if column and columns.count(column) > 1]:
-        raise InputError(f"{name}, line {header_line}: two columns are named {repeated[0]}; remove one")
+def _table_records(
+    name: str, header_line_number: int, columns: list[str], separator: str, lines: Iterator[str]
+) -> Iterator[Record]:
+    for column in columns:
+        if column and columns.count(column) > 1:
+            raise InputError(f"{name}, line {header_line_number}: two columns are named {column}; remove one")
+    reader = csv.reader(lines, delimiter=separator, strict=True)
     for row in reader:
-        cells, where = [cell.strip() for cell in row], f"{name}, line {header_line + reader.line_num}"
+        cells = [cell.strip() for cell in row]
+        where = f"{name}, line {header_line_number + reader.line_num}"
         if any(cells[len(columns) :]):
             raise InputError(f"{where} has more cells than the header; quote any cell that holds a separator")
         if any(cells):
-            yield Record(where, dict(zip(columns, cells, strict=False)), reader.dialect.delimiter != ",")
+            values = dict(zip(columns, cells, strict=False))
+            yield Record(where, values, decimal_comma=separator != ",")
 
 
-def _json_records(name: str, first: int, line: str, lines: Iterator[str]) -> Iterator[Record]:
-    """One value a line, or one indented document; either may be a list of records."""
-    if line.rstrip().endswith(("{", "[", ",")):
-        parts, size = [line], 0
-        for line in lines:
-            parts.append(line)
-            if (size := size + len(line)) > MAX_RECORD_CHARS:
-                raise InputError(
-                    f"{name} is one document of over {MAX_RECORD_CHARS:,} characters; use JSON lines"
-                )
-        line = "".join(parts)
-    for number, text in enumerate(chain([line], lines), first):
+def _json_records(
+    name: str, first_line_number: int, first_line: str, later_lines: Iterator[str]
+) -> Iterator[Record]:
+    """Yield the records of one value a line, or of one indented document. A value may be a list of them."""
+    texts: Iterator[str] = chain([first_line], later_lines)
+    if first_line.rstrip().endswith(_UNFINISHED_JSON_ENDINGS):
+        texts = iter([_join_document(name, texts)])
+    for line_number, text in enumerate(texts, first_line_number):
         if not text.strip():
             continue
-        try:
-            value = orjson.loads(text.rstrip())
-        except orjson.JSONDecodeError as error:
-            raise InputError(
-                f"{name}, line {number + error.lineno - 1} is not valid JSON: {error.msg}"
-            ) from None
+        value = _parse_json(name, line_number, text)
         if isinstance(value, list):
-            yield from (
-                Record.from_json(f"{name}, item {index}", item) for index, item in enumerate(value, 1)
-            )
+            for item_number, item in enumerate(value, 1):
+                yield Record.from_json(f"{name}, item {item_number}", item)
         else:
-            yield Record.from_json(f"{name}, line {number}", value)
+            yield Record.from_json(f"{name}, line {line_number}", value)
+
+
+def _join_document(name: str, lines: Iterator[str]) -> str:
+    parts = []
+    chars = 0
+    for line in lines:
+        parts.append(line)
+        chars += len(line)
+        if chars > MAX_RECORD_CHARS:
+            raise InputError(
+                f"{name} is one document of over {MAX_RECORD_CHARS:,} characters; use JSON lines"
+            )
+    return "".join(parts)
+
+
+def _parse_json(name: str, first_line_number: int, text: str) -> Any:
+    try:
+        return orjson.loads(text.rstrip())
+    except orjson.JSONDecodeError as error:
+        line_number = first_line_number + error.lineno - 1
+        raise InputError(f"{name}, line {line_number} is not valid JSON: {error.msg}") from None
 
 
 normal = normalise_key

@@ -1,4 +1,4 @@
-"""YAML and JSON as users type it: whole documents, and `key=value`."""
+"""Parses YAML and JSON as users type it: whole documents, and `key=value` settings."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ MAX_CHARS = 2**20
 
 
 def parse_text(text: str, where: str, as_json: bool = False) -> Any:
+    """Parse YAML, or JSON with `as_json`. An error's message calls the text `where`."""
     if len(text) > MAX_CHARS:
         raise InputError(f"{where} is over {MAX_CHARS:,} characters, too long for a description")
     try:
@@ -19,22 +20,26 @@ def parse_text(text: str, where: str, as_json: bool = False) -> Any:
     except RecursionError:
         raise InputError(f"{where} is nested too deeply") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{where} does not parse: {' '.join(str(error).split())}") from None
+        reason_on_one_line = " ".join(str(error).split())
+        raise InputError(f"{where} does not parse: {reason_on_one_line}") from None
     return require_within_limits(data, where)
 
 
 def parse_mapping(text: str, where: str, as_json: bool = False) -> dict[str, Any]:
-    if not isinstance(data := parse_text(text, where, as_json), dict):
+    data = parse_text(text, where, as_json)
+    if not isinstance(data, dict):
         raise InputError(f"{where} must hold a mapping of keys to values")
     return data
 
 
 def parse_setting(setting: str, option: str = "--set", many: bool = False) -> tuple[str, Any]:
-    """A dotted key and its value; with `many`, its list of values, which commas divide."""
-    key, equals, text = setting.partition("=")
-    if not equals or not all(parts := key.strip().split(".")) or len(parts) > MAX_DEPTH:
+    """Return the dotted key and the value of `a.b=value`. With `many`, `a.b=1,2` gives a list of values."""
+    key, equals_sign, value_text = setting.partition("=")
+    key_parts = key.strip().split(".")
+    if not equals_sign or "" in key_parts or len(key_parts) > MAX_DEPTH:
         example = "workload.agents=256,512" if many else "workload.agents=512"
         raise InputError(f"{option} {setting:.200}: write it as KEY=VALUE, as in {example}")
-    return key.strip(), parse_text(
-        f"[{text.strip().removeprefix('[').removesuffix(']')}]" if many else text, f"{option} {key}"
-    )
+    if many:
+        items_text = value_text.strip().removeprefix("[").removesuffix("]")
+        value_text = f"[{items_text}]"
+    return key.strip(), parse_text(value_text, f"{option} {key}")

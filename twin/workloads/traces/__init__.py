@@ -1,39 +1,61 @@
-"""Trace formats, told apart by their keys. Each module has `KEYS` and `read(records, notes)`."""
+"""Reads traces, telling their formats apart by the keys of the first record.
 
+To add a format, add a module here that defines `FORMAT`, a `TraceFormat`. Nothing else lists the formats.
+"""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 
 from twin.errors import InputError
-from twin.io.records import has_keys, read_records
-from twin.workloads.traces import azure, bailian, burstgpt, claude_code, mooncake, tracelab, turns
+from twin.io.records import Record, read_records
+from twin.workloads.trace_format import TraceFormat
+from twin.workloads.traces import turns
 from twin.workloads.trajectory import Trajectory
 
-FORMATS = (turns, azure, burstgpt, claude_code, bailian, mooncake, tracelab)
-"""The first that matches wins, so a format stands before any whose keys are among its own."""
+TRACE_SUFFIXES = {".json", ".jsonl", ".csv", ".gz"}
+"""In a folder, only files with these suffixes are read."""
 
-_SUFFIXES = {".json", ".jsonl", ".csv", ".gz"}
+
+@cache
+def trace_formats() -> list[TraceFormat]:
+    """Return every format, with Twinpath's own turns table first."""
+    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    return [turns.FORMAT, *(module.FORMAT for module in modules if module is not turns)]
 
 
 def read_trace(path: Path, notes: list[str]) -> list[Trajectory]:
-    """A file, or every trace in a folder. What a user should know about it is added to `notes`."""
-    files = [path]
-    if path.is_dir():
-        visible = (file for file in path.rglob("[!.]*") if file.is_file())
-        files = sorted(file for file in visible if file.suffix.lower() in _SUFFIXES)
-    trajectories = [trajectory for file in files for trajectory in _read_file(file, notes)]
+    """Read a file, or every trace in a folder. Add what a user should know about it to `notes`."""
+    files = _trace_files_in(path) if path.is_dir() else [path]
+    trajectories = []
+    for file in files:
+        trajectories += _read_file(file, notes)
     if not trajectories:
         raise InputError(f"{path} holds no requests")
     return trajectories
 
 
+def _trace_files_in(folder: Path) -> list[Path]:
+    visible_files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return sorted(file for file in visible_files if file.suffix.lower() in TRACE_SUFFIXES)
+
+
 def _read_file(path: Path, notes: list[str]) -> list[Trajectory]:
-    records = read_records(path, [turns.KEYS, azure.KEYS, burstgpt.KEYS])
-    if (first := next(records, None)) is None:
+    headers = [trace_format.keys for trace_format in trace_formats() if trace_format.is_table]
+    records = read_records(path, headers)
+    first_record = next(records, None)
+    if first_record is None:
         return []
-    for module in FORMATS:
-        if has_keys(first.values, module.KEYS):
-            return list(module.read(chain([first], records), notes))
-    known = "; ".join(
-        f"{module.__name__.rpartition('.')[2]} has {', '.join(module.KEYS)}" for module in FORMATS
-    )
-    raise InputError(f"{first.where} is in no known trace format: {known}")
+    trace_format = _format_of(first_record)
+    return list(trace_format.read(chain([first_record], records), notes))
+
+
+def _format_of(record: Record) -> TraceFormat:
+    """Return the matching format with the most keys, since one format's keys may include another's."""
+    matching = [trace_format for trace_format in trace_formats() if record.has_keys(trace_format.keys)]
+    if not matching:
+        known = "; ".join(f"{each.name} has {', '.join(each.keys)}" for each in trace_formats())
+        raise InputError(f"{record.where} is in no known trace format: {known}")
+    return max(matching, key=lambda trace_format: len(trace_format.keys))

@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Iterator
 
 from twin.io.records import Record
+from twin.workloads.trace_format import TraceFormat
 from twin.workloads.trajectory import Trajectory, Turn
-
-KEYS = ("Timestamp", "Request tokens", "Response tokens")
 
 
 def read(records: Iterable[Record], notes: list[str]) -> Iterator[Trajectory]:
     notes.append("BurstGPT traces do not record shared prefixes, so no request hits the cache.")
-    failed = 0
+    failed_requests = 0
     for record in records:
-        if output_tokens := record.count("Response tokens"):
-            yield Trajectory(
-                (Turn(record.count("Request tokens"), output_tokens),), record.number("Timestamp")
-            )
-        else:
-            failed += 1
-    if failed:
-        notes.append(f"Left out {failed:,} of the trace's requests, which it marks as failed.")
+        output_tokens = record.count("Response tokens")
+        if output_tokens == 0:
+            failed_requests += 1
+            continue
+        turn = Turn(record.count("Request tokens"), output_tokens)
+        yield Trajectory((turn,), start_s=record.number("Timestamp"))
+    if failed_requests:
+        notes.append(f"Left out {failed_requests:,} of the trace's requests, which it marks as failed.")
+
+
+FORMAT = TraceFormat("burstgpt", ("Timestamp", "Request tokens", "Response tokens"), read, is_table=True)

@@ -1,21 +1,28 @@
-"""Mooncake's traces: times in milliseconds, and blocks of 512 tokens whose ids hold across the file."""
+"""Mooncake's traces: times in milliseconds, and block ids that hold across the file."""
 
 from collections.abc import Iterable, Iterator
 
 from twin.io.records import Record
-from twin.workloads.traces.blocks import chained_blocks
+from twin.workloads.trace_format import TraceFormat, chained_blocks
 from twin.workloads.trajectory import Trajectory, Turn
 
-KEYS = ("timestamp", "input_length", "output_length", "hash_ids")
+BLOCK_TOKENS = 512
 
 
 def read(records: Iterable[Record], notes: list[str]) -> Iterator[Trajectory]:
-    return stamped_requests(records, unit_s=1e-3, block_tokens=512)
+    return read_requests(records, time_unit_s=1e-3, block_tokens=BLOCK_TOKENS)
 
 
-def stamped_requests(records: Iterable[Record], unit_s: float, block_tokens: int) -> Iterator[Trajectory]:
+def read_requests(records: Iterable[Record], time_unit_s: float, block_tokens: int) -> Iterator[Trajectory]:
+    """Yield each request as a trajectory of one turn, which starts at the request's timestamp."""
     for record in records:
         turn = Turn(
-            record.count("input_length"), record.count("output_length"), blocks=chained_blocks(record)
+            input_tokens=record.count("input_length"),
+            output_tokens=record.count("output_length"),
+            blocks=chained_blocks(record),
         )
-        yield Trajectory((turn,), record.number("timestamp") * unit_s, block_tokens)
+        start_s = record.number("timestamp") * time_unit_s
+        yield Trajectory((turn,), start_s, block_tokens)
+
+
+FORMAT = TraceFormat("mooncake", ("timestamp", "input_length", "output_length", "hash_ids"), read)

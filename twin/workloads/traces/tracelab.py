@@ -1,47 +1,72 @@
 """TraceLab's rounds: a session is a trajectory, and its reported prefix tokens are the hits."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from twin.io.records import Record
+from twin.workloads.trace_format import TraceFormat
 from twin.workloads.trajectory import Trajectory, Turn
-
-KEYS = ("session_id", "round_index", "input_tokens_total", "output_tokens")
 
 _INPUT_EVENTS = ("user_message", "tool_result")
 
 
 class _Round(NamedTuple):
+    number: int
     turn: Turn
     asked_at: float | None
+    """The round's last input event was at this time."""
     answered_at: float | None
+    """The round's last event of any other type was at this time."""
 
 
 def read(records: Iterable[Record], notes: list[str]) -> Iterator[Trajectory]:
-    sessions: dict[str, list[tuple[int, _Round]]] = {}
+    rounds_by_session = defaultdict[str, list[_Round]](list)
     for record in records:
-        sessions.setdefault(record.text("session_id"), []).append(
-            (record.count("round_index"), _round(record))
-        )
-    for rounds in sessions.values():
-        turns, answered_at = [], None
-        for _, this in sorted(rounds, key=lambda pair: pair[0]):
-            think_s = max(0, this.asked_at - answered_at) if this.asked_at and answered_at else 0
-            turns.append(this.turn._replace(think_s=think_s))
-            answered_at = this.answered_at
-        yield Trajectory(turns)
+        rounds_by_session[record.text("session_id")].append(_read_round(record))
+    for rounds in rounds_by_session.values():
+        rounds.sort(key=lambda each: each.number)
+        yield Trajectory(_turns_with_think_times(rounds))
 
 
-def _round(record: Record) -> _Round:
+def _turns_with_think_times(rounds: list[_Round]) -> list[Turn]:
+    turns = []
+    previous_answer_at = None
+    for this_round in rounds:
+        think_s = 0.0
+        if this_round.asked_at and previous_answer_at:
+            think_s = max(0.0, this_round.asked_at - previous_answer_at)
+        turns.append(this_round.turn._replace(think_s=think_s))
+        previous_answer_at = this_round.answered_at
+    return turns
+
+
+def _read_round(record: Record) -> _Round:
+    number = record.count("round_index")
     input_tokens = record.count("input_tokens_total")
-    if (hit_tokens := record.count("prefix_tokens")) > input_tokens:
+    hit_tokens = record.count("prefix_tokens")
+    if hit_tokens > input_tokens:
         raise record.error("prefix_tokens", f"but cannot exceed input_tokens_total, {input_tokens}")
-    inputs, outputs = list[float](), list[float]()
-    for item in record.items("timing_events") if record.has("timing_events") else ():
-        event = Record.from_json(record.where, item)
-        if event.has("timestamp"):
-            (inputs if event.text("event_type") in _INPUT_EVENTS else outputs).append(
-                event.moment("timestamp")
-            )
-    turn = Turn(input_tokens, record.count("output_tokens"), hit_tokens)
-    return _Round(turn, max(inputs, default=None), max(outputs, default=None))
+    input_times = []
+    output_times = []
+    for event in _timed_events(record):
+        if event.text("event_type") in _INPUT_EVENTS:
+            input_times.append(event.timestamp("timestamp"))
+        else:
+            output_times.append(event.timestamp("timestamp"))
+    return _Round(
+        number=number,
+        turn=Turn(input_tokens, record.count("output_tokens"), hit_tokens),
+        asked_at=max(input_times, default=None),
+        answered_at=max(output_times, default=None),
+    )
+
+
+def _timed_events(record: Record) -> list[Record]:
+    if not record.has("timing_events"):
+        return []
+    events = [Record.from_json(record.where, item) for item in record.items("timing_events")]
+    return [event for event in events if event.has("timestamp")]
+
+
+FORMAT = TraceFormat("tracelab", ("session_id", "round_index", "input_tokens_total", "output_tokens"), read)

@@ -1,25 +1,41 @@
-"""Twinpath's own table: one row a turn, in order, though trajectories may interleave."""
+"""Twinpath's own turns table: one row for each turn, in order, though trajectories may interleave."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from twin.io.records import Record, normalise_key
+from twin.workloads.trace_format import TraceFormat
 from twin.workloads.trajectory import Trajectory, Turn
 
-KEYS = ("trajectory", "input_tokens", "output_tokens", "hit_tokens")
-_TOTALS = {"total", "totals", "grandtotal", "sum"}
+COLUMNS = ("trajectory", "input_tokens", "output_tokens", "hit_tokens")
+_LABELS_OF_TOTALS = {"total", "totals", "grandtotal", "sum"}
 
 
 def read(records: Iterable[Record], notes: list[str]) -> Iterator[Trajectory]:
-    turns: dict[str, list[Turn]] = {}
-    starts: dict[str, float] = {}
+    turns_by_trajectory = defaultdict[str, list[Turn]](list)
+    starts_s: dict[str, float] = {}
     for record in records:
-        if normalise_key(name := record.text("trajectory")) in _TOTALS:
+        name = record.text("trajectory")
+        if normalise_key(name) in _LABELS_OF_TOTALS:
             raise record.error("trajectory", "which looks like a row of totals; remove it, or rename it")
-        input_tokens = record.count("input_tokens")
-        if (hit_tokens := record.count("hit_tokens")) > input_tokens:
-            raise record.error("hit_tokens", f"but cannot exceed input_tokens, {input_tokens}")
+        turns_by_trajectory[name].append(_read_turn(record))
         if record.has("start_s"):
-            starts.setdefault(name, record.number("start_s"))
-        turn = Turn(input_tokens, record.count("output_tokens"), hit_tokens, record.number("think_time_s", 0))
-        turns.setdefault(name, []).append(turn)
-    return (Trajectory(its_turns, starts.get(name)) for name, its_turns in turns.items())
+            starts_s.setdefault(name, record.number("start_s"))
+    for name, turns in turns_by_trajectory.items():
+        yield Trajectory(turns, starts_s.get(name))
+
+
+def _read_turn(record: Record) -> Turn:
+    input_tokens = record.count("input_tokens")
+    hit_tokens = record.count("hit_tokens")
+    if hit_tokens > input_tokens:
+        raise record.error("hit_tokens", f"but cannot exceed input_tokens, {input_tokens}")
+    return Turn(
+        input_tokens=input_tokens,
+        output_tokens=record.count("output_tokens"),
+        hit_tokens=hit_tokens,
+        think_s=record.number("think_time_s", default=0),
+    )
+
+
+FORMAT = TraceFormat("turns", COLUMNS, read, is_table=True)
