@@ -30,7 +30,7 @@ def action_button(
     return html.Button(label, id=element_id, className="primary" if primary else "", **attributes)
 
 
-def action(name: str, *old: Any, **states: Any) -> Callable[[ActionHandler], ActionHandler]:
+def action(name: str, /, *old: Any, **states: Any) -> Callable[[ActionHandler], ActionHandler]:
     """Register a function to run when an `action_button` with this name is pressed.
 
     Each keyword is a Dash `State`, or a dict of them. The function is called with the actor, the button's

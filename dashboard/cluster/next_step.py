@@ -3,6 +3,7 @@
 import time
 from collections.abc import Hashable
 from threading import Lock
+from typing import Any
 
 from cachetools import TTLCache, cached
 
@@ -21,7 +22,7 @@ CACHED_FOR_S = 30
 """The status can be a tick older than the cluster's state, so a cached link must not last for ever."""
 
 
-def link_props(status: ClusterStatus, cluster: Cluster, policy_revision: int) -> dict[str, str]:
+def link_props(status: ClusterStatus, cluster: Cluster, policy_revision: int) -> dict[str, Any]:
     """Return the properties of the `dcc.Link`. Its text says what the suggested policy would need."""
     if status.at is None or status.diagnosis.cause not in STORAGE_CAUSES:
         return _what_if_link(cluster)
@@ -43,7 +44,7 @@ def _remedy_inputs(status: ClusterStatus, cluster: Cluster, policy_revision: int
 
 # Each push asks for the link, and working it out means parsing the state of every node and instance.
 @cached(TTLCache(maxsize=256, ttl=CACHED_FOR_S), key=_remedy_inputs, lock=Lock())
-def _storage_remedy_link(status: ClusterStatus, cluster: Cluster, policy_revision: int) -> dict[str, str]:
+def _storage_remedy_link(status: ClusterStatus, cluster: Cluster, policy_revision: int) -> dict[str, Any]:
     state = load_state(cluster)
     now = time.time()
     preset = _better_preset(status.diagnosis.cause, effective.current(cluster, state, now).policy)
@@ -75,7 +76,7 @@ def _needs_connector(wanted: Policy, possible: Policy) -> bool:
     return loses_retention or not possible.second_path
 
 
-def _what_if_link(cluster: Cluster) -> dict[str, str]:
+def _what_if_link(cluster: Cluster) -> dict[str, Any]:
     return {"children": "Try a change in the twin", "href": _what_if_href(cluster), "className": "button"}
 
 

@@ -9,7 +9,7 @@ from controlplane.policies import services as policies
 from controlplane.telemetry import services as telemetry
 from dashboard.cluster.header import cluster_header
 from dashboard.query import Query
-from dashboard.tables import NumericColumn, table
+from dashboard.tables import Column, NumericColumn, table
 from dashboard.widgets import bullets, card, copyable, grid
 from twin.fabric.settings import Qos
 
@@ -42,7 +42,7 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
 
 
 def _lanes_card(cluster_name: str, qos: Qos) -> html.Section:
-    columns = ["Virtual lane", "Carries", NumericColumn("Guaranteed share of a link")]
+    columns: list[Column] = ["Virtual lane", "Carries", NumericColumn("Guaranteed share of a link")]
     rows = [[lane.lane, lane.carries, f"{lane.guaranteed_share:.3%}"] for lane in qos.lanes]
     explanation: list[Any] = [
         "An idle lane's share goes to the others, so KV gets whatever the collectives leave. ",
