@@ -1,8 +1,8 @@
-"""Running an HTTP server until the process is told to stop."""
+"""Runs an HTTP server until the process is told to stop."""
 
 import asyncio
 import resource
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from hmac import compare_digest
 from signal import SIGINT, SIGTERM
@@ -12,13 +12,17 @@ from aiohttp import web
 
 from twin.errors import InputError
 
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+MAX_OPEN_FILES = 2**20
+LISTEN_BACKLOG = 4096
+
 
 def bearer(key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def is_authorised(request: web.Request, key: str) -> bool:
-    """With no key, everyone is."""
+    """Say whether the request carries the key. If the key is empty, every request is authorised."""
     given = request.headers.get("Authorization", "").encode(errors="replace")
     return not key or compare_digest(given, f"Bearer {key}".encode())
 
@@ -27,14 +31,16 @@ def is_authorised(request: web.Request, key: str) -> bool:
 async def serving(
     application: web.Application, host: str, port: int, drain_s: float = 0.1
 ) -> AsyncIterator[None]:
-    """A handler is cancelled if its client hangs up. On leaving, those under way get `drain_s` to finish."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**20), most_files))  # a stream takes three
+    """Serve the application until the block ends, and then give requests `drain_s` to finish.
+
+    A handler is cancelled if its client hangs up.
+    """
+    _raise_open_file_limit()
     runner = web.AppRunner(application, handler_cancellation=True, access_log=None, shutdown_timeout=drain_s)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port, backlog=4096).start()
+            await web.TCPSite(runner, host, port, backlog=LISTEN_BACKLOG).start()
         except OSError as error:
             raise InputError(f"cannot listen on {host} port {port}: {error.strerror}") from None
         yield
@@ -42,18 +48,25 @@ async def serving(
         await runner.cleanup()
 
 
-async def until_signalled(chores: asyncio.Future[Any]) -> None:
-    """Or until the chores end, whose exception it raises. They go on running."""
-    stop = asyncio.get_running_loop().create_future()
+async def until_signalled(tasks: asyncio.Future[Any]) -> None:
+    """Wait for SIGINT or SIGTERM, and leave the tasks running. If they end first, end as they do."""
+    loop = asyncio.get_running_loop()
+    signalled = loop.create_future()
     for signal in SIGINT, SIGTERM:
-        asyncio.get_running_loop().add_signal_handler(signal, stop.cancel)
-    await asyncio.wait([stop, chores], return_when=asyncio.FIRST_COMPLETED)
-    if chores.done():
-        chores.result()
+        loop.add_signal_handler(signal, signalled.cancel)
+    await asyncio.wait([signalled, tasks], return_when=asyncio.FIRST_COMPLETED)
+    if tasks.done():
+        tasks.result()
 
 
-async def cancel_and_wait(chores: asyncio.Future[Any]) -> None:
-    """Stop gathered chores. If nobody awaited them, asyncio would log their cancellation as an error."""
-    chores.cancel()
+async def cancel_and_wait(tasks: asyncio.Future[Any]) -> None:
+    """Stop gathered tasks. If nobody awaited them, asyncio would log their cancellation as an error."""
+    tasks.cancel()
     with suppress(asyncio.CancelledError):
-        await chores
+        await tasks
+
+
+def _raise_open_file_limit() -> None:
+    # Each stream through the gateway takes three sockets, so the usual soft limit of 1,024 is soon reached.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, MAX_OPEN_FILES), hard_limit))

@@ -1,79 +1,97 @@
-"""Runs the simulator against the wall clock, reporting and obeying as a real cluster would."""
+"""Runs the simulator against the wall clock. It reports samples and follows plans as a real cluster does."""
 
 import asyncio
 from itertools import count
-from math import inf
 
 from agents.clock import steady_time
+from agents.link.follower import Follower
 from agents.link.uplink import Uplink
 from twin.simulator.live import WARM_UP_S, LiveTwin
 from twin.simulator.sampling import Sampler
 from twin.specs.definition import ClusterDefinition
-from twin.specs.messages import Commands, Injected, NewPlan, NewTopology
+from twin.specs.messages import Commands, Injected
 from twin.specs.plan import Plan
 
 INTERVAL_S = 1.0
+START_POLL_S = 0.1
+WARM_UP_PAUSES = 3
+"""The warm-up is lengthened by this many of the workload's pauses between turns."""
+MAX_WARM_UP_PAUSE_S = 60
 
 
-class TwinAgent:
+class TwinAgent(Follower):
     def __init__(self, uplink: Uplink) -> None:
+        super().__init__()
         self._uplink = uplink
-        self._definition: ClusterDefinition | None = None
-        self._plan: Plan | None = None
         self._sampler: Sampler | None = None
-        self._faults: dict[int, tuple[Injected, float]] = {}
-        """Each with the time at which it was heard of."""
-        self._begun = set[int]()
-        uplink.on_message = self._obey
+        self._faults: list[Injected] = []
+        self._faults_received_at = 0.0
+        self._begun_fault_ids = set[int]()
+        uplink.follower = self
 
-    def _obey(self, message: NewTopology | NewPlan | Commands) -> None:
-        if isinstance(message, NewPlan):
-            self._plan = message.plan
-            if self._sampler:
-                self._sampler.twin.follow(message.plan)
-        elif isinstance(message, Commands):
-            self._faults = {each.id: (each, steady_time()) for each in message.faults}
-        else:
-            old, self._definition = self._definition, message.definition
-            if not old or _twin_of(old) != _twin_of(message.definition):
-                self._sampler = None
-            elif self._sampler and (workload := message.definition.workload):
-                self._sampler.twin.population.resize(workload.agents)
+    def on_topology(self, definition: ClusterDefinition, previous: ClusterDefinition | None) -> None:
+        if previous is None or _needs_restart(previous, definition):
+            self._sampler = None
+        elif self._sampler and definition.workload:
+            self._sampler.twin.population.resize(definition.workload.agents)
 
-    def _apply_faults(self, twin: LiveTwin) -> None:
-        now, due = steady_time(), {}
-        for number, (each, heard_at) in self._faults.items():
-            if each.starts_in_s <= now - heard_at < (inf if each.ends_in_s is None else each.ends_in_s):
-                due[number] = each.fault
-        for number in self._begun - set(due):
-            twin.faults.end(number)
-        for number in set(due) - self._begun:
-            twin.faults.begin(number, due[number])
-        self._begun = set(due)
+    def on_plan(self, plan: Plan) -> None:
+        if self._sampler:
+            self._sampler.twin.follow(plan)
+
+    def on_commands(self, commands: Commands) -> None:
+        self._faults = commands.faults
+        self._faults_received_at = steady_time()
 
     async def run(self) -> None:
         due = 0.0
         for sequence in count(1):
-            while not (self._sampler or self._start()):
-                await asyncio.sleep(0.1)
-            due = max(due + INTERVAL_S, steady_time() - INTERVAL_S)  # after a pause, leave a gap and go on
+            await self._wait_until_started()
+            # After a pause, leave a gap in the samples. Catching up would run the twin too fast.
+            due = max(due + INTERVAL_S, steady_time() - INTERVAL_S)
             await asyncio.sleep(due - steady_time())
             if self._sampler:
                 self._apply_faults(self._sampler.twin)
                 self._uplink.report(self._sampler.advance(INTERVAL_S, sequence, due))
 
-    def _start(self) -> Sampler | None:
-        """A new twin, already at steady state. Another topology is another cluster, so it starts afresh."""
-        definition = self._definition
-        if definition and definition.cluster and definition.workload and self._plan:
-            twin = LiveTwin(definition.cluster, definition.topology(), self._plan, definition.workload)
-            self._sampler, self._begun = Sampler(twin, self._uplink.boot_id), set()
-            twin.clock.run(until=WARM_UP_S + 3 * min(60, definition.workload.pause_s))
-            self._sampler.advance(INTERVAL_S, 1, 0)
-        return self._sampler
+    async def _wait_until_started(self) -> None:
+        while self._sampler is None:
+            self._sampler = self._start_twin()
+            if self._sampler is None:
+                await asyncio.sleep(START_POLL_S)
+
+    def _start_twin(self) -> Sampler | None:
+        """Return the sampler of a new twin at steady state, or None until a cluster and a plan are known."""
+        definition = self.definition
+        if not (definition and definition.cluster and definition.workload and self.plan):
+            return None
+        twin = LiveTwin(definition.cluster, definition.topology(), self.plan, definition.workload)
+        sampler = Sampler(twin, self._uplink.boot_id)
+        self._begun_fault_ids = set()
+        pause_s = min(MAX_WARM_UP_PAUSE_S, definition.workload.pause_s)
+        twin.clock.run(until=WARM_UP_S + WARM_UP_PAUSES * pause_s)
+        sampler.advance(INTERVAL_S, 1, 0)  # This sample holds the whole warm-up, so it is not reported.
+        return sampler
+
+    def _apply_faults(self, twin: LiveTwin) -> None:
+        elapsed_s = steady_time() - self._faults_received_at
+        active = {injected.id: injected.fault for injected in self._faults if _is_active(injected, elapsed_s)}
+        for fault_id in self._begun_fault_ids - set(active):
+            twin.faults.end(fault_id)
+        for fault_id in set(active) - self._begun_fault_ids:
+            twin.faults.begin(fault_id, active[fault_id])
+        self._begun_fault_ids = set(active)
 
 
-def _twin_of(definition: ClusterDefinition) -> object:
-    """What a running twin cannot change."""
-    workload = definition.workload and definition.workload.model_dump(exclude={"agents"})
-    return definition.cluster, definition.topology(), workload
+def _is_active(injected: Injected, elapsed_s: float) -> bool:
+    has_ended = injected.ends_in_s is not None and elapsed_s >= injected.ends_in_s
+    return elapsed_s >= injected.starts_in_s and not has_ended
+
+
+def _needs_restart(old: ClusterDefinition, new: ClusterDefinition) -> bool:
+    """Say whether the edit needs a new twin. A running twin can change only its number of agents."""
+    if old.cluster != new.cluster or old.topology() != new.topology():
+        return True
+    if old.workload is None or new.workload is None:
+        return old.workload != new.workload
+    return old.workload.model_dump(exclude={"agents"}) != new.workload.model_dump(exclude={"agents"})

@@ -14,9 +14,9 @@ from aiohttp import ClientSession, TCPConnector
 
 import twin
 from agents.emulator.fleet import fleet_of
-from agents.gateway.prefixes import Prefixes
+from agents.gateway.prefixes import PrefixIndex
+from agents.gateway.protocols.vllm import prefill_body
 from agents.gateway.serving_cluster import ServingCluster
-from agents.gateway.vllm import prefill_body
 from benchmarks.common import TargetResult, finish
 from benchmarks.pools import plan_for, start_lone_gateway, start_router, wait_until_healthy
 from benchmarks.ports import free_ports
@@ -88,7 +88,7 @@ async def placements_per_s(count: int = 100_000, in_flight: int = 4000) -> float
     fleet = fleet_of(scenario, "c", "vllm", 1, True)
     pool, held = ServingCluster(fleet, plan_for(fleet)), deque[Any]()
     prompts = [
-        Prefixes().look_up(CHAT, chat(1))._replace(tokens=n + 400, hit_tokens=n)
+        PrefixIndex().look_up(CHAT, chat(1))._replace(tokens=n + 400, hit_tokens=n)
         for n in range(999, 64000, 997)
     ]
     began = time.process_time()

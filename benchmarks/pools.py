@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import httpx
 
-from agents.gateway.orders import Saved
+from agents.gateway.plan_store import StateFile
 from benchmarks.ports import free_port
 from benchmarks.stack import Process, Stack, eventually
 from twin.control.replan import ASSUMED_TRAFFIC
@@ -35,7 +35,7 @@ def start_lone_gateway(
     """With no control plane. Returns its URL too."""
     port = free_port()
     state = stack.folder / f"{port}.json"
-    state.write_text(Saved(definition=fleet, plan=plan or plan_for(fleet)).model_dump_json())
+    state.write_text(StateFile(definition=fleet, plan=plan or plan_for(fleet)).model_dump_json())
     away = ["--server", f"http://127.0.0.1:{free_port()}", "--cluster", fleet.name, "--state", state]
     command = ["twinpath-agent", "gateway", "--port", port, *away, *options]
     process = stack.start(f"gateway-{port}", *command, user=None, TWINPATH_TOKEN="unused", **environment)

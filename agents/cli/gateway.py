@@ -44,21 +44,21 @@ def gateway(
     from platformdirs import user_state_path
 
     from agents.gateway import main
-    from agents.gateway.orders import Orders
-    from agents.gateway.records import TurnsTable
+    from agents.gateway.plan_store import PlanStore
+    from agents.gateway.turns_table import TurnsTable
 
     key, engine_key = (os.environ.get(f"TWINPATH_{name}_KEY", "").strip() for name in ("API", "ENGINE"))
     if not key and host not in LOOPBACK:
         raise InputError(f"--host {host} lets other machines in, so set TWINPATH_API_KEY")
     uplink = uplink_to(server, cluster, name, "gateway")
-    orders = Orders(str(cluster), state or user_state_path("twinpath-agent") / f"{cluster}.{name}.json")
+    orders = PlanStore(str(cluster), state or user_state_path("twinpath-agent") / f"{cluster}.{name}.json")
     with closing(TurnsTable(record)) if record else nullcontext() as table:
         uvloop.run(
             main.run(
                 uplink,
                 orders,
                 table,
-                main.Settings(host, port, key, engine_key, max_queue, max_wait_s, drain_s, stall_s),
+                main.GatewaySettings(host, port, key, engine_key, max_queue, max_wait_s, drain_s, stall_s),
             )
         )
 

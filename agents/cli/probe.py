@@ -33,8 +33,8 @@ def serve(
     import uvloop
     from pydantic import ValidationError
 
-    from agents.probe.host import Host
-    from agents.probe.planes import Planes
+    from agents.probe.plane_factory import PlaneFactory
+    from agents.probe.server import ProbeServer
     from twin.io.http import require_http_url
     from twinpath_connector.errors import SetupError
     from twinpath_connector.settings import Settings as PlaneSettings
@@ -48,10 +48,10 @@ def serve(
     except ValidationError:
         raise InputError(f"--host {host} with --port {port} is not an address that peers can dial") from None
     try:
-        planes = Planes(settings, buffer_mb * 2**20, _key())
+        planes = PlaneFactory(settings, buffer_mb * 2**20, _key())
     except SetupError as error:
         raise InputError(str(error)) from None
-    uvloop.run(Host(planes, _key()).serve(for_s))
+    uvloop.run(ProbeServer(planes, _key()).serve(for_s))
 
 
 @app.command()
@@ -72,7 +72,7 @@ def run(
     """Replay a workload's KV loads as far as host memory. Exits 1 if a load failed on both paths."""
     _require_extra()
     from agents.cli.printing import show_probe
-    from agents.probe.main import Run
+    from agents.probe.main import ProbeRun
     from twin.io.files import load_scenario
     from twin.io.http import require_http_url
 
@@ -86,7 +86,9 @@ def run(
     for number in signal.SIGTERM, signal.SIGHUP:  # so that the scratch folder is removed
         signal.signal(number, signal.default_int_handler)
     played = load_scenario(scenario, trace, policy, settings or ())
-    report = asyncio.run(Run(played, urls, storage, scratch_mb * 2**20, seconds, _key(), uplink).measure())
+    report = asyncio.run(
+        ProbeRun(played, urls, storage, scratch_mb * 2**20, seconds, _key(), uplink).measure()
+    )
     if as_json:
         print(report.model_dump_json(indent=2))
     else:

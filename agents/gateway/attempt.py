@@ -7,33 +7,50 @@ from uuid import uuid4
 from aiohttp import ClientSession
 
 from agents.gateway.bodies import Json
-from agents.gateway.legs import Usage
+from agents.gateway.prefixes import Prompt
+from agents.gateway.retained import RetainedTurn
 from agents.gateway.serving_cluster import Pair, ServingCluster
+from agents.gateway.usage import TokenUsage
+from twin.scheduling.engine_map import MappedEngine
 
 
 @dataclass(slots=True)
 class Attempt:
+    """What an engine protocol needs to send a request, and the progress that the protocol reports."""
+
     session: ClientSession
-    pool: ServingCluster
+    cluster: ServingCluster
     pair: Pair
     path: str
     body: Json
     headers: dict[str, str]
+    prompt: Prompt
+    earlier_turn: RetainedTurn | None
+    """The conversation's last turn, if a decode engine retains its KV."""
     id: str = field(default_factory=lambda: uuid4().hex)
     placed_at: float = field(default_factory=time.monotonic)
     read_ended_at: float | None = None
-    """Only a connector says when."""
+    """Only the DualPath connector says when a read ends."""
     prefilled_at: float | None = None
-    usage: Usage = field(default_factory=Usage)
-    """Prefill's, since decode counts whatever prefill sent it as cached."""
+    prefill_usage: TokenUsage = field(default_factory=TokenUsage)
+    """Cache hits are taken from prefill, because decode counts all that prefill sent it as cached."""
     handed_over: bool = True
+    """Prefill said where decode can fetch the KV. If it did not, decode recomputes the prompt."""
+
+    @property
+    def prefill(self) -> MappedEngine:
+        return self.pair.engines["prefill"]
+
+    @property
+    def decode(self) -> MappedEngine:
+        return self.pair.engines["decode"]
 
     def read_ended(self) -> None:
         self.read_ended_at = time.monotonic()
-        self.pool.read_done(self.pair)
+        self.cluster.read_done(self.pair)
 
-    def prefilled(self, usage: Usage, handed_over: bool = True) -> None:
+    def prefilled(self, usage: TokenUsage, handed_over: bool = True) -> None:
         self.prefilled_at = time.monotonic()
-        self.usage = usage
+        self.prefill_usage = usage
         self.handed_over = handed_over
-        self.pool.prefilled(self.pair)
+        self.cluster.prefilled(self.pair)

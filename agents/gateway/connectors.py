@@ -3,37 +3,40 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 from aiohttp import ClientError, ClientSession, ClientTimeout
 from pydantic import BaseModel, ValidationError
 
 from agents.gateway.bodies import COMPLETIONS, Json
-from agents.gateway.canary import ONE_TOKEN, refusal_of
+from agents.gateway.canary import CANARY_BODY, canary_refused
+from agents.gateway.engine_client import post, rank_header
 from agents.gateway.errors import EngineFailure, Rejection
-from agents.gateway.legs import post, rank_header
-from agents.gateway.orders import Orders
+from agents.gateway.plan_store import PlanStore
 from agents.gateway.serving_cluster import REPORT_FAILURE_FOR_S, ServingCluster
 from twin.scheduling.engine_map import EngineId, MappedEngine
 from twin.specs.topology import InstanceSpec
 
 log = logging.getLogger(__name__)
-FIELD = "dualpath"
-REVIEW_EVERY_S = 1
-ASK_AGAIN_AFTER_S = 10
-"""How soon a connector is asked again, if its answer showed a problem."""
-QUICK = ClientTimeout(total=2)
+PARAMS_KEY = "dualpath"
+"""The connector's key within `kv_transfer_params`."""
+REVIEW_INTERVAL_S = 1
+REDISCOVER_AFTER_S = 10
+"""A connector whose answer showed a problem is asked again after this long."""
+CALL_TIMEOUT = ClientTimeout(total=2)
+LONG_POLL_TIMEOUT = ClientTimeout(sock_connect=2)
 _WRONG_KV_ROLE = {"prefill": "kv_consumer", "decode": "kv_producer"}
-_INTRODUCTION = ONE_TOKEN | {"kv_transfer_params": {FIELD: {}}}
+_DISCOVERY_BODY = CANARY_BODY | {"kv_transfer_params": {PARAMS_KEY: {}}}
 
 
-class ConnectorReply(BaseModel):
+class ConnectorInfo(BaseModel):
     """The connector's part of a reply's `kv_transfer_params`."""
 
     address: str
     identity: dict[str, str]
+    """The weights and settings that two engines must have in common to share KV."""
     kv_role: str = "kv_both"
     handoff: Json | None = None
     path_failure: str | None = None
@@ -41,214 +44,234 @@ class ConnectorReply(BaseModel):
     must_repeat: bool = False
 
     @classmethod
-    def in_reply(cls, reply: Json) -> "ConnectorReply | None":
+    def in_reply(cls, reply: Json) -> Self | None:
         try:
-            return cls.model_validate(reply["kv_transfer_params"][FIELD])
+            return cls.model_validate(reply["kv_transfer_params"][PARAMS_KEY])
         except (KeyError, TypeError, ValidationError):
             return None
 
 
-class _Key(NamedTuple):
+class _EngineKey(NamedTuple):
+    """An engine at a new URL has a new key, so its connector is discovered afresh."""
+
     engine: EngineId
     url: str | None
 
+    @classmethod
+    def of(cls, engine: MappedEngine) -> Self:
+        return cls(engine.id, engine.instance.url)
 
-class _Known:
-    def __init__(self, instance: InstanceSpec, reply: ConnectorReply | None, refusal: str | None) -> None:
-        self.instance = instance
-        self.reply = reply
-        """None if the engine runs no connector, or has refused to introduce it."""
-        self.refusal = refusal
-        self.learned_at = time.monotonic()
-        self.is_reachable = False
+
+@dataclass
+class _ConnectorRecord:
+    instance: InstanceSpec
+    info: ConnectorInfo | None = None
+    """The info is None if the engine runs no connector, or refused the discovery request."""
+    refusal: str | None = None
+    updated_at: float = field(default_factory=time.monotonic)
+    is_reachable: bool = False
 
     @property
     def is_old(self) -> bool:
-        return time.monotonic() > self.learned_at + ASK_AGAIN_AFTER_S
+        return time.monotonic() > self.updated_at + REDISCOVER_AFTER_S
 
 
-class Connectors:
-    """A connector's address comes from its engine, in the reply to a request for one token.
+class ConnectorRegistry:
+    """A connector is discovered through its engine, whose reply to a canary gives the connector's address.
 
     An engine that has been out of service is asked again, since it may have come back with other settings.
     """
 
-    def __init__(self, engines: ClientSession, connectors: ClientSession, orders: Orders) -> None:
-        """`connectors` is a session that does not carry the engines' API key."""
-        self._engines = engines
-        self._connectors = connectors
-        self._orders = orders
-        self._known: dict[_Key, _Known] = {}
-        self._asking: dict[_Key, asyncio.Task[EngineFailure | None]] = {}
-        self._chores = set[asyncio.Task[object]]()
+    def __init__(
+        self, engine_session: ClientSession, connector_session: ClientSession, plans: PlanStore
+    ) -> None:
+        """The session for connectors must not carry the engines' API key."""
+        self.problem: str | None = None
+        """What keeps the connectors from working, or None."""
+        self._engine_session = engine_session
+        self._connector_session = connector_session
+        self._plans = plans
+        self._records: dict[_EngineKey, _ConnectorRecord] = {}
+        self._discoveries: dict[_EngineKey, asyncio.Task[EngineFailure | None]] = {}
+        self._background_calls = set[asyncio.Task[object]]()
         self._last_failure: str | None = None
         self._failed_at = 0.0
-        self.problem: str | None = None
 
     async def run(self) -> None:
         while True:
-            if pool := self._orders.pool:
-                await self.review(pool)
-            await asyncio.sleep(REVIEW_EVERY_S)
+            if cluster := self._plans.cluster:
+                await self.review(cluster)
+            await asyncio.sleep(REVIEW_INTERVAL_S)
 
-    async def review(self, pool: ServingCluster) -> None:
-        """Meet the engines that are new or back, and say what keeps their connectors from working."""
-        sides = pool.dispatcher.engine_map.engines.values() if pool.abilities.connector else []
-        unhealthy = pool.dispatcher.unhealthy
-        engines = [
-            engine for side in sides for engine in side.values() if engine.instance.name not in unhealthy
-        ]
-        self._known = {key: self._known[key] for key in map(_key, engines) if key in self._known}
-        known = list(self._known.values())
-        await asyncio.gather(*(self._check_reach(each) for each in known if not each.is_reachable))
+    async def review(self, cluster: ServingCluster) -> None:
+        """Discover the connectors of engines that are new or back, and update `problem`."""
+        engines = _healthy_engines(cluster) if cluster.abilities.connector else []
+        keys = [_EngineKey.of(engine) for engine in engines]
+        self._records = {key: self._records[key] for key in keys if key in self._records}
+        records = list(self._records.values())
+        await asyncio.gather(*(self._check_reach(record) for record in records if not record.is_reachable))
 
-        misconfigured = _misconfigured(known)
+        misconfiguration = _find_misconfiguration(records)
         for engine in engines:
-            each = self._known.get(_key(engine))
-            if each is None or (misconfigured and each.is_old):
-                self._ask(engine)
-        unreachable = [
-            (each, f"the gateway cannot reach {each.instance.name}'s connector at {each.reply.address}")
-            for each in known
-            if each.reply and not each.is_reachable
-        ]
-        on_prefill = (why for each, why in unreachable if each.instance.role == "prefill")
-        pool.set_read_ends_failure(next(on_prefill, None))
-        if time.monotonic() > self._failed_at + REPORT_FAILURE_FOR_S:
-            self._last_failure = None
-        problem = misconfigured or next((why for _, why in unreachable), self._last_failure)
+            record = self._record_of(engine)
+            if record is None or (misconfiguration and record.is_old):
+                self._start_discovery(engine)
+
+        # The gateway asks only prefill's connectors when a read has ended.
+        prefill_records = [record for record in records if record.instance.role == "prefill"]
+        cluster.set_read_ends_failure(_find_unreachable(prefill_records))
+        problem = misconfiguration or _find_unreachable(records) or self._recent_failure()
         if problem and problem != self.problem:
             log.warning("%s", problem)
         self.problem = problem
 
-    async def meet(self, engine: MappedEngine) -> ConnectorReply | None:
+    async def discover(self, engine: MappedEngine) -> ConnectorInfo | None:
         """Return what the engine's connector last said of itself, asking it first if need be."""
-        if _key(engine) not in self._known and (failure := await asyncio.shield(self._ask(engine))):
-            raise failure
-        known = self._known.get(_key(engine))
-        return known.reply if known else None
+        if self._record_of(engine) is None:
+            # Other requests may wait for the same discovery, so this one's cancellation must not end it.
+            failure = await asyncio.shield(self._start_discovery(engine))
+            if failure:
+                raise failure
+        record = self._record_of(engine)
+        return record.info if record else None
 
-    def heard(self, engine: MappedEngine, reply: ConnectorReply | None) -> None:
-        """Take note of an engine's latest reply, in which its address or its weights may have changed."""
-        if known := self._known.get(_key(engine)):
-            known.reply = reply
-            known.learned_at = time.monotonic()
-        if reply and (failure := _failure_in(reply, engine.instance.name)):
+    def rediscover(self, engine: MappedEngine) -> None:
+        """Ask the engine again, unless it was asked lately. Call this when a peer could not use it."""
+        record = self._record_of(engine)
+        if record and record.is_old:
+            self._start_discovery(engine)
+
+    def update(self, engine: MappedEngine, info: ConnectorInfo | None) -> None:
+        """Record an engine's latest reply, in which its address or its weights may have changed."""
+        if record := self._record_of(engine):
+            record.info = info
+            record.updated_at = time.monotonic()
+        failure = _failure_in(info, engine.instance.name) if info else None
+        if failure:
             self._last_failure = failure.removesuffix(".")
             self._failed_at = time.monotonic()
-
-    def doubt(self, engine: MappedEngine) -> None:
-        """Ask the engine again, because a peer could not use its connector."""
-        known = self._known.get(_key(engine))
-        if known and known.is_old:
-            self._ask(engine)
 
     async def wait_for_read(self, engine: MappedEngine, turn_id: str) -> bool:
         """Return True when the turn's read has ended, or False if the connector cannot say."""
         if not self._is_reachable(engine):
             return False
-        answer = await self._call(engine, "GET", f"/turns/{turn_id}/read", ClientTimeout(sock_connect=2))
+        answer = await self._call(engine, "GET", f"/turns/{turn_id}/read", LONG_POLL_TIMEOUT)
         return answer is not None
 
-    async def still_retains(self, engine: MappedEngine, turn_id: str) -> bool:
-        """Ask decode to hold on to a retained turn. One that cannot be asked is taken to have it."""
+    async def reserve_turn(self, engine: MappedEngine, turn_id: str) -> bool:
+        """Ask decode to hold a retained turn, and return whether it has it. If it cannot say, assume so."""
         if not self._is_reachable(engine):
             return True
-        answer = await self._call(engine, "POST", f"/turns/{turn_id}/reserve", QUICK)
+        answer = await self._call(engine, "POST", f"/turns/{turn_id}/reserve", CALL_TIMEOUT)
         return answer is None or bool(answer.get("blocks"))
 
-    def forget_turn(self, engine: MappedEngine, turn_id: str) -> None:
-        """Release a handoff or a retained turn now. If the call is lost, it expires later.
+    def release_turn(self, engine: MappedEngine, turn_id: str) -> None:
+        """Release a handoff or a retained turn now. If the call is lost, the turn expires later.
 
         No request waits for this call, so it is made even to a connector that did not answer the last one.
         """
-        self._start_chore(self._call(engine, "DELETE", f"/turns/{turn_id}", QUICK))
+        task = asyncio.create_task(self._call(engine, "DELETE", f"/turns/{turn_id}", CALL_TIMEOUT))
+        self._background_calls.add(task)
+        task.add_done_callback(self._background_calls.discard)
 
-    def _ask(self, engine: MappedEngine) -> asyncio.Task[EngineFailure | None]:
-        key = _key(engine)
-        if key not in self._asking:
-            self._asking[key] = asyncio.create_task(self._introduce(engine))
-            self._asking[key].add_done_callback(lambda _: self._asking.pop(key))
-        return self._asking[key]
+    def _record_of(self, engine: MappedEngine) -> _ConnectorRecord | None:
+        return self._records.get(_EngineKey.of(engine))
 
-    async def _introduce(self, engine: MappedEngine) -> EngineFailure | None:
-        reply = None
-        refusal = None
+    def _is_reachable(self, engine: MappedEngine) -> bool:
+        record = self._record_of(engine)
+        return record is not None and record.is_reachable
+
+    def _recent_failure(self) -> str | None:
+        is_recent = time.monotonic() <= self._failed_at + REPORT_FAILURE_FOR_S
+        return self._last_failure if is_recent else None
+
+    def _start_discovery(self, engine: MappedEngine) -> asyncio.Task[EngineFailure | None]:
+        key = _EngineKey.of(engine)
+        if key not in self._discoveries:
+            self._discoveries[key] = asyncio.create_task(self._run_discovery(engine))
+            self._discoveries[key].add_done_callback(lambda _: self._discoveries.pop(key))
+        return self._discoveries[key]
+
+    async def _run_discovery(self, engine: MappedEngine) -> EngineFailure | None:
+        headers = rank_header(engine)
         try:
             async with (
-                self._orders.current().watching(engine),
-                post(self._engines, engine.instance, COMPLETIONS, _INTRODUCTION, rank_header(engine)) as leg,
+                self._plans.require_cluster().watching(engine),
+                post(
+                    self._engine_session, engine.instance, COMPLETIONS, _DISCOVERY_BODY, headers
+                ) as response,
             ):
-                reply = ConnectorReply.in_reply(await leg.json())
+                record = _ConnectorRecord(engine.instance, ConnectorInfo.in_reply(await response.json()))
         except EngineFailure as failure:
             return failure
         except Rejection as rejection:
-            refusal = str(refusal_of(engine, rejection))
-        known = _Known(engine.instance, reply, refusal)
-        await self._check_reach(known)
-        self._known[_key(engine)] = known
+            record = _ConnectorRecord(engine.instance, refusal=str(canary_refused(engine, rejection)))
+        await self._check_reach(record)
+        self._records[_EngineKey.of(engine)] = record
         return None
 
-    async def _check_reach(self, known: _Known) -> None:
-        if known.reply:
-            with suppress(ClientError, TimeoutError):
-                async with self._connectors.get(
-                    f"http://{known.reply.address}/health", timeout=QUICK
-                ) as response:
-                    known.is_reachable = response.ok
-
-    def _is_reachable(self, engine: MappedEngine) -> bool:
-        known = self._known.get(_key(engine))
-        return known is not None and known.is_reachable
+    async def _check_reach(self, record: _ConnectorRecord) -> None:
+        if record.info is None:
+            return
+        url = f"http://{record.info.address}/health"
+        with suppress(ClientError, TimeoutError):
+            async with self._connector_session.get(url, timeout=CALL_TIMEOUT) as response:
+                record.is_reachable = response.ok
 
     async def _call(
         self, engine: MappedEngine, method: str, path: str, timeout: ClientTimeout
     ) -> Json | None:
-        known = self._known.get(_key(engine))
-        if not (known and known.reply):
+        """Return the connector's answer, or None if it is unknown or does not answer."""
+        record = self._record_of(engine)
+        if record is None or record.info is None:
             return None
-        url = f"http://{known.reply.address}{path}"
+        url = f"http://{record.info.address}{path}"
         try:
-            async with self._connectors.request(
+            async with self._connector_session.request(
                 method, url, timeout=timeout, raise_for_status=True
             ) as response:
                 answer: Json = await response.json(content_type=None) or {}
                 return answer
         except (ClientError, TimeoutError, ValueError):
-            known.is_reachable = False
+            record.is_reachable = False
             return None
 
-    def _start_chore(self, chore: Coroutine[Any, Any, object]) -> None:
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+
+def _healthy_engines(cluster: ServingCluster) -> list[MappedEngine]:
+    pools = cluster.dispatcher.engine_map.engines.values()
+    unhealthy = cluster.dispatcher.unhealthy
+    return [engine for pool in pools for engine in pool.values() if engine.instance.name not in unhealthy]
 
 
-def _key(engine: MappedEngine) -> _Key:
-    return _Key(engine.id, engine.instance.url)
-
-
-def _failure_in(reply: ConnectorReply, instance_name: str) -> str | None:
-    if reply.mismatch:
-        return f"{instance_name} and a peer are set up differently: {reply.mismatch}"
-    if reply.path_failure:
-        return f"a read path of {instance_name} has failed: {reply.path_failure}"
+def _failure_in(info: ConnectorInfo, instance_name: str) -> str | None:
+    if info.mismatch:
+        return f"{instance_name} and a peer are set up differently: {info.mismatch}"
+    if info.path_failure:
+        return f"a read path of {instance_name} has failed: {info.path_failure}"
     return None
 
 
-def _misconfigured(known: list[_Known]) -> str | None:
-    """Name an engine that runs no connector or has the other side's role, or two that cannot share KV."""
-    first: tuple[str, dict[str, str]] | None = None
-    for each in known:
-        name = each.instance.name
-        if each.reply is None:
-            return each.refusal or f"{name} is declared with the DualPath connector, but does not run it"
-        if each.reply.kv_role == _WRONG_KV_ROLE[each.instance.role]:
-            return f"{name} is declared as {each.instance.role}, but its kv_role is {each.reply.kv_role}"
-        first = first or (name, each.reply.identity)
-        first_name, identity = first
-        if differing := [part for part, value in identity.items() if each.reply.identity.get(part) != value]:
-            return (
-                f"{first_name} and {name} differ in {', '.join(differing)}, so decode recomputes each prompt"
-            )
+def _find_unreachable(records: list[_ConnectorRecord]) -> str | None:
+    for record in records:
+        if record.info and not record.is_reachable:
+            return f"the gateway cannot reach {record.instance.name}'s connector at {record.info.address}"
+    return None
+
+
+def _find_misconfiguration(records: list[_ConnectorRecord]) -> str | None:
+    """Name an engine that runs no connector or has the wrong `kv_role`, or two that cannot share KV."""
+    for record in records:
+        name = record.instance.name
+        if record.info is None:
+            return record.refusal or f"{name} is declared with the DualPath connector, but does not run it"
+        if record.info.kv_role == _WRONG_KV_ROLE[record.instance.role]:
+            return f"{name} is declared as {record.instance.role}, but its kv_role is {record.info.kv_role}"
+        first = records[0]
+        assert first.info
+        differing = [
+            key for key, value in first.info.identity.items() if record.info.identity.get(key) != value
+        ]
+        if differing:
+            names = f"{first.instance.name} and {name}"
+            return f"{names} differ in {', '.join(differing)}, so decode recomputes each prompt"
     return None

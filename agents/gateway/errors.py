@@ -1,29 +1,42 @@
-"""How a request ends without an answer."""
+"""The two ways in which a request ends without an answer."""
 
+from http import HTTPStatus
 from typing import Self
 
 import orjson
 
 
 class Rejection(Exception):
-    """Goes to the client as it is."""
+    """An error response that goes to the client as it is. The request is not tried again."""
 
     def __init__(self, status: int, body: bytes) -> None:
-        self.status, self.body = status, body
+        self.status = status
+        self.body = body
 
     @classmethod
     def saying(cls, status: int, message: str) -> Self:
-        kind = "invalid_request_error" if status < 500 else "server_error"
-        kind = "rate_limit_error" if status == 429 else kind
-        return cls(status, orjson.dumps({"error": {"message": message, "type": kind, "code": status}}))
+        """Make a rejection in OpenAI's error format."""
+        error = {"message": message, "type": _error_type(status), "code": status}
+        return cls(status, orjson.dumps({"error": error}))
 
 
 class EngineFailure(Exception):
-    """Another pair may do better. `dead` is an instance that does not even answer."""
+    """An instance failed, so the request may do better on other engines."""
 
     def __init__(self, instance: str, cause: str, dead: bool = False, status: int = 502) -> None:
         super().__init__(f"{instance} {cause}")
         self.instance = instance
         self.cause = cause
+        """The rest of a sentence that begins with the instance's name."""
         self.dead = dead
+        """The instance does not answer at all."""
         self.status = status
+        """The status that the client gets if no retry is left."""
+
+
+def _error_type(status: int) -> str:
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return "rate_limit_error"
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        return "server_error"
+    return "invalid_request_error"

@@ -1,10 +1,11 @@
-"""An agent's socket to the control plane. Reporting never waits for it."""
+"""An agent's socket to the control plane. Reporting a sample never waits for the socket."""
 
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import closing, suppress
+from http import HTTPStatus
 from signal import SIGINT, SIGTERM
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,18 +15,17 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from agents.clock import steady_time
+from agents.link.follower import Follower
 from agents.link.spool import Spool
 from twin.errors import InputError, explain
 from twin.schema import MAYBE_NEWER
 from twin.specs.messages import (
     MAX_MESSAGE_BYTES,
     SOCKET_PATH,
-    Commands,
     Down,
     Following,
     Hello,
     NewPlan,
-    NewTopology,
     Refused,
     Stored,
 )
@@ -33,26 +33,36 @@ from twin.specs.sample import Sample
 
 log = logging.getLogger(__name__)
 
-LONGEST_RETRY_S = 10
-ACKNOWLEDGED_WITHIN_S = 30
+MIN_RETRY_S = 0.1
+FIRST_BACKOFF_S = 0.5
+MAX_BACKOFF_S = 10
+ACKNOWLEDGEMENT_TIMEOUT_S = 30
 
 
 class Uplink:
+    """Sends the spool's samples to the control plane, and passes topology and plans to the follower."""
+
     def __init__(self, server: str, token: str, hello: Hello, spool: Spool) -> None:
         address = urlsplit(server)
         if address.scheme not in ("http", "https") or not address.hostname:
             raise InputError(
                 f"--server {server}: give the control plane's address, as in http://127.0.0.1:8000"
             )
-        if not (token.isascii() and token.isprintable() and token):
+        if not (token and token.isascii() and token.isprintable()):
             raise InputError("set TWINPATH_TOKEN to a token from `twinpath token create NAME --role agent`")
-        self._url = f"ws{server[4:].rstrip('/')}/{SOCKET_PATH}"
-        self._token, self._hello, self._spool = token, hello, spool
-        self._waiting, self._answered = asyncio.Event(), asyncio.Event()
-        self._down = TypeAdapter[Down](Down)
-        self._failures = 0
+        self.follower = Follower()
+        socket_address = "ws" + server[len("http") :]
+        self._url = f"{socket_address.rstrip('/')}/{SOCKET_PATH}"
+        self._token = token
+        self._hello = hello
+        self._spool = spool
+        self._parser = TypeAdapter[Down](Down)
+        self._sample_added = asyncio.Event()
+        self._batch_answered = asyncio.Event()
         self._retry_after_s: float | None = None
-        self.on_message: Callable[[NewTopology | NewPlan | Commands], None] = lambda message: None
+        """How long to wait before the last batch is sent again, if it was refused for coming too soon."""
+        self._is_away = False
+        self._backoff_s: float = FIRST_BACKOFF_S
 
     @property
     def boot_id(self) -> str:
@@ -64,12 +74,12 @@ class Uplink:
 
     def report(self, sample: Sample) -> None:
         self._spool.add(sample)
-        self._waiting.set()
+        self._sample_added.set()
 
     def run_beside(self, work: Coroutine[Any, Any, None]) -> None:
-        """Runs `work` and the socket until a signal arrives, or this agent is refused for good."""
+        """Run `work` and the socket until a signal arrives, or this agent is refused for good."""
 
-        async def both() -> None:
+        async def run_both() -> None:
             tasks = asyncio.gather(work, self.stay_connected())
             for signal in SIGINT, SIGTERM:
                 asyncio.get_running_loop().add_signal_handler(signal, tasks.cancel)
@@ -77,85 +87,92 @@ class Uplink:
                 await tasks
 
         with closing(self._spool):
-            asyncio.run(both())
+            asyncio.run(run_both())
 
     async def stay_connected(self) -> None:
-        """Returns never, and raises if this agent is refused for good."""
-        headers = {"Authorization": f"Bearer {self._token}"}
+        """Connect and reconnect for ever. Raise an InputError if this agent is refused for good."""
         while True:
             try:
-                async with connect(
-                    self._url,
-                    additional_headers=headers,
-                    max_size=MAX_MESSAGE_BYTES,
-                    compression=None,
-                    close_timeout=1,
-                ) as socket:
-                    await self._converse(socket)
+                await self._run_connection()
             except (OSError, WebSocketException, TimeoutError) as error:
-                if isinstance(error, InvalidStatus) and error.response.status_code == 403:
+                if isinstance(error, InvalidStatus) and error.response.status_code == HTTPStatus.FORBIDDEN:
                     raise InputError(
                         "the control plane refuses TWINPATH_TOKEN; it must be a valid agent's token"
                     ) from None
-                if not self._failures:
-                    log.warning(
-                        "the control plane is away (%s); spooling until it is back", error or "no answer"
-                    )
-            self._failures += 1
-            await asyncio.sleep(
-                random.uniform(0.1, min(LONGEST_RETRY_S, 0.25 * 2 ** min(self._failures, 10)))
-            )
+                if not self._is_away:
+                    cause = str(error) or "no answer"
+                    log.warning("the control plane is away (%s); spooling until it is back", cause)
+            self._is_away = True
+            # The delay is random so that a fleet's agents do not all reconnect at once.
+            await asyncio.sleep(random.uniform(MIN_RETRY_S, self._backoff_s))
+            self._backoff_s = min(MAX_BACKOFF_S, 2 * self._backoff_s)
 
-    async def _converse(self, socket: ClientConnection) -> None:
-        await socket.send(self._hello.model_copy(update={"clock": steady_time()}).model_dump_json())
-        sender = asyncio.create_task(self._send_samples(socket))
-        try:
-            async for text in socket:
-                await self._receive(socket, text)
-        finally:
-            sender.cancel()
+    async def _run_connection(self) -> None:
+        async with connect(
+            self._url,
+            additional_headers={"Authorization": f"Bearer {self._token}"},
+            max_size=MAX_MESSAGE_BYTES,
+            compression=None,
+            close_timeout=1,
+        ) as socket:
+            hello = self._hello.model_copy(update={"clock": steady_time()})
+            await socket.send(hello.model_dump_json())
+            sender = asyncio.create_task(self._send_samples(socket))
+            try:
+                async for text in socket:
+                    await self._receive(socket, text)
+            finally:
+                sender.cancel()
 
     async def _send_samples(self, socket: ClientConnection) -> None:
-        """One batch at a time, so that an answer can only be about that batch."""
+        """Send one batch at a time, so that an answer can only be about that batch."""
         with suppress(WebSocketException):
             while True:
-                self._waiting.clear()
-                mark, batch = self._spool.oldest()
+                self._sample_added.clear()
+                last_id, batch = self._spool.oldest()
                 if not batch:
-                    await self._waiting.wait()
+                    await self._sample_added.wait()
                     continue
-                self._answered.clear()
+                self._batch_answered.clear()
                 self._retry_after_s = None
                 await socket.send(b'{"type":"samples","samples":[%s]}' % b",".join(batch), text=True)
                 try:
-                    await asyncio.wait_for(self._answered.wait(), ACKNOWLEDGED_WITHIN_S)
+                    await asyncio.wait_for(self._batch_answered.wait(), ACKNOWLEDGEMENT_TIMEOUT_S)
                 except TimeoutError:
                     await socket.close()
                     return
                 if self._retry_after_s is None:
-                    self._spool.discard(mark)
+                    self._spool.discard(last_id)
                 else:
                     await asyncio.sleep(self._retry_after_s)
 
     async def _receive(self, socket: ClientConnection, text: str | bytes) -> None:
         try:
-            message = self._down.validate_json(text, context=MAYBE_NEWER)
+            message = self._parser.validate_json(text, context=MAYBE_NEWER)
         except ValidationError as error:
             log.warning("ignoring a message that this version cannot read: %s", explain(error))
             return
         if isinstance(message, Refused):
-            if message.fatal:
-                raise InputError(f"the control plane refuses this agent: {message.reason}")
-            if message.retry_after_s is None:
-                log.error("the control plane refused some samples: %s", message.reason)
-            self._retry_after_s = message.retry_after_s
-            self._answered.set()
+            self._on_refused(message)
         elif isinstance(message, Stored):
-            if self._failures:
-                log.info("reporting to the control plane; %d samples were dropped", self._spool.dropped)
-            self._failures = self._spool.dropped = 0
-            self._answered.set()
+            self._on_stored()
         else:
-            self.on_message(message)
+            self.follower.receive(message)
             if isinstance(message, NewPlan):
                 await socket.send(Following(plan=message.plan.number).model_dump_json())
+
+    def _on_refused(self, refusal: Refused) -> None:
+        if refusal.fatal:
+            raise InputError(f"the control plane refuses this agent: {refusal.reason}")
+        if refusal.retry_after_s is None:
+            log.error("the control plane refused some samples: %s", refusal.reason)
+        self._retry_after_s = refusal.retry_after_s
+        self._batch_answered.set()
+
+    def _on_stored(self) -> None:
+        if self._is_away:
+            log.info("reporting to the control plane; %d samples were dropped", self._spool.dropped)
+        self._is_away = False
+        self._backoff_s = FIRST_BACKOFF_S
+        self._spool.dropped = 0
+        self._batch_answered.set()

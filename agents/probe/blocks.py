@@ -12,7 +12,8 @@ def layer_bytes_of(cluster: ClusterSpec) -> list[int]:
     """Return the size of each Layer Block. Layers whose KV does not grow with the prompt have none."""
     sizes = []
     for group in cluster.model.attention:
-        if size := ceil(cluster.storage.block_tokens * group.kv_bytes(cluster.kv_dtype)):
+        size = ceil(cluster.storage.block_tokens * group.kv_bytes(cluster.kv_dtype))
+        if size:
             sizes += [size] * group.layers
     if not sizes:
         raise InputError("this model has no KV that grows with the prompt, so there is nothing to move")

@@ -1,68 +1,81 @@
-"""The hosts, as the process that drives them sees them."""
+"""The driver's client of the probe server on each host."""
 
 import asyncio
 from typing import Any
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector
 
-from agents.probe.wire import PEER_TIMEOUT_S, Counters, Peer, ProbeFailure, Setup
+from agents.probe.wire import PEER_TIMEOUT_S, Counters, Load, LoadResult, Peer, ProbeFailure, Setup
 from agents.serving import bearer
 from twin.errors import InputError
 from twin.specs.sample import Message, ReadActivity
 
+SETUP_TIMEOUT_S = 60
+SILENT_HOST_TIMEOUT_S = 0.5
+"""A host that missed the last poll gets only this long, so that it does not hold up each second's sample."""
 
-def session_with(key: str) -> ClientSession:
+
+def new_session(key: str) -> ClientSession:
     timeout = ClientTimeout(connect=PEER_TIMEOUT_S)
     return ClientSession(connector=TCPConnector(limit=0), timeout=timeout, headers=bearer(key))
 
 
-class Hosts:
+class ProbeHosts:
+    """Every mapping here is keyed by the node's name."""
+
     def __init__(self, session: ClientSession, urls: dict[str, str], setup: Setup) -> None:
         self._session = session
-        self.urls = urls
+        self._urls = urls
         self.setup = setup
         self.peers: dict[str, Peer] = {}
         self.counters = dict.fromkeys(urls, Counters())
         self.silent: dict[str, str] = {}
-        """The hosts that did not answer the last poll are listed here, each with the reason."""
+        """The hosts that did not answer the last poll, each with the reason."""
 
-    async def ask(self, node: str, route: str, body: Message | None = None, within_s: float = 0) -> Any:
-        method, data = ("POST", body.model_dump_json()) if body else ("GET", None)
+    async def set_up(self) -> None:
+        requests = [self._request(node, "setup", self.setup, SETUP_TIMEOUT_S) for node in self._urls]
+        try:
+            answers = await asyncio.gather(*requests)
+        except ProbeFailure as failure:
+            raise InputError(str(failure)) from None
+        for node, answer in zip(self._urls, answers, strict=True):
+            self.peers[node] = Peer.model_validate(answer)
+
+    async def load(self, prefill_node: str, load: Load) -> LoadResult:
+        return LoadResult.model_validate(await self._request(prefill_node, "load", load, timeout_s=None))
+
+    async def poll(self) -> dict[str, ReadActivity]:
+        """Return what each host that answers has read since its last answer."""
+        readings = await asyncio.gather(*(self._poll(node) for node in self._urls))
+        return {node: reading for node, reading in zip(self._urls, readings, strict=True) if reading}
+
+    async def _poll(self, node: str) -> ReadActivity | None:
+        timeout_s = SILENT_HOST_TIMEOUT_S if node in self.silent else PEER_TIMEOUT_S
+        try:
+            answer = await self._request(node, f"counters/{self.setup.scratch}", None, timeout_s)
+        except ProbeFailure as failure:
+            self.silent[node] = str(failure)
+            return None
+        self.silent.pop(node, None)
+        old = self.counters[node]
+        new = Counters.model_validate(answer)
+        self.counters[node] = new
+        seconds = new.seconds - old.seconds
+        return ReadActivity(
+            bytes_per_s=(new.read_bytes - old.read_bytes) / seconds,
+            busy=min(1, (new.busy_s - old.busy_s) / seconds),
+        )
+
+    async def _request(self, node: str, route: str, body: Message | None, timeout_s: float | None) -> Any:
+        url = self._urls[node]
+        method = "POST" if body else "GET"
+        data = body.model_dump_json() if body else None
         try:
             async with self._session.request(
-                method, f"{self.urls[node]}/{route}", data=data, timeout=ClientTimeout(within_s or None)
+                method, f"{url}/{route}", data=data, timeout=ClientTimeout(timeout_s)
             ) as response:
                 if response.status != 200:
                     raise ProbeFailure(f"{node}: {await response.text(errors='replace'):.300}")
                 return await response.json()
         except (ClientError, TimeoutError) as error:
-            raise ProbeFailure(
-                f"{node}: no probe answers at {self.urls[node]} ({type(error).__name__})"
-            ) from None
-
-    async def set_up(self) -> None:
-        try:
-            found = await asyncio.gather(*(self.ask(node, "setup", self.setup, 60) for node in self.urls))
-        except ProbeFailure as failure:
-            raise InputError(str(failure)) from None
-        self.peers = dict(zip(self.urls, map(Peer.model_validate, found), strict=True))
-
-    async def poll(self) -> dict[str, ReadActivity]:
-        """What each that answers has read since it last did."""
-        found = await asyncio.gather(*map(self._poll, self.urls))
-        return {node: reading for node, reading in zip(self.urls, found, strict=True) if reading}
-
-    async def _poll(self, node: str) -> ReadActivity | None:
-        within_s = 0.5 if node in self.silent else PEER_TIMEOUT_S
-        try:
-            new = Counters.model_validate(
-                await self.ask(node, f"counters/{self.setup.scratch}", None, within_s)
-            )
-        except ProbeFailure as failure:
-            self.silent[node] = str(failure)
-            return None
-        self.silent.pop(node, None)
-        old, self.counters[node] = self.counters[node], new
-        seconds = new.seconds - old.seconds
-        busy = min(1, (new.busy_s - old.busy_s) / seconds)
-        return ReadActivity(bytes_per_s=(new.read_bytes - old.read_bytes) / seconds, busy=busy)
+            raise ProbeFailure(f"{node}: no probe answers at {url} ({type(error).__name__})") from None

@@ -1,4 +1,4 @@
-"""One run: sets the hosts up, replays for a while, tells the control plane, and cleans up."""
+"""Drives one run: sets the hosts up, replays the workload, reports to the control plane, and cleans up."""
 
 import asyncio
 import time
@@ -11,29 +11,33 @@ from pathlib import Path
 import numpy as np
 
 from agents.clock import steady_time
+from agents.link.follower import Follower
 from agents.link.uplink import Uplink
 from agents.probe.blocks import layer_bytes_of
-from agents.probe.hosts import Hosts, session_with
-from agents.probe.replay import Replay, trajectories_of
+from agents.probe.hosts import ProbeHosts, new_session
+from agents.probe.replay import Prompts, Replay, trajectories_of
 from agents.probe.report import report_of
 from agents.probe.scratch import scratch_in
 from agents.serving import until_signalled
 from twin.control.thresholds import make_plan
 from twin.errors import InputError
 from twin.scheduling.engine_map import EngineMap
+from twin.specs.cluster import ClusterSpec
 from twin.specs.definition import ClusterDefinition
-from twin.specs.messages import Commands, NewPlan, NewTopology
 from twin.specs.plan import Plan
 from twin.specs.probe import ProbeReport
-from twin.specs.sample import Sample
+from twin.specs.sample import ReadActivity, Sample
 from twin.specs.scenario import Scenario
 from twin.specs.traffic import MeanPrompt
 
-PATIENCE_S = 15
+INTERVAL_S = 1
+POLL_S = 0.1
+TOPOLOGY_TIMEOUT_S = 15
+FLUSH_TIMEOUT_S = 3
 
 
 @dataclass
-class Run:
+class ProbeRun:
     scenario: Scenario
     urls: dict[str, str]
     storage: Path
@@ -41,75 +45,97 @@ class Run:
     seconds: float
     key: str
     uplink: Uplink | None
-    """With one, the topology and the plans are the control plane's, and the scenario gives the workload."""
-    _definition: ClusterDefinition | None = None
-    _plan: Plan | None = None
+    """With an uplink, the control plane gives the topology and the plans, and the scenario the workload."""
+    _follower: Follower = field(default_factory=Follower)
     _sequence: Iterator[int] = field(default_factory=lambda: count(1))
 
     async def measure(self) -> ProbeReport:
-        linked = asyncio.create_task(self.uplink.stay_connected() if self.uplink else asyncio.Event().wait())
-        definition = await self._topology(linked)
-        engine_map, nodes = EngineMap.of(definition), definition.topology().nodes
-        if self.urls.keys() != {node.name for node in nodes}:
-            raise InputError(f"give one --host for each of: {', '.join(node.name for node in nodes)}")
+        if self.uplink is None:
+            return await self._measure(ClusterDefinition(name="probe", cluster=self.scenario.cluster))
+        self.uplink.follower = self._follower
+        connection = asyncio.create_task(self.uplink.stay_connected())
+        report = await self._measure(await self._wait_for_topology(connection))
+        await self._send_final_sample(self.uplink)
+        return report
+
+    async def _wait_for_topology(self, connection: asyncio.Task[None]) -> ClusterDefinition:
+        deadline = time.monotonic() + TOPOLOGY_TIMEOUT_S
+        while time.monotonic() < deadline:
+            await asyncio.wait([connection], timeout=POLL_S)
+            if connection.done():
+                connection.result()  # This raises the control plane's refusal.
+            definition = self._follower.definition
+            # A cluster that declares no pools never gets a plan.
+            if definition and (self._follower.plan or not definition.cluster):
+                return definition
+        raise InputError(f"the control plane sent no topology and plan in {TOPOLOGY_TIMEOUT_S} s")
+
+    async def _measure(self, definition: ClusterDefinition) -> ProbeReport:
+        engine_map = EngineMap.of(definition)
         cluster = engine_map.cluster
+        node_names = [node.name for node in definition.topology().nodes]
+        if set(self.urls) != set(node_names):
+            raise InputError(f"give one --host for each of: {', '.join(node_names)}")
         trajectories = trajectories_of(self.scenario, cluster.storage.block_tokens)
-        traffic = MeanPrompt(*np.concatenate(trajectories).mean(axis=0))
-        switches, speed = self.scenario.policy.switches(), cluster.prefill.hardware.storage_bytes_per_s
-        plan = self._plan or make_plan(cluster, switches, traffic, speed)
+        plan = self._follower.plan or self._plan_from_scenario(cluster, trajectories)
         with scratch_in(self.storage, layer_bytes_of(cluster), self.scratch_bytes) as setup:
-            async with session_with(self.key) as session:
-                hosts = Hosts(session, self.urls, setup)
+            async with new_session(self.key) as session:
+                hosts = ProbeHosts(session, self.urls, setup)
                 await hosts.set_up()
-                replay, began = Replay(engine_map, hosts, plan), time.monotonic()
-                playing = asyncio.create_task(replay.run(trajectories, self.scenario.workload.agents))
-                watching = asyncio.create_task(self._watch(hosts, replay, playing))
-                await until_signalled(watching)
-                watching.cancel()
-                seconds, _ = time.monotonic() - began, await hosts.poll()
-                playing.cancel()
-        await self._say_goodbye()
-        policy = f"revision {replay.plan.policy_revision} of {definition.name}'s policy"
-        return report_of(
-            policy if self.uplink else self.scenario.policy.preset, seconds, definition, hosts, replay
-        )
+                replay = Replay(engine_map, hosts, plan)
+                seconds = await self._play(hosts, replay, trajectories)
+        if self.uplink:
+            policy = f"revision {replay.plan.policy_revision} of {definition.name}'s policy"
+        else:
+            policy = self.scenario.policy.preset
+        return report_of(policy, seconds, definition, hosts, replay)
 
-    async def _topology(self, linked: asyncio.Task[object]) -> ClusterDefinition:
-        if not self.uplink:
-            return ClusterDefinition(name="probe", cluster=self.scenario.cluster)
-        self.uplink.on_message = self._hear
-        for _ in range(10 * PATIENCE_S):
-            if (await asyncio.wait([linked], timeout=0.1))[0]:
-                linked.result()
-            if self._definition and (self._plan or not self._definition.cluster):
-                return self._definition
-        raise InputError(f"the control plane sent no topology and plan in {PATIENCE_S} s")
+    def _plan_from_scenario(self, cluster: ClusterSpec, trajectories: list[Prompts]) -> Plan:
+        input_tokens, hit_tokens = np.concatenate(trajectories).mean(axis=0)
+        traffic = MeanPrompt(input_tokens, hit_tokens)
+        line_bytes_per_s = cluster.prefill.hardware.storage_bytes_per_s
+        return make_plan(cluster, self.scenario.policy.switches(), traffic, line_bytes_per_s)
 
-    def _hear(self, message: NewTopology | NewPlan | Commands) -> None:
-        if isinstance(message, NewTopology):
-            self._definition = message.definition
-        elif isinstance(message, NewPlan):
-            self._plan = message.plan
+    async def _play(self, hosts: ProbeHosts, replay: Replay, trajectories: list[Prompts]) -> float:
+        """Replay until the time is up or a signal arrives, and return the seconds that took."""
+        began_at = time.monotonic()
+        playing = asyncio.create_task(replay.run(trajectories, self.scenario.workload.agents))
+        monitoring = asyncio.create_task(self._monitor(hosts, replay, playing))
+        await until_signalled(monitoring)
+        monitoring.cancel()
+        seconds = time.monotonic() - began_at
+        await hosts.poll()
+        playing.cancel()
+        return seconds
 
-    async def _watch(self, hosts: Hosts, replay: Replay, playing: asyncio.Task[None]) -> None:
-        """Each second, until the time is up."""
+    async def _monitor(self, hosts: ProbeHosts, replay: Replay, playing: asyncio.Task[None]) -> None:
+        """Poll the hosts, report, and take up the latest plan each second, until the time is up."""
         with suppress(TimeoutError):
             async with asyncio.timeout(self.seconds):
-                while not (await asyncio.wait([playing], timeout=1 - steady_time() % 1))[0]:
-                    self._report(reads=await hosts.poll())
-                    replay.follow(self._plan or replay.plan)
-                playing.result()
+                while True:
+                    await asyncio.wait([playing], timeout=INTERVAL_S - steady_time() % INTERVAL_S)
+                    if playing.done():
+                        playing.result()  # The replay is endless, so it can only have failed.
+                        return
+                    self._report(await hosts.poll())
+                    replay.follow(self._follower.plan or replay.plan)
 
-    def _report(self, **parts: object) -> None:
-        if self.uplink:
-            stamp = {
-                "boot_id": self.uplink.boot_id,
-                "sequence": next(self._sequence),
-                "taken_at": steady_time(),
-            }
-            self.uplink.report(Sample.model_validate(stamp | parts | {"interval_s": 1}))
+    def _report(self, reads: dict[str, ReadActivity], final: bool = False) -> None:
+        if self.uplink is None:
+            return
+        sample = Sample(
+            boot_id=self.uplink.boot_id,
+            sequence=next(self._sequence),
+            taken_at=steady_time(),
+            interval_s=INTERVAL_S,
+            reads=reads,
+            final=final,
+        )
+        self.uplink.report(sample)
 
-    async def _say_goodbye(self) -> None:
-        self._report(final=True)
-        for _ in range(30):
-            await asyncio.sleep(0.1 * bool(self.uplink and self.uplink.unsent))
+    async def _send_final_sample(self, uplink: Uplink) -> None:
+        """Tell the control plane that the probe ends on purpose, so that its silence raises no alert."""
+        self._report({}, final=True)
+        deadline = time.monotonic() + FLUSH_TIMEOUT_S
+        while uplink.unsent and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_S)

@@ -1,4 +1,4 @@
-"""A workload's KV loads, one after another for each agent, with no compute and no pause between."""
+"""Replays a workload's KV loads. Each agent loads its turns one after another, with no compute or pause."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from random import choice
 
-from agents.probe.hosts import Hosts
+from agents.probe.hosts import ProbeHosts
 from agents.probe.wire import Load, ProbeFailure
 from twin.errors import InputError
 from twin.scheduling.capabilities import Capabilities
@@ -18,47 +18,59 @@ from twin.scheduling.ticket import Ticket
 from twin.specs.plan import Plan
 from twin.specs.scenario import Scenario
 from twin.workloads.generate import generate_turns
-from twin.workloads.load import prompts_of
+from twin.workloads.load import PromptTokens, prompts_of
 from twin.workloads.traces import read_trace
 from twin.workloads.trajectory import Trajectory
 
-MOST_AGENTS = 4096
-Prompts = list[tuple[int, int]]
+MAX_AGENTS = 4096
+PAUSE_AFTER_FAILURE_S = 1
+"""The hosts are polled each second, so a dead one is known after this long."""
+Prompts = list[PromptTokens]
 
 
 def trajectories_of(scenario: Scenario, block_tokens: int) -> list[Prompts]:
-    """The turns that have a block or more to load."""
-    workload, seen = scenario.workload, set[int]()
+    """Return the turns of each trajectory that have at least one cached block to load."""
+    workload = scenario.workload
     if workload.trace:
-        every = read_trace(Path(workload.trace), [])
+        trajectories = read_trace(Path(workload.trace), [])
     else:
-        drawn = islice(
-            generate_turns(workload, scenario.seed, block_tokens), min(workload.agents, MOST_AGENTS)
-        )
-        every = list(map(Trajectory, drawn))
-    loads = ([turn for turn in prompts_of(each, seen) if turn[1] >= block_tokens] for each in every)
-    if not (found := list(filter(None, loads))):
+        generated = generate_turns(workload, scenario.seed, block_tokens)
+        trajectories = [Trajectory(turns) for turns in islice(generated, min(workload.agents, MAX_AGENTS))]
+    seen_blocks = set[int]()
+    with_loads = []
+    for trajectory in trajectories:
+        prompts = [each for each in prompts_of(trajectory, seen_blocks) if each.hit_tokens >= block_tokens]
+        if prompts:
+            with_loads.append(prompts)
+    if not with_loads:
         raise InputError("no turn of this workload has a cached block, so there is nothing to load")
-    return found
+    return with_loads
 
 
-class Waiting(Ticket):
+class LoadTicket(Ticket):
     __slots__ = ("placed",)
-    placed: asyncio.Event
+
+    def __init__(self, input_tokens: int, hit_tokens: int) -> None:
+        super().__init__(input_tokens, hit_tokens)
+        self.placed = asyncio.Event()
 
 
 class Replay:
-    def __init__(self, engine_map: EngineMap, hosts: Hosts, plan: Plan) -> None:
-        self._engine_map, self._hosts, self.plan = engine_map, hosts, plan
-        # The probe moves the KV itself, so it can do what the cluster's engines cannot.
-        self._dispatcher = Dispatcher[Waiting](engine_map, plan, Capabilities())
-        self._blocks = cycle(range(hosts.setup.blocks))
+    def __init__(self, engine_map: EngineMap, hosts: ProbeHosts, plan: Plan) -> None:
+        self.plan = plan
         self.latencies_s = defaultdict[str, list[float]](list)
+        """The time of each load that needed no retry, by its path: `prefill`, `decode` or `split`."""
         self.failures: list[str] = []
+        self._engine_map = engine_map
+        self._block_tokens = engine_map.cluster.storage.block_tokens
+        self._hosts = hosts
+        # The probe moves the KV itself, so it can do what the cluster's engines cannot.
+        self._dispatcher = Dispatcher[LoadTicket](engine_map, plan, Capabilities())
+        self._block_numbers = cycle(range(hosts.setup.blocks))
         self.follow(plan)
 
     def follow(self, plan: Plan) -> None:
-        """By what the policy asks, whether or not the cluster's engines can do it."""
+        """Follow what the plan's policy asks, whether or not the cluster's engines can do it."""
         self.plan = plan
         self._dispatcher.follow(plan.model_copy(update={"switches": plan.wanted or plan.switches}))
         # A silent host is only suspect, so that prefill goes on reading when the last decode host is lost.
@@ -70,39 +82,52 @@ class Replay:
         self._dispatch()
 
     async def run(self, trajectories: list[Prompts], agents: int) -> None:
-        """Until it is cancelled."""
+        """Replay the trajectories in rotation, until cancelled."""
         endless = cycle(trajectories)
-        await asyncio.gather(*(self._agent(endless) for _ in range(min(agents, MOST_AGENTS))))
+        await asyncio.gather(*(self._agent(endless) for _ in range(min(agents, MAX_AGENTS))))
 
     async def _agent(self, trajectories: Iterator[Prompts]) -> None:
         for prompts in trajectories:
             for input_tokens, hit_tokens in prompts:
-                ticket = Waiting(input_tokens, hit_tokens - hit_tokens % self._engine_map.shape.block_tokens)
-                ticket.placed = asyncio.Event()
-                self._dispatcher.submit(ticket)
-                self._dispatch()
-                await ticket.placed.wait()
-                try:
-                    await self._load(ticket)
-                except ProbeFailure as failure:
-                    self.failures.append(str(failure))
-                    await asyncio.sleep(1)  # by then a dead host is known
-                self._dispatcher.finished(ticket)
-                self._dispatch()
+                whole_block_tokens = hit_tokens - hit_tokens % self._block_tokens
+                await self._play_turn(LoadTicket(input_tokens, whole_block_tokens))
 
-    async def _load(self, ticket: Waiting) -> None:
-        engines, block_tokens = self._engine_map.engines, self._engine_map.shape.block_tokens
-        prefill = choice(engines["prefill"][ticket.prefill].nodes).name
-        decode = choice(engines["decode"][ticket.decode].nodes).name
-        blocks = list(islice(self._blocks, ticket.hit_tokens // block_tokens))
-        cut = 0 if decode in self._hosts.silent else ticket.decode_read_tokens // block_tokens
-        parts = {"decode": blocks[:cut], "prefill": blocks[cut:]}
-        load = Load(scratch=self._hosts.setup.scratch, blocks=parts, decode=self._hosts.peers[decode])
-        began = time.monotonic()
-        if not (await self._hosts.ask(prefill, "load", load))["retried_blocks"]:
-            path = "prefill" if not cut else "decode" if cut == len(blocks) else "split"
-            self.latencies_s[path].append(time.monotonic() - began)
+    async def _play_turn(self, ticket: LoadTicket) -> None:
+        self._dispatcher.submit(ticket)
+        self._dispatch()
+        await ticket.placed.wait()
+        try:
+            await self._load(ticket)
+        except ProbeFailure as failure:
+            self.failures.append(str(failure))
+            await asyncio.sleep(PAUSE_AFTER_FAILURE_S)
+        self._dispatcher.finished(ticket)
+        self._dispatch()
+
+    async def _load(self, ticket: LoadTicket) -> None:
+        engines = self._engine_map.engines
+        prefill_node = choice(engines["prefill"][ticket.prefill].nodes).name
+        decode_node = choice(engines["decode"][ticket.decode].nodes).name
+        blocks = list(islice(self._block_numbers, ticket.hit_tokens // self._block_tokens))
+        decode_blocks = ticket.decode_read_tokens // self._block_tokens
+        if decode_node in self._hosts.silent:
+            decode_blocks = 0
+        load = Load(
+            scratch=self._hosts.setup.scratch,
+            blocks={"decode": blocks[:decode_blocks], "prefill": blocks[decode_blocks:]},
+            decode=self._hosts.peers[decode_node],
+        )
+        began_at = time.monotonic()
+        result = await self._hosts.load(prefill_node, load)
+        if not result.retried_blocks:
+            self.latencies_s[_path_of(load)].append(time.monotonic() - began_at)
 
     def _dispatch(self) -> None:
         for ticket in self._dispatcher.dispatch():
             ticket.placed.set()
+
+
+def _path_of(load: Load) -> str:
+    if not load.blocks["decode"]:
+        return "prefill"
+    return "split" if load.blocks["prefill"] else "decode"

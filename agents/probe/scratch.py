@@ -15,19 +15,19 @@ from twin.errors import InputError
 from twinpath_connector.blocks import BlockFormat
 from twinpath_connector.store.base import SUFFIX
 
-FEWEST_BLOCKS = 2
-MOST_BLOCKS = 1_000_000
+MIN_BLOCKS = 2
+MAX_BLOCKS = 1_000_000
 
 
 @contextmanager
-def scratch_in(storage: Path, layer_bytes: list[int], size: int) -> Iterator[Setup]:
-    """Make a store of about `size` bytes in the connector's format, and remove it afterwards."""
+def scratch_in(storage: Path, layer_bytes: list[int], size_bytes: int) -> Iterator[Setup]:
+    """Make a store of about `size_bytes` in the connector's format, and remove it afterwards."""
     try:
         folder = Path(mkdtemp(prefix="twinpath-probe-", dir=storage))
     except OSError as error:
         raise InputError(f"cannot make a scratch folder in {storage}: {error.strerror}") from None
     try:
-        blocks = min(MOST_BLOCKS, max(FEWEST_BLOCKS, size // BlockFormat(layer_bytes).size))
+        blocks = min(MAX_BLOCKS, max(MIN_BLOCKS, size_bytes // BlockFormat(layer_bytes).size))
         setup = Setup(scratch=folder.name, layer_bytes=layer_bytes, blocks=blocks)
         _fill(folder, setup)
         yield setup
@@ -44,9 +44,9 @@ def _fill(folder: Path, setup: Setup) -> None:
             setup.format.seal(block, key)
             (folder / (key + SUFFIX)).write_bytes(block)
         for path in folder.iterdir():
-            path.chmod(0o644)  # the other hosts may read as another user
+            path.chmod(0o644)  # The other hosts may read as another user.
             with path.open("r+b") as file:
-                os.fsync(file.fileno())  # a page that is not yet written cannot leave the page cache
+                os.fsync(file.fileno())  # A page that is not yet written cannot leave the page cache.
         folder.chmod(0o755)
     except OSError as error:
         raise InputError(f"cannot fill {folder}: {error.strerror}; try a smaller --scratch-mb") from None

@@ -1,11 +1,11 @@
-"""What the process that drives a run says to its hosts. The hosts speak the connector's protocol."""
+"""The messages between a run's driver and its hosts. Among themselves, hosts use the connector's protocol."""
 
 from functools import cached_property
 from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from twin.specs.roles import Role
+from twin.specs.roles import ROLES, Role
 from twin.specs.sample import Message
 from twinpath_connector.blocks import BlockFormat
 
@@ -44,8 +44,13 @@ class Load(Message):
 
     scratch: str
     blocks: dict[Role, list[int]]
-    """The blocks' numbers are listed under the side that reads them."""
+    """The blocks' numbers are listed under the pool that reads them."""
     decode: Peer
+
+
+class LoadResult(Message):
+    retried_blocks: int
+    """This many blocks were asked of the other path, after their own path had failed."""
 
 
 class Counters(Message):
@@ -55,7 +60,7 @@ class Counters(Message):
     cpu_s: float = 0
     busy_s: float = 0
     read_bytes: int = 0
-    verified_bytes: dict[Role, int] = {"prefill": 0, "decode": 0}
+    verified_bytes: dict[Role, int] = dict.fromkeys(ROLES, 0)
     retried_blocks: int = 0
     bad_checksums: int = 0
     last_failure: str = ""

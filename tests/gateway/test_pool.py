@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from agents.gateway.delivery import Delivery
 from agents.gateway.errors import EngineFailure
-from agents.gateway.health import STRIKES, Health
-from agents.gateway.orders import Orders
+from agents.gateway.health import FAILURE_THRESHOLD, HealthChecker
+from agents.gateway.p2p_monitor import P2pMonitor
+from agents.gateway.plan_store import PlanStore
 from agents.gateway.prefixes import Prompt
-from agents.gateway.records import Served
+from agents.gateway.protocols.vllm import p2p_params
 from agents.gateway.reporting import Reporter
-from agents.gateway.vllm import _reading
+from agents.gateway.served import ServedRequest
 from tests.twin.test_dispatcher import edited, fleet, plan_of, with_connector
 from twin.control import replan
 from twin.scheduling.dispatcher import EngineHealth
@@ -29,9 +29,9 @@ PROMPT = Prompt([1], [1], True, 0, 50_000, 49_000, 49_000)
 
 
 def orders_for(tmp_path, definition=CLUSTER, plan=None):
-    orders = Orders("c", tmp_path / "state.json")
-    orders.hear(NewTopology(definition=definition))
-    orders.hear(NewPlan(plan=plan or plan_of()))
+    orders = PlanStore("c", tmp_path / "state.json")
+    orders.receive(NewTopology(definition=definition))
+    orders.receive(NewPlan(plan=plan or plan_of()))
     return orders
 
 
@@ -43,7 +43,7 @@ def health_of(monkeypatch):
 
         for module in "health", "stalls":
             monkeypatch.setattr(f"agents.gateway.{module}.get_text", get_text)
-        return Health(None, orders, delivery or Delivery(), stall_s=60)
+        return HealthChecker(None, orders, delivery or P2pMonitor(), stall_s=60)
 
     return build
 
@@ -70,7 +70,7 @@ EDITS = {
 def test_an_edit_keeps_the_load_the_queue_the_dead_and_the_watch_on_a_hung_engine(tmp_path, health_of, edit):
     async def scenario():
         orders = orders_for(tmp_path, plan=plan_of(beta=10))
-        pool = orders.current()
+        pool = orders.require_cluster()
         pool.take_out(pool.instances["p0"], EngineHealth.DEAD, "is off")
 
         async def hang():
@@ -80,13 +80,13 @@ def test_an_edit_keeps_the_load_the_queue_the_dead_and_the_watch_on_a_hung_engin
         requests = [asyncio.create_task(hang()) for _ in range(10)]
         await asyncio.sleep(0)
         hung_url = pool.instances["d0"].url
-        orders.hear(NewTopology(definition=EDITS[edit]))
-        pool = orders.current()
+        orders.receive(NewTopology(definition=EDITS[edit]))
+        pool = orders.require_cluster()
         assert pool.definition == EDITS[edit]
         assert (pool.in_flight, len(pool.dispatcher.waiting)) == (10, 2)
         assert pool.dispatcher.unhealthy == {"p0": EngineHealth.DEAD}
         health = health_of(orders, {hung_url, pool.instances["p0"].url})
-        for _ in range(STRIKES):
+        for _ in range(FAILURE_THRESHOLD):
             await health.check(pool)
         done, _ = await asyncio.wait(requests, timeout=0.1)
         assert [type(each.exception()) for each in done] == [EngineFailure] * 4
@@ -98,7 +98,7 @@ def test_an_edit_keeps_the_load_the_queue_the_dead_and_the_watch_on_a_hung_engin
 
 def test_the_end_of_a_read_admits_the_next_request_and_may_be_repeated(tmp_path):
     async def scenario():
-        pool = orders_for(tmp_path, edited(CLUSTER, without=["d1"]), plan_of("adaptive")).current()
+        pool = orders_for(tmp_path, edited(CLUSTER, without=["d1"]), plan_of("adaptive")).require_cluster()
         ledger, prompt = pool.dispatcher.scheduler, PROMPT._replace(tokens=90_000, hit_tokens=89_000)
         async with AsyncExitStack() as stack:
             first = await stack.enter_async_context(pool.pair_for(prompt, 1))
@@ -127,7 +127,7 @@ def test_the_end_of_a_read_admits_the_next_request_and_may_be_repeated(tmp_path)
 )
 def test_a_request_goes_to_the_engine_that_retains_its_kv_if_it_can(tmp_path, preset, engine, taken):
     async def scenario():
-        pool = orders_for(tmp_path, plan=plan_of(preset)).current()
+        pool = orders_for(tmp_path, plan=plan_of(preset)).require_cluster()
         pool.take_out(pool.instances["d0"], EngineHealth.DEAD, "is off")
         async with pool.pair_for(PROMPT, 1, retained_by=EngineId(*engine)) as pair:
             assert pair.retained == (pair.engines["decode"].id == engine) == taken
@@ -138,9 +138,9 @@ def test_a_request_goes_to_the_engine_that_retains_its_kv_if_it_can(tmp_path, pr
 
 def test_losing_the_ends_of_reads_reaches_the_switches_the_plan_and_the_alerts(tmp_path):
     orders = orders_for(tmp_path, plan=plan_of("adaptive"))
-    pool, watch = orders.current(), ClusterState()
+    pool, watch = orders.require_cluster(), ClusterState()
     pool.set_read_ends_failure("port 7700 refuses")
-    orders.hear(NewTopology(definition=EDITS["removed"]))
+    orders.receive(NewTopology(definition=EDITS["removed"]))
     assert (pool.switches.read_ahead_s, pool.switches.keep_in) == (None, "dram")
     watch.add("gateway", sample_of(orders), 100)
     asked = replan.Orders(CLUSTER.cluster, plan_of("adaptive").switches, 1, abilities=pool.abilities)
@@ -155,7 +155,7 @@ def test_losing_the_ends_of_reads_reaches_the_switches_the_plan_and_the_alerts(t
 def test_the_gateways_queue_reaches_the_figures_and_the_diagnosis(tmp_path):
     async def scenario():
         orders, watch = orders_for(tmp_path, plan=plan_of(beta=10)), ClusterState()
-        placings = [orders.current().pair_for(PROMPT, 60) for _ in range(40)]
+        placings = [orders.require_cluster().pair_for(PROMPT, 60) for _ in range(40)]
         requests = [asyncio.create_task(each.__aenter__()) for each in placings]
         await asyncio.wait(requests, timeout=0.01)
         watch.add("gateway", sample_of(orders), 100)
@@ -171,7 +171,7 @@ def test_the_gateways_queue_reaches_the_figures_and_the_diagnosis(tmp_path):
 
 def test_a_failing_engine_is_reported_for_a_while_after_it_is_put_back(tmp_path, monkeypatch):
     orders = orders_for(tmp_path)
-    pool = orders.current()
+    pool = orders.require_cluster()
     pool.take_out(pool.instances["d0"], EngineHealth.SUSPECT, "answered 500: \0")
     pool.take_out(pool.instances["d1"], EngineHealth.DEAD, "accepts no connection")
     pool.put_back(pool.instances["d0"])
@@ -183,26 +183,25 @@ def test_a_failing_engine_is_reported_for_a_while_after_it_is_put_back(tmp_path,
 
     monkeypatch.setattr("agents.gateway.serving_cluster.REPORT_FAILURE_FOR_S", 0)
     assert pool.problem == "d1 accepts no connection"
-    orders.hear(NewTopology(definition=edited(CLUSTER, without=["d1"])))
+    orders.receive(NewTopology(definition=edited(CLUSTER, without=["d1"])))
     assert pool.problem is None
 
 
 @pytest.mark.parametrize(("definition", "blamed"), [(fleet(p2p=True), True), (CLUSTER, False)])
 def test_only_the_p2p_tier_has_its_delivery_checked(tmp_path, health_of, definition, blamed):
-    orders, delivery = orders_for(tmp_path, definition), Delivery()
+    orders, delivery = orders_for(tmp_path, definition), P2pMonitor()
     for _ in range(10):
-        delivery.add(Served(PROMPT, {"decode": 49_000}, 50_000, 0, 1, True, 0, 0, 0, 0))
-    asyncio.run(health_of(orders, delivery=delivery).check(orders.current()))
-    assert orders.current().switches.second_path != blamed
+        delivery.add(ServedRequest(PROMPT, {"decode": 49_000}, 50_000, 0, 1, True, 0, 0, 0, 0))
+    asyncio.run(health_of(orders, delivery=delivery).check(orders.require_cluster()))
+    assert orders.require_cluster().switches.second_path != blamed
 
 
 def test_the_p2p_source_is_the_ranks_own_host(tmp_path):
     hosts = {"experimental_p2p_hosts": ["node-a"] * 8 + ["node-b"] * 8}
     spanning = fleet(p2p=True, cluster__decode__ep=16)
     definition = edited(spanning, lambda instance: instance | hosts if instance["dp"] == 16 else instance)
-    engine = orders_for(tmp_path, definition).current().dispatcher.engine_map.engines["decode"][11]
-    pair = SimpleNamespace(engines={"decode": engine}, reads={"decode": 64})
-    source = _reading(SimpleNamespace(pair=pair))["remote_kv_source"]
+    engine = orders_for(tmp_path, definition).require_cluster().dispatcher.engine_map.engines["decode"][11]
+    source = p2p_params(engine, 64)["remote_kv_source"]
     assert (source["remote_host"], source["remote_port"]) == (
         "node-b",
         engine.instance.experimental_p2p_port + 11,

@@ -126,7 +126,7 @@ def test_decode_is_asked_to_read_only_when_every_instance_opts_in(stack, vllm):
 
 def test_our_requests_match_the_recorded_routers(either, data):
     """The routers also spell out defaults, and we also name ranks and ask for usage."""
-    [path] = (data / "telemetry/router-wire").glob(f"{either.engine}-*")
+    [path] = data.glob(f"telemetry/router-wire/{either.engine}-*")
     lines = [line for line in map(json.loads, path.read_text().splitlines()) if line["method"] == "POST"]
     for asked, *legs in zip(*[iter(lines)] * 3, strict=True):
         if either.engine == "vllm" and asked["body"].get("prompt") == ["a", "b"]:

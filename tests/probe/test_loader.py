@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from agents.probe.loader import Loader
-from agents.probe.planes import Planes
+from agents.probe.plane_factory import PlaneFactory
 from agents.probe.scratch import scratch_in
 from agents.probe.wire import Load, Peer
 from benchmarks.ports import free_port
@@ -52,7 +52,8 @@ def break_off(transfer, peer, step):
 
 async def counters_after_a_load_on_decode(storage, setup):
     prefill, decode = (
-        Planes(Settings(store=str(storage), port=free_port()), 2**20, "key").open(setup) for _ in range(2)
+        PlaneFactory(Settings(store=str(storage), port=free_port()), 2**20, "key").open(setup)
+        for _ in range(2)
     )
     server = Server(decode)
     await server.start()

@@ -1,6 +1,6 @@
 """The connector's part of `kv_transfer_params`, in a request and in its reply.
 
-The gateway's side of this protocol is agents/gateway/dualpath.py.
+The gateway's side of this protocol is agents/gateway/protocols/dualpath.py.
 """
 
 import logging

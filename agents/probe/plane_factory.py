@@ -4,35 +4,37 @@ from collections.abc import Sequence
 
 from agents.probe.wire import PEER_TIMEOUT_S, ProbeFailure, Setup
 from twinpath_connector.blocks import BlockFormat
-from twinpath_connector.buffer import Pool, Slot
+from twinpath_connector.buffer import Slot, SlotPool
 from twinpath_connector.memory import FEWEST_SLOTS, SharedMemory
 from twinpath_connector.peers.channel import Credentials
 from twinpath_connector.plane import DataPlane
-from twinpath_connector.settings import Settings
-from twinpath_connector.transfer import Transfer
+from twinpath_connector.settings import ConnectorSettings
+from twinpath_connector.transfer import MooncakeTransfer
 
-LONGEST_RUN_S = 3600
+MAX_RUN_S = 3600
 _SMALLEST_FORMAT = BlockFormat([1])
 
 
-class Planes:
+class PlaneFactory:
     """The buffer is allocated once, and each run's plane divides it into slots of its own size."""
 
-    def __init__(self, settings: Settings, buffer_bytes: int, key: str) -> None:
+    def __init__(self, settings: ConnectorSettings, buffer_bytes: int, key: str) -> None:
         """Raise SetupError now if this host cannot run Mooncake, rather than when a run begins."""
         self.settings = settings.model_copy(
             update={
                 "store_gb": None,
                 "timeout_s": PEER_TIMEOUT_S,
-                "max_wait_s": LONGEST_RUN_S,  # a long queue is what the probe measures, and no failure
+                "max_wait_s": MAX_RUN_S,  # The probe measures long queues, so one is no failure.
             }
         )
         self._key = key
         self._buffer_bytes = buffer_bytes
         self._memory = SharedMemory.create(_SMALLEST_FORMAT, buffer_bytes)
         self._mappings: dict[int, SharedMemory] = {}
-        """These are kept by slot size and never unmapped, as an earlier run's transfer may yet touch them."""
-        trial = Transfer(self._memory, _SMALLEST_FORMAT, settings.host, settings.devices, PEER_TIMEOUT_S)
+        """A mapping for each slot size. None is unmapped, as an earlier run's transfer may yet touch it."""
+        trial = MooncakeTransfer(
+            self._memory, _SMALLEST_FORMAT, settings.host, settings.devices, PEER_TIMEOUT_S
+        )
         self.transport = trial.transport
 
     def open(self, setup: Setup) -> DataPlane:
@@ -43,7 +45,7 @@ class Planes:
         credentials = Credentials(self._key, {"run": setup.scratch})
         plane = DataPlane(settings, setup.format, memory, credentials, _NoHbm())
         # The transit pools only carry blocks to and from HBM, so the main pool takes their slots too.
-        plane.buffer.main = Pool(memory, setup.format.size, range(memory.slots))
+        plane.buffer.main = SlotPool(memory, setup.format.size, range(memory.slots))
         plane.buffer.main.on_change = plane.stats.changed
         return plane
 

@@ -1,8 +1,8 @@
-"""The process on each prefill and decode host. It waits to be driven, and ends by itself."""
+"""The probe server on each prefill and decode host. It waits for a driver's requests, and ends by itself."""
 
 import asyncio
 import gc
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,9 +10,9 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from agents.probe.loader import Loader
-from agents.probe.planes import Planes
-from agents.probe.wire import Load, Peer, ProbeFailure, Setup
-from agents.serving import is_authorised, serving, until_signalled
+from agents.probe.plane_factory import PlaneFactory
+from agents.probe.wire import Load, LoadResult, Peer, ProbeFailure, Setup
+from agents.serving import Handler, is_authorised, serving, until_signalled
 from twinpath_connector.errors import SetupError
 from twinpath_connector.peers.channel import SESSION_PATH
 from twinpath_connector.peers.server import Server
@@ -20,45 +20,45 @@ from twinpath_connector.plane import DataPlane
 
 T = TypeVar("T")
 MAX_REQUEST_BYTES = 64 * 2**20
-TAKEN_OVER = "it has restarted, or another run has taken it over"
+TAKEN_OVER = "its probe has restarted, or another run has taken it over"
 
 
-class _Run:
-    """It holds one run's plane, and the loads and sessions that are using it."""
+class _ActiveRun:
+    """One run's data plane, and the loads and sessions that are using it."""
 
     def __init__(self, plane: DataPlane, setup: Setup) -> None:
         self.plane = plane
         self.loader = Loader(plane, setup)
         self.server = Server(plane)
-        self._work = set[asyncio.Task[Any]]()
+        self._tasks = set[asyncio.Task[Any]]()
 
-    async def do(self, work: Coroutine[Any, Any, T]) -> T:
+    async def track(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work that must end when the run is closed."""
         task = asyncio.create_task(work)
-        self._work.add(task)
-        task.add_done_callback(self._work.discard)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return await task
 
     async def close(self) -> None:
-        for task in self._work:
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._work, return_exceptions=True)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.plane.close()
 
 
-class Host:
-    """Its one port takes the driver's requests and the connector's sessions."""
+class ProbeServer:
+    """One port takes both the driver's requests and the connector's sessions."""
 
-    def __init__(self, planes: Planes, key: str) -> None:
+    def __init__(self, planes: PlaneFactory, key: str) -> None:
         self._planes = planes
         self._key = key
-        self._run: _Run | None = None
+        self._run: _ActiveRun | None = None
         self._setting_up = asyncio.Lock()
 
     async def serve(self, for_s: float) -> None:
-        application = web.Application(
-            client_max_size=MAX_REQUEST_BYTES, middlewares=[web.middleware(partial(self._guard))]
-        )
+        # aiohttp marks a middleware with an attribute, which a bound method cannot take.
+        middleware = web.middleware(partial(self._authenticate_and_handle))
+        application = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[middleware])
         application.add_routes(
             [
                 web.post("/setup", self._set_up),
@@ -74,9 +74,7 @@ class Host:
             await until_signalled(asyncio.ensure_future(asyncio.sleep(for_s)))
         await self._end_run()
 
-    async def _guard(
-        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-    ) -> web.StreamResponse:
+    async def _authenticate_and_handle(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         # A session proves the key in its own handshake.
         if request.path != SESSION_PATH and not is_authorised(request, self._key):
             raise web.HTTPUnauthorized(text="TWINPATH_PROBE_KEY differs from this host's")
@@ -89,9 +87,10 @@ class Host:
         setup = Setup.model_validate_json(await request.read())
         async with self._setting_up:
             await self._end_run()
-            gc.collect()  # an earlier plane's Transfer Engine keeps its ports and threads until then
+            # An earlier plane's Transfer Engine keeps its ports and threads until it is collected.
+            gc.collect()
             plane = self._planes.open(setup)
-            self._run = _Run(plane, setup)
+            self._run = _ActiveRun(plane, setup)
             await self._run.loader.check_storage()
         peer = Peer(
             address=plane.settings.address,
@@ -103,18 +102,20 @@ class Host:
 
     async def _load(self, request: web.Request) -> web.Response:
         load = Load.model_validate_json(await request.read())
-        run = self._run_in(load.scratch)
-        return web.json_response({"retried_blocks": await run.do(run.loader.load(load))})
+        run = self._require_run(load.scratch)
+        retried_blocks = await run.track(run.loader.load(load))
+        return web.json_response(LoadResult(retried_blocks=retried_blocks).model_dump())
 
     async def _counters(self, request: web.Request) -> web.Response:
-        return web.json_response(self._run_in(request.match_info["scratch"]).loader.counters().model_dump())
+        run = self._require_run(request.match_info["scratch"])
+        return web.json_response(run.loader.counters().model_dump())
 
     async def _session(self, request: web.Request) -> web.StreamResponse:
         if not self._run:
             raise ProbeFailure(TAKEN_OVER)
-        return await self._run.do(self._run.server.serve_session(request))
+        return await self._run.track(self._run.server.serve_session(request))
 
-    def _run_in(self, scratch: str) -> _Run:
+    def _require_run(self, scratch: str) -> _ActiveRun:
         if not self._run or self._run.loader.setup.scratch != scratch:
             raise ProbeFailure(TAKEN_OVER)
         return self._run

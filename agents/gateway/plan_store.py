@@ -1,0 +1,104 @@
+"""The last topology and plan. A file keeps them, so the gateway can restart with no control plane."""
+
+import logging
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from agents.gateway.errors import Rejection
+from agents.gateway.serving_cluster import ServingCluster
+from agents.link.follower import Follower
+from twin.errors import InputError, explain
+from twin.schema import MAYBE_NEWER
+from twin.specs.definition import ClusterDefinition
+from twin.specs.plan import Plan
+from twin.specs.sample import Message
+
+log = logging.getLogger(__name__)
+
+
+class StateFile(Message):
+    """The contents of `--state`. The format is public, so a file from any earlier release must load."""
+
+    version: int = 1
+    definition: ClusterDefinition
+    plan: Plan
+
+
+class PlanStore(Follower):
+    """Applies each topology and plan to the serving cluster, and saves them."""
+
+    def __init__(self, cluster_name: str, path: Path) -> None:
+        super().__init__()
+        self.cluster: ServingCluster | None = None
+        self.problem: str | None = "the control plane has not yet sent a topology and a plan"
+        """Why the latest topology is not being served, or None if it is."""
+        self._path = path
+        saved = _load(path)
+        if saved is None:
+            return
+        if saved.definition.name != cluster_name:
+            raise InputError(
+                f"the state file {path} belongs to the cluster {saved.definition.name}; give another --state"
+            )
+        self.definition = saved.definition
+        self.plan = saved.plan
+        self._apply()
+
+    def require_cluster(self) -> ServingCluster:
+        if self.cluster is None:
+            raise Rejection.saying(503, f"the gateway has no engines: {self.problem}")
+        return self.cluster
+
+    def on_topology(self, definition: ClusterDefinition, previous: ClusterDefinition | None) -> None:
+        self._apply()
+        self._save()
+
+    def on_plan(self, plan: Plan) -> None:
+        self._apply()
+        self._save()
+
+    def _apply(self) -> None:
+        if self.definition and not self.definition.cluster:
+            self.problem = f"{self.definition.name} declares no model and no pools"
+        elif self.definition and self.plan:
+            self._apply_topology(self.definition, self.plan)
+        if self.cluster and self.plan:
+            self.cluster.follow(self.plan)
+
+    def _apply_topology(self, definition: ClusterDefinition, plan: Plan) -> None:
+        """Serve the topology. If that is impossible, report why, and go on serving the last one."""
+        try:
+            if self.cluster is None:
+                self.cluster = ServingCluster(definition, plan)
+            elif definition is not self.cluster.definition:
+                self.cluster.redefine(definition)
+        except InputError as error:
+            self.problem = str(error)
+            log.error("the new topology is not used: %s", error)
+        else:
+            self.problem = None
+
+    def _save(self) -> None:
+        if self.cluster is None or self.plan is None:
+            return
+        state = StateFile(definition=self.cluster.definition, plan=self.plan)
+        draft = self._path.with_name(self._path.name + ".new")
+        try:
+            draft.write_text(state.model_dump_json(), encoding="utf-8")
+            draft.replace(self._path)
+        except OSError as error:
+            log.error("cannot save the plan, so a restart will need the control plane: %s", error)
+
+
+def _load(path: Path) -> StateFile | None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            return None
+        return StateFile.model_validate_json(path.read_bytes(), context=MAYBE_NEWER)
+    except (OSError, ValidationError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error.strerror
+        raise InputError(
+            f"cannot use the state file {path}: {cause}; move it, or give another --state"
+        ) from None

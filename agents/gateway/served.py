@@ -1,0 +1,33 @@
+"""What the gateway keeps of a served request: its token counts and times, and never its text."""
+
+from typing import NamedTuple
+
+from agents.gateway.prefixes import Prompt
+from twin.specs.roles import Role
+
+
+class ServedRequest(NamedTuple):
+    """The token counts are the engines' own, and None if they gave none. Times are by `time.monotonic`."""
+
+    prompt: Prompt
+    reads: dict[Role, int]
+    """The tokens that each pool was asked to read from storage."""
+    prompt_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int | None
+    handed_over: bool
+    arrived_at: float
+    placed_at: float
+    first_token_at: float
+    ended_at: float
+    read_ended_at: float | None = None
+
+    @property
+    def ttft_s(self) -> float:
+        return self.first_token_at - self.arrived_at
+
+    @property
+    def tpot_s(self) -> float | None:
+        if self.output_tokens is None or self.output_tokens <= 1:
+            return None
+        return (self.ended_at - self.first_token_at) / (self.output_tokens - 1)
