@@ -14,7 +14,8 @@ from twin.specs.policy import Switches
 from twin.specs.sample import EngineSample, Histogram, InstanceSample, NicSample, NodeSample, Sample
 from twin.specs.topology import lay_out
 from twin.specs.workload import Slo
-from twin.telemetry.aggregates import MAX_BINS, ClusterAggregate
+from twin.telemetry.aggregates import ClusterAggregate
+from twin.telemetry.sums import MAX_BINS
 from twin.telemetry.alert_conditions import active_conditions
 from twin.telemetry.cluster_state import ClusterState
 from twin.telemetry.differences import topology_differences

@@ -6,7 +6,7 @@ such as requests a second becomes a count, and a gauge such as queue depth becom
 To collect a new quantity, add it here, give it a key in `stored_aggregates`, and read it in `figures`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Self
 
 from twin.specs.roles import Role
@@ -21,8 +21,8 @@ from twin.specs.sample import (
     Tier,
     WaitReason,
 )
-from twin.telemetry.histograms import HistogramBin, latency_bin, length_bin
-from twin.telemetry.sums import Aggregate, ByKind, HistogramSum, RatioSum, Sum, quotient
+from twin.telemetry.histograms import HistogramBin, length_bin
+from twin.telemetry.sums import ByKind, HistogramSum, RatioSum, Sum, quotient
 
 NO_ROLE = None
 """Nodes and engines that report no role are pooled under this key."""
@@ -30,8 +30,6 @@ PREFILLING_ROLES: tuple[Role | None, ...] = ("prefill", NO_ROLE)
 """These pools count requests, prompts and hits. Decode would count the KV that prefill sends as a hit."""
 DECODING_ROLES: tuple[Role | None, ...] = ("decode", NO_ROLE)
 """These pools count output tokens and TPOT."""
-MAX_BINS = 2000
-"""Past this many bins, as when an agent keeps inventing edges, histograms move to the standard edges."""
 
 
 def seconds_covered(sample: Sample, at: float) -> range:
@@ -39,7 +37,7 @@ def seconds_covered(sample: Sample, at: float) -> range:
     return range(round(at - sample.interval_s), round(at))
 
 
-class NodeAggregate(Aggregate):
+class NodeAggregate:
     """The sums of what nodes report: their NICs, their storage reads and their GPUs."""
 
     def __init__(self) -> None:
@@ -52,6 +50,17 @@ class NodeAggregate(Aggregate):
         self.kept_bytes = Sum()
         self.reads_in_flight = Sum()
         self.gpu_busy = RatioSum()
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        self.count.merge(other.count, weight)
+        self.storage_bytes.merge(other.storage_bytes, weight)
+        self.storage_nic_use.merge(other.storage_nic_use, weight)
+        self.compute_bytes.merge(other.compute_bytes, weight)
+        self.compute_nic_use.merge(other.compute_nic_use, weight)
+        self.read_backlog_s.merge(other.read_backlog_s, weight)
+        self.kept_bytes.merge(other.kept_bytes, weight)
+        self.reads_in_flight.merge(other.reads_in_flight, weight)
+        self.gpu_busy.merge(other.gpu_busy, weight)
 
     @classmethod
     def of(cls, node: NodeSample) -> Self:
@@ -87,7 +96,7 @@ class NodeAggregate(Aggregate):
                 self.compute_nic_use.add(busier_direction, out_of=line_rate)
 
 
-class EngineAggregate(Aggregate):
+class EngineAggregate:
     """The sums of what engines report: their queues, their tokens and their latencies."""
 
     def __init__(self) -> None:
@@ -103,12 +112,31 @@ class EngineAggregate(Aggregate):
         self.preemptions = Sum()
         self.failed_transfers = Sum()
         self.hit_rate = RatioSum()
-        self.hit_tokens_by_tier = ByKind[Tier, Sum](Sum)
+        self.hit_tokens_by_tier: ByKind[Tier, Sum] = ByKind(Sum)
         self.first_token_s = HistogramSum()
         self.tpot_s = HistogramSum()
         self.storage_read_s = HistogramSum()
-        self.prompt_lengths = HistogramSum()
-        self.output_lengths = HistogramSum()
+        self.prompt_lengths = HistogramSum(length_bin)
+        self.output_lengths = HistogramSum(length_bin)
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        self.count.merge(other.count, weight)
+        self.waiting.merge(other.waiting, weight)
+        self.loading.merge(other.loading, weight)
+        self.running.merge(other.running, weight)
+        self.kv_usage.merge(other.kv_usage, weight)
+        self.requests.merge(other.requests, weight)
+        self.prompt_tokens.merge(other.prompt_tokens, weight)
+        self.generated_tokens.merge(other.generated_tokens, weight)
+        self.preemptions.merge(other.preemptions, weight)
+        self.failed_transfers.merge(other.failed_transfers, weight)
+        self.hit_rate.merge(other.hit_rate, weight)
+        self.hit_tokens_by_tier.merge(other.hit_tokens_by_tier, weight)
+        self.first_token_s.merge(other.first_token_s, weight)
+        self.tpot_s.merge(other.tpot_s, weight)
+        self.storage_read_s.merge(other.storage_read_s, weight)
+        self.prompt_lengths.merge(other.prompt_lengths, weight)
+        self.output_lengths.merge(other.output_lengths, weight)
 
     def add(self, engine: EngineSample, interval_s: float) -> None:
         if engine.waiting is not None:
@@ -133,7 +161,7 @@ class EngineAggregate(Aggregate):
         self.output_lengths.add_bins(engine.output_lengths, interval_s)
 
 
-class ConnectorAggregate(Aggregate):
+class ConnectorAggregate:
     """The sums of what DualPath connectors report. A node's storage NIC may count the same bytes again."""
 
     def __init__(self) -> None:
@@ -143,6 +171,14 @@ class ConnectorAggregate(Aggregate):
         self.retained_bytes = Sum()
         self.buffer_use = RatioSum()
         self.store_failures = Sum()
+
+    def merge(self, other: Self, weight: float = 1) -> None:
+        self.read_bytes.merge(other.read_bytes, weight)
+        self.read_backlog_s.merge(other.read_backlog_s, weight)
+        self.kept_bytes.merge(other.kept_bytes, weight)
+        self.retained_bytes.merge(other.retained_bytes, weight)
+        self.buffer_use.merge(other.buffer_use, weight)
+        self.store_failures.merge(other.store_failures, weight)
 
     def add(self, connector: ConnectorSample) -> None:
         self.kept_bytes.add(connector.kept_bytes_per_s)
@@ -157,7 +193,7 @@ class ConnectorAggregate(Aggregate):
             self.retained_bytes.add(connector.buffer_bytes.get("retained"))
 
 
-class PoolAggregate(Aggregate):
+class PoolAggregate:
     """The sums over the nodes and engines of one role."""
 
     def __init__(self) -> None:
@@ -168,6 +204,13 @@ class PoolAggregate(Aggregate):
         self.asked_bytes = Sum()
         """Gateways asked the pool to read this much, by their own estimate."""
 
+    def merge(self, other: Self, weight: float = 1) -> None:
+        self.nodes.merge(other.nodes, weight)
+        self.engines.merge(other.engines, weight)
+        self.connectors.merge(other.connectors, weight)
+        self.restarts.merge(other.restarts, weight)
+        self.asked_bytes.merge(other.asked_bytes, weight)
+
     def add_instance(self, instance: InstanceSample, interval_s: float) -> None:
         if instance.engines:
             self.restarts.add(1 / interval_s if instance.restarted else 0)
@@ -177,33 +220,41 @@ class PoolAggregate(Aggregate):
                 self.connectors.add(engine.connector)
 
 
-class ClusterAggregate(Aggregate):
+class ClusterAggregate:
     """The sums over a cluster: its pools by role, and what its routers see of whole requests."""
 
     def __init__(self) -> None:
-        self.pools = ByKind[Role | None, PoolAggregate](PoolAggregate)
+        self.pools: ByKind[Role | None, PoolAggregate] = ByKind(PoolAggregate)
         self.ttft_s = HistogramSum()
         self.tpot_s = HistogramSum()
-        self.ttft_phases_s = ByKind[Phase, RatioSum](RatioSum)
-        self.queued = ByKind[WaitReason, Sum](Sum)
+        self.ttft_phases_s: ByKind[Phase, RatioSum] = ByKind(RatioSum)
+        self.queued: ByKind[WaitReason, Sum] = ByKind(Sum)
         self.steered_s = Sum()
         """An agent placed requests by our plans for this long. Only the control plane knows, and adds it."""
 
+    def merge(self, other: Self, weight: float = 1) -> None:
+        self.pools.merge(other.pools, weight)
+        self.ttft_s.merge(other.ttft_s, weight)
+        self.tpot_s.merge(other.tpot_s, weight)
+        self.ttft_phases_s.merge(other.ttft_phases_s, weight)
+        self.queued.merge(other.queued, weight)
+        self.steered_s.merge(other.steered_s, weight)
+
     @classmethod
-    def of(cls, sample: Sample) -> Self:
-        """Return the aggregate of one second of the sample's interval."""
+    def of(cls, sample: Sample, node_aggregates: list[NodeAggregate] | None = None) -> Self:
+        """Return the aggregate of one second of the sample's interval.
+
+        A caller that already has the aggregate of each of the sample's nodes passes them, to save the work.
+        """
+        if node_aggregates is None:
+            node_aggregates = [NodeAggregate.of(node) for node in sample.nodes]
         aggregate = cls()
-        for node in sample.nodes:
-            aggregate.pool(node.role).nodes.merge(NodeAggregate.of(node))
+        for node, node_aggregate in zip(sample.nodes, node_aggregates, strict=True):
+            aggregate.pools[node.role].nodes.merge(node_aggregate)
         for instance in sample.instances:
             aggregate.pool(instance.role).add_instance(instance, sample.interval_s)
         aggregate._add_router_readings(sample)
-        aggregate._limit_bins()
         return aggregate
-
-    def merge(self, other: Self, weight: float = 1) -> None:
-        super().merge(other, weight)
-        self._limit_bins()
 
     def pool(self, role: Role | None) -> PoolAggregate:
         """Return a pool's aggregate. If nothing has reported that role, all of its quantities are unknown."""
@@ -211,6 +262,13 @@ class ClusterAggregate(Aggregate):
 
     def engines_of(self, roles: Iterable[Role | None]) -> list[EngineAggregate]:
         return [self.pools[role].engines for role in roles if role in self.pools]
+
+    def hit_rate(self) -> RatioSum:
+        """Return cached tokens over prompt tokens, on the prefilling engines that report their hits."""
+        total = RatioSum()
+        for engines in self.engines_of(PREFILLING_ROLES):
+            total.merge(engines.hit_rate)
+        return total
 
     def prompt_length_bins(self) -> list[HistogramBin]:
         return [
@@ -233,25 +291,3 @@ class ClusterAggregate(Aggregate):
             requests_per_s = sample.phases.requests / interval_s
             for phase, sum_s in sample.phases.sums_s.items():
                 self.ttft_phases_s[phase].add(sum_s / interval_s, out_of=requests_per_s)
-
-    def _limit_bins(self) -> None:
-        histograms = [*self._latency_histograms(), *self._length_histograms()]
-        if sum(len(histogram.counts) for histogram in histograms) <= MAX_BINS:
-            return
-        for histogram in self._latency_histograms():
-            histogram.rebin(latency_bin)
-        for histogram in self._length_histograms():
-            histogram.rebin(length_bin)
-
-    def _latency_histograms(self) -> Iterator[HistogramSum]:
-        yield self.ttft_s
-        yield self.tpot_s
-        for pool in self.pools.values():
-            yield pool.engines.first_token_s
-            yield pool.engines.tpot_s
-            yield pool.engines.storage_read_s
-
-    def _length_histograms(self) -> Iterator[HistogramSum]:
-        for pool in self.pools.values():
-            yield pool.engines.prompt_lengths
-            yield pool.engines.output_lengths

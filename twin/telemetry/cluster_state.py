@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from twin.scheduling.capabilities import Outages
 from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Message, Sample
-from twin.telemetry.aggregates import PREFILLING_ROLES, ClusterAggregate, seconds_covered
+from twin.telemetry.aggregates import ClusterAggregate, NodeAggregate, seconds_covered
 from twin.telemetry.diagnosis import Diagnosis, Evidence, diagnose
 from twin.telemetry.figures import Figures, figures_of
 from twin.telemetry.stored_aggregates import StorableAggregate
@@ -70,7 +70,8 @@ class ClusterState(Message):
 
         A sample that is older than its source's latest changes nothing here, but history still needs it.
         """
-        aggregate = ClusterAggregate.of(sample)
+        node_aggregates = [NodeAggregate.of(node) for node in sample.nodes]
+        aggregate = ClusterAggregate.of(sample, node_aggregates)
         if source in self.sources and at < self.sources[source].at:
             return aggregate
         failures = {f"{source} {name}": detail for name, detail in failures_of(sample.collectors).items()}
@@ -79,18 +80,19 @@ class ClusterState(Message):
             if second not in self.seconds:
                 self.seconds[second] = ClusterAggregate()
             self.seconds[second].merge(aggregate)
-        self._update_nodes(source, sample, at)
+        for node, node_aggregate in zip(sample.nodes, node_aggregates, strict=True):
+            old_node = self.nodes.get(node.name)
+            self.nodes[node.name] = view_node(node, node_aggregate, source, at, sample.interval_s, old_node)
+        self._update_reads(sample)
         for instance in sample.instances:
-            old = self.instances.get(instance.name)
-            self.instances[instance.name] = view_instance(instance, source, at, sample.interval_s, old)
+            old_view = self.instances.get(instance.name)
+            self.instances[instance.name] = view_instance(instance, source, at, sample.interval_s, old_view)
         self._update_usual_hit_rate(aggregate, at, sample.interval_s)
         if sample.final:
             self.drop(source)
         return aggregate
 
-    def _update_nodes(self, source: str, sample: Sample, at: float) -> None:
-        for node in sample.nodes:
-            self.nodes[node.name] = view_node(node, source, at, sample.interval_s, self.nodes.get(node.name))
+    def _update_reads(self, sample: Sample) -> None:
         # A sample may give the reads of a node that another source reports.
         for name, reading in sample.reads.items():
             if view := self.nodes.get(name):
@@ -100,12 +102,10 @@ class ClusterState(Message):
                 self.nodes[node.name].take_reads(sample.reads[node.name], node.read_queue_bytes)
 
     def _update_usual_hit_rate(self, aggregate: ClusterAggregate, at: float, interval_s: float) -> None:
-        hit_rates = [engines.hit_rate for engines in aggregate.engines_of(PREFILLING_ROLES)]
-        hit_tokens = sum(ratio.numerator or 0 for ratio in hit_rates) * interval_s
-        prompt_tokens = sum(ratio.denominator for ratio in hit_rates) * interval_s
+        hit_rate = aggregate.hit_rate()
         decay = exp(-max(0, at - self.usual_at) / USUAL_HIT_RATE_WINDOW_S)
-        self.usual_hit_tokens = decay * self.usual_hit_tokens + hit_tokens
-        self.usual_prompt_tokens = decay * self.usual_prompt_tokens + prompt_tokens
+        self.usual_hit_tokens = decay * self.usual_hit_tokens + (hit_rate.numerator or 0) * interval_s
+        self.usual_prompt_tokens = decay * self.usual_prompt_tokens + hit_rate.denominator * interval_s
         self.usual_at = max(at, self.usual_at)
 
     def forget(self, now: float) -> None:

@@ -9,7 +9,6 @@ from twin.telemetry.aggregates import (
     DECODING_ROLES,
     PREFILLING_ROLES,
     ClusterAggregate,
-    EngineAggregate,
     PoolAggregate,
 )
 from twin.telemetry.histograms import Latency, latency_of
@@ -136,8 +135,8 @@ def figures_of(aggregate: ClusterAggregate, seconds: int) -> Figures:
         requests_per_s=mean(*(engines.requests for engines in prefilling)),
         prompt_tokens_per_s=mean(*(engines.prompt_tokens for engines in prefilling)),
         output_tokens_per_s=mean(*(engines.generated_tokens for engines in decoding)),
-        hit_rate=_hit_rate(prefilling),
-        hit_rate_by_tier=_known({tier: _tier_hit_rate(prefilling, tier) for tier in get_args(Tier)}),
+        hit_rate=_hit_rate(aggregate),
+        hit_rate_by_tier=_hit_rate_by_tier(aggregate),
         preemptions_per_s=mean(*(pool.engines.preemptions for pool in every_pool)),
         failed_transfers_per_s=mean(*(pool.engines.failed_transfers for pool in every_pool)),
         store_failures_per_s=mean(*(pool.connectors.store_failures for pool in every_pool)),
@@ -173,19 +172,22 @@ def _read_backlog_s(pool: PoolAggregate) -> float | None:
     return pool.connectors.read_backlog_s.value
 
 
-def _hit_rate(prefilling: list[EngineAggregate]) -> float | None:
-    hit_tokens = sum(engines.hit_rate.numerator or 0 for engines in prefilling)
-    return _share_of_prompts(hit_tokens, prefilling)
+def _hit_rate(aggregate: ClusterAggregate) -> float | None:
+    hit_rate = aggregate.hit_rate()
+    return _share_of(hit_rate.numerator, hit_rate.denominator)
 
 
-def _tier_hit_rate(prefilling: list[EngineAggregate], tier: Tier) -> float | None:
-    hit_tokens = _total(engines.hit_tokens_by_tier[tier] for engines in prefilling)
-    return _share_of_prompts(hit_tokens, prefilling)
+def _hit_rate_by_tier(aggregate: ClusterAggregate) -> dict[str, float]:
+    prefilling = aggregate.engines_of(PREFILLING_ROLES)
+    prompt_tokens = aggregate.hit_rate().denominator
+    shares = {}
+    for tier in get_args(Tier):
+        hit_tokens = _total(engines.hit_tokens_by_tier[tier] for engines in prefilling)
+        shares[tier] = _share_of(hit_tokens, prompt_tokens)
+    return _known(shares)
 
 
-def _share_of_prompts(tokens: float | None, prefilling: list[EngineAggregate]) -> float | None:
-    """Return tokens as a share of the prompt tokens of the engines that report their hits."""
-    prompt_tokens = sum(engines.hit_rate.denominator for engines in prefilling)
-    if tokens is None or not prompt_tokens:
+def _share_of(hit_tokens: float | None, prompt_tokens: float) -> float | None:
+    if hit_tokens is None or not prompt_tokens:
         return None
-    return min(1, tokens / prompt_tokens)
+    return min(1, hit_tokens / prompt_tokens)

@@ -27,6 +27,9 @@ _CLUSTER_PREFIX = ""
 _PREFIX_BY_ROLE: dict[Role | None, str] = {role: f"{role}." for role in ROLES}
 _PREFIX_BY_ROLE[NO_ROLE] = "other."
 _ROLE_BY_PREFIX = {prefix: role for role, prefix in _PREFIX_BY_ROLE.items()}
+_PHASE_KEYS = {f"phase_{phase}": phase for phase in get_args(Phase)}
+_QUEUE_KEYS = {f"queued_{reason}": reason for reason in get_args(WaitReason)}
+_TIER_KEYS = {f"hit_{tier}": tier for tier in get_args(Tier)}
 
 
 def _cluster_quantities(cluster: ClusterAggregate) -> dict[str, _Quantity]:
@@ -34,8 +37,8 @@ def _cluster_quantities(cluster: ClusterAggregate) -> dict[str, _Quantity]:
         "ttft": cluster.ttft_s,
         "tpot": cluster.tpot_s,
         "steered": cluster.steered_s,
-        **{f"phase_{phase}": cluster.ttft_phases_s[phase] for phase in get_args(Phase)},
-        **{f"queued_{reason}": cluster.queued[reason] for reason in get_args(WaitReason)},
+        **{key: cluster.ttft_phases_s[phase] for key, phase in _PHASE_KEYS.items()},
+        **{key: cluster.queued[reason] for key, reason in _QUEUE_KEYS.items()},
     }
 
 
@@ -61,7 +64,7 @@ def _pool_quantities(pool: PoolAggregate) -> dict[str, _Quantity]:
         "preemptions": pool.engines.preemptions,
         "failed_transfers": pool.engines.failed_transfers,
         "hit": pool.engines.hit_rate,
-        **{f"hit_{tier}": pool.engines.hit_tokens_by_tier[tier] for tier in get_args(Tier)},
+        **{key: pool.engines.hit_tokens_by_tier[tier] for key, tier in _TIER_KEYS.items()},
         "first_token": pool.engines.first_token_s,
         "tpot": pool.engines.tpot_s,
         "storage_read": pool.engines.storage_read_s,

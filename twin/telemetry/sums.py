@@ -6,11 +6,15 @@ Means and percentiles do not add, so a ratio keeps both of its terms and a histo
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol, Self, TypeVar
 
 from twin.specs.sample import Bins, Histogram
-from twin.telemetry.histograms import NEGLIGIBLE, HistogramBin
+from twin.telemetry.histograms import NEGLIGIBLE, HistogramBin, latency_bin
+
+MAX_BINS = 256
+"""Past this many bins, as when an agent keeps inventing edges, a histogram moves to the standard bins."""
 
 
 def quotient(numerator: float | None, denominator: float | None) -> float | None:
@@ -24,6 +28,7 @@ class Mergeable(Protocol):
     def merge(self, other: Self, weight: float = 1) -> None: ...
 
 
+@dataclass(slots=True)
 class Sum:
     """A sum is unknown, and not zero, until something is added to it."""
 
@@ -38,6 +43,7 @@ class Sum:
             self.value = (self.value or 0) + other.value * weight
 
 
+@dataclass(slots=True)
 class RatioSum:
     """A ratio of two sums, such as bytes received over line rate. It is unknown until a reading is added."""
 
@@ -56,17 +62,19 @@ class RatioSum:
 
     def merge(self, other: Self, weight: float = 1) -> None:
         if other.numerator is not None:
-            self.add(other.numerator * weight, other.denominator * weight)
+            self.numerator = (self.numerator or 0) + other.numerator * weight
+            self.denominator += other.denominator * weight
 
 
 class HistogramSum:
     """A sum of histograms, whose bins may have different edges and may overlap."""
 
-    def __init__(self) -> None:
+    def __init__(self, standard_bin: Callable[[float], tuple[float, float | None]] = latency_bin) -> None:
         self.counts: dict[tuple[float, float], float] = {}
         """The counts are keyed by their bins' lower and upper edges."""
         self.sum_s: float | None = None
         """The sum of the values is known for latencies, and not for lengths."""
+        self._standard_bin = standard_bin
 
     def bins(self) -> list[HistogramBin]:
         return [HistogramBin(low, high, count) for (low, high), count in self.counts.items()]
@@ -79,19 +87,27 @@ class HistogramSum:
 
     def add_bins(self, bins: Bins | None, interval_s: float = 1) -> None:
         """Add one second's share of values that were counted over `interval_s`."""
-        for low, high, count in bins or ():
+        if not bins:
+            return
+        for low, high, count in bins:
             edges = _rounded_edges(low, high)
             self.counts[edges] = self.counts.get(edges, 0) + count / interval_s
+        if len(self.counts) > MAX_BINS:
+            self._move_to_standard_bins()
 
     def merge(self, other: Self, weight: float = 1) -> None:
         if other.sum_s is not None:
             self.sum_s = (self.sum_s or 0) + other.sum_s * weight
+        if not other.counts:
+            return
+        counts = self.counts
         for edges, count in other.counts.items():
-            self.counts[edges] = self.counts.get(edges, 0) + count * weight
+            counts[edges] = counts.get(edges, 0) + count * weight
+        if len(counts) > MAX_BINS:
+            self._move_to_standard_bins()
 
-    def rebin(self, bin_for: Callable[[float], tuple[float, float | None]]) -> None:
-        """Move each count to the bin that `bin_for` gives for the middle of its present bin."""
-        moved = [(*bin_for((low + high) / 2), count) for low, high, count in self.bins()]
+    def _move_to_standard_bins(self) -> None:
+        moved = [(*self._standard_bin((low + high) / 2), count) for low, high, count in self.bins()]
         self.counts = {}
         self.add_bins(moved)
 
@@ -114,12 +130,3 @@ class ByKind(defaultdict[Kind, Quantity]):
     def merge(self, other: Self, weight: float = 1) -> None:
         for kind, quantity in other.items():
             self[kind].merge(quantity, weight)
-
-
-class Aggregate:
-    """A group of named quantities. Every attribute that a subclass sets must be `Mergeable`."""
-
-    def merge(self, other: Self, weight: float = 1) -> None:
-        others = vars(other)
-        for name, quantity in vars(self).items():
-            quantity.merge(others[name], weight)

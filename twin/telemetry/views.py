@@ -123,9 +123,15 @@ class NodeView(LastReport):
         return NodeView(**lasting, stale=True)
 
 
-def view_node(node: NodeSample, source: str, at: float, interval_s: float, old: NodeView | None) -> NodeView:
+def view_node(
+    node: NodeSample,
+    aggregate: NodeAggregate,
+    source: str,
+    at: float,
+    interval_s: float,
+    old: NodeView | None,
+) -> NodeView:
     """Return a node's view after a new sample. `old` is its view until now."""
-    aggregate = NodeAggregate.of(node)
     nics = [nic for nic in node.nics if nic.role != "other"]
     line_rate = 0 if _storage_nics_are_down(nics) else aggregate.storage_line_rate
     slow_gpu = _describe_slow_gpu(node.gpus)
@@ -223,6 +229,9 @@ class StepTimes(NamedTuple):
         return self.total_batch / self.steps
 
 
+_NO_STEPS = StepTimes()
+
+
 class InstanceView(LastReport):
     name: str
     source: str = ""
@@ -295,7 +304,7 @@ def _step_times_after(
     for engine in engines:
         if engine.tpot is None or engine.running is None:
             continue
-        earlier = earlier_by_rank.get(engine.rank) or StepTimes()
+        earlier = earlier_by_rank.get(engine.rank, _NO_STEPS)
         new_steps = sum(count for _low, _high, count in engine.tpot.bins)
         decay = 1 if engine.running and earlier.steps < MIN_REMEMBERED_STEPS else usual_decay
         by_rank[engine.rank] = StepTimes(
