@@ -1,101 +1,139 @@
-"""/metrics, for Prometheus. It is read from the database, so every web process gives the same answer."""
+"""This view serves /metrics. It reads the database, so every web process gives Prometheus the same answer."""
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from http import HTTPStatus
+from itertools import chain
+from typing import NamedTuple
 
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
-from controlplane.alerts.services import firing
+from controlplane.alerts import services as alerts
 from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift
 from controlplane.rest import failure
 from controlplane.scaling import services as scaling
-from controlplane.telemetry.models import StoredClusterState, StoredSample
-from controlplane.telemetry.services import status_of
-from controlplane.tokens.services import authenticate
-from twin.specs.roles import ROLES
+from controlplane.telemetry import services as telemetry
+from controlplane.telemetry.schemas import ClusterStatus
+from controlplane.tokens import services as tokens
 
-GAUGES = {
-    "read_bytes_per_second": "Received by storage NICs",
-    "read_backlog_seconds": "Queued storage reads, at line rate",
-    "storage_nic_use_ratio": "Of line rate",
-    "kv_usage_ratio": "KV space that requests hold",
-    "waiting_requests": "At the engines",
-    "queued_requests": "At the gateway, by what they wait for",
+GAUGE_HELP = {
+    "read_bytes_per_second": "Bytes a second that a pool's storage NICs receive",
+    "read_backlog_seconds": "Time that a pool's queued storage reads would take at line rate",
+    "storage_nic_use_ratio": "Utilisation of a pool's storage NICs, as a share of line rate",
+    "kv_usage_ratio": "Share of a pool's KV cache that requests hold",
+    "waiting_requests": "Requests that wait at a pool's engines",
+    "queued_requests": "Requests that wait at the gateway, by what they wait for",
     "ttft_seconds": "Time to first token, end to end",
     "tpot_seconds": "Time per output token",
-    "hit_ratio": "Of prompt tokens",
-    "nodes": "Nodes, by state",
-    "diagnosis": "1, with the present cause",
-    "alerts_firing": "Alerts, by kind",
-    "kept_bytes_per_second": "Fed to prefill from decode's memory",
-    "instances": "That a side has",
-    "instances_needed": "By the present load",
-    "instances_advised": "Bounded and rate-limited, for an autoscaler",
-    "twin_drift_ratio": "Predicted over measured, less 1",
-    "plan_number": "Of the plan in force",
-    "policy_revision": "Of the policy in force",
-    "tick_age_seconds": "Since the scheduler last ran",
-    "samples_waiting": "Stored, but not yet in the status",
+    "hit_ratio": "Share of prompt tokens that hit the prefix cache",
+    "nodes": "Nodes, by whether they are reporting or stale",
+    "diagnosis": "Always 1, with the present diagnosis in the label cause",
+    "alerts_firing": "Alerts that are firing, by kind",
+    "kept_bytes_per_second": "Bytes a second of retained KV that prefill gets from decode's memory",
+    "instances": "Instances that a pool has",
+    "instances_needed": "Instances that a pool needs for the present load",
+    "instances_advised": "Instances that an autoscaler should give a pool, within the bounds and delays",
+    "twin_drift_ratio": "The twin's prediction of a figure over its measurement, minus 1",
+    "plan_number": "Number of the plan in force",
+    "policy_revision": "Revision of the policy in force",
+    "tick_age_seconds": "Time since the cluster's last tick",
+    "samples_waiting": "Samples that are stored, but not yet in the cluster's status",
 }
-_BY_SIDE = {
-    "read_bytes_per_second": "read_bytes_per_s",
-    "read_backlog_seconds": "read_backlog_s",
-    "storage_nic_use_ratio": "storage_nic_use",
-    "kv_usage_ratio": "kv_usage",
-    "waiting_requests": "waiting",
-}
-Reading = tuple[str, dict[str, str], Any]
+
+
+class GaugeReading(NamedTuple):
+    gauge: str
+    value: float | None
+    """A value that is unknown has no series."""
+    labels: dict[str, str] = {}
 
 
 def metrics(request: HttpRequest) -> HttpResponse:
-    actor = authenticate(request.headers.get("Authorization", "").removeprefix("Bearer "))
-    if not (actor and actor.may("viewer")):
-        return failure(403 if actor else 401, "this needs a viewer's token, as Authorization: Bearer TOKEN")
-    registry, gauges = CollectorRegistry(), dict[str, Gauge]()
+    secret = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    actor = tokens.authenticate(secret)
+    if actor is None or not actor.may("viewer"):
+        status = HTTPStatus.UNAUTHORIZED if actor is None else HTTPStatus.FORBIDDEN
+        return failure(status, "this needs a viewer's token, as Authorization: Bearer TOKEN")
+    return HttpResponse(generate_latest(_collect()), content_type=CONTENT_TYPE_LATEST)
+
+
+def _collect() -> CollectorRegistry:
+    registry = CollectorRegistry()
+    gauges: dict[str, Gauge] = {}
     for cluster in Cluster.objects.all():
-        status = status_of(cluster)
-        for name, own, value in (*_figures(status), *_state(cluster)):
-            labels = {"cluster": cluster.name, "basis": status["basis"], **own}
+        status = telemetry.status_of(cluster)
+        readings = chain(
+            _pool_readings(status),
+            _serving_readings(status),
+            _health_readings(cluster, status),
+            _scaling_readings(cluster),
+            _control_loop_readings(cluster),
+        )
+        for reading in readings:
+            name = reading.gauge
+            labels = {"cluster": cluster.name, "basis": status.basis, **reading.labels}
             if name not in gauges:
-                gauges[name] = Gauge(name, GAUGES[name], labels, namespace="twinpath", registry=registry)
-            if value is not None:  # what is unknown has no series
-                gauges[name].labels(**labels).set(value)
-    return HttpResponse(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
+                gauges[name] = Gauge(name, GAUGE_HELP[name], labels, namespace="twinpath", registry=registry)
+            if reading.value is not None:
+                gauges[name].labels(**labels).set(reading.value)
+    return registry
 
 
-def _figures(status: dict[str, Any]) -> Iterator[Reading]:
-    for name, key in _BY_SIDE.items():
-        yield from ((name, {"side": side}, value) for side, value in status[key].items())
-    for name in "ttft", "tpot":
-        for statistic, value in (status[f"{name}_s"] or {}).items():
-            yield f"{name}_seconds", {"statistic": statistic}, value
-    yield "kept_bytes_per_second", {}, status.get("kept_bytes_per_s")
-    for reason, count in status.get("queued_by_reason", {}).items():
-        yield "queued_requests", {"reason": reason}, count
-    yield "hit_ratio", {}, status["hit_rate"]
-    stale = sum(node["stale"] for node in status["nodes"])
-    yield "nodes", {"state": "stale"}, stale
-    yield "nodes", {"state": "reporting"}, len(status["nodes"]) - stale
-    yield "diagnosis", {"cause": status["diagnosis"]["cause"]}, 1
+def _pool_readings(status: ClusterStatus) -> Iterator[GaugeReading]:
+    figures = {
+        "read_bytes_per_second": status.read_bytes_per_s,
+        "read_backlog_seconds": status.read_backlog_s,
+        "storage_nic_use_ratio": status.storage_nic_use,
+        "kv_usage_ratio": status.kv_usage,
+        "waiting_requests": status.waiting,
+    }
+    for gauge, by_pool in figures.items():
+        for role, value in by_pool.items():
+            yield GaugeReading(gauge, value, {"side": role})
 
 
-def _state(cluster: Cluster) -> Iterator[Reading]:
-    for kind, count in firing().filter(cluster=cluster).order_by().values_list("kind").annotate(Count("pk")):
-        yield "alerts_firing", {"kind": kind}, count
-    if advice := scaling.latest(cluster, time.time()):
-        for role in ROLES:
-            side = advice.side(role)
-            yield "instances", {"side": role}, side.instances
-            yield "instances_needed", {"side": role}, side.needed
-            yield "instances_advised", {"side": role}, side.advised
-    for figure, value in (drift.latest(cluster) or {"drift": {}})["drift"].items():
-        yield "twin_drift_ratio", {"figure": figure}, value
-    yield "plan_number", {}, cluster.plans.values_list("number", flat=True).first()
-    yield "policy_revision", {}, cluster.policies.latest().number
-    ticked_at = StoredClusterState.objects.filter(cluster=cluster).values_list("ticked_at", flat=True).first()
-    yield "tick_age_seconds", {}, time.time() - ticked_at if ticked_at else None
-    yield "samples_waiting", {}, StoredSample.objects.filter(source__cluster=cluster, folded=False).count()
+def _serving_readings(status: ClusterStatus) -> Iterator[GaugeReading]:
+    latencies = {"ttft_seconds": status.ttft_s, "tpot_seconds": status.tpot_s}
+    for gauge, latency in latencies.items():
+        if latency is not None:
+            for statistic, value in latency.model_dump().items():
+                yield GaugeReading(gauge, value, {"statistic": statistic})
+    yield GaugeReading("kept_bytes_per_second", status.kept_bytes_per_s)
+    for reason, count in status.queued_by_reason.items():
+        yield GaugeReading("queued_requests", count, {"reason": reason})
+    yield GaugeReading("hit_ratio", status.hit_rate)
+
+
+def _health_readings(cluster: Cluster, status: ClusterStatus) -> Iterator[GaugeReading]:
+    stale_nodes = [node for node in status.nodes if node.stale]
+    yield GaugeReading("nodes", len(stale_nodes), {"state": "stale"})
+    yield GaugeReading("nodes", len(status.nodes) - len(stale_nodes), {"state": "reporting"})
+    yield GaugeReading("diagnosis", 1, {"cause": status.diagnosis.cause})
+
+    firing = alerts.firing().filter(cluster=cluster)
+    for kind, count in firing.order_by().values_list("kind").annotate(Count("pk")):
+        yield GaugeReading("alerts_firing", count, {"kind": kind})
+
+
+def _scaling_readings(cluster: Cluster) -> Iterator[GaugeReading]:
+    advice = scaling.latest(cluster, time.time())
+    if advice is None:
+        return
+    for role, pool in advice.pools.items():
+        yield GaugeReading("instances", pool.instances, {"side": role})
+        yield GaugeReading("instances_needed", pool.needed, {"side": role})
+        yield GaugeReading("instances_advised", pool.advised, {"side": role})
+
+
+def _control_loop_readings(cluster: Cluster) -> Iterator[GaugeReading]:
+    prediction = drift.latest(cluster)
+    if prediction is not None:
+        for figure, value in prediction.drift.model_dump().items():
+            yield GaugeReading("twin_drift_ratio", value, {"figure": figure})
+    yield GaugeReading("plan_number", cluster.plans.values_list("number", flat=True).first())
+    yield GaugeReading("policy_revision", cluster.policies.latest().number)
+    yield GaugeReading("tick_age_seconds", telemetry.tick_age_s(cluster))
+    yield GaugeReading("samples_waiting", telemetry.samples_waiting(cluster))

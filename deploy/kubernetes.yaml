@@ -1,4 +1,4 @@
-# A DaemonSet for each side reports its nodes, and one Deployment follows both sides' engines by DNS.
+# A DaemonSet for each pool reports its nodes. One Deployment finds the engines of both pools by DNS, and reports them.
 # Before applying it, push the image, label the nodes twinpath/role=prefill or decode, and make the secret:
 #   kubectl create secret generic twinpath-agent --from-literal=TWINPATH_TOKEN=... \
 #     --from-literal=TWINPATH_SERVER=https://... --from-literal=TWINPATH_CLUSTER=...
@@ -62,7 +62,7 @@ items:
     kind: Deployment
     metadata: {name: twinpath-engines}
     spec:
-      strategy: {type: Recreate}  # two at once would count every engine twice
+      strategy: {type: Recreate}  # two pods at once would count every engine twice
       selector: {matchLabels: &engines {app: twinpath-engines}}
       template:
         metadata: {labels: *engines}
@@ -72,5 +72,5 @@ items:
           containers:
             - <<: *agent
               volumeMounts: [{name: spool, mountPath: /var/lib/twinpath}]
-              # Your headless services. With publishNotReadyAddresses, engines that are starting show too.
+              # Name your own headless services here. With publishNotReadyAddresses, engines that are starting show too.
               args: [run, --no-host, --name, engines, --dns, "prefill=http://prefill:8000", --dns, "decode=http://decode:8000"]

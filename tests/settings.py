@@ -1,4 +1,4 @@
-"""The product's settings, kept away from the developer's own state."""
+"""Tests use the product's settings, with a home of their own and none of the developer's variables."""
 
 import atexit
 import os

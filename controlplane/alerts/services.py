@@ -11,7 +11,7 @@ from controlplane.alerts.schemas import AlertDetail
 from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift
 from twin.specs.workload import Slo
-from twin.telemetry.alert_conditions import troubles
+from twin.telemetry.alert_conditions import AlertKey, active_conditions
 from twin.telemetry.cluster_state import ClusterState
 
 RETENTION_S = 90 * 86400
@@ -22,7 +22,7 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
     summaries = _present_conditions(cluster, state, now)
     is_silent = state.complete_until(now) is None
     for alert in cluster.alerts.filter(resolved_at=None):
-        summary = summaries.pop((alert.kind, alert.subject), None)
+        summary = summaries.pop(AlertKey(alert.kind, alert.subject), None)
         if alert.fired_at is None:
             _review_pending(alert, summary, now)
         else:
@@ -36,12 +36,12 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
     )
 
 
-def _present_conditions(cluster: Cluster, state: ClusterState, now: float) -> dict[tuple[str, str], str]:
+def _present_conditions(cluster: Cluster, state: ClusterState, now: float) -> dict[AlertKey, str]:
     """Return a summary of each thing that is wrong now, by its kind and subject."""
-    summaries = troubles(state, Slo.model_validate(cluster.slo), now)
+    summaries = active_conditions(state, Slo.model_validate(cluster.slo), now)
     drift_summary = drift.alert_message(cluster, now) if cluster.serving else None
     if drift_summary:
-        summaries["drift", "twin"] = drift_summary
+        summaries[AlertKey("drift", "twin")] = drift_summary
     return summaries
 
 

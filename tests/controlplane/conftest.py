@@ -7,9 +7,9 @@ from django.test import Client
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
 from controlplane.environment import Environment
-from controlplane.scheduler.services import tick
 from controlplane.telemetry.enrolment import enrol
 from controlplane.telemetry.ingest import Incoming, store
+from controlplane.tick import tick
 from controlplane.tokens import services as tokens
 from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Hello
@@ -17,11 +17,14 @@ from twin.specs.sample import Sample
 
 
 class Api:
+    """This client calls the API with one token."""
+
     def __init__(self, token):
-        self.token, self._client = token, Client(headers={"Authorization": f"Bearer {token}"})
+        self.token = token
+        self._client = Client(headers={"Authorization": f"Bearer {token}"})
 
     def __call__(self, method, route, body=None, **headers):
-        """`If_Match` stands for that header."""
+        """Make a request. A keyword such as `If_Match` stands for the header `If-Match`."""
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         send = getattr(self._client, method.lower())
         return send(f"/api/v1/{route}", body, content_type="application/json", headers=headers)
@@ -33,10 +36,12 @@ class Api:
 
 
 class Agent:
-    """Stores samples as the socket does, at the moments that a test names."""
+    """This agent stores samples as the socket does, at the moments that a test names."""
 
     def __init__(self, cluster, name="host", follows_plans=False):
-        self.cluster, self.name, self._sequence = cluster, name, count(1)
+        self.cluster = cluster
+        self.name = name
+        self._sequence = count(1)
         hello = Hello(
             cluster=cluster.name,
             source=name,
@@ -58,8 +63,13 @@ class Agent:
 
 @pytest.fixture
 def api(db):
-    names = count()
-    return lambda role, cluster=None: Api(tokens.create(COMMAND_LINE, f"{role}-{next(names)}", role, cluster))
+    """Return a function that makes a client with a new token for a role."""
+    numbers = count()
+
+    def client_for(role, cluster=None):
+        return Api(tokens.create(COMMAND_LINE, f"{role}-{next(numbers)}", role, cluster))
+
+    return client_for
 
 
 @pytest.fixture
@@ -69,9 +79,9 @@ def operator(api):
 
 @pytest.fixture
 def cluster(db):
-    sides = {"prefill": {"nodes": 2}, "decode": {"nodes": 2}}
+    pools = {"prefill": {"nodes": 2}, "decode": {"nodes": 2}}
     return clusters.create(
-        COMMAND_LINE, ClusterDefinition.model_validate({"name": "c", "preset": "paper-27b", "cluster": sides})
+        COMMAND_LINE, ClusterDefinition.model_validate({"name": "c", "preset": "paper-27b", "cluster": pools})
     )
 
 
@@ -82,7 +92,7 @@ def agent(cluster):
 
 @pytest.fixture
 def clock(monkeypatch, cluster):
-    """Stands at a whole quarter of an hour. `tick` moves it on, and runs the scheduler."""
+    """The clock starts at a whole quarter of an hour. `tick` moves it on, and runs the cluster's tick."""
 
     class Clock:
         now = time.time() // 900 * 900

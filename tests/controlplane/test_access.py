@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""These tests check who may do what."""
 
 import re
 
@@ -35,17 +35,20 @@ def routes():
             .replace("instances/{part}", "instances/p0")
             .replace("{number}", "1")
         )
-        yield from ((method.upper(), re.sub("{.*?}", "prefill-0", path)) for method in methods)
+        path = re.sub("{.*?}", "prefill-0", path)
+        for method in methods:
+            yield method.upper(), path
 
 
 def allowed(client):
-    """Deleting the cluster comes last."""
-    tried = sorted(routes(), key=lambda each: each == ("DELETE", "clusters/c"))
-    return {
-        (m, r)
-        for m, r in tried
-        if client(m, r, None if m == "GET" else BODIES.get(r, {})).status_code not in (401, 403)
-    }
+    """Return the methods and routes that do not refuse this client for its token or its role."""
+    cluster_deleted_last = sorted(routes(), key=lambda each: each == ("DELETE", "clusters/c"))
+    found = set()
+    for method, route in cluster_deleted_last:
+        body = None if method == "GET" else BODIES.get(route, {})
+        if client(method, route, body).status_code not in (401, 403):
+            found.add((method, route))
+    return found
 
 
 def test_each_role_on_every_route(api, cluster):
@@ -95,9 +98,9 @@ def test_logins_are_throttled_by_name_and_by_address(db):
 def test_behind_a_trusted_proxy_one_client_s_failures_lock_out_no_other(db, configure):
     configure(TRUSTED_PROXIES="10.0.0.0/24")
     users.save(COMMAND_LINE, "one", "viewer", PASSWORD)
-    assert [sign_in(f"guess-{n}", "wrong", X_Forwarded_For=f"192.0.2.{n}, 198.51.100.7") for n in range(5)][
-        -1
-    ] == 429
+    for guess in range(5):
+        status = sign_in(f"guess-{guess}", "wrong", X_Forwarded_For=f"192.0.2.{guess}, 198.51.100.7")
+    assert status == 429
     assert sign_in("one", PASSWORD, X_Forwarded_For="198.51.100.8") == 302
 
 
@@ -131,10 +134,8 @@ def test_the_dashboard_s_switch_checks_the_role_on_the_server(cluster, role, cha
         "state": [each | {"value": value} for each, value in zip(callback["state"], ["c", "1"], strict=True)],
     }
     answer = browser.post("/_dash-update-component", call, content_type="application/json")
-    assert (cluster.policies.count() == 2, b"needs the role operator" not in answer.content) == (
-        changed,
-        changed,
-    )
+    assert cluster.policies.count() == (2 if changed else 1)
+    assert (b"needs the role operator" in answer.content) != changed
 
 
 @pytest.mark.parametrize(
@@ -159,3 +160,23 @@ def test_unsafe_settings_are_refused_and_no_secret_is_repeated(monkeypatch, vari
     with pytest.raises(InputError, match=words) as refusal:
         Environment.read()
     assert "hidden" not in str(refusal.value)
+
+
+def test_the_environment_takes_lists_with_commas_and_ignores_empty_variables(monkeypatch):
+    variables = {
+        "TWINPATH_ALLOWED_HOSTS": "a.example, b.example,",
+        "TWINPATH_TRUSTED_PROXIES": "10.0.0.0/24",
+        "TWINPATH_SSO_ROLES": "cn=sre=operator, all = viewer",
+        "TWINPATH_HTTPS": "",
+        "TWINPATH_ALERT_AFTER_S": "",
+        "SECRET_KEY": "of another program",
+    }
+    for name, text in variables.items():
+        monkeypatch.setenv(name, text)
+    environment = Environment.read()
+    assert environment.allowed_hosts == ["a.example", "b.example"]
+    assert [str(network) for network in environment.trusted_proxies] == ["10.0.0.0/24"]
+    assert environment.sso_roles == {"cn=sre": "operator", "all": "viewer"}
+    assert environment.https is False
+    assert environment.alert_after_s == 60
+    assert environment.secret_key == ""

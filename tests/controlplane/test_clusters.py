@@ -1,12 +1,13 @@
-"""Topology and policy through the API."""
+"""These tests read and change clusters and policies through the API."""
 
 import pytest
 from django.core.management import call_command
 
+from controlplane.access.models import AuditEntry
 from controlplane.policies.models import Revision
 
 
-def test_a_cluster_is_laid_out_from_its_sides_and_reads_back_as_it_can_be_written(operator):
+def test_a_cluster_is_laid_out_from_its_pools_and_reads_back_as_it_can_be_written(operator):
     created = operator("POST", "clusters", {"name": "big", "preset": "paper-660b"}).json()
     assert [len(created[parts]) for parts in ("nodes", "instances")] == [6, 2]
     assert [nic["role"] for nic in created["nodes"][0]["nics"]] == ["storage"] + ["compute"] * 8
@@ -18,10 +19,8 @@ def test_a_cluster_is_laid_out_from_its_sides_and_reads_back_as_it_can_be_writte
 
 def test_a_change_to_a_part_makes_an_earlier_etag_stale(operator, cluster):
     seen = operator("GET", "clusters/c")
-    assert (
-        operator("PATCH", "clusters/c/instances/p0", {"url": "http://p0:8000"}).json()["url"]
-        == "http://p0:8000"
-    )
+    changed = operator("PATCH", "clusters/c/instances/p0", {"url": "http://p0:8000"}).json()
+    assert changed["url"] == "http://p0:8000"
     assert operator("PUT", "clusters/c", seen.json(), If_Match=seen["ETag"]).status_code == 412
 
 
@@ -51,6 +50,9 @@ def test_bad_input_is_refused_with_its_cause(operator, body, words):
         ("GET", "clusters/absent", 404),
         ("POST", "audit", 405),
         ("GET", "audit?limit=0", 422),
+        ("GET", "audit?limit=1001", 422),
+        ("GET", "audit?offset=-1", 422),
+        ("GET", f"audit?offset={2**31}", 422),
     ],
 )
 def test_errors_have_one_shape(operator, method, route, status):
@@ -69,9 +71,8 @@ def test_of_two_writers_who_saw_one_revision_the_second_is_stale(operator, clust
 
 def test_history_diff_rollback_and_audit(operator, cluster):
     operator("PUT", "clusters/c/policy", {"preset": "prefill-only", "beta_s": 2})
-    assert {
-        c["key"]: (c["before"], c["after"]) for c in operator.get("clusters/c/policy/diff")["changes"]
-    } == {
+    changes = operator.get("clusters/c/policy/diff")["changes"]
+    assert {change["key"]: (change["before"], change["after"]) for change in changes} == {
         "preset": ("dualpath", "prefill-only"),
         "second_path": (True, False),
         "beta_s": (5, 2),
@@ -81,12 +82,23 @@ def test_history_diff_rollback_and_audit(operator, cluster):
     page = operator.get("clusters/c/policy/revisions?limit=1&offset=1")
     assert (page["count"], [item["revision"] for item in page["items"]]) == (3, [2])
     entry = operator.get("audit")["items"][0]
-    assert (entry["actor"], entry["action"], entry["before"]["beta_s"], entry["after"]) == (
-        "token operator-0",
-        "policy.rollback",
-        2,
-        {"preset": "dualpath"},
-    )
+    assert entry["actor"] == "token operator-0"
+    assert entry["action"] == "policy.rollback"
+    assert entry["before"]["beta_s"] == 2
+    assert entry["after"] == {"preset": "dualpath"}
+
+
+def test_a_list_has_100_items_unless_the_client_asks_for_more(operator):
+    AuditEntry.objects.bulk_create(AuditEntry(actor="someone") for _ in range(150))
+    page = operator.get("audit")
+    assert list(page) == ["count", "items"]
+    assert page["count"] == 151
+    assert len(page["items"]) == 100
+    assert len(operator.get("audit?limit=1000")["items"]) == 151
+
+
+def test_a_fault_number_too_large_for_the_database_is_not_found(operator, cluster):
+    assert operator("DELETE", f"clusters/c/faults/{10**30}").status_code == 404
 
 
 def test_a_revision_never_changes_and_the_oracle_never_runs_live(operator, cluster):
@@ -113,11 +125,8 @@ def test_a_drain_says_whether_anything_obeys_and_goes_into_the_plan(operator, cl
     assert operator("POST", "clusters/c/nodes/absent/drain").status_code == 404
     operator("DELETE", "clusters/c/nodes/decode-1/drain")
     clock.tick()
-    assert (
-        operator.get("clusters/c/plan")["avoid"]
-        == operator.get("clusters/c/status")["drained"]
-        == ["prefill-0"]
-    )
+    assert operator.get("clusters/c/plan")["avoid"] == ["prefill-0"]
+    assert operator.get("clusters/c/status")["drained"] == ["prefill-0"]
 
 
 def test_an_export_applies_as_no_change(operator, cluster):
@@ -126,24 +135,20 @@ def test_an_export_applies_as_no_change(operator, cluster):
         operator("POST", "clusters", {"name": name, "preset": name, "simulated": True})
     operator("POST", "clusters", {"name": "watched"})
     entries = operator.get("audit")["count"]
-    assert {
-        each["outcome"] for each in operator("POST", "apply", operator.get("export")).json()["clusters"]
-    } == {"unchanged"}
+    applied = operator("POST", "apply", operator.get("export")).json()["clusters"]
+    assert {each["outcome"] for each in applied} == {"unchanged"}
     assert operator.get("audit")["count"] == entries
 
 
 def test_a_dry_run_or_one_bad_cluster_changes_nothing(operator, cluster):
-    before, manifest = operator.get("export"), operator.get("export?cluster=c")
+    before = operator.get("export")
+    manifest = operator.get("export?cluster=c")
     manifest["clusters"][0]["cluster"]["decode"]["nodes"] = 3
     assert operator("POST", "apply?dry_run=true", manifest).json()["clusters"][0]["changes"] == [
         {"key": "cluster.decode.nodes", "before": 2, "after": 3}
     ]
-    assert (
-        operator(
-            "POST", "apply", {"clusters": [*manifest["clusters"], {"name": "z", "policy": "oracle"}]}
-        ).status_code
-        == 422
-    )
+    with_a_bad_cluster = {"clusters": [*manifest["clusters"], {"name": "z", "policy": "oracle"}]}
+    assert operator("POST", "apply", with_a_bad_cluster).status_code == 422
     assert operator.get("export") == before
     operator("POST", "apply", manifest)
     assert len(operator.get("clusters/c")["nodes"]) == 5
@@ -154,5 +159,5 @@ def test_the_migrations_match_the_models(db):
 
 
 def test_djangos_own_checks_pass(db):
-    """Twinpath's processes skip them, to start sooner."""
+    """Twinpath's processes skip these checks, to start sooner."""
     call_command("check", databases=["default"])

@@ -6,13 +6,13 @@ from tests.support import program
 
 LOCAL = ("http://127.0.0.1", "data:", "blob:")
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
-"""The first leaves most CPU to the servers under test."""
+"""The first browser is preferred, since it leaves the most CPU to the servers under test."""
 expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
 def stack():
-    """With nothing running yet."""
+    """Yield a stack in which nothing is running yet."""
     with Stack() as stack:
         yield stack
 
@@ -26,7 +26,8 @@ def embedded():
 
 @pytest.fixture(scope="module")
 def production():
-    program("initdb"), program("redis-server")
+    program("initdb")
+    program("redis-server")
     with Stack() as stack:
         stack.start_production()
         yield stack
@@ -36,12 +37,21 @@ def production():
 def page():
     """A test fails if its page throws, logs an error, or asks for anything beyond loopback."""
     problems = []
+
+    def on_console(line):
+        if line.type == "error":
+            problems.append(line.text)
+
+    def on_request(request):
+        if not request.url.startswith(LOCAL):
+            problems.append(request.url)
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program(*BROWSERS), args=["--disable-gpu"])
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.on("pageerror", problems.append)
-        page.on("console", lambda line: problems.extend([line.text] * (line.type == "error")))
-        page.on("request", lambda asked: problems.extend([asked.url] * (not asked.url.startswith(LOCAL))))
+        page.on("console", on_console)
+        page.on("request", on_request)
         page.on("dialog", lambda dialog: dialog.accept())
         page.problems = problems
         yield page

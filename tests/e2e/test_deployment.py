@@ -1,6 +1,7 @@
-"""The deployment files' own commands, run as processes. No image is built."""
+"""These tests run the deployment files' own commands as processes. No image is built."""
 
 import os
+import re
 import shlex
 import subprocess
 
@@ -34,7 +35,8 @@ def test_compose_has_no_secret_of_its_own(write, missing):
 
 def test_the_commands_of_compose_run_the_demo_and_pass_its_health_checks(stack, write):
     services = yaml.safe_load(compose_config(write, DOT_ENV).stdout)["services"]
-    program("initdb"), program("redis-server")
+    program("initdb")
+    program("redis-server")
     stack.start_stores()
     stores = {key: stack.environment[key] for key in ("DATABASE_URL", "REDIS_URL")}
     stack.environment |= services["web"]["environment"] | stores
@@ -61,6 +63,7 @@ def test_the_agent_takes_the_arguments_of_the_unit_and_the_daemon_sets():
     items = yaml.safe_load((ROOT / "deploy/kubernetes.yaml").read_text())["items"]
     lines = [item["spec"]["template"]["spec"]["containers"][0]["args"] for item in items]
     unit = (ROOT / "deploy/twinpath-agent.service").read_text()
-    lines.append(shlex.split(unit.partition("ExecStart=")[2].splitlines()[0])[1:])
+    _program, *unit_arguments = shlex.split(re.search(r"^ExecStart=(.*)", unit, re.MULTILINE)[1])
+    lines.append(unit_arguments)
     for name, *arguments in lines:
         assert get_command(app).commands[name].make_context(name, arguments).params

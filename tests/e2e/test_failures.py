@@ -1,4 +1,4 @@
-"""PostgreSQL, Redis, two web processes and two workers, each killed in turn under load."""
+"""These tests kill a web process, a worker, Redis and PostgreSQL in turn, under load."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,15 +24,21 @@ def webs(production):
 
 
 class Load:
-    """Agents, a writer of policies and a reader of plans. Each tries the two web processes by turns."""
+    """The load is some agents and an operator. Each tries the two web processes by turns."""
 
     def __init__(self, stack, webs):
-        self._stack, self._webs, self._token = stack, webs, stack.token("agent")
-        self.stored, self.revisions, self.plans, self.stop = [0] * AGENTS, {}, [], Event()
+        self._stack = stack
+        self._webs = webs
+        self._token = stack.token("agent")
+        self.stored = [0] * AGENTS
+        self.revisions = {}
+        self.plans = []
+        self.stop = Event()
 
     def agent(self, number):
-        """Each sample carries one byte. The last is sent until it is acknowledged."""
-        name, webs = f"host-{number}", cycle([number % 2, 1 - number % 2])
+        """Send samples that each carry one byte. A sample is sent again until it is acknowledged."""
+        name = f"host-{number}"
+        webs = cycle([1, 0] if number % 2 else [0, 1])
         while True:
             with (
                 suppress(OSError, WebSocketException),
@@ -45,6 +51,7 @@ class Load:
             time.sleep(0.2)
 
     def operator(self):
+        """Keep changing the policy and reading the plan."""
         for web, turn in zip(cycle(self._webs), count()):
             if self.stop.wait(0.2):
                 return
@@ -59,7 +66,8 @@ class Load:
                     self.plans.append(reply.json()["number"])
 
     def wait_for_progress(self):
-        stored, plans = list(self.stored), len(set(self.plans))
+        stored = list(self.stored)
+        plans = len(set(self.plans))
         eventually(lambda: all(now > then for now, then in zip(self.stored, stored, strict=True)))
         eventually(lambda: len(set(self.plans)) > plans + 1)
 
@@ -71,14 +79,17 @@ def test_nothing_acknowledged_is_lost_or_doubled(production, webs):
         running = [pool.submit(load.operator), *(pool.submit(load.agent, each) for each in range(AGENTS))]
         try:
             load.wait_for_progress()
-            for name, has_a_twin in (
+            for name, has_a_replica in (
                 ("web-0", True),
                 ("worker-0", True),
                 ("redis", False),
                 ("postgres", False),
             ):
                 production.processes[name].kill()
-                load.wait_for_progress() if has_a_twin else time.sleep(3)
+                if has_a_replica:
+                    load.wait_for_progress()
+                else:
+                    time.sleep(3)
                 production.processes[name].start()
                 production.wait_until_ready()
                 load.wait_for_progress()
@@ -111,6 +122,7 @@ def test_of_two_writers_one_wins(webs):
 
     with ThreadPoolExecutor(2) as pool:
         for turn in range(1, 40, 2):
-            replies = list(pool.map(write, webs, [turn, turn + 1], [webs[0].get(route).headers["ETag"]] * 2))
+            seen = webs[0].get(route).headers["ETag"]
+            replies = list(pool.map(write, webs, [turn, turn + 1], [seen, seen]))
             assert sorted(reply.status_code for reply in replies) == [200, 412]
             assert webs[1].get(route).json() == next(reply.json() for reply in replies if reply.is_success)

@@ -1,4 +1,4 @@
-"""Installed outside the checkout, as users and the agent's image do. It needs a package index."""
+"""These tests install Twinpath outside the checkout, as users do. They need a package index."""
 
 import json
 import os
@@ -24,10 +24,11 @@ def uv():
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """The working tree, as one commit."""
+    """Return a git repository that holds the working tree as one commit."""
     if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
-    folder, git = tmp_path_factory.mktemp("repository"), program("git")
+    folder = tmp_path_factory.mktemp("repository")
+    git = program("git")
     for name in run(git, "ls-files", "-co", "--exclude-standard", cwd=ROOT).stdout.splitlines():
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The loop, as `twinpath up` runs it: twin agent, socket, tick, plan and page."""
+"""These tests follow the loop that `twinpath up` runs: twin agent, socket, tick, plan and page."""
 
 import re
 import signal
@@ -23,9 +23,8 @@ def test_an_overload_is_seen_rehearsed_and_cured_in_the_browser(stack, page):
     def status_once(check, within_s=90):
         def read():
             status = api.get("clusters/demo/status").json()
-            return (
-                status["at"] and status["read_backlog_s"]["prefill"] is not None and check(status) and status
-            )
+            is_reporting = status["at"] and status["read_backlog_s"]["prefill"] is not None
+            return status if is_reporting and check(status) else None
 
         return eventually(read, within_s)
 
@@ -65,7 +64,8 @@ def test_an_overload_is_seen_rehearsed_and_cured_in_the_browser(stack, page):
 
 def test_ctrl_c_stops_every_child_and_a_restart_keeps_the_data(stack):
     up = stack.start_web("up", "twinpath", "up")
-    link, api = printed_link(up), stack.client(stack.token("operator"))
+    link = printed_link(up)
+    api = stack.client(stack.token("operator"))
     assert httpx.get(stack.urls[0], trust_env=False).headers["Location"].startswith("/login")
     visits = [httpx.get(link, trust_env=False) for _ in range(2)]
     assert ["twinpath_session" in visit.cookies for visit in visits] == [True, False]
@@ -77,7 +77,8 @@ def test_ctrl_c_stops_every_child_and_a_restart_keeps_the_data(stack):
     up.popen.send_signal(signal.SIGINT)
     assert up.popen.wait(60) == 0
     assert len(family) > 4
-    assert not psutil.wait_procs(family, timeout=0)[1]
+    _, still_alive = psutil.wait_procs(family, timeout=0)
+    assert not still_alive
     assert "Traceback" not in up.log.read_text()
 
     up.start()

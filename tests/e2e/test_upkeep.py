@@ -1,4 +1,4 @@
-"""Backups, upgrades and manifests, through the command line, on both databases."""
+"""These tests run backups, upgrades and manifests through the command line, on both databases."""
 
 import sqlite3
 import subprocess
@@ -18,10 +18,11 @@ MANIFEST = "version: 1\nclusters:\n- {name: c, preset: paper-27b, policy: {prese
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def elsewhere(request, stack):
-    """Gives `stack` a database, and returns the environment of a second one that is empty."""
+    """Give `stack` a database, and return the environment of a second one that is empty."""
     if request.param == "sqlite":
         return {"TWINPATH_HOME": str(stack.folder / "second")}
-    program("initdb"), program("redis-server")
+    program("initdb")
+    program("redis-server")
     stack.start_stores()
     stack.output("migrate")
     stack.sql("CREATE DATABASE second")
@@ -29,9 +30,10 @@ def elsewhere(request, stack):
 
 
 def contents(environment):
-    """Every row of every table of ours, but for what the passing of time changes."""
+    """Return every row of the tables that the passing of time does not change."""
     tables = ["clusters_node", "policies_revision", "telemetry_rollup", "access_token", "access_auditentry"]
-    url, home = environment.get("DATABASE_URL"), environment["TWINPATH_HOME"]
+    url = environment.get("DATABASE_URL")
+    home = environment["TWINPATH_HOME"]
     with closing(psycopg.connect(url) if url else sqlite3.connect(f"{home}/twinpath.sqlite3")) as db:
         return {table: db.execute(f"SELECT * FROM {table} ORDER BY id").fetchall() for table in tables}
 
@@ -50,7 +52,7 @@ def test_a_backup_of_a_running_control_plane_restores_and_upgrades_whole(stack, 
     assert "not empty" in stack.run("restore", "now.backup").stderr
     stack.processes["up"].kill()
     migrate = [sys.executable, "-m", "django", "migrate", "--settings=controlplane.settings", "--skip-checks"]
-    for older in ("clusters", "0001"), ("telemetry", "0001"), ("alerts", "zero"):
+    for older in ("clusters", "0001"), ("telemetry", "0001"), ("alerts", "zero"), ("tokens", "zero"):
         subprocess.run([*migrate, *older], env=stack.environment, check=True, capture_output=True)
     stack.output("backup", "older.backup")
     stack.output("restore", "older.backup", **elsewhere)
