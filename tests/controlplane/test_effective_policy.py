@@ -36,7 +36,8 @@ def cluster(db):
 def run(agent, clock, monkeypatch):
     """Return a function that reports steady traffic for so many seconds, with or without a gateway."""
     monkeypatch.setattr(timezone, "now", lambda: datetime.fromtimestamp(clock.now, UTC))
-    host, gateway = agent(), agent("gateway", follows_plans=True)
+    host = agent()
+    gateway = agent("gateway", follows_plans=True)
     clock.tick(2000)
 
     def run(seconds, steered, received=1e9):
@@ -59,7 +60,8 @@ def install_connector(operator):
 def test_a_cluster_that_nothing_steers_is_simulated_as_stock(operator, run, cluster):
     run(130, steered=False)
     drift.refresh(cluster)
-    now, [past] = operator.get("clusters/c/scenario"), operator.get("clusters/c/observations")["items"]
+    now = operator.get("clusters/c/scenario")
+    [past] = operator.get("clusters/c/observations")["items"]
     assert now["scenario"]["policy"]["preset"] == past["scenario"]["policy"]["preset"] == "stock"
     for found in now, past, operator.get("clusters/c/drift")["items"][0], operator.get("clusters/c/scaling"):
         assert any("the policy is stock" in line for line in found["assumptions"])

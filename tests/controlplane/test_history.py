@@ -1,12 +1,12 @@
-"""Samples become the present, history, alerts and metrics."""
+"""Samples become the status, history, alerts and metrics."""
 
 import pytest
 from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from controlplane.alerts import webhook
-from controlplane.telemetry import history
-from controlplane.telemetry.models import Rollup, StoredSample
+from controlplane.telemetry import history, node_history
+from controlplane.telemetry.models import Rollup, StoredClusterState, StoredSample
 
 
 def reads(operator, query=""):
@@ -15,7 +15,8 @@ def reads(operator, query=""):
 
 
 def test_a_late_sample_lands_in_its_own_second_and_a_gap_stays_a_gap(operator, clock, agent):
-    prompt, late = agent("a"), agent("b")
+    prompt = agent("a")
+    late = agent("b")
     for ago in 60, 59, 2:
         prompt.report(clock.now - ago, 1e9)
     clock.tick(0)
@@ -29,7 +30,8 @@ def test_a_late_sample_lands_in_its_own_second_and_a_gap_stays_a_gap(operator, c
 
 
 def test_a_week_comes_from_wide_rollups_and_everything_expires_in_its_turn(operator, clock, agent):
-    host, start = agent(), clock.now
+    host = agent()
+    start = clock.now
     for number in range(15):
         host.report(start - 900 + 60 * (number + 1), number * 1e9, interval_s=60)
     clock.tick(0)
@@ -38,6 +40,38 @@ def test_a_week_comes_from_wide_rollups_and_everything_expires_in_its_turn(opera
         history.expire(start + days * 86400)
         assert set(Rollup.objects.values_list("width_s", flat=True)) == widths
     assert not StoredSample.objects.exists()
+
+
+def test_a_rollup_that_the_release_stored_is_read_and_added_to(operator, clock, agent, cluster):
+    stored = {"prefill.nodes": 1, "prefill.storage_bytes": 2e9, "ttft": 0.6, "ttft|0.1|0.2": 4}
+    cluster.rollups.create(width_s=1, start=clock.now - 1, covered="1", aggregate=stored)
+    agent().report(clock.now, 1e9)
+    clock.tick(0)
+    [point] = operator.get("clusters/c/telemetry")["points"]
+    assert point["read_bytes_per_s"] == {"prefill": 3e9, "decode": None}
+    assert point["ttft_s"] == pytest.approx({"mean": 0.15, "p50": 0.15, "p99": 0.199})
+
+
+def test_a_status_that_an_older_worker_stored_is_worked_out_afresh(operator, clock, agent):
+    agent().report(clock.now, 2e9)
+    clock.tick(0)
+    StoredClusterState.objects.update(status='{"at": 1}')
+    assert operator.get("clusters/c/status")["read_bytes_per_s"]["prefill"] == 2e9
+
+
+def test_node_snapshots_thin_out_after_an_hour_and_expire_after_a_week(operator, clock, agent, cluster):
+    host = agent()
+    start = clock.now
+    for received in 1e10, 2e10:
+        host.report(clock.now, received)
+        clock.tick(0)
+        clock.now += 5
+    heat_map = operator.get(f"clusters/c/telemetry/nodes?since={start}")
+    assert heat_map["nodes"] == ["host"]
+    assert heat_map["storage_nic_use"] == [[0.2, 0.4, None]]
+    for days, times in (0, {start, start + 5}), (1, {start}), (8, set()):
+        node_history.expire(start + days * 86400)
+        assert set(cluster.node_snapshots.values_list("at", flat=True)) == times
 
 
 def test_found_topology_is_compared_with_the_declared(operator, clock, agent):
@@ -52,7 +86,7 @@ def alerts(operator):
     return {(each["kind"], each["subject"], each["state"]) for each in operator.get("alerts")["items"]}
 
 
-def test_only_a_trouble_that_lasts_is_an_alert_and_the_webhook_hears_of_it_in_the_end(
+def test_only_a_condition_that_lasts_is_an_alert_and_the_webhook_hears_of_it_in_the_end(
     operator, clock, agent, configure, exporter
 ):
     def run(seconds, received, ttft_s):
@@ -60,7 +94,8 @@ def test_only_a_trouble_that_lasts_is_an_alert_and_the_webhook_hears_of_it_in_th
             host.report(clock.now, received, 5, ttft={"bins": [[0, None, 1]], "sum_s": ttft_s})
             clock.tick(5)
 
-    host, hook = agent(), exporter(None)
+    host = agent()
+    hook = exporter(None)
     configure(ALERT_WEBHOOK=hook.url)
     run(30, 4.9e10, 9)
     run(30, 1e9, 1)
@@ -96,12 +131,13 @@ def test_a_stale_agent_is_an_alert_until_it_is_forgotten(operator, clock, agent)
 
 
 def test_a_rolling_replacement_raises_no_alarm_and_keeps_the_instance(operator, clock, agent):
-    host, start = agent(), clock.now
+    host = agent()
+    start = clock.now
     for state in ["ready"] + ["retired"] * 6 + ["starting"] * 30 + ["ready"]:
         host.report(clock.now, interval_s=10, instances=[{"name": "d0", "role": "decode", "state": state}])
         clock.tick(10)
     (instance,) = operator.get("clusters/c/status")["instances"]
-    assert "paces" not in instance
+    assert not {"paces", "step_times"} & set(instance)
     assert (alerts(operator), instance["state"], instance["first_seen_at"]) == (set(), "ready", start)
 
 

@@ -33,14 +33,14 @@ def cluster(db):
 
 @pytest.fixture
 def live(cluster, clock, monkeypatch):
-    """Its reads are 1.5 times what prefill's storage NIC carries."""
+    """Return a running twin whose reads are 1.5 times what prefill's storage NIC carries."""
     monkeypatch.setattr(timezone, "now", lambda: datetime.fromtimestamp(clock.now, UTC))
     source = cluster.sources.create(name="twin", kind="twin")
 
     class Live:
         def __init__(self):
             clock.tick(2000)
-            definition = ClusterDefinition.model_validate(rows.document(cluster))
+            definition = rows.definition(cluster)
             self.twin = LiveTwin(definition.cluster, definition.topology(), self.plan(), definition.workload)
             self.sampler = Sampler(self.twin, "boot")
             self.sampler.advance(50, 1, 0)

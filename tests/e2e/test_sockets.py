@@ -18,7 +18,7 @@ def admin(embedded):
 
 @pytest.fixture
 def name(request):
-    """For a test's own cluster and token."""
+    """Return a name for the test's own cluster and token."""
     return f"c{abs(hash(request.node.name))}"
 
 
@@ -122,7 +122,8 @@ def test_a_follower_gets_the_topology_and_then_plans(embedded, admin, token, nam
 
 def test_the_browsers_socket_needs_a_session_and_this_origin(embedded, admin, name):
     admin.post("clusters", json={"name": name}).raise_for_status()
-    url, headers = embedded.socket_url(f"clusters/{name}"), embedded.browser_headers()
+    url = embedded.socket_url(f"clusters/{name}")
+    headers = embedded.browser_headers()
     for wrong in {"Origin": "http://elsewhere.example"}, {"Cookie": "twinpath_session=guess"}:
         with pytest.raises(InvalidStatus, match="403"):
             connect(url, additional_headers=headers | wrong, proxy=None)

@@ -1,4 +1,4 @@
-"""Each trouble is caused in the twin, and the diagnosis sees only what a real fleet exposes."""
+"""Each fault or limit is caused in the twin, and the diagnosis sees only what a real fleet exposes."""
 
 import pytest
 
@@ -24,7 +24,9 @@ class Fleet:
             cluster, scenario.policy.switches(), ASSUMED_TRAFFIC, cluster.prefill.hardware.storage_bytes_per_s
         )
         self.twin = LiveTwin(cluster, rewire(lay_out(cluster)), plan, scenario.workload)
-        self.sampler, self.watch, self.now = Sampler(self.twin, "boot"), ClusterState(), 0
+        self.sampler = Sampler(self.twin, "boot")
+        self.state = ClusterState()
+        self.now = 0
         self.sampler.advance(60, 1, 0)
 
     def diagnosis(self, seconds=20, hide=lambda sample: None):
@@ -35,15 +37,15 @@ class Fleet:
             for node in sample.nodes:
                 node.read_queue_bytes = None
             hide(sample)
-            self.watch.add("fleet", sample, self.now)
-        return self.watch.status(self.now).diagnosis
+            self.state.add("fleet", sample, self.now)
+        return self.state.status(self.now).diagnosis
 
 
 def test_a_light_load_has_no_limit():
     assert Fleet(**LIGHT).diagnosis().cause == "none"
 
 
-def test_storage_nics_on_one_side():
+def test_storage_nics_of_one_pool():
     found = Fleet().diagnosis()
     assert found.summary == "The storage NICs on prefill are saturated."
     assert "dualpath" in found.next_step
@@ -134,7 +136,7 @@ def test_without_the_nics_the_connectors_show_that_reads_are_the_limit():
 def test_a_silent_fleet_is_stale_and_not_idle():
     fleet = Fleet(**LIGHT)
     fleet.diagnosis()
-    status = fleet.watch.status(fleet.now + 60)
+    status = fleet.state.status(fleet.now + 60)
     assert (status.diagnosis.cause, status.read_bytes_per_s.prefill, status.waiting.decode) == (
         "unknown",
         None,

@@ -1,31 +1,31 @@
 from tests.support import scenario_of
 from twin.control.scaling import ScalingInputs, advise
 from twin.specs.scaling import Scaling
+from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.figures import figures_of
-from twin.telemetry.stored_aggregates import decode_aggregate
 
 SCENARIO = scenario_of()
 
 
 def advice_over(seconds, uncached=4000, running=100, nic_use=0.01, requests=50, **scaling):
-    """Eight instances on each side."""
-    stored = {
-        "prefill.requests": requests,
-        "prefill.prompt_tokens": requests * 20_000,
-        "prefill.hit/": requests * 20_000,
-        "prefill.hit": requests * (20_000 - uncached),
-        "prefill.storage_use": nic_use,
-        "prefill.storage_use/": 1,
-        "decode.generated_tokens": requests * 200,
-        "decode.running": running,
-    }
-    limits, advice = Scaling(batch_ceiling=10, **scaling), None
+    """Return the advice after that long under a steady load, with eight instances in each pool."""
+    aggregate = ClusterAggregate()
+    prefill = aggregate.pool("prefill")
+    prefill.engines.requests.add(requests)
+    prefill.engines.prompt_tokens.add(requests * 20_000)
+    prefill.engines.hit_rate.add(requests * (20_000 - uncached), out_of=requests * 20_000)
+    prefill.nodes.storage_nic_use.add(nic_use)
+    decode = aggregate.pool("decode")
+    decode.engines.generated_tokens.add(requests * 200)
+    decode.engines.running.add(running)
+    limits = Scaling(batch_ceiling=10, **scaling)
+    advice = None
     inputs = ScalingInputs(
         SCENARIO.cluster,
         SCENARIO.policy,
         SCENARIO.slo,
         limits,
-        figures_of(decode_aggregate(stored), 1),
+        figures_of(aggregate, 1),
         "none",
         {"prefill": 8, "decode": 8},
     )
@@ -49,12 +49,12 @@ def test_advice_is_bounded_and_moves_in_steps_once_the_need_has_lasted():
     assert advice_over(300, fewest_instances=7).decode.advised == 7
 
 
-def test_a_side_whose_storage_nics_are_needed_is_not_shrunk():
+def test_a_pool_whose_storage_nics_are_needed_is_not_shrunk():
     assert advice_over(300, uncached=100).prefill.advised < 8
     assert advice_over(300, uncached=100, nic_use=0.75).prefill.advised == 8
 
 
-def test_a_side_with_room_gives_its_nodes_to_one_without():
+def test_a_pool_with_room_gives_its_nodes_to_one_without():
     advice = advice_over(30, uncached=100, running=6400)
     assert (advice.swap_from, advice.prefill.advised, advice.decode.advised) == ("prefill", 6, 10)
 

@@ -1,4 +1,4 @@
-"""The adaptive tick, fed sample by sample."""
+"""The adaptive policy's plans follow the samples that are fed in, one a second."""
 
 import pytest
 
@@ -15,12 +15,15 @@ NODES = [f"prefill-{number}" for number in range(4)]
 class Ticks:
     def __init__(self):
         cluster = scenario_of(cluster__prefill__nodes=4).cluster
-        self.orders, self.watch = PlanInputs(cluster, Policy(preset="adaptive").switches(), 1), ClusterState()
-        self.now, self.plan, self.usual = 0, None, LINE * cluster.calibration.storage_efficiency
+        self.inputs = PlanInputs(cluster, Policy(preset="adaptive").switches(), 1)
+        self.state = ClusterState()
+        self.now = 0
+        self.plan = None
+        self.usual = LINE * cluster.calibration.storage_efficiency
         self.run(5)
 
     def run(self, seconds, silent=(), speed=1, busy=0.5, up=True, clock=1900, others_busy=0.5):
-        """The options are the first node's."""
+        """Report and tick for that long. The options describe the first node, and the others are healthy."""
         for _ in range(seconds):
             self.now += 1
             nodes = [self.node(NODES[0], speed, busy, up, clock)]
@@ -31,12 +34,12 @@ class Ticks:
                 for node, busy in nodes
                 if node in reporting and None not in (busy, node.nics[0].rx_bytes_per_s)
             }
-            self.watch.add(
+            self.state.add(
                 "a",
                 Sample(boot_id="b", sequence=1, taken_at=0, interval_s=1, nodes=reporting, reads=reads),
                 self.now,
             )
-            self.plan = replan(self.orders, self.watch, self.now, self.plan) or self.plan
+            self.plan = replan(self.inputs, self.state, self.now, self.plan) or self.plan
         return self.plan
 
     def node(self, name, speed, busy, up, clock):
@@ -82,7 +85,8 @@ def test_idle_or_missing_samples_move_nothing(ticks, slow, blank):
 
 def test_a_first_brief_read_is_not_yet_evidence():
     ticks = Ticks()
-    ticks.watch, ticks.plan = ClusterState(), None
+    ticks.state = ClusterState()
+    ticks.plan = None
     assert ticks.run(1, speed=0.01, busy=0.2).read_share["prefill-0"] == 0.25
 
 

@@ -15,19 +15,19 @@ from twin.specs.sample import EngineSample, Histogram, InstanceSample, NicSample
 from twin.specs.topology import lay_out
 from twin.specs.workload import Slo
 from twin.telemetry.aggregates import ClusterAggregate
-from twin.telemetry.sums import MAX_BINS
 from twin.telemetry.alert_conditions import active_conditions
 from twin.telemetry.cluster_state import ClusterState
 from twin.telemetry.differences import topology_differences
 from twin.telemetry.histograms import histogram_of
+from twin.telemetry.sums import MAX_BINS
 
 
-def watching(*instances, interval_s=10):
-    watch = ClusterState()
+def state_after(*instances, interval_s=10):
+    state = ClusterState()
     for instance in instances:
         sample = Sample(boot_id="b", sequence=1, taken_at=100, interval_s=interval_s, instances=[instance])
-        watch.add(instance.name, sample, 100)
-    return watch
+        state.add(instance.name, sample, 100)
+    return state
 
 
 def instance(name, role, **figures):
@@ -37,8 +37,8 @@ def instance(name, role, **figures):
 def test_percentiles_come_from_merged_histograms_whatever_their_edges():
     quick = np.random.default_rng(0).uniform(0.01, 0.02, 9700).tolist()
     slow = Histogram(bins=[(0.5, 1.1, 300)], sum_s=240)
-    watch = watching(instance("a", "decode", tpot=histogram_of(quick)), instance("b", "decode", tpot=slow))
-    tpot = watch.status(100).tpot_s
+    state = state_after(instance("a", "decode", tpot=histogram_of(quick)), instance("b", "decode", tpot=slow))
+    tpot = state.status(100).tpot_s
     assert (tpot.mean, tpot.p50, tpot.p99) == pytest.approx(((sum(quick) + 240) / 1e4, 0.0152, 0.9), rel=0.02)
 
 
@@ -48,7 +48,7 @@ def test_legs_stay_apart_and_decode_s_hits_are_not_the_cluster_s():
             role, role, first_token=histogram_of([seconds]), prompt_tokens_per_s=100, hit_tokens_per_s=hits
         )
 
-    status = watching(leg("prefill", 2, {"storage": 60}), leg("decode", 0.5, {"unknown": 100})).status(100)
+    status = state_after(leg("prefill", 2, {"storage": 60}), leg("decode", 0.5, {"unknown": 100})).status(100)
     assert (status.first_token_s.prefill.mean, status.first_token_s.decode.mean) == pytest.approx((2, 0.5))
     assert (status.ttft_s, status.hit_rate_by_tier) == (None, {"storage": 0.6})
 
@@ -62,8 +62,8 @@ def test_a_plan_changes_with_the_policy_or_a_real_drift_and_not_with_noise_or_si
             "prompt_tokens_per_s": 3e5,
             "hit_tokens_per_s": {"storage": 3e5 - 10 * (appended or 0)},
         }
-        watch = watching(instance("p", "prefill", **figures)) if appended else ClusterState()
-        return replan(PlanInputs(cluster, Switches(), revision), watch, 100, old)
+        state = state_after(instance("p", "prefill", **figures)) if appended else ClusterState()
+        return replan(PlanInputs(cluster, Switches(), revision), state, 100, old)
 
     first = plan(None, 430)
     assert [plan(first), plan(first, 450)] == [None, None]
@@ -115,12 +115,12 @@ samples = st.builds(
 @settings(max_examples=400)
 @given(samples)
 def test_no_valid_sample_can_stop_the_tick(sample):
-    watch = ClusterState()
-    watch.add("source", sample, 100)
-    watch = ClusterState.model_validate_json(watch.model_dump_json())
-    assert watch.status(100).at == 100
-    assert all(active_conditions(watch, Slo(), 100).values())
-    assert replan(PlanInputs(scenario_of().cluster, Switches(), 1), watch, 100, None).beta_tokens > 0
+    state = ClusterState()
+    state.add("source", sample, 100)
+    state = ClusterState.model_validate_json(state.model_dump_json())
+    assert state.status(100).at == 100
+    assert all(active_conditions(state, Slo(), 100).values())
+    assert replan(PlanInputs(scenario_of().cluster, Switches(), 1), state, 100, None).beta_tokens > 0
 
 
 def test_an_agent_that_keeps_inventing_edges_does_not_grow_an_aggregate():
