@@ -1,4 +1,4 @@
-"""These services make and read plans. A drain reaches whoever places requests in the next plan."""
+"""The scheduler's services make and read plans. A drain reaches whoever places requests in the next plan."""
 
 import time
 

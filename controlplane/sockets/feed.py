@@ -23,7 +23,7 @@ POLLS_BEFORE_FIRST_SNAPSHOT = 2
 
 
 class ClusterVersions(NamedTuple):
-    """These numbers only grow. Row ids would not do, because PostgreSQL commits them out of order."""
+    """A cluster's version numbers only grow. PostgreSQL commits row ids out of order, so those would not do."""
 
     topology: int
     policy: int

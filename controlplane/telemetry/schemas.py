@@ -55,7 +55,7 @@ class NodeDetail(Reply):
     sample: NodeSample | None
     """The node's last sample is None if the node is stale, or has never reported."""
     instances: list[InstanceSample]
-    """These instances run on the node."""
+    """The list has the instances that run on the node."""
 
 
 class Inventory(Reply):

@@ -32,8 +32,10 @@ def assert_includes(found, expected):
     elif isinstance(expected, list):
         for found_item, expected_item in zip(found, expected, strict=True):
             assert_includes(found_item, expected_item)
-    else:
+    elif isinstance(expected, float):
         assert found == pytest.approx(expected, rel=1e-12)
+    else:
+        assert found == expected
 
 
 def test_a_stored_rollup_gives_the_figures_that_it_gave(stored):

@@ -35,7 +35,7 @@ class PlanInputs(NamedTuple):
 
 
 class _Routing(NamedTuple):
-    """These are the parts of a plan other than its thresholds. Any change in them makes a new plan."""
+    """Routing is the part of a plan other than its thresholds. Any change in it makes a new plan."""
 
     switches: Switches
     switch_limits: list[str]

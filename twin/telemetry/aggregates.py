@@ -29,7 +29,7 @@ NO_ROLE = None
 PREFILLING_ROLES: tuple[Role | None, ...] = ("prefill", NO_ROLE)
 """These pools count requests, prompts and hits. Decode would count the KV that prefill sends as a hit."""
 DECODING_ROLES: tuple[Role | None, ...] = ("decode", NO_ROLE)
-"""These pools count output tokens and TPOT."""
+"""Output tokens and TPOT are taken from these pools."""
 
 
 def seconds_covered(sample: Sample, at: float) -> range:

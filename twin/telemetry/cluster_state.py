@@ -50,7 +50,7 @@ class Status(DiagnosedFigures):
     nodes: list[NodeView]
     instances: list[InstanceView]
     failed_collectors: dict[str, str]
-    """These failed collectors belong to no node. Each is keyed by "SOURCE COLLECTOR"."""
+    """Failed collectors that belong to no node are keyed by "SOURCE COLLECTOR"."""
 
 
 class ClusterState(Message):

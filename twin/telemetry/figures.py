@@ -55,7 +55,7 @@ class Figures(Message):
     gpu_busy: ByPool[float]
     waiting: ByPool[float]
     queued: float | None
-    """These requests wait at the gateway. The engines have not seen them, so `waiting` leaves them out."""
+    """Queued requests wait at the gateway. No engine has seen them, so `waiting` leaves them out."""
     queued_by_reason: dict[WaitReason, float]
     loading: ByPool[float]
     """This many of the waiting requests wait for their KV to arrive."""

@@ -1,4 +1,4 @@
-"""These rules find that reading KV from the store is the limit."""
+"""The rules in this module find that reading KV from the store is the limit."""
 
 from twin.telemetry.diagnosis.evidence import PREFILL_PASS_S, Diagnosis, Evidence, requests_wait
 from twin.telemetry.figures import Figures
