@@ -2,7 +2,7 @@ from django.db import models
 
 
 class StoredAdvice(models.Model):
-    """A cluster's latest scaling advice."""
+    """Only a cluster's latest scaling advice is kept."""
 
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
     advice = models.JSONField(help_text="A ScalingAdvice")
@@ -15,7 +15,7 @@ class StoredAdvice(models.Model):
 
 
 class Resize(models.Model):
-    """Advice that a simulated cluster is acting on."""
+    """A resize exists while a simulated cluster is applying advice."""
 
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
     revision = models.PositiveIntegerField(help_text="The cluster's revision; a later one cancels the resize")

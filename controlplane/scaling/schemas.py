@@ -15,7 +15,7 @@ class ResizeInProgress(Reply):
 
 
 class ScalingReport(ScalingAdvice):
-    """The advice for each pool, and the resize by which a simulated cluster is applying advice, if any."""
+    """The report has the advice for each pool, and any resize that a simulated cluster has under way."""
 
     basis: Literal["estimated"]
     applying: ResizeInProgress | None

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class StoredPlan(models.Model):
-    """One of a cluster's recent plans. The one with the highest number is in force."""
+    """A cluster's recent plans are kept. The one with the highest number is in force."""
 
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="plans")
     number = models.PositiveBigIntegerField()

@@ -14,7 +14,7 @@ class PromptSize(BaseModel):
 
 
 class PlanInForce(Plan):
-    """A cluster's latest plan, and who follows it."""
+    """A cluster's latest plan is the one in force."""
 
     created_at: datetime
     followers: dict[str, int | None] = Field(description="Each live follower last acknowledged this plan.")

@@ -13,7 +13,7 @@ MAX_AHEAD_S = 0.5
 
 
 class Incoming(NamedTuple):
-    """A sample that is packed and waits to be stored."""
+    """An incoming sample is packed, and waits to be stored."""
 
     source_id: int
     boot_id: str

@@ -4,7 +4,7 @@ from django.db import models
 
 
 class Source(models.Model):
-    """An agent, under the name that it gives itself."""
+    """A source is an agent, under the name that it gives itself."""
 
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="sources")
     name = models.CharField(max_length=63)
@@ -22,7 +22,7 @@ class Source(models.Model):
 
 
 class Boot(models.Model):
-    """One run of an agent. Its samples come in order, so one number says which are already stored."""
+    """A boot is one run of an agent. Its samples come in order, so one number says which are stored."""
 
     source = models.ForeignKey(Source, models.CASCADE)
     boot_id = models.CharField(max_length=63)
@@ -56,7 +56,7 @@ class StoredSample(models.Model):
 
 
 class StoredClusterState(models.Model):
-    """A cluster's state as its last tick left it. The lock on this row lets one tick run at a time."""
+    """This row holds a cluster's state as of its last tick. Its lock lets one tick run at a time."""
 
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
     sequence = models.PositiveBigIntegerField(default=0, help_text="Counts ticks")
@@ -72,7 +72,7 @@ class StoredClusterState(models.Model):
 
 
 class Rollup(models.Model):
-    """The sum of a cluster's samples over the `width_s` seconds from `start`."""
+    """A rollup is the sum of a cluster's samples over the `width_s` seconds from `start`."""
 
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="rollups")
     width_s = models.PositiveIntegerField()
@@ -92,7 +92,7 @@ class Rollup(models.Model):
 
 
 class NodeLoadSnapshot(models.Model):
-    """The load of each of a cluster's live nodes at one time."""
+    """A snapshot holds the load of each of a cluster's live nodes at one time."""
 
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="node_snapshots")
     at = models.BigIntegerField()

@@ -18,7 +18,7 @@ class TimeRange(BaseModel):
 
 
 class ClusterStatus(Status):
-    """A cluster's figures over its last few seconds, with a diagnosis, and each node and instance."""
+    """A status has the figures of a cluster's last few seconds, a diagnosis, and each node and instance."""
 
     cluster: str
     basis: Basis = Field(description="The figures are measured, emulated or simulated.")
@@ -28,13 +28,13 @@ class ClusterStatus(Status):
 
 
 class HistoryPoint(Figures):
-    """The figures of one step of history, which starts at `at`."""
+    """A point has the figures of the step of history that starts at `at`."""
 
     at: int
 
 
 class History(Reply):
-    """A cluster's figures over time. A step for which nothing was reported has no point."""
+    """A history has a cluster's figures over time. A step for which nothing was reported has no point."""
 
     step_s: int
     points: list[HistoryPoint]

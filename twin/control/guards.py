@@ -17,7 +17,7 @@ STALLED_QUEUE_MARGIN = 10
 
 
 class SloMetrics(Message):
-    """The figures that a guard compares. Latencies are by the SLO's statistic."""
+    """A guard compares these figures. Latencies are by the SLO's statistic."""
 
     ttft_s: float | None
     tpot_s: float | None

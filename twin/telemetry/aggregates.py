@@ -3,7 +3,8 @@
 The aggregate of a sample stands for one second of the sample's interval. Merged over many seconds, a rate
 such as requests a second becomes a count, and a gauge such as queue depth becomes its mean times the seconds.
 
-To collect a new quantity, add it here, give it a key in `stored_aggregates`, and read it in `figures`.
+To collect a new quantity, add it to a class here and to that class's `merge`, give it a key
+in `stored_aggregates`, and read it in `figures`.
 """
 
 from collections.abc import Iterable
@@ -38,7 +39,7 @@ def seconds_covered(sample: Sample, at: float) -> range:
 
 
 class NodeAggregate:
-    """The sums of what nodes report: their NICs, their storage reads and their GPUs."""
+    """This aggregate sums what nodes report: their NICs, their storage reads and their GPUs."""
 
     def __init__(self) -> None:
         self.count = Sum()
@@ -97,7 +98,7 @@ class NodeAggregate:
 
 
 class EngineAggregate:
-    """The sums of what engines report: their queues, their tokens and their latencies."""
+    """This aggregate sums what engines report: their queues, their tokens and their latencies."""
 
     def __init__(self) -> None:
         self.count = Sum()
@@ -162,7 +163,7 @@ class EngineAggregate:
 
 
 class ConnectorAggregate:
-    """The sums of what DualPath connectors report. A node's storage NIC may count the same bytes again."""
+    """This aggregate sums what DualPath connectors report. A storage NIC may count the same bytes again."""
 
     def __init__(self) -> None:
         self.read_bytes = Sum()
@@ -194,7 +195,7 @@ class ConnectorAggregate:
 
 
 class PoolAggregate:
-    """The sums over the nodes and engines of one role."""
+    """A pool's aggregate covers the nodes and engines of one role."""
 
     def __init__(self) -> None:
         self.nodes = NodeAggregate()
@@ -221,7 +222,7 @@ class PoolAggregate:
 
 
 class ClusterAggregate:
-    """The sums over a cluster: its pools by role, and what its routers see of whole requests."""
+    """A cluster's aggregate holds its pools by role, and what its routers see of whole requests."""
 
     def __init__(self) -> None:
         self.pools: ByKind[Role | None, PoolAggregate] = ByKind(PoolAggregate)

@@ -18,7 +18,7 @@ MIN_RATE_SHARE = 1 / 8
 
 
 class Bandwidth(Message):
-    """A node's recent reads. The sums decay only with busy time, so an idle node keeps its measured rate."""
+    """The sums of a node's recent reads decay only with busy time, so an idle node keeps its rate."""
 
     read_bytes: float = 0
     busy_s: float = 0

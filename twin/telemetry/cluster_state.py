@@ -54,7 +54,7 @@ class Status(DiagnosedFigures):
 
 
 class ClusterState(Message):
-    """The latest view of each source, node and instance, and an aggregate for each recent second."""
+    """The state holds a view of each source, node and instance, and an aggregate of each recent second."""
 
     sources: dict[str, SourceView] = {}
     nodes: dict[str, NodeView] = {}

@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 
 
 class ByPool(Message, Generic[Value]):
-    """One figure for each pool. There is a field for every role."""
+    """The figure is given for each pool, under the pool's role."""
 
     prefill: Value | None = None
     decode: Value | None = None
@@ -36,7 +36,7 @@ class ByPool(Message, Generic[Value]):
 
 
 class Figures(Message):
-    """A cluster's figures over some seconds. Null is unknown, and totals cover only what was reporting."""
+    """A cluster's figures cover some seconds. Null is unknown, and totals count only what was reporting."""
 
     nodes_reporting: ByPool[float]
     engines_reporting: ByPool[float]

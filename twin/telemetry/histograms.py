@@ -24,7 +24,7 @@ class HistogramBin(NamedTuple):
 
 
 class Latency(Message):
-    """A latency's mean and percentiles, in seconds."""
+    """A latency's mean and percentiles are in seconds."""
 
     mean: float
     p50: float

@@ -45,7 +45,7 @@ class Sum:
 
 @dataclass(slots=True)
 class RatioSum:
-    """A ratio of two sums, such as bytes received over line rate. It is unknown until a reading is added."""
+    """A ratio divides two sums, such as bytes received by line rate. It is unknown until it has a reading."""
 
     numerator: float | None = None
     denominator: float = 0
@@ -67,7 +67,7 @@ class RatioSum:
 
 
 class HistogramSum:
-    """A sum of histograms, whose bins may have different edges and may overlap."""
+    """A sum of histograms keeps all of their bins, which may have different edges and may overlap."""
 
     def __init__(self, standard_bin: Callable[[float], tuple[float, float | None]] = latency_bin) -> None:
         self.counts: dict[tuple[float, float], float] = {}
@@ -125,7 +125,7 @@ Quantity = TypeVar("Quantity", bound=Mergeable)
 
 
 class ByKind(defaultdict[Kind, Quantity]):
-    """One quantity for each of several kinds, such as cache tiers. A missing kind reads as unknown."""
+    """This map has a quantity for each kind, such as each cache tier. A missing kind reads as unknown."""
 
     def merge(self, other: Self, weight: float = 1) -> None:
         for kind, quantity in other.items():

@@ -213,7 +213,7 @@ def _describe_slow_gpu(gpus: list[GpuSample]) -> str | None:
 
 
 class StepTimes(NamedTuple):
-    """A rank's recent TPOT observations, as sums that decay. Each observation stands for one decode step."""
+    """A rank's recent TPOT observations are kept as sums that decay. Each stands for one decode step."""
 
     steps: float = 0
     total_s: float = 0
@@ -248,7 +248,7 @@ class InstanceView(LastReport):
 
 
 class TrackedInstance(InstanceView):
-    """An instance's view with its ranks' step times, which the diagnosis needs and a status leaves out."""
+    """The state also tracks each rank's step times, which the diagnosis needs and a status leaves out."""
 
     step_times: dict[int, StepTimes] = Field({}, validation_alias=AliasChoices("step_times", "paces"))
     """The step times are keyed by rank. An earlier release stored them as `paces`."""
