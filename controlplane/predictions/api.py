@@ -1,9 +1,9 @@
 from ninja import Query, Router
 
+from controlplane.access.api_request import ApiRequest
 from controlplane.predictions import drift, services
 from controlplane.predictions.schemas import DriftHistory, ObservationList, ObservationReply
-from controlplane.rest import ApiRequest
-from controlplane.telemetry.api import Moment, Span
+from controlplane.telemetry.schemas import Moment, TimeRange
 
 router = Router(tags=["predictions"])
 
@@ -22,6 +22,6 @@ def read_observations(request: ApiRequest, name: str, since: Query[Moment | None
 
 
 @router.get("clusters/{name}/drift", response=DriftHistory)
-def read_drift(request: ApiRequest, name: str, span: Query[Span]) -> DriftHistory:
+def read_drift(request: ApiRequest, name: str, span: Query[TimeRange]) -> DriftHistory:
     """Return the twin's predictions beside the measurements, one a minute, by default for the last hour."""
     return DriftHistory(items=drift.history(request.auth, name, span.since, span.until))

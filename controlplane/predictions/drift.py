@@ -12,7 +12,7 @@ from controlplane.predictions.models import Prediction
 from controlplane.predictions.schemas import DriftPoint
 from controlplane.predictions.services import WINDOW_S, observe_stretch
 from controlplane.telemetry.history import DAY_S, HOUR_S, total
-from controlplane.telemetry.present import watch_of
+from controlplane.telemetry.state import load_state
 from twin.analysis.drift import drift_of, drift_warning
 from twin.analysis.observation import Observation
 from twin.analysis.prediction import predict
@@ -40,12 +40,12 @@ def refresh(cluster: Cluster) -> None:
         return
     if cluster.predictions.filter(until__gt=now - MIN_INTERVAL_S).exists():
         return
-    tally, span_s = total(cluster, since, now, now)
-    in_force = effective.during(cluster, since, now, tally, span_s)
+    aggregate, span_s = total(cluster, since, now, now)
+    in_force = effective.during(cluster, since, now, aggregate, span_s)
     if in_force is None:
         return
     with suppress(InputError):  # The cluster has too little traffic, or too much, to predict.
-        observation = observe_stretch(cluster, watch_of(cluster), since, now, in_force)
+        observation = observe_stretch(cluster, load_state(cluster), since, now, in_force)
         _store_prediction(cluster, observation, since, now)
     cluster.predictions.filter(until__lt=now - RETENTION_S).delete()
 

@@ -1,21 +1,25 @@
 """The replies of the predictions app."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from controlplane.changes import Change
+from controlplane.replies import DescribedAs, Json, Reply
 from twin.analysis.drift import Drift
 from twin.analysis.observation import Observation
 from twin.analysis.prediction import PredictedSteadyState
 from twin.analysis.serving_metrics import ServingMetrics
 from twin.schema import brief
+from twin.specs.scenario import Scenario
 
 
-class ObservationReply(BaseModel):
+class ObservationReply(Reply):
     """A scenario that reproduces a stretch of a cluster's traffic, and what was measured in that stretch."""
 
-    scenario: dict[str, Any] = Field(description="A scenario, without the values that its presets give")
+    scenario: Annotated[Json, DescribedAs(Scenario)] = Field(
+        description="A scenario, without the values that its presets give"
+    )
     measured: ServingMetrics
     assumptions: list[str]
 
@@ -28,11 +32,11 @@ class ObservationReply(BaseModel):
         )
 
 
-class ObservationList(BaseModel):
+class ObservationList(Reply):
     items: list[ObservationReply]
 
 
-class DriftPoint(BaseModel):
+class DriftPoint(Reply):
     """The twin's prediction for one stretch of time, beside what the cluster measured."""
 
     since: float = Field(description="The start of the stretch, in seconds since the epoch")
@@ -43,11 +47,11 @@ class DriftPoint(BaseModel):
     drift: Drift
 
 
-class DriftHistory(BaseModel):
+class DriftHistory(Reply):
     items: list[DriftPoint]
 
 
-class Rehearsal(BaseModel):
+class Rehearsal(Reply):
     """The twin's prediction for the cluster's present traffic, before and after a change of policy."""
 
     dry_run: Literal[True] = True

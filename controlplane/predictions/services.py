@@ -14,7 +14,7 @@ from controlplane.errors import Busy, Refusal
 from controlplane.policies import effective
 from controlplane.predictions.schemas import Rehearsal
 from controlplane.telemetry import history
-from controlplane.telemetry.present import watch_of
+from controlplane.telemetry.state import load_state
 from twin.analysis.observation import Observation, TooLittleTraffic, observe, observe_declared_workload
 from twin.analysis.observed_faults import NodeSpeeds
 from twin.analysis.prediction import predict
@@ -22,9 +22,9 @@ from twin.control.effective_policy import EffectivePolicy
 from twin.cost.memory import require_fit
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
+from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.bandwidth import HYSTERESIS
 from twin.telemetry.cluster_state import ClusterState
-from twin.telemetry.tally import Tally
 
 WINDOW_S = 120
 """An observation covers this much time."""
@@ -41,9 +41,9 @@ _rehearsing = Lock()
 def observe_now(actor: Actor, name: str) -> Observation:
     """Return the cluster as it is now, as the start of a what-if run."""
     cluster = clusters.get(actor, name)
-    observation = _observe_last_window(cluster, watch_of(cluster))
+    observation = _observe_last_window(cluster, load_state(cluster))
     # The adaptive policy uses every capability that an engine can lack, so it finds all of the limits.
-    limits = effective.abilities_of(cluster).permit(Policy(preset="adaptive").switches()).reasons
+    limits = effective.capabilities_of(cluster).permit(Policy(preset="adaptive").switches()).reasons
     return observation.assuming(
         [f"A what-if run simulates any policy as asked, but on these engines {limit}." for limit in limits]
     )
@@ -53,20 +53,20 @@ def observe_stretch(
     cluster: Cluster, state: ClusterState, since: float, until: float, in_force: EffectivePolicy
 ) -> Observation:
     """Return the cluster under the traffic of that stretch, with its unhealthy nodes as they are now."""
-    definition = _definition(cluster)
+    definition = rows.definition(cluster)
     now = time.time()
     speeds = _unhealthy_nodes(definition, state, now)
     for name in cluster.drained:
         speeds[name] = None
     reported_until = min(until, state.complete_until(now) or until)
-    tally, span_s = history.total(cluster, since, reported_until, now)
-    return observe(definition, in_force.policy, tally, span_s, speeds).assuming(in_force.assumptions)
+    aggregate, span_s = history.total(cluster, since, reported_until, now)
+    return observe(definition, in_force.policy, aggregate, span_s, speeds).assuming(in_force.assumptions)
 
 
 def for_calibration(actor: Actor, name: str, since: float | None = None) -> list[Observation]:
     """Return the lightest, the median and the heaviest steady stretch, by default of the last hour."""
     cluster = clusters.get(actor, name)
-    definition = _definition(cluster)
+    definition = rows.definition(cluster)
     now = time.time()
     if since is None:
         since = now - history.HOUR_S
@@ -91,9 +91,9 @@ def rehearse(actor: Actor, name: str, policy: Policy) -> Rehearsal:
     """Predict the cluster's present traffic under its policy and under this one, and change nothing."""
     actor.require("operator")
     cluster = clusters.get(actor, name)
-    require_fit(ClusterDefinition.model_validate(rows.summary(cluster)), policy.switches())
-    stored = Policy.model_validate(cluster.policies.latest().policy)
-    state = watch_of(cluster)
+    require_fit(rows.definition_without_topology(cluster), policy.switches())
+    stored = rows.stored_policy(cluster)
+    state = load_state(cluster)
     now = time.time()
     proposed = effective.if_applied(cluster, policy, state, now)
     observation = _observe_last_window(cluster, state)
@@ -102,7 +102,7 @@ def rehearse(actor: Actor, name: str, policy: Policy) -> Rehearsal:
         after = predict(observation.scenario.model_copy(update={"policy": proposed.policy}))
     return Rehearsal(
         changes=changes(stored.model_dump(), policy.model_dump()),
-        limits=effective.abilities_of(cluster).permit(policy.switches(), state.outages(now)).reasons,
+        limits=effective.capabilities_of(cluster).permit(policy.switches(), state.outages(now)).reasons,
         before=before.steady_state,
         after=after.steady_state,
         measured=observation.measured,
@@ -124,13 +124,15 @@ def _one_rehearsal_at_a_time() -> Iterator[None]:
 def _observe_last_window(cluster: Cluster, state: ClusterState) -> Observation:
     """Return the last two minutes. If they had too little traffic, use the cluster's declared workload."""
     now = time.time()
-    in_force = effective.at_present(cluster, state, now)
+    in_force = effective.current(cluster, state, now)
     try:
         return observe_stretch(cluster, state, now - WINDOW_S, now, in_force)
     except TooLittleTraffic:
         if not cluster.workload:
             raise
-        return observe_declared_workload(_definition(cluster), in_force.policy).assuming(in_force.assumptions)
+        return observe_declared_workload(rows.definition(cluster), in_force.policy).assuming(
+            in_force.assumptions
+        )
 
 
 def _unhealthy_nodes(definition: ClusterDefinition, state: ClusterState, now: float) -> NodeSpeeds:
@@ -163,14 +165,14 @@ def _observe_if_steady(
     """Return the stretch if its load and policy were steady and it had enough traffic, or else None."""
     if not _has_steady_rate(cluster, start, end, now):
         return None
-    tally, span_s = history.total(cluster, start, end, now)
-    if not _all_prefill_engines_reported(definition, tally, span_s):
+    aggregate, span_s = history.total(cluster, start, end, now)
+    if not _all_prefill_engines_reported(definition, aggregate, span_s):
         return None
-    in_force = effective.during(cluster, start, end, tally, span_s)
+    in_force = effective.during(cluster, start, end, aggregate, span_s)
     if in_force is None:
         return None
     try:
-        return observe(definition, in_force.policy, tally, span_s).assuming(in_force.assumptions)
+        return observe(definition, in_force.policy, aggregate, span_s).assuming(in_force.assumptions)
     except TooLittleTraffic:
         return None
 
@@ -180,18 +182,16 @@ def _has_steady_rate(cluster: Cluster, start: float, end: float, now: float) -> 
     middle = (start + end) / 2
     rates = []
     for since, until in (start, middle), (middle, end):
-        tally, span_s = history.total(cluster, since, until, now)
+        aggregate, span_s = history.total(cluster, since, until, now)
         if not span_s:
             return False
-        rates.append(tally.get("prefill.requests", 0) / span_s)
+        rates.append((aggregate.pool("prefill").engines.requests.value or 0) / span_s)
     return 0 < max(rates) <= HYSTERESIS * min(rates)
 
 
-def _all_prefill_engines_reported(definition: ClusterDefinition, tally: Tally, span_s: int) -> bool:
+def _all_prefill_engines_reported(
+    definition: ClusterDefinition, aggregate: ClusterAggregate, span_s: int
+) -> bool:
     declared = sum(instance.dp for instance in definition.instances if instance.role == "prefill")
-    mean_reporting = tally.get("prefill.engines", 0) / (span_s or 1)
+    mean_reporting = (aggregate.pool("prefill").engines.count.value or 0) / (span_s or 1)
     return round(mean_reporting, 1) >= declared
-
-
-def _definition(cluster: Cluster) -> ClusterDefinition:
-    return ClusterDefinition.model_validate(rows.document(cluster))

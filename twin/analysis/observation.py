@@ -12,9 +12,9 @@ from twin.schema import Spec
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
 from twin.specs.scenario import Scenario
-from twin.specs.workload import Bin
+from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.figures import Figures, figures_of
-from twin.telemetry.tally import Tally, bins_in
+from twin.telemetry.histograms import HistogramBin
 from twin.units import seconds
 from twin.workloads.load import mean_request
 
@@ -45,25 +45,25 @@ class MeasuredTraffic(NamedTuple):
     requests_per_s: float
     mean_prompt_tokens: float
     mean_output_tokens: float
-    prompt_histogram: list[Bin]
-    output_histogram: list[Bin]
+    prompt_histogram: list[HistogramBin]
+    output_histogram: list[HistogramBin]
 
 
 def observe(
     definition: ClusterDefinition,
     policy: Policy,
-    tally: Tally,
+    aggregate: ClusterAggregate,
     span_s: int,
     speeds: NodeSpeeds | None = None,
 ) -> Observation:
-    """Return the cluster as it was in the `span_s` seconds that `tally` sums. `speeds` become its faults."""
+    """Return the cluster as it was in the aggregate's `span_s` seconds. The speeds become its faults."""
     cluster = definition.cluster
     if cluster is None:
         raise InputError(
             f"{definition.name} has no twin yet; declare its model and pools under `cluster` in its manifest"
         )
-    figures = figures_of(tally, span_s or 1)
-    traffic = _measured_traffic(definition.name, figures, tally, span_s)
+    figures = figures_of(aggregate, span_s or 1)
+    traffic = _measured_traffic(definition.name, figures, aggregate, span_s)
     measured = measured_metrics(figures)
     pause_s = definition.workload.pause_s if definition.workload else ASSUMED_PAUSE_S
     faults = faults_of_nodes(cluster, definition.topology(), speeds) if speeds else []
@@ -117,7 +117,9 @@ def observe_declared_workload(definition: ClusterDefinition, policy: Policy) -> 
     )
 
 
-def _measured_traffic(cluster_name: str, figures: Figures, tally: Tally, span_s: int) -> MeasuredTraffic:
+def _measured_traffic(
+    cluster_name: str, figures: Figures, aggregate: ClusterAggregate, span_s: int
+) -> MeasuredTraffic:
     requests_per_s = figures.requests_per_s or 0
     requests = requests_per_s * span_s
     if requests < MIN_REQUESTS or not figures.prompt_tokens_per_s or not figures.output_tokens_per_s:
@@ -125,13 +127,12 @@ def _measured_traffic(cluster_name: str, figures: Figures, tally: Tally, span_s:
             f"{cluster_name} has reported {requests:.0f} requests in that time; building a workload needs "
             f"at least {MIN_REQUESTS}, with their counts of prompt and output tokens"
         )
-    histograms = bins_in(tally)
     return MeasuredTraffic(
         requests_per_s=requests_per_s,
         mean_prompt_tokens=figures.prompt_tokens_per_s / requests_per_s,
         mean_output_tokens=figures.output_tokens_per_s / requests_per_s,
-        prompt_histogram=histograms["prefill.prompt_lengths"] + histograms["other.prompt_lengths"],
-        output_histogram=histograms["decode.output_lengths"] + histograms["other.output_lengths"],
+        prompt_histogram=aggregate.prompt_length_bins(),
+        output_histogram=aggregate.output_length_bins(),
     )
 
 

@@ -15,7 +15,7 @@ class ServingMetrics(Spec):
 
 def measured_metrics(figures: Figures) -> ServingMetrics:
     """Return what a cluster reported. If no router reports TTFT, the prefill engines' TTFT stands in."""
-    ttft = figures.ttft_s or figures.first_token_s.prefill
+    ttft = figures.best_known_ttft_s
     return ServingMetrics(
         requests_per_s=figures.requests_per_s,
         ttft_s=ttft.mean if ttft else None,
