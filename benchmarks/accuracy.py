@@ -1,42 +1,51 @@
-"""Rewrites docs/accuracy.md from accuracy.template.md. It takes about 15 minutes on two cores."""
+"""Rewrite docs/accuracy.md from accuracy.template.md. This takes about 15 minutes on two cores."""
 
 from math import expm1
 from statistics import median
 
 from benchmarks.checks import offline, online, serving
-from benchmarks.common import ROOT, Target, finish, markdown_table, targets_table
+from benchmarks.common import ROOT, TargetResult, finish, markdown_table, targets_table
 from benchmarks.fits import collectives
 from twin import catalog
 from twin.specs.calibration import Calibration
 
-
-def parameters() -> str:
-    calibrations = [Calibration(preset=name) for name in catalog.entries("calibrations")]
-    rows = [
-        [f"`{name}`", str(field.description), *(f"{getattr(each, name):.3g}" for each in calibrations)]
-        for name, field in Calibration.model_fields.items()
-        if field.description
-    ]
-    return markdown_table(["parameter", "meaning", *catalog.entries("calibrations")], rows)
+TEMPLATE = ROOT / "benchmarks/accuracy.template.md"
+PAGE = ROOT / "docs/accuracy.md"
 
 
 def main() -> None:
-    targets: list[Target] = []
-    timed = collectives.log_errors(Calibration(preset="generic"), collectives.rows())
+    # Each check returns its part of the page, and adds the targets that it judges to this list.
+    targets: list[TargetResult] = []
     parts = {
         "jcts": offline.completion_times(targets),
         "ablation": offline.ablation(targets),
         "equivalences": offline.equivalences(targets),
-        "intensities": offline.intensities(targets),
+        "kv_per_compute": offline.kv_per_compute(targets),
         "capacities": online.capacities(targets),
         "scale": online.at_scale(targets),
         **serving.closed_form(targets),
-        "collectives": f"{median(abs(expm1(error)) for error in timed):.0%} over {len(timed)} timings",
-        "parameters": parameters(),
+        "collectives": collectives_error(),
+        "parameters": parameters_table(),
     }
-    template = (ROOT / "benchmarks/accuracy.template.md").read_text()
-    (ROOT / "docs/accuracy.md").write_text(template.format(targets=targets_table(targets), **parts))
+    PAGE.write_text(TEMPLATE.read_text().format(targets=targets_table(targets), **parts))
     finish(targets)
+
+
+def collectives_error() -> str:
+    log_errors = collectives.log_errors(Calibration(preset="generic"), collectives.timings())
+    error = median(abs(expm1(log_error)) for log_error in log_errors)
+    return f"{error:.0%} over {len(log_errors)} timings"
+
+
+def parameters_table() -> str:
+    names = list(catalog.entries("calibrations"))
+    calibrations = [Calibration(preset=name) for name in names]
+    rows = []
+    for parameter, field in Calibration.model_fields.items():
+        if field.annotation is float:
+            values = [f"{getattr(calibration, parameter):.3g}" for calibration in calibrations]
+            rows.append([f"`{parameter}`", field.description or "", *values])
+    return markdown_table(["parameter", "meaning", *names], rows)
 
 
 if __name__ == "__main__":

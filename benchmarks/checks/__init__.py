@@ -1,1 +1,1 @@
-"""Compares the twin with published measurements. Each module gives its part of the accuracy page."""
+"""Each module here compares the twin with published measurements, and writes part of the accuracy page."""

@@ -1,75 +1,141 @@
-"""The DualPath paper's online and 1,152-GPU results."""
+"""Compare the twin with the DualPath paper's online results, and with its results at 1,152 GPUs."""
 
-from benchmarks.common import Target, markdown_table
-from benchmarks.fits.paper import Run, play
+from collections import defaultdict
+from typing import NamedTuple
+
+from benchmarks.common import TargetResult, markdown_table
+from benchmarks.fits.paper import PaperRun, simulate_runs
+from twin.simulator.results.result import Result
 
 ARRIVALS_FOR_S = 6000
-CAPACITIES = [
-    ("paper-660b", "basic", "agent-48k", 0.05, 0.2),
-    ("paper-660b", "dualpath", "agent-48k", 0.05, 0.45),
-    ("paper-660b", "basic", "agent-64k", 0.05, 0.2),
-    ("paper-660b", "dualpath", "agent-64k", 0.05, 0.45),
-    ("paper-27b", "basic", "agent-64k", 0.1, 0.3),
-    ("paper-27b", "dualpath", "agent-64k", 0.1, 0.5),
+LARGE_ARRIVALS_FOR_S = 3000
+MAX_GRID_STEPS_OFF = 1
+MAX_LARGE_JCT_ERROR = 0.1
+PAPER_SMALL_JCT_S = 3167
+PAPER_LARGE_JCT_S = 3201
+
+
+class PublishedCapacity(NamedTuple):
+    """The paper's highest rate of new agents a second that meets the SLO, on a grid of `step`."""
+
+    scenario: str
+    policy: str
+    workload: str
+    step: float
+    rate: float
+
+    @property
+    def steps(self) -> int:
+        return round(self.rate / self.step)
+
+
+PUBLISHED_CAPACITIES = [
+    PublishedCapacity("paper-660b", "basic", "agent-48k", step=0.05, rate=0.2),
+    PublishedCapacity("paper-660b", "dualpath", "agent-48k", step=0.05, rate=0.45),
+    PublishedCapacity("paper-660b", "basic", "agent-64k", step=0.05, rate=0.2),
+    PublishedCapacity("paper-660b", "dualpath", "agent-64k", step=0.05, rate=0.45),
+    PublishedCapacity("paper-27b", "basic", "agent-64k", step=0.1, rate=0.3),
+    PublishedCapacity("paper-27b", "dualpath", "agent-64k", step=0.1, rate=0.5),
 ]
-"""Scenario, policy, workload, the grid's step, and the paper's highest rate within the SLO."""
 
 
-def _online(
-    scenario: str, policy: str, preset: str, rate: float, *settings: str, span_s: float = ARRIVALS_FOR_S
-) -> Run:
-    return Run(scenario, policy, preset, round(rate * span_s), (f"workload.rate={rate:.2f}", *settings))
+class PublishedLatencies(NamedTuple):
+    ttft_s: float
+    ttst_s: float
+    tpot_s: float
 
 
-def capacities(targets: list[Target]) -> str:
-    rows, gaps = [], dict[tuple[str, str], int]()
-    for scenario, policy, preset, step, paper in CAPACITIES:
-        steps = round(paper / step) - 1
-        while steps and not _holds(_online(scenario, policy, preset, steps * step)):
-            steps -= 1
-        while _holds(_online(scenario, policy, preset, (steps + 1) * step)):
-            steps += 1
-        rows.append([scenario, policy, preset, f"{step}", f"{paper}", f"{steps * step:.2f}"])
-        gaps[scenario, preset] = max(gaps.get((scenario, preset), 0), abs(steps - round(paper / step)))
-    for (scenario, preset), gap in gaps.items():
-        targets.append(
-            Target(f"Online capacity, {scenario} on {preset}", f"grid steps off: {gap}", "1", gap <= 1)
+PAPER_SMALL_LATENCIES = PublishedLatencies(ttft_s=1.739, ttst_s=0.228, tpot_s=0.039)
+PAPER_LARGE_LATENCIES = PublishedLatencies(ttft_s=1.847, ttst_s=0.194, tpot_s=0.036)
+
+
+def capacities(targets: list[TargetResult]) -> str:
+    rows = []
+    steps_off = defaultdict[str, list[int]](list)
+    for published in PUBLISHED_CAPACITIES:
+        steps = _highest_step_within_slo(published)
+        steps_off[f"{published.scenario} on {published.workload}"].append(abs(steps - published.steps))
+        case = [published.scenario, published.policy, published.workload]
+        rows.append([*case, f"{published.step}", f"{published.rate}", f"{steps * published.step:.2f}"])
+    for name, gaps in steps_off.items():
+        target = TargetResult(
+            name=f"Online capacity, {name}: grid steps from the paper's",
+            figure=str(max(gaps)),
+            goal=str(MAX_GRID_STEPS_OFF),
+            met=max(gaps) <= MAX_GRID_STEPS_OFF,
         )
-    return markdown_table(["scenario", "policy", "workload", "step", "paper", "twin"], rows)
+        targets.append(target)
+    headings = ["scenario", "policy", "workload", "grid step", "paper, agents/s", "twin, agents/s"]
+    return markdown_table(headings, rows)
 
 
-def _holds(run: Run) -> bool:
-    steady = play([run])[0].steady
-    return steady is not None and steady.within_slo
+def _highest_step_within_slo(published: PublishedCapacity) -> int:
+    """Walk along the grid from just below the paper's rate, since every point costs a long run."""
+
+    def meets_slo(steps: int) -> bool:
+        run = _online_run(published.scenario, published.policy, published.workload, steps * published.step)
+        [result] = simulate_runs([run])
+        return result.steady is not None and result.steady.within_slo
+
+    steps = published.steps - 1
+    while steps and not meets_slo(steps):
+        steps -= 1
+    while meets_slo(steps + 1):
+        steps += 1
+    return steps
 
 
-def at_scale(targets: list[Target]) -> str:
-    def nodes(prefill: int) -> tuple[str, str]:
-        return f"cluster.prefill.nodes={prefill}", f"cluster.decode.nodes={2 * prefill}"
+def _online_run(
+    scenario: str, policy: str, workload: str, rate: float, *settings: str, span_s: float = ARRIVALS_FOR_S
+) -> PaperRun:
+    """Return a run in which `rate` new agents a second arrive for `span_s` seconds."""
+    return PaperRun(
+        scenario, policy, workload, round(rate * span_s), (f"workload.rate={rate:.2f}", *settings)
+    )
 
-    large, large_online, small, small_online = play(
+
+def at_scale(targets: list[TargetResult]) -> str:
+    case = ("paper-660b", "dualpath", "agent-48k")
+    # The long runs go first, so that they start together.
+    large, large_online, small, small_online = simulate_runs(
         [
-            Run("paper-660b", "dualpath", "agent-48k", 49152, nodes(48)),
-            _online("paper-660b", "dualpath", "agent-48k", 8.8, *nodes(44), span_s=3000),
-            Run("paper-660b", "dualpath", "agent-48k", 2048),
-            _online("paper-660b", "dualpath", "agent-48k", 0.4),
+            PaperRun(*case, agents=49152, settings=_nodes(prefill=48, decode=96)),
+            _online_run(*case, 8.8, *_nodes(prefill=44, decode=88), span_s=LARGE_ARRIVALS_FOR_S),
+            PaperRun(*case, agents=2048),
+            _online_run(*case, 0.4),
         ]
     )
-    figures = [("offline 2P4D, JCT", 3167, small.jct_s), ("offline 48P96D, JCT", 3201.0, large.jct_s)]
-    for name, result, paper in (
-        ("2P4D", small_online, (1.739, 0.228, 0.039)),
-        ("44P88D", large_online, (1.847, 0.194, 0.036)),
-    ):
-        assert result.steady
-        ours = result.steady.ttft_s.mean, result.steady.ttst_s.mean, result.steady.tpot_s.mean
-        figures += [
-            (f"online {name}, {what}", a, b)
-            for what, a, b in zip(("TTFT", "TTST", "TPOT"), paper, ours, strict=True)
-        ]
-    error = (large.jct_s or 0) / 3201 - 1
-    targets.append(Target("JCT error at 1,152 GPUs", f"{error:+.1%}", "10%", abs(error) <= 0.1))
+    assert large.jct_s
+    error = large.jct_s / PAPER_LARGE_JCT_S - 1
+    target = TargetResult(
+        name="JCT error at 1,152 GPUs",
+        figure=f"{error:+.1%}",
+        goal=f"{MAX_LARGE_JCT_ERROR:.0%}",
+        met=abs(error) <= MAX_LARGE_JCT_ERROR,
+    )
+    targets.append(target)
     rows = [
-        [name, f"{paper:,.4g}", f"{ours:,.4g}", f"{(ours or 0) / paper - 1:+.0%}"]
-        for name, paper, ours in figures
+        _row("offline 2P4D, JCT", PAPER_SMALL_JCT_S, small.jct_s),
+        _row("offline 48P96D, JCT", PAPER_LARGE_JCT_S, large.jct_s),
+        *_latency_rows("online 2P4D", PAPER_SMALL_LATENCIES, small_online),
+        *_latency_rows("online 44P88D", PAPER_LARGE_LATENCIES, large_online),
     ]
     return markdown_table(["DS 660B on `agent-48k`", "paper, s", "twin, s", "error"], rows)
+
+
+def _nodes(prefill: int, decode: int) -> tuple[str, str]:
+    return f"cluster.prefill.nodes={prefill}", f"cluster.decode.nodes={decode}"
+
+
+def _latency_rows(name: str, paper: PublishedLatencies, result: Result) -> list[list[str]]:
+    assert result.steady
+    return [
+        _row(f"{name}, TTFT", paper.ttft_s, result.steady.ttft_s.mean),
+        _row(f"{name}, TTST", paper.ttst_s, result.steady.ttst_s.mean),
+        _row(f"{name}, TPOT", paper.tpot_s, result.steady.tpot_s.mean),
+    ]
+
+
+def _row(name: str, paper_s: float, twin_s: float | None) -> list[str]:
+    assert twin_s is not None
+    return [name, f"{paper_s:,.4g}", f"{twin_s:,.4g}", f"{twin_s / paper_s - 1:+.0%}"]

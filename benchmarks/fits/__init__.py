@@ -1,1 +1,1 @@
-"""Fits the catalog's calibrations to published measurements. Each module is one set of measurements."""
+"""Each module here fits some of the catalog's parameters to one set of published measurements."""

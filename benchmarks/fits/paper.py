@@ -1,11 +1,13 @@
-"""The DualPath paper's engine, from its offline JCTs on the 64K data set."""
+"""Fit the DualPath paper's engine to its offline JCTs on the 64K data set."""
 
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from math import log
+from typing import NamedTuple
 
 from benchmarks.common import data
-from twin.analysis.calibration.solve import Values, solve
+from twin.analysis.calibration.solve import ParameterValues, SolverSettings, solve
 from twin.io.files import load_scenario
 from twin.io.records import read_records
 from twin.simulator.results.result import Result
@@ -21,61 +23,92 @@ PRIOR = {
     "launch_s": 0.9e-3,
     "prompt_token_s": 0.25e-6,
 }
-"""Found by trying a few values on the same rows: a round of the fit takes minutes, so it must start close."""
-ABLATION = (
-    ("layerwise prefill", ("policy.loading=layerwise",), 0.1721),
-    ("plus the second path", ("policy.loading=layerwise", "policy.second_path=true"), 0.3819),
-    ("plus the scheduler", ("policy.preset=dualpath",), 0.4562),
-)
-"""Settings over `basic`, and the share of its JCT that the paper says each saves."""
-ABLATION_WEIGHT = 3
-"""Only its steps tell the cost of blocking from that of reading, and they are two rows among many."""
+"""These came from trying a few values on the same rows. A round takes minutes, so the fit starts close."""
+SETTINGS = SolverSettings(prior_weight=0.03, step=0.1, rounds=3, max_efficiency=0.98)
+"""The paper's store fills its NICs, and InfiniBand's headers take about 2% of a link."""
+
+POLICIES = ("oracle", "dualpath", "basic")
+FITTED_WORKLOAD = "agent-64k"
+MAX_FITTED_AGENTS = 1024
+"""Larger runs cost too much to repeat in every round."""
 
 
 @dataclass(frozen=True)
-class Run:
+class PaperRun:
     scenario: str
     policy: str
-    preset: str
+    workload: str
     agents: int
     settings: tuple[str, ...] = ()
 
 
-def offline_rows() -> dict[Run, float]:
-    return {
-        Run(row.text("scenario"), policy, row.text("preset"), row.count("agents")): row.number(f"{policy}_s")
-        for row in read_records(data("measured/dualpath-offline.csv"), [("scenario", "agents")])
-        for policy in ("oracle", "dualpath", "basic")
-    }
+class AblationStep(NamedTuple):
+    name: str
+    settings: tuple[str, ...]
+    """The changes to the `basic` policy."""
+    jct_saved: float
+    """The share of `basic`'s JCT that the paper says those changes save."""
+    fitted: bool
 
 
-def play(runs: list[Run], calibration: Values | None = None) -> list[Result]:
+ABLATION = (
+    AblationStep("layerwise prefill", ("policy.loading=layerwise",), 0.1721, fitted=True),
+    AblationStep(
+        "plus the second path", ("policy.loading=layerwise", "policy.second_path=true"), 0.3819, fitted=True
+    ),
+    AblationStep("plus the scheduler", ("policy.preset=dualpath",), 0.4562, fitted=False),
+)
+ABLATION_BASELINE = PaperRun("paper-660b", "basic", FITTED_WORKLOAD, MAX_FITTED_AGENTS)
+ABLATION_WEIGHT = 3
+"""Only the ablation tells the cost of blocking from the cost of reading, and it is two rows among many."""
+
+
+def is_fitted(run: PaperRun) -> bool:
+    return run.workload == FITTED_WORKLOAD and run.agents <= MAX_FITTED_AGENTS
+
+
+def measured_jcts() -> dict[PaperRun, float]:
+    """Return the paper's JCT in seconds for each of its offline runs."""
+    jcts = {}
+    for row in read_records(data("measured/dualpath-offline.csv"), [("scenario", "agents")]):
+        for policy in POLICIES:
+            run = PaperRun(row.text("scenario"), policy, row.text("preset"), row.count("agents"))
+            jcts[run] = row.number(f"{policy}_s")
+    return jcts
+
+
+def simulate_runs(runs: list[PaperRun], calibration: ParameterValues | None = None) -> list[Result]:
+    """Simulate the runs in parallel, with these values in place of the catalog's."""
     with ProcessPoolExecutor() as pool:
-        return list(pool.map(_play, runs, [calibration or {}] * len(runs)))
+        return list(pool.map(partial(_simulate, calibration=calibration or {}), runs))
 
 
-def _play(run: Run, calibration: Values) -> Result:
-    settings = [f"workload.preset={run.preset}", f"workload.agents={run.agents}", *run.settings]
+def simulated_jcts(runs: list[PaperRun], calibration: ParameterValues | None = None) -> dict[PaperRun, float]:
+    jcts = {}
+    for run, result in zip(runs, simulate_runs(runs, calibration), strict=True):
+        if result.jct_s is None:
+            raise RuntimeError(f"{run} finished no request")
+        jcts[run] = result.jct_s
+    return jcts
+
+
+def _simulate(run: PaperRun, calibration: ParameterValues) -> Result:
+    settings = [f"workload.preset={run.workload}", f"workload.agents={run.agents}", *run.settings]
     settings += [f"cluster.calibration.{name}={value:.12f}" for name, value in calibration.items()]
     return simulate(load_scenario(run.scenario, policy=run.policy, settings=settings))
 
 
-def fit(generic: Values) -> Values:
-    """On the 64K rows of up to 1,024 agents, and the ablation at that size: the larger rows cost too much."""
-    jcts = {
-        run: jct_s
-        for run, jct_s in offline_rows().items()
-        if run.preset == "agent-64k" and run.agents <= 1024
-    }
-    basic = Run("paper-660b", "basic", "agent-64k", 1024)
-    shares = {replace(basic, settings=step): 1 - cut for _, step, cut in ABLATION[:2]}
+def fit(generic: ParameterValues) -> ParameterValues:
+    """Return `generic` with the parameters of `PRIOR` fitted to the paper's JCTs and its ablation."""
+    measured = {run: jct_s for run, jct_s in measured_jcts().items() if is_fitted(run)}
+    steps = {replace(ABLATION_BASELINE, settings=step.settings): step for step in ABLATION if step.fitted}
 
-    def log_errors(values: Values) -> list[float]:
-        runs = [*jcts, *shares]
-        found = {run: each.jct_s or 0 for run, each in zip(runs, play(runs, generic | values), strict=True)}
-        return [log(found[run] / jct_s) for run, jct_s in jcts.items()] + [
-            ABLATION_WEIGHT * log(found[run] / found[basic] / share) for run, share in shares.items()
-        ]
+    def log_errors(values: ParameterValues) -> list[float]:
+        simulated = simulated_jcts([*measured, *steps], generic | values)
+        errors = [log(simulated[run] / jct_s) for run, jct_s in measured.items()]
+        for run, step in steps.items():
+            jct_share = simulated[run] / simulated[ABLATION_BASELINE]
+            errors.append(ABLATION_WEIGHT * log(jct_share / (1 - step.jct_saved)))
+        return errors
 
-    # The paper's store fills its NICs, and InfiniBand's headers take about 2% of a link.
-    return generic | solve(log_errors, PRIOR, pull=0.03, step=0.1, rounds=3, highest_share=0.98).values
+    return generic | solve(log_errors, PRIOR, SETTINGS).values

@@ -5,53 +5,67 @@ import yaml
 
 from benchmarks.hidden import observed
 from tests.support import command, scenario_of
-from twin.analysis.calibration.calibrate import from_telemetry
+from twin.analysis.calibration.from_telemetry import from_telemetry
 from twin.analysis.drift import drift_of
 from twin.analysis.estimate.points import read_points
 from twin.analysis.estimate.serving import estimate
-from twin.analysis.observation import predict
+from twin.analysis.prediction import predict
 from twin.specs.calibration import Calibration
 
-HIDDEN = dict.fromkeys(
-    ["compute_efficiency", "memory_efficiency", "storage_efficiency", "transfer_efficiency"], 0.7
-)
-HIDDEN |= dict.fromkeys(["attention_efficiency", "layer_s", "sequence_s", "launch_s"], 1.3)
+HIDDEN_FACTORS = {
+    "compute_efficiency": 0.7,
+    "memory_efficiency": 0.7,
+    "storage_efficiency": 0.7,
+    "transfer_efficiency": 0.7,
+    "attention_efficiency": 1.3,
+    "layer_s": 1.3,
+    "sequence_s": 1.3,
+    "launch_s": 1.3,
+}
+HEADER = "id,model,gpu,framework,attn_tp,num_gpus,isl,osl,concurrency"
 
 
-def test_hidden_parameters_are_learned_well_enough_for_another_load():
+def drift_with(calibration, observation):
+    cluster = observation.scenario.cluster.model_copy(update={"calibration": calibration})
+    predicted = predict(observation.scenario.model_copy(update={"cluster": cluster})).metrics
+    return drift_of(predicted, observation.measured)
+
+
+def test_hidden_parameters_are_learned_from_two_loads_well_enough_for_a_third():
     declared = scenario_of(workload__tool_s=10)
-    seen, unseen = (observed(declared, HIDDEN, agents) for agents in (350, 500))
-    found = from_telemetry([seen])
-    cluster = declared.cluster.model_copy(update={"calibration": Calibration(**found.calibration)})
-    before, after = (
-        predict(unseen.scenario.model_copy(update={"cluster": each}))[0]
-        for each in (declared.cluster, cluster)
-    )
-    assert drift_of(before, unseen.measured)["ttft_s"] < -0.2
-    assert all(abs(error) < 0.1 for error in drift_of(after, unseen.measured).values())
-    assert found.parameters["storage_efficiency"].determined
-    assert not found.parameters["attention_efficiency"].determined
+    seen = [observed(declared, HIDDEN_FACTORS, agents) for agents in (150, 350)]
+    unseen = observed(declared, HIDDEN_FACTORS, 500)
+
+    result = from_telemetry(seen)
+
+    assert drift_with(declared.cluster.calibration, unseen).ttft_s < -0.2
+    for metric, error in drift_with(Calibration(**result.calibration), unseen):
+        assert abs(error) < 0.1, metric
+    assert result.parameters["storage_efficiency"].determined
+    assert not result.parameters["attention_efficiency"].determined
 
 
 def test_a_table_determines_the_engine_but_not_storage(write, tmp_path):
-    header = "id,model,gpu,framework,attn_tp,num_gpus,isl,osl,concurrency"
     rows = [
-        f"r,llama-3.3-70b,h200,vllm,{tp},{tp},{isl},512,{n}"
+        f"r,llama-3.3-70b,h200,vllm,{tp},{tp},{isl},512,{clients}"
         for tp in (2, 8)
         for isl in (512, 8192)
-        for n in (1, 8, 48)
+        for clients in (1, 8, 48)
     ]
+    unmeasured = write("points.csv", "\n".join([HEADER, *rows]))
     truth = Calibration(preset="vllm", memory_efficiency=0.55)
-    measured = [estimate(point, truth) for point in read_points(write("p.csv", "\n".join([header, *rows])))]
+    measured = [estimate(point, truth) for point in read_points(unmeasured)]
     lines = [f"{row},{each.tpot_ms},{each.ttft_ms}" for row, each in zip(rows, measured, strict=True)]
-    table = write("m.csv", "\n".join([f"{header},tpot_ms,ttft_ms", *lines]))
-    found = json.loads(
-        command("twinpath", "calibrate", "--points", table, "--out", tmp_path / "c.yaml", "--json").stdout
-    )
-    assert found["parameters"]["memory_efficiency"]["after"] == pytest.approx(0.55, rel=0.05)
-    assert [
-        found["parameters"][name]["determined"] for name in ("memory_efficiency", "storage_efficiency")
-    ] == [True, False]
-    assert scenario_of(cluster__calibration=tmp_path / "c.yaml").cluster.calibration.fit.gpus == ("h200",)
-    assert yaml.safe_load((tmp_path / "c.yaml").read_text()) == found["calibration"]
-    assert "has no row" in command("twinpath", "calibrate", "--points", tmp_path / "p.csv").stderr
+    table = write("measured.csv", "\n".join([f"{HEADER},tpot_ms,ttft_ms", *lines]))
+    out = tmp_path / "calibration.yaml"
+
+    result = json.loads(command("twinpath", "calibrate", "--points", table, "--out", out, "--json").stdout)
+
+    parameters = result["parameters"]
+    assert parameters["memory_efficiency"]["after"] == pytest.approx(0.55, rel=0.05)
+    assert parameters["memory_efficiency"]["determined"]
+    assert not parameters["storage_efficiency"]["determined"]
+    assert scenario_of(cluster__calibration=out).cluster.calibration.fit.gpus == ("h200",)
+    assert yaml.safe_load(out.read_text()) == result["calibration"]
+    assert "cannot determine" in command("twinpath", "calibrate", "--points", table).stdout
+    assert "has no row" in command("twinpath", "calibrate", "--points", unmeasured).stderr

@@ -74,7 +74,7 @@ class AttentionCost:
             total_s += compute_s + last * scan.read_s
         return total_s
 
-    def decode_s(self, context: float, queries: int = 1) -> float:
+    def decode_s(self, context: float, queries: int) -> float:
         """Return the time of one step, which reads the cache once however many draft tokens it checks."""
         total_s = 0.0
         for scan in self._scans:

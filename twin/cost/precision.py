@@ -9,7 +9,7 @@ from twin.models.precision import Precision
 from twin.specs.calibration import Calibration
 from twin.specs.hardware import Gpu
 
-_BYTES_PER_PARAMETER: dict[Precision, float] = {
+BYTES_PER_PARAMETER: dict[Precision, float] = {
     "bf16": BF16_BYTES,
     "fp8": 1 + 4 / 128**2,  # an FP32 scale for each block of 128 x 128
     "mxfp8": 1 + 1 / 32,  # a one-byte scale for each 32 values
@@ -32,7 +32,7 @@ def weight_format(model: Model, precision: Precision, gpu: Gpu, calibration: Cal
     peak_tflops = gpu.tflops.get(precision, gpu.tflops["bf16"])
     flops_per_s = peak_tflops * 1e12 * calibration.compute_efficiency * kernel_efficiency
     bytes_per_s = gpu.hbm_gb_per_s * 1e9 * calibration.memory_efficiency * kernel_efficiency
-    size = _BYTES_PER_PARAMETER[precision]
+    size = BYTES_PER_PARAMETER[precision]
     return WeightFormat(size, read_s=size / bytes_per_s, multiply_s=FLOPS_PER_MAC / flops_per_s)
 
 

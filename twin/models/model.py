@@ -75,7 +75,7 @@ class Model(Preset):
 
     @property
     def dense_parameters(self) -> int:
-        """The parameters inside the layers that every token uses: attention, MLPs, routers, shared experts."""
+        """The layers' parameters that every token uses: attention, MLPs, routers, shared experts."""
         attention = sum(group.layers * group.parameters(self.hidden) for group in self.attention)
         mlps = (self.layers - self.moe_layers) * self._mlp_parameters(self.mlp_width)
         if self.experts is None:

@@ -1,60 +1,90 @@
-"""Least squares over positive parameters."""
+"""Robust least squares over positive parameters, each held near a prior value.
+
+The solver works on logarithms: an error is log(predicted / measured), and a parameter's offset is
+log(value / prior).
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-Values = dict[str, float]
+ParameterValues = dict[str, float]
+Vector = NDArray[np.float64]
+
+OUTLIER_ERROR = 0.1
+"""An error beyond this counts linearly instead of by its square, so that a few bad rows cannot dominate."""
+MAX_OFFSET = 6
+"""A parameter stays within a factor of e to this power, about 400, of its prior."""
+ORIGIN = 10
+"""SciPy sees each offset plus this, because its finite-difference step is a share of the variable."""
+INSIDE_BOUND = 1e-6
+TYPICAL_OFFSET = 0.05
+COST_TOLERANCE = 1e-3
+SHARE_SUFFIXES = ("efficiency", "overlap")
+"""A parameter whose name ends in one of these is a share, and so cannot exceed 1."""
+
+
+class SolverSettings(NamedTuple):
+    prior_weight: float
+    """The weight of a parameter's offset against an error's. It decides where the data says little."""
+    step: float = 0.01
+    """The change in a parameter's offset by which a slope is measured."""
+    rounds: int = 25
+    max_efficiency: float = 0.95
+    """The upper bound of every parameter that is a share."""
+    noise: float = 0
+    """A step that moves an error by less than this is no evidence about the parameter."""
 
 
 class Solution(NamedTuple):
-    values: Values
-    doubt: Values
-    """The share of each parameter's prior spread that the data leaves."""
+    values: ParameterValues
+    """The fitted values, to three significant figures."""
+    uncertainty: dict[str, float]
+    """The share of each parameter's prior uncertainty that the data leaves."""
 
 
 def solve(
-    log_errors: Callable[[Values], Sequence[float]],
-    prior: Values,
-    pull: float,
-    step: float = 0.01,
-    rounds: int = 25,
-    highest_share: float = 0.95,
-    noise: float = 0,
+    log_errors: Callable[[ParameterValues], Sequence[float]], prior: ParameterValues, settings: SolverSettings
 ) -> Solution:
-    """Errors past 10% count linearly. `pull` holds a parameter at its prior where the data says little.
+    """Find the values that minimise `log_errors`, which must always return the same number of errors."""
+    names = list(prior)
+    log_prior = np.log(list(prior.values()))
+    is_share = [name.endswith(SHARE_SUFFIXES) for name in names]
+    max_offsets = np.where(is_share, np.log(settings.max_efficiency) - log_prior, MAX_OFFSET)
 
-    A step that moves an error by less than `noise` is no evidence.
-    """
-    names, centre = list(prior), np.log(list(prior.values()))
-    shares = [name.endswith(("efficiency", "overlap")) for name in names]
-    highest = np.where(shares, np.log(highest_share) - centre, 6)
+    def values_at(offsets: Vector) -> ParameterValues:
+        return dict(zip(names, np.exp(log_prior + offsets).tolist(), strict=True))
 
-    def values(offsets: np.ndarray) -> Values:
-        return dict(zip(names, np.exp(centre + offsets).tolist(), strict=True))
+    def residuals(variables: Vector) -> Vector:
+        offsets = variables - ORIGIN
+        return np.concatenate([log_errors(values_at(offsets)), settings.prior_weight * offsets])
 
-    def residuals(shifted: np.ndarray) -> np.ndarray:
-        return np.concatenate([log_errors(values(shifted - 10)), pull * (shifted - 10)])
-
-    # Shifted away from zero, because scipy's step is relative.
-    first = 10 + np.minimum(0, highest - 1e-6)
-    found = least_squares(
+    first_offsets = np.minimum(0, max_offsets - INSIDE_BOUND)
+    result = least_squares(
         residuals,
-        first,
-        bounds=(4, 10 + highest),
+        ORIGIN + first_offsets,
+        bounds=(ORIGIN - MAX_OFFSET, ORIGIN + max_offsets),
         loss="soft_l1",
-        f_scale=0.1,
-        diff_step=[step / 10] * len(first),
-        x_scale=0.05,
-        ftol=1e-3,
-        max_nfev=rounds,
+        f_scale=OUTLIER_ERROR,
+        diff_step=[settings.step / ORIGIN] * len(names),
+        x_scale=TYPICAL_OFFSET,
+        ftol=COST_TOLERANCE,
+        max_nfev=settings.rounds,
     )
-    slopes = np.asarray(found.jac)[: -len(names)]
-    slopes = np.where(abs(slopes) * step > noise, slopes, 0) / pull
-    doubt = np.sqrt(np.diag(np.linalg.inv(slopes.T @ slopes + np.eye(len(names)))))
-    return Solution(
-        {name: float(f"{value:.3g}") for name, value in values(found.x - 10).items()},
-        dict(zip(names, doubt.tolist(), strict=True)),
-    )
+    values = {name: float(f"{value:.3g}") for name, value in values_at(result.x - ORIGIN).items()}
+    # The Jacobian's last rows are the priors'.
+    error_slopes = np.asarray(result.jac)[: -len(names)]
+    uncertainty = _remaining_uncertainty(error_slopes, settings)
+    return Solution(values, dict(zip(names, uncertainty.tolist(), strict=True)))
+
+
+def _remaining_uncertainty(slopes: Vector, settings: SolverSettings) -> Vector:
+    """Return each parameter's posterior standard deviation, as a share of its prior's."""
+    above_noise = abs(slopes) * settings.step > settings.noise
+    evidence = np.where(above_noise, slopes, 0) / settings.prior_weight
+    _, parameters = slopes.shape
+    covariance = np.linalg.inv(evidence.T @ evidence + np.eye(parameters))
+    return np.asarray(np.sqrt(np.diag(covariance)))

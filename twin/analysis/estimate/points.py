@@ -204,7 +204,7 @@ class _PointReader:
 
 
 def _layout(model: Model, tp: int, dp: int, ep: int) -> Layout:
-    """Return a worker's layout. If `ep` is 0, experts spread over a data-parallel worker, or TP shards them."""
+    """Return a worker's layout. If `ep` is 0, only a data-parallel worker uses expert parallelism."""
     if model.experts is None:
         return Layout(tp)
     gpus = tp * dp

@@ -47,7 +47,7 @@ class WorkerPool:
         return self.cost.decode_step(*self._decode_batch(running)).seconds
 
     def prefill_s(self, prompts: float, running: float = 0) -> float:
-        """Return one worker's time for prompts that arrive together. Any running requests share the passes."""
+        """Return one worker's time for prompts that arrive together. Running requests share the passes."""
         engine_prompts = max(1, prompts / self._engines)
         passes = max(1, ceil(engine_prompts / self._prompts_per_pass - ROUNDING))
         batch = uniform_batch(
