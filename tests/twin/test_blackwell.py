@@ -4,21 +4,32 @@ import pytest
 
 from tests.support import play, scenario_of
 from twin import InputError
-from twin.cost.collectives import CollectiveNetwork, ring_all_reduce_bytes
+from twin.cost.collectives import CollectiveNetwork
 from twin.cost.instance import InstanceCost
+from twin.cost.packing import uniform_batch
 from twin.specs.calibration import Calibration
 from twin.specs.cluster import Layout, Mtp
 from twin.specs.hardware import Hardware
+from twin.specs.traffic import MeanPrompt
 
 RACK = scenario_of("gb200-qwen3-235b").cluster
-TRAY, H200, LAYERS = RACK.decode.hardware, Hardware(preset="hgx-h200"), RACK.model.layers
+TRAY = RACK.decode.hardware
+H200 = Hardware(preset="hgx-h200")
+LAYERS = RACK.model.layers
 BATCH = 64
-"""Requests in a decode instance."""
+"""The running requests on each decode engine."""
+NCCL_ALL_REDUCE_US = {
+    ("hgx-h100", 8): (1686, 2111),
+    ("hgx-h200", 8): (1704, 2040),
+    ("hgx-b200", 8): (1005, 1335),
+    ("gb200-nvl72", 4): (1013, 1282),
+}
+"""NCCL 2.29.2's time for 512 MiB on two of the node's GPUs, and on so many. These rows are in no fit."""
 
 
-def cost(tp=1, dp=1, hardware=TRAY, precision="mxfp8", drafts=0):
-    layout, mtp = Layout(tp, dp, tp * dp), Mtp(draft_tokens=drafts)
-    return InstanceCost(RACK.model, hardware, layout, precision, "fp8", RACK.calibration, mtp)
+def cost(tp=1, dp=1, hardware=TRAY, precision="mxfp8"):
+    layout = Layout(tp, dp, tp * dp)
+    return InstanceCost(RACK.model, hardware, layout, precision, "fp8", RACK.calibration, Mtp())
 
 
 def step(ep, each=8, **options):
@@ -26,7 +37,7 @@ def step(ep, each=8, **options):
 
 
 def prompt_s(instance, tokens=6000):
-    return instance.prefill(tokens, tokens, 1).seconds + instance.prompt_s(tokens, 0)
+    return instance.prefill_pass(uniform_batch(instance, MeanPrompt(tokens, 0), prompts=1, engines=1)).seconds
 
 
 def test_prefill_needs_no_data_parallelism():
@@ -38,7 +49,8 @@ def test_prefill_needs_no_data_parallelism():
 
 
 def test_tp8_does_not_pay():
-    four, eight = cost(tp=4), cost(tp=8)
+    four = cost(tp=4)
+    eight = cost(tp=8)
     assert 8 * prompt_s(eight) > 1.3 * 4 * prompt_s(four)
     assert (
         eight.roofline.forward(6000, 6000, 1).collectives_s
@@ -47,19 +59,28 @@ def test_tp8_does_not_pay():
     assert eight.kv_bytes_per_token == 2 * four.kv_bytes_per_token == 2 * cost().kv_bytes_per_token
 
 
-def test_all_reduce_traffic():
-    assert ring_all_reduce_bytes(1000, 4) == 1500
+def all_reduce_s(hardware, size_bytes, gpus):
+    return CollectiveNetwork(hardware, RACK.calibration).all_reduce(size_bytes, gpus).seconds
 
 
-@pytest.mark.parametrize("hardware", [TRAY, H200])
-def test_sharp_cuts_latency_by_about_a_tenth(hardware):
-    on, off = (
-        CollectiveNetwork(hardware.model_copy(update={"sharp": sharp}), RACK.calibration)
-        .all_reduce(6000 * 8192, 4)
-        .seconds
-        for sharp in (True, False)
-    )
-    assert 1 - on / off == pytest.approx(0.1, abs=0.03)
+@pytest.mark.parametrize(("node", "gpus"), list(NCCL_ALL_REDUCE_US))
+def test_sharp_explains_how_a_large_all_reduce_grows_with_its_gpus(node, gpus):
+    """`sharp_efficiency` comes from the post's figure. NCCL's timings are independent of it."""
+    pair_us, group_us = NCCL_ALL_REDUCE_US[node, gpus]
+
+    def growth(sharp):
+        hardware = Hardware(preset=node, sharp=sharp)
+        return all_reduce_s(hardware, 2**29, gpus) / all_reduce_s(hardware, 2**29, 2)
+
+    assert growth(sharp=True) == pytest.approx(group_us / pair_us, rel=0.15)
+    assert growth(sharp=False) != pytest.approx(group_us / pair_us, rel=0.15)
+
+
+def test_a_prefill_all_reduce_is_nearly_twice_as_fast_on_gb200():
+    """The post's chart has 586.1 us on H200 and 313.3 us on GB200. No parameter is fitted to either."""
+    size_bytes = 6000 * RACK.model.hidden * 2
+    speedup = all_reduce_s(H200, size_bytes, 4) / all_reduce_s(TRAY, size_bytes, 4)
+    assert speedup == pytest.approx(586.1 / 313.3, rel=0.1)
 
 
 def test_decodes_all_to_all_is_bound_by_latency_and_nearly_flat_in_peers():
@@ -71,7 +92,8 @@ def test_decodes_all_to_all_is_bound_by_latency_and_nearly_flat_in_peers():
 
 
 def test_ep16_beats_ep8_on_gb200():
-    eight, sixteen = step(8), step(16)
+    eight = step(8)
+    sixteen = step(16)
     assert 0 < (sixteen.collectives_s - eight.collectives_s) / LAYERS < 6e-6
     assert (eight.experts_s - sixteen.experts_s) / LAYERS > 10e-6
     assert sixteen.seconds < eight.seconds
@@ -90,9 +112,10 @@ def test_on_hopper_decode_stops_at_ep8():
 
 
 def test_more_requests_grow_attention_and_little_else():
-    few, many = step(16, 8), step(16, 16)
+    few = step(16, 8)
+    many = step(16, 16)
     assert many.dense_s + many.experts_s < 1.15 * (few.dense_s + few.experts_s)
-    assert 8 * cost().attention.decode_s(32_000) > 5 * (many.seconds - few.seconds)
+    assert 8 * cost().decode_attention_s(32_000) > 5 * (many.seconds - few.seconds)
 
 
 def test_block_fp8_is_slower_than_mxfp8_and_hopper_has_no_mx_formats():

@@ -2,10 +2,11 @@ from statistics import median
 
 import pytest
 
-from tests.support import TURNS, play
+from tests.support import TURNS, play, scenario_of
 from twin import InputError
 from twin.analysis.estimate.points import REQUIRED_COLUMNS, read_points
 from twin.analysis.estimate.serving import estimate
+from twin.cost.memory import MemoryLimits
 from twin.io.records import read_records
 
 POINT = {
@@ -30,7 +31,8 @@ def at(write):
 
 
 def test_more_clients_are_slower_each_and_faster_together(at):
-    few, many = at(concurrency=4), at(concurrency=64)
+    few = at(concurrency=4)
+    many = at(concurrency=64)
     assert few.tpot_ms < many.tpot_ms
     assert few.e2e_output_tok_s_gpu < many.e2e_output_tok_s_gpu
 
@@ -43,6 +45,42 @@ def test_a_point_that_does_not_fit_is_refused_with_the_arithmetic(at):
     refused = at(model="deepseek-r1")
     assert refused.tpot_ms is None
     assert "GB of weights" in refused.refused
+
+
+def test_it_refuses_weights_that_the_simulator_refuses(at):
+    """In BF16 this model's weights fill 93% of an H200, and only 90% is usable."""
+    refused = at(model="llama-3.3-70b", attn_tp=1, isl=100, osl=100, concurrency=1).refused
+    assert "136.3 GB usable - 141.1 GB of weights" in refused
+    with pytest.raises(InputError, match=r"136.3 GB usable - 141.1 GB of weights"):
+        play("paper-qwen32b", cluster__model="llama-3.3-70b")
+
+
+def test_it_takes_the_same_longest_request_as_the_simulator(at):
+    scenario = scenario_of("paper-qwen32b", "oracle")
+    longest = int(MemoryLimits(scenario.cluster, scenario.policy).safe_tokens)
+    decoding = {"model": "qwen2.5-32b", "kind": "decode", "attn_tp": 1}
+    assert at(kv_len=longest, **decoding).refused is None
+    assert "one request does not fit" in at(kv_len=longest + 1, **decoding).refused
+
+
+def test_pipeline_stages_share_the_weights(at):
+    assert at(model="llama-3.3-70b", attn_tp=1, pp=2).refused is None
+
+
+def test_clients_beyond_what_decode_holds_only_wait(at):
+    split = {"p_workers": 8, "p_attn_tp": 2, "isl": 20_000, "osl": 2000}
+    many = at(concurrency=1000, **split)
+    more = at(concurrency=2000, **split)
+    assert more.tpot_ms == many.tpot_ms
+    assert more.ttft_ms > 2 * many.ttft_ms
+
+
+def test_a_saturated_prefill_pool_sets_the_throughput(at):
+    lengths = {"isl": 8000, "osl": 10}
+    split = at(p_workers=1, p_attn_tp=2, d_workers=1, concurrency=4000, **lengths)
+    prefill_alone = at(kind="prefill", **lengths)
+    requests_per_s = 4 * split.e2e_output_tok_s_gpu / 10
+    assert requests_per_s == pytest.approx(2 * prefill_alone.prefill_tok_s_gpu / 8000, rel=0.01)
 
 
 def test_it_warns_of_saturation_and_of_long_contexts(at):

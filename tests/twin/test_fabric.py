@@ -38,13 +38,14 @@ def test_the_default_is_the_papers():
     ],
 )
 def test_a_lanes_share_follows_both_tables_and_the_limit(changed, kv_share):
-    shares = lane_shares(policy := Policy(**changed))
+    policy = Policy(**changed)
+    shares = lane_shares(policy)
     assert (shares[2], sum(shares)) == pytest.approx((kv_share, 1))
     assert kv_floor(policy) == pytest.approx(kv_share, abs=1e-6)
 
 
 def test_the_twin_gives_kv_that_share_when_collectives_fill_the_link():
-    crowded = {f"cluster__{side}__hardware__compute_nic_gbps": 10 for side in ("prefill", "decode")}
+    crowded = {f"cluster__{role}__hardware__compute_nic_gbps": 10 for role in ("prefill", "decode")}
     generous = {"policy__high_limit": 1, "policy__vlarb_low": "2:64"}
     paper, half = (play("paper-660b", workload__agents=32, **crowded, **more) for more in ({}, generous))
     assert half.ttft_s.mean < paper.ttft_s.mean
@@ -97,11 +98,16 @@ def test_every_library_and_both_fabrics_agree_on_who_goes_where():
 )
 def test_a_file_is_read_as_opensm_reads_it(write, text, difference):
     found = differences(write("opensm.conf", text), PAPER.opensm)
-    assert [difference in each for each in found] == [True] * bool(difference)
+    if difference is None:
+        assert not found
+    else:
+        [only] = found
+        assert difference in only
 
 
 def test_the_command_checks_a_file_and_leaves_it_as_it_is(write):
-    path = write("opensm.conf", printed := command("twinpath-agent", "qos", "--only", "opensm").stdout)
+    printed = command("twinpath-agent", "qos", "--only", "opensm").stdout
+    path = write("opensm.conf", printed)
     assert command("twinpath-agent", "qos", "--check", path).returncode == 0
     other = command("twinpath-agent", "qos", "--check", path, "--set", "high_limit=100", "--json")
     assert json.loads(other.stdout) == {"differences": ["qos_high_limit is 240; the policy wants 100"]}

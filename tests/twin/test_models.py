@@ -1,9 +1,11 @@
 import csv
 import json
+import sys
 
 import pytest
 
 from twin import InputError, catalog, load_model
+from twin.models import families
 
 LLAMA = {
     "model_type": "llama",
@@ -15,6 +17,14 @@ LLAMA = {
     "vocab_size": 128256,
     "max_position_embeddings": 8192,
 }
+NEW_FAMILY = """
+from twin.models.config import LayerStack, full_and_sliding_layers
+
+MODEL_TYPES = ("windowed",)
+
+def read_layers(config):
+    return LayerStack(attention=full_and_sliding_layers(config, config["num_hidden_layers"]))
+"""
 
 
 def test_a_config_gives_llama_3_8b(write):
@@ -59,6 +69,20 @@ def test_every_public_config_gives_the_expected_sizes(data):
         if row["model"].lower() in catalog.entries("models"):
             assert load_model(row["model"]).attention == model.attention
             assert load_model(row["model"]).parameters == model.parameters
+
+
+def test_a_family_is_one_new_file(write, monkeypatch):
+    source = write("more/windowed.py", NEW_FAMILY)
+    monkeypatch.setattr(families, "__path__", [*families.__path__, str(source.parent)])
+    families.readers.cache_clear()
+    try:
+        config = LLAMA | {"model_type": "windowed", "sliding_window": 4096}
+        model = load_model(write("config.json", json.dumps(config)))
+    finally:
+        families.readers.cache_clear()
+        sys.modules.pop("twin.models.families.windowed", None)
+    assert model.kv_bytes_per_token("bf16") == 0
+    assert model.state_bytes_per_sequence("bf16") == 4096 * 131_072
 
 
 def test_deepseek_v32_in_fp8_keeps_its_scales_and_its_indexer():
