@@ -114,6 +114,8 @@ class EngineTimer:
                 self.waiting.remove(request)
         for request in prefilled + running:
             request.ticks.put_nowait(None)
+        # Requests that have just finished must leave before the next step is made.
+        await asyncio.sleep(0)
 
     def _take_chunks(self) -> tuple[PrefillBatch, list[TimedRequest]]:
         """Pack every rank's waiting prompts. Return the batch, and the requests whose prompts it finishes."""

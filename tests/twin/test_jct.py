@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import play
 
-# Each key is (scenario, workload, agents), and each value has the JCTs in seconds, read off the paper's charts.
+# Each key is (scenario, workload, agents), and each JCT is in seconds, read off the paper's charts.
 FITTED = {
     ("paper-27b", "agent-64k", 512): {"dualpath": 1300, "basic": 2210},
     ("paper-qwen32b", "agent-64k", 64): {"oracle": 1350, "dualpath": 2010, "basic": 2650},
