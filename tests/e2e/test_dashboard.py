@@ -99,6 +99,76 @@ def test_draining_pausing_and_the_theme(api, visit, page):
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
 
 
+def test_a_typed_range_is_shown_and_a_wrong_one_is_refused(visit, page):
+    visit("/clusters/c")
+    page.get_by_text("Range", exact=True).click()
+    page.fill("#since", "yesterday")
+    press(page, "Show")
+    expect(page.locator("#notice")).to_contain_text("'yesterday' is not a time")
+    page.fill("#since", "2020-01-01 00:00")
+    page.fill("#until", "2020-01-01 00:10")
+    press(page, "Show")
+    expect(page).to_have_url(re.compile("since=1577836800&until=1577837400"))
+    expect(page.locator("#diagnosis")).to_contain_text("No agent reported in this time range")
+
+
+def test_a_simulated_clusters_load_and_faults_are_controlled(api, visit, page):
+    api.post("clusters", json={"name": "sim", "preset": "paper-27b", "simulated": True}).raise_for_status()
+    visit("/clusters/sim")
+    page.fill("#load", "12")
+    press(page, "Set load")
+    expect(page.locator("#notice")).to_contain_text("12 agents")
+    assert api.get("clusters/sim").json()["workload"]["agents"] == 12
+
+    page.click("#fault-kind")
+    page.get_by_role("option", name="Slow the store").click()
+    expect(page.locator("#fault-node")).to_be_hidden()
+    page.fill("#fault-speed", "40")
+    page.fill("#fault-duration", "")
+    press(page, "Inject")
+    expect(page.locator("#faults")).to_contain_text("40%")
+    press(page, "End")
+    expect(page.locator("#faults")).to_have_text("No fault is active.")
+
+
+def test_a_preset_resets_the_form_but_keeps_the_fabrics_values(visit, page):
+    visit("/clusters/c/policy")
+    page.fill("#switch-beta_s", "9")
+    page.fill("#switch-kv_dscp", "20")
+    expect(page.locator("#diff")).to_contain_text("kv_dscp")
+    page.click("#preset")
+    page.get_by_role("option", name="adaptive").click()
+    expect(page.locator("#switch-beta_s")).to_have_value("5")
+    expect(page.locator("#switch-kv_dscp")).to_have_value("20")
+
+
+def test_the_scheduler_says_where_a_request_would_go(visit, page):
+    visit("/clusters/c/scheduler")
+    expect(page.locator("#placement")).to_contain_text("It would run prefill on")
+    page.fill("#prompt", "90000000")
+    press(page, "Ask")
+    expect(page.locator("#placement")).to_contain_text("rejected")
+
+
+def test_an_admin_manages_tokens_and_users(embedded, visit, page):
+    visit("/access")
+    page.fill("#token-name", "from-the-page")
+    press(page, "Create token")
+    client = embedded.client(page.locator("#new-token pre").inner_text())
+    assert client.get("clusters").status_code == 200
+    page.get_by_role("row", name="from-the-page").get_by_role("button", name="Revoke").click()
+    expect(page.locator("#tokens")).not_to_contain_text("from-the-page")
+    assert client.get("clusters").status_code == 401
+
+    page.fill("#user-name", "newcomer")
+    press(page, "Save user")
+    newcomer = page.get_by_role("row", name="newcomer")
+    newcomer.get_by_role("button", name="Make a login link").click()
+    expect(page.locator("#new-link")).to_contain_text("/login/")
+    newcomer.get_by_role("button", name="Delete").click()
+    expect(page.locator("#users")).not_to_contain_text("newcomer")
+
+
 def test_a_viewer_sees_every_page_and_no_control(embedded, api, page):
     embedded.output("user", "set", "watcher", "--role", "viewer")
     page.goto(embedded.output("login", "--user", "watcher", "--url", embedded.urls[0]))

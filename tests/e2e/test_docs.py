@@ -1,4 +1,7 @@
-"""The manual's commands, in a network namespace so that they have the ports that it shows."""
+"""The manual's commands run, and its links lead somewhere.
+
+The commands run in a network namespace, so that they can have the ports that the manual shows.
+"""
 
 import re
 import shlex
@@ -14,15 +17,28 @@ from tests.support import ROOT, Namespace
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 PROGRAMS = {"twinpath": controlplane.cli.main.app, "twinpath-agent": agents.cli.app}
-TABLES = {"trajectory": "turns.csv", "id": "points.csv"}
+CSV_NAMES_BY_FIRST_COLUMN = {"trajectory": "turns.csv", "id": "points.csv"}
 
 
 def blocks(name, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[name].read_text(), re.DOTALL | re.MULTILINE)
 
 
-SCRIPTS = {name: script for name in PAGES if (script := "".join(blocks(name, "sh")))}
-RUNS = sorted(("--demo" if "demo" in script else "--no-demo", name) for name, script in SCRIPTS.items())
+def script_of(name):
+    return "".join(blocks(name, "sh"))
+
+
+def demo_option(name):
+    return "--demo" if "demo" in script_of(name) else "--no-demo"
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+# Sorting puts together the pages that can share one control plane.
+RUNS = sorted((demo_option(name), name) for name in PAGES if script_of(name))
 
 
 @pytest.fixture(scope="module")
@@ -36,13 +52,15 @@ def host(request):
 
 @pytest.mark.parametrize(("host", "name"), RUNS, indirect=["host"], scope="module")
 def test_a_pages_commands_run(host, name):
-    """With the files that it shows: YAML is named by its first line, and a table by its first column."""
+    """The files that the page shows are written first. A YAML block names its file in its first comment."""
     folder = host.stack.folder
     for text in blocks(name, "yaml"):
-        (folder / text.split()[1]).write_text(text)
+        file_name = re.match(r"# (\S+)", text).group(1)
+        (folder / file_name).write_text(text)
     for text in blocks(name, "csv"):
-        (folder / TABLES[text.partition(",")[0]]).write_text(text)
-    shell = host.start(name, "bash", "-exc", SCRIPTS[name] + "jobs -p | xargs -r kill; wait")
+        first_column, _, _ = text.partition(",")
+        (folder / CSV_NAMES_BY_FIRST_COLUMN[first_column]).write_text(text)
+    shell = host.start(name, "bash", "-exc", script_of(name) + "jobs -p | xargs -r kill; wait")
     assert shell.popen.wait(240) == 0, shell.log.read_text()[-3000:]
 
 
@@ -56,7 +74,8 @@ def test_commands_that_need_other_hosts_name_real_options():
     lines = re.findall(r"(?<!\S)(twinpath(?:-agent)?) (.*)", text)
     assert lines
     for program, line in lines:
-        command, words = get_command(PROGRAMS[program]), shlex.split(line, comments=True)
+        command = get_command(PROGRAMS[program])
+        words = shlex.split(line, comments=True)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context(program, words)
@@ -68,5 +87,4 @@ def test_links_lead_somewhere(name):
         target = PAGES[name].parent / (path or name)
         assert target.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+            assert anchor in anchors_in(target)
