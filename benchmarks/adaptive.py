@@ -1,123 +1,182 @@
-"""The adaptive policy against dualpath, with each part taken away in turn. All of it is simulated."""
+"""The adaptive policy against dualpath, with each of its parts removed in turn. All of it is simulated."""
 
+from bisect import bisect_left
 from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import twin
 from benchmarks.common import TargetResult, data, finish, markdown_table
 from twin import catalog
 from twin.simulator.results.result import Result
 
-BUSY = ("workload.agents=2048",)
-SLOW_NIC = ("faults=[{kind: nic, node: prefill-0, speed: 0.25}]",)
-WITH_TOOLS = ("workload.tool_s=5",)
+MIN_JCT_GAIN = 1.4
+MAX_TTFT_RATIO = 2
+MIN_RATE_GAIN = 1.25
+MAX_JCT_LOSS = 0.03
+
 ARRIVALS_FOR_S = 6000
 RATE_STEP = 0.02
+"""Arrival rates are tried in steps of this many trajectories a second."""
+PASSING_STEPS = 16
+FAILING_STEPS = 48
+"""Both policies are taken to meet the SLO at the passing rate, and to miss it at the failing one."""
+
+SLOW_NIC = "faults=[{kind: nic, node: prefill-0, speed: 0.25}]"
+WITH_TOOLS = "workload.tool_s=5"
+STEADY_WITH_TOOLS = (WITH_TOOLS, "workload.duration_s=300")
+
+
+class BenchmarkCase(NamedTuple):
+    scenario: str
+    settings: tuple[str, ...] = ()
+    trace: str | None = None
+    """The trace's path is within the public data."""
+
+
+class PolicyVariant(NamedTuple):
+    preset: str
+    settings: tuple[str, ...] = ()
+
+
+class AblationRow(NamedTuple):
+    """One variant's results under each of the three loads."""
+
+    busy: Result
+    with_tools: Result
+    slow_nic: Result
+
+
+DUALPATH = PolicyVariant("dualpath")
+ADAPTIVE = PolicyVariant("adaptive")
 VARIANTS = {
-    "`stock`": ("stock",),
-    "`dualpath`": ("dualpath",),
-    "`adaptive`": ("adaptive",),
-    "without kept KV": ("adaptive", "policy.keep_in=none"),
-    "kept in HBM alone": ("adaptive", "policy.keep_in=hbm"),
-    "without overtaking": ("adaptive", "policy.overtakes=0"),
-    "without the limit on reading ahead": ("adaptive", "policy.read_ahead_s=null"),
-    "without split reads": ("adaptive", "policy.split_reads=false"),
-    "by queue, not finish time": ("adaptive", "policy.read_by=queue"),
-    "without steering": ("adaptive", "policy.steer=false"),
+    "`stock`": PolicyVariant("stock"),
+    "`dualpath`": DUALPATH,
+    "`adaptive`": ADAPTIVE,
+    "without KV retention": PolicyVariant("adaptive", ("policy.keep_in=none",)),
+    "with retention in HBM only": PolicyVariant("adaptive", ("policy.keep_in=hbm",)),
+    "without overtaking": PolicyVariant("adaptive", ("policy.overtakes=0",)),
+    "without the limit on reading ahead": PolicyVariant("adaptive", ("policy.read_ahead_s=null",)),
+    "without split reads": PolicyVariant("adaptive", ("policy.split_reads=false",)),
+    "by queue, not finish time": PolicyVariant("adaptive", ("policy.read_by=queue",)),
+    "without steering": PolicyVariant("adaptive", ("policy.steer=false",)),
 }
-Job = tuple[str, ...]
+ABLATION_CASES = {
+    "busy": BenchmarkCase("paper-27b", ("workload.agents=2048",)),
+    "with_tools": BenchmarkCase("paper-27b", (*STEADY_WITH_TOOLS, "workload.agents=1100")),
+    "slow_nic": BenchmarkCase(
+        "paper-27b", (*STEADY_WITH_TOOLS, "workload.agents=330", "policy.keep_in=none", SLOW_NIC)
+    ),
+}
 
 
-def play(job: Job) -> Result:
-    scenario, policy, *settings = job
-    trace = data("traces/claude-code/turns.csv") if "workload.max_think_s=0" in settings else None
-    return twin.simulate(twin.load_scenario(scenario, trace, policy, settings))
+def play(case: BenchmarkCase, variant: PolicyVariant) -> Result:
+    trace = data(case.trace) if case.trace else None
+    settings = [*variant.settings, *case.settings]
+    return twin.simulate(twin.load_scenario(case.scenario, trace, variant.preset, settings))
 
 
-def highest_rate(policy: str) -> float:
-    """Of trajectories arriving as a Poisson stream, on a grid."""
+def jct_of(result: Result) -> float:
+    assert result.jct_s, "No request completed."
+    return result.jct_s
 
-    def holds(steps: int) -> bool:
+
+def worst_ttft_of(result: Result) -> float:
+    assert result.ttft_s.max, "No request completed."
+    return result.ttft_s.max
+
+
+def highest_rate(variant: PolicyVariant) -> float:
+    """Return the highest rate of Poisson arrivals that meets the SLO, in trajectories a second."""
+
+    def misses_slo(steps: int) -> bool:
         rate = steps * RATE_STEP
-        load = f"workload.rate={rate:.2f}", f"workload.agents={round(rate * ARRIVALS_FOR_S)}"
-        steady = play(("paper-27b", policy, *WITH_TOOLS, *load)).steady
-        return steady is not None and steady.within_slo
+        arrivals = (f"workload.rate={rate:.2f}", f"workload.agents={round(rate * ARRIVALS_FOR_S)}")
+        steady = play(BenchmarkCase("paper-27b", (WITH_TOOLS, *arrivals)), variant).steady
+        return steady is None or not steady.within_slo
 
-    low, high = 16, 48
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low * RATE_STEP
+    untried_steps = range(PASSING_STEPS + 1, FAILING_STEPS)
+    more_passing_steps = bisect_left(untried_steps, True, key=misses_slo)
+    return (PASSING_STEPS + more_passing_steps) * RATE_STEP
 
 
-def ablation(pool: ProcessPoolExecutor) -> dict[str, list[Result]]:
-    steady = *WITH_TOOLS, "workload.duration_s=300"
-    cases = [
-        BUSY,
-        (*steady, "workload.agents=1100"),
-        (*steady, "workload.agents=330", "policy.keep_in=none", *SLOW_NIC),
-    ]
-    results = pool.map(
-        play, [("paper-27b", *variant, *case) for variant in VARIANTS.values() for case in cases]
-    )
-    found = {name: [next(results) for _ in cases] for name in VARIANTS}
-    rows = [
-        [name, f"{busy.jct_s:,.0f} s", f"{busy.ttft_s.max:.0f} s"]
-        + [
-            f"{each.steady.requests_per_s:.0f}/s, {each.steady.ttft_s.mean:.2f} s"
-            for each in others
-            if each.steady
-        ]
-        for name, (busy, *others) in found.items()
-    ]
+def ablation_row(variant: PolicyVariant) -> AblationRow:
+    return AblationRow(**{name: play(case, variant) for name, case in ABLATION_CASES.items()})
+
+
+def print_ablation(rows: dict[str, AblationRow]) -> None:
+    def steady_cell(result: Result) -> str:
+        assert result.steady, "The run has no steady state."
+        return f"{result.steady.requests_per_s:.0f}/s, {result.steady.ttft_s.mean:.2f} s"
+
     headings = [
         "",
         "2,048 agents: JCT",
         "worst TTFT",
         "1,100 with tools: served, TTFT",
-        "330 with tools, a slow NIC, nothing kept",
+        "330 with tools, a slow NIC, no retention",
     ]
-    print(markdown_table(headings, rows), end="\n\n")
-    return found
+    cells = []
+    for name, row in rows.items():
+        busy_cells = [f"{jct_of(row.busy):,.0f} s", f"{worst_ttft_of(row.busy):.0f} s"]
+        cells.append([name, *busy_cells, steady_cell(row.with_tools), steady_cell(row.slow_nic)])
+    print(markdown_table(headings, cells), end="\n\n")
+
+
+def busy_targets(dualpath: Result, adaptive: Result) -> list[TargetResult]:
+    gain = jct_of(dualpath) / jct_of(adaptive)
+    ttft_ratio = worst_ttft_of(adaptive) / worst_ttft_of(dualpath)
+    return [
+        TargetResult(
+            "JCT, `paper-27b` with 2,048 agents",
+            f"{gain:.2f} times better",
+            str(MIN_JCT_GAIN),
+            met=gain >= MIN_JCT_GAIN,
+        ),
+        TargetResult(
+            "its worst TTFT", f"{ttft_ratio:.2f} times", str(MAX_TTFT_RATIO), met=ttft_ratio <= MAX_TTFT_RATIO
+        ),
+    ]
+
+
+def rate_target(dualpath_rate: float, adaptive_rate: float) -> TargetResult:
+    gain = adaptive_rate / dualpath_rate
+    return TargetResult(
+        "arrival rate within the SLO, with 5 s tools",
+        f"{adaptive_rate:.2f} against {dualpath_rate:.2f} a second: {gain:.2f} times",
+        str(MIN_RATE_GAIN),
+        met=adaptive_rate >= MIN_RATE_GAIN * dualpath_rate,
+    )
+
+
+def no_worse_cases() -> dict[str, BenchmarkCase]:
+    """Return the cases in which `adaptive` must be about as quick as `dualpath`, or quicker."""
+    cases = {f"`{name}`": BenchmarkCase(name) for name in catalog.entries("scenarios")}
+    cases["`paper-660b`, Claude Code runs, no think time"] = BenchmarkCase(
+        "paper-660b", ("workload.max_think_s=0",), trace="traces/claude-code/turns.csv"
+    )
+    cases["`paper-27b`, one storage NIC at a quarter"] = BenchmarkCase("paper-27b", (SLOW_NIC,))
+    return cases
+
+
+def no_worse_target(name: str, case: BenchmarkCase) -> TargetResult:
+    dualpath_s = jct_of(play(case, DUALPATH))
+    adaptive_s = jct_of(play(case, ADAPTIVE))
+    change = adaptive_s / dualpath_s - 1
+    figure = f"{adaptive_s:,.0f} s against {dualpath_s:,.0f} s: {change:+.0%}"
+    return TargetResult(f"JCT, {name}", figure, f"{MAX_JCT_LOSS:+.0%}", met=change <= MAX_JCT_LOSS)
 
 
 def main() -> None:
-    policies = "dualpath", "adaptive"
-    cases: dict[str, Job] = {f"`{name}`": (name,) for name in catalog.entries("scenarios")}
-    cases["`paper-660b`, Claude Code runs, no think time"] = "paper-660b", "workload.max_think_s=0"
-    cases["`paper-27b`, one storage NIC at a quarter"] = "paper-27b", *SLOW_NIC
-    with ProcessPoolExecutor() as pool:
-        rates = pool.map(highest_rate, policies)
-        found = ablation(pool)
-        results = pool.map(
-            play, [(job[0], policy, *job[1:]) for job in cases.values() for policy in policies]
-        )
-        pairs = {name: (next(results).jct_s or 0, next(results).jct_s or 0) for name in cases}
-        before, after = rates
-    theirs, ours = found["`dualpath`"][0], found["`adaptive`"][0]
-    gain, wait = (theirs.jct_s or 0) / (ours.jct_s or 1), (ours.ttft_s.max or 0) / (theirs.ttft_s.max or 1)
-    finish(
-        [
-            TargetResult(
-                "JCT, `paper-27b` with 2,048 agents", f"{gain:.2f} times better", "1.4", gain >= 1.4
-            ),
-            TargetResult("its worst TTFT", f"{wait:.2f} times", "2", wait <= 2),
-            TargetResult(
-                "arrival rate within the SLO, with 5 s tools",
-                f"{after:.2f} against {before:.2f} a second: {after / before:.2f} times",
-                "1.25",
-                after >= 1.25 * before,
-            ),
-            *(
-                TargetResult(
-                    f"JCT, {name}",
-                    f"{new:,.0f} s against {old:,.0f} s: {new / old - 1:+.0%}",
-                    "+3%",
-                    new <= 1.03 * old,
-                )
-                for name, (old, new) in pairs.items()
-            ),
-        ]
-    )
+    cases = no_worse_cases()
+    with ProcessPoolExecutor() as workers:
+        rates = workers.map(highest_rate, [DUALPATH, ADAPTIVE])
+        ablation = dict(zip(VARIANTS, workers.map(ablation_row, VARIANTS.values()), strict=True))
+        print_ablation(ablation)
+        no_worse_targets = list(workers.map(no_worse_target, cases.keys(), cases.values()))
+        dualpath_rate, adaptive_rate = rates
+    targets = busy_targets(ablation["`dualpath`"].busy, ablation["`adaptive`"].busy)
+    targets.append(rate_target(dualpath_rate, adaptive_rate))
+    finish(targets + no_worse_targets)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the node agent costs its host, at 1 Hz, while it reports to a control plane."""
+"""The node agent's cost to its host, while it reports to a control plane once a second."""
 
 import shutil
 import time
@@ -7,37 +7,45 @@ from benchmarks.common import TargetResult, data, finish
 from benchmarks.ports import free_port
 from benchmarks.stack import Stack, eventually
 
-SETTLE_S, SPAN_S = 10, 60
+SETTLE_S = 10
+MEASURE_S = 60
+MAX_CORES = 0.01
+MAX_MEMORY_MB = 80
 
 
-def cost(stack: Stack, label: str, *options: object) -> list[TargetResult]:
-    cluster, token = f"fleet-{len(stack.processes)}", stack.token("agent")
+def measure_agent(stack: Stack, label: str, cluster: str, *options: object) -> list[TargetResult]:
     command = ["twinpath-agent", "run", "--server", stack.urls[0], "--cluster", cluster, "--role", "decode"]
     sysfs = data("telemetry/sysfs/gpud-h100/sys")
-    process = stack.start(cluster, *command, "--sysfs", sysfs, *options, TWINPATH_TOKEN=token)
+    agent = stack.start(cluster, *command, "--sysfs", sysfs, *options, TWINPATH_TOKEN=stack.token("agent"))
     viewer = stack.client(stack.token("viewer"))
     eventually(lambda: viewer.get(f"clusters/{cluster}/status").json().get("nodes"))
     time.sleep(SETTLE_S)
 
-    (agent,) = process.family()
-    before_s = sum(agent.cpu_times()[:2])
-    time.sleep(SPAN_S)
-    core, memory_mb = (sum(agent.cpu_times()[:2]) - before_s) / SPAN_S, agent.memory_info().rss / 1e6
-    process.kill()
+    cores = agent.measure_cores(MEASURE_S)
+    memory_mb = agent.memory_bytes() / 1e6
+    agent.kill()
     return [
-        TargetResult(f"{label}: CPU", f"{core:.2%} of a core", "1%", core < 0.01),
-        TargetResult(f"{label}: memory", f"{memory_mb:.0f} MB", "80 MB", memory_mb < 80),
+        TargetResult(f"{label}: CPU", f"{cores:.2%} of a core", f"{MAX_CORES:.0%}", met=cores < MAX_CORES),
+        TargetResult(
+            f"{label}: memory", f"{memory_mb:.0f} MB", f"{MAX_MEMORY_MB} MB", met=memory_mb < MAX_MEMORY_MB
+        ),
     ]
+
+
+def serve_engine_metrics(stack: Stack) -> str:
+    """Serve a capture of a vLLM engine's metrics, and return its URL."""
+    shutil.copy(data("telemetry/vllm/vllm-0.26.0-offloading-connector.prom"), stack.folder / "metrics")
+    port = free_port()
+    stack.start("engine", "python", "-m", "http.server", "--bind", "127.0.0.1", port)
+    return f"http://127.0.0.1:{port}/metrics"
 
 
 def main() -> None:
     with Stack() as stack:
-        stack.start_web("up", "twinpath", "up", "--no-demo")
-        shutil.copy(data("telemetry/vllm/vllm-0.26.0-offloading-connector.prom"), stack.folder / "metrics")
-        port = free_port()
-        stack.start("engine", "python", "-m", "http.server", "--bind", "127.0.0.1", port)
-        targets = cost(stack, "An H100 host's sysfs")
-        targets += cost(stack, "With a vLLM engine", "--engine", f"http://127.0.0.1:{port}/metrics")
+        stack.start_twinpath_up()
+        metrics_url = serve_engine_metrics(stack)
+        targets = measure_agent(stack, "An H100 host's sysfs", "host-alone")
+        targets += measure_agent(stack, "With a vLLM engine", "with-engine", "--engine", metrics_url)
     finish(targets)
 
 

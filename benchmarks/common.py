@@ -1,4 +1,4 @@
-"""Where the public data is, and how a benchmark reports."""
+"""Finds the public data for a benchmark, and prints its results."""
 
 import os
 import sys
@@ -10,7 +10,9 @@ ROOT = Path(__file__).parent.parent
 
 
 def data(name: str) -> Path:
-    path = Path(os.environ.get("TWINPATH_DATA", ROOT.parent / "shared" / "data")) / name
+    """Return the path of a file of the public data, or exit if it is missing."""
+    folder = Path(os.environ.get("TWINPATH_DATA", ROOT.parent / "shared" / "data"))
+    path = folder / name
     if not path.exists():
         sys.exit(f"{path} is missing; point TWINPATH_DATA at the public data (see docs/contributing.md)")
     return path
@@ -18,6 +20,8 @@ def data(name: str) -> Path:
 
 @dataclass
 class TargetResult:
+    """One measured figure beside its goal, both as they are printed."""
+
     name: str
     figure: str
     goal: str
@@ -28,7 +32,8 @@ class TargetResult:
 
 
 def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
-    return "\n".join("| " + " | ".join(cells) + " |" for cells in [headings, ["---"] * len(headings), *rows])
+    rule = ["---"] * len(headings)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *rows])
 
 
 def targets_table(targets: list[TargetResult]) -> str:
@@ -36,8 +41,10 @@ def targets_table(targets: list[TargetResult]) -> str:
 
 
 def finish(targets: list[TargetResult]) -> NoReturn:
+    """Print the results, and exit 1 if any has missed its target."""
     print(targets_table(targets))
-    sys.exit(not all(target.met for target in targets))
+    all_met = all(target.met for target in targets)
+    sys.exit(0 if all_met else 1)
 
 
 Target = TargetResult

@@ -1,14 +1,15 @@
-"""What the gateway adds to a request, beside vllm-router, in front of emulated engines that take no time."""
+"""The latency that the gateway adds, beside vllm-router's, in front of emulated engines that take no time."""
 
 import asyncio
 import resource
 import time
 from collections import deque
+from collections.abc import Awaitable
+from contextlib import AbstractAsyncContextManager
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
-import psutil
 import uvloop
 from aiohttp import ClientSession, TCPConnector
 
@@ -16,114 +17,188 @@ import twin
 from agents.emulator.fleet import fleet_of
 from agents.gateway.prefixes import PrefixIndex
 from agents.gateway.protocols.vllm import prefill_body
-from agents.gateway.serving_cluster import ServingCluster
+from agents.gateway.serving_cluster import Pair, ServingCluster
 from benchmarks.common import TargetResult, finish
 from benchmarks.pools import plan_for, start_lone_gateway, start_router, wait_until_healthy
 from benchmarks.ports import free_ports
 from benchmarks.stack import Stack
 from twin.specs.definition import ClusterDefinition
 
-CHAT, STREAMS = "/v1/chat/completions", 1000
+MIN_PLACEMENTS_PER_S = 20_000
+MAX_ADDED_MS = 3
+STREAMS = 1000
+
+CHAT = "/v1/chat/completions"
+INSTANT_SPEED = 1e6
+SLOW_SPEED = 0.05
+"""The emulated engines run this slowly to keep every stream open until the last has begun."""
+SHORT_PROMPT_TOKENS = 20
+LONG_PROMPT_TOKENS = 100_000
+STREAMED_TOKENS = 60
+FILES_PER_STREAM = 8
+
+PLACEMENTS = 100_000
+REQUESTS_IN_FLIGHT = 4000
+REQUESTS_IN_PREFILL = 500
+HIT_TOKENS = range(999, 64_000, 997)
+APPEND_TOKENS = 400
+PROMPT_STRIDE = 7
+"""Taking every seventh prompt mixes long prompts with short ones."""
 
 
-def chat(tokens: int, **fields: object) -> dict[str, Any]:
+class AddedLatency(NamedTuple):
+    gateway_ms: float
+    router_ms: float
+
+
+class StreamCounts(NamedTuple):
+    most_open: int
+    ended_whole: int
+
+
+class _RequestInFlight(NamedTuple):
+    placement: AbstractAsyncContextManager[Pair]
+    pair: Pair
+
+
+def chat_body(tokens: int, **fields: object) -> dict[str, Any]:
     messages = [{"role": "user", "content": "four" * tokens}]
     return {"model": "ds-27b", "messages": messages, "max_tokens": 2} | fields
 
 
-def emulate(stack: Stack, speed: float) -> ClusterDefinition:
+def start_emulated_engines(stack: Stack, speed: float) -> ClusterDefinition:
     port = free_ports(2)
     stack.start(f"engines-{port}", "twinpath-agent", "emulate", "paper-27b", "--port", port, "--speed", speed)
-    fleet = fleet_of(twin.load_scenario("paper-27b"), "c", "vllm", port, False)
-    wait_until_healthy(*(each.url for each in fleet.instances))
+    fleet = fleet_of(twin.load_scenario("paper-27b"), "c", "vllm", first_port=port, decode_reads=False)
+    wait_until_healthy(*(instance.url for instance in fleet.instances))
     return fleet
 
 
-async def added_ms(fleet: ClusterDefinition, urls: list[str], tokens: int, rounds: int) -> list[float]:
-    """Over a client that calls both engines itself. They take turns, so that noise falls on each alike."""
-    body, times_s = chat(tokens), [list[float]() for _ in range(1 + len(urls))]
+async def seconds_taken(request: Awaitable[object]) -> float:
+    started_at = time.perf_counter()
+    await request
+    return time.perf_counter() - started_at
+
+
+async def measure_added_latency(
+    fleet: ClusterDefinition, gateway_url: str, router_url: str, tokens: int, rounds: int
+) -> AddedLatency:
+    """Compare each with a client that calls both engines itself. They take turns, to share any noise."""
+    body = chat_body(tokens)
+    direct_s = []
+    gateway_s = []
+    router_s = []
     async with ClientSession(headers={"Content-Type": "application/json"}, raise_for_status=True) as session:
 
         async def post(url: object, body: dict[str, Any]) -> Any:
             async with session.post(f"{url}{CHAT}", data=orjson.dumps(body)) as response:
                 return orjson.loads(await response.read())
 
-        async def directly() -> None:
+        async def call_engines_directly() -> None:
             prefill, decode = fleet.instances
-            reply = await post(
-                prefill.url, prefill_body(body) | {"kv_transfer_params": {"do_remote_decode": True}}
-            )
+            handoff = {"kv_transfer_params": {"do_remote_decode": True}}
+            reply = await post(prefill.url, prefill_body(body) | handoff)
             await post(decode.url, body | {"kv_transfer_params": reply["kv_transfer_params"]})
 
         for _ in range(rounds):
-            for taken, request in zip(times_s, [directly(), *(post(url, body) for url in urls)], strict=True):
-                began = time.perf_counter()
-                await request
-                taken.append(time.perf_counter() - began)
-    return [1e3 * (median(taken) - median(times_s[0])) for taken in times_s[1:]]
+            direct_s.append(await seconds_taken(call_engines_directly()))
+            gateway_s.append(await seconds_taken(post(gateway_url, body)))
+            router_s.append(await seconds_taken(post(router_url, body)))
+    return AddedLatency(
+        gateway_ms=1000 * (median(gateway_s) - median(direct_s)),
+        router_ms=1000 * (median(router_s) - median(direct_s)),
+    )
 
 
-async def streams(url: str) -> tuple[int, int]:
-    """The most that were open at once, and how many ended whole."""
-    open_now = most = 0
+async def open_streams(url: str) -> StreamCounts:
+    open_now = 0
+    most_open = 0
+    body = chat_body(SHORT_PROMPT_TOKENS, max_tokens=STREAMED_TOKENS, stream=True)
     async with ClientSession(connector=TCPConnector(limit=0)) as session:
 
-        async def stream() -> bool:
-            nonlocal open_now, most
-            async with session.post(url + CHAT, json=chat(20, max_tokens=60, stream=True)) as response:
-                most = max(most, open_now := open_now + 1)
+        async def ends_whole() -> bool:
+            nonlocal open_now, most_open
+            async with session.post(url + CHAT, json=body) as response:
+                open_now += 1
+                most_open = max(most_open, open_now)
                 text = await response.text()
                 open_now -= 1
-                return text.count("tok ") == 60 and text.endswith("[DONE]\n\n")
+                return text.count("tok ") == STREAMED_TOKENS and text.endswith("[DONE]\n\n")
 
-        whole = sum(await asyncio.gather(*(stream() for _ in range(STREAMS))))
-    return most, whole
+        outcomes = await asyncio.gather(*(ends_whole() for _ in range(STREAMS)))
+    return StreamCounts(most_open, ended_whole=outcomes.count(True))
 
 
-async def placements_per_s(count: int = 100_000, in_flight: int = 4000) -> float:
-    """Through the gateway's own pool, each from its arrival to its end, with 48 and 96 nodes of 8 engines."""
-    scenario = twin.load_scenario(
-        "paper-660b", settings=["cluster.prefill.nodes=48", "cluster.decode.nodes=96"]
-    )
-    fleet = fleet_of(scenario, "c", "vllm", 1, True)
-    pool, held = ServingCluster(fleet, plan_for(fleet)), deque[Any]()
-    prompts = [
-        PrefixIndex().look_up(CHAT, chat(1))._replace(tokens=n + 400, hit_tokens=n)
-        for n in range(999, 64000, 997)
+async def measure_placements_per_s() -> float:
+    """Take requests from arrival to end through the gateway's dispatcher, with 144 nodes of 8 engines."""
+    settings = ["cluster.prefill.nodes=48", "cluster.decode.nodes=96"]
+    scenario = twin.load_scenario("paper-660b", settings=settings)
+    fleet = fleet_of(scenario, "c", "vllm", first_port=1, decode_reads=True)
+    cluster = ServingCluster(fleet, plan_for(fleet))
+    any_prompt = PrefixIndex().look_up(CHAT, chat_body(1))
+    prompts = [any_prompt._replace(tokens=hit + APPEND_TOKENS, hit_tokens=hit) for hit in HIT_TOKENS]
+
+    in_flight = deque[_RequestInFlight]()
+    started_s = time.process_time()
+    for number in range(PLACEMENTS):
+        prompt = prompts[number * PROMPT_STRIDE % len(prompts)]
+        # The requests overlap, so they cannot be entered by nested `async with` statements.
+        placement = cluster.pair_for(prompt, within_s=1)
+        in_flight.append(_RequestInFlight(placement, await placement.__aenter__()))
+        if len(in_flight) > REQUESTS_IN_PREFILL:
+            cluster.prefilled(in_flight[-REQUESTS_IN_PREFILL].pair)
+        if len(in_flight) > REQUESTS_IN_FLIGHT:
+            oldest = in_flight.popleft()
+            await oldest.placement.__aexit__(None, None, None)
+    return PLACEMENTS / (time.process_time() - started_s)
+
+
+def placement_target() -> TargetResult:
+    rate = uvloop.run(measure_placements_per_s())
+    name = "placements a second, 1,152 engines"
+    return TargetResult(name, f"{rate:,.0f}", f"{MIN_PLACEMENTS_PER_S:,}", met=rate >= MIN_PLACEMENTS_PER_S)
+
+
+def latency_targets(stack: Stack) -> list[TargetResult]:
+    fleet = start_emulated_engines(stack, INSTANT_SPEED)
+    gateway = start_lone_gateway(stack, fleet)
+    router_url = start_router(stack, fleet)
+
+    def target(tokens: int, rounds: int, max_ms: float | None) -> TargetResult:
+        added = uvloop.run(measure_added_latency(fleet, gateway.url, router_url, tokens, rounds))
+        name = f"added at the median, {tokens:,} tokens"
+        figure = f"{added.gateway_ms:.2f} ms; vllm-router {added.router_ms:.2f} ms"
+        if max_ms is None:
+            return TargetResult(name, figure, "reported", met=True)
+        return TargetResult(name, figure, f"{max_ms} ms", met=added.gateway_ms < max_ms)
+
+    return [
+        target(SHORT_PROMPT_TOKENS, rounds=2000, max_ms=MAX_ADDED_MS),
+        target(LONG_PROMPT_TOKENS, rounds=200, max_ms=None),
     ]
-    began = time.process_time()
-    for number in range(count):
-        placing = pool.pair_for(prompts[number * 7 % len(prompts)], 1)
-        held.append((placing, await placing.__aenter__()))
-        if len(held) > in_flight // 8:
-            pool.prefilled(held[-in_flight // 8][1])
-        if len(held) > in_flight:
-            await held.popleft()[0].__aexit__(None, None, None)
-    return count / (time.process_time() - began)
+
+
+def streams_target(stack: Stack) -> TargetResult:
+    fleet = start_emulated_engines(stack, SLOW_SPEED)
+    gateway = start_lone_gateway(stack, fleet)
+    ours = uvloop.run(open_streams(gateway.url))
+    routers = uvloop.run(open_streams(start_router(stack, fleet)))
+    memory_mb = gateway.process.memory_bytes() / 1e6
+    figure = (
+        f"{ours.most_open:,} open, {ours.ended_whole:,} whole, in {memory_mb:.0f} MB; "
+        f"vllm-router {routers.ended_whole:,} whole"
+    )
+    met = ours.most_open == STREAMS and ours.ended_whole == STREAMS
+    return TargetResult("streams at once", figure, f"{STREAMS:,}", met)
 
 
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (8 * STREAMS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    rate = uvloop.run(placements_per_s())
-    targets = [TargetResult("placements a second, 1,152 engines", f"{rate:,.0f}", "20,000", rate >= 20_000)]
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (FILES_PER_STREAM * STREAMS, hard_limit))
+    targets = [placement_target()]
     with Stack() as stack:
-        fleet = emulate(stack, 1e6)
-        urls = [start_lone_gateway(stack, fleet)[1], start_router(stack, fleet)]
-        for tokens, rounds, goal in (20, 2000, "3 ms"), (100_000, 200, "reported"):
-            ours, theirs = uvloop.run(added_ms(fleet, urls, tokens, rounds))
-            figure = f"{ours:.2f} ms; vllm-router {theirs:.2f} ms"
-            targets.append(
-                TargetResult(f"added at the median, {tokens:,} tokens", figure, goal, tokens > 20 or ours < 3)
-            )
-        fleet = emulate(stack, 0.05)
-        gateway, url = start_lone_gateway(stack, fleet)
-        (most, whole), theirs_whole = (
-            uvloop.run(streams(url)),
-            uvloop.run(streams(start_router(stack, fleet)))[1],
-        )
-        memory = psutil.Process(gateway.popen.pid).memory_info().rss / 1e6
-        figure = f"{most:,} open, {whole:,} whole, in {memory:.0f} MB; vllm-router {theirs_whole:,} whole"
-        targets.append(TargetResult("streams at once", figure, f"{STREAMS:,}", most == whole == STREAMS))
+        targets += latency_targets(stack)
+        targets.append(streams_target(stack))
     finish(targets)
 
 

@@ -1,140 +1,194 @@
-"""How large a fleet one machine can watch. The fleet, the browser and the API's client share that machine."""
+"""The largest fleet that one machine can watch. The fleet, a browser and an API client share the machine."""
 
 import asyncio
 import json
-import sys
 import time
 from bisect import bisect_left
-from dataclasses import dataclass, field
-from itertools import count, cycle
+from itertools import count, cycle, islice
+from typing import NamedTuple
 
 import httpx
 import numpy as np
 from websockets.asyncio.client import connect
 
 from benchmarks.common import TargetResult, finish
-from benchmarks.fleet import Fleet
+from benchmarks.fleet import SyntheticFleet
 from benchmarks.stack import Stack
 
+MAX_DELAY_S = 3
+MAX_API_MS = 250
+MAX_MEMORY_GROWTH = 0.05
+MAX_WEEK_S = 1
+
 CLUSTER = "fleet"
-ROUTES = ["status", "telemetry", "policy", "status"]
-API_EVERY_S = 0.25
+POLLED_ROUTES = ["status", "telemetry", "policy", "status"]
+POLL_EVERY_S = 0.25
+START_DELAY_S = 5
+CONNECTIONS_PER_S = 50
 SETTLE_S = 10
 WEEK_S = 7 * 86400
+ROLLUP_WIDTH_S = 900
 
 
-@dataclass
-class Trial:
-    """One fleet against one control plane, while a page is open and a script polls the API."""
+class BrowserPush(NamedTuple):
+    covers_until: float
+    """The push has every node's samples up to this second."""
+    received_at: float
 
-    stack: Stack
-    nodes: int
-    span_s: int
-    shown: list[tuple[float, float]] = field(default_factory=list)
-    """The second up to which a push covered every node, and when it came."""
-    api_s: list[float] = field(default_factory=list)
-    memory_bytes: list[int] = field(default_factory=list)
 
-    def run(self, label: str) -> list[TargetResult]:
-        token, webs = self.stack.token("operator"), range(len(self.stack.urls))
-        self._apis = cycle([self.stack.client(token, web) for web in webs])
+class IngestResults(NamedTuple):
+    samples_kept: TargetResult
+    browser_delay: TargetResult
+    api_latency: TargetResult
+    memory_growth: TargetResult
+
+
+class IngestTrial:
+    """One fleet reports to one control plane, while a page is open and a script polls the API."""
+
+    def __init__(self, stack: Stack, database: str, nodes: int, duration_s: int) -> None:
+        self._stack = stack
+        self._label = f"{database}, {nodes} nodes:"
+        self._nodes = nodes
+        self._duration_s = duration_s
+        token = stack.token("operator")
+        webs = range(len(stack.urls))
+        self._apis = cycle([stack.client(token, web) for web in webs])
+        socket_urls = [stack.socket_url("agent", web) for web in webs]
+        self._fleet = SyntheticFleet(socket_urls, stack.token("agent"), CLUSTER, nodes)
+        self._pushes: list[BrowserPush] = []
+        self._api_latencies_s: list[float] = []
+        self._memory_bytes: list[int] = []
+
+    def run(self) -> IngestResults:
         next(self._apis).post("clusters", json={"name": CLUSTER}).raise_for_status()
-        urls = [self.stack.socket_url("agent", web) for web in webs]
-        fleet = Fleet(urls, self.stack.token("agent"), CLUSTER, self.nodes)
-        start = asyncio.run(self._load(fleet, self.stack.browser_headers()))
+        browser_headers = self._stack.browser_headers()
+        start = time.time() + START_DELAY_S + self._nodes / CONNECTIONS_PER_S
+        asyncio.run(self._apply_load(start, browser_headers))
         time.sleep(SETTLE_S)
-
-        sent, counted = len(fleet.taken_at), self._counted(start)
-        delay_s = np.percentile([self._delay_s(at) for at in fleet.taken_at if at < start + self.span_s], 99)
-        api_ms = 1e3 * np.percentile(self.api_s, 99)
-        _, early, _, _, late = (np.median(part) / 1e6 for part in np.array_split(self.memory_bytes, 5))
-        name = f"{label}, {self.nodes} nodes:"
-        return [
-            TargetResult(f"{name} samples in history", f"{counted:,} of {sent:,}", "all", counted == sent),
-            TargetResult(f"{name} sample to browser, p99", f"{delay_s:.2f} s", "3 s", bool(delay_s < 3)),
-            TargetResult(f"{name} API, p99", f"{api_ms:.0f} ms", "250 ms", bool(api_ms < 250)),
-            TargetResult(
-                f"{name} memory, second fifth to last",
-                f"{early:.0f} to {late:.0f} MB",
-                "+5%",
-                bool(late < 1.05 * early),
-            ),
-        ]
-
-    async def _load(self, fleet: Fleet, headers: dict[str, str]) -> float:
-        start = time.time() + 5 + self.nodes / 50
-        watching = asyncio.create_task(self._watch(headers))
-        await asyncio.gather(
-            fleet.report(start, start + self.span_s + 3), asyncio.to_thread(self._poll, start)
+        return IngestResults(
+            samples_kept=self._samples_target(start),
+            browser_delay=self._delay_target(start),
+            api_latency=self._api_target(),
+            memory_growth=self._memory_target(),
         )
-        await asyncio.sleep(3)
-        watching.cancel()
-        return start
 
-    async def _watch(self, headers: dict[str, str]) -> None:
-        url = self.stack.socket_url(f"clusters/{CLUSTER}")
+    def week_target(self) -> TargetResult:
+        """Copy the run's first rollup over the past week, and time a request for that week."""
+        self._stack.sql(
+            "INSERT INTO telemetry_rollup (cluster_id, width_s, start, covered, tally) "
+            f"SELECT cluster_id, {ROLLUP_WIDTH_S}, start - {ROLLUP_WIDTH_S} * back, covered, tally "
+            f"FROM generate_series(1, {WEEK_S // ROLLUP_WIDTH_S}) back, "
+            f"(SELECT * FROM telemetry_rollup WHERE width_s = {ROLLUP_WIDTH_S} ORDER BY start LIMIT 1) first"
+        )
+        reply = self._get("telemetry", since=time.time() - WEEK_S)
+        took_s = reply.elapsed.total_seconds()
+        name = f"A week's history, {len(reply.json()['points'])} points"
+        return TargetResult(name, f"{1000 * took_s:.0f} ms", f"{MAX_WEEK_S} s", met=took_s < MAX_WEEK_S)
+
+    async def _apply_load(self, start: float, browser_headers: dict[str, str]) -> None:
+        watching = asyncio.create_task(self._watch_as_browser(browser_headers))
+        # The fleet goes on a little longer, so that the run's last second can be pushed too.
+        reporting = self._fleet.report(start, until=start + self._duration_s + MAX_DELAY_S)
+        await asyncio.gather(reporting, asyncio.to_thread(self._poll_api, start))
+        await asyncio.sleep(MAX_DELAY_S)
+        watching.cancel()
+
+    async def _watch_as_browser(self, headers: dict[str, str]) -> None:
+        url = self._stack.socket_url(f"clusters/{CLUSTER}")
         async with connect(url, additional_headers=headers, proxy=None, max_size=None) as socket:
             async for text in socket:
-                if (at := json.loads(text)["at"]).is_integer():  # else no node is live, and it is the time
-                    self.shown.append((at, time.time()))
+                covers_until = json.loads(text)["at"]
+                # While no node is live, a push has the clock's time rather than a whole second.
+                if covers_until.is_integer():
+                    self._pushes.append(BrowserPush(covers_until, received_at=time.time()))
 
-    def _poll(self, start: float) -> None:
-        ours = [each for name, each in self.stack.processes.items() if name not in ("postgres", "redis")]
-        members = [member for process in ours for member in process.family()]
-        for turn, route in zip(range(int(self.span_s / API_EVERY_S)), cycle(ROUTES)):
-            time.sleep(max(0, start + turn * API_EVERY_S - time.time()))
-            if time.time() > start + self.span_s:
+    def _poll_api(self, start: float) -> None:
+        twinpath_processes = []
+        for name, process in self._stack.processes.items():
+            if name not in ("postgres", "redis"):
+                twinpath_processes += process.family()
+        polls = int(self._duration_s / POLL_EVERY_S)
+        for number, route in enumerate(islice(cycle(POLLED_ROUTES), polls)):
+            time.sleep(max(0, start + number * POLL_EVERY_S - time.time()))
+            if time.time() > start + self._duration_s:
                 return
-            self.api_s.append(self._get(route).elapsed.total_seconds())
-            self.memory_bytes.append(sum(member.memory_info().rss for member in members))
+            self._api_latencies_s.append(self._get(route).elapsed.total_seconds())
+            self._memory_bytes.append(sum(process.memory_info().rss for process in twinpath_processes))
 
     def _get(self, route: str, **params: float) -> httpx.Response:
         return next(self._apis).get(f"clusters/{CLUSTER}/{route}", params=params).raise_for_status()
 
+    def _samples_target(self, start: float) -> TargetResult:
+        sent = len(self._fleet.sample_times)
+        points = self._get("telemetry", since=start - SETTLE_S).json()["points"]
+        kept = round(sum(nodes or 0 for point in points for nodes in point["nodes_reporting"].values()))
+        return TargetResult(f"{self._label} samples in history", f"{kept:,} of {sent:,}", "all", kept == sent)
+
+    def _delay_target(self, start: float) -> TargetResult:
+        end = start + self._duration_s
+        delays_s = [self._delay_s(taken_at) for taken_at in self._fleet.sample_times if taken_at < end]
+        p99_s = float(np.percentile(delays_s, 99))
+        name = f"{self._label} sample to browser, p99"
+        return TargetResult(name, f"{p99_s:.2f} s", f"{MAX_DELAY_S} s", met=p99_s < MAX_DELAY_S)
+
     def _delay_s(self, taken_at: float) -> float:
-        """Until a push covers its second for the whole fleet; the run's span if none ever does."""
-        first = bisect_left(self.shown, (round(taken_at),))
-        return self.shown[first][1] - taken_at if first < len(self.shown) else self.span_s
+        """Return the time until a push covered the sample's second, or the run's length if none did."""
+        index = bisect_left(self._pushes, round(taken_at), key=lambda push: push.covers_until)
+        if index == len(self._pushes):
+            return self._duration_s
+        return self._pushes[index].received_at - taken_at
 
-    def _counted(self, start: float) -> int:
-        points = self._get("telemetry", since=start - 10).json()["points"]
-        return round(sum(nodes or 0 for point in points for nodes in point["nodes_reporting"].values()))
+    def _api_target(self) -> TargetResult:
+        p99_ms = 1000 * float(np.percentile(self._api_latencies_s, 99))
+        name = f"{self._label} API, p99"
+        return TargetResult(name, f"{p99_ms:.0f} ms", f"{MAX_API_MS} ms", met=p99_ms < MAX_API_MS)
 
-    def week(self) -> TargetResult:
-        """The run's own rollup is copied over the past week."""
-        self.stack.sql(
-            "INSERT INTO telemetry_rollup (cluster_id, width_s, start, covered, tally) "
-            "SELECT cluster_id, 900, start - 900 * back, covered, tally FROM generate_series(1, 672) back, "
-            "(SELECT * FROM telemetry_rollup WHERE width_s = 900 ORDER BY start LIMIT 1) first"
+    def _memory_target(self) -> TargetResult:
+        _, second_fifth, *_, last_fifth = np.array_split(self._memory_bytes, 5)
+        early_mb = float(np.median(second_fifth)) / 1e6
+        late_mb = float(np.median(last_fifth)) / 1e6
+        return TargetResult(
+            f"{self._label} memory, second fifth to last",
+            f"{early_mb:.0f} to {late_mb:.0f} MB",
+            f"{MAX_MEMORY_GROWTH:+.0%}",
+            met=late_mb < (1 + MAX_MEMORY_GROWTH) * early_mb,
         )
-        reply = self._get("telemetry", since=time.time() - WEEK_S)
-        took_ms = 1e3 * reply.elapsed.total_seconds()
-        name = f"A week's history, {len(reply.json()['points'])} points"
-        return TargetResult(name, f"{took_ms:.0f} ms", "1 s", took_ms < 1000)
 
 
-def on_postgresql(nodes: int, span_s: int) -> list[TargetResult]:
+def postgresql_targets(nodes: int, duration_s: int) -> list[TargetResult]:
     with Stack() as stack:
         stack.start_production()
-        trial = Trial(stack, nodes, span_s)
-        return [*trial.run("PostgreSQL"), trial.week()]
+        trial = IngestTrial(stack, "PostgreSQL", nodes, duration_s)
+        return [*trial.run(), trial.week_target()]
 
 
-def on_sqlite(nodes: int, span_s: int) -> list[TargetResult]:
+def sqlite_targets(nodes: int, duration_s: int) -> list[TargetResult]:
     with Stack() as stack:
-        stack.start_web("up", "twinpath", "up", "--no-demo")
-        return Trial(stack, nodes, span_s).run("SQLite")
+        stack.start_twinpath_up()
+        return list(IngestTrial(stack, "SQLite", nodes, duration_s).run())
+
+
+def print_breaking_point() -> None:
+    """Grow the fleet until samples are lost, or reach the browser too late."""
+    print("Where it breaks, in runs of a minute:")
+    for nodes in count(start=750, step=250):
+        with Stack() as stack:
+            stack.start_production()
+            results = IngestTrial(stack, "PostgreSQL", nodes, duration_s=60).run()
+        print(
+            f"{nodes} nodes: {results.samples_kept.figure} samples, "
+            f"{results.browser_delay.figure} to the browser, API {results.api_latency.figure}",
+            flush=True,
+        )
+        if not (results.samples_kept.met and results.browser_delay.met):
+            return
 
 
 def main() -> None:
-    targets = on_postgresql(500, 300) + on_sqlite(144, 300)
-    print("Where it breaks, in runs of a minute:")
-    for nodes in count(750, 250):
-        dropped, delay, api, *_ = on_postgresql(nodes, 60)
-        print(f"{nodes} nodes: {dropped.figure} samples, {delay.figure} to the browser, API {api.figure}")
-        sys.stdout.flush()
-        if not (dropped.met and delay.met):
-            break
+    targets = postgresql_targets(nodes=500, duration_s=300)
+    targets += sqlite_targets(nodes=144, duration_s=300)
+    print_breaking_point()
     finish(targets)
 
 

@@ -20,22 +20,44 @@ from benchmarks.ports import free_port
 
 T = TypeVar("T")
 BIN = Path(sys.executable).parent
-_SERVERS = [Path("/usr/sbin"), *Path("/usr/lib/postgresql").glob("*/bin")]
-PATH = os.pathsep.join([str(BIN), os.environ["PATH"], *map(str, _SERVERS)])
+_SERVER_FOLDERS = [Path("/usr/sbin"), *Path("/usr/lib/postgresql").glob("*/bin")]
+PATH = os.pathsep.join([str(BIN), os.environ["PATH"], *map(str, _SERVER_FOLDERS)])
+"""This search path also finds Twinpath's commands, and the servers that Debian keeps off a user's path."""
+
+POLL_EVERY_S = 0.1
+COMMAND_TIMEOUT_S = 120
+API_TIMEOUT_S = 30
+LOG_TAIL_CHARS = 2000
+PRODUCTION_REPLICAS = 2
+_UNINHERITED_PREFIXES = ("TWINPATH_", "DJANGO_", "DATABASE_", "REDIS_")
 
 
 def eventually(check: Callable[[], T], within_s: float = 90) -> T:
-    """Waits for `check` to return something true, and returns that."""
+    """Wait for `check` to return something true, and return that."""
     deadline = time.monotonic() + within_s
-    while not (result := check()):
+    while True:
+        result = check()
+        if result:
+            return result
         assert time.monotonic() < deadline, f"still {result!r} after {within_s} s"
-        time.sleep(0.1)
-    return result
+        time.sleep(POLL_EVERY_S)
+
+
+def answers_ok(url: str) -> bool:
+    """Return whether a GET of the URL succeeds. A server that is not yet listening does not."""
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.TransportError:
+        return False
 
 
 class Process:
+    """A child process whose output goes to a log. It can be killed and started again."""
+
     def __init__(self, command: Sequence[object], log: Path, **options: Any) -> None:
-        self.command, self.log, self._options = list(map(str, command)), log, options
+        self.command = [str(word) for word in command]
+        self.log = log
+        self._options = options
         self._remembered: list[psutil.Process] = []
         self.start()
 
@@ -44,17 +66,33 @@ class Process:
             self.popen = subprocess.Popen(self.command, stdout=log, stderr=log, **self._options)
 
     def family(self) -> list[psutil.Process]:
+        """Return the process and all of its descendants, or nothing once it has ended."""
         if self.popen.poll() is not None:
             return []
         parent = psutil.Process(self.popen.pid)
         return [parent, *parent.children(recursive=True)]
+
+    def memory_bytes(self) -> int:
+        """Return the resident memory of the process and its descendants."""
+        return sum(member.memory_info().rss for member in self.family())
+
+    def measure_cores(self, seconds: float) -> float:
+        """Wait that long, and return how many cores the process and its descendants kept busy."""
+        before_s = self._cpu_s()
+        time.sleep(seconds)
+        return (self._cpu_s() - before_s) / seconds
+
+    def _cpu_s(self) -> float:
+        assert self.popen.poll() is None, f"The process has ended; see {self.log}."
+        times = [member.cpu_times() for member in self.family()]
+        return sum(each.user + each.system for each in times)
 
     def remember_family(self) -> None:
         """Have `kill` end today's children too, even if the process dies and leaves them behind."""
         self._remembered = self.family()
 
     def kill(self) -> None:
-        """As `kill -9` of it and of all its children."""
+        """Send SIGKILL to the process and to all of its descendants."""
         for member in self.family() + self._remembered:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
@@ -62,20 +100,20 @@ class Process:
 
 
 class Stack:
-    """Starts with nothing running. Leaving it kills whatever it started, and removes its folder."""
+    """A stack starts with nothing running. Leaving it kills whatever it started, and removes its folder."""
 
     def __init__(self, **environment: str) -> None:
         self.folder = Path(mkdtemp(prefix="twinpath-"))
-        self.folder.chmod(0o711)
+        self.folder.chmod(0o711)  # PostgreSQL may run as another user
         inherited = {
-            k: v
-            for k, v in os.environ.items()
-            if not k.startswith(("TWINPATH_", "DJANGO_", "DATABASE_", "REDIS_"))
+            name: value for name, value in os.environ.items() if not name.startswith(_UNINHERITED_PREFIXES)
         }
-        homes = dict.fromkeys(("TWINPATH_HOME", "XDG_STATE_HOME"), str(self.folder / "home"))
-        self.environment = inherited | homes | {"PATH": PATH, "no_proxy": "127.0.0.1"} | environment
+        home = str(self.folder / "home")
+        isolated = {"TWINPATH_HOME": home, "XDG_STATE_HOME": home, "PATH": PATH, "no_proxy": "127.0.0.1"}
+        self.environment = inherited | isolated | environment
         self.processes: dict[str, Process] = {}
         self.urls: list[str] = []
+        """Each web process has its URL here. A method's `web` argument is an index into this list."""
 
     def __enter__(self) -> Self:
         return self
@@ -84,7 +122,7 @@ class Stack:
         for name, process in reversed(self.processes.items()):
             process.kill()
             if failure and failure is not SystemExit:  # a deliberate exit gives its own reason
-                print(f"--- {name}\n{process.log.read_text()[-2000:]}", file=sys.stderr)
+                print(f"--- {name}\n{process.log.read_text()[-LOG_TAIL_CHARS:]}", file=sys.stderr)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def start(self, name: str, *command: object, user: str | None = None, **environment: str) -> Process:
@@ -93,6 +131,7 @@ class Stack:
         return self.processes[name]
 
     def run(self, *arguments: object, **environment: str) -> subprocess.CompletedProcess[str]:
+        """Run a `twinpath` command to its end."""
         command = ["twinpath", *map(str, arguments)]
         return subprocess.run(
             command,
@@ -100,10 +139,11 @@ class Stack:
             cwd=self.folder,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=COMMAND_TIMEOUT_S,
         )
 
     def output(self, *arguments: object, **environment: str) -> str:
+        """Run a `twinpath` command that must succeed, and return what it printed."""
         result = self.run(*arguments, **environment)
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
@@ -114,14 +154,14 @@ class Stack:
     def client(self, token: str, web: int = 0) -> httpx.Client:
         headers = {"Authorization": f"Bearer {token}"}
         return httpx.Client(
-            base_url=f"{self.urls[web]}/api/v1/", headers=headers, trust_env=False, timeout=30
+            base_url=f"{self.urls[web]}/api/v1/", headers=headers, trust_env=False, timeout=API_TIMEOUT_S
         )
 
     def login_link(self, web: int = 0) -> str:
         return self.output("login", "--url", self.urls[web]).split()[-1]
 
     def browser_headers(self, web: int = 0) -> dict[str, str]:
-        """What a signed-in page sends when it opens its socket."""
+        """Return the headers that a signed-in page sends when it opens its socket."""
         session = httpx.get(self.login_link(web), trust_env=False).cookies["twinpath_session"]
         return {"Cookie": f"twinpath_session={session}", "Origin": self.urls[web]}
 
@@ -135,54 +175,54 @@ class Stack:
         self.wait_until_ready()
         return process
 
-    def wait_until_ready(self) -> None:
-        def ready(url: str) -> bool:
-            with suppress(httpx.TransportError):
-                return httpx.get(f"{url}/readyz", trust_env=False).is_success
-            return False
+    def start_twinpath_up(self) -> Process:
+        """Start a whole control plane on SQLite, with no demo cluster."""
+        return self.start_web("up", "twinpath", "up", "--no-demo")
 
-        eventually(lambda: all(map(ready, self.urls)))
+    def wait_until_ready(self) -> None:
+        eventually(lambda: all(answers_ok(f"{url}/readyz") for url in self.urls))
 
     def start_stores(self) -> None:
-        """PostgreSQL and Redis. PostgreSQL refuses to run as root."""
-        data, user = self.folder / "postgres", "nobody" if os.geteuid() == 0 else None
-        data.mkdir()
-        if user:
-            shutil.chown(data, user)
-        initialise = [
-            "initdb",
-            "--no-sync",
-            "--auth=trust",
-            "--username=twinpath",
-            "--encoding=UTF8",
-            "--locale=C",
-            str(data),
-        ]
-        subprocess.run(
-            initialise, env=self.environment, cwd=self.folder, user=user, check=True, capture_output=True
-        )
-        postgres, redis = free_port(), free_port()
-        self.start("postgres", "postgres", "-D", data, "-h", "127.0.0.1", "-p", postgres, "-k", "", user=user)
-        self.start("redis", "redis-server", "--bind", "127.0.0.1", "--port", redis, "--save", "")
+        """Start PostgreSQL and Redis, and point every later process at them."""
+        postgres_port = self._start_postgres()
+        redis_port = free_port()
+        self.start("redis", "redis-server", "--bind", "127.0.0.1", "--port", redis_port, "--save", "")
         self.environment |= {
-            "DATABASE_URL": f"postgresql://twinpath@127.0.0.1:{postgres}/postgres",
-            "REDIS_URL": f"redis://127.0.0.1:{redis}/0",
+            "DATABASE_URL": f"postgresql://twinpath@127.0.0.1:{postgres_port}/postgres",
+            "REDIS_URL": f"redis://127.0.0.1:{redis_port}/0",
             "TWINPATH_SECRET_KEY": secrets.token_urlsafe(32),
             "TWINPATH_ALLOWED_HOSTS": "127.0.0.1",
         }
         eventually(lambda: self.sql("SELECT 1"))
 
+    def _start_postgres(self) -> int:
+        """Start PostgreSQL on an empty database, and return its port."""
+        user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+        data_folder = self.folder / "postgres"
+        data_folder.mkdir()
+        if user:
+            shutil.chown(data_folder, user)
+        initdb = ["initdb", "--no-sync", "--auth=trust", "--username=twinpath"]
+        initdb += ["--encoding=UTF8", "--locale=C", str(data_folder)]
+        subprocess.run(
+            initdb, env=self.environment, cwd=self.folder, user=user, check=True, capture_output=True
+        )
+        port = free_port()
+        command = ["postgres", "-D", data_folder, "-h", "127.0.0.1", "-p", port, "-k", ""]
+        self.start("postgres", *command, user=user)
+        return port
+
     def start_production(self) -> None:
-        """With two web processes and two workers."""
+        """Start PostgreSQL, Redis, the clock, two workers and two web processes."""
         self.start_stores()
         self.output("migrate")
         self.start("clock", "twinpath", "serve", "clock")
-        for number in range(2):
+        for number in range(PRODUCTION_REPLICAS):
             self.start(f"worker-{number}", "twinpath", "serve", "worker")
             self.start_web(f"web-{number}", "twinpath", "serve", "web")
 
     def sql(self, statement: str) -> list[tuple[Any, ...]] | None:
-        """None while PostgreSQL is away."""
+        """Run the statement and return its rows, or None while PostgreSQL does not answer."""
         with (
             suppress(psycopg.OperationalError),
             psycopg.connect(self.environment["DATABASE_URL"], autocommit=True) as db,

@@ -7,18 +7,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
-import httpx
-
 from benchmarks.ports import free_port
-from benchmarks.stack import eventually
+from benchmarks.stack import answers_ok, eventually
 from tests.support import program
 
 
 class Exporter(ThreadingHTTPServer):
-    """Serves `text`, which may be a function."""
+    """An exporter serves `text`, or what `text` returns if it is a function."""
 
     def __init__(self, text):
-        self.text, self.posted = text, []
+        self.text = text
+        self.posted = []
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}"
@@ -31,7 +30,10 @@ class Exporter(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        body = (self.server.text() if callable(self.server.text) else self.server.text).encode()
+        text = self.server.text
+        if callable(text):
+            text = text()
+        body = text.encode()
         with suppress(ConnectionError):
             self.send_response(200)
             self.send_header("Content-Type", "text/plain; version=0.0.4")
@@ -40,10 +42,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def do_POST(self):
-        """As a webhook does. It fails while `text` is None."""
+        """Take an alert, as a webhook does. Fail while the exporter's `text` is None."""
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.posted += [] if self.server.text is None else [body]
-        self.send_response(500 if self.server.text is None else 204)
+        if self.server.text is None:
+            self.send_response(500)
+        else:
+            self.server.posted.append(body)
+            self.send_response(204)
         self.end_headers()
 
     def log_message(self, *_):
@@ -63,13 +68,17 @@ def loopback_bytes():
 
 
 def loopback_counters():
-    """This machine's own `lo`, under node_exporter's names."""
+    """Return the counter of this machine's own `lo`, under node_exporter's name."""
     return f'node_network_receive_bytes_total{{device="lo"}} {loopback_bytes()}\n'
 
 
 @contextmanager
 def prometheus(folder, targets=None, past=None):
-    """Scrapes `targets` (labels by address) every second. `past` is OpenMetrics text that it starts with."""
+    """Run Prometheus, and yield its URL.
+
+    It scrapes `targets`, which gives each address its labels, every second. `past` is OpenMetrics text that
+    it starts with.
+    """
     groups = [{"targets": [address], "labels": labels} for address, labels in (targets or {}).items()]
     job = {"job_name": "fleet", "scrape_interval": "1s", "static_configs": groups}
     (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
@@ -80,13 +89,9 @@ def prometheus(folder, targets=None, past=None):
     address = f"127.0.0.1:{free_port()}"
     options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
 
-    def ready():
-        with suppress(httpx.TransportError):
-            return httpx.get(f"http://{address}/-/ready", trust_env=False).is_success
-
     with subprocess.Popen([program("prometheus"), *options], cwd=folder, stderr=subprocess.DEVNULL) as server:
         try:
-            eventually(ready)
+            eventually(lambda: answers_ok(f"http://{address}/-/ready"))
             yield f"http://{address}"
         finally:
             server.kill()

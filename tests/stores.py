@@ -11,7 +11,8 @@ class HttpStore:
     def __init__(self):
         self.objects = {}
         self.faults = {}
-        """By folder: "hang" (all but HEAD), "silent" (all), "forgetful" (GET), "down" or "full"."""
+        """Each folder may have one fault: "silent" answers nothing, "hang" answers only HEAD, "forgetful"
+        finds nothing on GET, "down" fails everything, and "full" fails PUT."""
         self.gets = []
         self._mended = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler_for(self), bind_and_activate=False)
@@ -78,6 +79,9 @@ def _handler_for(store):
         def log_message(self, *_):
             pass
 
-        do_GET = do_HEAD = do_PUT = do_DELETE = respond
+        do_GET = respond
+        do_HEAD = respond
+        do_PUT = respond
+        do_DELETE = respond
 
     return Handler

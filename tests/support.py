@@ -16,27 +16,31 @@ TURNS = "trajectory,input_tokens,output_tokens,hit_tokens,think_time_s\n"
 
 
 def play(scenario="paper-27b", policy=None, trace=None, **settings):
-    """`workload__agents=8` stands for `--set workload.agents=8`."""
+    """Simulate `scenario_of` the same arguments."""
     return twin.simulate(scenario_of(scenario, policy, trace, **settings))
 
 
 def scenario_of(scenario="paper-27b", policy=None, trace=None, **settings):
+    """Load a scenario, in which `workload__agents=8` stands for `--set workload.agents=8`."""
     pairs = [f"{key.replace('__', '.')}={value}" for key, value in settings.items()]
     return twin.load_scenario(scenario, trace, policy, pairs)
 
 
 def command(name, *arguments, **environment):
+    """Run one of Twinpath's commands to its end."""
     line = [BIN / name, *map(str, arguments)]
     return subprocess.run(line, env=os.environ | environment, capture_output=True, text=True, timeout=120)
 
 
 def lacks(what):
-    """The test skips, except in CI, where it fails."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    """End a test that needs something which is not here: skip it, or in CI fail it."""
+    if os.environ.get("CI"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}")
 
 
 def program(*names):
-    """The first that is installed."""
+    """Return the path of the first of these programs that is installed."""
     for name in names:
         if found := shutil.which(name, path=PATH):
             return found
@@ -53,8 +57,9 @@ class Namespace:
         eventually(lambda: "ready" in holder.log.read_text() or holder.popen.poll() is not None)
         if holder.popen.poll() is not None:
             lacks(f"namespaces: {holder.log.read_text()}")
-        as_user = ["--user", "--preserve-credentials"] * ("--map-root-user" in holder.command)
-        self._inside = [program("nsenter"), "--target", holder.popen.pid, "--net", *as_user]
+        self._inside = [program("nsenter"), "--target", holder.popen.pid, "--net"]
+        if "--map-root-user" in holder.command:
+            self._inside += ["--user", "--preserve-credentials"]
 
     def start(self, name, *command, **environment):
         (self.stack.folder / f"{name}.log").write_text("")

@@ -4,30 +4,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import twin
-from benchmarks.real.engine import KV_BYTES, MODELS, Engine
+from benchmarks.real.engine import KV_BYTES, MODELS, VllmEngine
 from benchmarks.stack import Stack, eventually
 from twin.cost.instance import USABLE_HBM
 from twin.schema import brief
 from twin.specs.definition import ClusterDefinition
-from twin.specs.roles import ROLES, Role
+from twin.specs.roles import Role
 
 BLOCK_TOKENS = 128
 BF16_BYTES = 2
 USABLE_BUFFER = 7 / 8
 """The rest of a small buffer is for blocks in transit."""
 ONE_CPU_CORE = {"tflops": {"bf16": 0.05}, "hbm_gb_per_s": 10, "nvlink_gb_per_s": 10}
-"""The twin's stand-in for a GPU: round figures for one core."""
-Sides = Mapping[Role, Sequence[Engine]]
+"""The twin takes these round figures for one core in place of a GPU's."""
+GATEWAY_MAX_WAIT_S = 300
 
 
-def node_of(engine: Engine) -> str:
+def node_of(engine: VllmEngine) -> str:
     return f"{engine.name}-node"
 
 
 def definition_of(
     name: str,
     model: str,
-    sides: Sides,
+    pools: Mapping[Role, Sequence[VllmEngine]],
     storage_gbps: float = 10,
     compute_gbps: float = 10,
     buffer_gb: float = 0.1,
@@ -55,9 +55,9 @@ def definition_of(
     }
     nodes = []
     instances = []
-    for role in ROLES:
-        cluster[role] = {"nodes": len(sides[role]), "hardware": hardware, "dp": dp}
-        for engine in sides[role]:
+    for role, engines in pools.items():
+        cluster[role] = {"nodes": len(engines), "hardware": hardware, "dp": dp}
+        for engine in engines:
             nodes.append({"name": node_of(engine), "role": role, "nics": nics})
             instances.append(
                 {
@@ -86,16 +86,8 @@ class SteeredCluster:
         self.agent_environment = {"TWINPATH_TOKEN": stack.token("agent")}
         self.url = f"http://127.0.0.1:{gateway_port}"
         self.declare(definition)
-        options = [
-            "--server",
-            stack.urls[0],
-            "--cluster",
-            self.name,
-            "--port",
-            gateway_port,
-            "--max-wait-s",
-            300,
-        ]
+        options: list[object] = ["--server", stack.urls[0], "--cluster", self.name]
+        options += ["--port", gateway_port, "--max-wait-s", GATEWAY_MAX_WAIT_S]
         self.gateway = stack.start(
             f"{self.name}-gateway", "twinpath-agent", "gateway", *options, user=None, **self.agent_environment
         )
@@ -103,17 +95,11 @@ class SteeredCluster:
     def declare(self, definition: ClusterDefinition) -> None:
         self.api.post("apply", json={"version": 1, "clusters": [brief(definition)]}).raise_for_status()
 
-    def agent_command(self, server: str, engine: Engine, role: Role) -> list[object]:
-        identity = ["--cluster", self.name, "--name", node_of(engine), "--role", role]
-        return [
-            "twinpath-agent",
-            "run",
-            "--server",
-            server,
-            *identity,
-            "--engine",
-            f"{role}/{engine.name}={engine.url}",
-        ]
+    def agent_command(self, server: str, engine: VllmEngine, role: Role) -> list[object]:
+        """Return the command of the node agent that watches the engine."""
+        command: list[object] = ["twinpath-agent", "run", "--server", server]
+        command += ["--cluster", self.name, "--name", node_of(engine), "--role", role]
+        return [*command, "--engine", f"{role}/{engine.name}={engine.url}"]
 
     def get(self, route: str, **parameters: float) -> Any:
         return self.api.get(f"clusters/{self.name}/{route}", params=parameters).json()

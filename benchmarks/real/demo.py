@@ -13,8 +13,8 @@ from contextlib import suppress
 from benchmarks.ports import free_port
 from benchmarks.real import paced_store
 from benchmarks.real.cluster import USABLE_BUFFER, SteeredCluster, definition_of
-from benchmarks.real.engine import Engine, connector_option
-from benchmarks.real.traffic import Agents, workload_of
+from benchmarks.real.engine import VllmEngine, connector_option
+from benchmarks.real.traffic import TrafficAgents, workload_of
 from benchmarks.stack import Stack, eventually
 from twin.specs.roles import ROLES, Role
 
@@ -29,10 +29,10 @@ RETRY_S = 2
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
-def start_engine(stack: Stack, role: Role, store: str) -> Engine:
-    """It has no prefix cache in HBM, with which so few agents would never need the store."""
+def start_engine(stack: Stack, role: Role, store: str) -> VllmEngine:
+    """Start an engine with no prefix cache in HBM. With one, so few agents would never need the store."""
     connector = connector_option(role, store, store_gb=STORE_GB, buffer_gb=BUFFER_GB)
-    return Engine(stack.start, role, MODEL, [*connector, "--no-enable-prefix-caching"])
+    return VllmEngine(stack.start, role, MODEL, [*connector, "--no-enable-prefix-caching"])
 
 
 def start_cluster(stack: Stack, port: int) -> SteeredCluster:
@@ -48,8 +48,8 @@ def start_cluster(stack: Stack, port: int) -> SteeredCluster:
     engines = {role: start_engine(stack, role, f"http://127.0.0.1:{store_port}/{role}") for role in ROLES}
     for engine in engines.values():
         engine.wait_until_ready()
-    sides = {role: [engine] for role, engine in engines.items()}
-    definition = definition_of(NAME, MODEL, sides, STORAGE_GBPS, buffer_gb=BUFFER_GB * USABLE_BUFFER)
+    pools = {role: [engine] for role, engine in engines.items()}
+    definition = definition_of(NAME, MODEL, pools, STORAGE_GBPS, buffer_gb=BUFFER_GB * USABLE_BUFFER)
     workload = workload_of(AGENTS, THINK_S)
     cluster = SteeredCluster(stack, definition.model_copy(update={"workload": workload}), free_port())
     for role, engine in engines.items():
@@ -61,11 +61,11 @@ def start_cluster(stack: Stack, port: int) -> SteeredCluster:
 
 async def send_traffic(url: str) -> None:
     """Go on through failures, since whoever watches may well stop an engine to see what happens."""
-    agents = Agents(AGENTS, THINK_S)
+    agents = TrafficAgents(AGENTS, THINK_S)
     while True:
         try:
             async with agents.working(url):
-                await asyncio.sleep(3600)
+                await asyncio.Event().wait()  # until a turn fails
         except ExceptionGroup as failures:
             print(f"A turn failed: {failures.exceptions[0]}", file=sys.stderr)
             await asyncio.sleep(RETRY_S)

@@ -18,7 +18,9 @@ MODELS = ROOT / ".tools/models"
 SERVED_NAME = "model"
 KV_BYTES = 2**27
 START_WITHIN_S = 600
-ROLES = {"prefill": "kv_producer", "decode": "kv_consumer", "colocated": "kv_both"}
+REQUEST_TIMEOUT_S = 300
+LOG_TAIL_CHARS = 6000
+KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer", "colocated": "kv_both"}
 ENVIRONMENT = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
@@ -30,7 +32,7 @@ ENVIRONMENT = {
     # At TP1 the worker then runs in the scheduler's process, as on a GPU, and does not spin between steps.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
 }
-Start = Callable[..., Process]
+StartProcess = Callable[..., Process]
 
 
 def is_built() -> bool:
@@ -41,27 +43,27 @@ def connector_option(role: str, store: object, **options: object) -> list[str]:
     config = {
         "kv_connector": "DualPathConnector",
         "kv_connector_module_path": "twinpath_connector",
-        "kv_role": ROLES[role],
+        "kv_role": KV_ROLES[role],
         "kv_connector_extra_config": {"store": str(store), "port": free_port(), "buffer_gb": 0.1} | options,
     }
     return ["--kv-transfer-config", json.dumps(config)]
 
 
-class Engine:
+class VllmEngine:
     def __init__(
         self,
-        start: Start,
+        start: StartProcess,
         name: str,
         model: str | Path,
         options: Sequence[object] = (),
         host: str = "127.0.0.1",
         environment: Mapping[str, str] = {},
     ) -> None:
-        """`start` is a stack's, or a namespace's. Later options override the defaults here."""
+        """Start the engine with a stack's or a namespace's `start`. `options` override the defaults."""
         port = free_port()
         self.name = name
         self.url = f"http://{host}:{port}"
-        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=300)
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=REQUEST_TIMEOUT_S)
         command = [
             *(PYTHON, "-m", "vllm.entrypoints.openai.api_server"),
             *("--model", MODELS / model, "--served-model-name", SERVED_NAME),
@@ -75,7 +77,7 @@ class Engine:
 
     def wait_until_ready(self) -> None:
         def is_ready() -> bool:
-            assert self.process.popen.poll() is None, self.process.log.read_text()[-6000:]
+            assert self.process.popen.poll() is None, self.process.log.read_text()[-LOG_TAIL_CHARS:]
             with suppress(httpx.TransportError):
                 return self.http.get("/health").is_success
             return False

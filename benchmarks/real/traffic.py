@@ -19,22 +19,25 @@ CONTEXT_TOKENS = 2048
 APPEND_TOKENS = 32
 OUTPUT_TOKENS = 4
 ORDINARY_TOKEN_IDS = range(10_000, 40_000)
-THINK_TIMES = 32
+THINK_TIME_QUANTILES = 32
+KEEPALIVE_S = 4
+"""An idle connection is closed before the 5 s after which vLLM's server would close it."""
+TURN_TIMEOUT_S = 600
 
 
-class Turn(NamedTuple):
+class TimedTurn(NamedTuple):
     ttft_s: float
     cached_tokens: int
 
 
-class Agents:
+class TrafficAgents:
     """Each agent has a long context of its own, and each turn adds new tokens to it.
 
     A turn's tokens replace the last turn's, so the load is the same from one minute to the next.
     """
 
     def __init__(self, count: int, think_s: float, seed: int = 0) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[TimedTurn] = []
         self._think_s = think_s
         self._random = random.Random(seed)
         self._think_times_s = self._draw_think_times()
@@ -60,7 +63,7 @@ class Agents:
             for task in tasks:
                 task.cancel()
 
-    async def _take_turn(self, session: ClientSession, url: str, context: list[int]) -> Turn:
+    async def _take_turn(self, session: ClientSession, url: str, context: list[int]) -> TimedTurn:
         body = {
             "model": SERVED_NAME,
             "prompt": context + self._tokens(APPEND_TOKENS),
@@ -82,12 +85,13 @@ class Agents:
                     usage = orjson.loads(line.removeprefix(b"data: ")).get("usage")
         if not (first_at and usage):
             raise RuntimeError(f"A turn through {url} ended without its usage.")
-        cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        return Turn(first_at - started_at, cached_tokens)
+        prompt_details = usage.get("prompt_tokens_details") or {}
+        cached_tokens = prompt_details.get("cached_tokens") or 0
+        return TimedTurn(first_at - started_at, cached_tokens)
 
     def _draw_think_times(self) -> Iterator[float]:
         """Yield shuffled quantiles of an exponential, so that even a short run has the right mean."""
-        times = [-log(1 - (rank + 0.5) / THINK_TIMES) for rank in range(THINK_TIMES)]
+        times = [-log(1 - (rank + 0.5) / THINK_TIME_QUANTILES) for rank in range(THINK_TIME_QUANTILES)]
         while True:
             self._random.shuffle(times)
             yield from (self._think_s * each / fmean(times) for each in times)
@@ -108,4 +112,5 @@ def workload_of(agents: int, think_s: float) -> Workload:
 
 
 def _session() -> ClientSession:
-    return ClientSession(connector=TCPConnector(limit=0, keepalive_timeout=4), timeout=ClientTimeout(600))
+    connector = TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_S)
+    return ClientSession(connector=connector, timeout=ClientTimeout(TURN_TIMEOUT_S))

@@ -1,6 +1,6 @@
 """KV between two processes' buffers over loopback: by the connector, and by Mooncake alone.
 
-Run as a module, it is the side that holds the blocks.
+Run as a module, it is one of the two child processes: the one that holds the blocks, or the bare reader.
 """
 
 import asyncio
@@ -30,25 +30,27 @@ KEYS = block_keys("transfer", (bytes([number]) for number in range(BLOCKS)))
 SIZE = BLOCKS * FORMAT.size
 ROUNDS = 15
 TIMEOUT_S = 30
+BUFFER_BYTES = 1.25 * SIZE
+"""The buffer has room for the blocks beside its transit pools."""
 
 
-class Rates(NamedTuple):
-    """Each is a median, in bytes a second."""
+class TransferRates(NamedTuple):
+    """Each rate is a median, in bytes a second."""
 
     bare: float
     layer_by_layer: float
     whole_blocks: float
 
 
-class Source(BaseModel):
+class SourceBlocks(BaseModel):
     endpoint: Endpoint
     addresses: list[int]
 
 
-def measure() -> Rates:
+def measure() -> TransferRates:
     """Take turns, so that a change in the host's load falls on all three alike."""
     with _child("source") as (_, printed), _child("bare") as (bare, _):
-        source = Source.model_validate_json(printed)
+        source = SourceBlocks.model_validate_json(printed)
 
         async def copy_bare() -> None:
             assert bare.stdin
@@ -59,21 +61,24 @@ def measure() -> Rates:
         return asyncio.run(_take_turns(source, copy_bare))
 
 
-async def _take_turns(source: Source, copy_bare: Callable[[], Awaitable[None]]) -> Rates:
+async def _take_turns(source: SourceBlocks, copy_bare: Callable[[], Awaitable[None]]) -> TransferRates:
     buffer, transfer = _open_buffer()
-    pulls = list(map(Pull, KEYS, source.addresses, await buffer.main.take(BLOCKS)))
-    ways: list[Callable[[], Awaitable[None]]] = [
-        copy_bare,
-        lambda: transfer.pull_layers(source.endpoint, pulls),
-        lambda: transfer.pull_blocks(source.endpoint, pulls),
-    ]
-    rates: list[list[float]] = [[] for _ in ways]
+    slots = await buffer.main.take(BLOCKS)
+    pulls = [Pull(*block) for block in zip(KEYS, source.addresses, slots, strict=True)]
+    bare = []
+    layer_by_layer = []
+    whole_blocks = []
     for _ in range(ROUNDS):
-        for way, its_rates in zip(ways, rates, strict=True):
-            started_at = time.monotonic()
-            await way()
-            its_rates.append(SIZE / (time.monotonic() - started_at))
-    return Rates(*map(median, rates))
+        bare.append(await _bytes_per_s(copy_bare()))
+        layer_by_layer.append(await _bytes_per_s(transfer.pull_layers(source.endpoint, pulls)))
+        whole_blocks.append(await _bytes_per_s(transfer.pull_blocks(source.endpoint, pulls)))
+    return TransferRates(median(bare), median(layer_by_layer), median(whole_blocks))
+
+
+async def _bytes_per_s(copy: Awaitable[None]) -> float:
+    started_at = time.monotonic()
+    await copy
+    return SIZE / (time.monotonic() - started_at)
 
 
 @contextmanager
@@ -89,7 +94,7 @@ def _child(role: str) -> Iterator[tuple["subprocess.Popen[str]", str]]:
 
 
 def _open_buffer() -> tuple[Buffer, MooncakeTransfer]:
-    memory = SharedMemory.create(FORMAT, 1.25 * SIZE)
+    memory = SharedMemory.create(FORMAT, BUFFER_BYTES)
     return Buffer(memory, FORMAT), MooncakeTransfer(memory, FORMAT, HOST, "", TIMEOUT_S)
 
 
@@ -99,7 +104,7 @@ async def _hold_blocks() -> None:
     for key, slot in zip(KEYS, slots, strict=True):
         slot.memory[: FORMAT.kv_bytes] = os.urandom(FORMAT.kv_bytes)
         FORMAT.seal(slot.memory, key)
-    source = Source(endpoint=transfer.endpoint, addresses=[slot.address for slot in slots])
+    source = SourceBlocks(endpoint=transfer.endpoint, addresses=[slot.address for slot in slots])
     print(source.model_dump_json(), flush=True)
     sys.stdin.read()
 

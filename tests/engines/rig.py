@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.pools import plan_for, start_lone_gateway
 from benchmarks.real.cluster import BLOCK_TOKENS, definition_of, node_of
-from benchmarks.real.engine import ENVIRONMENT, PYTHON, Engine, is_built
+from benchmarks.real.engine import ENVIRONMENT, PYTHON, VllmEngine, is_built
 from tests.support import lacks
 from twin.specs.policy import Switches
 
@@ -41,7 +41,7 @@ def require_engines():
 def start_engines(stack, *specs):
     """Start (name, model, options) at once, and return the engines when all are ready."""
     require_engines()
-    engines = [Engine(stack.start, *spec) for spec in specs]
+    engines = [VllmEngine(stack.start, *spec) for spec in specs]
     for engine in engines:
         engine.wait_until_ready()
     return engines

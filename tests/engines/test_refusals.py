@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from benchmarks.ports import free_port
-from benchmarks.real.engine import MODELS, Engine, connector_option
+from benchmarks.real.engine import MODELS, VllmEngine, connector_option
 from tests.engines.rig import require_engines, run_beside_vllm
 
 REFUSED = {
@@ -60,7 +60,7 @@ def test_an_engine_with_a_sliding_window_in_every_layer_does_not_start(stack):
     config = json.loads((model / "config.json").read_text())
     windowed = {"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": 256}
     (model / "config.json").write_text(json.dumps(config | windowed))
-    engine = Engine(stack.start, "windowed", model, connector_option("colocated", stack.folder / "store"))
+    engine = VllmEngine(stack.start, "windowed", model, connector_option("colocated", stack.folder / "store"))
     with pytest.raises(AssertionError):
         engine.wait_until_ready()
     assert "does not support this model's KV cache (SlidingWindowSpec)" in engine.process.log.read_text()
@@ -71,7 +71,7 @@ def test_an_engine_whose_connector_port_is_taken_says_so_and_closes_its_sessions
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         connector = connector_option("colocated", f"http://127.0.0.1:{free_port()}", port=port)
-        engine = Engine(stack.start, "second", "gqa", connector)
+        engine = VllmEngine(stack.start, "second", "gqa", connector)
         with pytest.raises(AssertionError):
             engine.wait_until_ready()
     log = engine.process.log.read_text()

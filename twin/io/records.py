@@ -19,6 +19,7 @@ from twin.errors import InputError
 
 MAX_COUNT = 100_000_000
 MAX_NUMBER = 1e13
+MAX_SHOWN_CHARS = 40
 MAX_RECORD_CHARS = 128 * 2**20
 MAX_TITLE_LINES = 20
 """A table's header must be among this many lines that are not blank."""
@@ -59,7 +60,7 @@ class Record:
     @classmethod
     def from_json(cls, where: str, value: Any) -> "Record":
         if not isinstance(value, dict):
-            raise InputError(f"{where}: expected a JSON object, not {value!r:.40}")
+            raise InputError(f"{where}: expected a JSON object, not {_shortened(value)}")
         return cls(where, {normalise_key(key): item for key, item in value.items()})
 
     def has(self, key: str) -> bool:
@@ -73,7 +74,7 @@ class Record:
     def error(self, key: str, problem: str) -> InputError:
         """Return an error that reads `PLACE: KEY is VALUE, PROBLEM`."""
         value = self.values.get(normalise_key(key))
-        return InputError(f"{self.where}: {key} is {value!r:.40}, {problem}")
+        return InputError(f"{self.where}: {key} is {_shortened(value)}, {problem}")
 
     def value(self, key: str) -> Any:
         value = self.values.get(normalise_key(key))
@@ -158,6 +159,11 @@ class Record:
             problem = "whose day, month and year are not certain; write it as 2023-11-16 18:15:46"
             raise self.error(key, problem)
         return first_reading
+
+
+def _shortened(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= MAX_SHOWN_CHARS else f"{text[:MAX_SHOWN_CHARS]}..."
 
 
 def read_records(path: Path, headers: Collection[RequiredColumns]) -> Iterator[Record]:
