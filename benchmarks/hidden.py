@@ -5,38 +5,43 @@ from twin.control.replan import ASSUMED_TRAFFIC
 from twin.control.thresholds import make_plan
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
+from twin.specs.cluster import ClusterSpec
 from twin.specs.definition import ClusterDefinition
+from twin.specs.sample import Sample
 from twin.specs.scenario import Scenario
 from twin.specs.topology import lay_out
-from twin.telemetry.tally import Tally, add_into, tally_of
+from twin.telemetry.aggregates import ClusterAggregate
 
 WARM_UP_S = 100
+INTERVAL_S = 10
 
 
 def observed(declared: Scenario, factors: dict[str, float], agents: int, seconds: int = 120) -> Observation:
-    """The cluster really runs with its declared parameters times `factors`."""
-    usual = declared.cluster.calibration
-    hidden = usual.model_copy(
-        update={name: min(1, getattr(usual, name) * by) for name, by in factors.items()}
-    )
-    cluster = declared.cluster.model_copy(update={"calibration": hidden})
-    plan = make_plan(
-        declared.cluster,
-        declared.policy.switches(),
-        ASSUMED_TRAFFIC,
-        cluster.prefill.hardware.storage_bytes_per_s,
-    )
+    """Observe a cluster that really runs with its declared parameters times `factors`."""
+    cluster = _with_factors(declared.cluster, factors)
+    line_rate = cluster.prefill.hardware.storage_bytes_per_s
+    plan = make_plan(declared.cluster, declared.policy.switches(), ASSUMED_TRAFFIC, line_rate)
     workload = declared.workload.model_copy(update={"agents": agents})
-    sampler, total = (
-        Sampler(LiveTwin(cluster, lay_out(cluster), plan, workload, seed=agents), "boot"),
-        Tally(),
-    )
+    sampler = Sampler(LiveTwin(cluster, lay_out(cluster), plan, workload, seed=agents), "boot")
     sampler.advance(WARM_UP_S, 1, 0)
-    for second in range(0, seconds, 10):
-        sample = sampler.advance(10, 2 + second, second)
-        sample.phases, sample.reads = None, {}
-        for node in sample.nodes:
-            node.read_queue_bytes = node.kept_bytes_per_s = None
-        add_into(total, tally_of(sample), 10)
+    total = ClusterAggregate()
+    for second in range(0, seconds, INTERVAL_S):
+        sample = sampler.advance(INTERVAL_S, 2 + second, second)
+        _drop_what_only_a_twin_knows(sample)
+        total.merge(ClusterAggregate.of(sample), INTERVAL_S)
     definition = ClusterDefinition(name="fleet", cluster=declared.cluster, slo=declared.slo)
     return observe(definition, declared.policy, total, seconds)
+
+
+def _with_factors(cluster: ClusterSpec, factors: dict[str, float]) -> ClusterSpec:
+    declared = cluster.calibration
+    hidden = {name: min(1, getattr(declared, name) * factor) for name, factor in factors.items()}
+    return cluster.model_copy(update={"calibration": declared.model_copy(update=hidden)})
+
+
+def _drop_what_only_a_twin_knows(sample: Sample) -> None:
+    sample.phases = None
+    sample.reads = {}
+    for node in sample.nodes:
+        node.read_queue_bytes = None
+        node.kept_bytes_per_s = None

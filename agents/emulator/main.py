@@ -43,7 +43,7 @@ async def run(
             ClientSession(connector=TCPConnector(limit=0), timeout=ClientTimeout())
         )
         for each in instances:
-            side = engine_map.engines[each.role].values()
+            side = engine_map.engines[each.role]
             ranks = sorted((one for one in side if one.instance.name == each.name), key=lambda one: one.rank)
             pace = EngineTimer(cluster, ranks, links, speed)
             engine = (Vllm if each.engine == "vllm" else Sglang)(fleet, each, pace, store, session)

@@ -105,7 +105,7 @@ class ConnectorRegistry:
 
     async def review(self, cluster: ServingCluster) -> None:
         """Discover the connectors of engines that are new or back, and update `problem`."""
-        engines = _healthy_engines(cluster) if cluster.abilities.connector else []
+        engines = _healthy_engines(cluster) if cluster.capabilities.connector else []
         keys = [_EngineKey.of(engine) for engine in engines]
         self._records = {key: self._records[key] for key in keys if key in self._records}
         records = list(self._records.values())
@@ -240,7 +240,7 @@ class ConnectorRegistry:
 def _healthy_engines(cluster: ServingCluster) -> list[MappedEngine]:
     pools = cluster.dispatcher.engine_map.engines.values()
     unhealthy = cluster.dispatcher.unhealthy
-    return [engine for pool in pools for engine in pool.values() if engine.instance.name not in unhealthy]
+    return [engine for pool in pools for engine in pool if engine.instance.name not in unhealthy]
 
 
 def _failure_in(info: ConnectorInfo, instance_name: str) -> str | None:

@@ -13,7 +13,7 @@ from agents.gateway.p2p_monitor import P2pMonitor
 from agents.gateway.plan_store import PlanStore
 from agents.gateway.serving_cluster import ServingCluster
 from agents.gateway.stalls import StallDetector
-from twin.scheduling.dispatcher import EngineHealth
+from twin.scheduling.health import EngineHealth
 from twin.specs.topology import InstanceSpec
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class HealthChecker:
             cluster.take_out(instance, EngineHealth.DEAD, KEY_REFUSED)
             return
         cluster.put_back(instance)
-        if instance.role == "prefill" and cluster.abilities.p2p:
+        if instance.role == "prefill" and cluster.capabilities.p2p:
             await self._read_p2p_counter(instance)
 
     async def _read_p2p_counter(self, instance: InstanceSpec) -> None:
@@ -80,7 +80,7 @@ class HealthChecker:
         self._p2p_totals[instance.name] = total
 
     def _review_p2p(self, cluster: ServingCluster) -> None:
-        has_changed = self._p2p.review(time.monotonic()) if cluster.abilities.p2p else self._p2p.reset()
+        has_changed = self._p2p.review(time.monotonic()) if cluster.capabilities.p2p else self._p2p.reset()
         if has_changed:
             log.warning("the second path: %s", self._p2p.failure or "it gets another try")
             cluster.set_path_failure(self._p2p.failure)

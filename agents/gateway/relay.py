@@ -17,7 +17,7 @@ from agents.gateway.protocols.table import ProtocolTable
 from agents.gateway.served import ServedRequest
 from agents.gateway.serving_cluster import Pair, ServingCluster
 from agents.gateway.usage import TokenUsage
-from twin.scheduling.dispatcher import EngineHealth
+from twin.scheduling.health import EngineHealth
 
 _NEEDS_PARSING = re.compile(rb'"(?:usage|error|kv_transfer_params)": ?[{"]')
 """An answer's text cannot match this, because inside a JSON string the quotes would be escaped."""
@@ -80,12 +80,12 @@ class Relay:
         prompt_tokens = attempt.prefill_usage.prompt_tokens or decode_usage.prompt_tokens
         cached_tokens = attempt.prefill_usage.cached_tokens
         # A miss on vLLM's p2p tier may be that path's fault, and says nothing of the cache.
-        read_by_p2p = attempt.pair.reads["decode"] and attempt.decode.instance.experimental_p2p_port
+        read_by_p2p = attempt.pair.read_tokens["decode"] and attempt.decode.instance.experimental_p2p_port
         self._prefixes.learn(attempt.prompt, prompt_tokens, None if read_by_p2p else cached_tokens)
         self._on_served(
             ServedRequest(
                 prompt=attempt.prompt,
-                reads=attempt.pair.reads,
+                reads=attempt.pair.read_tokens,
                 prompt_tokens=prompt_tokens,
                 cached_tokens=cached_tokens,
                 output_tokens=decode_usage.completion_tokens,

@@ -1,8 +1,9 @@
 """Which decode engine was asked to retain the KV of each conversation's last turn."""
 
 import time
-from collections import OrderedDict
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from agents.gateway.prefixes import Prompt
 from twin.scheduling.engine_map import MappedEngine
@@ -18,13 +19,10 @@ class RetainedTurn(NamedTuple):
 
 class RetainedTurns:
     def __init__(self) -> None:
-        self._turns = OrderedDict[int, RetainedTurn]()
+        self._turns = FIFOCache[int, RetainedTurn](MOST_TURNS)
 
     def add(self, prompt: Prompt, engine: MappedEngine, turn_id: str, keep_s: float) -> None:
         self._turns[prompt.continuation_key] = RetainedTurn(engine, turn_id, time.monotonic() + keep_s)
-        self._turns.move_to_end(prompt.continuation_key)
-        if len(self._turns) > MOST_TURNS:
-            self._turns.popitem(last=False)
 
     def take(self, prompt: Prompt) -> RetainedTurn | None:
         """Return the turn that this prompt goes on from, if it has not expired. Only one prompt gets it."""

@@ -11,8 +11,9 @@ from agents.gateway.errors import EngineFailure, Rejection
 from agents.gateway.prefixes import Prompt
 from twin.errors import InputError
 from twin.scheduling.capabilities import Capabilities, Outages
-from twin.scheduling.dispatcher import Dispatcher, EngineHealth
+from twin.scheduling.dispatcher import Dispatcher
 from twin.scheduling.engine_map import EngineId, EngineMap, MappedEngine
+from twin.scheduling.health import EngineHealth
 from twin.scheduling.ticket import Ticket
 from twin.specs.definition import ClusterDefinition
 from twin.specs.plan import Plan
@@ -25,19 +26,20 @@ REPORT_FAILURE_FOR_S = 10
 
 
 class Pair(Ticket):
-    """A request, and once it is placed, the two engines that serve it."""
+    """A pair is a request and, once it is placed, the two engines that serve it."""
 
-    __slots__ = ("engines", "placed", "reads", "retained")
+    __slots__ = ("engines", "placed")
 
-    def __init__(self, prompt: Prompt) -> None:
-        super().__init__(prompt.tokens, prompt.hit_tokens, prompt.keys)
+    def __init__(self, prompt: Prompt, retained_by: EngineId | None) -> None:
+        super().__init__(prompt.tokens, prompt.hit_tokens, prompt.keys, retained_by)
         self.placed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.engines: dict[Role, MappedEngine] = {}
-        """As they were when it was placed, whatever becomes of the cluster afterwards."""
-        self.reads: dict[Role, int] = {}
-        """The tokens that each side was asked to read."""
-        self.retained = False
-        """True if it went to the decode engine that retains its KV, so that neither side is to read."""
+        """The engines stay as they were at its placement, whatever becomes of the cluster afterwards."""
+
+    @property
+    def retained(self) -> bool:
+        """The request went to the decode engine that retains its KV, so that nothing is to be read."""
+        return self.retained_by is not None
 
 
 class _Failure(NamedTuple):
@@ -46,15 +48,15 @@ class _Failure(NamedTuple):
 
 
 class ServingCluster:
-    """One pool lasts as long as the gateway, through every edit of the cluster."""
+    """One of these lasts as long as the gateway, through every edit of the cluster."""
 
     def __init__(self, definition: ClusterDefinition, plan: Plan) -> None:
         self.definition = definition
         self.dispatcher = Dispatcher[Pair](_servable_engines(definition), plan)
         self._watches: dict[asyncio.Timeout, MappedEngine] = {}
-        """Each wait on an engine. The instance may since have been removed, or given another address."""
+        """Each wait is on an engine, whose instance may since have been removed or given another address."""
         self._served_at: dict[str | None, dict[int, float]] = {}
-        """When each engine last finished a request, by URL and rank."""
+        """Each engine, known by its URL and rank, last finished a request at this time."""
         self._last_failures: dict[str, _Failure] = {}
 
     @property
@@ -62,12 +64,12 @@ class ServingCluster:
         return self.dispatcher.engine_map.instances
 
     @property
-    def abilities(self) -> Capabilities:
-        return self.dispatcher.abilities
+    def capabilities(self) -> Capabilities:
+        return self.dispatcher.capabilities
 
     @property
     def switches(self) -> Switches:
-        """The effective switches: those of the plan that the engines permit at this moment."""
+        """The effective switches are those of the plan that the engines permit at this moment."""
         return self.dispatcher.plan.switches
 
     @property
@@ -76,7 +78,7 @@ class ServingCluster:
 
     @property
     def problem(self) -> str | None:
-        """Why instances are out of service, and why others have just failed a request."""
+        """Say why instances are out of service, and why others have just failed a request."""
         unhealthy = self.dispatcher.unhealthy
         lately = time.monotonic() - REPORT_FAILURE_FOR_S
         problems = [
@@ -154,9 +156,7 @@ class ServingCluster:
 
         `retained_by` is the decode engine that retains the prompt's KV; `Pair.retained` says if that is used.
         """
-        pair = Pair(prompt)
-        if retained_by:
-            pair.home = self.dispatcher.engine_map.number_of("decode", retained_by)
+        pair = Pair(prompt, retained_by)
         try:
             self.dispatcher.submit(pair)
             self._dispatch()
@@ -165,7 +165,7 @@ class ServingCluster:
             if not pair.placed.done():
                 waited = f"no engine was free in {within_s:g} s"
                 if self.dispatcher.halted:
-                    raise Rejection.saying(503, f"{waited}: a whole side is down")
+                    raise Rejection.saying(503, f"{waited}: every instance of one pool is down")
                 raise Rejection.saying(429, f"{waited}: all are full")
             yield pair
         finally:
@@ -202,19 +202,13 @@ class ServingCluster:
             self._dispatch()
 
     def _is_current(self, instance: InstanceSpec) -> bool:
-        """What happens at an instance's former address says nothing of its health at the new one."""
+        """An instance's former address says nothing of its health at the new one."""
         current = self.instances.get(instance.name)
         return current is not None and current.url == instance.url
 
     def _dispatch(self) -> None:
-        engines = self.dispatcher.engine_map.engines
         for pair in self.dispatcher.dispatch():
-            pair.engines = {
-                "prefill": engines["prefill"][pair.prefill],
-                "decode": engines["decode"][pair.decode],
-            }
-            pair.reads = {"prefill": pair.prefill_read_tokens, "decode": pair.decode_read_tokens}
-            pair.retained = pair.home >= 0
+            pair.engines = {role: engine.mapped for role, engine in pair.placed_on.items()}
             pair.placed.set_result(None)
 
 

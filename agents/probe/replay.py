@@ -12,8 +12,9 @@ from agents.probe.hosts import ProbeHosts
 from agents.probe.wire import Load, ProbeFailure
 from twin.errors import InputError
 from twin.scheduling.capabilities import Capabilities
-from twin.scheduling.dispatcher import Dispatcher, EngineHealth
+from twin.scheduling.dispatcher import Dispatcher
 from twin.scheduling.engine_map import EngineMap
+from twin.scheduling.health import EngineHealth
 from twin.scheduling.ticket import Ticket
 from twin.specs.plan import Plan
 from twin.specs.scenario import Scenario
@@ -105,11 +106,10 @@ class Replay:
         self._dispatch()
 
     async def _load(self, ticket: LoadTicket) -> None:
-        engines = self._engine_map.engines
-        prefill_node = choice(engines["prefill"][ticket.prefill].nodes).name
-        decode_node = choice(engines["decode"][ticket.decode].nodes).name
+        prefill_node = choice(ticket.placed_on["prefill"].mapped.nodes).name
+        decode_node = choice(ticket.placed_on["decode"].mapped.nodes).name
         blocks = list(islice(self._block_numbers, ticket.hit_tokens // self._block_tokens))
-        decode_blocks = ticket.decode_read_tokens // self._block_tokens
+        decode_blocks = ticket.read_tokens["decode"] // self._block_tokens
         if decode_node in self._hosts.silent:
             decode_blocks = 0
         load = Load(

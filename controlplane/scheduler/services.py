@@ -14,7 +14,7 @@ from controlplane.scheduler.models import StoredPlan
 from controlplane.scheduler.schemas import DrainResult, EstimatedPlacement, PlanInForce
 from controlplane.telemetry.services import live_followers
 from controlplane.telemetry.state import load_state
-from twin.control.placement_preview import where
+from twin.control.placement_preview import preview_placement
 from twin.control.replan import PlanInputs, replan
 from twin.schema import MAYBE_NEWER
 from twin.specs.cluster import ClusterSpec
@@ -57,7 +57,7 @@ def placement(actor: Actor, name: str, input_tokens: int, hit_tokens: int) -> Es
     plan = _parse(_latest_plan(cluster))
     definition = rows.definition(cluster)
     status = load_state(cluster).status(time.time())
-    preview = where(definition, plan, status, input_tokens, hit_tokens)
+    preview = preview_placement(definition, plan, status, input_tokens, hit_tokens)
     return EstimatedPlacement(**dict(preview), basis="estimated")
 
 

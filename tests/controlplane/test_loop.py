@@ -100,7 +100,7 @@ def test_a_guard_never_undoes_a_later_change_and_needs_latencies(operator, live,
 def test_drift_is_shown_and_alerted_on(operator, live, cluster):
     drift.refresh(cluster)
     assert abs(operator.get("clusters/c/drift")["items"][0]["drift"]["tpot_s"]) < 0.1
-    live.twin.decoders[0].slowdown = 2
+    live.twin.instances["d0"].slowdown = 2
     for _ in range(4):
         live.run(60)
         drift.refresh(cluster)

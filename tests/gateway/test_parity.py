@@ -11,16 +11,16 @@ from agents.gateway.prefixes import Prompt
 from agents.gateway.serving_cluster import ServingCluster
 from agents.probe.replay import Replay
 from tests.twin.test_dispatcher import edited, fleet, plan_of, with_connector
-from twin.control.placement_preview import where
-from twin.scheduling.dispatcher import EngineHealth
+from twin.control.placement_preview import preview_placement
 from twin.scheduling.engine_map import EngineMap
+from twin.scheduling.health import EngineHealth
 from twin.simulator.twin import Twin
 from twin.specs.fault import Fault
+from twin.specs.roles import ROLES
 from twin.telemetry.cluster_state import ClusterState
 from twin.workloads.trajectory import Trajectory, Turn
 
 CLUSTER = edited(with_connector(fleet()), reverse=True)
-ENGINES = EngineMap.of(CLUSTER).engines
 NODES = {"p0": "prefill-0", "d1": "decode-1"}
 
 
@@ -35,9 +35,8 @@ class Caller:
             placed = dispatch()
             for each in placed:
                 self.tickets[each.input_tokens] = each
-                engines = str(ENGINES["prefill"][each.prefill]), str(ENGINES["decode"][each.decode])
-                reads = each.prefill_read_tokens, each.decode_read_tokens
-                self.decisions.append((each.input_tokens, *engines, *reads))
+                engines = [str(each.placed_on[role].mapped) for role in ROLES]
+                self.decisions.append((each.input_tokens, *engines, *each.read_tokens.values()))
             return placed
 
         dispatcher.dispatch = noting
@@ -52,27 +51,27 @@ class Simulator(Caller):
 
     def __init__(self, plan):
         self.twin = Twin(CLUSTER.cluster, CLUSTER.topology(), plan)
-        self.twin.paths, self.twin.log = Mock(start=self._start), Mock()
-        self.twin.decoders = [Mock(), Mock()]
-        self.twin.retention.keep = Mock()
+        self.paths = {}
+        self.twin.reads.start = self._start
+        self.twin.prefill_instances = dict.fromkeys(self.twin.prefill_instances, Mock())
+        self.twin.decode_instances = dict.fromkeys(self.twin.decode_instances, Mock())
         super().__init__(self.twin.dispatcher)
 
-    def _start(self, request):
-        request.prefiller = self.twin.prefill.engines[request.prefill]
-        request.decoder = self.twin.decode.engines[request.decode]
+    def _start(self, path):
+        self.paths[path.request.input_tokens] = path
 
     def submit(self, tokens, hit):
-        self.twin.play(Trajectory([Turn(tokens, 2, hit, 0)]), self.twin.clock.now)
+        self.twin.agents.start(Trajectory([Turn(tokens, 2, hit, 0)]), self.twin.clock.now)
 
     def read_done(self, tokens):
-        self.twin.read_done(self.tickets[tokens])
+        self.twin.read_done(self.paths[tokens])
 
     def prefill_done(self, tokens):
-        self.twin.prefilled(self.tickets[tokens], self.twin.clock.now)
+        self.twin.prefilled(self.paths[tokens], self.twin.clock.now)
         self.twin.dispatch()
 
     def finished(self, tokens):
-        self.twin.finished(self.tickets[tokens])
+        self.twin.finished(self.paths[tokens])
         self.twin.dispatch()
 
     def follow(self, plan):
@@ -203,5 +202,5 @@ def test_the_placement_page_answers_as_the_simulator_would(plan):
     simulator = Simulator(plan)
     simulator.submit(50_000, 48_000)
     asyncio.run(simulator.settle())
-    answer = where(CLUSTER, plan, ClusterState().status(0), 50_000, 48_000)
+    answer = preview_placement(CLUSTER, plan, ClusterState().status(0), 50_000, 48_000)
     assert simulator.decisions == [(50_000, *answer.engines.values(), *answer.read_tokens.values())]

@@ -14,14 +14,15 @@ from agents.gateway.prefixes import Prompt
 from agents.gateway.protocols.vllm import p2p_params
 from agents.gateway.reporting import Reporter
 from agents.gateway.served import ServedRequest
+from tests.twin.ledgers import assert_empty, read_queues
 from tests.twin.test_dispatcher import edited, fleet, plan_of, with_connector
 from twin.control import replan
-from twin.scheduling.dispatcher import EngineHealth
 from twin.scheduling.engine_map import EngineId
+from twin.scheduling.health import EngineHealth
 from twin.schema import with_settings
 from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import NewPlan, NewTopology
-from twin.telemetry.alert_conditions import troubles
+from twin.telemetry.alert_conditions import active_conditions
 from twin.telemetry.cluster_state import ClusterState
 
 CLUSTER = with_connector(fleet())
@@ -99,7 +100,7 @@ def test_an_edit_keeps_the_load_the_queue_the_dead_and_the_watch_on_a_hung_engin
 def test_the_end_of_a_read_admits_the_next_request_and_may_be_repeated(tmp_path):
     async def scenario():
         pool = orders_for(tmp_path, edited(CLUSTER, without=["d1"]), plan_of("adaptive")).require_cluster()
-        ledger, prompt = pool.dispatcher.scheduler, PROMPT._replace(tokens=90_000, hit_tokens=89_000)
+        prompt = PROMPT._replace(tokens=90_000, hit_tokens=89_000)
         async with AsyncExitStack() as stack:
             first = await stack.enter_async_context(pool.pair_for(prompt, 1))
             waiting = asyncio.create_task(stack.enter_async_context(pool.pair_for(prompt, 1)))
@@ -108,9 +109,9 @@ def test_the_end_of_a_read_admits_the_next_request_and_may_be_repeated(tmp_path)
             pool.read_done(first)
             pool.read_done(first)
             pool.prefilled(await waiting)
-            assert not any(ledger.prefill.read_queue + ledger.decode_read_queue)
+            assert not any(read_queues(pool.dispatcher))
         pool.read_done(first)
-        assert not any([*ledger.prefill.read_queue, *ledger.decode_read_queue, pool.in_flight])
+        assert_empty(pool.dispatcher)
 
     asyncio.run(scenario())
 
@@ -131,7 +132,7 @@ def test_a_request_goes_to_the_engine_that_retains_its_kv_if_it_can(tmp_path, pr
         pool.take_out(pool.instances["d0"], EngineHealth.DEAD, "is off")
         async with pool.pair_for(PROMPT, 1, retained_by=EngineId(*engine)) as pair:
             assert pair.retained == (pair.engines["decode"].id == engine) == taken
-            assert sum(pair.reads.values()) == (0 if taken else PROMPT.hit_tokens)
+            assert sum(pair.read_tokens.values()) == (0 if taken else PROMPT.hit_tokens)
 
     asyncio.run(scenario())
 
@@ -143,11 +144,13 @@ def test_losing_the_ends_of_reads_reaches_the_switches_the_plan_and_the_alerts(t
     orders.receive(NewTopology(definition=EDITS["removed"]))
     assert (pool.switches.read_ahead_s, pool.switches.keep_in) == (None, "dram")
     watch.add("gateway", sample_of(orders), 100)
-    asked = replan.Orders(CLUSTER.cluster, plan_of("adaptive").switches, 1, abilities=pool.abilities)
+    asked = replan.PlanInputs(
+        CLUSTER.cluster, plan_of("adaptive").switches, 1, capabilities=pool.capabilities
+    )
     plan = replan.replan(asked, watch, 100, None)
     assert plan.switches == pool.switches
     assert any("port 7700 refuses" in reason for reason in plan.reasons)
-    assert "port 7700 refuses" in troubles(watch, CLUSTER.slo, 100)["path", "read-ends"]
+    assert "port 7700 refuses" in active_conditions(watch, CLUSTER.slo, 100)["path", "read-ends"]
     pool.set_read_ends_failure(None)
     assert pool.switches.read_ahead_s == 0.5
 

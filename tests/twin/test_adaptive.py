@@ -3,49 +3,52 @@
 import pytest
 
 from tests.support import TURNS, play
-from twin.scheduling.reads import Reader, tokens_for_decode
-from twin.scheduling.scheduler import Scheduler, Shape
+from tests.twin.ledgers import small_dispatcher
+from twin.scheduling.engine_map import EngineId
+from twin.scheduling.ledger import NodeLoad
+from twin.scheduling.policies.finish_time import EarliestFinish
 from twin.scheduling.ticket import Ticket
-from twin.specs.plan import Plan
-from twin.specs.policy import Policy
+from twin.specs.policy import SchedulerSettings
 
 STEADY = {"workload__tool_s": 5, "workload__duration_s": 80}
+
+
+def reader(queued_tokens, rate):
+    return NodeLoad((), read_queue_tokens=queued_tokens, read_bytes_per_s=rate)
 
 
 @pytest.mark.parametrize(
     ("prefill", "decode", "split", "expected"),
     [
-        (Reader(0, 1), Reader(0, 1), True, 3200),
-        (Reader(0, 1), Reader(0, 3), True, 4800),
-        (Reader(3200, 1), Reader(0, 1), True, 4800),
-        (Reader(6400, 1), Reader(0, 1), True, 6400),
-        (Reader(10**6, 1), Reader(10**6, 1), True, 0),
-        (Reader(0, 1), Reader(6400, 4), False, 6400),
-        (Reader(10**6, 1), Reader(0, 0), True, 0),
+        (reader(0, 1), reader(0, 1), True, 3200),
+        (reader(0, 1), reader(0, 3), True, 4800),
+        (reader(3200, 1), reader(0, 1), True, 4800),
+        (reader(6400, 1), reader(0, 1), True, 6400),
+        (reader(10**6, 1), reader(10**6, 1), True, 0),
+        (reader(0, 1), reader(6400, 4), False, 6400),
+        (reader(10**6, 1), reader(0, 0), True, 0),
     ],
     ids=["even", "by rate", "by queue", "no sooner", "too little gain", "longer but faster", "down"],
 )
 def test_a_read_goes_where_it_finishes_soonest(prefill, decode, split, expected):
-    assert tokens_for_decode(6400, prefill, decode, split, block_tokens=64) == expected
+    policy = EarliestFinish(SchedulerSettings(split_reads=split), block_tokens=64)
+    assert policy.choose(6400, prefill, decode).decode_tokens == expected
 
 
 def test_kept_turns_pass_the_queue_only_so_often():
-    switches = Policy(preset="adaptive", output_reserve_tokens=0, overtakes=2).switches()
-    scheduler = Scheduler(
-        Shape(1, 1, 1, 1, 1, 100), Plan(switches=switches, alpha_tokens=10**9, beta_tokens=10**9)
+    dispatcher = small_dispatcher(
+        prefill_nodes=1, engines_per_node=1, capacity=100, keep_in="hbm", overtakes=2
     )
-    scheduler.submit(running := Ticket(100, 0))
-    scheduler.submit(waiting := Ticket(100, 0))
-    scheduler.dispatch()
+    dispatcher.submit(running := Ticket(100, 0))
+    dispatcher.submit(waiting := Ticket(100, 0))
+    dispatcher.dispatch()
     order = []
     for _ in range(3):
-        scheduler.finished(running)
-        turn = Ticket(100, 90)
-        turn.home = 0
-        scheduler.submit(turn)
-        [running] = scheduler.dispatch()
-        order.append("waiting" if running is waiting else running.reason)
-    assert order == ["decode has kept its KV"] * 2 + ["waiting"]
+        dispatcher.finished(running)
+        dispatcher.submit(Ticket(100, 90, retained_by=EngineId("d0", 0)))
+        [running] = dispatcher.dispatch()
+        order.append("waiting" if running is waiting else running.read_reason)
+    assert order == ["decode retains the KV, so nothing is read"] * 2 + ["waiting"]
 
 
 @pytest.mark.parametrize(("think_s", "kept"), [(1, True), (31, False)])

@@ -97,17 +97,17 @@ def test_a_degraded_link():
 def test_one_slow_rank():
     fleet = Fleet("dualpath", "paper-qwen32b", workload__agents=128, workload__tool_s=10)
     assert fleet.diagnosis().cause != "slow_rank"
-    fleet.twin.decoders[5].slowdown = 3
+    fleet.twin.instances["d5"].slowdown = 3
     found = fleet.diagnosis(90)
     assert (found.cause, found.evidence[0].split()[0]) == ("slow_rank", "d5")
     assert {fleet.diagnosis(5).cause for _ in range(12)} == {"slow_rank"}
-    fleet.twin.decoders[5].slowdown = 1
+    fleet.twin.instances["d5"].slowdown = 1
     assert fleet.diagnosis(90).cause != "slow_rank"
 
 
 def test_failing_transfers():
     fleet = Fleet(**LIGHT)
-    fleet.twin.transfer_failure = 0.1
+    fleet.twin.transfer_failures.chance = 0.1
     assert fleet.diagnosis().cause == "failing_transfers"
 
 

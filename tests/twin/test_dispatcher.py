@@ -7,10 +7,12 @@ from pydantic import ValidationError
 
 from agents.emulator.fleet import fleet_of
 from tests.support import play, scenario_of
+from tests.twin.ledgers import assert_empty
 from twin.analysis.observation import observe
 from twin.scheduling.capabilities import Capabilities, Outages
-from twin.scheduling.dispatcher import Dispatcher, EngineHealth
+from twin.scheduling.dispatcher import Dispatcher
 from twin.scheduling.engine_map import EngineId, EngineMap
+from twin.scheduling.health import EngineHealth
 from twin.scheduling.ticket import Ticket
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
@@ -18,6 +20,8 @@ from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import Fault
 from twin.specs.plan import Plan
 from twin.specs.policy import Policy
+from twin.specs.sample import EngineSample, InstanceSample, Sample
+from twin.telemetry.aggregates import ClusterAggregate
 
 DEAD, SUSPECT = EngineHealth.DEAD, EngineHealth.SUSPECT
 
@@ -53,19 +57,19 @@ def place(dispatcher, count, tokens=1000, hit=0):
     return dispatcher.dispatch()
 
 
-def instances(dispatcher, role, tickets):
-    return {dispatcher.engine_map.engines[role][getattr(each, role)].instance.name for each in tickets}
+def instances(role, tickets):
+    return {each.placed_on[role].id.instance for each in tickets}
 
 
 def fill_decode(dispatcher, count):
     """Submit requests that each take a whole decode engine."""
-    return place(dispatcher, count, dispatcher.engine_map.shape.decode_capacity_tokens - 10_000)
+    return place(dispatcher, count, dispatcher.engine_map.decode_capacity_tokens - 10_000)
 
 
 def test_a_request_estimated_above_an_engines_capacity_blocks_nobody():
     dispatcher = dispatcher_of(fleet(cluster__decode__nodes=1))
     place(dispatcher, 8)
-    dispatcher.submit(Ticket(3 * dispatcher.engine_map.shape.decode_capacity_tokens, 0))
+    dispatcher.submit(Ticket(3 * dispatcher.engine_map.decode_capacity_tokens, 0))
     assert len(place(dispatcher, 100)) == 101
 
 
@@ -76,10 +80,10 @@ def test_instances_are_on_the_nodes_that_they_declare_in_any_order():
         }
 
     for definition in edited(fleet(), reverse=True), edited(fleet(), swapped):
-        engine_map = EngineMap.of(definition)
-        for number, engine in engine_map.engines["prefill"].items():
-            [reader] = engine_map.readers["prefill"][number // engine_map.shape.prefill_engines_per_node]
-            assert (reader.name,) == engine.instance.nodes
+        ledger = dispatcher_of(definition).ledger
+        for engine in ledger.pools["prefill"].engines.values():
+            [reader] = engine.node.specs
+            assert (reader.name,) == engine.mapped.instance.nodes
 
 
 def test_instances_that_straddle_a_node_share_its_gpus():
@@ -92,7 +96,7 @@ def test_instances_that_straddle_a_node_share_its_gpus():
         ),
         reverse=True,
     )
-    nodes = [engine.nodes[0].name for engine in EngineMap.of(definition).engines["decode"].values()]
+    nodes = [engine.nodes[0].name for engine in EngineMap.of(definition).engines["decode"]]
     assert nodes == ["decode-0"] * 8 + ["decode-1"] * 8 + ["decode-2"] * 8
 
 
@@ -101,7 +105,7 @@ def test_nodes_may_have_different_numbers_of_instances(placement):
     definition = edited(fleet("paper-qwen32b"), without=["p3", "d3"])
     dispatcher = dispatcher_of(definition, placement=placement)
     placed = place(dispatcher, 60)
-    used = instances(dispatcher, "prefill", placed) | instances(dispatcher, "decode", placed)
+    used = instances("prefill", placed) | instances("decode", placed)
     assert used == {each.name for each in definition.instances}
 
 
@@ -121,12 +125,12 @@ def test_a_suspect_is_better_than_nothing_and_a_dead_side_halts():
     dispatcher.engine_failed("d0", DEAD)
     dispatcher.engine_failed("d0", SUSPECT)
     dispatcher.engine_failed("d1", SUSPECT)
-    assert instances(dispatcher, "decode", place(dispatcher, 4)) == {"d1"}
+    assert instances("decode", place(dispatcher, 4)) == {"d1"}
     dispatcher.engine_failed("d1", DEAD)
     assert place(dispatcher, 3) == []
     assert dispatcher.queue()["dead_engines"] == 3
     dispatcher.engine_recovered("d0")
-    assert instances(dispatcher, "decode", dispatcher.dispatch()) == {"d0"}
+    assert instances("decode", dispatcher.dispatch()) == {"d0"}
 
 
 def test_the_queue_says_what_its_requests_wait_for():
@@ -150,9 +154,9 @@ def test_an_engine_that_joins_takes_the_queue_and_the_others_keep_their_load():
     first = fill_decode(dispatcher, 11)
     dispatcher.change_engines(EngineMap.of(fleet()))
     second = dispatcher.dispatch()
-    assert (len(first), instances(dispatcher, "decode", first)) == (8, {"d1"})
-    assert (len(second), instances(dispatcher, "decode", second)) == (3, {"d0"})
-    assert instances(dispatcher, "prefill", second) == {"p1"}
+    assert (len(first), instances("decode", first)) == (8, {"d1"})
+    assert (len(second), instances("decode", second)) == (3, {"d0"})
+    assert instances("prefill", second) == {"p1"}
 
 
 def test_a_prefix_returns_to_its_engine_after_an_edit():
@@ -162,7 +166,7 @@ def test_a_prefix_returns_to_its_engine_after_an_edit():
     dispatcher.change_engines(EngineMap.of(fleet()))
     dispatcher.submit(second := Ticket(100, 0, ["a"]))
     dispatcher.dispatch()
-    assert second.prefill == first.prefill == dispatcher.engine_map.number_of("prefill", EngineId("p1", 0))
+    assert second.placed_on["prefill"].id == first.placed_on["prefill"].id == ("p1", 0)
 
 
 WHOLE = with_connector(fleet())
@@ -172,10 +176,10 @@ MAPS = [EngineMap.of(edited(WHOLE, without=gone)) for gone in ([], ["p0"], ["d0"
 @given(st.randoms(use_true_random=False), st.sampled_from(["basic", "stock", "adaptive"]))
 def test_any_order_of_events_leaves_an_empty_ledger(random, preset):
     dispatcher, tickets = Dispatcher(MAPS[0], plan_of(preset, beta=1000)), []
-    capacity = MAPS[0].shape.decode_capacity_tokens
+    capacity = MAPS[0].decode_capacity_tokens
     for _ in range(60):
         ticket = Ticket(tokens := random.choice([2000, capacity // 2, 2 * capacity]), tokens // 2)
-        ticket.home = random.choice([-1, 3])
+        ticket.retained_by = random.choice([None, EngineId("d0", 3)])
         tickets.append(ticket)
         dispatcher.submit(ticket)
         name, other = random.choice(["p0", "p1", "d0", "d1"]), random.choice(tickets)
@@ -189,18 +193,13 @@ def test_any_order_of_events_leaves_an_empty_ledger(random, preset):
         )
         getattr(dispatcher, event)(*arguments)
         placed = dispatcher.dispatch()
-        used = instances(dispatcher, "prefill", placed) | instances(dispatcher, "decode", placed)
+        used = instances("prefill", placed) | instances("decode", placed)
         assert not any(dispatcher.unhealthy.get(name) is DEAD for name in used)
         assert sum(dispatcher.queue().values()) == len(dispatcher.waiting)
     for ticket in tickets:
         dispatcher.cancel(ticket)
     dispatcher.set_health({})
-    ledger = dispatcher.scheduler
-    assert (dispatcher.waiting, dispatcher.placed, dispatcher.dispatch()) == ({}, {}, [])
-    assert not any(map(any, [*ledger.prefill.tokens, ledger.prefill.read_queue, ledger.decode_read_queue]))
-    assert not any(
-        any(group.tokens) or any(group.sequences) or group.unread_tokens for group in ledger.groups
-    )
+    assert_empty(dispatcher)
 
 
 def permitted(definition, outages=Outages(), **switches):  # noqa: B008
@@ -259,6 +258,14 @@ def test_a_what_if_loses_only_the_instance_that_is_declared_on_the_lost_nodes():
         fleet(cluster__decode__nodes=4, cluster__decode__ep=16),
         lambda instance: instance | {"nodes": interleaved.get(instance["name"], instance["nodes"])},
     )
-    tally = {"prefill.requests": 600, "prefill.prompt_tokens": 6e6, "decode.generated_tokens": 6e4}
-    observation = observe(definition, Policy(), tally, 60, dict.fromkeys(interleaved["d0"]))
+    prefill = EngineSample(requests_per_s=10, prompt_tokens_per_s=1e5)
+    decode = EngineSample(generated_tokens_per_s=1e3)
+    instances = [
+        InstanceSample(name="p0", role="prefill", engines=[prefill]),
+        InstanceSample(name="d0", role="decode", engines=[decode]),
+    ]
+    second = Sample(boot_id="boot", sequence=1, taken_at=0, interval_s=1, instances=instances)
+    minute = ClusterAggregate()
+    minute.merge(ClusterAggregate.of(second), 60)
+    observation = observe(definition, Policy(), minute, 60, dict.fromkeys(interleaved["d0"]))
     assert [fault.node for fault in observation.scenario.faults] == ["decode-0", "decode-1"]

@@ -4,13 +4,14 @@ import json
 from typing import NamedTuple
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import command, scenario_of
+from tests.twin.ledgers import assert_empty
 from twin import catalog
-from twin.simulator.request import Completed
+from twin.cost.batches import PrefillBatch
+from twin.simulator.results.record import CompletedRequests
 from twin.simulator.run import build
 from twin.simulator.twin import Twin
 from twin.workloads.load import LoadedWorkload, profile
@@ -19,7 +20,7 @@ from twin.workloads.trajectory import Trajectory, Turn
 
 class Played(NamedTuple):
     twin: Twin
-    done: Completed
+    done: CompletedRequests
     turns: int
     faults: int
     fullest_memory: float
@@ -64,9 +65,10 @@ def played(draw):
     lists = draw(st.lists(st.lists(turns(), min_size=1, max_size=4), min_size=1, max_size=12))
     trajectories = list(map(Trajectory, lists))
     twin = build(scenario, LoadedWorkload(trajectories, [0] * len(lists), *profile(trajectories), []))
-    hosts, engines = twin.prefill.hosts + twin.decode.hosts, twin.prefill.engines + twin.decode.engines
+    hosts = list(twin.hardware.nodes())
+    engines = list(twin.hardware.engines())
     memories = [host.buffer for host in hosts] + [engine.hbm for engine in engines]
-    links = [twin.store, *(link for h in hosts for link in (h.storage_rx, h.storage_tx, h.dram))]
+    links = [twin.hardware.store, *(link for h in hosts for link in (h.storage_rx, h.storage_tx, h.dram))]
     links += [link for engine in engines for link in (engine.pull, engine.push)]
     capacities, carried = np.array([link.capacity_bytes_per_s for link in links]), 0
     fullest = busiest = 0
@@ -82,16 +84,10 @@ def played(draw):
 
 @given(played())
 def test_every_request_completes_or_is_rejected_with_a_reason(run):
-    assert (
-        run.turns
-        == run.twin.submitted
-        == len(run.done.arrived_s) + run.twin.rejected.total() + run.twin.faults.failed
-    )
-    assert not any(
-        group.queue or any(group.tokens) or group.unread_tokens
-        for group in run.twin.dispatcher.scheduler.groups
-    )
-    assert all(reason.startswith("too long for a ") for reason in run.twin.rejected)
+    counts = run.twin.counts
+    assert run.turns == counts.submitted == len(run.done.arrived_s) + counts.rejected.total() + counts.failed
+    assert all(reason.startswith("too long for a ") for reason in counts.rejected)
+    assert_empty(run.twin.dispatcher)
 
 
 @given(played())
@@ -101,22 +97,42 @@ def test_no_link_exceeds_its_capacity_and_no_memory_its_size(run):
 
 
 @given(played())
-def test_phases_sum_to_latency(run):
-    phases = np.array([times for _, times in run.done.phases_s()])
-    assert (phases >= 0).all()
-    assert phases.sum(axis=0) == pytest.approx(run.done.ttft_s)
-    answer_s = np.nan_to_num(run.done.tpot_s) * (run.done.output_tokens - 1)
-    assert run.done.ttft_s + answer_s == pytest.approx(run.done.finished_s - run.done.arrived_s)
+def test_no_stage_is_quicker_than_the_hardware_allows(run):
+    done = run.done
+    hardware = run.twin.hardware
+    phases_s = done.phases_s()
+    rounding = 1 - 1e-6
+    assert all((times_s >= 0).all() for times_s in phases_s.values())
+    assert (phases_s["schedule"] >= rounding * run.twin.cluster.calibration.request_s).all()
+
+    if not run.faults:  # A lost request's read leaves no record.
+        fastest_rate = max(node.storage_rx.capacity_bytes_per_s for node in hardware.nodes())
+        read_bytes = sum(node.storage_rx.booked_bytes for node in hardware.nodes())
+        assert phases_s["read"].sum() >= rounding * read_bytes / (2 * fastest_rate)  # Two nodes may split it.
+
+    shortest_pass = hardware.pools["prefill"].cost.prefill_pass(PrefillBatch(1, 1, 1))
+    passes = np.ceil(
+        (done.input_tokens - done.hit_tokens).clip(1) / run.twin.dispatcher.plan.switches.batch_tokens
+    )
+    assert (phases_s["prefill"] >= rounding * passes * shortest_pass.seconds).all()
+
+    cost = hardware.pools["decode"].cost
+    answers_s = done.finished_s - done.first_token_s
+    for input_tokens, output_tokens, answer_s in zip(
+        done.input_tokens, done.output_tokens, answers_s, strict=True
+    ):
+        step_s = cost.decode_step(1, 1, cost.decode_attention_s(input_tokens)).seconds
+        assert answer_s >= rounding * (output_tokens - 1) / cost.mtp.tokens_per_step * step_s
 
 
 @given(played())
 def test_what_the_store_serves_is_what_hit_and_what_was_written(run):
     twin = run.twin
-    hosts = twin.prefill.hosts + twin.decode.hosts
+    hosts = list(twin.hardware.nodes())
     read, written = (sum(getattr(h, way).booked_bytes for h in hosts) for way in ("storage_rx", "storage_tx"))
     token_bytes = twin.cluster.model.kv_bytes_per_token(twin.cluster.kv_dtype)
-    stored_hits = run.done.hit_tokens.sum() - twin.paths.local_hit_tokens.total()
-    assert twin.store.booked_bytes == read + written
+    stored_hits = run.done.hit_tokens.sum() - sum(twin.counts.local_hits)
+    assert twin.hardware.store.booked_bytes == read + written
     if not run.faults:
         assert read == (0 if twin.dispatcher.plan.switches.free_io else stored_hits * token_bytes)
 

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.support import TURNS, play, scenario_of
-from twin import bottleneck_free_range, gb_per_pflop, load_model
-from twin.cost.isolation import collective_wait_s
+from twin import bottleneck_free_range, gb_per_pflop, load_model, simulate
+from twin.cost.batches import PrefillBatch
+from twin.cost.instance import InstanceCost
 from twin.simulator.run import build
 from twin.specs.hardware import Hardware
-from twin.specs.policy import Switches
 from twin.workloads.load import load_workload
 
 
@@ -23,16 +23,17 @@ def crossings(write, policy, agents):
     twin = build(scenario, load_workload(scenario))
     twin.clock.run(until=1e6)
     size = 64_000 * scenario.cluster.model.kv_bytes_per_token("mixed")
-    return [
-        sum(getattr(part, link).booked_bytes for part in getattr(fleet, parts)) / size
-        for fleet in (twin.prefill, twin.decode)
+    counts = []
+    for pool in twin.hardware.pools.values():
+        engines = pool.engines.values()
         for parts, link in (
-            ("hosts", "storage_rx"),
-            ("engines", "pull"),
-            ("engines", "push"),
-            ("hosts", "dram"),
-        )
-    ]
+            (pool.nodes, "storage_rx"),
+            (engines, "pull"),
+            (engines, "push"),
+            (pool.nodes, "dram"),
+        ):
+            counts.append(sum(getattr(part, link).booked_bytes for part in parts) / size)
+    return counts
 
 
 def test_bytes_are_conserved_on_every_hop_of_both_paths(write):
@@ -117,9 +118,27 @@ def test_without_lanes_kv_traffic_slows_decode(write):
     assert shared.tpot_s.p50 > 1.15 * lanes.tpot_s.p50
 
 
-def test_a_dispatch_beside_kv_traffic_takes_the_published_times():
-    waits_s = [collective_wait_s(Switches(lanes=lanes), kv_share=20 / 50) for lanes in (False, True)]
-    assert [131e-6 + wait_s for wait_s in waits_s] == pytest.approx([877e-6, 141e-6])
+def test_a_lone_requests_phases_are_what_the_hardware_takes(write):
+    """The request reads 64,000 tokens over a 400 Gb/s NIC, and prefills 640 more."""
+    trace = write("turns.csv", TURNS + "a,64640,2,64000,\n")
+    calibration = "{preset: spec-sheet, storage_efficiency: 0.8, request_s: 0.25}"
+    scenario = scenario_of(trace=trace, cluster__calibration=calibration)
+    phases_s = simulate(scenario).ttft_phases_s
+    read_bytes = 64_000 * scenario.cluster.model.kv_bytes_per_token("mixed")
+    cost = InstanceCost.of(scenario.cluster, "prefill")
+    compute_s = cost.prefill_pass(PrefillBatch(640, 640, 1, cost.attention.prefill_s(64_000, 640))).seconds
+    load_s = read_bytes / (50e9 * scenario.cluster.calibration.nic_efficiency)
+    assert phases_s["schedule"] == pytest.approx(0.25)
+    assert phases_s["read_wait"] == phases_s["prefill_wait"] == 0
+    assert phases_s["read"] == pytest.approx(read_bytes / 40e9)
+    assert max(compute_s, load_s) < phases_s["prefill"] < 1.1 * max(compute_s, load_s)
+
+
+def test_every_turn_waits_for_the_front_end(write):
+    trace = rereading(write, agents=1, turns=4)
+    quick, slow = (play(trace=trace, cluster__calibration__request_s=delay_s) for delay_s in (0.1, 0.6))
+    assert slow.ttft_s.mean - quick.ttft_s.mean == pytest.approx(0.5)
+    assert slow.jct_s - quick.jct_s == pytest.approx(4 * 0.5)
 
 
 def test_small_layer_blocks_pay_for_their_submission(write):

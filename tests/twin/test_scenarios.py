@@ -64,7 +64,7 @@ def test_more_nodes_are_more_instances_of_the_same_size():
         ({"cluster__prefill__ep": 8}, r"does not fit prefill's HBM: 77.3 GB usable - \d+.\d GB of weights"),
         (
             {"cluster__decode__hardware__buffer_gb": 1},
-            "65,536 tokens x 78,324 bytes .* = 5.1 GB, but it has 1.0",
+            "65,536 tokens x 78,324 bytes .* = 5.1 GB, but there is room for 1.0",
         ),
     ],
 )

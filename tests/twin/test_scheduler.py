@@ -1,78 +1,83 @@
 """The paper's rules, one at a time."""
 
+from typing import get_args
+
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twin.scheduling.prefill import PrefillLedger
-from twin.scheduling.quota import chunk_within
-from twin.scheduling.scheduler import Scheduler, Shape
+from tests.twin.ledgers import assert_empty, small_dispatcher, small_plan
+from twin.scheduling.policies import PLACEMENTS, READ_POLICIES
+from twin.scheduling.policies.affinity import PrefixAffinity
+from twin.scheduling.policies.balanced import Balanced
+from twin.scheduling.policies.base import Thresholds
 from twin.scheduling.ticket import Ticket
-from twin.specs.plan import Plan
-from twin.specs.policy import Switches
+from twin.specs.policy import PlacementName, ReadPolicyName
 
 
-def plan(beta=10**9, **switches):
-    return Plan(switches=Switches(output_reserve_tokens=0, **switches), alpha_tokens=10**9, beta_tokens=beta)
-
-
-def scheduler(instances=1, capacity=10**6, **options):
-    """Two prefill nodes of two engines, and decode instances of two engines on one node."""
-    return Scheduler(Shape(2, 2, instances, 2, 2, capacity), plan(**options))
-
-
-def place(scheduler, *prompts, hit=0):
+def place(dispatcher, *prompts, hit=0):
     for tokens in prompts:
-        scheduler.submit(Ticket(tokens, hit))
-    return scheduler.dispatch()
+        dispatcher.submit(Ticket(tokens, hit))
+    return dispatcher.dispatch()
 
 
-def ledger(tokens, read_queue):
-    ledger = PrefillLedger(2, 2)
-    for engine, held in enumerate(tokens):
-        ledger.add(engine, held)
-    ledger.read_queue = read_queue
-    return ledger
+def prefill_choice(tokens, read_queues):
+    """Return the engine that the paper's rule chooses under those loads, with alpha and beta both 10."""
+    ledger = small_dispatcher().ledger
+    pool = ledger.pools["prefill"]
+    for engine, held in zip(pool.engines.values(), tokens, strict=True):
+        engine.add(held)
+    for node, queued in zip(pool.nodes, read_queues, strict=True):
+        node.read_queue_tokens = queued
+        node.update_fewest_tokens()
+    return Balanced(ledger).choose_prefill_engine(Ticket(1, 0), Thresholds(10, 10)).id
+
+
+def test_every_policy_that_a_user_can_name_exists():
+    assert set(PLACEMENTS) == set(get_args(PlacementName))
+    assert set(READ_POLICIES) == set(get_args(ReadPolicyName))
 
 
 def test_prefill_takes_the_lightest_engine():
-    assert ledger([5, 4, 3, 6], [0, 0]).balanced(alpha_tokens=10, beta_tokens=10) == 2
+    assert prefill_choice([5, 4, 3, 6], [0, 0]) == ("p1", 0)
 
 
 def test_prefill_prefers_a_short_read_queue_to_a_light_engine():
-    assert ledger([5, 4, 3, 6], [10, 11]).balanced(alpha_tokens=10, beta_tokens=10) == 1
+    assert prefill_choice([5, 4, 3, 6], [10, 11]) == ("p0", 1)
 
 
 def test_prefill_takes_a_long_read_queue_before_an_engine_over_beta():
-    assert ledger([11, 11, 3, 6], [0, 99]).balanced(alpha_tokens=10, beta_tokens=10) == 2
+    assert prefill_choice([11, 11, 3, 6], [0, 99]) == ("p1", 0)
 
 
 def test_requests_wait_in_order_while_every_engine_is_over_beta():
-    full = scheduler(beta=50)
+    full = small_dispatcher(beta=50)
     placed = place(full, 100, 100, 100, 100, 7, 8)
-    assert sorted(ticket.prefill for ticket in placed) == [0, 1, 2, 3]
+    assert len(placed) == len({ticket.placed_on["prefill"].id for ticket in placed}) == 4
     full.prefill_done(placed[0])
     assert [ticket.input_tokens for ticket in full.dispatch()] == [7, 8]
 
 
 def test_decode_first_takes_the_instance_with_fewest_tokens():
-    placed = place(scheduler(instances=2), 100, 10, 10, 10)
-    assert sorted((ticket.input_tokens, ticket.decode // 2) for ticket in placed) == [(10, 1)] * 3 + [
-        (100, 0)
-    ]
+    placed = place(small_dispatcher(decode_instances=2), 100, 10, 10, 10)
+    chosen = [(ticket.input_tokens, ticket.placed_on["decode"].id.instance) for ticket in placed]
+    assert sorted(chosen) == [(10, "d1")] * 3 + [(100, "d0")]
 
 
 def test_decode_then_takes_fewest_requests_within_z_and_else_fewest_tokens():
-    def engine_for(tokens, behind):
-        loaded = scheduler()
-        assert [place(loaded, each)[0].decode for each in (100, 30, 30)] == [0, 1, 1]
-        return place(loaded, tokens, *behind)[0].decode
+    def first_rank(dispatcher, *prompts):
+        return place(dispatcher, *prompts)[0].placed_on["decode"].id.rank
 
-    assert engine_for(10, behind=[100]) == 0  # Z is 141, which both stay within
-    assert engine_for(10, behind=[]) == 1  # Z is 89
+    def rank_for(tokens, behind):
+        loaded = small_dispatcher()
+        assert [first_rank(loaded, each) for each in (100, 30, 30)] == [0, 1, 1]
+        return first_rank(loaded, tokens, *behind)
+
+    assert rank_for(10, behind=[100]) == 0  # Z is 141, which both stay within.
+    assert rank_for(10, behind=[]) == 1  # Z is 89.
 
 
 def test_decode_admits_only_what_its_hbm_holds():
-    small = scheduler(capacity=100)
+    small = small_dispatcher(capacity=100)
     placed = place(small, 80, 80, 80)
     assert len(placed) == 2
     small.finished(placed[0])
@@ -80,46 +85,51 @@ def test_decode_admits_only_what_its_hbm_holds():
 
 
 def test_the_shorter_read_queue_reads_the_whole_request():
-    placed = place(Scheduler(Shape(1, 2, 1, 2, 2, 10**6), plan()), 100, 100, 100, hit=90)
-    assert [(t.prefill_read_tokens, t.decode_read_tokens) for t in placed] == [(90, 0), (0, 90), (90, 0)]
-    assert placed[1].reason == "decode's read queue is shorter"
+    placed = place(small_dispatcher(prefill_nodes=1), 100, 100, 100, hit=90)
+    assert [ticket.read_tokens["decode"] for ticket in placed] == [0, 90, 0]
+    assert [ticket.read_tokens["prefill"] for ticket in placed] == [90, 0, 90]
+    assert placed[1].read_reason == "decode's read queue is shorter"
 
 
 def test_a_new_plan_turns_the_second_path_off():
-    steered = scheduler()
-    assert any(ticket.decode_read_tokens for ticket in place(steered, *[100] * 6, hit=90))
-    steered.follow(plan(second_path=False))
-    assert not any(ticket.decode_read_tokens for ticket in place(steered, *[100] * 6, hit=90))
+    steered = small_dispatcher()
+    assert any(ticket.read_tokens["decode"] for ticket in place(steered, *[100] * 6, hit=90))
+    steered.follow(small_plan(second_path=False))
+    assert not any(ticket.read_tokens["decode"] for ticket in place(steered, *[100] * 6, hit=90))
 
 
 def test_affinity_returns_to_the_engine_that_has_the_prefix():
-    homes = ledger([0, 0, 0, 0], [0, 0])
-    home = homes.by_affinity(Ticket(100, 0, ["a", "b"]), beta_tokens=500)
-    homes.add(home, 500)
-    assert homes.by_affinity(Ticket(100, 0, ["a", "b", "c"]), beta_tokens=500) == home
-    assert homes.by_affinity(Ticket(100, 0, ["a", "b", "c"]), beta_tokens=499) != home
+    policy = PrefixAffinity(small_dispatcher().ledger)
+    first = policy.choose_prefill_engine(Ticket(100, 0, ["a", "b"]), Thresholds(0, 500))
+    first.add(500)
+    first.node.update_fewest_tokens()
+    next_turn = Ticket(100, 0, ["a", "b", "c"])
+    assert policy.choose_prefill_engine(next_turn, Thresholds(0, 500)) is first
+    assert policy.choose_prefill_engine(next_turn, Thresholds(0, 499)) is not first
 
 
-def test_the_request_that_overflows_the_quota_is_cut_to_fit():
-    assert chunk_within(lambda cached, new: new / 1000, 0, 5000, budget_s=0.3) == 256
-    assert chunk_within(lambda cached, new: cached + new, 9, 5000, budget_s=0.3) == 0
+@given(st.sampled_from(list(PLACEMENTS)))
+def test_read_ahead_holds_requests_back_under_every_placement(placement):
+    dispatcher = small_dispatcher(placement=placement, alpha=30, alpha_s=3, read_ahead_s=1)
+    first, *others = place(dispatcher, 100, 100, hit=90)  # Three nodes read 30 tokens in that second.
+    assert others == []
+    dispatcher.read_done(first)
+    assert len(dispatcher.dispatch()) == 1
 
 
 @given(
     st.lists(st.integers(1, 400), max_size=30),
-    st.sampled_from(["balanced", "round-robin", "affinity"]),
+    st.sampled_from(list(PLACEMENTS)),
     st.randoms(use_true_random=False),
 )
 def test_cancelling_at_any_stage_leaves_an_empty_ledger(prompts, placement, random):
-    busy, tickets = scheduler(2, capacity=500, beta=200, placement=placement), []
-    for tokens in prompts:
-        tickets.append(Ticket(tokens, tokens // 2))
-        busy.submit(tickets[-1])
+    busy = small_dispatcher(decode_instances=2, capacity=500, beta=200, placement=placement)
+    tickets = [Ticket(tokens, tokens // 2) for tokens in prompts]
+    for ticket in tickets:
+        busy.submit(ticket)
         for placed in busy.dispatch():
             for event in [busy.read_done, busy.prefill_done, busy.finished][: random.randrange(4)]:
                 event(placed)
     for ticket in tickets * 2:
         busy.cancel(ticket)
-    assert busy.dispatch() == []
-    assert busy.prefill.tokens == [group.tokens for group in busy.groups] == [[0, 0], [0, 0]]
-    assert busy.prefill.read_queue == busy.decode_read_queue == [0, 0]
+    assert_empty(busy)

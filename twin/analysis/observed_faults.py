@@ -1,6 +1,6 @@
 """A live cluster's unhealthy nodes, as the faults of a scenario."""
 
-from twin.simulator.hardware import simulated_engines
+from twin.simulator.layout import simulated_engines
 from twin.specs.cluster import ClusterSpec
 from twin.specs.fault import MAX_FAULTS, SLOWEST, Fault
 from twin.specs.topology import Topology
@@ -17,7 +17,7 @@ def faults_of_nodes(cluster: ClusterSpec, topology: Topology, speeds: NodeSpeeds
     engine_map = simulated_engines(cluster, topology)
     faults = []
     for role in cluster.pools:
-        nodes = [node for engine_nodes in engine_map.readers[role] for node in engine_nodes]
+        nodes = [node for engine_nodes in engine_map.node_groups[role] for node in engine_nodes]
         for number, node in enumerate(nodes):
             if node.name in speeds:
                 faults.append(_fault(f"{role}-{number}", speeds[node.name]))

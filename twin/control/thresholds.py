@@ -1,4 +1,4 @@
-"""Turns a policy's thresholds, which are in seconds, into a plan's, which are in tokens."""
+"""A policy gives alpha and beta in seconds, and a plan gives them in tokens. This module converts them."""
 
 from twin.cost.instance import InstanceCost
 from twin.cost.throughput import prompt_tokens_per_s
@@ -11,7 +11,10 @@ from twin.specs.traffic import MeanPrompt
 def make_plan(
     cluster: ClusterSpec, switches: Switches, traffic: MeanPrompt, storage_bytes_per_s: float
 ) -> Plan:
-    """`storage_bytes_per_s` is the line rate of a prefill node's storage NICs."""
+    """Return a plan whose two reasons explain alpha and beta.
+
+    `storage_bytes_per_s` is the line rate of a prefill node's storage NICs.
+    """
     token_bytes = max(1, cluster.model.kv_bytes_per_token(cluster.kv_dtype))
     read_rate = storage_bytes_per_s * cluster.calibration.storage_efficiency / token_bytes
     prompt_rate = prompt_tokens_per_s(InstanceCost.of(cluster, "prefill"), switches, traffic)
@@ -22,6 +25,6 @@ def make_plan(
         reasons=(
             f"alpha is {switches.alpha_s:g} s of a prefill node reading {read_rate:,.0f} tokens/s",
             f"beta is {switches.beta_s:g} s of an engine taking {prompt_rate:,.0f} prompt tokens/s, with "
-            f"{traffic.hit_tokens:,.0f} of the mean prompt's {traffic.input_tokens:,.0f} cached",
+            f"{traffic.hit_tokens:,.0f} of the mean prompt's {traffic.input_tokens:,.0f} tokens cached",
         ),
     )

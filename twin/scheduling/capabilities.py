@@ -1,6 +1,6 @@
-"""What real engines can do of what a policy asks."""
+"""Real engines can do only part of what a policy may ask. This module says which part, and why."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, Self
 
 from twin.specs.policy import Switches
@@ -10,7 +10,7 @@ NEEDS_CONNECTOR = "it needs vLLM engines with the DualPath connector (docs/conne
 
 
 class Outages(NamedTuple):
-    """What a gateway has found not to work while it runs. Each field says why, or is None."""
+    """A gateway has found these things not to work while it runs. Each field says why, or is None."""
 
     decode_reads: str | None = None
     read_ends: str | None = None
@@ -19,26 +19,32 @@ class Outages(NamedTuple):
 NO_OUTAGES = Outages()
 
 
-class Permitted(NamedTuple):
+class PermittedSwitches(NamedTuple):
     switches: Switches
     reasons: list[str]
-    """One for each switch that is not as the policy asks, with what it would take."""
+    """There is one reason for each switch that is not as the policy asks, and it says what is needed."""
 
 
-class _Limit(NamedTuple):
+class _Override(NamedTuple):
+    """The engines force a switch to this value."""
+
     switch: str
     value: object
     why: str
 
+    def __str__(self) -> str:
+        state = "off" if self.value in (False, None, "none") else self.value
+        return f"{self.switch} is {state}: {self.why}"
+
 
 class Capabilities(NamedTuple):
     engine: Literal["vllm", "sglang"] | None = None
-    """With no engine named, as in a twin, everything is possible."""
+    """When no engine is named, as in a twin, everything is possible."""
     connector: bool = False
     p2p: bool = False
-    """True if every instance has opted in to vLLM's experimental p2p tier."""
+    """Every instance has opted in to vLLM's experimental p2p tier."""
     lacks_p2p_hosts: str | None = None
-    """A decode instance whose ranks are on several nodes, and which does not say where each listens."""
+    """This decode instance has ranks on several nodes, and does not say where each rank listens."""
 
     @classmethod
     def of(cls, instances: Iterable[InstanceSpec]) -> Self:
@@ -46,7 +52,7 @@ class Capabilities(NamedTuple):
         if not every:
             return cls()
         engine = every[0].engine
-        spanning = (each for each in every if each.role == "decode" and each.dp > 1 and len(each.nodes) > 1)
+        spanning = [each for each in every if each.role == "decode" and each.dp > 1 and len(each.nodes) > 1]
         return cls(
             engine=engine,
             connector=all(each.connector for each in every),
@@ -54,32 +60,27 @@ class Capabilities(NamedTuple):
             lacks_p2p_hosts=next((each.name for each in spanning if not each.experimental_p2p_hosts), None),
         )
 
-    def permit(self, switches: Switches, outages: Outages = NO_OUTAGES) -> Permitted:
+    def permit(self, switches: Switches, outages: Outages = NO_OUTAGES) -> PermittedSwitches:
         """Return the switches that are left of those asked for, and why the others are not."""
         if self.engine is None:
-            return Permitted(switches, [])
-        limits = [
-            each for each in self._limits(switches, outages) if getattr(switches, each.switch) != each.value
-        ]
-        left = switches.model_copy(update={each.switch: each.value for each in limits})
-        reasons = []
-        for switch, value, why in limits:
-            state = "off" if value in (False, None, "none") else value
-            reasons.append(f"{switch} is {state}: {why}")
-        return Permitted(left, reasons)
+            return PermittedSwitches(switches, [])
+        overrides = self._overrides(switches, outages)
+        changes = [each for each in overrides if getattr(switches, each.switch) != each.value]
+        permitted = switches.model_copy(update={each.switch: each.value for each in changes})
+        return PermittedSwitches(permitted, [str(each) for each in changes])
 
-    def _limits(self, switches: Switches, outages: Outages) -> Iterable[_Limit]:
+    def _overrides(self, switches: Switches, outages: Outages) -> Iterator[_Override]:
         if no_second_path := self._why_no_second_path(outages):
-            yield _Limit("second_path", False, no_second_path)
+            yield _Override("second_path", False, no_second_path)
         if not self.connector:
-            yield _Limit("split_reads", False, NEEDS_CONNECTOR)
-            yield _Limit("keep_in", "none", NEEDS_CONNECTOR)
+            yield _Override("split_reads", False, NEEDS_CONNECTOR)
+            yield _Override("keep_in", "none", NEEDS_CONNECTOR)
         elif switches.keep_in == "hbm+dram":
-            yield _Limit("keep_in", "dram", "the connector retains KV in decode's DRAM buffer, not in HBM")
+            yield _Override("keep_in", "dram", "the connector retains KV in decode's DRAM buffer, not in HBM")
         elif switches.keep_in == "hbm":
-            yield _Limit("keep_in", "none", "the connector cannot retain KV in HBM; set keep_in to dram")
+            yield _Override("keep_in", "none", "the connector cannot retain KV in HBM; set keep_in to dram")
         if no_read_ends := self._why_no_read_ends(outages):
-            yield _Limit("read_ahead_s", None, no_read_ends)
+            yield _Override("read_ahead_s", None, no_read_ends)
 
     def _why_no_second_path(self, outages: Outages) -> str | None:
         if self.engine == "sglang":

@@ -1,243 +1,222 @@
-"""The scheduler: tell it what happened, and ask it what to dispatch."""
+"""The scheduler moves each ticket through its queues, asks the policies for choices, and keeps the ledger.
+
+    submit:    join the queue of one decode instance
+    dispatch:  reserve KV space on one of that instance's engines, and join the prefill queue;
+               then take a prefill engine, and choose who reads the cached KV from storage
+
+Decode is chosen first because prefill sends its KV there layer by layer, so the room must already exist.
+"""
 
 from collections import deque
-from dataclasses import dataclass
 from statistics import median
 from typing import Generic
 
-from twin.scheduling.decode import DecodeGroup, T
-from twin.scheduling.prefill import BALLAST, PrefillLedger
-from twin.scheduling.reads import Reader, tokens_for_decode
+from twin.scheduling.decode_queue import DecodeQueue, T
+from twin.scheduling.engine_map import EngineMap
+from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger
+from twin.scheduling.policies import PLACEMENTS, READ_POLICIES
+from twin.scheduling.policies.base import ReadChoice, Thresholds
+from twin.scheduling.ticket import Stage
 from twin.specs.plan import Plan
+from twin.specs.policy import SchedulerSettings
 
-
-@dataclass(frozen=True)
-class Shape:
-    """Engines are numbered from 0 on each side. Nodes that one engine spans count as one node."""
-
-    prefill_nodes: int
-    prefill_engines_per_node: int
-    decode_instances: int
-    decode_engines_per_instance: int
-    decode_engines_per_node: int
-    decode_capacity_tokens: int
-    state_tokens: int = 0
-    """A sequence's fixed state, as the tokens that would take the same HBM."""
-    block_tokens: int = 64
-    prefill_engines_by_node: tuple[int, ...] = ()
-    """By default every node has `prefill_engines_per_node`, which is otherwise the most that one has."""
-    decode_node_by_engine: tuple[int, ...] = ()
-    """By default the engines fill the nodes in order, `decode_engines_per_node` on each."""
+RETAINED = ReadChoice(0, "decode retains the KV, so nothing is read")
+SECOND_PATH_OFF = ReadChoice(0, "the second path is off")
 
 
 class Scheduler(Generic[T]):
-    """A ticket is given a decode engine, then a prefill engine, then the side that reads its cached KV."""
+    """Only the dispatcher calls these methods, and it gives each ticket's events once and in order."""
 
-    def __init__(self, shape: Shape, plan: Plan) -> None:
-        self.shape, size = shape, shape.decode_engines_per_instance
-        self.prefill = PrefillLedger(
-            shape.prefill_nodes, shape.prefill_engines_per_node, shape.prefill_engines_by_node
-        )
-        self.groups = [
-            DecodeGroup[T](number * size, size, shape.decode_capacity_tokens)
-            for number in range(shape.decode_instances)
-        ]
-        self._decode_nodes = shape.decode_node_by_engine or tuple(
-            engine // shape.decode_engines_per_node for engine in range(shape.decode_instances * size)
-        )
-        self.decode_read_queue = [0] * (max(self._decode_nodes) + 1)
+    def __init__(self, engine_map: EngineMap, plan: Plan) -> None:
+        self.ledger = Ledger(engine_map)
+        self.decode_queues: dict[InstanceLoad, DecodeQueue[T]] = {}
         self.prefill_queue = deque[T]()
-        self._read_rates = [1.0] * shape.prefill_nodes, [1.0] * len(self.decode_read_queue)
-        self._group_tokens = [0] * shape.decode_instances
-        self._changed_groups = set[int]()
-        self._turn = -1
+        self._engine_map = engine_map
+        self._decode = self.ledger.pools["decode"]
+        self._placements = {name: kind(self.ledger) for name, kind in PLACEMENTS.items()}
+        self._changed_instances: dict[InstanceLoad, None] = {}
+        """Only these decode instances may be able to admit more than at the last dispatch."""
         self.follow(plan)
 
-    def follow(self, plan: Plan) -> None:
-        """Applies to every ticket not yet dispatched."""
-        self.plan, switches = plan, plan.switches
-        self._placement, self._second_path = switches.placement, switches.second_path
-        self._by_finish_time = switches.read_by == "finish-time"
-        self._alpha_tokens, self._beta_tokens = plan.alpha_tokens, plan.beta_tokens
-        self._reserve_tokens = switches.output_reserve_tokens + self.shape.state_tokens
-        readers = self.shape.prefill_nodes + switches.second_path * len(self.decode_read_queue)
-        tokens_per_s = plan.alpha_tokens / switches.alpha_s * readers / len(self.groups)
-        for group in self.groups:
-            group.most_unread_tokens = switches.read_ahead_s and switches.read_ahead_s * tokens_per_s
-        self._changed_groups.update(range(len(self.groups)))
-
-    def rate_readers(self, prefill: list[float], decode: list[float]) -> None:
-        """What each node's storage NICs can deliver, in any one unit."""
-        self._read_rates, usual = (prefill, decode), median(prefill)
-        self.prefill.speeds = [rate / usual if usual and self._by_finish_time else 1 for rate in prefill]
-
-    def avoid(self, prefill_engines: set[int], decode_instances: set[int]) -> None:
-        """These finish what they have, and get nothing new. A side that would be left empty avoids none."""
-        ledger, loads = self.prefill, self._group_tokens
-        engines = {
-            node * ledger.per_node + place: tokens
-            for node, held in enumerate(ledger.tokens)
-            for place, tokens in enumerate(held)
-        }
-        for engine, tokens in engines.items():
-            avoided = engine in prefill_engines and len(prefill_engines) < len(engines)
-            ledger.add(engine, BALLAST * (avoided - (tokens >= BALLAST)))
-        for group, tokens in enumerate(loads):
-            avoided = group in decode_instances and len(decode_instances) < len(loads)
-            loads[group] = tokens % BALLAST + BALLAST * avoided
-
-    def assume_held(self, decode_engine: int, tokens: int) -> None:
-        """Work that it did not place, for asking what it would do."""
-        group, rank = divmod(decode_engine, self.shape.decode_engines_per_instance)
-        self.groups[group].tokens[rank] += tokens
-        self._group_tokens[group] += tokens
-
-    def adopt(self, ticket: T) -> None:
-        """Count a ticket that another scheduler placed. An engine numbered -1 is done, or has left."""
-        if ticket.prefill >= 0:
-            self.prefill.add(ticket.prefill, ticket.input_tokens)
-            self.prefill.read_queue[ticket.prefill // self.prefill.per_node] += ticket.prefill_read_tokens
-        else:
-            ticket.prefill_read_tokens = 0
-        if ticket.decode >= 0:
-            group, rank = divmod(ticket.decode, self.shape.decode_engines_per_instance)
-            self.groups[group].reserve(ticket, rank)
-            self.groups[group].unread_tokens += ticket.unread_tokens
-            self._group_tokens[group] += ticket.reserved_tokens
-            self.decode_read_queue[self._decode_nodes[ticket.decode]] += ticket.decode_read_tokens
-        else:
-            ticket.decode_read_tokens = ticket.unread_tokens = 0
-
-    def withdraw(self, queued_at: set[int], reserved_at: set[int]) -> list[T]:
-        """Take back, and return, the tickets that some decode instances have not yet begun.
-
-        Those are all in the queues of `queued_at`, and all that wait for prefill with room at `reserved_at`.
-        """
-        tickets: list[T] = []
-        for number in sorted(queued_at):
-            queue = self.groups[number].queue
-            self._group_tokens[number] -= sum(ticket.reserved_tokens for ticket in queue)
-            tickets += queue
-            queue.clear()
-        staying = deque[T]()
-        for ticket in self.prefill_queue:
-            if ticket.decode // self.shape.decode_engines_per_instance in reserved_at:
-                self._forget_unread(ticket)
-                self.finished(ticket)
-                tickets.append(ticket)
-            else:
-                staying.append(ticket)
-        self.prefill_queue = staying
-        return tickets
+    # A ticket's life.
 
     def submit(self, ticket: T) -> None:
-        """Decode's first phase: join the queue of the instance with the fewest tokens, queued or not."""
-        loads, capacity = self._group_tokens, self.shape.decode_capacity_tokens
-        needed = ticket.input_tokens + self._reserve_tokens
-        ticket.reserved_tokens = needed if needed < capacity else capacity
-        if ticket.home >= 0 and self._send_home(ticket):
+        """Queue the ticket for decode. With no instance in service, it stays out of every queue."""
+        needed = ticket.input_tokens + self._settings.output_reserve_tokens + self._engine_map.state_tokens
+        ticket.reserved_tokens = min(needed, self.ledger.decode_capacity_tokens)
+        if ticket.retained_by and self._return_to_retained_kv(ticket):
             return
-        if self._placement == "round-robin":
-            group = (self._turn + 1) % len(loads)
-            while loads[group] >= BALLAST:
-                group = (group + 1) % len(loads)
-            self._turn = group
-        else:
-            group = loads.index(min(loads))
-        loads[group] += ticket.reserved_tokens
-        self.groups[group].queue.append(ticket)
-        self._changed_groups.add(group)
+        ticket.retained_by = None
+        if self._decode.instances_in_service:
+            instance = self.placement.choose_decode_instance(ticket)
+            ticket.decode_instance = instance
+            self.decode_queues[instance].append(ticket)
+            self._changed_instances[instance] = None
 
     def dispatch(self) -> list[T]:
-        """The tickets that can start now, each with its placement."""
-        queue, placed = self.prefill_queue, []
-        while self._changed_groups:  # decode's second phase
-            group = self.groups[self._changed_groups.pop()]
-            queue += group.place_in_turn() if self._placement == "round-robin" else group.place_balanced()
-        while queue and (engine := self._choose_prefill(queue[0])) is not None:
-            ticket = queue.popleft()
-            ticket.prefill = engine
-            self.prefill.add(engine, ticket.input_tokens)
+        """Place as many tickets as can start now, and return them."""
+        for instance in self._changed_instances:
+            self._admit_to_decode(instance)
+        self._changed_instances.clear()
+
+        placed = []
+        while self.prefill_queue:
+            engine = self.placement.choose_prefill_engine(self.prefill_queue[0], self._thresholds)
+            if engine is None:
+                break
+            ticket = self.prefill_queue.popleft()
+            self._start_prefill(ticket, engine)
             self._choose_reader(ticket)
             placed.append(ticket)
         return placed
 
     def read_done(self, ticket: T) -> None:
-        self.prefill.read_queue[ticket.prefill // self.prefill.per_node] -= ticket.prefill_read_tokens
-        self.decode_read_queue[self._decode_nodes[ticket.decode]] -= ticket.decode_read_tokens
-        ticket.prefill_read_tokens = ticket.decode_read_tokens = 0
-        if ticket.unread_tokens:
-            self._forget_unread(ticket)
-
-    def _forget_unread(self, ticket: T) -> None:
-        group = ticket.decode // self.shape.decode_engines_per_instance
-        self.groups[group].unread_tokens -= ticket.unread_tokens
-        self._changed_groups.add(group)
-        ticket.unread_tokens = 0
+        for node, tokens in ticket.queued_reads:
+            node.read_queue_tokens -= tokens
+        ticket.queued_reads.clear()
+        if ticket.read_ahead_tokens:
+            instance = ticket.placed_on["decode"].instance
+            instance.read_ahead_tokens -= ticket.read_ahead_tokens
+            ticket.read_ahead_tokens = 0
+            self._changed_instances[instance] = None
 
     def prefill_done(self, ticket: T) -> None:
-        self.prefill.add(ticket.prefill, -ticket.input_tokens)
-        ticket.prefill = -1
+        engine = ticket.placed_on["prefill"]
+        engine.remove(ticket.input_tokens)
+        engine.node.update_fewest_tokens()
+        ticket.stage = Stage.DECODING
 
     def finished(self, ticket: T) -> None:
-        group = ticket.decode // self.shape.decode_engines_per_instance
-        self.groups[group].release(ticket)
-        self._group_tokens[group] -= ticket.reserved_tokens
-        self._changed_groups.add(group)
+        self._release_decode(ticket)
+        ticket.stage = Stage.FINISHED
 
-    def cancel(self, ticket: T) -> None:
-        """Forget a ticket at any stage. Cancelling twice, or after it finished, does nothing."""
-        if ticket.prefill >= 0:
-            self.read_done(ticket)
-            self.prefill_done(ticket)
-        elif ticket.decode >= 0 and ticket in self.prefill_queue:
+    def withdraw(self, ticket: T) -> None:
+        """Take back a ticket that is not yet placed, so that it can be dropped or submitted again."""
+        if ticket.stage is Stage.WAITING_FOR_PREFILL:
             self.prefill_queue.remove(ticket)
-        if ticket.decode >= 0:
-            self._forget_unread(ticket)
-            self.finished(ticket)
-            return
-        for number, group in enumerate(self.groups):
-            if ticket in group.queue:
-                group.queue.remove(ticket)
-                self._group_tokens[number] -= ticket.reserved_tokens
-                self._changed_groups.add(number)
+            self.read_done(ticket)
+            self._release_decode(ticket)
+            del ticket.placed_on["decode"]
+        elif ticket.decode_instance:
+            self.decode_queues[ticket.decode_instance].remove(ticket)
+            self._changed_instances[ticket.decode_instance] = None
+        ticket.decode_instance = None
+        ticket.stage = Stage.WAITING_FOR_DECODE
 
-    def _send_home(self, ticket: T) -> bool:
-        group, loads = ticket.home // self.shape.decode_engines_per_instance, self._group_tokens
-        if loads[group] < BALLAST and self.groups[group].place_at_home(ticket, self.plan.switches.overtakes):
-            loads[group] += ticket.reserved_tokens
-            self.prefill_queue.append(ticket)
-        else:
-            ticket.home = -1
-        return ticket.home >= 0
+    # The steps of placing a ticket.
 
-    def _choose_prefill(self, ticket: T) -> int | None:
-        if self._placement == "balanced":
-            return self.prefill.balanced(self._alpha_tokens, self._beta_tokens)
-        if self._placement == "affinity":
-            return self.prefill.by_affinity(ticket, self._beta_tokens)
-        return self.prefill.round_robin()
+    def _return_to_retained_kv(self, ticket: T) -> bool:
+        """Reserve room on the engine that retains the ticket's KV. Return False if it must queue instead."""
+        assert ticket.retained_by
+        engine = self._decode.engines.get(ticket.retained_by)
+        if engine is None or not engine.in_service or not self.placement.has_room(engine, ticket):
+            return False
+        if not self.decode_queues[engine.instance].overtake(engine, self._settings.overtakes):
+            return False
+        self._reserve_decode(ticket, engine)
+        return True
+
+    def _admit_to_decode(self, instance: InstanceLoad) -> None:
+        """Give decode engines to the instance's queue, in order, until the first ticket must wait."""
+        queue = self.decode_queues.get(instance)
+        while queue and queue.tickets and not self._is_too_far_ahead(instance):
+            engine = self.placement.choose_decode_engine(instance, queue.tickets)
+            if engine is None:
+                return
+            ticket = queue.pop_first()
+            self._reserve_decode(ticket, engine)
+            if self._most_read_ahead_tokens is not None:
+                ticket.read_ahead_tokens = ticket.hit_tokens
+                instance.read_ahead_tokens += ticket.hit_tokens
+
+    def _is_too_far_ahead(self, instance: InstanceLoad) -> bool:
+        """A request that only waits for its read would hold memory in which others' KV could be retained."""
+        most = self._most_read_ahead_tokens
+        return most is not None and instance.read_ahead_tokens > most
+
+    def waits_for_reads(self, queue: DecodeQueue[T]) -> bool:
+        """Return whether the first ticket in a queue has room, and only `read_ahead_s` holds it back."""
+        if not queue.tickets or not self._is_too_far_ahead(queue.instance):
+            return False
+        return any(self.placement.has_room(engine, queue.tickets[0]) for engine in queue.instance.engines)
+
+    def _reserve_decode(self, ticket: T, engine: EngineLoad) -> None:
+        engine.add(ticket.reserved_tokens)
+        ticket.placed_on["decode"] = engine
+        ticket.stage = Stage.WAITING_FOR_PREFILL
+        self.prefill_queue.append(ticket)
+
+    def _release_decode(self, ticket: T) -> None:
+        engine = ticket.placed_on["decode"]
+        engine.remove(ticket.reserved_tokens)
+        self._changed_instances[engine.instance] = None
+
+    def _start_prefill(self, ticket: T, engine: EngineLoad) -> None:
+        engine.add(ticket.input_tokens)
+        engine.node.update_fewest_tokens()
+        ticket.placed_on["prefill"] = engine
+        ticket.stage = Stage.PREFILLING
 
     def _choose_reader(self, ticket: T) -> None:
-        prefill_node = ticket.prefill // self.prefill.per_node
-        decode_node = self._decode_nodes[ticket.decode]
-        hit, prefill_queue, decode_queue = ticket.hit_tokens, self.prefill.read_queue, self.decode_read_queue
-        if ticket.home >= 0:
-            ticket.reason = "decode has kept its KV"
-            return
-        if not self._second_path:
-            on_decode, ticket.reason = 0, "the second path is off"
-        elif self._by_finish_time:
-            prefill = Reader(prefill_queue[prefill_node], self._read_rates[0][prefill_node])
-            decode = Reader(decode_queue[decode_node], self._read_rates[1][decode_node])
-            split = self.plan.switches.split_reads
-            on_decode = tokens_for_decode(hit, prefill, decode, split, self.shape.block_tokens)
-            who = "prefill" if not on_decode else "decode" if on_decode == hit else "a split"
-            ticket.reason = f"{who} would finish the read soonest"
-        elif decode_queue[decode_node] < prefill_queue[prefill_node]:
-            on_decode, ticket.reason = hit, "decode's read queue is shorter"
+        prefill = ticket.placed_on["prefill"].node
+        decode = ticket.placed_on["decode"].node
+        tokens = ticket.hit_tokens
+        if ticket.retained_by:
+            tokens = 0
+            choice = RETAINED
+        elif self._settings.second_path:
+            choice = self._read_policy.choose(tokens, prefill, decode)
         else:
-            on_decode, ticket.reason = 0, "prefill's read queue is no longer than decode's"
-        ticket.prefill_read_tokens, ticket.decode_read_tokens = hit - on_decode, on_decode
-        prefill_queue[prefill_node] += hit - on_decode
-        decode_queue[decode_node] += on_decode
+            choice = SECOND_PATH_OFF
+        ticket.read_reason = choice.reason
+        ticket.read_tokens = {"prefill": tokens - choice.decode_tokens, "decode": choice.decode_tokens}
+        for role, read_tokens in ticket.read_tokens.items():
+            if read_tokens:
+                node = ticket.placed_on[role].node
+                node.read_queue_tokens += read_tokens
+                ticket.queued_reads.append((node, read_tokens))
+
+    # Changes to the cluster.
+
+    def set_engines(self, engine_map: EngineMap) -> None:
+        """Let engines join and leave. The decode queues must be empty, and `follow` must come next."""
+        self._engine_map = engine_map
+        self.ledger.set_engines(engine_map)
+        self.decode_queues.clear()
+
+    def follow(self, plan: Plan) -> None:
+        """Apply a plan to every ticket that is not yet placed."""
+        settings: SchedulerSettings = plan.switches
+        self._settings = settings
+        self._thresholds = Thresholds(plan.alpha_tokens, plan.beta_tokens)
+        self.placement = self._placements[settings.placement]
+        self._read_policy = READ_POLICIES[settings.read_by](settings, self._engine_map.block_tokens)
+        self._most_read_ahead_tokens = self._read_ahead_limit(plan)
+        self._set_read_rates(plan)
+        for instance in self._decode.instances:
+            self.decode_queues.setdefault(instance, DecodeQueue(instance))
+            self._changed_instances[instance] = None
+
+    def _read_ahead_limit(self, plan: Plan) -> float | None:
+        """Return one decode instance's share of the tokens that the cluster can read in `read_ahead_s`."""
+        settings = self._settings
+        if settings.read_ahead_s is None:
+            return None
+        reading_nodes = len(self.ledger.pools["prefill"].nodes)
+        if settings.second_path:
+            reading_nodes += len(self._decode.nodes)
+        node_tokens_per_s = plan.alpha_tokens / settings.alpha_s
+        return settings.read_ahead_s * (node_tokens_per_s * reading_nodes / len(self._decode.instances))
+
+    def _set_read_rates(self, plan: Plan) -> None:
+        efficiency = self._engine_map.cluster.calibration.storage_efficiency
+        for pool in self.ledger.pools.values():
+            for node in pool.nodes:
+                node.read_bytes_per_s = sum(
+                    plan.read_bytes_per_s.get(spec.name, efficiency * spec.storage_bytes_per_s)
+                    for spec in node.specs
+                )
+            usual = median(node.read_bytes_per_s for node in pool.nodes)
+            scales = usual and self._read_policy.uses_read_rates
+            for node in pool.nodes:
+                node.alpha_scale = node.read_bytes_per_s / usual if scales else 1

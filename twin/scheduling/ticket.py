@@ -1,32 +1,68 @@
-"""A request as the scheduler knows it."""
+"""A ticket is a request as the scheduler knows it."""
 
 from collections.abc import Hashable, Sequence
+from enum import Enum, auto
+
+from twin.scheduling.engine_map import EngineId
+from twin.scheduling.ledger import EngineLoad, InstanceLoad, NodeLoad
+from twin.specs.roles import Role
+
+
+class Stage(Enum):
+    """A ticket passes through these stages in order."""
+
+    WAITING_FOR_DECODE = auto()
+    """The ticket waits for a decode engine with room for its KV."""
+    WAITING_FOR_PREFILL = auto()
+    """The ticket has room on a decode engine, and waits for a prefill engine."""
+    PREFILLING = auto()
+    """The ticket is placed. Its cached KV is being read, or the rest of its prompt is being computed."""
+    DECODING = auto()
+    FINISHED = auto()
 
 
 class Ticket:
-    """The caller fills in the prompt; the scheduler fills in the placement."""
+    """The caller describes the prompt, and the scheduler fills in the rest."""
 
     __slots__ = (
-        "decode",
-        "decode_read_tokens",
+        "decode_instance",
         "hit_tokens",
-        "home",
         "input_tokens",
-        "prefill",
-        "prefill_read_tokens",
+        "placed_on",
         "prefix",
-        "reason",
+        "queued_reads",
+        "read_ahead_tokens",
+        "read_reason",
+        "read_tokens",
         "reserved_tokens",
-        "unread_tokens",
+        "retained_by",
+        "stage",
     )
 
-    def __init__(self, input_tokens: int, hit_tokens: int, prefix: Sequence[Hashable] = ()) -> None:
+    def __init__(
+        self,
+        input_tokens: int,
+        hit_tokens: int,
+        prefix: Sequence[Hashable] = (),
+        retained_by: EngineId | None = None,
+    ) -> None:
         self.input_tokens = input_tokens
         self.hit_tokens = hit_tokens
+        """This many tokens at the start of the prompt are expected to be cached."""
         self.prefix = prefix
-        """Keys of the prompt's successive parts. Prompts that share a key share everything up to it."""
-        self.home = -1
-        """The decode engine that still holds its cached KV. The scheduler clears it if that will not do."""
-        self.prefill = self.decode = -1
-        self.prefill_read_tokens = self.decode_read_tokens = self.reserved_tokens = self.unread_tokens = 0
-        self.reason = ""
+        """These keys name the prompt's successive parts. Prompts that share a key share all before it."""
+        self.retained_by = retained_by
+        """This decode engine retains the cached KV. It is cleared if the request must go elsewhere."""
+
+        # The scheduler's decision.
+        self.placed_on: dict[Role, EngineLoad] = {}
+        self.read_tokens: dict[Role, int] = {}
+        """Each pool reads this many of the cached tokens from storage."""
+        self.read_reason = ""
+
+        # What the ticket holds in the ledger, so that exactly that is given back.
+        self.stage = Stage.WAITING_FOR_DECODE
+        self.decode_instance: InstanceLoad | None = None
+        self.reserved_tokens = 0
+        self.read_ahead_tokens = 0
+        self.queued_reads: list[tuple[NodeLoad, int]] = []

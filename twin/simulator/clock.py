@@ -1,11 +1,11 @@
-"""Simulated time: a heap of calls to make."""
+"""Simulated time is a heap of calls to make."""
 
 from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
 from typing import Any, TypeVar
 
-A = TypeVar("A")
+Argument = TypeVar("Argument")
 
 
 class Clock:
@@ -18,9 +18,9 @@ class Clock:
     def idle(self) -> bool:
         return not self._calls
 
-    def at(self, time: float, call: Callable[[A], None], argument: A) -> None:
-        """Calls due at the same time are made in the order in which they were asked for."""
-        heappush(self._calls, (time, next(self._order), call, argument))
+    def at(self, time_s: float, call: Callable[[Argument], None], argument: Argument) -> None:
+        """Schedule a call. Calls that are due at the same time are made in the order of their scheduling."""
+        heappush(self._calls, (time_s, next(self._order), call, argument))
 
     def run(self, until: float) -> None:
         calls = self._calls

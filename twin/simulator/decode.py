@@ -1,117 +1,159 @@
-"""A decode instance. It wakes only at steps where a request joins or finishes, and jumps over the rest."""
+"""A decode instance wakes only at steps where a request joins or finishes, and jumps over the rest.
 
+That is possible because each request is charged for its mean context in all of its steps, so every step
+between two such wakings takes the same time.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from heapq import heappop, heappush
-from math import ceil, inf
-from typing import TYPE_CHECKING
+from math import ceil
 
 from twin.cost.instance import InstanceCost
-from twin.simulator.hardware import Engine
+from twin.simulator.clock import Clock
+from twin.simulator.hardware import SimulatedEngine
+from twin.simulator.instance import SimulatedInstance
 from twin.simulator.links import carry
-from twin.simulator.lockstep import Lockstep
-from twin.simulator.request import Request
-
-if TYPE_CHECKING:
-    from twin.simulator.twin import Twin
-
-StepCosts = dict[tuple[int, int], tuple[float, float, int]]
+from twin.simulator.paths import KvPath
+from twin.specs.policy import Switches
 
 
-class DecodeInstance(Lockstep):
-    def __init__(self, twin: "Twin", cost: InstanceCost, engines: list[Engine], steps: StepCosts) -> None:
-        """`steps` remembers the cost of each batch size, for all instances."""
-        super().__init__(twin, cost, engines)
+@dataclass(slots=True)
+class DecodeJob:
+    path: KvPath
+    rank: int
+    hbm_bytes: int
+    attention_s: float
+    """The job adds this much attention time to each step of its engine."""
+    steps: int
+
+
+class DecodeInstance(SimulatedInstance):
+    def __init__(
+        self,
+        clock: Clock,
+        cost: InstanceCost,
+        engines: list[SimulatedEngine],
+        switches: Switches,
+        on_finished: Callable[[KvPath], None],
+        after_finishes: Callable[[], None],
+    ) -> None:
+        super().__init__(clock, cost, engines, switches)
         self.sequences = [0] * len(engines)
+        """Each rank is running this many requests."""
         self._attention_s = [0.0] * len(engines)
-        self._steps = steps
-        self._tokens_per_step, self._queries = cost.mtp.tokens_per_step, 1 + cost.mtp.draft_tokens
-        self._joining: list[Request] = []
         self._running = 0
-        self._finishing: dict[int, list[Request]] = {}
-        """By their last step."""
-        self._finishes: list[int] = []
-        """A heap of those steps."""
-        # Step number `_step` began at `_since_s`, and each one since has taken `_step_s`.
-        self._step, self._since_s, self._step_s, self._step_nic_bytes = 0, 0.0, 0.0, 0.0
-        self._wake_step: float = inf
+        self._tokens_per_step = cost.mtp.tokens_per_step
+        self._on_finished = on_finished
+        self._after_finishes = after_finishes
+
+        self._joining: list[DecodeJob] = []
+        self._finishing_at: dict[int, list[DecodeJob]] = {}
+        self._finishing_steps: list[int] = []
+        """The keys of `_finishing_at` are kept here as a heap."""
+
+        # Step number `_step` began at `_step_began_s`, and each step since has taken `_step_s`.
+        self._step = 0
+        self._step_began_s = 0.0
+        self._step_s = 0.0
+        self._step_nic_bytes = 0.0
+        self._wake_step: int | None = None
         self._alarm = 0
+        """An alarm cannot be cancelled, so each has a number, and only the newest counts."""
 
-    def receive(self, request: Request) -> None:
-        """Its prompt's KV is in the buffer. It takes HBM for its answer too, so is never preempted."""
-        tokens = request.input_tokens + request.output_tokens
-        request.hbm_bytes = tokens * self.cost.kv_bytes_per_token + self.cost.state_bytes
-        if request.pinned_bytes:  # most of it is there already, and the rest came straight to HBM
-            request.decoder.hbm.free(request.pinned_bytes)
-        request.decoder.hbm.take(
-            request.hbm_bytes, self._join if request.pinned_bytes else self._copy_in, request
+    def receive(self, path: KvPath) -> None:
+        """Take a prefilled request. It takes HBM for its whole answer too, so it is never preempted."""
+        request = path.request
+        hbm = path.decoder.hbm
+        all_tokens = request.input_tokens + request.output_tokens
+        mean_context = request.input_tokens + request.output_tokens / 2
+        job = DecodeJob(
+            path,
+            rank=path.decoder.id.rank,
+            hbm_bytes=all_tokens * self.cost.kv_bytes_per_token + self.cost.state_bytes,
+            attention_s=self.cost.decode_attention_s(mean_context),
+            steps=ceil((request.output_tokens - 1) / self._tokens_per_step),
         )
+        if request.pinned_bytes:  # Most of the KV was retained in HBM, and the rest came straight there.
+            hbm.free(request.pinned_bytes)
+            hbm.take(job.hbm_bytes, self._join, job)
+        else:
+            hbm.take(job.hbm_bytes, self._copy_from_buffer, job)
 
-    def _copy_in(self, request: Request) -> None:
-        engine = request.decoder
-        copied_s = carry(engine.from_buffer, request.prompt_bytes, self.clock.now, engine.alone_s_per_byte)
-        self.clock.at(copied_s, self._join, request)
+    def _copy_from_buffer(self, job: DecodeJob) -> None:
+        engine = job.path.decoder
+        copied_s = carry(engine.from_buffer, job.path.prompt_bytes, self.clock.now, engine.least_s_per_byte)
+        self.clock.at(copied_s, self._leave_buffer, job)
 
-    def _join(self, request: Request) -> None:
-        self._joining.append(request)
-        if len(self._joining) == 1:
-            now = self.clock.now
-            if not self._finishes:
-                self._since_s = now
-            step = self._step + (ceil((now - self._since_s) / self._step_s) if self._finishes else 0)
-            if step < self._wake_step:
-                self._wake_at(step)
-        if not request.pinned_bytes:
-            request.decoder.host.buffer.free(request.prompt_bytes)
+    def _leave_buffer(self, job: DecodeJob) -> None:
+        self._join(job)
+        job.path.decoder.node.buffer.free(job.path.prompt_bytes)
+
+    def _join(self, job: DecodeJob) -> None:
+        """Add the job to the batch at the start of the next step."""
+        self._joining.append(job)
+        if len(self._joining) > 1:
+            return
+        next_step = self._step
+        if self._running:
+            next_step += ceil((self.clock.now - self._step_began_s) / self._step_s)
+        else:
+            self._step_began_s = self.clock.now
+        if self._wake_step is None or next_step < self._wake_step:
+            self._wake_at(next_step)
 
     def _wake_at(self, step: int) -> None:
-        self._wake_step, self._alarm = step, self._alarm + 1
-        due_s = self._since_s + (step - self._step) * self._step_s
-        self.clock.at(max(due_s, self.clock.now), self._wake, self._alarm)
+        self._wake_step = step
+        self._alarm += 1
+        due_s = self._step_began_s + (step - self._step) * self._step_s
+        now = self.clock.now
+        self.clock.at(due_s if due_s > now else now, self._wake, self._alarm)
 
     def _wake(self, alarm: int) -> None:
-        if alarm != self._alarm:
+        if alarm != self._alarm or self._wake_step is None:
             return
-        now, step = self.clock.now, int(self._wake_step)
-        finishes, sequences, attention_s = self._finishes, self.sequences, self._attention_s
-        self.collective_bytes += (step - self._step) * self._step_nic_bytes
-        self._step, self._since_s, self._wake_step = step, now, inf
+        now = self.clock.now
+        self.nics.collective_bytes += (self._wake_step - self._step) * self._step_nic_bytes
+        self._step = self._wake_step
+        self._step_began_s = now
+        self._wake_step = None
 
-        done = self._finishing.pop(heappop(finishes)) if finishes and finishes[0] == step else []
-        for request in done:
-            sequences[request.decoder.rank] -= 1
-            attention_s[request.decoder.rank] -= request.step_s
-        joined, self._joining = self._joining, []
-        for request in joined:  # each is charged throughout for its mean context
-            context = request.input_tokens + request.output_tokens / 2
-            request.step_s = self.cost.attention.decode_s(context, self._queries)
-            sequences[request.decoder.rank] += 1
-            attention_s[request.decoder.rank] += request.step_s
-            last = step + ceil((request.output_tokens - 1) / self._tokens_per_step)
-            if last in self._finishing:
-                self._finishing[last].append(request)
+        finished = self._remove_finished()
+        joined = self._add_joining()
+        if self._running:
+            step = self.cost.decode_step(max(self.sequences), self._running, max(self._attention_s))
+            self._step_s = self.duration_s(step)
+            self._step_nic_bytes = step.nic_bytes
+            self._wake_at(self._finishing_steps[0])
+        for job in joined:
+            job.path.request.times.second_token_s = now + self._step_s
+        for job in finished:
+            job.path.decoder.hbm.free(job.hbm_bytes)
+            self._on_finished(job.path)
+        if finished:
+            self._after_finishes()
+
+    def _remove_finished(self) -> list[DecodeJob]:
+        if self._step not in self._finishing_at:
+            return []
+        finished = self._finishing_at.pop(heappop(self._finishing_steps))
+        for job in finished:
+            self.sequences[job.rank] -= 1
+            self._attention_s[job.rank] -= job.attention_s
+        self._running -= len(finished)
+        return finished
+
+    def _add_joining(self) -> list[DecodeJob]:
+        joined = self._joining
+        self._joining = []
+        for job in joined:
+            self.sequences[job.rank] += 1
+            self._attention_s[job.rank] += job.attention_s
+            last_step = self._step + job.steps
+            if last_step in self._finishing_at:
+                self._finishing_at[last_step].append(job)
             else:
-                self._finishing[last] = [request]
-                heappush(finishes, last)
-        self._running += len(joined) - len(done)
-
-        if finishes:
-            self._time_steps()
-            self._wake_at(finishes[0])
-            for request in joined:
-                request.second_token_s = now + self._step_s
-        if done:
-            for request in done:
-                request.decoder.hbm.free(request.hbm_bytes)
-                self.twin.finished(request)
-            self.twin.dispatch()
-
-    def _time_steps(self) -> None:
-        batch = (max(self.sequences), self._running)
-        if (known := self._steps.get(batch)) is None:
-            forward = self.cost.decode(*batch)
-            known = self._steps[batch] = (forward.seconds, forward.nic_bytes, forward.nic_collectives)
-        seconds, self._step_nic_bytes, nic_collectives = known
-        if nic_collectives and self.clock.now >= self.share_again_s:
-            self.share_nics()
-        self._step_s = (
-            self.slowdown * (seconds + max(self._attention_s)) + nic_collectives * self.collective_wait_s
-        )
+                self._finishing_at[last_step] = [job]
+                heappush(self._finishing_steps, last_step)
+        self._running += len(joined)
+        return joined

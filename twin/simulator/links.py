@@ -1,36 +1,42 @@
-"""Shared links and memories. A link serves bytes in the order booked, so contention is arithmetic."""
+"""A link serves bytes in the order of their booking, so contention is arithmetic and needs no events."""
 
-from collections import deque
-from collections.abc import Callable
+from typing import NamedTuple
 
-from twin.simulator.request import Request
+
+class _SpeedChange(NamedTuple):
+    """A link's totals at the moment when a fault last changed its speed."""
+
+    carried_bytes: float
+    busy_s: float
+    speed: float
 
 
 class Link:
-    __slots__ = ("_throttled", "booked_bytes", "capacity_bytes_per_s", "free_s", "s_per_byte")
+    __slots__ = ("_last_change", "booked_bytes", "capacity_bytes_per_s", "free_s", "s_per_byte")
 
     def __init__(self, bytes_per_s: float) -> None:
         self.capacity_bytes_per_s = bytes_per_s
         self.s_per_byte = 1 / bytes_per_s
-        """At the rate that is left for KV."""
+        """KV moves at this pace, which leaves out what collectives and faults take of the capacity."""
         self.free_s = 0.0
+        """Everything booked so far will have crossed by this time."""
         self.booked_bytes = 0.0
-        self._throttled = 0.0, 0.0, 1.0
-        """The bytes carried and the busy time when a fault last changed its speed, and that speed."""
+        self._last_change = _SpeedChange(carried_bytes=0.0, busy_s=0.0, speed=1.0)
 
     def backlog_bytes(self, now: float) -> float:
-        return max(0, self.free_s - now) / self.s_per_byte
+        return (self.free_s - now) / self.s_per_byte if self.free_s > now else 0.0
 
     def carried_bytes(self, now: float) -> float:
-        return self.booked_bytes - self.backlog_bytes(now) if self.free_s > now else self.booked_bytes
+        return self.booked_bytes - self.backlog_bytes(now)
 
     def busy_s(self, now: float) -> float:
-        carried_bytes, busy_s, speed = self._throttled
-        return busy_s + (self.carried_bytes(now) - carried_bytes) / (speed * self.capacity_bytes_per_s)
+        change = self._last_change
+        bytes_since = self.carried_bytes(now) - change.carried_bytes
+        return change.busy_s + bytes_since / (change.speed * self.capacity_bytes_per_s)
 
     def throttle(self, now: float, speed: float) -> None:
-        """To that share of its capacity."""
-        self._throttled = self.carried_bytes(now), self.busy_s(now), speed
+        """Slow the link to the share `speed` of its capacity, as a fault does."""
+        self._last_change = _SpeedChange(self.carried_bytes(now), self.busy_s(now), speed)
         self.set_rate(now, speed * self.capacity_bytes_per_s)
 
     def set_rate(self, now: float, bytes_per_s: float) -> None:
@@ -40,49 +46,28 @@ class Link:
 
 
 Route = tuple[tuple[Link, float], ...]
-"""Links, each with how many times a byte crosses it."""
+"""A route lists its links, each with the number of times that a byte crosses it."""
 
 
-def carry(route: Route, size: float, now: float, alone_s_per_byte: float = 0.0) -> float:
-    """Book bytes that are ready now. They cut through, and have arrived when the last link is done."""
-    size = float(size)  # CPython is much quicker when both operands are floats
-    done_s = now + size * alone_s_per_byte
+def carry(route: Route, size_bytes: float, now: float, least_s_per_byte: float = 0.0) -> float:
+    """Book bytes that are ready now, and return when they will have arrived.
+
+    Bytes cut through, so they have arrived when the slowest link is done. `least_s_per_byte` is the pace that
+    one transfer cannot beat even on idle links.
+    """
+    size_bytes = float(size_bytes)  # CPython is much quicker when both operands are floats.
+    arrived_s = now + size_bytes * least_s_per_byte
     for link, crossings in route:
-        load, free_s = size * crossings, link.free_s
+        load = size_bytes * crossings
+        start_s = link.free_s if link.free_s > now else now
+        end_s = start_s + load * link.s_per_byte
         link.booked_bytes += load
-        link.free_s = free_s = (free_s if free_s > now else now) + load * link.s_per_byte
-        if free_s > done_s:
-            done_s = free_s
-    return done_s
+        link.free_s = end_s
+        if end_s > arrived_s:
+            arrived_s = end_s
+    return arrived_s
 
 
-class Memory:
-    """Space that requests take in turn. What is only kept for later gives way to them."""
-
-    __slots__ = ("capacity_bytes", "kept_bytes", "reclaim", "used_bytes", "waiting")
-    reclaim: Callable[[int], None]
-
-    def __init__(self, capacity_bytes: float) -> None:
-        self.capacity_bytes = int(capacity_bytes)
-        self.used_bytes = self.kept_bytes = 0
-        self.waiting = deque[tuple[int, Callable[[Request], None], Request]]()
-
-    @property
-    def held_share(self) -> float:
-        return (self.used_bytes - self.kept_bytes) / self.capacity_bytes
-
-    def take(self, size: int, then: Callable[[Request], None], request: Request) -> None:
-        if self.kept_bytes and self.used_bytes + size > self.capacity_bytes:
-            self.reclaim(size)
-        if self.waiting or self.used_bytes + size > self.capacity_bytes:
-            self.waiting.append((size, then, request))
-        else:
-            self.used_bytes += size
-            then(request)
-
-    def free(self, size: int) -> None:
-        self.used_bytes -= size
-        while self.waiting and self.used_bytes + self.waiting[0][0] <= self.capacity_bytes:
-            size, then, request = self.waiting.popleft()
-            self.used_bytes += size
-            then(request)
+def part_of(route: Route, share: float) -> Route:
+    """Return the route as taken by that share of each byte."""
+    return tuple((link, crossings * share) for link, crossings in route)

@@ -1,24 +1,25 @@
-"""A twin that runs without end under a steady load, and keeps what each engine would export."""
+"""A live twin runs without end under a steady load, and counts what each real engine would export."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from twin.simulator.hardware import Engine
+from twin.simulator.hardware import SimulatedEngine
+from twin.simulator.paths import KvPath
 from twin.simulator.population import Population
-from twin.simulator.request import Request
 from twin.simulator.twin import Twin
 from twin.specs.cluster import ClusterSpec
 from twin.specs.plan import Plan
 from twin.specs.sample import Tier
 from twin.specs.topology import Topology
 from twin.specs.workload import Workload
+from twin.workloads.steady import SteadyTrajectories
 
 WARM_UP_S = 60
 
 
 @dataclass
-class Work:
-    """What one engine did since it was last asked."""
+class EngineActivity:
+    """One engine did this during an interval."""
 
     requests: int = 0
     prompt_tokens: list[int] = field(default_factory=list)
@@ -29,45 +30,60 @@ class Work:
     storage_read_s: list[float] = field(default_factory=list)
 
 
+@dataclass
+class ClusterActivity:
+    engines: dict[SimulatedEngine, EngineActivity] = field(
+        default_factory=lambda: defaultdict(EngineActivity)
+    )
+    ttft_s: list[float] = field(default_factory=list)
+    """These are end to end, as a router sees them."""
+
+
 class LiveTwin(Twin):
     def __init__(
         self, cluster: ClusterSpec, topology: Topology, plan: Plan, workload: Workload, seed: int = 0
     ) -> None:
         super().__init__(cluster, topology, plan, workload.max_think_s)
-        self._work = defaultdict[Engine, Work](Work)
-        self._ttft_s: list[float] = []
-        self.population = Population(self, workload, seed)
+        self._activity = ClusterActivity()
+        trajectories = SteadyTrajectories(workload, seed, cluster.storage.block_tokens)
+        self.population = Population(self.clock, self.agents, trajectories, workload.agents)
 
-    def take_work(self) -> tuple[dict[Engine, Work], list[float]]:
-        """Each engine's work, and every request's TTFT."""
-        taken = self._work, self._ttft_s
-        self._work, self._ttft_s = defaultdict(Work), []
-        return taken
+    def take_activity(self) -> ClusterActivity:
+        """Return what has happened since the last call."""
+        activity = self._activity
+        self._activity = ClusterActivity()
+        return activity
 
-    def prefilled(self, request: Request, sent_s: float) -> None:
-        if not request.lost:
-            self._count_prefill(request, self._work[request.prefiller])
-        super().prefilled(request, sent_s)
+    def prefilled(self, path: KvPath, sent_s: float) -> None:
+        if not path.request.lost:
+            self._count_prefill(path)
+        super().prefilled(path, sent_s)
 
-    def _count_prefill(self, request: Request, work: Work) -> None:
-        now = self.clock.now
-        work.requests += 1
-        work.prompt_tokens.append(request.input_tokens)
-        in_hbm, in_dram = request.local_hit_tokens
-        source: Tier = "decode" if request.home >= 0 else "storage"
-        work.hit_tokens.update(
-            {"hbm": in_hbm, "dram": in_dram, source: request.hit_tokens - in_hbm - in_dram}
-        )
-        work.first_token_s.append(now - request.placed_s)
-        if request.read_bytes:
-            work.storage_read_s.append(request.read_done_s - request.read_started_s)
-        self._ttft_s.append(now - request.arrived_s)
+    def finished(self, path: KvPath) -> None:
+        if not path.request.lost:
+            self._count_decode(path)
+        super().finished(path)
 
-    def finished(self, request: Request) -> None:
-        if not request.lost:
-            work = self._work[request.decoder]
-            work.requests += 1
-            work.output_tokens.append(request.output_tokens)
-            if request.output_tokens > 1:
-                work.tpot_s.append((self.clock.now - request.first_token_s) / (request.output_tokens - 1))
-        super().finished(request)
+    def _count_prefill(self, path: KvPath) -> None:
+        request = path.request
+        times = request.times
+        local = path.local_hits
+        other_tier: Tier = "decode" if request.retained_by else "storage"
+        other_tokens = request.hit_tokens - local.hbm - local.dram
+        activity = self._activity.engines[path.prefiller]
+        activity.requests += 1
+        activity.prompt_tokens.append(request.input_tokens)
+        activity.hit_tokens.update({"hbm": local.hbm, "dram": local.dram, other_tier: other_tokens})
+        activity.first_token_s.append(self.clock.now - times.placed_s)
+        if path.read_bytes:
+            activity.storage_read_s.append(times.read_done_s - times.read_started_s)
+        self._activity.ttft_s.append(self.clock.now - times.arrived_s)
+
+    def _count_decode(self, path: KvPath) -> None:
+        request = path.request
+        activity = self._activity.engines[path.decoder]
+        activity.requests += 1
+        activity.output_tokens.append(request.output_tokens)
+        if request.output_tokens > 1:
+            answer_s = self.clock.now - request.times.first_token_s
+            activity.tpot_s.append(answer_s / (request.output_tokens - 1))

@@ -1,184 +1,206 @@
-"""A prefill instance: its engines each pack a batch, and all wait for the slowest."""
+"""A prefill instance runs passes. Its engines each pack a batch, and all wait for the slowest.
 
-from collections.abc import Sequence
+A request's cached KV enters HBM, and its KV leaves for decode, in one of three ways:
+
+    layerwise:   a layer at a time, during the pass
+    blocking:    whole, before and after the pass, while the GPUs wait
+    background:  whole, before and after the pass, while the GPUs do other work
+"""
+
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import inf
+from random import Random
 
-from twin.scheduling.quota import CHUNK_STEP_TOKENS, chunk_within
-from twin.simulator.hardware import Engine
+from twin.cost.batches import PrefillBatch
+from twin.cost.instance import InstanceCost
+from twin.cost.packing import PassLimits, pack, reusable_tokens
+from twin.simulator.clock import Clock
+from twin.simulator.hardware import SimulatedEngine
+from twin.simulator.instance import SimulatedInstance
 from twin.simulator.links import carry
-from twin.simulator.lockstep import Lockstep
-from twin.simulator.request import Request
+from twin.simulator.paths import KvPath
+from twin.specs.policy import Switches
 
 
 @dataclass(slots=True)
-class Batch:
-    """One pass. The sizes and times are each the largest over the engines."""
-
-    quota_s: float
-    most_tokens: int
-    prompt_token_s: float
-    tokens: int = 0
-    sequences: int = 0
-    attention_s: float = 0
-    all_tokens: int = 0
-    streamed_s: float = 0
-    """When the last KV that comes layer by layer has arrived."""
-    loaded_s: float = 0
-    """When the last KV that the pass must wait for has arrived."""
-    fullness: float = 0
-    """The mean share of their quota that the engines use; all of it for one that leaves work waiting."""
-    finishing: list[tuple[Request, float]] = field(default_factory=list)
-    """With the time at which the links will have taken each one's KV away, if it streams."""
+class PrefillJob:
+    path: KvPath
+    input_tokens: int
+    computed_tokens: int
+    started: bool = False
+    hbm_bytes: int = 0
+    """A job that is not layerwise holds this much HBM, for the whole of its KV."""
+    sent_s: float = 0.0
+    """The links will have carried a layerwise job's KV to decode by this time, if compute keeps up."""
 
 
-class PrefillInstance(Lockstep):
-    running = False
-    _finishing: Sequence[tuple[Request, float]] = ()
-    _busy_s = _busy_until_s = _fullness = 0.0
+@dataclass(slots=True)
+class PrefillPass:
+    started_s: float
+    streamed_s: float
+    """The last KV that comes layer by layer has arrived at this time."""
+    loaded_s: float
+    """The last KV that the pass must wait for has arrived at this time."""
+    batch: PrefillBatch = field(default_factory=PrefillBatch)
+    fullness: float = 0.0
+    """The engines use this share of their quota on average. One that leaves work waiting counts as full."""
+    finishing: list[PrefillJob] = field(default_factory=list)
+
+
+@dataclass
+class TransferFailures:
+    """Each transfer from prefill to decode fails with this chance, and is then sent again."""
+
+    chance: float = 0.0
+    random: Random = field(default_factory=lambda: Random(0))
+
+
+class PrefillInstance(SimulatedInstance):
+    def __init__(
+        self,
+        clock: Clock,
+        cost: InstanceCost,
+        engines: list[SimulatedEngine],
+        switches: Switches,
+        failures: TransferFailures,
+        on_prefilled: Callable[[KvPath, float], None],
+        after_pass: Callable[[], None],
+    ) -> None:
+        """`on_prefilled` is given each request that a pass finishes, and when its KV will reach decode."""
+        super().__init__(clock, cost, engines, switches)
+        self.queues = {engine: deque[PrefillJob]() for engine in engines}
+        self._limits = PassLimits.of(switches)
+        self._failures = failures
+        self._on_prefilled = on_prefilled
+        self._after_pass = after_pass
+        self._running = False
+        self._pass = PrefillPass(started_s=0.0, streamed_s=0.0, loaded_s=0.0)
+        self._busy_s = 0.0
+        self._busy_until_s = 0.0
+
+    def follow(self, switches: Switches) -> None:
+        super().follow(switches)
+        self._limits = PassLimits.of(switches)
 
     def busy_s(self, now: float) -> float:
-        """Time in passes, each weighed by how full it was: a pass with room to spare is not a limit."""
-        return self._busy_s - self._fullness * max(0, self._busy_until_s - now)
+        """Return the time in passes, each weighted by how full it was. A pass with room is not a limit."""
+        return self._busy_s - self._pass.fullness * max(0, self._busy_until_s - now)
 
-    def in_pass(self, engine: Engine) -> int:
-        """Its requests that the pass under way will finish."""
-        return sum(request.prefiller is engine for request, _ in self._finishing)
+    def in_pass(self, engine: SimulatedEngine) -> int:
+        """Return how many of the engine's requests the present pass will finish."""
+        return len([job for job in self._pass.finishing if job.path.prefiller is engine])
 
-    def _occupy(self, until_s: float, fullness: float) -> None:
-        self._busy_until_s, self._fullness = until_s, fullness
-        self._busy_s += self._fullness * (until_s - self.clock.now)
-
-    def admit(self, request: Request) -> None:
-        """Its cached KV is in a DRAM buffer, and decode has room to receive it."""
-        request.computed_tokens = request.hit_tokens - (request.hit_tokens == request.input_tokens)
-        request.prefill_started_s = -1
-        if request.loading == "layerwise":
-            self._enqueue(request)
+    def admit(self, path: KvPath) -> None:
+        """Take a request whose cached KV is in a DRAM buffer, and for which decode has room."""
+        request = path.request
+        job = PrefillJob(
+            path, request.input_tokens, reusable_tokens(request.input_tokens, request.hit_tokens)
+        )
+        if path.loading == "layerwise":
+            self._enqueue(job)
         else:
-            request.hbm_bytes = request.input_tokens * self.cost.kv_bytes_per_token + self.cost.state_bytes
-            request.prefiller.hbm.take(request.hbm_bytes, self._load, request)
+            job.hbm_bytes = request.input_tokens * self.cost.kv_bytes_per_token + self.cost.state_bytes
+            path.prefiller.hbm.take(job.hbm_bytes, self._on_hbm_taken, job)
 
-    def _load(self, request: Request) -> None:
-        engine = request.prefiller
-        engine.cache.shrink(engine.hbm.capacity_bytes - engine.hbm.used_bytes)
-        if request.loading == "background":
-            self.clock.at(
-                carry(request.inbound, request.inbound_bytes, self.clock.now, engine.alone_s_per_byte),
-                self._enqueue,
-                request,
-            )
+    def _on_hbm_taken(self, job: PrefillJob) -> None:
+        path = job.path
+        path.prefiller.cache.shrink_to(path.prefiller.hbm.free_bytes)
+        if path.loading == "background":
+            self.clock.at(self._load(path, path.inbound_bytes), self._enqueue, job)
         else:
-            self._enqueue(request)
+            self._enqueue(job)
 
-    def _enqueue(self, request: Request) -> None:
-        request.prefiller.ready.append(request)
-        if (
-            not self.running
-        ):  # as an event, so that requests that are ready at the same instant share the pass
-            self.running = True
-            self.clock.at(self.clock.now, self._run_pass, None)
+    def _enqueue(self, job: PrefillJob) -> None:
+        self.queues[job.path.prefiller].append(job)
+        if not self._running:
+            self._running = True
+            # The pass starts as an event, so that requests that are ready at the same instant share it.
+            self.clock.at(self.clock.now, self._start_pass, None)
 
-    def _run_pass(self, _: None) -> None:
-        now, cost = self.clock.now, self.cost
-        switches = self.twin.dispatcher.plan.switches
-        limits = switches.quota_s or inf, switches.batch_tokens, cost.calibration.prompt_token_s
-        batch = Batch(*limits, streamed_s=now, loaded_s=now)
-        for engine in self.engines:
-            if engine.ready:
-                self._pack(engine, batch)
-        self._finishing = batch.finishing
-        if not batch.all_tokens:
-            self.running = False
+    def _start_pass(self, _: None) -> None:
+        now = self.clock.now
+        this_pass = PrefillPass(now, now, now)
+        self._pass = this_pass
+        for engine, queue in self.queues.items():
+            if queue:
+                self._pack(engine, queue, this_pass)
+        if not this_pass.batch.all_tokens:
+            self._running = False
             return
-        forward = cost.prefill(batch.tokens, batch.all_tokens, batch.sequences)
-        compute_s = forward.seconds + batch.attention_s
-        compute_s *= self.slowdown
-        if forward.nic_collectives:
-            if now >= self.share_again_s:
-                self.share_nics()
-            self.collective_bytes += forward.nic_bytes
-            compute_s += forward.nic_collectives * self.collective_wait_s
+        step = self.cost.prefill_pass(this_pass.batch)
+        compute_s = self.duration_s(step)
+        self.nics.collective_bytes += step.nic_bytes
 
-        # A pipeline of two stages: the slower one runs through, and the other adds one layer's time.
-        stream_s = batch.streamed_s - now
-        end_s = batch.loaded_s + max(compute_s, stream_s) + min(compute_s, stream_s) / cost.layers
-        self._occupy(end_s, batch.fullness)
-        self.clock.at(end_s, self._end_pass, (now, batch))
+        # Loading and computing are a pipeline: the slower stage runs through, and the other adds one layer.
+        stream_s = this_pass.streamed_s - now
+        end_s = this_pass.loaded_s + max(compute_s, stream_s) + min(compute_s, stream_s) / self.cost.layers
+        self._stay_busy(end_s)
+        self.clock.at(end_s, self._end_pass, this_pass)
 
-    def _pack(self, engine: Engine, batch: Batch) -> None:
-        """First come, first served, up to the quota. The request that overflows it gives a chunk."""
-        now, cost, ready = self.clock.now, self.cost, engine.ready
-        quota_s, batch_tokens, prefill_s = batch.quota_s, batch.most_tokens, cost.attention.prefill_s
-        tokens = sequences = 0
-        attention_s = host_s = 0.0
-        while ready:
-            request = ready[0]
-            cached = request.computed_tokens
-            left = request.input_tokens - cached
-            new = left if tokens + left <= batch_tokens else batch_tokens - tokens
-            seconds = prefill_s(cached, new)
-            if attention_s + seconds > quota_s:
-                fitting = chunk_within(prefill_s, cached, new, quota_s - attention_s)
-                # An empty pass takes one step whatever it costs, so that every prompt gets through.
-                new = fitting if sequences else max(fitting, min(new, CHUNK_STEP_TOKENS))
-                seconds = prefill_s(cached, new)
-            if not new:
-                break
-            if request.prefill_started_s < 0:
-                request.prefill_started_s = now
-                host_s += request.input_tokens * batch.prompt_token_s
-                self._bring_in(request, request.inbound_bytes, batch)
-            elif request.prompt_bytes * engine.copies > engine.hbm.capacity_bytes:  # too long to have stayed
-                self._bring_in(request, request.prompt_bytes * cached / request.input_tokens, batch)
-            tokens, sequences, attention_s = tokens + new, sequences + 1, attention_s + seconds
-            request.computed_tokens += new
-            if new < left:
-                break
-            ready.popleft()
-            batch.finishing.append((request, self._send(request) if request.loading == "layerwise" else 0))
+    def _pack(self, engine: SimulatedEngine, queue: deque[PrefillJob], this_pass: PrefillPass) -> None:
+        """Add one engine's batch to the pass, and book the KV transfers that go with it."""
+        batch = pack(self.cost, self._limits, queue)
+        this_pass.batch.add_engine(batch)
+        for chunk_tokens in batch.chunks:
+            job = queue[0]
+            path = job.path
+            if not job.started:
+                job.started = True
+                path.request.times.prefill_started_s = self.clock.now
+                self._load_for_pass(path, path.inbound_bytes, this_pass)
+            elif path.prompt_bytes * engine.copies > engine.hbm.capacity_bytes:
+                # The prompt is too long to stay in HBM between passes, so each chunk loads it again.
+                computed_bytes = path.prompt_bytes * job.computed_tokens / job.input_tokens
+                self._load_for_pass(path, computed_bytes, this_pass)
+            job.computed_tokens += chunk_tokens
+            if job.computed_tokens == job.input_tokens:
+                this_pass.finishing.append(queue.popleft())
+                if path.loading == "layerwise":
+                    job.sent_s = self._send(path)
 
-        batch.all_tokens += tokens
-        if tokens > batch.tokens:
-            batch.tokens = tokens
-        if sequences > batch.sequences:
-            batch.sequences = sequences
-        if attention_s + host_s > batch.attention_s:
-            batch.attention_s = attention_s + host_s
-        used = 1 if ready or engine.hbm.waiting else (attention_s + host_s) / quota_s
-        batch.fullness += (used if used < 1 else 1) / len(self.engines)
+        leaves_work = queue or engine.hbm.waiting
+        used_share = 1 if leaves_work else min(1, batch.prompts_s / self._limits.quota_s)
+        this_pass.fullness += used_share / len(self.engines)
 
-    def _bring_in(self, request: Request, size: float, batch: Batch) -> None:
-        if request.loading == "background":
-            return
-        arrived_s = carry(request.inbound, size, self.clock.now, request.prefiller.alone_s_per_byte)
-        if request.loading == "blocking":
-            batch.loaded_s = max(batch.loaded_s, arrived_s)
-        elif arrived_s > batch.streamed_s:
-            batch.streamed_s = arrived_s
+    def _load_for_pass(self, path: KvPath, size_bytes: float, this_pass: PrefillPass) -> None:
+        if path.loading == "layerwise":
+            this_pass.streamed_s = max(this_pass.streamed_s, self._load(path, size_bytes))
+        elif path.loading == "blocking":
+            this_pass.loaded_s = max(this_pass.loaded_s, self._load(path, size_bytes))
 
-    def _send(self, request: Request) -> float:
-        engine, size = request.prefiller, request.outbound_bytes
-        while (
-            self.twin.transfer_failure and self.twin.random.random() < self.twin.transfer_failure
-        ):  # and is sent again
-            request.decoder.failed_transfers += 1
-            size += request.outbound_bytes
-        return carry(request.outbound, size, self.clock.now, engine.alone_s_per_byte / engine.copies)
+    def _load(self, path: KvPath, size_bytes: float) -> float:
+        """Book cached KV into prefill's HBM, and return when it will have arrived."""
+        return carry(path.inbound, size_bytes, self.clock.now, path.prefiller.least_s_per_byte)
 
-    def _end_pass(self, started: tuple[float, Batch]) -> None:
-        started_s, batch = started
-        now = resume_s = self.clock.now
-        for request, sent_s in batch.finishing:
-            if request.loading == "layerwise":  # the last layer leaves only after it is computed
-                last_layer_s = now + (sent_s - started_s) / self.cost.layers
-                sent_s = sent_s if sent_s > last_layer_s else last_layer_s
+    def _send(self, path: KvPath) -> float:
+        """Book the request's KV to decode, and return when it will have arrived."""
+        attempts = 1
+        while self._failures.chance and self._failures.random.random() < self._failures.chance:
+            path.decoder.failed_transfers += 1
+            attempts += 1
+        least_s_per_byte = path.prefiller.least_s_per_byte / path.prefiller.copies
+        return carry(path.outbound, attempts * path.outbound_bytes, self.clock.now, least_s_per_byte)
+
+    def _end_pass(self, this_pass: PrefillPass) -> None:
+        now = self.clock.now
+        resume_s = now
+        for job in this_pass.finishing:
+            path = job.path
+            if path.loading == "layerwise":
+                # The last layer can leave only after it has been computed.
+                last_layer_s = (job.sent_s - this_pass.started_s) / self.cost.layers
+                sent_s = max(job.sent_s, now + last_layer_s)
             else:
-                sent_s = self._send(request)
-                self.clock.at(sent_s, request.prefiller.hbm.free, request.hbm_bytes)
-                if request.loading == "blocking":
+                sent_s = self._send(path)
+                self.clock.at(sent_s, path.prefiller.hbm.free, job.hbm_bytes)
+                if path.loading == "blocking":
                     resume_s = max(resume_s, sent_s)
-            self.twin.prefilled(request, sent_s)
-        self.twin.dispatch()
-        self._occupy(resume_s, batch.fullness)
-        self.clock.at(resume_s, self._run_pass, None)
+            self._on_prefilled(path, sent_s)
+        self._after_pass()
+        self._stay_busy(resume_s)
+        self.clock.at(resume_s, self._start_pass, None)
+
+    def _stay_busy(self, until_s: float) -> None:
+        self._busy_until_s = until_s
+        self._busy_s += self._pass.fullness * (until_s - self.clock.now)

@@ -1,4 +1,4 @@
-"""Plays a scenario to its end."""
+"""Playing a scenario to its end in the fast simulator."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -8,18 +8,21 @@ from itertools import cycle
 from twin.control.thresholds import make_plan
 from twin.simulator.monitor import Monitor
 from twin.simulator.population import Population
+from twin.simulator.results.record import RunRecord
 from twin.simulator.results.result import Result
 from twin.simulator.results.summarise import summarise
-from twin.simulator.steering import Steering
+from twin.simulator.results.use import UseRecorder
+from twin.simulator.steering import OfflineSteering
 from twin.simulator.twin import Twin
 from twin.specs.scenario import Scenario
 from twin.specs.topology import lay_out
 from twin.workloads.load import LoadedWorkload, load_workload
+from twin.workloads.steady import SteadyTrajectories
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """Requests form no cycles, and the collector would spend a quarter of a large run looking for some."""
+def _without_garbage_collection() -> Iterator[None]:
+    """Finished requests form no cycles, and the collector would spend a quarter of a run looking for some."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -29,40 +32,65 @@ def _uncollected() -> Iterator[None]:
             gc.enable()
 
 
-@_uncollected()
+@_without_garbage_collection()
 def simulate(scenario: Scenario, progress: Callable[[float], None] | None = None) -> Result:
-    """`progress` is told, now and then, the share of requests that are done."""
+    """Simulate a scenario. Now and then, `progress` is told the share of the run that is done."""
     load = load_workload(scenario)
     twin = build(scenario, load)
-    monitor = Monitor(twin, max(load.starts_s))
-    while twin.agents and not twin.clock.idle:
-        twin.clock.run(until=monitor.next_s)
-        monitor.sample()
-        if progress and (duration_s := scenario.workload.duration_s):
-            progress(min(1, twin.clock.now / duration_s))
-        elif progress:
-            progress(min(1, (len(twin.log) + twin.rejected.total()) / load.expected_requests))
-    return summarise(scenario, load, twin, monitor)
+    monitor = Monitor(twin.hardware, twin.instances, twin.dispatcher.scheduler)
+    use = UseRecorder(monitor.read(0), least_duration_s=max(load.starts_s))
+    while twin.agents.active and not twin.clock.idle:
+        twin.clock.run(until=use.next_s)
+        use.add(monitor.read(twin.clock.now))
+        if progress:
+            progress(min(1, _share_done(scenario, load, twin)))
+    return summarise(scenario, load, _record_of(twin, use))
 
 
 def build(scenario: Scenario, load: LoadedWorkload) -> Twin:
-    cluster, workload = scenario.cluster, scenario.workload
-    plan = make_plan(
-        cluster, scenario.policy.switches(), load.traffic, cluster.prefill.hardware.storage_bytes_per_s
-    )
+    """Return a twin with the scenario's agents and faults scheduled, ready for its clock to run."""
+    cluster = scenario.cluster
+    workload = scenario.workload
+    line_rate = cluster.prefill.hardware.storage_bytes_per_s
+    plan = make_plan(cluster, scenario.policy.switches(), load.traffic, line_rate)
     twin = Twin(cluster, lay_out(cluster), plan, workload.max_think_s)
     if workload.preset:
         twin.limits.require(workload.longest_tokens or 0)
     twin.faults.schedule(scenario.faults)
+
     if workload.duration_s:
-        twin.clock.at(workload.duration_s, Population(twin, workload, scenario.seed).resize, 0)
+        trajectories = SteadyTrajectories(workload, scenario.seed, cluster.storage.block_tokens)
+        population = Population(twin.clock, twin.agents, trajectories, workload.agents)
+        twin.clock.at(workload.duration_s, population.resize, 0)
     else:
         for trajectory, start_s in zip(load.trajectories, load.starts_s, strict=True):
-            twin.play(trajectory, start_s)
-        again = cycle(load.trajectories)
-        twin.faults.start_agents = lambda count: [
-            twin.play(next(again), twin.clock.now) for _ in range(count)
-        ]
-    if plan.switches.steer and any(fault.kind == "nic" for fault in scenario.faults):  # else it finds nothing
-        Steering(twin)
+            twin.agents.start(trajectory, start_s)
+        twin.agents.burst_trajectories = cycle(load.trajectories)
+
+    # Without a slow NIC, steering would only measure the rates that the plan already assumes.
+    if plan.switches.steer and any(fault.kind == "nic" for fault in scenario.faults):
+        efficiency = cluster.calibration.storage_efficiency
+        OfflineSteering(twin.clock, twin.hardware.nodes(), twin.agents, efficiency, twin.follow).start(plan)
     return twin
+
+
+def _share_done(scenario: Scenario, load: LoadedWorkload, twin: Twin) -> float:
+    if scenario.workload.duration_s:
+        return twin.clock.now / scenario.workload.duration_s
+    return (len(twin.log) + twin.counts.rejected.total()) / load.expected_requests
+
+
+def _record_of(twin: Twin, use: UseRecorder) -> RunRecord:
+    hardware = twin.hardware
+    return RunRecord(
+        completed=twin.log.take(),
+        counts=twin.counts,
+        use=use.series(),
+        read_bytes={
+            role: sum(node.storage_rx.booked_bytes for node in pool.nodes)
+            for role, pool in hardware.pools.items()
+        },
+        retained_sent_bytes=sum(node.retained_sent_bytes for node in hardware.nodes()),
+        write_bytes=sum(node.storage_tx.booked_bytes for node in hardware.nodes()),
+        most_think_s=twin.agents.most_think_s,
+    )

@@ -1,12 +1,14 @@
-"""Reads a live twin as agents read real hosts."""
+"""The sampler runs a live twin, and reads it as agents read real hosts."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
-from twin.simulator.hardware import Engine, Fleet, Host
+from twin.simulator.decode import DecodeInstance
+from twin.simulator.hardware import SimulatedEngine, SimulatedNode, SimulatedPool
 from twin.simulator.links import Link
-from twin.simulator.live import LiveTwin, Work
-from twin.simulator.lockstep import Lockstep
+from twin.simulator.live import ClusterActivity, EngineActivity, LiveTwin
+from twin.simulator.prefill import PrefillInstance
 from twin.specs.sample import (
     EngineSample,
     GpuSample,
@@ -17,149 +19,202 @@ from twin.specs.sample import (
     ReadActivity,
     Sample,
 )
-from twin.specs.topology import NicRole
+from twin.specs.topology import NicRole, NicSpec
 from twin.telemetry.histograms import histogram_of, lengths_of
 
-LOOKS = 8
-"""At the read queues in each interval: they change far faster than samples are taken."""
+QUEUE_LOOKS = 8
+"""The read queues change far faster than samples are taken, so each sample is the mean of this many looks."""
+
+
+class _NicRates(NamedTuple):
+    rx_bytes_per_s: float
+    tx_bytes_per_s: float
 
 
 class Sampler:
     def __init__(self, twin: LiveTwin, boot_id: str) -> None:
-        self.twin, self._boot_id = twin, boot_id
-        self._totals: dict[object, float] = {}
+        self.twin = twin
+        self._boot_id = boot_id
         self._interval_s = 1.0
-        self._reads: dict[str, ReadActivity] = {}
+        self._last_totals: dict[Hashable, float] = {}
 
     def advance(self, interval_s: float, sequence: int, taken_at: float) -> Sample:
-        """Runs the twin for `interval_s`, and reports on it."""
-        twin, self._interval_s = self.twin, interval_s
-        hosts = twin.prefill.hosts + twin.decode.hosts
-        queued = dict.fromkeys(hosts, 0.0)
-        for _ in range(LOOKS):
-            twin.clock.run(until=twin.clock.now + interval_s / LOOKS)
-            for host in hosts:
-                queued[host] += host.queued_bytes(twin.clock.now) / LOOKS
-        work, ttft_s = twin.take_work()
-        done, lost = twin.log.take(), twin.faults.lost_nodes
-        sides = (twin.prefill, twin.prefillers), (twin.decode, twin.decoders)
-        nodes = [node for fleet, groups in sides for node in self._nodes(fleet, list(groups), queued)]
-        instances = [*self._prefill_instances(work), *self._decode_instances(work)]
+        """Run the twin for `interval_s`, and return the sample of that interval."""
+        twin = self.twin
+        self._interval_s = interval_s
+        queued_bytes = self._run()
+        activity = twin.take_activity()
+        completed = twin.log.take()
+
+        nodes: list[NodeSample] = []
+        reads: dict[str, ReadActivity] = {}
+        for pool in twin.hardware.pools.values():
+            collective_rates = self._collective_rates(pool)
+            for node in pool.nodes:
+                rates = self._nic_rates(node, collective_rates)
+                nodes += self._node_samples(pool, node, rates, queued_bytes[node])
+                reading = self._read_activity(node, rates["storage"])
+                reads |= {spec.name: reading for spec in node.specs}
         return Sample(
             boot_id=self._boot_id,
             sequence=sequence,
             taken_at=taken_at,
             interval_s=interval_s,
-            nodes=[node for node in nodes if node.name not in lost],
-            instances=[each for each in instances if each.name not in twin.dispatcher.unhealthy],
-            ttft=histogram_of(ttft_s),
+            nodes=[node for node in nodes if node.name not in twin.faults.lost_nodes],
+            instances=[
+                each for each in self._instances(activity) if each.name not in twin.dispatcher.unhealthy
+            ],
+            ttft=histogram_of(activity.ttft_s),
             queued=twin.dispatcher.queue(),
-            reads=self._reads,
-            phases=Phases(requests=len(done.arrived_s), sums_s={k: v.sum() for k, v in done.phases_s()}),
+            reads=reads,
+            phases=Phases(
+                requests=len(completed.arrived_s),
+                sums_s={phase: times_s.sum() for phase, times_s in completed.phases_s().items()},
+            ),
         )
 
-    def _rate(self, key: object, total: float) -> float:
-        before, self._totals[key] = self._totals.get(key, 0), total
-        return max(0, total - before) / self._interval_s
+    def _run(self) -> dict[SimulatedNode, float]:
+        """Run the interval, and return the mean size of each node's read queue during it."""
+        clock = self.twin.clock
+        queued_bytes = dict.fromkeys(self.twin.hardware.nodes(), 0.0)
+        for _ in range(QUEUE_LOOKS):
+            clock.run(until=clock.now + self._interval_s / QUEUE_LOOKS)
+            for node in queued_bytes:
+                queued_bytes[node] += self.twin.reads.queued_bytes(node) / QUEUE_LOOKS
+        return queued_bytes
+
+    def _rate(self, counter: Hashable, total: float) -> float:
+        """Return how fast a counter has grown. Each counter may be read only once in an interval."""
+        growth = total - self._last_totals.get(counter, 0)
+        self._last_totals[counter] = total
+        return max(0, growth) / self._interval_s
 
     def _link_rate(self, link: Link) -> float:
         return self._rate(link, link.carried_bytes(self.twin.clock.now))
 
-    def _nodes(self, fleet: Fleet, groups: list[Lockstep], queued: dict[Host, float]) -> Iterator[NodeSample]:
-        cost, tp = fleet.cost, fleet.cost.layout.tp
-        collectives = [self._rate(group, group.collective_bytes) for group in groups]
-        for number, host in enumerate(fleet.hosts):
-            engines = fleet.engines[number * fleet.engines_per_host : (number + 1) * fleet.engines_per_host]
-            shared = [collectives[engine.instance] * tp for engine in engines]
-            rates: dict[NicRole, tuple[float, float]] = {
-                "storage": (self._link_rate(host.storage_rx), self._link_rate(host.storage_tx)),
-                "compute": (
-                    sum(shared) + sum(self._link_rate(engine.push) for engine in engines),
-                    sum(shared) + sum(self._link_rate(engine.pull) for engine in engines),
-                ),
-                "other": (0, 0),
-            }
-            speeds = {
-                role: sum(n.speed_bytes_per_s for h in host.nodes for n in h.nics if n.role == role)
-                for role in rates
-            }
-            used = [cost.weight_bytes + engine.hbm.used_bytes / tp for engine in engines for _ in range(tp)]
-            busy = min(1, self._rate(host, host.storage_rx.busy_s(self.twin.clock.now)))
-            reading = ReadActivity(bytes_per_s=rates["storage"][0] / len(host.nodes), busy=busy)
-            self._reads |= dict.fromkeys((node.name for node in host.nodes), reading)
-            fed = self._rate(host.buffer, host.fed_bytes) / len(host.nodes)
-            for node in host.nodes:
-                yield NodeSample(
-                    name=node.name,
-                    role=node.role,
-                    nics=[
-                        NicSample(
-                            **dict(nic),
-                            up=not (host.down and nic.role == "storage"),
-                            rx_bytes_per_s=rates[nic.role][0] * nic.speed_bytes_per_s / speeds[nic.role],
-                            tx_bytes_per_s=rates[nic.role][1] * nic.speed_bytes_per_s / speeds[nic.role],
-                        )
-                        for nic in node.nics
-                    ],
-                    gpus=[
-                        GpuSample(
-                            name=f"gpu{at}",
-                            hbm_used_bytes=size,
-                            hbm_total_bytes=cost.hardware.gpu.hbm_gib * 2**30,
-                        )
-                        for at, size in enumerate(used[: cost.hardware.gpus])
-                    ],
-                    read_queue_bytes=queued[host] / len(host.nodes),
-                    kept_bytes_per_s=fed if node.role == "decode" else None,
-                )
+    # Nodes.
 
-    def _prefill_instances(self, work: dict[Engine, Work]) -> Iterator[InstanceSample]:
+    def _collective_rates(self, pool: SimulatedPool) -> dict[str, float]:
+        """Return, for each instance, what its collectives send through one engine's NICs each second."""
+        rates = {}
+        for name in pool.engines_by_instance:
+            collective_bytes = self.twin.instances[name].nics.collective_bytes
+            rates[name] = self._rate(("collectives", name), collective_bytes) * pool.cost.layout.tp
+        return rates
+
+    def _nic_rates(self, node: SimulatedNode, collective_rates: dict[str, float]) -> dict[NicRole, _NicRates]:
+        collectives = sum(collective_rates[engine.id.instance] for engine in node.engines)
+        return {
+            "storage": _NicRates(self._link_rate(node.storage_rx), self._link_rate(node.storage_tx)),
+            "compute": _NicRates(
+                collectives + sum(self._link_rate(engine.push) for engine in node.engines),
+                collectives + sum(self._link_rate(engine.pull) for engine in node.engines),
+            ),
+            "other": _NicRates(0, 0),
+        }
+
+    def _read_activity(self, node: SimulatedNode, storage: _NicRates) -> ReadActivity:
+        busy = self._rate(("busy", node), node.storage_rx.busy_s(self.twin.clock.now))
+        return ReadActivity(bytes_per_s=storage.rx_bytes_per_s / len(node.specs), busy=min(1, busy))
+
+    def _node_samples(
+        self, pool: SimulatedPool, node: SimulatedNode, rates: dict[NicRole, _NicRates], queued_bytes: float
+    ) -> Iterator[NodeSample]:
+        """Yield a sample for each real node within the simulated one, with an even part of its load."""
+        retained_rate = self._rate(("retained", node), node.retained_sent_bytes) / len(node.specs)
+        line_rates = Counter[NicRole]()
+        for spec in node.specs:
+            for nic in spec.nics:
+                line_rates.update({nic.role: nic.speed_bytes_per_s})
+        for spec in node.specs:
+            yield NodeSample(
+                name=spec.name,
+                role=spec.role,
+                nics=[_nic_sample(nic, node, rates[nic.role], line_rates[nic.role]) for nic in spec.nics],
+                gpus=_gpu_samples(pool, node),
+                read_queue_bytes=queued_bytes / len(node.specs),
+                kept_bytes_per_s=retained_rate if spec.role == "decode" else None,
+            )
+
+    # Engines.
+
+    def _instances(self, activity: ClusterActivity) -> Iterator[InstanceSample]:
         twin = self.twin
-        loading = Counter(
-            read.prefiller for host in twin.prefill.hosts + twin.decode.hosts for read in host.reads
-        )
-        for name, group in zip(twin.prefill.instance_names, twin.prefillers, strict=True):
-            engines = [
-                self._engine(engine, twin.prefill, work[engine]).model_copy(
-                    update={
-                        "waiting": loading[engine] + len(engine.ready) + len(engine.hbm.waiting),
-                        "loading": loading[engine],
-                        "running": group.in_pass(engine),
-                        "prompt_tokens_per_s": sum(work[engine].prompt_tokens) / self._interval_s,
-                        "prompt_lengths": lengths_of(work[engine].prompt_tokens),
-                        "hit_tokens_per_s": {
-                            k: v / self._interval_s for k, v in work[engine].hit_tokens.items()
-                        },
-                        "first_token": histogram_of(work[engine].first_token_s),
-                        "storage_read": histogram_of(work[engine].storage_read_s),
-                    }
-                )
-                for engine in group.engines
-            ]
-            yield InstanceSample(name=name, role="prefill", engines=engines)
+        loading = Counter(path.prefiller for queue in twin.reads.queues.values() for path in queue)
+        for role, pool in twin.hardware.pools.items():
+            for name, engines in pool.engines_by_instance.items():
+                instance = twin.instances[name]
+                samples = []
+                for engine in engines:
+                    done = activity.engines[engine]
+                    sample = self._engine_sample(pool, engine, done)
+                    if isinstance(instance, PrefillInstance):
+                        self._add_prefill(sample, instance, engine, done, loading[engine])
+                    elif isinstance(instance, DecodeInstance):
+                        self._add_decode(sample, instance, engine, done)
+                    samples.append(sample)
+                yield InstanceSample(name=name, role=role, engines=samples)
 
-    def _decode_instances(self, work: dict[Engine, Work]) -> Iterator[InstanceSample]:
-        twin = self.twin
-        for name, group in zip(twin.decode.instance_names, twin.decoders, strict=True):
-            engines = [
-                self._engine(engine, twin.decode, work[engine]).model_copy(
-                    update={
-                        "waiting": len(engine.hbm.waiting),
-                        "running": group.sequences[engine.rank],
-                        "generated_tokens_per_s": sum(work[engine].output_tokens) / self._interval_s,
-                        "output_lengths": lengths_of(work[engine].output_tokens),
-                        "failed_transfers_per_s": self._rate(engine, engine.failed_transfers),
-                        "tpot": histogram_of(work[engine].tpot_s),
-                    }
-                )
-                for engine in group.engines
-            ]
-            yield InstanceSample(name=name, role="decode", engines=engines)
-
-    def _engine(self, engine: Engine, fleet: Fleet, work: Work) -> EngineSample:
+    def _engine_sample(
+        self, pool: SimulatedPool, engine: SimulatedEngine, done: EngineActivity
+    ) -> EngineSample:
         return EngineSample(
-            rank=engine.rank,
+            rank=engine.id.rank,
             kv_usage=engine.hbm.held_share,
-            kv_capacity_tokens=engine.hbm.capacity_bytes // max(1, fleet.cost.kv_bytes_per_token),
-            requests_per_s=work.requests / self._interval_s,
+            kv_capacity_tokens=engine.hbm.capacity_bytes // max(1, pool.cost.kv_bytes_per_token),
+            requests_per_s=done.requests / self._interval_s,
         )
+
+    def _add_prefill(
+        self,
+        sample: EngineSample,
+        instance: PrefillInstance,
+        engine: SimulatedEngine,
+        done: EngineActivity,
+        loading: int,
+    ) -> None:
+        sample.waiting = loading + len(instance.queues[engine]) + len(engine.hbm.waiting)
+        sample.loading = loading
+        sample.running = instance.in_pass(engine)
+        sample.prompt_tokens_per_s = sum(done.prompt_tokens) / self._interval_s
+        sample.prompt_lengths = lengths_of(done.prompt_tokens)
+        sample.hit_tokens_per_s = {
+            tier: tokens / self._interval_s for tier, tokens in done.hit_tokens.items()
+        }
+        sample.first_token = histogram_of(done.first_token_s)
+        sample.storage_read = histogram_of(done.storage_read_s)
+
+    def _add_decode(
+        self, sample: EngineSample, instance: DecodeInstance, engine: SimulatedEngine, done: EngineActivity
+    ) -> None:
+        sample.waiting = len(engine.hbm.waiting)
+        sample.running = instance.sequences[engine.id.rank]
+        sample.generated_tokens_per_s = sum(done.output_tokens) / self._interval_s
+        sample.output_lengths = lengths_of(done.output_tokens)
+        sample.failed_transfers_per_s = self._rate(("failures", engine), engine.failed_transfers)
+        sample.tpot = histogram_of(done.tpot_s)
+
+
+def _nic_sample(nic: NicSpec, node: SimulatedNode, rates: _NicRates, line_rate: float) -> NicSample:
+    """A node's NICs of one role share that role's traffic in proportion to their speeds."""
+    return NicSample(
+        name=nic.name,
+        role=nic.role,
+        speed_bytes_per_s=nic.speed_bytes_per_s,
+        up=not (nic.role == "storage" and node.storage_nics_down),
+        rx_bytes_per_s=rates.rx_bytes_per_s * nic.speed_bytes_per_s / line_rate,
+        tx_bytes_per_s=rates.tx_bytes_per_s * nic.speed_bytes_per_s / line_rate,
+    )
+
+
+def _gpu_samples(pool: SimulatedPool, node: SimulatedNode) -> list[GpuSample]:
+    cost = pool.cost
+    tp = cost.layout.tp
+    return [
+        GpuSample(
+            name=f"gpu{gpu}",
+            hbm_used_bytes=cost.weight_bytes + node.engines[gpu // tp].hbm.used_bytes / tp,
+            hbm_total_bytes=cost.hardware.gpu.hbm_gib * 2**30,
+        )
+        for gpu in range(cost.hardware.gpus)
+    ]

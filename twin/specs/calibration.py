@@ -35,7 +35,7 @@ class Calibration(Preset):
     sequence_s: NonNegative = Field(10e-6, description="Host work for one sequence in one step")
     launch_s: NonNegative = Field(400e-6, description="Launching one layer of a prefill, outside a graph")
     prompt_token_s: NonNegative = Field(0, description="Host work for one prompt token, cached or not")
-    request_s: NonNegative = Field(0.02, description="Front end's delay before a first token, in `estimate`")
+    request_s: NonNegative = Field(0.02, description="The front end's delay before a request's first token")
     overlap: float = Field(0.5, ge=0, le=1, description="Share of all-to-all on NICs that compute can hide")
 
     nvlink_efficiency: Share = Field(0.75, description="Share of NVLink's rate in an all-reduce")

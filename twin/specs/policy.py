@@ -1,47 +1,78 @@
-"""A policy is a preset over switches, so that each can be ablated."""
+"""A policy is a preset over switches, so that each switch can be tried alone.
+
+Files and the API give the switches as one flat mapping. Inside, each part is given only its own group.
+The defaults are the DualPath paper's system.
+"""
 
 from typing import Literal
 
 from pydantic import Field
 
 from twin.errors import validated
-from twin.schema import Count, CountOrZero, Positive, Preset
+from twin.schema import Count, CountOrZero, Positive, Preset, Spec
 from twin.specs.isolation import Isolation
 
+PlacementName = Literal["balanced", "round-robin", "affinity"]
+ReadPolicyName = Literal["queue", "finish-time"]
 Loading = Literal["layerwise", "blocking", "background"]
 
 
-class Switches(Isolation):
-    """The defaults are the paper's system."""
+class SchedulerSettings(Spec):
+    """These settings decide where a request goes, and who reads its cached KV."""
 
-    second_path: bool = Field(True, description="Decode nodes may read for prefill")
-    placement: Literal["balanced", "round-robin", "affinity"] = Field(
-        "balanced", description="How a prefill engine is chosen"
+    second_path: bool = Field(True, description="Decode nodes may read from storage for prefill.")
+    placement: PlacementName = Field("balanced", description="The rule that chooses a request's engines.")
+    read_by: ReadPolicyName = Field("queue", description="The rule that chooses which node reads.")
+    split_reads: bool = Field(
+        False, description="Prefill and decode may share one read. It needs read_by to be finish-time."
     )
-    loading: Loading = Field("layerwise", description="How KV enters and leaves a prefill GPU")
-    local_cache: bool = Field(False, description="Prefill keeps prefixes in its HBM and DRAM")
-    read_by: Literal["queue", "finish-time"] = Field("queue", description="What picks the side that reads")
-    split_reads: bool = Field(False, description="Both sides may share one read; needs finish-time")
-    keep_in: Literal["none", "hbm", "dram", "hbm+dram"] = Field(
-        "none", description="Spare memory of decode's in which a trajectory's KV waits for its next turn"
-    )
-    keep_s: Positive = Field(30, description="How long KV is kept")
     overtakes: int = Field(
-        3, ge=0, le=1000, description="Turns with kept KV that may pass the first request in a decode queue"
+        3,
+        ge=0,
+        le=1000,
+        description="This many requests with retained KV may pass the first request in a decode queue.",
     )
     read_ahead_s: Positive | None = Field(
-        None, description="Decode admits no more while its requests have this much still to read"
+        None, description="Decode admits no more requests while it has this many seconds of reads to do."
     )
-    steer: bool = Field(False, description="Plans follow measured bandwidth, and avoid silent or slow nodes")
-    retries: int = Field(2, ge=0, le=16, description="Of a request that a fault has cut off")
-    free_io: bool = Field(False, description="KV moves in no time; for simulation only")
-    alpha_s: Positive = Field(3, description="A prefill node's read queue is short up to this")
-    beta_s: Positive = Field(5, description="A prefill engine takes requests up to this much work")
-    quota_s: Positive | None = Field(0.3, description="Attention time in one prefill pass")
-    batch_tokens: Count = Field(16384, description="New tokens for one engine in one prefill pass")
-    output_reserve_tokens: CountOrZero = Field(512, description="HBM set aside for an answer")
-    lanes: bool = Field(True, description="Collectives have priority over KV on the compute NICs")
-    copy_with: Literal["rdma", "cuda"] = Field("rdma", description="What submits a Layer Block")
+    steer: bool = Field(False, description="Plans follow measured bandwidth, and avoid silent or slow nodes.")
+    retries: int = Field(2, ge=0, le=16, description="A request that a fault cuts off is retried this often.")
+    alpha_s: Positive = Field(
+        3, description="A prefill node's read queue counts as short up to this many seconds."
+    )
+    beta_s: Positive = Field(5, description="A prefill engine takes up to this many seconds of work.")
+    output_reserve_tokens: CountOrZero = Field(
+        512, description="Decode reserves KV space for this many output tokens of each request."
+    )
+
+
+class EngineSettings(Spec):
+    """These settings decide how an engine batches prompts, and how it moves and retains KV."""
+
+    loading: Loading = Field("layerwise", description="The way in which KV enters and leaves a prefill GPU.")
+    local_cache: bool = Field(False, description="Prefill has a prefix cache in its HBM and its DRAM.")
+    keep_in: Literal["none", "hbm", "dram", "hbm+dram"] = Field(
+        "none", description="Decode retains a finished turn's KV in this spare memory, for the next turn."
+    )
+    keep_s: Positive = Field(30, description="Decode retains KV for up to this many seconds.")
+    free_io: bool = Field(False, description="KV moves in no time. This is for simulations only.")
+    quota_s: Positive | None = Field(
+        0.3, description="One prefill pass may spend this many seconds in attention."
+    )
+    batch_tokens: Count = Field(16384, description="One engine takes this many new tokens in a prefill pass.")
+    copy_with: Literal["rdma", "cuda"] = Field(
+        "rdma", description="Each Layer Block is copied by an RDMA Write, or by cudaMemcpyAsync."
+    )
+
+
+class FabricSettings(Isolation):
+    """These settings decide how KV and collectives share the compute network."""
+
+    lanes: bool = Field(True, description="Collectives have priority over KV on the compute NICs.")
+
+
+class Switches(EngineSettings, SchedulerSettings, FabricSettings):
+    """All of a policy's settings together."""
 
 
 class Policy(Preset, Switches):
@@ -52,5 +83,6 @@ class Policy(Preset, Switches):
         return Switches(**self.model_dump(exclude={"preset"}))
 
     def with_preset(self, preset: str) -> "Policy":
-        """The fabric's settings stay, since they describe what is on the hosts."""
-        return validated(Policy, self.model_dump(include=set(Isolation.model_fields)) | {"preset": preset})
+        """Return another preset with the same virtual lanes, since those describe what is on the hosts."""
+        isolation = self.model_dump(include=set(Isolation.model_fields))
+        return validated(Policy, isolation | {"preset": preset})

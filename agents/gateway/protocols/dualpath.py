@@ -83,7 +83,7 @@ class DualPathProtocol(EngineProtocol):
             read_watcher.cancel()
 
     async def _report_end_of_read(self, attempt: Attempt, turn_id: str) -> None:
-        has_reads = any(attempt.pair.reads.values())
+        has_reads = any(attempt.pair.read_tokens.values())
         if has_reads and await self._connectors.wait_for_read(attempt.prefill, turn_id):
             attempt.read_ended()
 
@@ -104,5 +104,5 @@ def _read_params(attempt: Attempt, decode_info: ConnectorInfo | None) -> Json:
 
 def _decode_share(pair: Pair) -> float:
     """Return decode's share of the read. The gateway only estimates tokens, and the connector counts."""
-    tokens = sum(pair.reads.values())
-    return pair.reads["decode"] / tokens if tokens else 0
+    tokens = sum(pair.read_tokens.values())
+    return pair.read_tokens["decode"] / tokens if tokens else 0

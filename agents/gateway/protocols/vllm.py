@@ -27,7 +27,7 @@ _PREFILL_PARAMS = {
 class VllmProtocol(EngineProtocol):
     @asynccontextmanager
     async def exchange(self, attempt: Attempt) -> AsyncIterator[EngineResponse]:
-        params = _PREFILL_PARAMS | p2p_params(attempt.decode, attempt.pair.reads["decode"])
+        params = _PREFILL_PARAMS | p2p_params(attempt.decode, attempt.pair.read_tokens["decode"])
         body = prefill_body(attempt.body) | {"kv_transfer_params": params}
         async with post_to_vllm(attempt, attempt.prefill, body) as response:
             reply = await response.json()

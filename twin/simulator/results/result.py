@@ -5,6 +5,8 @@ from typing import Literal
 from twin.schema import Spec
 from twin.specs.roles import Role
 
+JctCause = Literal["cluster", "arrivals", "think time"]
+
 
 class Distribution(Spec):
     mean: float | None = None
@@ -20,7 +22,7 @@ class Requests(Spec):
     rejected: int
     rejected_because: dict[str, int]
     failed: int = 0
-    """Cut off by faults more often than the policy retries."""
+    """Faults cut these requests off more often than the policy retries."""
     retries: int = 0
 
 
@@ -35,17 +37,16 @@ class SloOutcome(Spec):
     tpot_s: float
     statistic: str
     met: bool
-    """By that statistic, over the whole run."""
+    """That statistic of both latencies was within its limit, over the whole run."""
     attainment: float
-    """The share of submitted requests that each kept within both limits."""
+    """This share of the submitted requests each kept within both limits."""
 
 
 class Steady(Spec):
-    """The second half of the time in which trajectories start, unless they all start at once."""
+    """These figures cover the second half of the time in which trajectories start, after the warm-up."""
 
     requests_per_s: float
     output_tokens_per_s: float
-
     ttft_s: Distribution
     ttst_s: Distribution
     tpot_s: Distribution
@@ -54,16 +55,16 @@ class Steady(Spec):
 
 
 class Use(Spec):
-    """Each resource's use from 0 to 1, in the interval that ends at each time."""
+    """Each resource has a utilisation from 0 to 1 in the interval that ends at each time."""
 
     times_s: list[float]
     series: dict[str, list[float]]
     mean: dict[str, float]
-    """Weighted by the requests under way in each interval, so that a long idle tail hides nothing."""
+    """The means are weighted by the requests under way, so that a long idle tail hides nothing."""
 
 
 class Timeline(Spec):
-    """For the requests that got their first token in each of `Use`'s intervals."""
+    """These figures cover the requests that got their first token in each of `Use`'s intervals."""
 
     requests_per_s: list[float]
     ttft_s: list[float | None]
@@ -89,7 +90,7 @@ class Result(Spec):
     tokens: dict[Literal["input", "hit", "output"], int]
     hit_tokens_by_tier: dict[Literal["hbm", "dram", "decode", "storage"], int]
     jct_s: float | None
-    jct_set_by: Literal["cluster", "arrivals", "think time"]
+    jct_set_by: JctCause
     throughput: Throughput
     ttft_s: Distribution
     ttst_s: Distribution
@@ -97,9 +98,10 @@ class Result(Spec):
     ttft_phases_s: dict[str, float | None]
     slo: SloOutcome
     steady: Steady | None
+    """A run whose trajectories all start at once has no steady state."""
     read_bytes: dict[Role, int]
     kept_bytes: int
-    """Fed to prefill from what decode had kept, with no read."""
+    """Decode sent prefill this much retained KV, which needed no read."""
     write_bytes: int
     use: Use
     timeline: Timeline
@@ -110,11 +112,8 @@ class Result(Spec):
     warnings: list[str]
 
     def path_split(self) -> dict[str, float | None]:
-        """The share of loaded KV that took each of the three paths."""
-        paths = {
-            "prefill": self.read_bytes["prefill"],
-            "decode": self.read_bytes["decode"],
-            "kept": self.kept_bytes,
-        }
+        """Return the share of the loaded KV that each pool read, and the share that decode had retained."""
+        paths = {str(role): size for role, size in self.read_bytes.items()}
+        paths["kept"] = self.kept_bytes
         total = sum(paths.values())
         return {path: size / total if total else None for path, size in paths.items()}

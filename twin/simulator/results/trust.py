@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from twin.simulator.results.result import Trust
+from twin.simulator.results.bottleneck import RESOURCES
+from twin.simulator.results.result import Result, Trust
 from twin.specs.calibration import Calibration
 from twin.specs.hardware import Gpu
 
@@ -15,12 +16,14 @@ def trust_of(calibration: Calibration) -> Trust:
 
 
 def outside_fit(calibration: Calibration, gpus: Iterable[Gpu], context_tokens: float) -> Iterator[str]:
-    if (fit := calibration.fit) is None:
+    """Yield a warning for each way in which a prediction goes beyond what its parameters were fitted to."""
+    fit = calibration.fit
+    if fit is None:
         yield "The parameters come from spec sheets and round guesses; none was fitted to a measurement."
         return
     for name in sorted({gpu.preset or "custom" for gpu in gpus} - set(fit.gpus)):
         fitted = ", ".join(fit.gpus)
-        yield f"The GPU {name} is outside what was fitted ({fitted}): it has only its spec sheet."
+        yield f"The GPU {name} is outside what was fitted ({fitted}), so only its spec sheet describes it."
     if context_tokens > fit.max_context_tokens:
         yield (
             f"Contexts reach {context_tokens:,.0f} tokens, outside what was fitted "
@@ -32,3 +35,15 @@ def near_saturation(what: str, use: float) -> str:
     return (
         f"Near saturation ({what} at {use:.0%}): here a small error in a rate makes a large one in latency."
     )
+
+
+def saturation_warnings(bottleneck: str | None, mean_use: dict[str, float]) -> list[str]:
+    if bottleneck is None:
+        return []
+    return [near_saturation(RESOURCES[bottleneck].description, mean_use[bottleneck])]
+
+
+def warnings_at_any_load(result: Result) -> list[str]:
+    """Return a result's warnings, but for those that only say how heavily that run loaded the cluster."""
+    about_load = saturation_warnings(result.bottleneck_resource, result.use.mean)
+    return [warning for warning in result.warnings if warning not in about_load]

@@ -1,0 +1,71 @@
+"""The DualPath paper's placement, with one method for each of its three rules."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger, NodeLoad
+from twin.scheduling.policies.base import PlacementPolicy, Thresholds
+from twin.scheduling.ticket import Ticket
+
+Z_MARGIN = 1.05
+"""The paper sets its threshold Z this far above the mean load."""
+
+by_tokens = attrgetter("tokens")
+by_requests = attrgetter("requests")
+by_fewest_tokens = attrgetter("fewest_tokens")
+
+
+class Balanced(PlacementPolicy):
+    decode_rule = "holds the least KV of the instances in service"
+    prefill_rule = "is the least loaded engine, with nodes whose read queue is within alpha taken first"
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self._next_node = 0
+
+    def choose_decode_instance(self, ticket: Ticket) -> InstanceLoad:
+        """Take the instance with the fewest tokens, queued ones included. This is decode's first phase."""
+        return min(self.decode.instances_in_service, key=lambda each: each.tokens + each.queued_tokens)
+
+    def choose_decode_engine(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> EngineLoad | None:
+        """Take the engine with the fewest requests among those that stay within Z. This is the second phase.
+
+        If none stays within Z, take the one with the fewest tokens, which also wins a tie.
+        """
+        ticket = queue[0]
+        least_loaded = min(instance.engines, key=by_tokens)
+        if not self.has_room(least_loaded, ticket):
+            return None
+        most_tokens = self._z(instance, queue) - ticket.reserved_tokens
+        within_z = [engine for engine in instance.engines if engine.tokens <= most_tokens]
+        return min([least_loaded, *within_z], key=by_requests)
+
+    def choose_prefill_engine(self, ticket: Ticket, thresholds: Thresholds) -> EngineLoad | None:
+        """Take the least loaded engine that is within beta, preferring nodes with a short read queue."""
+        # Ties go round the nodes. Otherwise a lightly loaded cluster would use only its first node.
+        nodes = self.prefill.nodes
+        nodes_in_turn = nodes[self._next_node :] + nodes[: self._next_node]
+        node = min(nodes_in_turn, key=by_fewest_tokens)
+        if node.fewest_tokens > thresholds.beta_tokens:
+            return None
+        if not _has_short_queue(node, thresholds):
+            within_beta = [each for each in nodes if each.fewest_tokens <= thresholds.beta_tokens]
+            short_queued = [each for each in within_beta if _has_short_queue(each, thresholds)]
+            node = min(short_queued, key=by_fewest_tokens, default=node)
+        self._next_node = nodes.index(node) + 1
+        return min([engine for engine in node.engines if engine.in_service], key=by_tokens)
+
+    def _z(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> int:
+        """Return Z: a little over an engine's mean load, once as much of the queue as fits is placed."""
+        engines = len(instance.engines)
+        capacity = self.ledger.decode_capacity_tokens
+        total = instance.tokens
+        for ticket in queue:
+            if total + ticket.reserved_tokens > engines * capacity:
+                break
+            total += ticket.reserved_tokens
+        return min(capacity, int(Z_MARGIN * total / engines))
+
+
+def _has_short_queue(node: NodeLoad, thresholds: Thresholds) -> bool:
+    return node.read_queue_tokens <= thresholds.alpha_tokens * node.alpha_scale

@@ -1,0 +1,73 @@
+"""The two interfaces behind which policies sit. A policy reads the ledger, and never changes it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger, NodeLoad
+from twin.scheduling.ticket import Ticket
+from twin.specs.policy import SchedulerSettings
+
+
+class Thresholds(NamedTuple):
+    alpha_tokens: float
+    """A prefill node's read queue counts as short up to this many tokens."""
+    beta_tokens: float
+    """A prefill engine takes new requests until it holds more than this many tokens."""
+
+
+class PlacementPolicy(ABC):
+    """A placement chooses a request's engines. The scheduler calls its three methods in the order below.
+
+    One object lasts as long as the scheduler, through new plans and edits of the cluster, so it may keep
+    state. The scheduler always takes the engine that is returned. Returning None makes the request wait,
+    with all behind it, until the next event.
+    """
+
+    decode_rule: ClassVar[str]
+    prefill_rule: ClassVar[str]
+    """The Scheduler page shows each rule after the name of what it chose, to say why."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.prefill = ledger.pools["prefill"]
+        self.decode = ledger.pools["decode"]
+
+    @abstractmethod
+    def choose_decode_instance(self, ticket: Ticket) -> InstanceLoad:
+        """Return the decode instance in whose queue the ticket will wait. It must be in service; one is."""
+
+    @abstractmethod
+    def choose_decode_engine(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> EngineLoad | None:
+        """Return an engine of the instance for the first ticket in its queue. The engine must have room."""
+
+    @abstractmethod
+    def choose_prefill_engine(self, ticket: Ticket, thresholds: Thresholds) -> EngineLoad | None:
+        """Return a prefill engine for the ticket. It must be in service; one is."""
+
+    def has_room(self, decode_engine: EngineLoad, ticket: Ticket) -> bool:
+        return decode_engine.tokens + ticket.reserved_tokens <= self.ledger.decode_capacity_tokens
+
+
+class ReadChoice(NamedTuple):
+    decode_tokens: int
+    """The decode node reads this many of the cached tokens, and the prefill node reads the rest."""
+    reason: str
+
+
+class ReadPolicy(ABC):
+    """A read policy chooses who reads a request's cached KV, once both of its engines are known.
+
+    The scheduler asks it only while the second path is on, and makes a new one for each plan.
+    """
+
+    uses_read_rates: ClassVar[bool] = False
+    """If this is true, alpha too is scaled by each prefill node's read rate."""
+
+    def __init__(self, settings: SchedulerSettings, block_tokens: int) -> None:
+        self.settings = settings
+        self.block_tokens = block_tokens
+
+    @abstractmethod
+    def choose(self, hit_tokens: int, prefill: NodeLoad, decode: NodeLoad) -> ReadChoice:
+        """Divide a read of `hit_tokens` between the request's prefill node and its decode node."""

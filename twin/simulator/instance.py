@@ -1,0 +1,71 @@
+"""What all instances have in common: their engines step together, and share their NICs with collectives."""
+
+from twin.cost.instance import InstanceCost, StepCost
+from twin.cost.isolation import collective_wait_s, kv_floor
+from twin.simulator.clock import Clock
+from twin.simulator.hardware import SimulatedEngine
+from twin.specs.policy import FabricSettings, Switches
+
+SHARING_WINDOW_S = 2.0
+
+
+class NicSharing:
+    """Collectives are far too many to be events, so they and KV each see the other's recent mean load."""
+
+    def __init__(self, engines: list[SimulatedEngine], tp: int, settings: FabricSettings) -> None:
+        self.settings = settings
+        self.collective_bytes = 0.0
+        """Collectives have sent this much through each GPU's NIC so far."""
+        self.collective_wait_s = 0.0
+        """KV traffic delays each collective by this much."""
+        self.next_update_s = 0.0
+        self._engines = engines
+        self._tp = tp
+        self._updated_s = 0.0
+        self._collective_bytes_then = 0.0
+        self._kv_bytes_then = 0.0
+
+    def update(self, now: float) -> None:
+        engines = self._engines
+        capacity = engines[0].push.capacity_bytes_per_s
+        window_bytes = capacity * max(now - self._updated_s, SHARING_WINDOW_S)
+        kv_bytes = sum([each.pull.booked_bytes + each.push.booked_bytes for each in engines]) / (
+            2 * len(engines)
+        )
+        kv_share = min(1, (kv_bytes - self._kv_bytes_then) / window_bytes)
+        collective_share = (self.collective_bytes - self._collective_bytes_then) * self._tp / window_bytes
+
+        self.collective_wait_s = collective_wait_s(self.settings, kv_share)
+        kv_bytes_per_s = capacity * max(1 - collective_share, kv_floor(self.settings))
+        for engine in engines:
+            engine.pull.set_rate(now, kv_bytes_per_s)
+            engine.push.set_rate(now, kv_bytes_per_s)
+
+        self._updated_s = now
+        self._kv_bytes_then = kv_bytes
+        self._collective_bytes_then = self.collective_bytes
+        self.next_update_s = now + SHARING_WINDOW_S
+
+
+class SimulatedInstance:
+    def __init__(
+        self, clock: Clock, cost: InstanceCost, engines: list[SimulatedEngine], switches: Switches
+    ) -> None:
+        self.clock = clock
+        self.cost = cost
+        self.engines = engines
+        self.nics = NicSharing(engines, cost.layout.tp, switches)
+        self.slowdown = 1.0
+        """The instance's slowest GPU takes this many times as long as it should, and the others wait."""
+
+    def follow(self, switches: Switches) -> None:
+        self.nics.settings = switches
+
+    def duration_s(self, step: StepCost) -> float:
+        """Return how long a pass or a step takes now, with KV traffic's delay to its collectives."""
+        seconds = self.slowdown * step.seconds
+        if step.nic_collectives:
+            if self.clock.now >= self.nics.next_update_s:
+                self.nics.update(self.clock.now)
+            seconds += step.nic_collectives * self.nics.collective_wait_s
+        return seconds

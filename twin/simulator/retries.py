@@ -1,0 +1,53 @@
+"""What becomes of a request that a fault cuts off."""
+
+from collections.abc import Callable
+
+from twin.scheduling.dispatcher import Dispatcher
+from twin.simulator.agents import Agents
+from twin.simulator.clock import Clock
+from twin.simulator.request import Request
+from twin.simulator.results.record import RunCounts
+
+READ_TIMEOUT_S = 5
+
+
+class Retries:
+    def __init__(
+        self,
+        clock: Clock,
+        dispatcher: Dispatcher[Request],
+        agents: Agents,
+        counts: RunCounts,
+        dispatch: Callable[[], None],
+    ) -> None:
+        self._clock = clock
+        self._dispatcher = dispatcher
+        self._agents = agents
+        self._counts = counts
+        self._dispatch = dispatch
+
+    def time_out(self, request: Request) -> None:
+        """Let a request wait out its timeout, since its read has gone to a NIC that is down."""
+        self._clock.at(self._clock.now + READ_TIMEOUT_S, self._cancel, request)
+
+    def lose(self, request: Request) -> None:
+        """Retry the request, or fail it. A retry's latency counts from the first arrival."""
+        if request.lost:
+            return
+        request.lost = True
+        agent = request.agent
+        if agent.retries < self._dispatcher.plan.switches.retries:
+            self._counts.retries += 1
+            agent.retries += 1
+            agent.request = Request(agent, request.hit_tokens)
+            self._dispatcher.submit(agent.request)
+        else:
+            self._counts.failed += 1
+            self._counts.add_unserved(request.input_tokens, request.output_tokens)
+            agent.request = None
+            self._clock.at(self._clock.now, self._agents.end_turn, agent)
+
+    def _cancel(self, request: Request) -> None:
+        self._dispatcher.cancel(request)
+        self.lose(request)
+        self._dispatch()
