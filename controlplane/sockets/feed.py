@@ -23,7 +23,7 @@ POLLS_BEFORE_FIRST_SNAPSHOT = 2
 
 
 class ClusterVersions(NamedTuple):
-    """A cluster's version numbers only grow. PostgreSQL commits row ids out of order, so those would not do."""
+    """A cluster's version numbers only grow. Row ids would not do: PostgreSQL commits them out of order."""
 
     topology: int
     policy: int

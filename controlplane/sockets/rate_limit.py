@@ -21,7 +21,7 @@ TOO_FAST = (
 )
 
 # A debt is at most the burst and one more message, which costs no more than a burst.
-_in_debt_until = TTLCache[int, float](maxsize=inf, ttl=2 * BURST_S)
+_in_debt_until: TTLCache[int, float] = TTLCache(maxsize=inf, ttl=2 * BURST_S)
 """Debts are kept by source, so that opening another socket gains an agent nothing."""
 
 

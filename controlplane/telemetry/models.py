@@ -96,7 +96,7 @@ class NodeLoadSnapshot(models.Model):
 
     cluster = models.ForeignKey("clusters.Cluster", models.CASCADE, related_name="node_snapshots")
     at = models.BigIntegerField()
-    nodes = models.JSONField(help_text="A NodeLoad for each node's name")
+    nodes = models.JSONField(help_text="Each node's NodeFigures, by its name")
 
     class Meta:
         db_table = "telemetry_frame"

@@ -29,7 +29,7 @@ MAX_SNAPSHOTS = 60
 DECIMALS = 3
 
 
-class NodeLoad(NamedTuple):
+class NodeFigures(NamedTuple):
     """One node's load is stored as a JSON list in this order, so a new field must go at the end."""
 
     role: Role | None = None
@@ -74,10 +74,10 @@ def _instances_by_node(
     return hosted
 
 
-def _node_load(node: NodeView, hosted: list[_HostedInstance]) -> NodeLoad:
+def _node_load(node: NodeView, hosted: list[_HostedInstance]) -> NodeFigures:
     waiting = [each.view.waiting / each.nodes_spanned for each in hosted if each.view.waiting is not None]
     kv_usage = [each.view.kv_usage for each in hosted if each.view.kv_usage is not None]
-    return NodeLoad(
+    return NodeFigures(
         role=node.role,
         storage_nic_use=_rounded(node.storage_nic_use),
         compute_nic_use=_rounded(node.compute_nic_use),
@@ -93,12 +93,12 @@ def _rounded(value: float | None) -> float | None:
 def read(cluster: Cluster, since: float, until: float, now: float) -> NodeHistory:
     times = _snapshot_times(since, until, now)
     snapshots = {
-        at: {name: NodeLoad(*stored) for name, stored in nodes.items()}
+        at: {name: NodeFigures(*stored) for name, stored in nodes.items()}
         for at, nodes in cluster.node_snapshots.filter(at__in=times).values_list("at", "nodes")
     }
     roles = {name: load.role for loads in snapshots.values() for name, load in loads.items()}
     names = sorted(roles, key=lambda name: display_order(roles[name], name))
-    unknown = NodeLoad()
+    unknown = NodeFigures()
     columns = [snapshots.get(at, {}) for at in times]
     rows = [[column.get(name, unknown) for column in columns] for name in names]
     return NodeHistory(

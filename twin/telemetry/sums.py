@@ -1,4 +1,4 @@
-"""An aggregate is made of sums, ratios and histograms. Each of those quantities adds across nodes and across seconds.
+"""An aggregate is made of sums, ratios and histograms. Each adds across nodes and across seconds.
 
 Means and percentiles do not add, so a ratio keeps both of its terms and a histogram keeps its counts.
 `add` takes one reading. `merge` takes another quantity of the same type, counted `weight` times.
