@@ -28,7 +28,7 @@ def prefill_choice(tokens, read_queues):
         engine.add(held)
     for node, queued in zip(pool.nodes, read_queues, strict=True):
         node.read_queue_tokens = queued
-        node.update_fewest_tokens()
+        node.update_least_loaded()
     return Balanced(ledger).choose_prefill_engine(Ticket(1, 0), Thresholds(10, 10)).id
 
 
@@ -102,7 +102,7 @@ def test_affinity_returns_to_the_engine_that_has_the_prefix():
     policy = PrefixAffinity(small_dispatcher().ledger)
     first = policy.choose_prefill_engine(Ticket(100, 0, ["a", "b"]), Thresholds(0, 500))
     first.add(500)
-    first.node.update_fewest_tokens()
+    first.node.update_least_loaded()
     next_turn = Ticket(100, 0, ["a", "b", "c"])
     assert policy.choose_prefill_engine(next_turn, Thresholds(0, 500)) is first
     assert policy.choose_prefill_engine(next_turn, Thresholds(0, 499)) is not first

@@ -84,7 +84,7 @@ def _assume_engine_loads(dispatcher: Dispatcher[Ticket], status: Status) -> None
             else:
                 tokens = (view.kv_usage or 0) * dispatcher.engine_map.decode_capacity_tokens
             engine.add(round(tokens))
-            engine.node.update_fewest_tokens()
+            engine.node.update_least_loaded()
 
 
 def _assume_read_queues(dispatcher: Dispatcher[Ticket], status: Status) -> None:

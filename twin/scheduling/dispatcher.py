@@ -96,7 +96,6 @@ class Dispatcher(Generic[T]):
 
     def prefill_done(self, ticket: T) -> None:
         if ticket.stage is Stage.PREFILLING:
-            self.scheduler.read_done(ticket)
             self.scheduler.prefill_done(ticket)
 
     def finished(self, ticket: T) -> None:

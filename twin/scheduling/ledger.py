@@ -22,15 +22,17 @@ class NodeLoad:
     read_bytes_per_s: float = 1
     alpha_scale: float = 1
     """Alpha is multiplied by this on a node that is known to read faster or slower than its peers."""
+    least_loaded: "EngineLoad | None" = None
     fewest_tokens: float = inf
-    """Its least loaded engine in service holds this many tokens. It saves searching a large prefill pool."""
+    """The node's least loaded engine in service, and its tokens, are kept to save searching a large pool."""
 
-    def update_fewest_tokens(self) -> None:
-        fewest = inf
+    def update_least_loaded(self) -> None:
+        best = None
         for engine in self.engines:
-            if engine.tokens < fewest and engine.in_service:
-                fewest = engine.tokens
-        self.fewest_tokens = fewest
+            if engine.in_service and (best is None or engine.tokens < best.tokens):
+                best = engine
+        self.least_loaded = best
+        self.fewest_tokens = best.tokens if best else inf
 
 
 @dataclass(slots=True, eq=False)
@@ -118,7 +120,7 @@ class PoolLedger:
             for engine in instance.engines:
                 engine.in_service = instance.in_service
         for node in self.nodes:
-            node.update_fewest_tokens()
+            node.update_least_loaded()
         self.instances_in_service = [instance for instance in self.instances if instance.in_service]
 
 

@@ -25,7 +25,7 @@ SECOND_PATH_OFF = ReadChoice(0, "the second path is off")
 
 
 class Scheduler(Generic[T]):
-    """Only the dispatcher calls these methods, and it gives each ticket's events once and in order."""
+    """Only the dispatcher calls these methods, and it gives each ticket's events in order."""
 
     def __init__(self, engine_map: EngineMap, plan: Plan) -> None:
         self.ledger = Ledger(engine_map)
@@ -50,8 +50,10 @@ class Scheduler(Generic[T]):
         if self._decode.instances_in_service:
             instance = self.placement.choose_decode_instance(ticket)
             ticket.decode_instance = instance
-            self.decode_queues[instance].append(ticket)
-            self._changed_instances[instance] = None
+            queue = self.decode_queues[instance]
+            if not queue.tickets:  # Otherwise the ticket waits behind others, and changes nothing yet.
+                self._changed_instances[instance] = None
+            queue.append(ticket)
 
     def dispatch(self) -> list[T]:
         """Place as many tickets as can start now, and return them."""
@@ -81,9 +83,11 @@ class Scheduler(Generic[T]):
             self._changed_instances[instance] = None
 
     def prefill_done(self, ticket: T) -> None:
+        if ticket.queued_reads or ticket.read_ahead_tokens:  # Some engines never say when a read ends.
+            self.read_done(ticket)
         engine = ticket.placed_on["prefill"]
         engine.remove(ticket.input_tokens)
-        engine.node.update_fewest_tokens()
+        engine.node.update_least_loaded()
         ticket.stage = Stage.DECODING
 
     def finished(self, ticket: T) -> None:
@@ -153,7 +157,7 @@ class Scheduler(Generic[T]):
 
     def _start_prefill(self, ticket: T, engine: EngineLoad) -> None:
         engine.add(ticket.input_tokens)
-        engine.node.update_fewest_tokens()
+        engine.node.update_least_loaded()
         ticket.placed_on["prefill"] = engine
         ticket.stage = Stage.PREFILLING
 

@@ -11,7 +11,6 @@ Z_MARGIN = 1.05
 """The paper sets its threshold Z this far above the mean load."""
 
 by_tokens = attrgetter("tokens")
-by_requests = attrgetter("requests")
 by_fewest_tokens = attrgetter("fewest_tokens")
 
 
@@ -33,12 +32,14 @@ class Balanced(PlacementPolicy):
         If none stays within Z, take the one with the fewest tokens, which also wins a tie.
         """
         ticket = queue[0]
-        least_loaded = min(instance.engines, key=by_tokens)
-        if not self.has_room(least_loaded, ticket):
+        best = min(instance.engines, key=by_tokens)
+        if not self.has_room(best, ticket):
             return None
         most_tokens = self._z(instance, queue) - ticket.reserved_tokens
-        within_z = [engine for engine in instance.engines if engine.tokens <= most_tokens]
-        return min([least_loaded, *within_z], key=by_requests)
+        for engine in instance.engines:
+            if engine.requests < best.requests and engine.tokens <= most_tokens:
+                best = engine
+        return best
 
     def choose_prefill_engine(self, ticket: Ticket, thresholds: Thresholds) -> EngineLoad | None:
         """Take the least loaded engine that is within beta, preferring nodes with a short read queue."""
@@ -53,15 +54,16 @@ class Balanced(PlacementPolicy):
             short_queued = [each for each in within_beta if _has_short_queue(each, thresholds)]
             node = min(short_queued, key=by_fewest_tokens, default=node)
         self._next_node = nodes.index(node) + 1
-        return min([engine for engine in node.engines if engine.in_service], key=by_tokens)
+        return node.least_loaded
 
     def _z(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> int:
         """Return Z: a little over an engine's mean load, once as much of the queue as fits is placed."""
         engines = len(instance.engines)
         capacity = self.ledger.decode_capacity_tokens
+        instance_capacity = engines * capacity
         total = instance.tokens
         for ticket in queue:
-            if total + ticket.reserved_tokens > engines * capacity:
+            if total + ticket.reserved_tokens > instance_capacity:
                 break
             total += ticket.reserved_tokens
         return min(capacity, int(Z_MARGIN * total / engines))
