@@ -22,7 +22,7 @@ class ChildProcess:
     name: str
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
-    """These variables are added to the supervisor's own."""
+    """The child gets these variables on top of the supervisor's own."""
     descriptors: tuple[int, ...] = ()
     """The child inherits these file descriptors."""
     optional: bool = False

@@ -1,4 +1,4 @@
-"""These services read and change clusters. Each checks the actor's role, and every change is audited."""
+"""The services here read and change clusters. Each checks the actor's role, and every change is audited."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""These services inject and end faults. Whenever the faults change, the twin agent is sent all of them."""
+"""The services here inject and end faults. Whenever the faults change, the twin agent is sent all of them."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""These services export clusters as a manifest, and apply a manifest in one transaction."""
+"""The services here export clusters as a manifest, and apply a manifest in one transaction."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""These routes cover a policy's history. The policy's own GET and PUT are in `policy_changes`."""
+"""The routes here cover a policy's history. The policy's own GET and PUT are in `policy_changes`."""
 
 from django.db.models import QuerySet
 from django.http import HttpResponse

@@ -1,4 +1,4 @@
-"""These services read and change a cluster's policy. A change always adds a revision."""
+"""The services here read and change a cluster's policy. A change always adds a revision."""
 
 from django.db import transaction
 from django.db.models import QuerySet

@@ -1,4 +1,4 @@
-"""These services create, revoke and check bearer tokens."""
+"""The services here create, revoke and check bearer tokens."""
 
 import re
 from datetime import timedelta
