@@ -42,7 +42,8 @@ def empty_figure(reason: str) -> Figure:
     """Return a figure that shows only why it has no data."""
     hidden_axis = {"visible": False, "fixedrange": True}
     annotation = {"text": reason, "showarrow": False, "xref": "paper", "yref": "paper"}
-    layout = {"xaxis": hidden_axis, "yaxis": hidden_axis, "annotations": [annotation]}
+    margin = {"l": 0, "r": 0}
+    layout = {"xaxis": hidden_axis, "yaxis": hidden_axis, "annotations": [annotation], "margin": margin}
     return styled({"data": [], "layout": layout})
 
 

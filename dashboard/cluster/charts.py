@@ -88,7 +88,7 @@ TPOT = TimeChart[Figures](
 TTFT_PHASES = TimeChart[Figures](
     id="phases",
     title="TTFT by phase",
-    note="means, which add up to TTFT",
+    note="mean of each",
     unit="s",
     lines=[
         _phase_line("scheduling", "schedule", SLATE),

@@ -29,7 +29,7 @@ def describe_policy(stored: Mapping[str, Any]) -> str:
 
 def props_by_id(revision: Revision, status: ClusterStatus) -> dict[str, dict[str, Any]]:
     """Return the properties that change with the policy. The first layout and each push both use them."""
-    followed = f"It is followed by {', '.join(status.followers)}." if status.followers else NOT_FOLLOWED
+    followed = f"Followers: {', '.join(status.followers)}." if status.followers else NOT_FOLLOWED
     note = f"The policy is {describe_policy(revision.policy)} (revision {revision.number}). {followed}"
     props = {"policy-note": {"children": note}, "policy-revision": {"value": str(revision.number)}}
     for button_id, preset in _PRESET_BY_BUTTON_ID.items():

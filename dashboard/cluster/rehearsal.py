@@ -19,7 +19,8 @@ def rehearsal_report(rehearsal: Rehearsal, preset: str) -> list[Any]:
     return [
         table(["", "Before", f"After, with {preset}"], rows),
         split_legend(),
-        html.P(f"After the change: {rehearsal.after.bottleneck}"),
+        html.H3("The bottleneck after the change"),
+        html.P(rehearsal.after.bottleneck),
         *(html.Small(f"On these engines, {limit}.") for limit in rehearsal.limits),
         html.Details([html.Summary("What the twin assumed"), bullets(rehearsal.assumptions)]),
     ]

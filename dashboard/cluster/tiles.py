@@ -37,16 +37,19 @@ def _latency_tile(name: str, meaning: str, latency_s: float | None, limit_s: flo
 
 
 def _throughput_tile(figures: Figures) -> html.Div:
-    note = f"{number(figures.output_tokens_per_s)} output tokens a second"
+    notes = []
+    if figures.output_tokens_per_s is not None:
+        notes.append(f"{number(figures.output_tokens_per_s)} output tokens/s")
     if figures.queued is not None and figures.queued >= 1:
-        note += f"; {number(figures.queued)} requests queued at the gateway"
-    return _tile("Requests a second", number(figures.requests_per_s, 1), note)
+        notes.append(f"{number(figures.queued)} queued at the gateway")
+    return _tile("Requests a second", number(figures.requests_per_s, 1), "; ".join(notes))
 
 
 def _kv_loaded_tile(figures: Figures) -> html.Div:
     total = total_of_known(bytes_per_s_by_path(figures))
-    decode_share = share(figures.read_bytes_per_s.decode, total)
-    return _tile("KV loaded", size(total, "/s"), f"{decode_share} through decode")
+    read_by_decode = figures.read_bytes_per_s.decode
+    note = f"{share(read_by_decode, total)} through decode" if total and read_by_decode is not None else ""
+    return _tile("KV loaded", size(total, "/s"), note)
 
 
 def _tile(label: str, value: str, note: str, *, alarming: bool = False) -> html.Div:

@@ -27,8 +27,8 @@ COLUMNS: list[Column] = [
     "Cluster",
     "",
     "Health",
-    "TTFT, against its SLO",
-    "TPOT, against its SLO",
+    "TTFT",
+    "TPOT",
     NumericColumn("Requests/s"),
     "Path split",
     "Policy",
@@ -92,7 +92,7 @@ def _cluster_row(cluster: Cluster, firing_count: int) -> list[Any]:
 def _latency_cell(latency_s: float | None, limit_s: float) -> html.Span | str:
     if latency_s is None:
         return UNKNOWN
-    text = f"{seconds(latency_s)} of {seconds(limit_s)}"
+    text = f"{seconds(latency_s)} (SLO {seconds(limit_s)})"
     return indicator(text, "bad" if latency_s > limit_s else "good", wrap=False)
 
 

@@ -86,7 +86,9 @@ def _node_cards(actor: Actor, cluster_name: str, node_name: str) -> html.Div:
 
 def _nic_row(nic: NicSample) -> list[Any]:
     speed = (
-        UNKNOWN if nic.speed_bytes_per_s is None else f"{nic.speed_bytes_per_s * GIGABITS_PER_BYTE:,.4g} Gb/s"
+        UNKNOWN
+        if nic.speed_bytes_per_s is None
+        else f"{nic.speed_bytes_per_s * GIGABITS_PER_BYTE:,.4g} Gbit/s"
     )
     return [
         nic.name,

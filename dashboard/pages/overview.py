@@ -87,13 +87,13 @@ def _live_summary(
         *parts,
         policy_switch(actor, revision, status),
         _tiles_row(cluster, status),
-        grid(_flow_card(flow_diagram(status, status.nodes), "now"), path_split),
+        grid(_flow_card(flow_diagram(status, status.nodes), "at present"), path_split),
     ]
 
 
 def _past_summary(actor: Actor, cluster: Cluster, viewed: ViewedRange, path_split: html.Section) -> list[Any]:
     means = telemetry.status_between(actor, cluster.name, viewed.since, viewed.until)
-    when = f"as a mean from {format_time(viewed.since)} to {format_time(viewed.until)}"
+    when = f"on average from {format_time(viewed.since)} to {format_time(viewed.until)}"
     return [
         html.Div(diagnosis.past_banner(means), id="diagnosis"),
         _tiles_row(cluster, means),

@@ -150,10 +150,10 @@ def _followers_row(plan: PlanInForce) -> html.Div:
 
 def _follower(name: str, followed_plan: int | None, current_plan: int) -> html.Span:
     if followed_plan == current_plan:
-        return indicator(f"{name} follows this plan", "good")
+        return indicator(f"The agent {name} follows this plan.", "good")
     if followed_plan is None:
-        return indicator(f"{name} has not acknowledged a plan yet", "bad")
-    return indicator(f"{name} is still on plan {followed_plan}", "bad")
+        return indicator(f"The agent {name} has not acknowledged a plan yet.", "bad")
+    return indicator(f"The agent {name} is still on plan {followed_plan}.", "bad")
 
 
 def _thresholds_table(plan: PlanInForce) -> html.Div:
@@ -161,7 +161,7 @@ def _thresholds_table(plan: PlanInForce) -> html.Div:
         [
             "alpha",
             number(plan.alpha_tokens),
-            "A prefill node's read queue counts as short up to this length.",
+            "A prefill node's read queue counts as short up to this.",
         ],
         ["beta", number(plan.beta_tokens), "A prefill engine takes requests until it has this much work."],
     ]
@@ -214,7 +214,7 @@ def _advice_panel(report: ScalingReport) -> Panel:
     return [
         *panel,
         html.Small("A change is advised once the need has lasted, in steps of at most a quarter of a pool."),
-        html.Small(" ".join(report.assumptions)),
+        html.Details([html.Summary("What the advice assumes"), bullets(report.assumptions)]),
     ]
 
 

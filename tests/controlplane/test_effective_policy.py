@@ -122,7 +122,7 @@ def test_the_dashboard_says_what_its_remedy_takes(operator, run, cluster):
     assert link() == "Try dualpath in the twin (needs the gateway)"
     run(5, steered=True, received=4.8e10)
     assert link() == "Try adaptive in the twin"
-    operator.put("clusters/c/policy", {"preset": "adaptive"})
+    assert operator("PUT", "clusters/c/policy", {"preset": "adaptive"}).status_code == 200
     assert link() == "Try a change in the twin"
 
 
