@@ -1,109 +1,150 @@
-"""The planner's speed, and how near it comes to simulating every layout."""
+"""This benchmark times the planner, and compares its answer with the best of all candidates, simulated."""
 
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 import twin
-from benchmarks.common import Target, finish, markdown_table
-from twin.analysis.planner.confirm import confirm
-from twin.analysis.planner.screen import Screen
+from benchmarks.common import TargetResult, finish, markdown_table
+from twin.analysis.planner.candidates import Candidates
+from twin.analysis.planner.evaluation import evaluate
+from twin.analysis.planner.recommendation import Deployment
 from twin.analysis.planner.search import plan
 from twin.specs.scenario import Scenario
 from twin.specs.sizing import HardwareOffer, PlannerInput
 from twin.workloads.load import mean_request
 
-CHAT = (
+RACK_GPUS = 72
+RACK_NODES = 18
+PUBLISHED_DECODE_NODES = (4, 8, 12, 16)
+"""The published decode layout is EP16, which takes four nodes for each instance."""
+
+MIN_SHARE_OF_BEST = 0.95
+MIN_CANDIDATES = 10_000
+MAX_RATING_S = 2
+MAX_PLANNING_S = 60
+
+CHAT_SETTINGS = (
     "workload.preset=null",
     "workload.observed={prompt_tokens: [[3000, 9000, 1]], output_tokens: [[200, 800, 1]], hit_rate: 0}",
     "slo={ttft_s: 1, tpot_s: 0.02}",
 )
-SMALL = {
-    "Qwen2.5-32B, 32 H200s": ("paper-qwen32b", 32, ()),
-    "DS 27B, 24 H800s, 5 s tools": ("paper-27b", 24, ("workload.tool_s=5",)),
-    "Qwen3-235B, 12 GB200s, chat": ("gb200-qwen3-235b", 12, (*CHAT, "cluster.mtp.draft_tokens=0")),
-}
 
 
-def screen_of(scenario: Scenario, gpus: int) -> Screen:
-    offer, longest = (
-        HardwareOffer(hardware=scenario.cluster.decode.hardware),
-        scenario.workload.longest_tokens or 0,
-    )
-    return Screen(PlannerInput(scenario=scenario, gpus=gpus), offer, mean_request(scenario), longest, gpus)
+class SmallCase(NamedTuple):
+    """The budget is small enough that every candidate can be simulated."""
+
+    name: str
+    preset: str
+    gpus: int
+    settings: tuple[str, ...] = ()
 
 
-def against_every_layout(name: str) -> Target:
-    preset, gpus, settings = SMALL[name]
-    scenario = twin.load_scenario(preset, settings=settings)
-    screen, best = (
-        screen_of(scenario, gpus),
-        plan(PlannerInput(scenario=scenario, gpus=gpus, headroom=0)).best,
-    )
-    with ProcessPoolExecutor() as pool:
-        every = pool.map(
-            partial(confirm, demand=mean_request(scenario), gpus=gpus),
-            map(screen.scenario, range(len(screen))),
-        )
-        share = (best.requests_per_s if best else 0) / max(each.requests_per_s for each in every)
-    return Target(f"{name}: against the best of all {len(screen)}", f"{share:.1%}", "95%", share >= 0.95)
+SMALL_CASES = [
+    SmallCase("Qwen2.5-32B, 32 H200s", "paper-qwen32b", 32),
+    SmallCase("DS 27B, 24 H800s, 5 s tools", "paper-27b", 24, ("workload.tool_s=5",)),
+    SmallCase(
+        "Qwen3-235B, 12 GB200s, chat", "gb200-qwen3-235b", 12, (*CHAT_SETTINGS, "cluster.mtp.draft_tokens=0")
+    ),
+]
 
 
-def beside_the_published(label: str, scenario: Scenario) -> tuple[list[list[str]], float]:
-    started = time.perf_counter()
-    best = plan(PlannerInput(scenario=scenario, gpus=72, headroom=0)).best
-    took_s, demand, published = time.perf_counter() - started, mean_request(scenario), []
-    for decode in 4, 8, 12, 16:
-        sides = {"prefill": 18 - decode, "decode": decode}
-        update = {
-            role: getattr(scenario.cluster, role).model_copy(update={"nodes": n}) for role, n in sides.items()
+def candidates_of(scenario: Scenario, gpus: int) -> Candidates:
+    goal = PlannerInput(scenario=scenario, gpus=gpus)
+    offer = HardwareOffer(hardware=scenario.cluster.decode.hardware)
+    return Candidates(goal, offer, mean_request(scenario), scenario.workload.longest_tokens or 0, gpus)
+
+
+def fastest_planned(scenario: Scenario, gpus: int) -> Deployment | None:
+    return plan(PlannerInput(scenario=scenario, gpus=gpus, headroom=0)).best
+
+
+def fastest_published(scenario: Scenario) -> Deployment:
+    """Return the scenario's own layouts, at the split of the rack that serves most."""
+    cluster = scenario.cluster
+    demand = mean_request(scenario)
+    deployments = []
+    for decode_nodes in PUBLISHED_DECODE_NODES:
+        pools = {
+            "prefill": cluster.prefill.model_copy(update={"nodes": RACK_NODES - decode_nodes}),
+            "decode": cluster.decode.model_copy(update={"nodes": decode_nodes}),
         }
-        split = scenario.model_copy(update={"cluster": scenario.cluster.model_copy(update=update)})
-        published.append(confirm(split, demand, 72).choice)
-    choices = {
-        "the planner": best,
-        "as published": max(filter(None, published), key=lambda each: each.requests_per_s),
-    }
-    rows = [
-        [label, who, *map(str, each.sides.values()), f"{each.requests_per_s:.0f}", each.bottleneck]
-        for who, each in choices.items()
-        if each
-    ]
-    return rows, took_s
+        split = scenario.model_copy(update={"cluster": cluster.model_copy(update=pools)})
+        deployment = evaluate(split, demand, RACK_GPUS).deployment
+        if deployment:
+            deployments.append(deployment)
+    return max(deployments, key=lambda deployment: deployment.requests_per_s)
+
+
+def table_row(workload: str, chosen_by: str, deployment: Deployment) -> list[str]:
+    pools = [str(layout) for layout in deployment.sides.values()]
+    return [workload, chosen_by, *pools, f"{deployment.requests_per_s:.0f}", deployment.bottleneck]
+
+
+def compare_with_published(workloads: dict[str, Scenario]) -> dict[str, float]:
+    """Print the planner's deployments beside the published ones, and return how long each plan took."""
+    planning_s = {}
+    rows = []
+    for name, scenario in workloads.items():
+        started = time.perf_counter()
+        planned = fastest_planned(scenario, RACK_GPUS)
+        planning_s[name] = time.perf_counter() - started
+        if planned:
+            rows.append(table_row(name, "the planner", planned))
+        rows.append(table_row(name, "as published", fastest_published(scenario)))
+    headings = ["workload", "layout", "prefill pool", "decode pool", "requests a second", "bottleneck"]
+    print(markdown_table(headings, rows), end="\n\n")
+    return planning_s
+
+
+def rating_speed(scenario: Scenario) -> TargetResult:
+    started = time.perf_counter()
+    count = len(candidates_of(scenario, RACK_GPUS))
+    elapsed_s = time.perf_counter() - started
+    return TargetResult(
+        name=f"rating {count:,} candidates",
+        figure=f"{elapsed_s:.2f} s",
+        goal=f"{MIN_CANDIDATES:,} in {MAX_RATING_S} s",
+        met=count >= MIN_CANDIDATES and elapsed_s < MAX_RATING_S,
+    )
+
+
+def planning_speed(planning_s: dict[str, float]) -> TargetResult:
+    return TargetResult(
+        name=f"a {RACK_GPUS}-GPU answer",
+        figure=", ".join(f"{elapsed_s:.0f} s for {name}" for name, elapsed_s in planning_s.items()),
+        goal=f"{MAX_PLANNING_S} s",
+        met=max(planning_s.values()) < MAX_PLANNING_S,
+    )
+
+
+def share_of_best(case: SmallCase) -> TargetResult:
+    """Compare the rate of the planner's choice with the highest rate of any candidate."""
+    scenario = twin.load_scenario(case.preset, settings=case.settings)
+    planned = fastest_planned(scenario, case.gpus)
+    candidates = candidates_of(scenario, case.gpus)
+    scenarios = [candidates.scenario(index) for index in range(len(candidates))]
+    with ProcessPoolExecutor() as executor:
+        evaluations = executor.map(
+            partial(evaluate, demand=mean_request(scenario), gpus=case.gpus), scenarios
+        )
+        best_rate = max(evaluation.requests_per_s for evaluation in evaluations)
+    share = planned.requests_per_s / best_rate if planned else 0
+    return TargetResult(
+        name=f"{case.name}: against the best of all {len(candidates)}",
+        figure=f"{share:.1%}",
+        goal=f"{MIN_SHARE_OF_BEST:.0%}",
+        met=share >= MIN_SHARE_OF_BEST,
+    )
 
 
 def main() -> None:
-    agents, chat = (twin.load_scenario("gb200-qwen3-235b", settings=each) for each in ((), CHAT))
-    started = time.perf_counter()
-    screened = len(screen_of(agents, 72))
-    screen_s = time.perf_counter() - started
-    (agent_rows, agent_s), (chat_rows, chat_s) = (
-        beside_the_published("`agent-64k`", agents),
-        beside_the_published("chat", chat),
-    )
-    print(
-        markdown_table(
-            ["workload", "", "prefill nodes", "decode nodes", "requests/s", "limit"], agent_rows + chat_rows
-        ),
-        end="\n\n",
-    )
-    finish(
-        [
-            Target(
-                f"screening {screened:,} layouts",
-                f"{screen_s:.2f} s",
-                "10,000 in 2 s",
-                screened >= 10_000 and screen_s < 2,
-            ),
-            Target(
-                "a 72-GPU answer",
-                f"{agent_s:.0f} s for agents, {chat_s:.0f} s for chat",
-                "60 s",
-                max(agent_s, chat_s) < 60,
-            ),
-            *map(against_every_layout, SMALL),
-        ]
-    )
+    agents = twin.load_scenario("gb200-qwen3-235b")
+    chat = twin.load_scenario("gb200-qwen3-235b", settings=CHAT_SETTINGS)
+    rating = rating_speed(agents)
+    planning_s = compare_with_published({"`agent-64k`": agents, "chat": chat})
+    finish([rating, planning_speed(planning_s), *map(share_of_best, SMALL_CASES)])
 
 
 if __name__ == "__main__":

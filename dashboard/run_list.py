@@ -1,47 +1,65 @@
-"""The stored what-ifs, or the stored plans."""
+"""The list of stored what-ifs, or of stored plans."""
+
+from typing import Any
+from urllib.parse import urlencode
 
 from dash import ALL, State, dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.whatif import services as simulations
-from dashboard.actions import action, button, go
-from dashboard.context import Query
-from dashboard.widgets import card, moment, paged, row, state, table
+from controlplane.whatif.schemas import SimulationSummary
+from dashboard.actions import action, action_button, navigate
+from dashboard.query import Query
+from dashboard.tables import paginate, table
+from dashboard.widgets import Tone, card, format_time, indicator, row
+from twin.analysis.simulation_result import RunState, SimulationKind
 from twin.errors import InputError
 
-TONES = {"done": "good", "failed": "bad"}
-MOST_COMPARED = 8
+MIN_COMPARED = 2
+MAX_COMPARED = 8
+STATE_TONES: dict[RunState, Tone] = {"done": "good", "failed": "bad"}
 
 
-def run_list(actor: Actor, query: Query, kind: str, path: str) -> html.Section:
-    found, links = paged(simulations.every(actor).filter(kind=kind), query, path)
-    lines = [
-        [
-            dcc.Checklist(
-                id={"compare": each["id"]},
-                options=[{"label": f"#{each['id']}", "value": each["id"]}],
-                value=[],
-            )
-            if kind == "study" and each["run_counts"]["done"]
-            else f"#{each['id']}",
-            dcc.Link(each["name"] or "unnamed", href=f"/runs/{each['id']}"),
-            state(each["state"], "whole " + TONES.get(each["state"], "unknown")),
-            each["author"],
-            moment(each["created_at"]),
-        ]
-        for each in map(simulations.summary, found)
+def run_list(actor: Actor, query: Query, kind: SimulationKind, path: str) -> html.Section:
+    """Return the card that lists one page of simulations. `path` is that of the page which shows it."""
+    page, page_links = paginate(simulations.all_simulations(actor).filter(kind=kind), query, path)
+    rows = [_table_row(simulations.summarise(simulation)) for simulation in page]
+    listing = table(["", "Name", "State", "Started by", "Started at"], rows, "None yet.")
+    if kind == "plan":
+        return card("Plans", listing, page_links)
+    compare_button = None
+    if len(rows) >= MIN_COMPARED:
+        compare_button = row(action_button("Compare those ticked", "compare"))
+    return card("Runs", listing, compare_button, page_links)
+
+
+def state_indicator(state: RunState) -> html.Span:
+    return indicator(state, STATE_TONES.get(state, "unknown"), wrap=False)
+
+
+def _table_row(summary: SimulationSummary) -> list[Any]:
+    return [
+        _id_cell(summary),
+        dcc.Link(summary.name or "unnamed", href=f"/runs/{summary.id}"),
+        state_indicator(summary.state),
+        summary.author,
+        format_time(summary.created_at),
     ]
-    compare = row(button("Compare those ticked", "compare")) if kind == "study" and len(lines) > 1 else None
-    return card(
-        "Runs" if kind == "study" else "Plans",
-        table(["", "Name", "State", "By", "At"], lines, "None yet."),
-        compare,
-        links,
+
+
+def _id_cell(summary: SimulationSummary) -> dcc.Checklist | str:
+    """Return the id, with a check box if the simulation is a what-if that has results to compare."""
+    label = f"#{summary.id}"
+    if summary.kind == "plan" or not summary.run_counts.done:
+        return label
+    return dcc.Checklist(
+        id={"compare": summary.id}, options=[{"label": label, "value": summary.id}], value=[]
     )
 
 
-@action("compare", State({"compare": ALL}, "value"))
-def compare(actor: Actor, _: str, ticked: list[list[int]]) -> None:
-    if not 2 <= len(numbers := sorted(each[0] for each in ticked if each)) <= MOST_COMPARED:
-        raise InputError(f"tick 2 to {MOST_COMPARED} runs")
-    go("/runs/compare?" + "&".join(f"id={number}" for number in numbers))
+@action("compare", checklists=State({"compare": ALL}, "value"))
+def compare(actor: Actor, target: str, checklists: list[list[int]]) -> None:
+    ids = sorted(number for ticked in checklists for number in ticked)
+    if not MIN_COMPARED <= len(ids) <= MAX_COMPARED:
+        raise InputError(f"tick from {MIN_COMPARED} to {MAX_COMPARED} runs to compare them")
+    navigate("/runs/compare?" + urlencode({"id": ids}, doseq=True))

@@ -4,17 +4,21 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 from typer import Option
 
 from twin.errors import InputError
+from twin.io.console import require_writable
 
-JsonOption = Annotated[bool, Option("--json", help="Print JSON alone.")]
+if TYPE_CHECKING:
+    from twin.analysis.simulation_result import SimulationResult
+
+JsonOption = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Json = JsonOption
-Csv = Annotated[Path | None, Option(help="Also write the figures here.")]
-Html = Annotated[Path | None, Option(help="Also write a self-contained report here.")]
+CsvOption = Annotated[Path | None, Option(help="Also write the figures to this CSV file.")]
+HtmlOption = Annotated[Path | None, Option(help="Also write a self-contained HTML report to this file.")]
 
 
 def print_json(value: Any) -> None:
@@ -23,6 +27,7 @@ def print_json(value: Any) -> None:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes the share of the work that is done. It draws only on a terminal."""
     if not sys.stderr.isatty():
         yield lambda share: None
         return
@@ -34,21 +39,29 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
         yield lambda share: bar.update(task, completed=share)
 
 
-def present(document: dict[str, Any], as_json: bool, csv: Path | None, html: Path | None) -> None:
-    """A what-if or a plan that has ended."""
-    from controlplane.cli.tables import show_table
-    from twin.reporting.exports import export
-    from twin.reporting.text_table import TextTable
-    from twin.reporting.whatif_tables import summary
+class ResultOutput:
+    """Where the result of a what-if or a plan goes. Make it before the run, since it checks the paths."""
 
-    refusals = document["errors"] + [row["refused"] for row in document["rows"] if row["refused"]]
-    if refusals and not any(row["figures"] for row in document["rows"]):
-        raise InputError(refusals[0])
-    if as_json:
-        print_json(document)
-    else:
-        (headings, *rows), notes = summary(document)
-        show_table(f"{document['name']}, simulated", TextTable(headings, rows), notes)
-    for kind, path in ("csv", csv), ("html", html):
-        if path:
-            path.write_text(export(document, kind), encoding="utf-8", newline="")
+    def __init__(self, as_json: bool, csv: Path | None, html: Path | None) -> None:
+        require_writable("--csv", csv)
+        require_writable("--html", html)
+        self._as_json = as_json
+        self._csv = csv
+        self._html = html
+
+    def write(self, result: "SimulationResult") -> None:
+        """Print the result and write its files. Raise InputError if every run failed or was refused."""
+        from controlplane.cli.tables import show_simulation
+        from twin.reporting.exports import export
+
+        problems = result.errors + [row.refused for row in result.rows if row.refused]
+        if problems and not result.has_figures:
+            raise InputError(problems[0])
+        if self._as_json:
+            print_json(result.model_dump(mode="json"))
+        else:
+            show_simulation(result)
+        if self._csv:
+            self._csv.write_text(export(result, "csv"), encoding="utf-8", newline="")
+        if self._html:
+            self._html.write_text(export(result, "html"), encoding="utf-8", newline="")

@@ -1,65 +1,93 @@
-"""The planner's command."""
+"""The `plan` command. It imports the twin only when it runs, so that `--help` is quick."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from controlplane.cli.output import Csv, Html, Json, present
-from controlplane.cli.predict import Settings, Trace
-from controlplane.cli.whatif import Live, Source, Workers
-from twin.io.console import require_writable
+from controlplane.cli.output import CsvOption, HtmlOption, JsonOption, ResultOutput
+from controlplane.cli.scenario_options import (
+    ClusterOption,
+    OptionalScenarioArgument,
+    RunOnServerOption,
+    SettingsOption,
+    TraceOption,
+)
 
 
 def plan(
-    scenario: Source = None,
-    cluster: Live = None,
-    gpus: Annotated[int | None, Option(help="The budget.")] = None,
-    requests_per_s: Annotated[float | None, Option(help="Or the target, or both.")] = None,
+    scenario: OptionalScenarioArgument = None,
+    cluster: ClusterOption = None,
+    gpus: Annotated[
+        int | None, Option(help="The most GPUs to use. Alone, it asks for the fastest deployment.")
+    ] = None,
+    requests_per_s: Annotated[
+        float | None, Option(help="The request rate to serve. It asks for the cheapest deployment that does.")
+    ] = None,
     hardware: Annotated[
         list[str] | None,
-        Option(metavar="NODE[=PRICE]", help="A name or a file, and its price a GPU-hour. Repeat it."),
+        Option(
+            metavar="NODE[=PRICE]",
+            help="A kind of node, as a catalog name or a file, and the price of one GPU-hour, as in "
+            "hgx-h200=3.5. Repeat it to compare several.",
+        ),
     ] = None,
-    storage_nic_price: Annotated[float, Option(help="An hour, for each.")] = 0,
-    headroom: Annotated[float, Option(help="The share of capacity that stays unused.")] = 0.2,
-    whole_racks: Annotated[bool, Option("--whole-racks", help="Pay by the NVLink domain.")] = False,
+    storage_nic_price: Annotated[float, Option(help="The price of one storage NIC for an hour.")] = 0,
+    headroom: Annotated[float, Option(help="The share of capacity to leave unused, from 0 to 0.9.")] = 0.2,
+    whole_racks: Annotated[
+        bool, Option("--whole-racks", help="Pay for whole NVLink domains, even if some nodes stay idle.")
+    ] = False,
     precision: Annotated[
-        list[str] | None, Option(help="Repeat it to try several, as with the next three.")
+        list[str] | None, Option(help="A precision for the weights, such as fp8. Repeat it to try several.")
     ] = None,
-    mtp: Annotated[list[int] | None, Option(help="Draft tokens.")] = None,
-    storage_nics: Annotated[list[int] | None, Option(help="On each node.")] = None,
-    policy: Annotated[list[str] | None, Option(help="A preset.")] = None,
-    trace: Trace = None,
-    settings: Settings = None,
-    server: Workers = None,
-    as_json: Json = False,
-    csv: Csv = None,
-    html: Html = None,
+    mtp: Annotated[
+        list[int] | None,
+        Option(help="A number of draft tokens for multi-token prediction. Repeat it to try several."),
+    ] = None,
+    storage_nics: Annotated[
+        list[int] | None, Option(help="A number of storage NICs on each node. Repeat it to try several.")
+    ] = None,
+    policy: Annotated[
+        list[str] | None, Option(help="A policy preset, such as dualpath. Repeat it to try several.")
+    ] = None,
+    trace: TraceOption = None,
+    settings: SettingsOption = None,
+    server: RunOnServerOption = None,
+    as_json: JsonOption = False,
+    csv: CsvOption = None,
+    html: HtmlOption = None,
 ) -> None:
-    """Find the best layouts for a scenario's model, workload and SLO."""
-    from controlplane.cli.asking import ask
+    """Find the best deployments for a scenario's model, workload and SLO.
 
-    require_writable("--csv", csv)
-    require_writable("--html", html)
+    Give --gpus, --requests-per-s, or both.
+    """
+    from controlplane.cli import simulations
+
+    output = ResultOutput(as_json, csv, html)
     goal = {
         "gpus": gpus,
         "requests_per_s": requests_per_s,
         "headroom": headroom,
         "whole_racks": whole_racks,
-        "offers": [_offer(each) | {"storage_nic_hour": storage_nic_price} for each in hardware or ()],
-        "precisions": [each.lower() for each in precision or ()],
+        "offers": [_parse_offer(text, storage_nic_price) for text in hardware or []],
+        "precisions": [name.lower() for name in precision or []],
         "draft_tokens": mtp or [],
         "storage_nics": storage_nics or [],
         "policies": policy or [],
     }
-    present(ask(scenario, cluster, trace, settings or [], server, {"plan": goal}), as_json, csv, html)
+    request = simulations.prepare(scenario, cluster, trace, settings or [], {"plan": goal})
+    output.write(simulations.run_to_end(request, server))
 
 
-def _offer(text: str) -> dict[str, Any]:
-    from twin.io.files import DESCRIPTIONS, read_mapping
+def _parse_offer(text: str, storage_nic_price: float) -> dict[str, Any]:
+    """Return the JSON of a hardware offer, from `NODE` or `NODE=PRICE`."""
+    from twin.io.files import DESCRIPTION_SUFFIXES, read_mapping
 
-    name, _, price = (part.strip() for part in text.partition("="))
+    node, _, price = text.partition("=")
+    node = node.strip()
+    is_file = node.lower().endswith(DESCRIPTION_SUFFIXES)
     return {
-        "hardware": read_mapping(Path(name)) if name.lower().endswith(DESCRIPTIONS) else name,
-        "gpu_hour": price or None,
+        "hardware": read_mapping(Path(node)) if is_file else node,
+        "gpu_hour": price.strip() or None,
+        "storage_nic_hour": storage_nic_price,
     }

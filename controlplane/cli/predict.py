@@ -1,4 +1,4 @@
-"""Commands that ask the twin, and need no server."""
+"""The twin's commands that need no server. They import the twin only when they run, so `--help` is quick."""
 
 from dataclasses import asdict
 from enum import StrEnum
@@ -8,50 +8,68 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import twin
-from controlplane.cli.output import Json, print_json, progress_bar
+from controlplane.cli.output import HtmlOption, JsonOption, print_json, progress_bar
+from controlplane.cli.scenario_options import ScenarioArgument, SettingsOption, TraceOption
 from twin.errors import InputError
 from twin.io.console import require_writable
 
 if TYPE_CHECKING:
     from twin.simulator.results.result import Result
-
-ScenarioName = Annotated[str, Argument(help="A YAML or JSON file, or a built-in name such as paper-660b.")]
-Trace = Annotated[Path | None, Option(help="Play this trace file or folder in place of the workload.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a dotted key.")]
+    from twin.specs.scenario import Scenario
 
 
-class KvDtype(StrEnum):
-    bf16 = "bf16"
-    fp8 = "fp8"
-    mixed = "mixed"
+class KvDtypeChoice(StrEnum):
+    BF16 = "bf16"
+    FP8 = "fp8"
+    MIXED = "mixed"
 
 
 def simulate(
-    scenario: ScenarioName,
-    trace: Trace = None,
-    policy: Annotated[str | None, Option(help="A preset, in place of the scenario's policy.")] = None,
-    settings: Settings = None,
-    as_json: Json = False,
+    scenario: ScenarioArgument,
+    trace: TraceOption = None,
+    policy: Annotated[
+        str | None, Option(help="Use this policy preset, such as dualpath, in place of the scenario's.")
+    ] = None,
+    settings: SettingsOption = None,
+    reference: Annotated[
+        bool,
+        Option(
+            "--reference",
+            help="Run the SimPy reference model, which is slow but follows every layer and step.",
+        ),
+    ] = False,
+    timeline: Annotated[
+        Path | None, Option(help="With --reference, also write a timeline to this JSON file, for Perfetto.")
+    ] = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Play a workload on a simulated cluster."""
-    results = _simulate_each(scenario, trace, [policy], settings)
+    """Run a workload on a simulated cluster, and show its throughput, latency and bottleneck."""
+    if timeline and not reference:
+        raise InputError("only the reference model can write a timeline; add --reference")
+    loaded = twin.load_scenario(scenario, trace, policy, settings or ())
+    result = _run_reference_model(loaded, timeline) if reference else _run_simulator(loaded)
     if as_json:
-        print_json(results[0].model_dump())
+        print_json(result.model_dump())
     else:
-        _show(scenario, results)
+        _show(scenario, [result])
 
 
 def compare(
-    scenario: ScenarioName,
-    policies: Annotated[list[str], Option("--policy", help="Repeat it; the first is the baseline.")],
-    trace: Trace = None,
-    settings: Settings = None,
-    as_json: Json = False,
-    html: Annotated[Path | None, Option(help="Also write a self-contained report here.")] = None,
+    scenario: ScenarioArgument,
+    policies: Annotated[
+        list[str],
+        Option("--policy", help="A policy preset. Repeat it for each policy; the first is the baseline."),
+    ],
+    trace: TraceOption = None,
+    settings: SettingsOption = None,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
 ) -> None:
-    """Play one workload under several policies."""
+    """Simulate one workload under several policies, and show the results side by side."""
     require_writable("--html", html)
-    results = _simulate_each(scenario, trace, list(policies), settings)
+    # Every policy is loaded first, so that a mistyped name is refused before any run.
+    scenarios = [twin.load_scenario(scenario, trace, policy, settings or ()) for policy in policies]
+    results = [_run_simulator(loaded) for loaded in scenarios]
     if as_json:
         print_json([result.model_dump() for result in results])
     else:
@@ -63,9 +81,10 @@ def compare(
 
 
 def estimate(
-    points: Annotated[Path, Option(help="A CSV file with one operating point a row.")], as_json: Json = False
+    points: Annotated[Path, Option(help="A CSV file with one operating point in each row.")],
+    as_json: JsonOption = False,
 ) -> None:
-    """Estimate steady-state latency and throughput in closed form."""
+    """Estimate steady-state latency and throughput with formulas, without simulating."""
     from twin.analysis.estimate import serving
     from twin.analysis.estimate.points import read_points
 
@@ -79,40 +98,58 @@ def estimate(
 
         show_estimates(estimates)
     if all(each.refused for each in estimates):
-        raise InputError(f"{points}: {estimates[0].id}: {estimates[0].refused}")
+        first = estimates[0]
+        raise InputError(f"{points}: {first.id}: {first.refused}")
 
 
 def model(
-    name: Annotated[str, Argument(help="A catalog name, or a Hugging Face config.json.")],
-    kv_dtype: Annotated[KvDtype, Option(case_sensitive=False)] = KvDtype.bf16,
-    as_json: Json = False,
+    name: Annotated[str, Argument(help="A model's name in the catalog, or a Hugging Face config.json.")],
+    kv_dtype: Annotated[
+        KvDtypeChoice, Option(case_sensitive=False, help="The data type of the KV cache.")
+    ] = KvDtypeChoice.BF16,
+    as_json: JsonOption = False,
 ) -> None:
-    """Show a model's parameters and cache sizes."""
-    found = twin.load_model(name)
-    figures = {
-        "layers": found.layers,
-        "parameters": found.parameters,
-        "active_parameters": found.active_parameters,
-        "kv_bytes_per_token": found.kv_bytes_per_token(kv_dtype.value),
-        "state_bytes_per_sequence": found.state_bytes_per_sequence(kv_dtype.value),
-    }
+    """Show a model's numbers of parameters and the size of its KV cache."""
+    loaded = twin.load_model(name)
+    kv_bytes = loaded.kv_bytes_per_token(kv_dtype.value)
+    state_bytes = loaded.state_bytes_per_sequence(kv_dtype.value)
     if as_json:
-        print_json(figures | {"kv_dtype": kv_dtype, "dimensions": found.model_dump(exclude_none=True)})
-    else:
-        print(f"{name}: {' + '.join(sorted({a.type for a in found.attention}))} attention, {kv_dtype} KV")
-        for key, value in figures.items():
-            print(f"  {key.replace('_', ' '):<26}{value:>20,}")
+        print_json(
+            {
+                "layers": loaded.layers,
+                "parameters": loaded.parameters,
+                "active_parameters": loaded.active_parameters,
+                "kv_bytes_per_token": kv_bytes,
+                "state_bytes_per_sequence": state_bytes,
+                "kv_dtype": kv_dtype,
+                "dimensions": loaded.model_dump(exclude_none=True),
+            }
+        )
+        return
+
+    attention_types = sorted({attention.type for attention in loaded.attention})
+    print(f"{name}: {' + '.join(attention_types)} attention, with a KV cache in {kv_dtype}")
+    rows = {
+        "layers": loaded.layers,
+        "parameters": loaded.parameters,
+        "parameters active for each token": loaded.active_parameters,
+        "KV cache per token (bytes)": kv_bytes,
+        "fixed state per sequence (bytes)": state_bytes,
+    }
+    for label, value in rows.items():
+        print(f"  {label:<34}{value:>20,}")
 
 
-def _simulate_each(
-    name: str, trace: Path | None, policies: list[str | None], settings: list[str] | None
-) -> list["Result"]:
-    scenarios = [twin.load_scenario(name, trace, policy, settings or ()) for policy in policies]
-    results = []
-    for scenario in scenarios:
-        with progress_bar(scenario.policy.preset) as progress:
-            results.append(twin.simulate(scenario, progress))
-    return results
+def _run_simulator(scenario: "Scenario") -> "Result":
+    with progress_bar(scenario.policy.preset) as progress:
+        return twin.simulate(scenario, progress)
+
+
+def _run_reference_model(scenario: "Scenario", timeline: Path | None) -> "Result":
+    from twin.simulator.reference.run import simulate_reference
+
+    with progress_bar("reference model") as progress:
+        return simulate_reference(scenario, progress, timeline)
 
 
 def _show(scenario: str, results: list["Result"]) -> None:

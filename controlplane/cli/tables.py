@@ -1,68 +1,99 @@
-"""Results on a terminal."""
+"""These functions print results on a terminal."""
 
-from collections import Counter
+from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from twin.analysis.estimate.serving import Estimate
 from twin.reporting.result_tables import notes, sections
 from twin.reporting.text_table import TextTable
 from twin.simulator.results.result import Result
+from twin.units import number
+
+if TYPE_CHECKING:
+    from twin.analysis.estimate.serving import Estimate
+    from twin.analysis.simulation_result import SimulationResult
 
 _console = Console(markup=False, highlight=False, emoji=False)
 
 
 def show_results(scenario: str, results: list[Result]) -> None:
+    """Print the results of `simulate` or `compare`, with a column for each policy."""
     columns = [Column(result.policy, justify="right") for result in results]
-    table = Table(
-        Column("simulated", no_wrap=True), *columns, title=scenario, title_justify="left", box=box.SIMPLE_HEAD
-    )
-    for rows in sections(results):
-        for row in rows:
+    table = _titled_table(f"{scenario}, simulated", [Column(no_wrap=True), *columns])
+    for section in sections(results):
+        for row in section:
             table.add_row(*row)
         table.add_row()
     _console.print(table)
     for result in results:
         _console.print(f"{result.policy}: {result.bottleneck}", style="bold")
     _console.print()
-    for note in notes(results):
-        _console.print(f"- {note}")
+    _show_notes(notes(results))
 
 
-def show_estimates(estimates: list[Estimate]) -> None:
-    headings = ("TTFT ms", "TPOT ms", "prefill tok/s/GPU", "output tok/s/GPU")
-    columns = [Column(heading, justify="right") for heading in headings]
-    table = Table(Column("id (estimated)", overflow="fold"), *columns, "parameters", box=box.SIMPLE_HEAD)
-    for each in estimates:
-        output_rate = each.decode_tok_s_gpu or each.e2e_output_tok_s_gpu
-        figures = (each.ttft_ms, each.tpot_ms, each.prefill_tok_s_gpu, output_rate)
-        table.add_row(
-            each.id, *("-" if figure is None else f"{figure:,.1f}" for figure in figures), each.parameters
-        )
+def show_simulation(result: "SimulationResult") -> None:
+    """Print the result of a what-if or a plan."""
+    from twin.reporting.presentation import presentation_of  # `simulate` starts sooner without it.
+
+    presentation = presentation_of(result)
+    title = f"{result.name}, simulated"
+    if presentation.table.rows:
+        _console.print(_drawn(title, presentation.table))
+    if presentation.verdict:
+        _console.print(presentation.verdict, style="bold", end="\n\n")
+    if result.state != "done":
+        _console.print(f"The simulation's state is {result.state}: not every run finished.", style="bold")
+    _show_notes(presentation.notes)
+
+
+def show_estimates(estimates: list["Estimate"]) -> None:
+    headings = ["TTFT (ms)", "TPOT (ms)", "prefill tokens/s per GPU", "output tokens/s per GPU"]
+    figure_columns = [Column(heading, justify="right") for heading in headings]
+    columns = [Column("id", overflow="fold"), *figure_columns, Column("cost model parameters")]
+    table = _titled_table("Operating points, estimated", columns)
+    for estimate in estimates:
+        output_rate = estimate.decode_tok_s_gpu or estimate.e2e_output_tok_s_gpu
+        figures = [estimate.ttft_ms, estimate.tpot_ms, estimate.prefill_tok_s_gpu, output_rate]
+        table.add_row(estimate.id, *(number(figure, 1) for figure in figures), estimate.parameters)
     _console.print(table)
-    counts = Counter(warning for each in estimates for warning in each.warnings)
-    for each in estimates:
-        if each.refused:
-            _console.print(f"- {each.id} is refused: {each.refused}")
-        for warning in each.warnings:
-            if count := counts.pop(warning, 0):
-                _console.print(f"- {each.id}{f' and {count - 1} more' if count > 1 else ''}: {warning}")
+    _show_notes(_estimate_notes(estimates))
 
 
-def show_table(title: str, text: TextTable, notes: list[str]) -> None:
-    """One that is wider than it is long is turned on its side."""
-    table = [text.headings, *text.rows]
-    if len(table) < min(8, len(table[0])):
-        table = [list(column) for column in zip(*table, strict=True)]
-    first, *others = table[0]
-    columns = [Column(heading, justify="right", overflow="fold") for heading in others]
-    drawn = Table(
-        Column(first, overflow="fold"), *columns, title=title, title_justify="left", box=box.SIMPLE_HEAD
-    )
-    for line in table[1:]:
-        drawn.add_row(*line)
-    _console.print(drawn)
-    for note in notes:
-        _console.print(f"- {note}")
+def show_table(title: str, table: TextTable, notes: list[str]) -> None:
+    _console.print(_drawn(title, table))
+    _show_notes(notes)
+
+
+def _estimate_notes(estimates: list["Estimate"]) -> list[str]:
+    """Return each refusal, and then each distinct warning once, with the points that have it."""
+    lines = [f"{estimate.id} is refused: {estimate.refused}" for estimate in estimates if estimate.refused]
+    ids_with_warning = defaultdict[str, list[str]](list)
+    for estimate in estimates:
+        for warning in estimate.warnings:
+            ids_with_warning[warning].append(estimate.id)
+    for warning, (first_id, *other_ids) in ids_with_warning.items():
+        points = f"{first_id} and {len(other_ids)} more" if other_ids else first_id
+        lines.append(f"{points}: {warning}")
+    return lines
+
+
+def _drawn(title: str, text: TextTable) -> Table:
+    text = text.narrowed()
+    label_heading, *other_headings = text.headings
+    columns = [Column(heading, justify="right", overflow="fold") for heading in other_headings]
+    table = _titled_table(title, [Column(label_heading, overflow="fold"), *columns])
+    for row in text.rows:
+        table.add_row(*row)
+    return table
+
+
+def _titled_table(title: str, columns: list[Column]) -> Table:
+    return Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+
+
+def _show_notes(lines: list[str]) -> None:
+    for line in lines:
+        _console.print(f"- {line}")

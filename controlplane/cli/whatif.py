@@ -1,92 +1,134 @@
-"""Commands for what-if runs."""
+"""The `whatif` commands. They import the twin only when they run, so that `--help` is quick."""
 
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from controlplane.cli.output import Csv, Html, Json, present, print_json
-from controlplane.cli.predict import Settings, Trace
-from controlplane.cli.remote import call
+from controlplane.cli.output import CsvOption, HtmlOption, JsonOption, ResultOutput, print_json
+from controlplane.cli.remote import connect
+from controlplane.cli.scenario_options import (
+    ClusterOption,
+    OptionalScenarioArgument,
+    RunOnServerOption,
+    SettingsOption,
+    TraceOption,
+)
 from twin.errors import InputError
-from twin.io.console import require_writable
+
+LOCAL_SERVER = "http://127.0.0.1:8000"
 
 whatif = Typer(
-    name="whatif", help="Compare, sweep, search and break a cluster in the twin.", no_args_is_help=True
+    name="whatif",
+    help="Compare policies, sweep settings, find capacity and inject faults, all in the twin.",
+    no_args_is_help=True,
 )
-Source = Annotated[str | None, Argument(help="A scenario's file, or a built-in name.")]
-Live = Annotated[str | None, Option(help="Start from this live cluster, as it is now.")]
-Workers = Annotated[
-    str | None,
-    Option(envvar="TWINPATH_SERVER", help="Run on its workers and store it there, with TWINPATH_TOKEN."),
+SimulationId = Annotated[int, Argument(help="The simulation's id, as `twinpath whatif list` shows it.")]
+StoredOnServerOption = Annotated[
+    str,
+    Option(envvar="TWINPATH_SERVER", help="The control plane's address. It needs a token in TWINPATH_TOKEN."),
 ]
-Keeper = Annotated[
-    str, Option(envvar="TWINPATH_SERVER", help="The control plane. The token is TWINPATH_TOKEN.")
-]
-LOCAL = "http://127.0.0.1:8000"
 
 
 @whatif.command()
 def run(
-    scenario: Source = None,
-    cluster: Live = None,
-    trace: Trace = None,
-    settings: Settings = None,
-    policies: Annotated[list[str] | None, Option("--policy", help="Repeat it to compare presets.")] = None,
-    vary: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Sweep a dotted key.")] = None,
-    faults: Annotated[
-        list[str] | None, Option("--fault", metavar="YAML", help="As in '{kind: flush, at_s: 60}'.")
+    scenario: OptionalScenarioArgument = None,
+    cluster: ClusterOption = None,
+    trace: TraceOption = None,
+    settings: SettingsOption = None,
+    policies: Annotated[
+        list[str] | None,
+        Option("--policy", help="Use this policy preset, such as dualpath. Repeat it to compare several."),
     ] = None,
-    seeds: Annotated[int, Option(help="More than one gives intervals.")] = 1,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=A,B",
+            help="Try each of these values, as in workload.agents=256,512. Repeat it to sweep several keys.",
+        ),
+    ] = None,
+    faults: Annotated[
+        list[str] | None,
+        Option(
+            "--fault",
+            metavar="YAML",
+            help="Add a fault, as in '{kind: flush, at_s: 60}'. Repeat it to add several.",
+        ),
+    ] = None,
+    seeds: Annotated[
+        int, Option(help="Run each combination with this many seeds. Two or more give confidence intervals.")
+    ] = 1,
     capacity: Annotated[
-        bool, Option("--capacity", help="Search for the highest load within the SLO.")
+        bool, Option("--capacity", help="Search each combination for the highest load that meets the SLO.")
     ] = False,
-    name: Annotated[str, Option(help="To find it by later.")] = "",
-    server: Workers = None,
-    wait: Annotated[bool, Option(help="Else print its id at once; needs --server.")] = True,
-    as_json: Json = False,
-    csv: Csv = None,
-    html: Html = None,
+    name: Annotated[str, Option(help="A name for the result. By default it is the scenario's.")] = "",
+    server: RunOnServerOption = None,
+    wait: Annotated[
+        bool, Option(help="Wait for the result. --no-wait prints the id at once, and needs --server.")
+    ] = True,
+    as_json: JsonOption = False,
+    csv: CsvOption = None,
+    html: HtmlOption = None,
 ) -> None:
-    """Run every combination of the values given: here, or on a server's workers."""
-    from controlplane.cli.asking import ask
-    from twin.io.text import parse_setting, parse_text
+    """Simulate every combination of the values given, on this machine or on a server's workers."""
+    from controlplane.cli import simulations
+    from twin.io.text import parse_text
 
-    require_writable("--csv", csv)
-    require_writable("--html", html)
-    if not (wait or server):
+    output = ResultOutput(as_json, csv, html)
+    if not wait and not server:
         raise InputError("--no-wait needs --server")
-    varied: dict[str, Any] = {"policy": policies} if policies else {}
-    for key, values in (parse_setting(each, "--vary", many=True) for each in vary or ()):
-        varied[key] = varied.get(key, []) + values
-    timeline = [parse_text(each, "--fault") for each in faults or ()]
-    asked = {"name": name, "vary": varied, "faults": timeline, "seeds": seeds, "find_capacity": capacity}
-    document = ask(scenario, cluster, trace, settings or [], server, asked, wait)
-    if wait:
-        present(document, as_json, csv, html)
+    options = {
+        "vary": _varied_values(policies or [], vary or []),
+        "faults": [parse_text(fault, "--fault") for fault in faults or []],
+        "seeds": seeds,
+        "find_capacity": capacity,
+    }
+    request = simulations.prepare(scenario, cluster, trace, settings or [], options, name)
+    if server and not wait:
+        started = simulations.start_on_server(request, server)
+        print_json(started.model_dump(mode="json") if as_json else started.id)
     else:
-        print_json(document if as_json else document["id"])
+        output.write(simulations.run_to_end(request, server))
 
 
 @whatif.command("list")
-def list_simulations(server: Keeper = LOCAL) -> None:
-    """Show the latest simulations on a server."""
-    for each in call(server, "simulations")["items"]:
-        print(each["id"], each["kind"], each["state"], f"{each['progress']:.0%}", each["name"], sep="\t")
+def list_simulations(server: StoredOnServerOption = LOCAL_SERVER) -> None:
+    """List a server's latest what-ifs and plans. The columns are id, kind, state, progress and name."""
+    from controlplane.whatif.schemas import SimulationPage
+
+    for summary in connect(server).get("simulations", SimulationPage).items:
+        print(summary.id, summary.kind, summary.state, f"{summary.progress:.0%}", summary.name, sep="\t")
 
 
 @whatif.command()
 def show(
-    number: int, server: Keeper = LOCAL, as_json: Json = False, csv: Csv = None, html: Html = None
+    number: SimulationId,
+    server: StoredOnServerOption = LOCAL_SERVER,
+    as_json: JsonOption = False,
+    csv: CsvOption = None,
+    html: HtmlOption = None,
 ) -> None:
-    """Wait for a server's simulation, and show it."""
-    from controlplane.cli.asking import wait_for
+    """Wait for a server's what-if or plan to end, and show its result."""
+    from controlplane.cli import simulations
 
-    require_writable("--csv", csv)
-    require_writable("--html", html)
-    present(wait_for(server, number), as_json, csv, html)
+    output = ResultOutput(as_json, csv, html)
+    output.write(simulations.wait_for(server, number))
 
 
 @whatif.command()
-def cancel(number: int, server: Keeper = LOCAL) -> None:
-    """Stop a server's simulation. Its finished runs are kept."""
-    print(call(server, f"simulations/{number}/cancel", b"")["state"])
+def cancel(number: SimulationId, server: StoredOnServerOption = LOCAL_SERVER) -> None:
+    """Stop a server's what-if or plan. The runs that have finished are kept."""
+    from controlplane.whatif.schemas import SimulationSummary
+
+    summary = connect(server).post(f"simulations/{number}/cancel", b"", SimulationSummary)
+    print(summary.state)
+
+
+def _varied_values(policies: list[str], sweeps: list[str]) -> dict[str, list[Any]]:
+    """Return the values to try for each key. A key that is given twice has the values of both."""
+    from twin.io.text import parse_setting
+
+    varied: dict[str, list[Any]] = {"policy": list(policies)} if policies else {}
+    for sweep in sweeps:
+        key, values = parse_setting(sweep, "--vary", many=True)
+        varied.setdefault(key, []).extend(values)
+    return varied

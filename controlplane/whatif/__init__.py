@@ -1,1 +1,1 @@
-"""What-if runs and plans: rows that workers claim, so that each finishes once."""
+"""This app stores what-ifs and plans. Each run is a row that a worker claims, so that it finishes once."""

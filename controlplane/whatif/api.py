@@ -1,63 +1,75 @@
-from typing import Literal
+from typing import Any
 
+from django.db.models import QuerySet
 from django.http import HttpResponse
-from ninja import Query, Router, Status
+from ninja import Router, Status
+from ninja.pagination import paginate
 
-from controlplane.errors import Conflict
-from controlplane.rest import ApiRequest, Json, Page, Paging, page
+from controlplane.access.api_request import ApiRequest
+from controlplane.errors import Conflict, NotFound
+from controlplane.rest import Pagination, refusals
 from controlplane.whatif import services, uploads
-from twin.reporting.exports import MEDIA_TYPES, export
+from controlplane.whatif.models import Simulation
+from controlplane.whatif.schemas import EndedSimulation, SimulationSummary, UploadedTrace
+from twin.reporting.exports import MEDIA_TYPES, ExportFormat, export
 from twin.specs.simulation_request import SimulationRequest
 
 router = Router(tags=["simulations"])
-_FILE = {
+
+_TEXT = {"schema": {"type": "string"}}
+_ALSO_REPLIES_WITH_TEXT = {"responses": {200: {"content": {"text/csv": _TEXT, "text/html": _TEXT}}}}
+_TAKES_A_FILE: dict[str, Any] = {
     "requestBody": {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
     }
 }
 
 
-@router.get("simulations", response=Page)
-def list_simulations(request: ApiRequest, paging: Query[Paging]) -> Page:
-    """Newest first."""
-    return page(services.every(request.auth), paging, services.summary)
+@router.get("simulations", response=list[SimulationSummary])
+@paginate(Pagination, describe=services.summarise)
+def list_simulations(request: ApiRequest) -> QuerySet[Simulation]:
+    """List the what-ifs and plans, newest first."""
+    return services.all_simulations(request.auth)
 
 
-@router.post("simulations", response={202: Json})
-def start_simulation(request: ApiRequest, question: SimulationRequest) -> Status[Json]:
-    """A what-if or, with `plan`, the planner. Poll its id until `state` is done, failed or cancelled."""
-    return Status(202, services.start(request.auth, question))
+@router.post("simulations", response={202: SimulationSummary, **refusals(NotFound)})
+def start_simulation(request: ApiRequest, body: SimulationRequest) -> Status[SimulationSummary]:
+    """Start a what-if or, with `plan`, the planner. Poll it until `state` is done, failed or cancelled."""
+    return Status(202, services.start(request.auth, body))
 
 
-@router.get("simulations/{int:number}", response=Json)
-def read_simulation(request: ApiRequest, number: int) -> Json:
-    """Its state and progress. Once it has ended, also its input, version and results."""
-    return services.document(request.auth, number)
+@router.get("simulations/{int:number}", response=EndedSimulation | SimulationSummary)
+def read_simulation(request: ApiRequest, number: int) -> EndedSimulation | SimulationSummary:
+    """Return the simulation's state and progress and, once it has ended, its input, version and results."""
+    return services.read(request.auth, number)
 
 
-@router.get("simulations/{int:number}/export")
-def export_simulation(
-    request: ApiRequest, number: int, format: Literal["json", "csv", "html"] = "json"
-) -> HttpResponse:
-    document = services.document(request.auth, number)
-    if "input" not in document:
-        raise Conflict(f"simulation {number} is {document['state']}; export it once it has ended")
-    download = {"Content-Disposition": f'attachment; filename="simulation-{number}.{format}"'}
-    return HttpResponse(export(document, format), content_type=MEDIA_TYPES[format], headers=download)
+@router.get(
+    "simulations/{int:number}/export",
+    response={200: EndedSimulation, **refusals(Conflict)},
+    openapi_extra=_ALSO_REPLIES_WITH_TEXT,
+)
+def export_simulation(request: ApiRequest, number: int, format: ExportFormat = "json") -> HttpResponse:
+    """Download the result of a simulation that has ended. The HTML report is one self-contained file."""
+    content = export(services.read_result(request.auth, number), format)
+    headers = {"Content-Disposition": f'attachment; filename="simulation-{number}.{format}"'}
+    return HttpResponse(content, content_type=MEDIA_TYPES[format], headers=headers)
 
 
-@router.post("simulations/{int:number}/cancel", response=Json)
-def cancel_simulation(request: ApiRequest, number: int) -> Json:
+@router.post("simulations/{int:number}/cancel", response=SimulationSummary)
+def cancel_simulation(request: ApiRequest, number: int) -> SimulationSummary:
+    """Stop the simulation's unfinished runs. The runs that have finished are kept."""
     return services.cancel(request.auth, number)
 
 
 @router.delete("simulations/{int:number}", response={204: None})
 def delete_simulation(request: ApiRequest, number: int) -> Status[None]:
+    """Delete the simulation and its results, and stop any of its runs that are under way."""
     services.delete(request.auth, number)
     return Status(204, None)
 
 
-@router.post("traces", response={201: Json}, openapi_extra=_FILE)
-def upload_trace(request: ApiRequest, name: str = "") -> Status[Json]:
-    """The body is the file, plain or gzipped. Give its id to a simulation as `trace`."""
-    return Status(201, services.describe_trace(uploads.store(request.auth, name, request.body)))
+@router.post("traces", response={201: UploadedTrace}, openapi_extra=_TAKES_A_FILE)
+def upload_trace(request: ApiRequest, name: str = "") -> Status[UploadedTrace]:
+    """Store the body as a trace, plain or gzipped. Give the reply's id to a simulation as `trace`."""
+    return Status(201, uploads.store(request.auth, name, request.body))

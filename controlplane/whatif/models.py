@@ -1,7 +1,11 @@
 from django.db import models
 
+UNFINISHED_STATES = ("queued", "running")
+
 
 class Trace(models.Model):
+    """A trace that a user uploaded, stored as it came."""
+
     name = models.CharField(max_length=200)
     content = models.BinaryField()
     requests = models.PositiveBigIntegerField()
@@ -12,7 +16,7 @@ class Trace(models.Model):
 
 
 class Simulation(models.Model):
-    """Its state follows from its runs'."""
+    """A what-if or a plan. It has no state of its own, because that follows from the states of its runs."""
 
     name = models.CharField(max_length=200, blank=True)
     kind = models.CharField(max_length=16, help_text="study or plan")
@@ -27,6 +31,8 @@ class Simulation(models.Model):
 
 
 class Run(models.Model):
+    """One point of a what-if with one seed, or the whole of a plan. A worker claims it on a lease."""
+
     simulation = models.ForeignKey(Simulation, models.CASCADE, related_name="runs")
     number = models.PositiveIntegerField()
     settings = models.JSONField(default=list, help_text="Pairs of key and value, since JSONB reorders keys")
@@ -44,6 +50,3 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"run {self.number}"
-
-
-UNFINISHED = ("queued", "running")

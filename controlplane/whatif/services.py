@@ -1,154 +1,179 @@
-"""Starting, reading and cancelling simulations."""
+"""These services start, read, cancel and delete simulations. A simulation is a what-if or a plan."""
 
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar, get_args
 
-import orjson
 from django.db import transaction
 from django.db.models import Avg, Count, Q, QuerySet
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
-from controlplane.errors import Busy, NotFound, Refusal
+from controlplane.errors import Busy, Conflict, NotFound, Refusal
 from controlplane.predictions import services as predictions
 from controlplane.whatif import uploads
-from controlplane.whatif.models import UNFINISHED, Run, Simulation, Trace
+from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation, Trace
+from controlplane.whatif.schemas import EndedPlan, EndedSimulation, EndedWhatIf, RunCounts, SimulationSummary
+from twin.analysis.planner.recommendation import Recommendation
 from twin.analysis.run_size import require_affordable
-from twin.analysis.whatif import gather
-from twin.schema import brief
+from twin.analysis.simulation_input import SimulationInput, resolve_request
+from twin.analysis.simulation_result import ResultHeader, RunRecord, RunState, plan_result, whatif_result
+from twin.analysis.whatif import RunOutcome
+from twin.schema import MAYBE_NEWER
 from twin.specs.simulation_request import SimulationRequest
 from twin.specs.study import Study, SweepPoint
 
-MOST_UNFINISHED = 32
-Json = dict[str, Any]
+MAX_UNFINISHED = 32
+
+StoredOutcome = TypeVar("StoredOutcome", RunOutcome, Recommendation)
 
 
-def start(actor: Actor, question: SimulationRequest) -> Json:
-    """Workers find it within a second."""
+def start(actor: Actor, request: SimulationRequest) -> SimulationSummary:
+    """Store the simulation with a queued row for each run. A worker finds them within a second."""
     actor.require("operator")
-    if Run.objects.filter(state__in=UNFINISHED).values("simulation").distinct().count() >= MOST_UNFINISHED:
-        raise Busy(f"{MOST_UNFINISHED} simulations are unfinished, which is the most; wait, or cancel one")
-    trace, base, assumptions = None, question.scenario, list[str]()
-    if question.cluster:
-        observation = predictions.observe_now(actor, question.cluster)
-        base, assumptions = brief(observation.scenario), observation.assumptions
-    if question.trace is not None:
-        trace, assumptions = uploads.get(question.trace), []
-    uploaded = trace.name if trace else None
-    asked = question.about(base, uploaded)
-    if asked.scenario.workload.trace != uploaded:
+    unfinished = Run.objects.filter(state__in=UNFINISHED_STATES).values("simulation").distinct()
+    if unfinished.count() >= MAX_UNFINISHED:
+        raise Busy(f"the server already has {MAX_UNFINISHED} unfinished simulations; wait, or cancel one")
+
+    observation = predictions.observe_now(actor, request.cluster) if request.cluster else None
+    trace = None if request.trace is None else uploads.get(request.trace)
+    trace_name = trace.name if trace else None
+    resolved = resolve_request(request, observation, trace_name)
+    task = resolved.task
+    if task.scenario.workload.trace != trace_name:
         raise Refusal("workload.trace is a path, which only the command line opens; upload the trace")
-    points = asked.points() if isinstance(asked, Study) else [SweepPoint({}, asked.scenario)]
-    if isinstance(asked, Study):
-        require_affordable(points, trace.requests if trace else 0, asked.find_capacity)
-    with transaction.atomic():
-        simulation = Simulation.objects.create(
-            name=question.name,
-            kind="study" if isinstance(asked, Study) else "plan",
-            input=asked.model_dump(mode="json"),
-            assumptions=assumptions,
-            trace=trace,
-            author=actor.name,
-        )
-        Run.objects.bulk_create(
-            Run(
-                simulation=simulation,
-                number=number,
-                settings=list(settings.items()),
-                scenario=scenario.model_dump(mode="json"),
-            )
-            for number, (settings, scenario) in enumerate(points)
-        )
-        audit.record(
-            actor, "simulation.start", str(simulation), after={"name": question.name, "runs": len(points)}
-        )
-    return summary(get(actor, simulation.pk))
 
-
-def every(actor: Actor) -> QuerySet[Simulation]:
-    actor.require("viewer")
-    counts = {
-        state: Count("runs", filter=Q(runs__state=state))
-        for state in (*UNFINISHED, "done", "failed", "cancelled")
-    }
-    rows = Simulation.objects.defer("input", "assumptions")
-    return rows.annotate(progress=Avg("runs__progress"), **counts).order_by("-pk")
-
-
-def get(actor: Actor, number: int) -> Simulation:
-    if simulation := every(actor).filter(pk=number).first():
-        return simulation
-    raise NotFound(f"no simulation has the id {number}")
-
-
-def summary(simulation: Any) -> Json:
-    """Of one that `every` or `get` gave."""
-    counts = {state: getattr(simulation, state) for state in (*UNFINISHED, "done", "failed", "cancelled")}
-    if counts["queued"] == sum(counts.values()):
-        state = "queued"
-    elif counts["queued"] or counts["running"]:
-        state = "running"
+    if isinstance(task, Study):
+        points = task.points()
+        require_affordable(points, trace.requests if trace else 0, task.find_capacity)
     else:
-        state = next(state for state in ("cancelled", "failed", "done") if counts[state])
-    return {
-        "id": simulation.pk,
-        "name": simulation.name,
-        "kind": simulation.kind,
-        "basis": "simulated",
-        "state": state,
-        "progress": simulation.progress,
-        "run_counts": counts,
-        "author": simulation.author,
-        "created_at": simulation.created_at,
-    }
+        points = [SweepPoint(settings={}, scenario=task.scenario)]
+    simulation = _store(actor, request.name, resolved, trace, points)
+    return read_summary(actor, simulation.pk)
 
 
-def document(actor: Actor, number: int) -> Json:
-    """Results come once it has ended, so that polling stays cheap."""
-    simulation = get(actor, number)
-    found = summary(simulation)
-    if found["state"] in UNFINISHED:
-        return found
-    rows = list(simulation.runs.order_by("number"))
-    runs = [
-        {
-            "settings": dict(run.settings),
-            "seed": run.scenario["seed"],
-            "state": run.state,
-            "attempts": run.attempt,
-            "scenario": run.scenario,
-            "outcome": orjson.loads(run.outcome or "null"),
-        }
-        for run in rows
-    ]
-    found |= {
-        "version": ", ".join(sorted({run.version for run in rows if run.version})) or version("twinpath"),
-        "input": simulation.input,
-        "assumptions": simulation.assumptions,
-        "errors": sorted({run.error for run in rows if run.error}),
-    }
-    if simulation.kind == "plan":
-        return found | {"answer": runs[0]["outcome"], "rows": [], "runs": []}
-    return found | {"rows": gather(runs), "runs": runs}
+def all_simulations(actor: Actor) -> QuerySet[Simulation]:
+    """Return the simulations, newest first, annotated with what `summarise` needs."""
+    actor.require("viewer")
+    runs_by_state = {state: Count("runs", filter=Q(runs__state=state)) for state in get_args(RunState)}
+    simulations = Simulation.objects.defer("input", "assumptions")
+    return simulations.annotate(progress=Avg("runs__progress"), **runs_by_state).order_by("-pk")
+
+
+def summarise(simulation: Any) -> SimulationSummary:
+    """Return the summary of a row of `all_simulations`, whose annotations the model's type does not have."""
+    counts = RunCounts.model_validate(simulation, from_attributes=True)
+    return SimulationSummary(
+        id=simulation.pk,
+        name=simulation.name,
+        kind=simulation.kind,
+        state=counts.overall_state,
+        progress=simulation.progress,
+        run_counts=counts,
+        author=simulation.author,
+        created_at=simulation.created_at,
+    )
+
+
+def read_summary(actor: Actor, number: int) -> SimulationSummary:
+    return summarise(_get(actor, number))
+
+
+def read(actor: Actor, number: int) -> EndedSimulation | SimulationSummary:
+    """Return the simulation with its results if it has ended. Until then, keep polling cheap."""
+    simulation = _get(actor, number)
+    summary = summarise(simulation)
+    return _with_results(simulation, summary) if summary.has_ended else summary
+
+
+def read_result(actor: Actor, number: int) -> EndedSimulation:
+    """Return the simulation with its results, or raise Conflict if it has not ended."""
+    simulation = read(actor, number)
+    if not isinstance(simulation, EndedSimulation):
+        raise Conflict(f"simulation {number} is still {simulation.state}; wait until it has ended")
+    return simulation
 
 
 @transaction.atomic
-def cancel(actor: Actor, number: int) -> Json:
-    """Runs that have finished are kept."""
+def cancel(actor: Actor, number: int) -> SimulationSummary:
+    """Cancel the unfinished runs, and keep those that have finished."""
     actor.require("operator")
-    simulation = get(actor, number)
-    if simulation.runs.filter(state__in=UNFINISHED).update(state="cancelled"):
+    simulation = _get(actor, number)
+    cancelled = simulation.runs.filter(state__in=UNFINISHED_STATES).update(state="cancelled")
+    if cancelled:
         audit.record(actor, "simulation.cancel", str(simulation))
-    return summary(get(actor, number))
+    return read_summary(actor, number)
 
 
 @transaction.atomic
 def delete(actor: Actor, number: int) -> None:
     actor.require("operator")
-    simulation = get(actor, number)
+    simulation = _get(actor, number)
     audit.record(actor, "simulation.delete", str(simulation), before={"name": simulation.name})
     simulation.delete()
 
 
-def describe_trace(trace: Trace) -> Json:
-    return {"id": trace.pk, "name": trace.name, "requests": trace.requests}
+def _get(actor: Actor, number: int) -> Simulation:
+    simulation = all_simulations(actor).filter(pk=number).first()
+    if simulation is None:
+        raise NotFound(f"no simulation has the id {number}")
+    return simulation
+
+
+@transaction.atomic
+def _store(
+    actor: Actor, name: str, resolved: SimulationInput, trace: Trace | None, points: list[SweepPoint]
+) -> Simulation:
+    simulation = Simulation.objects.create(
+        name=name,
+        kind="study" if isinstance(resolved.task, Study) else "plan",
+        input=resolved.task.model_dump(mode="json"),
+        assumptions=resolved.assumptions,
+        trace=trace,
+        author=actor.name,
+    )
+    Run.objects.bulk_create(
+        Run(
+            simulation=simulation,
+            number=number,
+            settings=list(point.settings.items()),
+            scenario=point.scenario.model_dump(mode="json"),
+        )
+        for number, point in enumerate(points)
+    )
+    audit.record(actor, "simulation.start", str(simulation), after={"name": name, "runs": len(points)})
+    return simulation
+
+
+def _with_results(simulation: Simulation, summary: SimulationSummary) -> EndedSimulation:
+    runs = list(simulation.runs.order_by("number"))
+    versions = sorted({run.version for run in runs if run.version})
+    header = ResultHeader(
+        name=summary.name,
+        state=summary.state,
+        version=", ".join(versions) or version("twinpath"),
+        input=simulation.input,
+        assumptions=simulation.assumptions,
+        errors=sorted({run.error for run in runs if run.error}),
+    )
+    if summary.kind == "plan":
+        [run] = runs
+        plan = plan_result(header, _stored_outcome(run, Recommendation))
+        return EndedPlan(**dict(summary) | dict(plan))
+    whatif = whatif_result(header, [_run_record(run) for run in runs])
+    return EndedWhatIf(**dict(summary) | dict(whatif))
+
+
+def _run_record(run: Run) -> RunRecord:
+    return RunRecord(
+        settings=dict(run.settings),
+        seed=run.scenario["seed"],
+        state=run.state,
+        attempts=run.attempt,
+        scenario=run.scenario,
+        outcome=_stored_outcome(run, RunOutcome),
+    )
+
+
+def _stored_outcome(run: Run, model: type[StoredOutcome]) -> StoredOutcome | None:
+    """Return what the run's worker stored. That worker may have been of another version than this one."""
+    return model.model_validate_json(run.outcome, context=MAYBE_NEWER) if run.outcome else None

@@ -6,10 +6,11 @@ from controlplane.whatif import worker
 
 @app.task
 def work() -> None:
-    """Plays runs until none is left."""
+    """Execute queued runs until none is left."""
     worker.work()
 
 
 @worker_shutting_down.connect
-def _put_back(**_: object) -> None:
+def _requeue_current_run(**_: object) -> None:
+    """Make the run that is under way stop and return to the queue, so that shutdown need not wait."""
     worker.stopping.set()

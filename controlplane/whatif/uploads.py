@@ -1,4 +1,4 @@
-"""Traces that users upload. The server reads only its own copy."""
+"""Traces that users upload. The server reads only its own copy, never a path that a user names."""
 
 import zlib
 from collections.abc import Iterator
@@ -16,42 +16,48 @@ from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.errors import NotFound, Refusal
 from controlplane.whatif.models import Trace
+from controlplane.whatif.schemas import UploadedTrace
 from twin.errors import InputError
-from twin.io.records import GZIP
+from twin.io.records import GZIP_MAGIC
 from twin.specs.messages import MAX_MESSAGE_BYTES
 from twin.workloads.traces import read_trace
 
-MAX_UNZIPPED_BYTES = 64 * 2**20
-UNUSED_KEPT = timedelta(days=1)
+MIB = 2**20
+MAX_UNZIPPED_BYTES = 64 * MIB
+MAX_NAME_CHARS = 200
+UNUSED_RETENTION = timedelta(days=1)
 
 
-def store(actor: Actor, name: str, content: bytes) -> Trace:
+def store(actor: Actor, name: str, content: bytes) -> UploadedTrace:
+    """Read the whole trace, so that a bad one is refused now and not by a worker, and store it."""
     actor.require("operator")
-    name = "".join(filter(str.isprintable, name))[:200] or "the trace"
-    if len(content) > MAX_MESSAGE_BYTES or _unzipped_bytes(name, content) > MAX_UNZIPPED_BYTES:
+    printable_name = "".join(filter(str.isprintable, name))
+    name = printable_name[:MAX_NAME_CHARS] or "the trace"
+    if len(content) > MAX_MESSAGE_BYTES or _unzipped_size(name, content) > MAX_UNZIPPED_BYTES:
         raise Refusal(
-            f"{name} is over {MAX_MESSAGE_BYTES // 2**20} MiB, "
-            f"or {MAX_UNZIPPED_BYTES // 2**20} MiB unzipped; "
-            "gzip it, shorten it, or play it with `twinpath simulate`"
+            f"{name} is over {MAX_MESSAGE_BYTES // MIB} MiB, or over {MAX_UNZIPPED_BYTES // MIB} MiB "
+            "unzipped; gzip it, shorten it, or run it with `twinpath simulate`"
         )
     trace = Trace(name=name, content=content)
-    with on_disk(trace) as path:
-        trace.requests = sum(1 for trajectory in read_trace(path, []) for _ in trajectory.turns)
+    with temporary_file(trace) as path:
+        trajectories = read_trace(path, [])
+        trace.requests = sum(1 for trajectory in trajectories for _ in trajectory.turns)
     with transaction.atomic():
         trace.save()
         audit.record(actor, "trace.upload", name, after={"id": trace.pk, "requests": trace.requests})
-    return trace
+    return UploadedTrace(id=trace.pk, name=trace.name, requests=trace.requests)
 
 
 def get(number: int) -> Trace:
-    if trace := Trace.objects.defer("content").filter(pk=number).first():
-        return trace
-    raise NotFound(f"no trace has the id {number}; one that is not used is kept for a day")
+    trace = Trace.objects.defer("content").filter(pk=number).first()
+    if trace is None:
+        raise NotFound(f"no trace has the id {number}; an upload that is not used is deleted after a day")
+    return trace
 
 
 @contextmanager
-def on_disk(trace: Trace) -> Iterator[Path]:
-    """An error names the upload, not this copy."""
+def temporary_file(trace: Trace) -> Iterator[Path]:
+    """Yield the path of a copy of the trace. An error in the block names the upload, not that copy."""
     with TemporaryDirectory(prefix="twinpath-") as folder:
         path = Path(folder, "trace")
         path.write_bytes(trace.content)
@@ -62,15 +68,15 @@ def on_disk(trace: Trace) -> Iterator[Path]:
 
 
 def expire() -> None:
-    Trace.objects.filter(simulations=None, created_at__lt=timezone.now() - UNUSED_KEPT).delete()
+    """Delete the old uploads that no simulation uses."""
+    Trace.objects.filter(simulations=None, created_at__lt=timezone.now() - UNUSED_RETENTION).delete()
 
 
-def _unzipped_bytes(name: str, content: bytes) -> int:
+def _unzipped_size(name: str, content: bytes) -> int:
+    """Return the content's size in bytes. Unzipping stops just past the limit."""
+    if not content.startswith(GZIP_MAGIC):
+        return len(content)
     try:
-        return len(
-            GzipFile(fileobj=BytesIO(content)).read(MAX_UNZIPPED_BYTES + 1)
-            if content.startswith(GZIP)
-            else content
-        )
+        return len(GzipFile(fileobj=BytesIO(content)).read(MAX_UNZIPPED_BYTES + 1))
     except (OSError, EOFError, zlib.error) as error:
         raise Refusal(f"cannot unzip {name}: {error}") from None

@@ -1,114 +1,160 @@
-"""Claims runs and plays them. If a worker dies its run is claimed again; only the last claim finishes it."""
+"""A worker claims runs and executes them.
+
+A claim is a lease, which a thread renews. If the worker dies, the lease lapses and another worker claims the
+run. Each claim increases the run's attempt number, and only the latest attempt may store a result.
+"""
 
 import logging
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from threading import Event, Lock, Thread
-from typing import Any
 
-from django.db import Error, connection
+from django.db import Error as DjangoDatabaseError
+from django.db import connection
 from django.db.models import F, Q, QuerySet
 
 from controlplane.whatif import uploads
 from controlplane.whatif.models import Run
+from twin.analysis.planner.recommendation import Recommendation
 from twin.analysis.planner.search import plan
-from twin.analysis.whatif import run_point
+from twin.analysis.run_size import with_workload
+from twin.analysis.whatif import RunOutcome, run_point
 from twin.errors import InputError
 from twin.specs.scenario import Scenario
 from twin.specs.sizing import PlannerInput
 
 log = logging.getLogger(__name__)
-LEASE_S, RENEW_S = 15, 0.5
-MOST_ATTEMPTS = 3
-_playing = Lock()
-"""Python runs one at a time, so a second would only keep it from an idle worker."""
+
+LEASE_S = 15
+RENEW_INTERVAL_S = 0.5
+MAX_ATTEMPTS = 3
+MAX_CLAIM_TRIES = 20
+"""Other workers may win the first few free runs, so a worker tries this many before it gives up."""
+
+_working = Lock()
+"""A process executes one run at a time. Under the GIL, a second would only be kept from an idle worker."""
 stopping = Event()
+"""This is set when the process is shutting down."""
 
 
-class Revoked(Exception):
-    """The run was cancelled, or given to another worker, or this one is stopping."""
+class LeaseRevoked(Exception):
+    """The run was cancelled or given to another worker, or this worker is stopping."""
 
 
 def work() -> None:
-    if _playing.acquire(blocking=False):
-        try:
-            while not stopping.is_set() and (run := claim()):
-                Lease(run).play()
-        finally:
-            _playing.release()
+    """Execute runs until none is free, unless another thread of this process is already doing so."""
+    if not _working.acquire(blocking=False):
+        return
+    try:
+        while not stopping.is_set():
+            run = claim()
+            if run is None:
+                return
+            Lease(run).execute()
+    finally:
+        _working.release()
 
 
 def claim() -> Run | None:
-    """The lowest number first, so that a short simulation does not wait for the whole of a long one."""
+    """Take a lease on a run that is queued or whose lease has lapsed, or return None if there is none.
+
+    The lowest run number goes first, so that a short simulation does not wait for the whole of a long one.
+    """
     lapsed = Q(state="running", lease_until__lt=time.time())
     free = Run.objects.filter(Q(state="queued") | lapsed)
-    for pk, attempt in free.order_by("number", "pk").values_list("pk", "attempt")[:20]:
-        row = free.filter(pk=pk, attempt=attempt)
-        if attempt >= MOST_ATTEMPTS:
-            row.update(state="failed", error=f"its worker died {attempt} times, perhaps for want of memory")
-        elif row.update(state="running", attempt=attempt + 1, lease_until=time.time() + LEASE_S, progress=0):
+    for pk, attempt in free.order_by("number", "pk").values_list("pk", "attempt")[:MAX_CLAIM_TRIES]:
+        # Of several workers that update this row at once, only the first still matches it.
+        if_still_free = free.filter(pk=pk, attempt=attempt)
+        if attempt >= MAX_ATTEMPTS:
+            error = f"the run's worker died {attempt} times, perhaps because it ran out of memory"
+            if_still_free.update(state="failed", error=error)
+            continue
+        lease_until = time.time() + LEASE_S
+        if if_still_free.update(state="running", attempt=attempt + 1, lease_until=lease_until, progress=0):
             return Run.objects.select_related("simulation").filter(pk=pk, attempt=attempt + 1).first()
     return None
 
 
 class Lease:
+    """One worker's hold on a run that it has claimed."""
+
     def __init__(self, run: Run) -> None:
-        self._run, self._progress = run, 0.0
-        self._over, self._revoked = Event(), Event()
+        self._run = run
+        self._progress = 0.0
+        self._revoked = Event()
 
-    @property
-    def _row(self) -> QuerySet[Run]:
-        return Run.objects.filter(pk=self._run.pk, attempt=self._run.attempt, state="running")
-
-    def play(self) -> None:
-        renewal = Thread(target=self._renew, daemon=True)
-        renewal.start()
-        ending: dict[str, Any] = {"progress": 1, "version": version("twinpath")}
+    def execute(self) -> None:
+        """Simulate the run and store how it ended, unless the lease has been lost by then."""
         try:
-            ending |= {"state": "done", "outcome": self._outcome()}
-        except Revoked:
-            ending = {"state": "queued", "attempt": F("attempt") - 1, "progress": 0}
+            with self._renewing():
+                outcome = self._simulate().model_dump_json()
+        except LeaseRevoked:
+            # This matches a row only if the worker is stopping, which must not use up an attempt.
+            self._row_if_held().update(state="queued", attempt=F("attempt") - 1, progress=0)
         except InputError as error:
-            ending |= {"state": "failed", "error": str(error)}
-        except Error:
-            raise  # the database is away; the lease lapses
+            self._finish(state="failed", error=str(error))
+        except DjangoDatabaseError:
+            raise  # Nothing can be stored, so the lease lapses and the run is claimed again.
         except Exception as error:
             log.exception("%s of %s failed", self._run, self._run.simulation)
-            ending |= {
-                "state": "failed",
-                "error": f"Twinpath failed ({type(error).__name__}); see the worker's log",
-            }
-        finally:
-            self._over.set()
-            renewal.join()
-        self._row.update(**ending)
+            message = f"Twinpath hit an internal error ({type(error).__name__}); see the worker's log"
+            self._finish(state="failed", error=message)
+        else:
+            self._finish(state="done", outcome=outcome)
 
-    def _outcome(self) -> str:
-        simulation, scenario = self._run.simulation, Scenario.model_validate(self._run.scenario)
-        with ExitStack() as stack:
-            if simulation.trace:
-                path = str(stack.enter_context(uploads.on_disk(simulation.trace)))
-                scenario = scenario.model_copy(
-                    update={"workload": scenario.workload.model_copy(update={"trace": path})}
-                )
+    def _row_if_held(self) -> QuerySet[Run]:
+        """Return a query that matches the run only while this lease still holds it."""
+        return Run.objects.filter(pk=self._run.pk, attempt=self._run.attempt, state="running")
+
+    def _finish(self, **fields: str) -> None:
+        self._row_if_held().update(progress=1, version=version("twinpath"), **fields)
+
+    def _simulate(self) -> RunOutcome | Recommendation:
+        simulation = self._run.simulation
+        with self._scenario() as scenario:
             if simulation.kind == "plan":
-                return plan(
-                    PlannerInput.model_validate(simulation.input | {"scenario": scenario}), self._tell
-                ).model_dump_json()
-            return run_point(scenario, simulation.input["find_capacity"], self._tell).model_dump_json()
+                goal = PlannerInput.model_validate(simulation.input | {"scenario": scenario})
+                return plan(goal, self._report_progress)
+            return run_point(scenario, simulation.input["find_capacity"], self._report_progress)
 
-    def _tell(self, progress: float) -> None:
+    @contextmanager
+    def _scenario(self) -> Iterator[Scenario]:
+        """Yield the run's scenario. Its uploaded trace, if it has one, is a file for the time being."""
+        scenario = Scenario.model_validate(self._run.scenario)
+        trace = self._run.simulation.trace
+        if trace is None:
+            yield scenario
+            return
+        with uploads.temporary_file(trace) as path:
+            yield with_workload(scenario, trace=str(path))
+
+    def _report_progress(self, progress: float) -> None:
+        """The simulator calls this often, so it is also where a revoked run is stopped."""
         self._progress = progress
         if self._revoked.is_set() or stopping.is_set():
-            raise Revoked
+            raise LeaseRevoked
 
-    def _renew(self) -> None:
-        while not self._over.wait(RENEW_S):
+    @contextmanager
+    def _renewing(self) -> Iterator[None]:
+        ended = Event()
+        renewal = Thread(target=self._renew_until, args=[ended], daemon=True)
+        renewal.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            renewal.join()
+
+    def _renew_until(self, ended: Event) -> None:
+        while not ended.wait(RENEW_INTERVAL_S):
             try:
-                if not self._row.update(lease_until=time.time() + LEASE_S, progress=self._progress):
-                    self._revoked.set()
-            except Error:
-                connection.close()
-        with suppress(Error):
+                held = self._row_if_held().update(lease_until=time.time() + LEASE_S, progress=self._progress)
+            except DjangoDatabaseError:
+                connection.close()  # The next renewal opens a new connection.
+                continue
+            if not held:
+                self._revoked.set()
+        with suppress(DjangoDatabaseError):
             connection.close()

@@ -1,4 +1,4 @@
-"""One what-if or plan, under way or finished; and several what-ifs side by side."""
+"""The page of one what-if or plan, under way or ended, and the page that compares several what-ifs."""
 
 from typing import Any
 
@@ -6,101 +6,127 @@ from dash import Input, Output, State, callback, dcc, html, set_props
 
 from controlplane.access.actors import Actor
 from controlplane.whatif import services as simulations
+from controlplane.whatif.schemas import EndedSimulation, EndedWhatIf, SimulationSummary
 from dashboard import context
-from dashboard.actions import action, button, go, reload
-from dashboard.context import Query
+from dashboard.actions import action, action_button, navigate, reload_page
+from dashboard.forms import parse_number
 from dashboard.plots import graph, styled
-from dashboard.run_list import MOST_COMPARED, TONES
-from dashboard.widgets import bullets, card, empty, grid, heading, moment, number_in, state, table
+from dashboard.query import Query
+from dashboard.run_list import MAX_COMPARED, state_indicator
+from dashboard.tables import NumericColumn, table
+from dashboard.widgets import bullets, card, empty_state, format_time, grid, heading, stack
+from twin.analysis.simulation_result import (
+    PlanResult,
+    ResultHeader,
+    SimulationResult,
+    WhatIfResult,
+    whatif_result,
+)
 from twin.errors import InputError
-from twin.reporting.charts import figures
 from twin.reporting.exports import MEDIA_TYPES, export
-from twin.reporting.whatif_tables import Json, row_label, summary
+from twin.reporting.presentation import presentation_of
+from twin.reporting.text_table import TextTable
+from twin.reporting.whatif_tables import RUN_KEY, point_label
+
+POLL_INTERVAL_MS = 700
+CHART_HEIGHT_PX = 280
+MAX_NOTES = 60
+MAX_ID = 1e15
 
 
 def layout(actor: Actor, query: Query, number: str) -> list[Any]:
-    document, operator = simulations.document(actor, int(number)), actor.may("operator")
-    title, lead = (
-        document["name"] or f"Run {number}",
-        f"#{number}, by {document['author']} at {moment(document['created_at'])}",
-    )
-    if "input" not in document:
-        progress = html.Div(_progress(document), id="progress", className="stack")
-        return [
-            heading(title, *[button("Cancel", "cancel-run", number)] * operator, lead=lead),
-            html.Data(id="run", value=number),
-            dcc.Interval(id="run-clock", interval=700),
-            card("Under way", progress, basis="simulated", note="it goes on if you leave this page"),
-        ]
-    downloads = [button(kind.upper(), "download", f"{number} {kind}") for kind in MEDIA_TYPES]
-    delete = [button("Delete", "delete-run", number, confirm="Delete this run?")] * operator
-    ended = state(document["state"], TONES.get(document["state"], "unknown"))
-    return [
-        heading(title, ended, html.Small("Download"), *downloads, *delete, lead=lead),
-        dcc.Download(id="download"),
-        *_results(document),
-    ]
+    simulation = simulations.read(actor, int(number))
+    if isinstance(simulation, EndedSimulation):
+        return _ended_page(actor, simulation)
+    return _under_way_page(actor, simulation)
 
 
 def comparison(actor: Actor, query: Query) -> list[Any]:
-    documents = [
-        simulations.document(actor, round(number_in("id", each, 1, 1e15)))
-        for each in query.get("id", [])[:MOST_COMPARED]
-    ]
-    if not documents or any(not each.get("rows") for each in documents):
-        raise InputError("only what-ifs that have ended can be compared")
-
-    def renamed(part: str) -> list[Json]:
-        return [
-            each
-            | {"settings": {"run": f"#{one['id']} " + (row_label(each) if each["settings"] else one["name"])}}
-            for one in documents
-            for each in one[part]
-        ]
-
-    together = {
-        "rows": renamed("rows"),
-        "runs": renamed("runs"),
-        "errors": [],
-        "assumptions": [],
-        "input": {"scenario": {}},
-    }
-    links = [dcc.Link(f"#{each['id']} {each['name']}", href=f"/runs/{each['id']}") for each in documents]
-    return [heading("Side by side", *links), *_results(together)]
+    """Return the page that shows the what-ifs of the query's ids side by side."""
+    whatifs = []
+    for text in query.get("id", [])[:MAX_COMPARED]:
+        simulation = simulations.read(actor, round(parse_number("id", text, 1, MAX_ID)))
+        if not isinstance(simulation, EndedWhatIf):
+            raise InputError("only what-ifs that have ended can be compared")
+        whatifs.append(simulation)
+    if not whatifs:
+        raise InputError("tick the runs to compare on the What-if page")
+    links = [dcc.Link(f"#{whatif.id} {whatif.name}", href=f"/runs/{whatif.id}") for whatif in whatifs]
+    return [heading("Side by side", *links), *_result_cards(_combined(whatifs))]
 
 
-def _results(document: Json) -> list[Any]:
-    (headings, *lines), notes = summary(document)
-    if not (document.get("answer") or any(each["figures"] for each in document["rows"])):
-        return [empty("No result", bullets(notes))]
-    planned = bool(document.get("answer"))
-    if not planned and len(lines) < min(7, len(headings)):
-        headings, *lines = (list(column) for column in zip(headings, *lines, strict=True))
-    drawn = table(
-        ["" if each == "simulated" else each for each in headings],
-        lines,
-        "No layout.",
-        [1, 5, 6, 7, 8] if planned else range(1, len(headings)),
-    )
-    charts = [card(title, graph(styled(figure), 280)) for title, figure in figures(document)]
-    lead = html.Div(html.H2(notes.pop(0)), className="verdict") if planned else None
+def _combined(whatifs: list[EndedWhatIf]) -> WhatIfResult:
+    """Return one what-if that has all of their runs, each labelled with the what-if that it came from."""
+    runs = []
+    for whatif in whatifs:
+        for run in whatif.runs:
+            label = point_label(run.settings) if run.settings else whatif.name
+            runs.append(run.model_copy(update={"settings": {RUN_KEY: f"#{whatif.id} {label}"}}))
+    header = ResultHeader(name="", state="done", version="", input={}, assumptions=[], errors=[])
+    return whatif_result(header, runs)
+
+
+def _heading(summary: SimulationSummary, *controls: Any) -> html.Div:
+    lead = f"#{summary.id}, started by {summary.author} at {format_time(summary.created_at)}"
+    return heading(summary.name or f"Run {summary.id}", *controls, lead=lead)
+
+
+def _under_way_page(actor: Actor, summary: SimulationSummary) -> list[Any]:
+    cancel_button = action_button("Cancel", "cancel-run", summary.id) if actor.may("operator") else None
     return [
-        lead,
-        card("Layouts that were confirmed" if planned else "Figures", drawn, basis="simulated", id="figures"),
-        grid(*charts, card("Notes", bullets(notes[:60]))),
+        _heading(summary, cancel_button),
+        html.Data(id="run", value=str(summary.id)),
+        dcc.Interval(id="run-clock", interval=POLL_INTERVAL_MS),
+        card(
+            "Under way",
+            stack(*_progress(summary), id="progress"),
+            basis="simulated",
+            note="The simulation goes on if you leave this page.",
+        ),
     ]
 
 
-def _progress(document: Json) -> list[Any]:
-    counts = document["run_counts"]
-    words = (
-        f"{document['progress']:.0%}: {counts['done']} of {sum(counts.values())} runs done, "
-        f"{counts['running']} running."
-    )
-    return [
-        html.Progress(value=str(document["progress"]), max="1"),
-        html.P("Waiting for a worker." if document["state"] == "queued" else words),
+def _progress(summary: SimulationSummary) -> list[Any]:
+    counts = summary.run_counts
+    if summary.state == "queued":
+        text = "Waiting for a worker."
+    else:
+        text = f"{summary.progress:.0%}: {counts.done} of {counts.total} runs done, {counts.running} running."
+    return [html.Progress(value=str(summary.progress), max="1"), html.P(text)]
+
+
+def _ended_page(actor: Actor, simulation: EndedSimulation) -> list[Any]:
+    controls: list[Any] = [state_indicator(simulation.state), html.Small("Download")]
+    for file_format in MEDIA_TYPES:
+        controls.append(action_button(file_format.upper(), "download", f"{simulation.id}.{file_format}"))
+    if actor.may("operator"):
+        controls.append(action_button("Delete", "delete-run", simulation.id, confirm="Delete this run?"))
+    return [_heading(simulation, *controls), dcc.Download(id="download"), *_result_cards(simulation)]
+
+
+def _result_cards(result: SimulationResult) -> list[Any]:
+    presentation = presentation_of(result)
+    if not result.has_figures:
+        return [empty_state("No run gave a result", bullets(presentation.notes))]
+
+    parts: list[Any] = []
+    if presentation.verdict:
+        parts.append(html.Div(html.H2(presentation.verdict), className="verdict"))
+    if isinstance(result, PlanResult):
+        parts.append(_table_card("Deployments", presentation.table))
+    else:
+        parts.append(_table_card("Figures", presentation.table.narrowed()))
+    charts = [
+        card(chart.title, graph(styled(chart.figure), CHART_HEIGHT_PX)) for chart in presentation.charts
     ]
+    notes = card("Notes", bullets(presentation.notes[:MAX_NOTES]))
+    return [*parts, grid(*charts, notes)]
+
+
+def _table_card(title: str, text: TextTable) -> html.Section:
+    columns = [NumericColumn(name) if name in text.numeric_headings else name for name in text.headings]
+    drawn = table(columns, text.rows, if_empty="No deployment meets the SLO.")
+    return card(title, drawn, basis="simulated", id="figures")
 
 
 @callback(
@@ -109,38 +135,37 @@ def _progress(document: Json) -> list[Any]:
     State("run", "value"),
     prevent_initial_call=True,
 )
-def poll(_: int, number: str) -> list[Any]:
-    found = simulations.summary(simulations.get(context.actor.get(), int(number)))
-    if found["state"] not in ("queued", "running"):
+def poll(intervals: int, number: str) -> list[Any]:
+    summary = simulations.read_summary(context.actor.get(), int(number))
+    if summary.has_ended:
         set_props("run-clock", {"disabled": True})
-        reload()
-    return _progress(found)
+        reload_page()
+    return _progress(summary)
 
 
 @action("download")
-def download(actor: Actor, on: str) -> None:
-    number, kind = on.split()
-    content = export(simulations.document(actor, int(number)), kind)
-    set_props(
-        "download",
-        {
-            "data": {
-                "content": content,
-                "filename": f"simulation-{int(number)}.{kind}",
-                "type": MEDIA_TYPES[kind],
-            }
-        },
-    )
+def download(actor: Actor, target: str) -> None:
+    """Send the browser the file that the target names, such as `12.csv`."""
+    number, _, file_format = target.partition(".")
+    if file_format not in MEDIA_TYPES:
+        raise InputError(f"a result can be downloaded as {', '.join(MEDIA_TYPES)}")
+    simulation = simulations.read_result(actor, int(number))
+    file = {
+        "content": export(simulation, file_format),
+        "filename": f"simulation-{simulation.id}.{file_format}",
+        "type": MEDIA_TYPES[file_format],
+    }
+    set_props("download", {"data": file})
 
 
 @action("cancel-run")
 def cancel(actor: Actor, number: str) -> str:
     simulations.cancel(actor, int(number))
-    return "Cancelled. Runs that had finished are kept."
+    return "Cancelled. The runs that had finished are kept."
 
 
 @action("delete-run")
 def delete(actor: Actor, number: str) -> str:
     simulations.delete(actor, int(number))
-    go("/whatif")
+    navigate("/whatif")
     return "Deleted."

@@ -1,76 +1,84 @@
-"""Starting a what-if."""
+"""The page that starts a what-if, and lists the earlier ones."""
 
 from typing import Any
 
-from dash import State
+from dash import State, html
 
 from controlplane.access.actors import Actor
 from dashboard import starting_point
-from dashboard.actions import action, button
-from dashboard.context import Query
+from dashboard.actions import action, action_button
+from dashboard.forms import checklist, field, non_blank_lines, text_area, text_input
+from dashboard.query import Query
 from dashboard.run_list import run_list
-from dashboard.widgets import card, field, filled, grid, heading, lines, row, text, ticks
+from dashboard.widgets import card, grid, heading, row
 from twin import catalog
 from twin.io.text import parse_setting, parse_text
 
+EXAMPLE_FAULT = "{kind: nic, node: prefill-0, speed: 0.25, at_s: 60, for_s: 30}"
+
 
 def layout(actor: Actor, query: Query) -> list[Any]:
-    top, runs = (
-        heading("What-if", lead="Try a change in the twin first."),
-        run_list(actor, query, "study", "/whatif"),
-    )
+    title = heading("What-if", lead="Try a change in the twin before you make it.")
+    runs = run_list(actor, query, "study", "/whatif")
     if not actor.may("operator"):
-        return [top, runs]
-    form = card(
+        return [title, runs]
+    return [title, grid(_form(actor, query), runs)]
+
+
+def _form(actor: Actor, query: Query) -> html.Section:
+    return card(
         "New run",
         *starting_point.fields(actor, query),
         field(
             "Compare policies",
-            ticks("policies", list(catalog.entries("policies"))),
-            "With none, it keeps its own.",
+            checklist("policies", list(catalog.entries("policies"))),
+            "If you tick none, the run uses the policy of the cluster or preset.",
         ),
         field(
             "Sweep",
-            lines("sweep", rows=2, placeholder="workload.agents=500,1000,2000"),
-            "One KEY=A,B a line. Two keys give a heat map.",
+            text_area("sweep", rows=2, placeholder="workload.agents=500,1000,2000"),
+            "Write one KEY=A,B on each line. Every combination runs, and two keys give a heat map.",
         ),
         field(
             "Faults",
-            lines(
-                "timeline",
-                rows=2,
-                placeholder="{kind: nic, node: prefill-0, speed: 0.25, at_s: 60, for_s: 30}",
-            ),
-            "One a line. The kinds are nic, node, store, flush and burst.",
+            text_area("faults", rows=2, placeholder=EXAMPLE_FAULT),
+            "Write one fault on each line. The kinds are nic, node, store, flush and burst.",
         ),
         grid(
-            field("Seeds", text("seeds", 1), "More than one gives intervals."),
-            field("Search", ticks("search", {"yes": "Find the highest load within the SLO"})),
+            field("Seeds", text_input("seeds", 1), "Two or more give confidence intervals."),
+            field("Capacity", checklist("capacity", {"yes": "Find the highest load that meets the SLO"})),
         ),
-        row(button("Start", "start-whatif", primary=True)),
+        row(action_button("Start", "start-whatif", primary=True)),
     )
-    return [top, grid(form, runs)]
 
 
 @action(
     "start-whatif",
-    *(State(each, "value") for each in ("policies", "sweep", "timeline", "seeds", "search")),
-    *starting_point.STATES,
+    start_from=starting_point.STATES,
+    policies=State("policies", "value"),
+    sweep=State("sweep", "value"),
+    faults=State("faults", "value"),
+    seeds=State("seeds", "value"),
+    capacity=State("capacity", "value"),
 )
 def start(
     actor: Actor,
-    _: str,
+    target: str,
+    start_from: starting_point.StartingPoint,
     policies: list[str],
     sweep: str,
     faults: str,
     seeds: str,
-    search: list[str],
-    *rest: Any,
+    capacity: list[str],
 ) -> None:
-    vary = ({"policy": policies} if policies else {}) | dict(
-        parse_setting(line, "Sweep", many=True) for line in filled(sweep)
-    )
-    timeline = [parse_text(line, "a fault") for line in filled(faults)]
-    starting_point.start(
-        actor, {"vary": vary, "faults": timeline, "seeds": seeds, "find_capacity": bool(search)}, *rest
-    )
+    vary = {"policy": policies} if policies else {}
+    for line in non_blank_lines(sweep):
+        key, values = parse_setting(line, "Sweep", many=True)
+        vary[key] = values
+    options = {
+        "vary": vary,
+        "faults": [parse_text(line, "a fault") for line in non_blank_lines(faults)],
+        "seeds": seeds,
+        "find_capacity": bool(capacity),
+    }
+    starting_point.start(actor, start_from, options)

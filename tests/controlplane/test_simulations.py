@@ -67,10 +67,10 @@ def test_paths_and_oversized_questions_are_refused(operator, question, message):
 
 def test_cancelling_keeps_what_has_finished(operator):
     route = start(operator, seeds=3, **SMALL)
-    worker.Lease(worker.claim()).play()
+    worker.Lease(worker.claim()).execute()
     under_way = worker.claim()
     assert operator("POST", f"{route}/cancel").json()["state"] == "cancelled"
-    worker.Lease(under_way).play()
+    worker.Lease(under_way).execute()
     assert [run["state"] for run in operator.get(route)["runs"]] == ["done", "cancelled", "cancelled"]
 
 
@@ -80,9 +80,9 @@ def test_a_worker_that_was_taken_for_dead_cannot_finish_the_run(operator):
     assert worker.claim() is None
     Run.objects.update(lease_until=0)
     successor = worker.claim()
-    worker.Lease(frozen).play()
+    worker.Lease(frozen).execute()
     assert operator.get(route)["state"] == "running"
-    worker.Lease(successor).play()
+    worker.Lease(successor).execute()
     assert operator.get(route)["runs"][0]["attempts"] == 2
 
 
@@ -90,7 +90,9 @@ def test_a_run_that_keeps_killing_its_worker_fails(operator):
     route = start(operator, **SMALL)
     while worker.claim():
         Run.objects.update(lease_until=0)
-    assert operator.get(route)["errors"] == ["its worker died 3 times, perhaps for want of memory"]
+    assert operator.get(route)["errors"] == [
+        "the run's worker died 3 times, perhaps because it ran out of memory"
+    ]
 
 
 def test_the_planner_answers_through_the_api(operator):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import twin
-from benchmarks.planner import screen_of
+from benchmarks.planner import candidates_of
 from tests.support import TURNS, command, scenario_of
 from twin.analysis.planner.search import plan
 from twin.cost.memory import MemoryLimits
@@ -12,8 +12,10 @@ from twin.specs.sizing import PlannerInput
 
 
 def test_every_screened_layout_is_valid_within_budget_and_holds_the_longest_request():
-    screen = screen_of(scenario_of("paper-qwen32b", cluster__decode__hardware="hgx-h100"), 32)
-    scenarios = [Scenario.model_validate(screen.scenario(at).model_dump()) for at in range(len(screen))]
+    candidates = candidates_of(scenario_of("paper-qwen32b", cluster__decode__hardware="hgx-h100"), 32)
+    scenarios = [
+        Scenario.model_validate(candidates.scenario(at).model_dump()) for at in range(len(candidates))
+    ]
     for each in scenarios:
         MemoryLimits(each.cluster, each.policy).require(65536)
         assert each.cluster.prefill.gpus + each.cluster.decode.gpus <= 32

@@ -5,8 +5,11 @@ import pytest
 
 from tests.support import TURNS, command, play, scenario_of
 from twin.analysis.capacity import find_capacity
-from twin.analysis.whatif import gather
-from twin.reporting.exports import to_csv
+from twin.analysis.simulation_result import ResultHeader, RunRecord, whatif_result
+from twin.analysis.whatif import RunOutcome, run_point
+from twin.reporting.exports import export
+from twin.reporting.presentation import presentation_of
+from twin.reporting.result_tables import notes
 
 SMALL = ["paper-27b", "--set", "workload.agents=8"]
 
@@ -15,6 +18,12 @@ def whatif(*arguments):
     result = command("twinpath", "whatif", "run", *arguments, "--json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def result_of(outcome, **settings):
+    header = ResultHeader(name="", state="done", version="", input={}, assumptions=[], errors=[])
+    run = RunRecord(settings=settings, seed=0, state="done", scenario={}, outcome=outcome)
+    return whatif_result(header, [run])
 
 
 def test_a_sweep_runs_every_combination_and_seed_as_simulate_would(tmp_path):
@@ -83,6 +92,42 @@ def test_capacity_of_a_trace_is_bracketed(write, stamped, key):
     assert capacity.best.load < missed <= 1.1 * capacity.best.load
 
 
+def test_an_slo_that_no_load_can_meet_is_reported():
+    outcome = run_point(scenario_of(slo__tpot_s=0.0001), search_capacity=True)
+    assert (outcome.capacity.best, outcome.capacity.bounded) == (None, True)
+    assert any("No load meets the SLO" in note for note in presentation_of(result_of(outcome)).notes)
+
+
+def test_the_highest_load_is_shown_with_its_unit(write):
+    rows = "".join(f"{number},60000,8,59000,\n" for number in range(200))
+    outcome = run_point(scenario_of(trace=write("t.csv", TURNS + rows), slo__ttft_s=1), search_capacity=True)
+    [cells] = presentation_of(result_of(outcome)).table.rows
+    assert f"{outcome.capacity.best.load:,.7g} new agents a second" in cells
+
+
+def test_the_pd_range_is_given_only_for_a_run_that_reads_storage(write):
+    uncached = play(trace=write("t.csv", f"{TURNS}a,900,5,0,\n"))
+    assert not any("P/D" in note for note in notes([uncached]))
+    assert any("P/D" in note for note in notes([play(workload__agents=2)]))
+
+
 def test_text_stays_text_in_a_spreadsheet():
-    rows = gather([{"settings": {"name": "=1+1"}, "outcome": {"result": None, "refused": "-2 is no count"}}])
-    assert to_csv({"rows": rows}).splitlines()[1] == "simulated,'=1+1,0,,'-2 is no count"
+    result = result_of(RunOutcome(refused="-2 is no count"), name="=1+1")
+    assert export(result, "csv").splitlines()[1] == "simulated,'=1+1,0,,'-2 is no count"
+
+
+def test_text_stays_text_in_the_report():
+    outcome = run_point(scenario_of(workload__agents=2), search_capacity=False)
+    report = export(result_of(outcome, name="</script><marquee>"), "html")
+    assert "&lt;/script&gt;&lt;marquee&gt;" in report
+    assert "<marquee>" not in report
+
+
+def test_the_json_of_a_local_run_keeps_its_keys():
+    found = whatif(*SMALL)
+    [row] = found["rows"]
+    [run] = found["runs"]
+    header = {"name", "kind", "basis", "state", "version", "input", "assumptions", "errors"}
+    assert set(found) == header | {"rows", "runs"}
+    assert set(row) == {"settings", "seeds", "figures", "bottleneck", "refused"}
+    assert set(run) == {"settings", "seed", "state", "scenario", "outcome"}

@@ -1,43 +1,80 @@
-"""The highest load that stays within the SLO, found by simulation."""
+"""The capacity search finds, by simulation, the highest load that meets the SLO."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from enum import StrEnum
 from math import log
 from typing import NamedTuple
 
-from twin.analysis.run_size import MAX_RUN_REQUESTS, steady_scenario
+from twin.analysis.run_size import MAX_AGENTS, MAX_RUN_REQUESTS, steady_scenario, with_workload
 from twin.cost.throughput import estimate_capacity
 from twin.schema import Spec
 from twin.simulator.results.result import Result
 from twin.simulator.run import simulate
 from twin.specs.scenario import Scenario
+from twin.specs.workload import Slo
 from twin.workloads.load import load_workload, mean_request
 
-MOST_PROBES = 16
+MAX_RUNS = 16
 TOLERANCE = 1.03
+"""The search ends once a load that misses the SLO is within this ratio of one that meets it."""
+MAX_RATE = 1e6
+"""This bounds both the arrival rate and a trace's speed-up."""
+MIN_STEP_RATIO = 1.1
+"""The first step changes the load by at least this ratio. Later steps are larger."""
+MIN_BRACKET_SHARE = 0.25
+"""A new load stays this far from both ends of the bracket, so that the bracket always shrinks."""
+PROGRESS_PER_RUN = 0.25
+"""The number of runs is not known beforehand, so each counts for this share of the progress that is left."""
 
 
-class Probe(Spec):
+class LoadKey(StrEnum):
+    """The key of the scenario that sets its load."""
+
+    AGENTS = "workload.agents"
+    ARRIVAL_RATE = "workload.rate"
+    TRACE_SPEED = "workload.time_scale"
+
+
+class LoadPoint(Spec):
+    """The figures of one run of the search. TTFT and TPOT are the SLO's statistic, the mean or p99."""
+
     load: float
     requests_per_s: float
     output_tokens_per_s: float
     ttft_s: float | None
     tpot_s: float | None
-    """Both by the SLO's statistic."""
     within_slo: bool
 
 
 class Capacity(Spec):
-    key: str
-    """What `load` sets."""
-    best: Probe | None
-    """None if even the lightest load that was tried misses the SLO."""
+    """The outcome of a capacity search."""
+
+    key: LoadKey
+    best: LoadPoint | None
+    """The best point is None if even the lightest load that was tried misses the SLO."""
     bounded: bool
-    """A higher load was found to miss it."""
-    probes: list[Probe]
+    """The heaviest load that was tried misses the SLO. Otherwise the best point is only a lower bound."""
+    probes: list[LoadPoint]
+    """Every load that was tried is here, the lightest first."""
 
 
-class Found(NamedTuple):
+class CapacityAndRun(NamedTuple):
+    """The scenario and the result are those of the best load or, if there is none, of the lightest."""
+
     capacity: Capacity
+    scenario: Scenario
+    result: Result
+
+
+class SearchStart(NamedTuple):
+    scenario: Scenario
+    key: LoadKey
+    first_load: float
+    max_load: float
+
+
+class SearchRun(NamedTuple):
+    point: LoadPoint
     scenario: Scenario
     result: Result
 
@@ -45,91 +82,161 @@ class Found(NamedTuple):
 def find_capacity(
     scenario: Scenario,
     progress: Callable[[float], None] = lambda share: None,
-    most_probes: int = MOST_PROBES,
-    lighter: tuple[float, ...] = (),
-) -> Found:
-    """With the run at the best load, or else at the lightest. `lighter` shares of it are run too."""
-    scenario, key, load, most = _starting_point(scenario)
-    runs: list[tuple[Probe, Scenario, Result]] = []
-
-    def attempt(load: float) -> bool:
-        load = min(most, max(1, round(load)) if key == "agents" else float(f"{load:.3g}"))
-        if any(probe.load == load for probe, _, _ in runs):
-            return False
-        tried = scenario.model_copy(update={"workload": scenario.workload.model_copy(update={key: load})})
-        result = simulate(tried, lambda share: progress(1 - 0.75 ** (len(runs) + share)))
-        runs.append((_probe(load, result), tried, result))
-        return True
-
-    while load and len(runs) < most_probes and attempt(load):
-        load = _next_load([probe for probe, _, _ in runs], scenario, key) or 0
-    highest = max((probe.load for probe, _, _ in runs if probe.within_slo), default=0)
-    for share in lighter if highest else ():
-        attempt(share * highest)
-    runs.sort(key=lambda run: run[0].load)
-    good = [run for run in runs if run[0].within_slo]
-    best = max(
-        good, key=lambda run: run[0].requests_per_s if key == "agents" else run[0].load, default=runs[0]
-    )
-    probes = [probe for probe, _, _ in runs]
-    capacity = Capacity(
-        key=f"workload.{key}",
-        best=best[0] if good else None,
-        bounded=not probes[-1].within_slo,
-        probes=probes,
-    )
-    return Found(capacity, *best[1:])
+    max_runs: int = MAX_RUNS,
+    lighter_shares: Sequence[float] = (),
+) -> CapacityAndRun:
+    """Search for the highest load that meets the SLO, then also run these lighter shares of that load."""
+    search = CapacitySearch(_search_start(scenario), progress)
+    search.find_highest_load(max_runs)
+    search.run_lighter_loads(lighter_shares)
+    return search.outcome()
 
 
-def _starting_point(scenario: Scenario) -> tuple[Scenario, str, float, float]:
-    """Also the key that sets this workload's load, its first value and its highest."""
+class CapacitySearch:
+    """The search steps outwards until two loads bracket the SLO, and then narrows the bracket.
+
+    SciPy's root finders do not suit it: each run is slow and noisy, and a run can miss the SLO by a
+    growing backlog while its latency is still within the limit.
+    """
+
+    def __init__(self, start: SearchStart, progress: Callable[[float], None]) -> None:
+        self._start = start
+        self._slo = start.scenario.slo
+        self._progress = progress
+        self._runs: dict[float, SearchRun] = {}
+
+    def find_highest_load(self, max_runs: int) -> None:
+        load = self._rounded(self._start.first_load)
+        while len(self._runs) < max_runs and load not in self._runs:
+            self._run(load)
+            next_load = self._next_load()
+            if next_load is None:
+                return
+            load = self._rounded(next_load)
+
+    def run_lighter_loads(self, shares: Sequence[float]) -> None:
+        highest = max((point.load for point in self._points() if point.within_slo), default=None)
+        if highest is None:
+            return
+        for share in shares:
+            load = self._rounded(share * highest)
+            if load not in self._runs:
+                self._run(load)
+
+    def outcome(self) -> CapacityAndRun:
+        points = self._points()
+        within_slo = [point for point in points if point.within_slo]
+        if self._start.key is LoadKey.AGENTS:
+            # More agents on a saturated cluster only wait longer, so the best load is the fastest.
+            best = max(within_slo, key=lambda point: point.requests_per_s, default=None)
+        else:
+            best = max(within_slo, key=lambda point: point.load, default=None)
+        lightest = points[0]
+        heaviest = points[-1]
+        capacity = Capacity(key=self._start.key, best=best, bounded=not heaviest.within_slo, probes=points)
+        run = self._runs[(best or lightest).load]
+        return CapacityAndRun(capacity, run.scenario, run.result)
+
+    def _points(self) -> list[LoadPoint]:
+        """Return the points so far, the lightest first."""
+        return [self._runs[load].point for load in sorted(self._runs)]
+
+    def _rounded(self, load: float) -> float:
+        """Return a load that a user could type: a whole number of agents, or three significant digits."""
+        if self._start.key is LoadKey.AGENTS:
+            return min(self._start.max_load, max(1, round(load)))
+        return min(self._start.max_load, float(f"{load:.3g}"))
+
+    def _run(self, load: float) -> None:
+        workload_key = self._start.key.removeprefix("workload.")
+        scenario = with_workload(self._start.scenario, **{workload_key: load})
+        result = simulate(scenario, self._report_progress)
+        self._runs[load] = SearchRun(_load_point(load, result), scenario, result)
+
+    def _report_progress(self, share_of_run: float) -> None:
+        self._progress(1 - (1 - PROGRESS_PER_RUN) ** (len(self._runs) + share_of_run))
+
+    def _next_load(self) -> float | None:
+        """Return the load to try next, or None if the bracket is narrow enough."""
+        points = self._points()
+        missing = next((point for point in points if not point.within_slo), None)
+        if missing is None:
+            heaviest = points[-1]
+            return heaviest.load * self._step_ratio(heaviest)
+        lighter = [point for point in points if point.load < missing.load]
+        if not lighter:
+            return missing.load / self._step_ratio(missing)
+        return self._load_between(lighter[-1], missing)
+
+    def _step_ratio(self, point: LoadPoint) -> float:
+        """Return how far to move from this point: further if it is far from the SLO, or after many runs."""
+        runs = len(self._runs)
+        latency_ratio = _latency_ratio(point, self._slo)
+        distance_from_slo = max(latency_ratio, 1 / latency_ratio)
+        smallest = MIN_STEP_RATIO ** (runs**2)
+        largest = 2**runs
+        return float(min(largest, max(smallest, distance_from_slo**0.5)))
+
+    def _load_between(self, meeting: LoadPoint, missing: LoadPoint) -> float | None:
+        """Interpolate, on logarithmic scales, the load at which latency reaches the SLO."""
+        if missing.load <= TOLERANCE * meeting.load:
+            return None
+        is_no_faster = missing.requests_per_s <= TOLERANCE * meeting.requests_per_s
+        if self._start.key is LoadKey.AGENTS and is_no_faster:
+            return None  # The cluster is saturated, so no number of agents in between serves more.
+        meeting_ratio = _latency_ratio(meeting, self._slo)
+        missing_ratio = _latency_ratio(missing, self._slo)
+        position = log(meeting_ratio) / log(meeting_ratio / missing_ratio)
+        position = min(1 - MIN_BRACKET_SHARE, max(MIN_BRACKET_SHARE, position))
+        return float(meeting.load * (missing.load / meeting.load) ** position)
+
+
+def _search_start(scenario: Scenario) -> SearchStart:
+    """Choose the key that sets this workload's load, and the first and highest values to try."""
     workload = scenario.workload
-    if workload.trace and not workload.rate and max(load_workload(scenario).starts_s):
-        return scenario, "time_scale", workload.time_scale, 1e6
+    if workload.trace and not workload.rate and _has_timestamps(scenario):
+        return SearchStart(scenario, LoadKey.TRACE_SPEED, workload.time_scale, MAX_RATE)
     if workload.trace or workload.rate:
-        return scenario, "rate", workload.rate or 1, 1e6
-    guess = estimate_capacity(scenario, mean_request(scenario))
+        return SearchStart(scenario, LoadKey.ARRIVAL_RATE, workload.rate or 1, MAX_RATE)
+
+    estimate = estimate_capacity(scenario, mean_request(scenario))
     if not workload.duration_s:
-        scenario = steady_scenario(scenario, guess.requests_per_s, guess.cycle_s)
-    most = MAX_RUN_REQUESTS * guess.cycle_s / (scenario.workload.duration_s or 1)
-    return scenario, "agents", guess.requests_per_s * guess.cycle_s, max(1, min(1_000_000, round(most)))
-
-
-def _probe(load: float, result: Result) -> Probe:
-    """A run too short to have a steady state is judged as a whole."""
-    figures, rates, statistic = (
-        result.steady or result,
-        result.steady or result.throughput,
-        result.slo.statistic,
+        scenario = steady_scenario(scenario, estimate.requests_per_s, estimate.cycle_s)
+    affordable_agents = MAX_RUN_REQUESTS * estimate.cycle_s / (scenario.workload.duration_s or 1)
+    return SearchStart(
+        scenario,
+        LoadKey.AGENTS,
+        first_load=estimate.requests_per_s * estimate.cycle_s,
+        max_load=max(1, min(MAX_AGENTS, round(affordable_agents))),
     )
-    return Probe(
+
+
+def _has_timestamps(scenario: Scenario) -> bool:
+    return max(load_workload(scenario).starts_s) > 0
+
+
+def _load_point(load: float, result: Result) -> LoadPoint:
+    """Return the figures after warm-up. A run too short to have a steady state is judged as a whole."""
+    latencies = result.steady or result
+    rates = result.steady or result.throughput
+    return LoadPoint(
         load=load,
         requests_per_s=rates.requests_per_s or 0,
         output_tokens_per_s=rates.output_tokens_per_s or 0,
-        ttft_s=getattr(figures.ttft_s, statistic),
-        tpot_s=getattr(figures.tpot_s, statistic),
+        ttft_s=getattr(latencies.ttft_s, result.slo.statistic),
+        tpot_s=getattr(latencies.tpot_s, result.slo.statistic),
         within_slo=result.steady.within_slo if result.steady else result.slo.met,
     )
 
 
-def _next_load(probes: list[Probe], scenario: Scenario, key: str) -> float | None:
-    def strain(probe: Probe) -> float:
-        """1 at the SLO."""
-        share = max((probe.ttft_s or 0) / scenario.slo.ttft_s, (probe.tpot_s or 0) / scenario.slo.tpot_s)
-        return min(max(share, 1e-3), 0.999) if probe.within_slo else max(share, 1.001)
+def _latency_ratio(point: LoadPoint, slo: Slo) -> float:
+    """Return the worse of TTFT and TPOT as a multiple of its limit.
 
-    high = min((each for each in probes if not each.within_slo), key=lambda each: each.load, default=None)
-    below = [each for each in probes if each.within_slo and not (high and each.load > high.load)]
-    low = max(below, key=lambda each: each.load, default=None)
-    if not (low and high):
-        edge = low or high
-        assert edge
-        step = min(2 ** len(probes), max(1.1 ** len(probes) ** 2, max(strain(edge), 1 / strain(edge)) ** 0.5))
-        return float(edge.load * step if low else edge.load / step)
-    # A steady population that has saturated something is served no faster for being larger.
-    if high.load <= TOLERANCE * low.load or (
-        key == "agents" and high.requests_per_s <= TOLERANCE * low.requests_per_s
-    ):
-        return None
-    between = log(strain(low)) / log(strain(low) / strain(high))
-    return float(low.load * (high.load / low.load) ** min(0.75, max(0.25, between)))
+    The ratio is kept below 1 for a point that meets the SLO, above 1 for one that misses it, and away
+    from 0, so that the logarithms of two points can be interpolated.
+    """
+    margin = 0.001
+    ratio = max((point.ttft_s or 0) / slo.ttft_s, (point.tpot_s or 0) / slo.tpot_s)
+    if point.within_slo:
+        return min(max(ratio, margin), 1 - margin)
+    return max(ratio, 1 + margin)

@@ -41,7 +41,7 @@ def expected_requests(scenario: Scenario, trace_requests: int = 0) -> float:
     if workload.trace:
         return trace_requests + TYPICAL_TURNS_IN_TRACE_AGENT * burst_agents
 
-    _, turns_in_trajectory = profile_generated(workload, 0, scenario.cluster.storage.block_tokens)
+    turns_in_trajectory = profile_generated(workload, 0, scenario.cluster.storage.block_tokens).mean_turns
     if workload.duration_s:
         turns_per_agent = workload.duration_s / (workload.pause_s + MIN_TURN_S)
     else:

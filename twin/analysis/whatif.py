@@ -1,9 +1,7 @@
-"""Running one point of a study, and gathering the runs into rows with intervals."""
+"""This module runs one point of a what-if, and picks out the metrics on which points are compared."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from statistics import fmean, stdev
-from typing import Any
+from collections.abc import Callable
+from enum import StrEnum
 
 from twin.analysis.capacity import Capacity, find_capacity
 from twin.errors import InputError
@@ -12,90 +10,91 @@ from twin.simulator.results.result import Result
 from twin.simulator.run import simulate
 from twin.specs.scenario import Scenario
 
-Json = dict[str, Any]
-CURVE = (0.3, 0.6, 0.85)
-"""Shares of the highest load, for a curve of latency against load."""
+CURVE_LOAD_SHARES = (0.3, 0.6, 0.85)
+"""A capacity search also runs these shares of the highest load, for the curve of latency against load."""
 
 
-class Outcome(Spec):
-    """With `refused` alone if the point cannot run, as when its layout does not fit."""
+class Metric(StrEnum):
+    """A figure on which the points of a what-if are compared. Its value is its key in JSON and CSV."""
+
+    CAPACITY_LOAD = "capacity_load"
+    CAPACITY_REQUESTS_PER_S = "capacity_requests_per_s"
+    JCT = "jct_s"
+    REQUESTS_PER_S = "requests_per_s"
+    OUTPUT_TOKENS_PER_S = "output_tokens_per_s"
+    TTFT_MEAN = "ttft_mean_s"
+    TTFT_P99 = "ttft_p99_s"
+    TPOT_MEAN = "tpot_mean_s"
+    TPOT_P99 = "tpot_p99_s"
+    SLO_ATTAINMENT = "slo_attainment"
+    PREFILL_READ_SHARE = "prefill_share"
+    DECODE_READ_SHARE = "decode_share"
+    RETAINED_SHARE = "kept_share"
+    REJECTED = "rejected"
+    RETRIES = "retries"
+    FAILED = "failed"
+
+
+MetricValues = dict[Metric, float | None]
+
+
+class RunOutcome(Spec):
+    """What one run gave. A point that cannot run, such as one that does not fit, has only `refused`."""
 
     refused: str | None = None
-    figures: dict[str, float | None] = {}
+    figures: MetricValues = {}
     result: Result | None = None
     capacity: Capacity | None = None
 
 
 def run_point(
-    scenario: Scenario, search: bool, progress: Callable[[float], None] = lambda share: None
-) -> Outcome:
+    scenario: Scenario, search_capacity: bool, progress: Callable[[float], None] = lambda share: None
+) -> RunOutcome:
+    """Simulate the scenario as it is, or search for its highest load and report the run at that load."""
     try:
-        capacity, _, result = (
-            find_capacity(scenario, progress, lighter=CURVE)
-            if search
-            else (None, None, simulate(scenario, progress))
-        )
+        if search_capacity:
+            return _run_at_capacity(scenario, progress)
+        return _run_as_given(scenario, progress)
     except InputError as error:
-        return Outcome(refused=str(error))
-    figures = figures_of(result)
-    if capacity:
-        load, rate = (capacity.best.load, capacity.best.requests_per_s) if capacity.best else (None, None)
-        figures = {"capacity_load": load, "capacity_requests_per_s": rate, **figures}
-    if scenario.workload.duration_s or capacity:
-        figures["jct_s"] = None
-    return Outcome(figures=figures, result=result, capacity=capacity)
+        return RunOutcome(refused=str(error))
 
 
-def figures_of(result: Result) -> dict[str, float | None]:
-    """After warm-up, where the run has one."""
-    latency, rates = result.steady or result, result.steady or result.throughput
-    return {
-        "jct_s": result.jct_s,
-        "requests_per_s": rates.requests_per_s,
-        "output_tokens_per_s": rates.output_tokens_per_s,
-        "ttft_mean_s": latency.ttft_s.mean,
-        "ttft_p99_s": latency.ttft_s.p99,
-        "tpot_mean_s": latency.tpot_s.mean,
-        "tpot_p99_s": latency.tpot_s.p99,
-        "slo_attainment": result.slo.attainment,
-        **{f"{path}_share": share for path, share in result.path_split().items()},
-        "rejected": result.requests.rejected,
-        "retries": result.requests.retries,
-        "failed": result.requests.failed,
+def _run_as_given(scenario: Scenario, progress: Callable[[float], None]) -> RunOutcome:
+    result = simulate(scenario, progress)
+    # The completion time of a run of fixed duration says nothing about the cluster.
+    jct_s = None if scenario.workload.duration_s else result.jct_s
+    return RunOutcome(figures=_metrics_of(result, jct_s), result=result)
+
+
+def _run_at_capacity(scenario: Scenario, progress: Callable[[float], None]) -> RunOutcome:
+    found = find_capacity(scenario, progress, lighter_shares=CURVE_LOAD_SHARES)
+    best = found.capacity.best
+    figures: MetricValues = {
+        Metric.CAPACITY_LOAD: best.load if best else None,
+        Metric.CAPACITY_REQUESTS_PER_S: best.requests_per_s if best else None,
     }
+    figures |= _metrics_of(found.result, jct_s=None)
+    return RunOutcome(figures=figures, result=found.result, capacity=found.capacity)
 
 
-def gather(runs: Iterable[Json]) -> list[Json]:
-    """A row for each combination, from runs with `settings` and an `outcome`, which may be null yet."""
-    groups = defaultdict[str, list[Json]](list)
-    for run in runs:
-        groups[repr(run["settings"])].append(run)
-    return [
-        _row(group[0]["settings"], [run["outcome"] for run in group if run["outcome"]])
-        for group in groups.values()
-    ]
-
-
-def _row(settings: Json, outcomes: list[Json]) -> Json:
-    done = [each for each in outcomes if each["result"]]
-    names = done[0]["figures"] if done else ()
+def _metrics_of(result: Result, jct_s: float | None) -> MetricValues:
+    """Return the run's metrics. Its rates and latencies leave out the warm-up, if the run has one."""
+    latencies = result.steady or result
+    rates = result.steady or result.throughput
+    path_split = result.path_split()
     return {
-        "settings": settings,
-        "seeds": len(done),
-        "figures": {name: _interval([each["figures"][name] for each in done]) for name in names},
-        "bottleneck": done[0]["result"]["bottleneck"] if done else None,
-        "refused": next((each["refused"] for each in outcomes if each["refused"]), None),
+        Metric.JCT: jct_s,
+        Metric.REQUESTS_PER_S: rates.requests_per_s,
+        Metric.OUTPUT_TOKENS_PER_S: rates.output_tokens_per_s,
+        Metric.TTFT_MEAN: latencies.ttft_s.mean,
+        Metric.TTFT_P99: latencies.ttft_s.p99,
+        Metric.TPOT_MEAN: latencies.tpot_s.mean,
+        Metric.TPOT_P99: latencies.tpot_s.p99,
+        Metric.SLO_ATTAINMENT: result.slo.attainment,
+        Metric.PREFILL_READ_SHARE: path_split["prefill"],
+        Metric.DECODE_READ_SHARE: path_split["decode"],
+        Metric.RETAINED_SHARE: path_split["kept"],
+        Metric.REJECTED: result.requests.rejected,
+        Metric.RETRIES: result.requests.retries,
+        Metric.FAILED: result.requests.failed,
     }
-
-
-def _interval(values: list[float | None]) -> Json | None:
-    """The mean, with Student's 95% interval. It shows how seeds differ, not the twin's own error."""
-    known = [value for value in values if value is not None]
-    if len(known) < len(values):
-        return None
-    if len(known) == 1:
-        return {"mean": known[0], "low": None, "high": None}
-    from scipy.special import stdtrit
-
-    mean, half = fmean(known), float(stdtrit(len(known) - 1, 0.975)) * stdev(known) / len(known) ** 0.5
-    return {"mean": mean, "low": mean - half, "high": mean + half}

@@ -1,64 +1,75 @@
-"""A finished what-if or plan as a file."""
+"""A what-if's or a plan's result as the text of a file."""
 
 import csv
 from io import StringIO
-from typing import Any
+from typing import Literal
 
-from pydantic_core import to_json
+from twin.analysis.planner.recommendation import Deployment
+from twin.analysis.simulation_result import PlanResult, ResultRow, SimulationResult
 
-from twin.reporting.whatif_tables import Json
-
-MEDIA_TYPES = {
+ExportFormat = Literal["json", "csv", "html"]
+MEDIA_TYPES: dict[ExportFormat, str] = {
     "json": "application/json",
     "csv": "text/csv; charset=utf-8",
     "html": "text/html; charset=utf-8",
 }
+FORMULA_PREFIXES = ("=", "+", "-", "@")
+
+CsvRecord = dict[str, object]
 
 
-def export(document: Json, kind: str) -> str:
-    if kind == "html":
-        from twin.reporting.whatif_report import to_report
+def export(result: SimulationResult, file_format: ExportFormat) -> str:
+    match file_format:
+        case "json":
+            return result.model_dump_json(indent=2)
+        case "csv":
+            return to_csv(result)
+        case "html":
+            from twin.reporting.simulation_report import simulation_report  # Plotly is slow to import.
 
-        return to_report(document)
-    return to_csv(document) if kind == "csv" else to_json(document, indent=2).decode()
+            return simulation_report(result)
 
 
-def to_csv(document: Json) -> str:
-    """Figures are unrounded, and unknown is empty."""
-    if answer := document.get("answer"):
-        records = [
-            {key: value for key, value in choice.items() if key not in ("sides", "scenario")}
-            | {
-                f"{role}_{key}": value
-                for role, side in choice["sides"].items()
-                for key, value in side.items()
-            }
-            for choice in answer["front"]
-        ]
+def to_csv(result: SimulationResult) -> str:
+    """Return a line for each point, or each deployment on the front. Unknown figures are empty."""
+    if isinstance(result, PlanResult):
+        front = result.answer.front if result.answer else []
+        records = [_deployment_record(deployment) for deployment in front]
     else:
-        records = [
-            row["settings"]
-            | {"seeds": row["seeds"]}
-            | {
-                name + ("" if part == "mean" else f"_{part}"): value
-                for name, interval in row["figures"].items()
-                for part, value in (interval or {"mean": None}).items()
-                if part == "mean" or value is not None
-            }
-            | {"bottleneck": row["bottleneck"], "refused": row["refused"]}
-            for row in document["rows"]
-        ]
+        records = [_row_record(row) for row in result.rows]
+
+    columns = dict.fromkeys(column for record in records for column in record)
     text = StringIO()
-    writer = csv.DictWriter(text, ["basis", *dict.fromkeys(key for record in records for key in record)])
+    writer = csv.DictWriter(text, ["basis", *columns])
     writer.writeheader()
-    writer.writerows(
-        {"basis": "simulated"} | {key: _inert(value) for key, value in each.items()} for each in records
-    )
+    for record in records:
+        cells = {column: _escape_formula(value) for column, value in record.items()}
+        writer.writerow({"basis": result.basis, **cells})
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that begins as a formula does."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-    )
+def _deployment_record(deployment: Deployment) -> CsvRecord:
+    record: CsvRecord = deployment.model_dump(exclude={"sides", "scenario"})
+    for role, layout in deployment.sides.items():
+        for key, value in layout:
+            record[f"{role}_{key}"] = value
+    return record
+
+
+def _row_record(row: ResultRow) -> CsvRecord:
+    record: CsvRecord = {**row.settings, "seeds": row.seeds}
+    for metric, interval in row.figures.items():
+        record[metric] = row.mean(metric)
+        if interval and interval.half_width is not None:
+            record[f"{metric}_low"] = interval.low
+            record[f"{metric}_high"] = interval.high
+    record["bottleneck"] = row.bottleneck
+    record["refused"] = row.refused
+    return record
+
+
+def _escape_formula(value: object) -> object:
+    """Put a quote before text that a spreadsheet would otherwise run as a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(FORMULA_PREFIXES):
+        return f"'{value}"
+    return value

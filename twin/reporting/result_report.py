@@ -1,59 +1,52 @@
-"""One HTML file that compares results, and loads nothing from elsewhere."""
-
-from html import escape
+"""The HTML report of `compare`, which shows one workload under several policies."""
 
 from plotly.graph_objects import Heatmap
 from plotly.subplots import make_subplots
 
+from twin.reporting.charts import PlotlyJson
+from twin.reporting.rendering import chart_html, render
 from twin.reporting.result_tables import notes, sections
 from twin.simulator.results.result import Result
 
-STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430;
-  max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-td, th { padding: .15rem 0 .15rem 2.5rem; text-align: right; white-space: pre }
-td:first-child { padding-left: 0; text-align: left }
-.wide { overflow-x: auto; font-size: 13px }
-.wide :is(td, th):not(:first-child) { padding-left: 1rem }
-.wide th { white-space: normal; vertical-align: bottom }
-tbody { border-top: 1px solid #d5dae1 }
-"""
-
-
-def each(tag: str, texts: list[str]) -> str:
-    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+HEAT_MAP_HEIGHT_PX = 330
+MARGINS_PX = 80
+GAP_SHARE = 0.16
+"""The gap between two heat maps is this share of one's height."""
 
 
 def html_report(scenario: str, results: list[Result]) -> str:
-    body = "".join(
-        "<tbody>" + "".join(f"<tr>{each('td', row)}</tr>" for row in rows) + "</tbody>"
-        for rows in sections(results)
+    return render(
+        "comparison.html",
+        name=scenario,
+        results=results,
+        sections=sections(results),
+        notes=notes(results),
+        utilisation_chart=chart_html(_utilisation_figure(results), include_plotly=True),
     )
-    return f"""<!doctype html><html lang="en"><meta charset="utf-8">
-{each("title", [scenario])}<style>{STYLE}</style>
-{each("h1", [f"{scenario}, simulated"])}
-{each("p", [f"{result.policy}: {result.bottleneck}" for result in results])}
-<table><thead><tr>{each("th", ["", *(result.policy for result in results)])}</tr></thead>{body}</table>
-<ul>{each("li", notes(results))}</ul>
-<h2>Use of each resource</h2>{_use_over_time(results)}</html>"""
 
 
-def _use_over_time(results: list[Result]) -> str:
-    titles = [result.policy for result in results]
+def _utilisation_figure(results: list[Result]) -> PlotlyJson:
+    """Return a heat map for each result, with a row for each resource and time running to the right."""
     figure = make_subplots(
-        len(results), shared_xaxes=True, subplot_titles=titles, vertical_spacing=0.16 / len(results)
+        rows=len(results),
+        shared_xaxes=True,
+        subplot_titles=[result.policy for result in results],
+        vertical_spacing=GAP_SHARE / len(results),
     )
-    for row, result in enumerate(results, 1):
-        names, use = [name.replace("_", " ") for name in result.use.series], list(result.use.series.values())
-        figure.add_trace(
-            Heatmap(x=result.use.times_s, y=names, z=use, coloraxis="coloraxis", name=""), row, 1
+    for row, result in enumerate(results, start=1):
+        heat_map = Heatmap(
+            x=result.use.times_s,
+            y=[resource.replace("_", " ") for resource in result.use.series],
+            z=list(result.use.series.values()),
+            coloraxis="coloraxis",
+            name="",
         )
-    figure.update_xaxes(title="simulated time, s", row=len(results), col=1)
+        figure.add_trace(heat_map, row=row, col=1)
+    figure.update_xaxes(title="simulated time (s)", row=len(results), col=1)
     figure.update_yaxes(autorange="reversed", dtick=1)
     figure.update_layout(
         template="simple_white",
-        height=80 + 330 * len(results),
+        height=MARGINS_PX + HEAT_MAP_HEIGHT_PX * len(results),
         margin={"t": 30},
         coloraxis={
             "cmin": 0,
@@ -62,4 +55,4 @@ def _use_over_time(results: list[Result]) -> str:
             "colorbar": {"tickformat": ".0%", "thickness": 12},
         },
     )
-    return str(figure.to_html(full_html=False, config={"displaylogo": False}))
+    return dict(figure.to_dict())

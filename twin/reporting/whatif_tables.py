@@ -1,107 +1,101 @@
-"""A finished what-if or plan as rows, for the terminal, the dashboard and the report alike."""
+"""A what-if's result as a table of text and notes."""
 
-from collections.abc import Callable
-from typing import Any
+from twin.analysis.capacity import Capacity
+from twin.analysis.simulation_result import ResultRow, RunRecord, Settings, WhatIfResult
+from twin.analysis.whatif import Metric
+from twin.reporting.metric_formats import LOAD_UNITS, METRIC_FORMATS
+from twin.reporting.result_tables import RETENTION_NOTE
+from twin.reporting.text_table import TextTable
+from twin.units import UNKNOWN
 
-from twin.analysis.planner.answer import Placed
-from twin.reporting.result_tables import KEEPING_NEEDS
-from twin.units import UNKNOWN, number, seconds, share
-
-Json = dict[str, Any]
-FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "capacity_load": ("highest load within the SLO", lambda value: f"{value:,.7g}"),
-    "capacity_requests_per_s": ("capacity, requests/s", lambda value: number(value, 1)),
-    "jct_s": ("JCT", seconds),
-    "requests_per_s": ("requests/s", lambda value: number(value, 1)),
-    "output_tokens_per_s": ("output tokens/s", number),
-    "ttft_mean_s": ("TTFT mean", seconds),
-    "ttft_p99_s": ("TTFT p99", seconds),
-    "tpot_mean_s": ("TPOT mean", seconds),
-    "tpot_p99_s": ("TPOT p99", seconds),
-    "slo_attainment": ("within the SLO", share),
-    "prefill_share": ("KV read by prefill", share),
-    "decode_share": ("KV read by decode", share),
-    "kept_share": ("KV kept by decode", share),
-    "rejected": ("rejected", number),
-    "retries": ("retries", number),
-    "failed": ("failed", number),
-}
+RUN_KEY = "run"
+"""Where several what-ifs are shown together, each point has this one setting, which names it."""
+SELF_EXPLAINING_KEYS = ("policy", RUN_KEY)
+MAX_VALUE_CHARS = 80
 
 
-def summary(document: Json) -> tuple[list[list[str]], list[str]]:
-    """Its table, and its notes."""
-    if answer := document.get("answer"):
-        choices = answer["front"] + [each for each in answer["by_hardware"] if each not in answer["front"]]
-        counts = "{screened:,} layouts were screened in closed form, and {simulated} simulated.".format(
-            **answer
+def point_label(settings: Settings) -> str:
+    """Return a short name for a point, such as `adaptive, agents=64`."""
+    parts = []
+    for key, value in settings.items():
+        text = str(value)[:MAX_VALUE_CHARS]
+        _, _, within_section = key.partition(".")
+        parts.append(text if key in SELF_EXPLAINING_KEYS else f"{within_section or key}={text}")
+    return ", ".join(parts) or "the scenario"
+
+
+def whatif_table(result: WhatIfResult) -> TextTable:
+    """Return a row for each point. A metric that is zero or unknown at every point is left out."""
+    metrics = [metric for metric in Metric if any(row.mean(metric) for row in result.rows)]
+    labels = [METRIC_FORMATS[metric].label for metric in metrics]
+    rows = []
+    for row in result.rows:
+        cells = [_cell(row, metric, result.runs) for metric in metrics]
+        rows.append([point_label(row.settings), *cells])
+    return TextTable(["", *labels], rows, numeric_headings=labels)
+
+
+def whatif_notes(result: WhatIfResult) -> list[str]:
+    notes = []
+    for row in result.rows:
+        if row.bottleneck:
+            notes.append(_about(row.settings, row.bottleneck))
+        elif row.refused:
+            notes.append(_about(row.settings, f"It cannot run, because {row.refused}."))
+    if any(row.seeds > 1 for row in result.rows):
+        notes.append(
+            "The figure after ± is the 95% confidence interval over the seeds. "
+            "It does not include the twin's own error."
         )
-        return plan_table(choices), [answer["verdict"], counts, *answer["notes"], *document["assumptions"]]
-    return study_table(document["rows"]), document["errors"] + study_notes(
-        document["runs"], document["rows"]
-    ) + document["assumptions"]
+    for run in result.runs:
+        if run.capacity:
+            notes += _capacity_notes(run.settings, run.capacity)
+    notes += _kv_notes(result.rows)
+    first_result = next((run.result for run in result.runs if run.result), None)
+    if first_result:
+        notes += first_result.warnings
+    return list(dict.fromkeys(notes))
 
 
-def row_label(row: Json) -> str:
-    short = (f"{key.partition('.')[2] or key}={value!s:.80}" for key, value in row["settings"].items())
-    return ", ".join(each.removeprefix("policy=").removeprefix("run=") for each in short) or "as given"
-
-
-def study_table(rows: list[Json]) -> list[list[str]]:
-    """Headings, then a line for each point. A figure that is nothing everywhere is left out."""
-    shown = [name for name in FIGURES if any((row["figures"].get(name) or {}).get("mean") for row in rows)]
-    lines = [[row_label(row), *(_cell(name, row["figures"].get(name)) for name in shown)] for row in rows]
-    return [["simulated", *(FIGURES[name][0] for name in shown)], *lines]
-
-
-def _cell(name: str, interval: Json | None) -> str:
+def _cell(row: ResultRow, metric: Metric, runs: list[RunRecord]) -> str:
+    interval = row.figures.get(metric)
     if interval is None:
         return UNKNOWN
-    word, mean = FIGURES[name][1], interval["mean"]
-    return word(mean) + ("" if interval["high"] is None else f" ± {word(interval['high'] - mean)}")
+    format_value = METRIC_FORMATS[metric].format
+    text = format_value(interval.mean)
+    if interval.half_width is not None:
+        text += f" ± {format_value(interval.half_width)}"
+    if metric is Metric.CAPACITY_LOAD:
+        text += f" {_load_unit(row, runs)}"
+    return text
 
 
-def study_notes(runs: list[Json], rows: list[Json]) -> list[str]:
-    notes = [
-        f"{row_label(row)}: {row['bottleneck'] or row['refused']}"
-        for row in rows
-        if row["bottleneck"] or row["refused"]
-    ]
-    if any(row["seeds"] > 1 for row in rows):
-        notes.append("± is a 95% interval over seeds. It leaves out the twin's own error.")
-    for run in runs:
-        if found := (run["outcome"] or {}).get("capacity"):
-            notes.append(f"The load is {found['key']}; the other figures are at that load.")
-            if not (found["best"] and found["bounded"]):
-                what = (
-                    "no load was found to miss the SLO, so this is a lower bound"
-                    if found["best"]
-                    else "no load meets the SLO"
-                )
-                notes.append(f"{row_label(run)}: {what}.")
-    if any((row["figures"].get("kept_share") or {}).get("mean") for row in rows):
-        notes.append(KEEPING_NEEDS)
-    first = next(
-        (run["outcome"]["result"] for run in runs if run["outcome"] and run["outcome"]["result"]), None
-    )
-    return list(dict.fromkeys(notes + (first["warnings"] if first else [])))
+def _load_unit(row: ResultRow, runs: list[RunRecord]) -> str:
+    """Return the unit of the row's load, which depends on the kind of workload at that point."""
+    return next(LOAD_UNITS[run.capacity.key] for run in runs if run.capacity and run.settings == row.settings)
 
 
-def plan_table(choices: list[Json]) -> list[list[str]]:
-    priced = any(choice["cost_per_hour"] for choice in choices)
-    cost = "cost_per_million_tokens" if priced else "gpu_hours_per_million_tokens"
-    headings = ["hardware", "GPUs", "prefill", "decode", "with", "requests/s", "TTFT", "TPOT"]
-    lines = [
-        [
-            each["hardware"],
-            str(each["gpus"]),
-            *(str(Placed(**side)) for side in (each["sides"]["prefill"], each["sides"]["decode"])),
-            "{policy}, {precision}, MTP {draft_tokens}, storage NICs {storage_nics}".format(**each),
-            number(each["requests_per_s"], 1),
-            seconds(each["ttft_s"]),
-            seconds(each["tpot_s"]),
-            f"{each[cost]:.3g}",
-            each["bottleneck"],
-        ]
-        for each in choices
-    ]
-    return [[*headings, f"{'cost' if priced else 'GPU-hours'} a million tokens", "limit"], *lines]
+def _about(settings: Settings, sentence: str) -> str:
+    """Prefix the sentence with its point's label, unless the what-if varies nothing."""
+    return f"{point_label(settings)}: {sentence}" if settings else sentence
+
+
+def _capacity_notes(settings: Settings, capacity: Capacity) -> list[str]:
+    if capacity.best is None:
+        problem = "No load meets the SLO, so the figures are those of the lightest load that was tried."
+        return [_about(settings, problem)]
+    notes = [f"The search varied {capacity.key}. Every figure is at the highest load that meets the SLO."]
+    if not capacity.bounded:
+        problem = "Even the heaviest load that was tried meets the SLO, so the capacity is a lower bound."
+        notes.append(_about(settings, problem))
+    return notes
+
+
+def _kv_notes(rows: list[ResultRow]) -> list[str]:
+    notes = []
+    paths = (Metric.PREFILL_READ_SHARE, Metric.DECODE_READ_SHARE, Metric.RETAINED_SHARE)
+    if any(row.mean(path) for row in rows for path in paths):
+        notes.append("The KV figures are shares of the cached KV that was loaded into the prefill engines.")
+    if any(row.mean(Metric.RETAINED_SHARE) for row in rows):
+        notes.append(RETENTION_NOTE)
+    return notes

@@ -1,0 +1,80 @@
+"""The replies of the whatif app. The command line reads them too, so they need no Django."""
+
+from datetime import datetime
+from typing import Literal
+
+from controlplane.replies import Reply
+from twin.analysis.simulation_result import PlanResult, RunState, SimulationKind, WhatIfResult
+
+
+class RunCounts(Reply):
+    """The number of a simulation's runs that are in each state."""
+
+    queued: int
+    running: int
+    done: int
+    failed: int
+    cancelled: int
+
+    @property
+    def total(self) -> int:
+        return self.queued + self.running + self.done + self.failed + self.cancelled
+
+    @property
+    def overall_state(self) -> RunState:
+        """The simulation ends with its last run, and is done only if every run is."""
+        if self.queued == self.total:
+            return "queued"
+        if self.queued or self.running:
+            return "running"
+        if self.cancelled:
+            return "cancelled"
+        return "failed" if self.failed else "done"
+
+
+class SimulationSummary(Reply):
+    """A stored what-if or plan, without its input or results."""
+
+    id: int
+    name: str
+    kind: SimulationKind
+    """A study is a what-if."""
+    basis: Literal["simulated"] = "simulated"
+    state: RunState
+    progress: float
+    """The share of the work that is done, from 0 to 1."""
+    run_counts: RunCounts
+    author: str
+    created_at: datetime
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class EndedWhatIf(WhatIfResult, SimulationSummary):
+    """A stored what-if that has ended, with its input and results."""
+
+    kind: Literal["study"] = "study"
+
+
+class EndedPlan(PlanResult, SimulationSummary):
+    """A stored plan that has ended, with its input and the planner's answer."""
+
+    kind: Literal["plan"] = "plan"
+
+
+EndedSimulation = EndedWhatIf | EndedPlan
+
+
+class SimulationPage(Reply):
+    """The command line reads a page of the list of simulations with this model."""
+
+    items: list[SimulationSummary]
+
+
+class UploadedTrace(Reply):
+    id: int
+    """Give this as `trace` when you start a simulation."""
+    name: str
+    requests: int

@@ -1,0 +1,119 @@
+"""This module finds one candidate's capacity by simulation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from twin.analysis.capacity import CapacityAndRun, LoadPoint, find_capacity
+from twin.analysis.planner.candidates import Stage
+from twin.analysis.planner.recommendation import Deployment, PoolLayout
+from twin.analysis.run_size import STEADY_TURNS, scale_down, with_workload
+from twin.cost.throughput import estimate_capacity
+from twin.schema import brief
+from twin.simulator.results.bottleneck import RESOURCES
+from twin.simulator.results.result import Result
+from twin.specs.cluster import ClusterSpec
+from twin.specs.roles import Role
+from twin.specs.scenario import Scenario
+from twin.specs.traffic import MeanRequest
+from twin.specs.workload import Slo
+
+QUICK_SEARCH_RUNS = 5
+TARGET_REQUESTS = 25_000
+"""The cluster is scaled down until a run at its estimated capacity has about this many requests."""
+SECONDS_PER_HOUR = 3600
+
+
+class Evaluation(NamedTuple):
+    """The stage and the deployment are None if no load meets the SLO."""
+
+    requests_per_s: float
+    """This is the capacity, before any headroom is taken off."""
+    limiting_stage: Stage | None
+    deployment: Deployment | None
+    warnings: list[str]
+
+
+class LimitingStage(NamedTuple):
+    stage: Stage
+    description: str
+
+
+def evaluate(
+    scenario: Scenario,
+    demand: MeanRequest,
+    gpus: int,
+    cost_per_hour: float | None = None,
+    headroom: float = 0,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Evaluation:
+    """Search a scaled-down copy of the candidate for its capacity, and return that of the whole."""
+    estimate = estimate_capacity(scenario, demand)
+    requests = STEADY_TURNS * estimate.requests_per_s * estimate.cycle_s
+    scaled = scale_down(scenario, requests / TARGET_REQUESTS)
+    found = _search_capacity(scaled.scenario, progress)
+    warnings = _warnings(found.result)
+    best = found.capacity.best
+    if best is None or not best.output_tokens_per_s:
+        return Evaluation(requests_per_s=0, limiting_stage=None, deployment=None, warnings=warnings)
+
+    requests_per_s = scaled.factor * best.requests_per_s
+    output_tokens_per_s = scaled.factor * best.output_tokens_per_s * (1 - headroom)
+    hours_per_million_tokens = 1e6 / SECONDS_PER_HOUR / output_tokens_per_s
+    limit = _limiting_stage(found.result, best, scenario.slo)
+    at_capacity = with_workload(
+        scenario.model_copy(update={"workload": found.scenario.workload}),
+        agents=scaled.factor * found.scenario.workload.agents,
+    )
+    cluster = scenario.cluster
+    hardware = cluster.decode.hardware  # Every pool of a candidate has the same hardware.
+    deployment = Deployment(
+        hardware=hardware.preset or "custom",
+        gpus=gpus,
+        sides=_pool_layouts(cluster),
+        precision=cluster.precision or cluster.model.precision,
+        draft_tokens=cluster.mtp.draft_tokens,
+        storage_nics=hardware.storage_nics,
+        policy=scenario.policy.preset,
+        requests_per_s=requests_per_s * (1 - headroom),
+        output_tokens_per_s=output_tokens_per_s,
+        ttft_s=best.ttft_s,
+        tpot_s=best.tpot_s,
+        gpu_hours_per_million_tokens=gpus * hours_per_million_tokens,
+        cost_per_hour=cost_per_hour,
+        cost_per_million_tokens=None if cost_per_hour is None else cost_per_hour * hours_per_million_tokens,
+        bottleneck=limit.description,
+        scenario=brief(at_capacity),
+    )
+    return Evaluation(requests_per_s, limit.stage, deployment, warnings)
+
+
+def _search_capacity(scenario: Scenario, progress: Callable[[float], None]) -> CapacityAndRun:
+    """Try a short search first, and a full one only if the short one finds no load that meets the SLO."""
+    found = find_capacity(scenario, progress, max_runs=QUICK_SEARCH_RUNS)
+    if found.capacity.best is None:
+        return find_capacity(scenario, progress)
+    return found
+
+
+def _warnings(result: Result) -> list[str]:
+    """Return the run's warnings, but not the one about saturation, which any run at capacity is near."""
+    return [warning for warning in result.warnings if not warning.startswith("Near saturation")]
+
+
+def _limiting_stage(result: Result, point: LoadPoint, slo: Slo) -> LimitingStage:
+    """Blame the saturated resource or, if there is none, the latency that is nearer to its limit."""
+    if resource := result.bottleneck_resource:
+        return LimitingStage(
+            "storage" if "stor" in resource else resource.partition("_")[0], RESOURCES[resource]
+        )
+    if (point.tpot_s or 0) / slo.tpot_s > (point.ttft_s or 0) / slo.ttft_s:
+        return LimitingStage("decode", "the SLO's limit on TPOT")
+    return LimitingStage("prefill", "the SLO's limit on TTFT")
+
+
+def _pool_layouts(cluster: ClusterSpec) -> dict[Role, PoolLayout]:
+    layouts = {}
+    for role, pool in cluster.pools.items():
+        layout = cluster.layout(role)
+        layouts[role] = PoolLayout(nodes=pool.nodes, tp=layout.tp, dp=layout.dp, ep=layout.ep)
+    return layouts

@@ -1,0 +1,171 @@
+"""The result of a what-if or a plan. The command line and the server both build it here.
+
+Its JSON form is public. Scenarios and inputs stay plain JSON, exactly as they were run, so that a result
+still opens after a later version has changed what a scenario may hold.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import Any, Literal
+
+from pydantic import Field
+
+from twin.analysis.capacity import Capacity
+from twin.analysis.planner.recommendation import Recommendation
+from twin.analysis.whatif import Metric, RunOutcome
+from twin.schema import Spec
+from twin.simulator.results.result import Result
+from twin.specs.fault import Fault
+
+CONFIDENCE = 0.95
+
+SimulationKind = Literal["study", "plan"]
+"""A study is a what-if."""
+RunState = Literal["queued", "running", "done", "failed", "cancelled"]
+Settings = dict[str, Any]
+"""Each dotted key that a what-if varies maps to its value at one point."""
+
+
+class RunRecord(Spec):
+    """One run of a what-if: one combination of the varied values, with one seed."""
+
+    settings: Settings
+    seed: int
+    state: RunState
+    attempts: int | None = Field(
+        None,
+        exclude_if=lambda attempts: attempts is None,
+        description="How many times a server's workers have started the run",
+    )
+    scenario: dict[str, Any] = Field(description="The scenario in full, as it was run")
+    outcome: RunOutcome | None
+
+    @property
+    def result(self) -> Result | None:
+        return self.outcome.result if self.outcome else None
+
+    @property
+    def capacity(self) -> Capacity | None:
+        return self.outcome.capacity if self.outcome else None
+
+
+class MeanInterval(Spec):
+    """A metric's mean over seeds, with Student's 95% interval if there is more than one seed.
+
+    The interval shows how the seeds differ. It does not include the twin's own error.
+    """
+
+    mean: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def half_width(self) -> float | None:
+        return None if self.high is None else self.high - self.mean
+
+
+class ResultRow(Spec):
+    """One combination of the varied values, summarised over the seeds that gave a result."""
+
+    settings: Settings
+    seeds: int
+    figures: dict[Metric, MeanInterval | None]
+    bottleneck: str | None
+    refused: str | None
+
+    def mean(self, metric: Metric) -> float | None:
+        interval = self.figures.get(metric)
+        return interval.mean if interval else None
+
+
+class ResultHeader(Spec):
+    """A what-if's result and a plan's result both have these fields."""
+
+    name: str
+    basis: Literal["simulated"] = "simulated"
+    state: RunState
+    version: str = Field(description="The version of Twinpath that ran it")
+    input: dict[str, Any] = Field(description="The scenario in full, and what was asked about it")
+    assumptions: list[str] = Field(description="What was assumed in turning a live cluster into the scenario")
+    errors: list[str] = Field(description="Why any runs failed")
+
+
+class WhatIfResult(ResultHeader):
+    kind: Literal["study"] = "study"
+    rows: list[ResultRow]
+    runs: list[RunRecord]
+
+    @property
+    def has_figures(self) -> bool:
+        return any(row.figures for row in self.rows)
+
+    @property
+    def faults(self) -> list[Fault]:
+        """The scenario's faults were valid when it ran, so they are not validated again."""
+        recorded = self.input.get("scenario", {}).get("faults", [])
+        return [Fault.model_construct(**fault) for fault in recorded]
+
+
+class PlanResult(ResultHeader):
+    kind: Literal["plan"] = "plan"
+    answer: Recommendation | None = Field(description="It is null if the plan failed or was cancelled")
+    rows: list[ResultRow] = Field([], description="A plan has none")
+    runs: list[RunRecord] = Field([], description="A plan has none")
+
+    @property
+    def has_figures(self) -> bool:
+        return self.answer is not None
+
+
+SimulationResult = WhatIfResult | PlanResult
+
+
+def whatif_result(header: ResultHeader, runs: list[RunRecord]) -> WhatIfResult:
+    """Return the result of these runs, with a row for each combination of the varied values."""
+    # A setting may be a list or a mapping, which cannot be a key.
+    seeds_of_point = defaultdict[str, list[RunRecord]](list)
+    for run in runs:
+        seeds_of_point[repr(run.settings)].append(run)
+    rows = [_row(seeds) for seeds in seeds_of_point.values()]
+    return WhatIfResult(**dict(header), rows=rows, runs=runs)
+
+
+def plan_result(header: ResultHeader, answer: Recommendation | None) -> PlanResult:
+    return PlanResult(**dict(header), answer=answer)
+
+
+def _row(runs: list[RunRecord]) -> ResultRow:
+    outcomes = [run.outcome for run in runs if run.outcome]
+    results = [outcome.result for outcome in outcomes if outcome.result]
+    refusals = [outcome.refused for outcome in outcomes if outcome.refused]
+
+    values_of = defaultdict[Metric, list[float | None]](list)
+    for outcome in outcomes:
+        for metric, value in outcome.figures.items():
+            values_of[metric].append(value)
+
+    return ResultRow(
+        settings=runs[0].settings,
+        seeds=len(results),
+        figures={metric: _mean_interval(values) for metric, values in values_of.items()},
+        bottleneck=results[0].bottleneck if results else None,
+        refused=refusals[0] if refusals else None,
+    )
+
+
+def _mean_interval(values: Sequence[float | None]) -> MeanInterval | None:
+    """Return the mean of the seeds' values with its interval, or None if any of them is unknown."""
+    known = [value for value in values if value is not None]
+    if len(known) < len(values):
+        return None
+    if len(known) == 1:
+        return MeanInterval(mean=known[0])
+
+    from scipy.special import stdtrit  # SciPy is slow to import, and most what-ifs have one seed.
+
+    degrees_of_freedom = len(known) - 1
+    t_value = float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2))
+    half_width = t_value * stdev(known) / len(known) ** 0.5
+    mean = fmean(known)
+    return MeanInterval(mean=mean, low=mean - half_width, high=mean + half_width)

@@ -1,0 +1,37 @@
+"""The planner's recommendation as a chart."""
+
+from collections import defaultdict
+from html import escape
+
+from twin.analysis.planner.recommendation import Deployment, Recommendation
+from twin.reporting.charts import PlotlyJson, TitledFigure, axis_from_zero, figure
+
+
+def pareto_chart(recommendation: Recommendation) -> TitledFigure:
+    """Return the shortlist's rates against their costs, with a colour for each kind of hardware."""
+    by_hardware = defaultdict[str, list[Deployment]](list)
+    for deployment in recommendation.shortlist:
+        by_hardware[deployment.hardware].append(deployment)
+    is_priced = any(deployment.cost_per_hour for deployment in recommendation.shortlist)
+    chart = figure(
+        [_markers(hardware, deployments) for hardware, deployments in by_hardware.items()],
+        axis_from_zero("cost per hour" if is_priced else "GPUs"),
+        axis_from_zero("requests a second within the SLO"),
+        showlegend=True,
+    )
+    return TitledFigure("Throughput against cost (the Pareto front)", chart)
+
+
+def _markers(hardware: str, deployments: list[Deployment]) -> PlotlyJson:
+    return {
+        "name": escape(hardware),
+        "mode": "markers",
+        "marker": {"size": 11},
+        "x": [deployment.hourly_cost for deployment in deployments],
+        "y": [deployment.requests_per_s for deployment in deployments],
+        "text": [_hover_text(deployment) for deployment in deployments],
+    }
+
+
+def _hover_text(deployment: Deployment) -> str:
+    return "<br>".join(f"{role}: {layout}" for role, layout in deployment.sides.items())

@@ -1,0 +1,33 @@
+"""This module renders the HTML reports. Each is one file that loads nothing from elsewhere."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from plotly.io import to_html
+
+from twin.reporting.charts import PlotlyJson
+
+_templates = Environment(
+    loader=PackageLoader("twin.reporting"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(template: str, **values: object) -> str:
+    """Return the named template of the `templates` folder, filled in. All text is escaped."""
+    return _templates.get_template(template).render(values)
+
+
+def chart_html(figure: PlotlyJson, include_plotly: bool) -> Markup:
+    """Return the figure as HTML. A report's first chart must include Plotly's script, of several MB."""
+    html = to_html(
+        figure,
+        config={"displaylogo": False},
+        include_plotlyjs=include_plotly,
+        full_html=False,
+        default_height="380px",
+        validate=False,
+    )
+    return Markup(html)

@@ -1,0 +1,195 @@
+"""A what-if's result as charts."""
+
+from collections.abc import Callable, Sequence
+from html import escape
+
+from twin.analysis.capacity import Capacity, LoadPoint
+from twin.analysis.simulation_result import ResultRow, RunRecord, WhatIfResult
+from twin.analysis.whatif import Metric
+from twin.reporting.charts import (
+    GREY,
+    SERIES_COLOURS,
+    SKY_BLUE,
+    PlotlyJson,
+    TitledFigure,
+    axis,
+    axis_from_zero,
+    figure,
+)
+from twin.reporting.metric_formats import METRIC_FORMATS
+from twin.reporting.whatif_tables import point_label
+from twin.simulator.results.result import Result, SloOutcome
+from twin.specs.fault import Fault
+
+MAX_SERIES = len(SERIES_COLOURS)
+MAX_TICK_CHARS = 60
+HEAT_MAP_KEYS = 2
+LATENCY_AXIS_IN_SLOS = 2
+"""A latency axis ends at this multiple of the SLO, since an overloaded point would flatten the rest."""
+
+
+def whatif_charts(whatif: WhatIfResult) -> list[TitledFigure]:
+    """Return charts that compare the points, and then curves against load or over time."""
+    rows = [row for row in whatif.rows if row.figures]
+    if not rows:
+        return []
+    charts = []
+    if len(rows) > 1:
+        charts.append(_comparison(rows, _headline_metric(whatif)))
+        charts.append(_comparison(rows, Metric.TTFT_MEAN))
+
+    runs = _first_seed_of_each_point(whatif.runs)
+    results = {label: run.result for label, run in runs.items() if run.result}
+    capacities = {label: run.capacity for label, run in runs.items() if run.capacity}
+    first_run, *_ = runs.values()
+    if first_run.capacity:
+        first_result, *_ = results.values()
+        return charts + _latency_against_load(capacities, first_result.slo)
+    return charts + _over_time(results, whatif.faults)
+
+
+def _headline_metric(whatif: WhatIfResult) -> Metric:
+    """Return capacity if it was searched for, else JCT if the cluster sets it, else the request rate."""
+    if any(row.mean(Metric.CAPACITY_REQUESTS_PER_S) for row in whatif.rows):
+        return Metric.CAPACITY_REQUESTS_PER_S
+    cluster_sets_jct = all(run.result.jct_set_by == "cluster" for run in whatif.runs if run.result)
+    if cluster_sets_jct and any(row.mean(Metric.JCT) for row in whatif.rows):
+        return Metric.JCT
+    return Metric.REQUESTS_PER_S
+
+
+def _first_seed_of_each_point(runs: list[RunRecord]) -> dict[str, RunRecord]:
+    """Return a run that has a result for each point, by its label, for as many as there are colours."""
+    first_runs: dict[str, RunRecord] = {}
+    for run in runs:
+        if run.result and len(first_runs) < MAX_SERIES:
+            first_runs.setdefault(point_label(run.settings), run)
+    return first_runs
+
+
+def _comparison(rows: list[ResultRow], metric: Metric) -> TitledFigure:
+    label = METRIC_FORMATS[metric].label
+    title = label[:1].upper() + label[1:]
+    varied_keys = list(rows[0].settings)
+    if len(varied_keys) == HEAT_MAP_KEYS:
+        return TitledFigure(title, _heat_map(rows, metric, *varied_keys))
+    return TitledFigure(title, _bars(rows, metric, varied_keys))
+
+
+def _bars(rows: list[ResultRow], metric: Metric, varied_keys: list[str]) -> PlotlyJson:
+    half_widths = [_half_width(row, metric) for row in rows]
+    colours = list(SERIES_COLOURS[: len(rows)]) if len(rows) <= MAX_SERIES else [SKY_BLUE] * len(rows)
+    bars = {
+        "type": "bar",
+        "x": [_tick(", ".join(map(str, row.settings.values()))) for row in rows],
+        "y": [row.mean(metric) for row in rows],
+        "error_y": {"array": half_widths, "visible": any(half_widths), "color": GREY},
+        "marker": {"color": colours},
+    }
+    x_axis = axis(escape(", ".join(varied_keys)), type="category")
+    return figure([bars], x_axis, axis(METRIC_FORMATS[metric].axis_title))
+
+
+def _half_width(row: ResultRow, metric: Metric) -> float:
+    interval = row.figures.get(metric)
+    if interval is None or interval.half_width is None:
+        return 0
+    return interval.half_width
+
+
+def _heat_map(rows: list[ResultRow], metric: Metric, x_key: str, y_key: str) -> PlotlyJson:
+    cells = {
+        "type": "heatmap",
+        "x": [_tick(row.settings[x_key]) for row in rows],
+        "y": [_tick(row.settings[y_key]) for row in rows],
+        "z": [row.mean(metric) for row in rows],
+        "texttemplate": "%{z:,.3r}",
+        "colorscale": "Cividis",
+        "colorbar": {"title": {"text": METRIC_FORMATS[metric].axis_title, "side": "right"}, "thickness": 10},
+        "xgap": 2,
+        "ygap": 2,
+    }
+    return figure([cells], axis(x_key, type="category"), axis(y_key, type="category", showgrid=False))
+
+
+def _tick(value: object) -> str:
+    return escape(str(value)[:MAX_TICK_CHARS])
+
+
+def _latency_against_load(capacities: dict[str, Capacity], slo: SloOutcome) -> list[TitledFigure]:
+    ttft = _latency_curves(capacities, lambda point: point.ttft_s, f"TTFT {slo.statistic} (s)", slo.ttft_s)
+    tpot = _latency_curves(capacities, lambda point: point.tpot_s, f"TPOT {slo.statistic} (s)", slo.tpot_s)
+    return [TitledFigure("TTFT against load", ttft), TitledFigure("TPOT against load", tpot)]
+
+
+def _latency_curves(
+    capacities: dict[str, Capacity],
+    latency_of: Callable[[LoadPoint], float | None],
+    y_title: str,
+    limit_s: float,
+) -> PlotlyJson:
+    curves = [
+        {
+            "name": escape(label),
+            "mode": "lines+markers",
+            "x": [point.requests_per_s for point in capacity.probes],
+            "y": [latency_of(point) for point in capacity.probes],
+        }
+        for label, capacity in capacities.items()
+    ]
+    x_axis = axis_from_zero("requests served a second")
+    y_axis = axis(y_title, range=[0, LATENCY_AXIS_IN_SLOS * limit_s])
+    return figure(curves, x_axis, y_axis, shapes=[_slo_line(limit_s)])
+
+
+def _slo_line(limit_s: float) -> PlotlyJson:
+    return {
+        "type": "line",
+        "xref": "paper",
+        "x0": 0,
+        "x1": 1,
+        "y0": limit_s,
+        "y1": limit_s,
+        "line": {"dash": "dash", "width": 1, "color": GREY},
+        "label": {"text": "SLO", "textposition": "start"},
+    }
+
+
+def _over_time(results: dict[str, Result], faults: list[Fault]) -> list[TitledFigure]:
+    ttft = _time_series(results, lambda result: result.timeline.ttft_s, "TTFT mean (s)", faults)
+    rate = _time_series(results, lambda result: result.timeline.requests_per_s, "requests a second", faults)
+    return [TitledFigure("TTFT over time", ttft), TitledFigure("Request rate over time", rate)]
+
+
+def _time_series(
+    results: dict[str, Result],
+    values_of: Callable[[Result], Sequence[float | None]],
+    y_title: str,
+    faults: list[Fault],
+) -> PlotlyJson:
+    lines = [
+        {"name": escape(label), "mode": "lines", "x": result.use.times_s, "y": values_of(result)}
+        for label, result in results.items()
+    ]
+    fault_lines = [_fault_line(fault) for fault in faults]
+    return figure(lines, axis("simulated time (s)"), axis_from_zero(y_title), shapes=fault_lines)
+
+
+def _fault_line(fault: Fault) -> PlotlyJson:
+    return {
+        "type": "line",
+        "yref": "paper",
+        "x0": fault.at_s,
+        "x1": fault.at_s,
+        "y0": 0,
+        "y1": 1,
+        "line": {"dash": "dot", "width": 1, "color": GREY},
+        "label": {
+            "text": str(fault),
+            "textposition": "end",
+            "textangle": 0,
+            "font": {"size": 10},
+            "xanchor": "left",
+            "yanchor": "top",
+        },
+    }
