@@ -27,8 +27,8 @@ from twin.analysis.observation import Observation
 from twin.analysis.planner.search import plan
 from twin.analysis.simulation_input import resolve_request
 from twin.analysis.simulation_result import (
+    PointRun,
     ResultHeader,
-    RunRecord,
     SimulationResult,
     plan_result,
     whatif_result,
@@ -146,7 +146,7 @@ def _observe(cluster: str) -> Observation:
     return observe_now(COMMAND_LINE, cluster)
 
 
-def _run_points(study: Study) -> list[RunRecord]:
+def _run_points(study: Study) -> list[PointRun]:
     """Run the points in parallel, with a process for each core."""
     points = study.points()
     run_one = partial(run_point, search_capacity=study.find_capacity)
@@ -158,7 +158,7 @@ def _run_points(study: Study) -> list[RunRecord]:
     ):
         outcomes = executor.map(run_one, [point.scenario for point in points])
         for point, outcome in zip(points, outcomes, strict=True):
-            run = RunRecord(
+            run = PointRun(
                 settings=point.settings,
                 seed=point.scenario.seed,
                 state="done",

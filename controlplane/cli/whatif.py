@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from controlplane.cli.output import CsvOption, HtmlOption, JsonOption, ResultOutput, print_json
+from controlplane.cli.processes import DEFAULT_URL
 from controlplane.cli.remote import connect
 from controlplane.cli.scenario_options import (
     ClusterOption,
@@ -14,8 +15,6 @@ from controlplane.cli.scenario_options import (
     TraceOption,
 )
 from twin.errors import InputError
-
-LOCAL_SERVER = "http://127.0.0.1:8000"
 
 whatif = Typer(
     name="whatif",
@@ -91,7 +90,7 @@ def run(
 
 
 @whatif.command("list")
-def list_simulations(server: StoredOnServerOption = LOCAL_SERVER) -> None:
+def list_simulations(server: StoredOnServerOption = DEFAULT_URL) -> None:
     """List a server's latest what-ifs and plans. The columns are id, kind, state, progress and name."""
     from controlplane.whatif.schemas import SimulationPage
 
@@ -102,7 +101,7 @@ def list_simulations(server: StoredOnServerOption = LOCAL_SERVER) -> None:
 @whatif.command()
 def show(
     number: SimulationId,
-    server: StoredOnServerOption = LOCAL_SERVER,
+    server: StoredOnServerOption = DEFAULT_URL,
     as_json: JsonOption = False,
     csv: CsvOption = None,
     html: HtmlOption = None,
@@ -115,7 +114,7 @@ def show(
 
 
 @whatif.command()
-def cancel(number: SimulationId, server: StoredOnServerOption = LOCAL_SERVER) -> None:
+def cancel(number: SimulationId, server: StoredOnServerOption = DEFAULT_URL) -> None:
     """Stop a server's what-if or plan. The runs that have finished are kept."""
     from controlplane.whatif.schemas import SimulationSummary
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
 
-from twin.telemetry.tally import Tally
-
 from controlplane.access.actors import Actor
 from controlplane.changes import changes
 from controlplane.clusters import rows

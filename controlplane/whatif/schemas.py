@@ -7,7 +7,7 @@ from controlplane.replies import Reply
 from twin.analysis.simulation_result import PlanResult, RunState, SimulationKind, WhatIfResult
 
 
-class RunCounts(Reply):
+class RunsByState(Reply):
     """The number of a simulation's runs that are in each state."""
 
     queued: int
@@ -43,7 +43,7 @@ class SimulationSummary(Reply):
     state: RunState
     progress: float
     """The share of the work that is done, from 0 to 1."""
-    run_counts: RunCounts
+    run_counts: RunsByState
     author: str
     created_at: datetime
 

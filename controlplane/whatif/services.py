@@ -12,11 +12,17 @@ from controlplane.errors import Busy, Conflict, NotFound, Refusal
 from controlplane.predictions import services as predictions
 from controlplane.whatif import uploads
 from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation, Trace
-from controlplane.whatif.schemas import EndedPlan, EndedSimulation, EndedWhatIf, RunCounts, SimulationSummary
+from controlplane.whatif.schemas import (
+    EndedPlan,
+    EndedSimulation,
+    EndedWhatIf,
+    RunsByState,
+    SimulationSummary,
+)
 from twin.analysis.planner.recommendation import Recommendation
 from twin.analysis.run_size import require_affordable
 from twin.analysis.simulation_input import SimulationInput, resolve_request
-from twin.analysis.simulation_result import ResultHeader, RunRecord, RunState, plan_result, whatif_result
+from twin.analysis.simulation_result import PointRun, ResultHeader, RunState, plan_result, whatif_result
 from twin.analysis.whatif import RunOutcome
 from twin.schema import MAYBE_NEWER
 from twin.specs.simulation_request import SimulationRequest
@@ -61,7 +67,7 @@ def all_simulations(actor: Actor) -> QuerySet[Simulation]:
 
 def summarise(simulation: Any) -> SimulationSummary:
     """Return the summary of a row of `all_simulations`, whose annotations the model's type does not have."""
-    counts = RunCounts.model_validate(simulation, from_attributes=True)
+    counts = RunsByState.model_validate(simulation, from_attributes=True)
     return SimulationSummary(
         id=simulation.pk,
         name=simulation.name,
@@ -159,12 +165,12 @@ def _with_results(simulation: Simulation, summary: SimulationSummary) -> EndedSi
         [run] = runs
         plan = plan_result(header, _stored_outcome(run, Recommendation))
         return EndedPlan(**dict(summary) | dict(plan))
-    whatif = whatif_result(header, [_run_record(run) for run in runs])
+    whatif = whatif_result(header, [_point_run(run) for run in runs])
     return EndedWhatIf(**dict(summary) | dict(whatif))
 
 
-def _run_record(run: Run) -> RunRecord:
-    return RunRecord(
+def _point_run(run: Run) -> PointRun:
+    return PointRun(
         settings=dict(run.settings),
         seed=run.scenario["seed"],
         state=run.state,

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import TURNS, command, play, scenario_of
 from twin.analysis.capacity import find_capacity
-from twin.analysis.simulation_result import ResultHeader, RunRecord, whatif_result
+from twin.analysis.simulation_result import PointRun, ResultHeader, whatif_result
 from twin.analysis.whatif import RunOutcome, run_point
 from twin.reporting.exports import export
 from twin.reporting.presentation import presentation_of
@@ -22,7 +22,7 @@ def whatif(*arguments):
 
 def result_of(outcome, **settings):
     header = ResultHeader(name="", state="done", version="", input={}, assumptions=[], errors=[])
-    run = RunRecord(settings=settings, seed=0, state="done", scenario={}, outcome=outcome)
+    run = PointRun(settings=settings, seed=0, state="done", scenario={}, outcome=outcome)
     return whatif_result(header, [run])
 
 

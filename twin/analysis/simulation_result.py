@@ -27,7 +27,7 @@ Settings = dict[str, Any]
 """Each dotted key that a what-if varies maps to its value at one point."""
 
 
-class RunRecord(Spec):
+class PointRun(Spec):
     """One run of a what-if: one combination of the varied values, with one seed."""
 
     settings: Settings
@@ -94,7 +94,7 @@ class ResultHeader(Spec):
 class WhatIfResult(ResultHeader):
     kind: Literal["study"] = "study"
     rows: list[ResultRow]
-    runs: list[RunRecord]
+    runs: list[PointRun]
 
     @property
     def has_figures(self) -> bool:
@@ -111,7 +111,7 @@ class PlanResult(ResultHeader):
     kind: Literal["plan"] = "plan"
     answer: Recommendation | None = Field(description="It is null if the plan failed or was cancelled")
     rows: list[ResultRow] = Field([], description="A plan has none")
-    runs: list[RunRecord] = Field([], description="A plan has none")
+    runs: list[PointRun] = Field([], description="A plan has none")
 
     @property
     def has_figures(self) -> bool:
@@ -121,10 +121,10 @@ class PlanResult(ResultHeader):
 SimulationResult = WhatIfResult | PlanResult
 
 
-def whatif_result(header: ResultHeader, runs: list[RunRecord]) -> WhatIfResult:
+def whatif_result(header: ResultHeader, runs: list[PointRun]) -> WhatIfResult:
     """Return the result of these runs, with a row for each combination of the varied values."""
     # A setting may be a list or a mapping, which cannot be a key.
-    seeds_of_point = defaultdict[str, list[RunRecord]](list)
+    seeds_of_point = defaultdict[str, list[PointRun]](list)
     for run in runs:
         seeds_of_point[repr(run.settings)].append(run)
     rows = [_row(seeds) for seeds in seeds_of_point.values()]
@@ -135,7 +135,7 @@ def plan_result(header: ResultHeader, answer: Recommendation | None) -> PlanResu
     return PlanResult(**dict(header), answer=answer)
 
 
-def _row(runs: list[RunRecord]) -> ResultRow:
+def _row(runs: list[PointRun]) -> ResultRow:
     outcomes = [run.outcome for run in runs if run.outcome]
     results = [outcome.result for outcome in outcomes if outcome.result]
     refusals = [outcome.refused for outcome in outcomes if outcome.refused]

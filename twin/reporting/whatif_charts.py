@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 
 from twin.analysis.capacity import Capacity, LoadPoint
-from twin.analysis.simulation_result import ResultRow, RunRecord, WhatIfResult
+from twin.analysis.simulation_result import PointRun, ResultRow, WhatIfResult
 from twin.analysis.whatif import Metric
 from twin.reporting.charts import (
     GREY,
@@ -58,9 +58,9 @@ def _headline_metric(whatif: WhatIfResult) -> Metric:
     return Metric.REQUESTS_PER_S
 
 
-def _first_seed_of_each_point(runs: list[RunRecord]) -> dict[str, RunRecord]:
+def _first_seed_of_each_point(runs: list[PointRun]) -> dict[str, PointRun]:
     """Return a run that has a result for each point, by its label, for as many as there are colours."""
-    first_runs: dict[str, RunRecord] = {}
+    first_runs: dict[str, PointRun] = {}
     for run in runs:
         if run.result and len(first_runs) < MAX_SERIES:
             first_runs.setdefault(point_label(run.settings), run)

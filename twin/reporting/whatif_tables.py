@@ -1,7 +1,7 @@
 """A what-if's result as a table of text and notes."""
 
 from twin.analysis.capacity import Capacity
-from twin.analysis.simulation_result import ResultRow, RunRecord, Settings, WhatIfResult
+from twin.analysis.simulation_result import PointRun, ResultRow, Settings, WhatIfResult
 from twin.analysis.whatif import Metric
 from twin.reporting.metric_formats import LOAD_UNITS, METRIC_FORMATS
 from twin.reporting.result_tables import RETENTION_NOTE
@@ -57,7 +57,7 @@ def whatif_notes(result: WhatIfResult) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _cell(row: ResultRow, metric: Metric, runs: list[RunRecord]) -> str:
+def _cell(row: ResultRow, metric: Metric, runs: list[PointRun]) -> str:
     interval = row.figures.get(metric)
     if interval is None:
         return UNKNOWN
@@ -70,7 +70,7 @@ def _cell(row: ResultRow, metric: Metric, runs: list[RunRecord]) -> str:
     return text
 
 
-def _load_unit(row: ResultRow, runs: list[RunRecord]) -> str:
+def _load_unit(row: ResultRow, runs: list[PointRun]) -> str:
     """Return the unit of the row's load, which depends on the kind of workload at that point."""
     return next(LOAD_UNITS[run.capacity.key] for run in runs if run.capacity and run.settings == row.settings)
 

@@ -11,6 +11,7 @@ from twin.cost.throughput import estimate_capacity
 from twin.schema import brief
 from twin.simulator.results.bottleneck import RESOURCES
 from twin.simulator.results.result import Result
+from twin.simulator.results.trust import warnings_at_any_load
 from twin.specs.cluster import ClusterSpec
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
@@ -51,7 +52,8 @@ def evaluate(
     requests = STEADY_TURNS * estimate.requests_per_s * estimate.cycle_s
     scaled = scale_down(scenario, requests / TARGET_REQUESTS)
     found = _search_capacity(scaled.scenario, progress)
-    warnings = _warnings(found.result)
+    # Any run at capacity is near saturation, so that warning would say nothing.
+    warnings = warnings_at_any_load(found.result)
     best = found.capacity.best
     if best is None or not best.output_tokens_per_s:
         return Evaluation(requests_per_s=0, limiting_stage=None, deployment=None, warnings=warnings)
@@ -95,17 +97,13 @@ def _search_capacity(scenario: Scenario, progress: Callable[[float], None]) -> C
     return found
 
 
-def _warnings(result: Result) -> list[str]:
-    """Return the run's warnings, but not the one about saturation, which any run at capacity is near."""
-    return [warning for warning in result.warnings if not warning.startswith("Near saturation")]
-
-
 def _limiting_stage(result: Result, point: LoadPoint, slo: Slo) -> LimitingStage:
     """Blame the saturated resource or, if there is none, the latency that is nearer to its limit."""
-    if resource := result.bottleneck_resource:
-        return LimitingStage(
-            "storage" if "stor" in resource else resource.partition("_")[0], RESOURCES[resource]
-        )
+    if result.bottleneck_resource:
+        resource = RESOURCES[result.bottleneck_resource]
+        if resource.is_storage or resource.role is None:
+            return LimitingStage("storage", resource.description)
+        return LimitingStage(resource.role, resource.description)
     if (point.tpot_s or 0) / slo.tpot_s > (point.ttft_s or 0) / slo.ttft_s:
         return LimitingStage("decode", "the SLO's limit on TPOT")
     return LimitingStage("prefill", "the SLO's limit on TTFT")
