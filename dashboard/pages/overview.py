@@ -87,17 +87,18 @@ def _live_summary(
         *parts,
         policy_switch(actor, revision, status),
         _tiles_row(cluster, status),
-        grid(_flow_card(flow_diagram(status, status.nodes), "at present"), path_split),
+        grid(_flow_card(flow_diagram(status, status.nodes)), path_split),
     ]
 
 
 def _past_summary(actor: Actor, cluster: Cluster, viewed: ViewedRange, path_split: html.Section) -> list[Any]:
     means = telemetry.status_between(actor, cluster.name, viewed.since, viewed.until)
-    when = f"on average from {format_time(viewed.since)} to {format_time(viewed.until)}"
+    period = f"from {format_time(viewed.since)} to {format_time(viewed.until)}"
     return [
         html.Div(diagnosis.past_banner(means), id="diagnosis"),
+        html.Small(f"The diagnosis, the figures below and the flow of KV are based on means {period}."),
         _tiles_row(cluster, means),
-        grid(_flow_card(flow_diagram(means), when), path_split),
+        grid(_flow_card(flow_diagram(means)), path_split),
     ]
 
 
@@ -105,9 +106,9 @@ def _tiles_row(cluster: Cluster, figures: Figures) -> html.Div:
     return html.Div(tiles(figures, Slo.model_validate(cluster.slo)), id="tiles")
 
 
-def _flow_card(diagram: Figure, when: str) -> html.Section:
+def _flow_card(diagram: Figure) -> html.Section:
     drawing = graph(diagram, FLOW_HEIGHT_PX, static=True, id="flow")
-    return card("Flow of KV", drawing, note=f"A band's width is its bandwidth {when}.")
+    return card("Flow of KV", drawing, note="A band's width is its bandwidth. The pale track is line rate.")
 
 
 def _chart_card(chart: TimeChart[Figures], figures: FiguresById, height_px: int) -> html.Section:
