@@ -41,8 +41,8 @@ class PolicyVariant(NamedTuple):
 class AblationRow(NamedTuple):
     """One variant's results under each of the three loads."""
 
-    busy: Result
-    with_tools: Result
+    batch: Result
+    steady: Result
     slow_nic: Result
 
 
@@ -54,15 +54,15 @@ VARIANTS = {
     "`adaptive`": ADAPTIVE,
     "without KV retention": PolicyVariant("adaptive", ("policy.keep_in=none",)),
     "with retention in HBM only": PolicyVariant("adaptive", ("policy.keep_in=hbm",)),
-    "without overtaking": PolicyVariant("adaptive", ("policy.overtakes=0",)),
+    "without skipping ahead (`overtakes: 0`)": PolicyVariant("adaptive", ("policy.overtakes=0",)),
     "without the limit on reading ahead": PolicyVariant("adaptive", ("policy.read_ahead_s=null",)),
     "without split reads": PolicyVariant("adaptive", ("policy.split_reads=false",)),
-    "by queue, not finish time": PolicyVariant("adaptive", ("policy.read_by=queue",)),
+    "with the reader chosen by queue length": PolicyVariant("adaptive", ("policy.read_by=queue",)),
     "without steering": PolicyVariant("adaptive", ("policy.steer=false",)),
 }
 ABLATION_CASES = {
-    "busy": BenchmarkCase("paper-27b", ("workload.agents=2048",)),
-    "with_tools": BenchmarkCase("paper-27b", (*STEADY_WITH_TOOLS, "workload.agents=1100")),
+    "batch": BenchmarkCase("paper-27b", ("workload.agents=2048",)),
+    "steady": BenchmarkCase("paper-27b", (*STEADY_WITH_TOOLS, "workload.agents=1100")),
     "slow_nic": BenchmarkCase(
         "paper-27b", (*STEADY_WITH_TOOLS, "workload.agents=330", "policy.keep_in=none", SLOW_NIC)
     ),
@@ -109,20 +109,20 @@ def print_ablation(rows: dict[str, AblationRow]) -> None:
         return f"{result.steady.requests_per_s:.0f}/s, {result.steady.ttft_s.mean:.2f} s"
 
     headings = [
-        "",
-        "2,048 agents: JCT",
-        "worst TTFT",
-        "1,100 with tools: served, TTFT",
-        "330 with tools, a slow NIC, no retention",
+        "policy",
+        "batch: JCT",
+        "batch: worst TTFT",
+        "steady: requests a second, mean TTFT",
+        "slow NIC: requests a second, mean TTFT",
     ]
     cells = []
     for name, row in rows.items():
-        busy_cells = [f"{jct_of(row.busy):,.0f} s", f"{worst_ttft_of(row.busy):.0f} s"]
-        cells.append([name, *busy_cells, steady_cell(row.with_tools), steady_cell(row.slow_nic)])
+        batch_cells = [f"{jct_of(row.batch):,.0f} s", f"{worst_ttft_of(row.batch):.0f} s"]
+        cells.append([name, *batch_cells, steady_cell(row.steady), steady_cell(row.slow_nic)])
     print(markdown_table(headings, cells), end="\n\n")
 
 
-def busy_targets(dualpath: Result, adaptive: Result) -> list[TargetResult]:
+def batch_targets(dualpath: Result, adaptive: Result) -> list[TargetResult]:
     gain = jct_of(dualpath) / jct_of(adaptive)
     ttft_ratio = worst_ttft_of(adaptive) / worst_ttft_of(dualpath)
     return [
@@ -174,7 +174,7 @@ def main() -> None:
         print_ablation(ablation)
         no_worse_targets = list(workers.map(no_worse_target, cases.keys(), cases.values()))
         dualpath_rate, adaptive_rate = rates
-    targets = busy_targets(ablation["`dualpath`"].busy, ablation["`adaptive`"].busy)
+    targets = batch_targets(ablation["`dualpath`"].batch, ablation["`adaptive`"].batch)
     targets.append(rate_target(dualpath_rate, adaptive_rate))
     finish(targets + no_worse_targets)
 

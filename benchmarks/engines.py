@@ -20,7 +20,8 @@ from benchmarks.real.cluster import BLOCK_TOKENS, USABLE_BUFFER, SteeredCluster,
 from benchmarks.real.engine import VllmEngine, connector_option, is_built
 from benchmarks.real.traffic import APPEND_TOKENS, CONTEXT_TOKENS, TrafficAgents, workload_of
 from benchmarks.stack import Stack
-from twin.analysis.observation import ServingMetrics, predict
+from twin.analysis.prediction import predict
+from twin.analysis.serving_metrics import ServingMetrics
 from twin.specs.definition import ClusterDefinition
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
@@ -159,7 +160,7 @@ class EngineTestbed:
                 "policy": switches,
                 "workload": workload_of(case.agents, THINK_S).model_copy(update={"duration_s": PREDICT_S}),
             }
-            self.predicted[case], _ = predict(Scenario.model_validate(scenario))
+            self.predicted[case] = predict(Scenario.model_validate(scenario)).metrics
 
     async def run_router(self, engines: list[VllmEngine]) -> MeasuredTraffic:
         """Run the same traffic on engines with no connector, each conversation keeping to one of them."""

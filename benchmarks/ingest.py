@@ -134,7 +134,8 @@ class IngestTrial:
 
     def _delay_s(self, taken_at: float) -> float:
         """Return the time until a push covered the sample's second, or the run's length if none did."""
-        index = bisect_left(self._pushes, round(taken_at), key=lambda push: push.covers_until)
+        second = round(taken_at, 0)
+        index = bisect_left(self._pushes, second, key=lambda push: push.covers_until)
         if index == len(self._pushes):
             return self._duration_s
         return self._pushes[index].received_at - taken_at

@@ -71,7 +71,8 @@ def blocks_read(plane):
 async def test_each_side_reads_its_share_and_only_what_decode_lacks_goes_back(
     planes, store, share, on_decode
 ):
-    prefill, decode = await planes.start(store), await planes.start(store)
+    prefill = await planes.start(store)
+    decode = await planes.start(store)
     keys = keys_of("a", 12)
     await store_prompt(decode, keys[:10])
 
@@ -93,7 +94,8 @@ async def test_the_first_layer_of_every_block_is_published_before_the_last_is_ve
     planes, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(transfer, "SMALLEST_PIECE_BYTES", FORMAT.layers[0].size)
-    prefill, decode = await planes.start(tmp_path), await planes.start(tmp_path)
+    prefill = await planes.start(tmp_path)
+    decode = await planes.start(tmp_path)
     keys = keys_of("a", 4)
     await store_prompt(decode, keys)
     lookup = Lookup(prefill, keys)
@@ -112,7 +114,8 @@ async def test_the_first_layer_of_every_block_is_published_before_the_last_is_ve
 @pytest.mark.parametrize("share", [0, 0.5, 1])
 @with_planes
 async def test_a_prompt_longer_than_both_buffers_streams_through_them(planes, store, share):
-    prefill, decode = await planes.start(store, slots=2), await planes.start(store, slots=5)
+    prefill = await planes.start(store, slots=2)
+    decode = await planes.start(store, slots=5)
     keys = keys_of("a", 20)
     await store_prompt(decode, keys)
     assert await load(prefill, keys, Route(decode.settings.address, share)) == 20
@@ -137,7 +140,8 @@ async def test_a_path_that_fails_costs_a_read_on_the_other(planes, http_store, b
 
 @with_planes
 async def test_retained_kv_feeds_the_next_turn_with_no_read_and_gives_way_newest_first(planes, tmp_path):
-    prefill, decode = await planes.start(tmp_path), await planes.start(tmp_path, slots=14)
+    prefill = await planes.start(tmp_path)
+    decode = await planes.start(tmp_path, slots=14)
     turns = {name: keys_of(name, 5) for name in ("old", "new", "no room", "stored")}
     await store_prompt(decode, turns["stored"])
     for name in "old", "new", "no room":
@@ -250,7 +254,8 @@ async def test_a_peer_with_another_key_or_model_is_not_used(planes, tmp_path, ot
 
 @with_planes
 async def test_a_block_that_changes_in_the_peers_buffer_is_never_published(planes, tmp_path):
-    prefill, decode = await planes.start(tmp_path), await planes.start(tmp_path)
+    prefill = await planes.start(tmp_path)
+    decode = await planes.start(tmp_path)
     keys = keys_of("a", 2)
     await store_prompt(decode, keys)
     lookup = Lookup(prefill, keys)

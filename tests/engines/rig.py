@@ -103,7 +103,10 @@ def wait_until_idle(*engines):
     for _ in range(2):
         time.sleep(0.25)  # the connector's figures reach /metrics up to a tenth of a second late
         deadline = time.monotonic() + IDLE_WITHIN_S
-        while busy := {engine.name: held for engine in engines if (held := held_by(engine))}:
+        while True:
+            busy = {engine.name: held_by(engine) for engine in engines}
+            if not any(busy.values()):
+                break
             assert time.monotonic() < deadline, f"After {IDLE_WITHIN_S} s the engines still hold {busy}."
             time.sleep(0.1)
 
@@ -121,9 +124,11 @@ class Pair:
     """A prefill and a decode engine, with a gateway for each path."""
 
     def __init__(self, stack, model, prefill, decode, **declared):
-        self.stack, self.prefill, self.decode = stack, prefill, decode
-        sides = {"prefill": [prefill], "decode": [decode]}
-        self.definition = definition_of("pair", model, sides, **declared)
+        self.stack = stack
+        self.prefill = prefill
+        self.decode = decode
+        pools = {"prefill": [prefill], "decode": [decode]}
+        self.definition = definition_of("pair", model, pools, **declared)
         self.gateway = cache(self._start_gateway)
         for engine in prefill, decode:  # the connector's gauges appear with an engine's first step
             complete(engine.http, [1], 1)
@@ -144,7 +149,7 @@ class Pair:
 
 
 class Rise:
-    """How far an engine's counter has risen since this was made."""
+    """Calling a Rise returns how far an engine's counter has risen since the Rise was made."""
 
     def __init__(self, engine, name, **labels):
         self._read = lambda: engine.metric(name, **labels)
