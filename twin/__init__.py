@@ -11,12 +11,18 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "bottleneck_free_range", "gb_per_pflop", "load_model", "load_scenario", "simulate"]
 
-_MODULES = ("errors", "cost.bounds", "io.files", "simulator.run")
+_MODULES = {
+    "InputError": "twin.errors",
+    "bottleneck_free_range": "twin.cost.bounds",
+    "gb_per_pflop": "twin.cost.bounds",
+    "load_model": "twin.io.files",
+    "load_scenario": "twin.io.files",
+    "simulate": "twin.simulator.run",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, so that a node agent never pays for NumPy."""
-    for module in _MODULES if name in __all__ else ():
-        if value := getattr(import_module(f"twin.{module}"), name, None):
-            return value
-    raise AttributeError(f"module 'twin' has no attribute {name!r}")
+    """Import a public name on its first use, so that a node agent never pays for NumPy."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'twin' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

@@ -1,4 +1,4 @@
-"""What every spec has in common: it is frozen, strict about keys, and may start from a catalog entry."""
+"""The base of every spec. A spec is frozen, is strict about keys, and may start from a catalog entry."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -16,7 +16,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 MAYBE_NEWER = "maybe newer"
-"""As the context of a validation: the data may come from a later version, so unknown keys are dropped."""
+"""This validation context says that the data may come from a later version, so unknown keys are dropped."""
 
 
 class Spec(BaseModel):
@@ -25,9 +25,11 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
-        if info.context == MAYBE_NEWER and isinstance(data, dict):
+        if not isinstance(data, dict):
+            return data
+        if info.context == MAYBE_NEWER:
             return {key: value for key, value in data.items() if key in cls.model_fields}
-        for key in data if isinstance(data, dict) else ():
+        for key in data:
             if key not in cls.model_fields:
                 choices = get_close_matches(str(key), cls.model_fields, n=1) or cls.model_fields
                 raise ValueError(f"unknown key {key!r:.60}; did you mean {', '.join(choices)}?")
@@ -35,9 +37,10 @@ class Spec(BaseModel):
 
 
 class Preset(Spec):
-    """Written as a catalog name, as `{preset: name, key: override}`, or in full."""
+    """A preset is written as a catalog name, as `{preset: name, key: override}`, or in full."""
 
     kind: ClassVar[str]
+    """The presets are in the catalog file of this name."""
     preset: str | None = None
 
     @model_validator(mode="before")
@@ -45,13 +48,14 @@ class Preset(Spec):
     def _expand(cls, data: Any) -> Any:
         if isinstance(data, str):
             data = {"preset": data}
-        if isinstance(data, dict) and isinstance(name := data.get("preset"), str):
-            return merged(catalog.entry(cls.kind, name), data | {"preset": name.lower()})
-        return data
+        name = data.get("preset") if isinstance(data, dict) else None
+        if not isinstance(name, str):
+            return data
+        return merged(catalog.entry(cls.kind, name), data | {"preset": name.lower()})
 
 
 def merged(base: Any, override: Any) -> Any:
-    """`override` laid over `base`, mapping by mapping. A catalog name stands for its entry."""
+    """Return `override` laid over `base`, mapping by mapping. A catalog name stands for its entry."""
     if not isinstance(override, dict):
         return override
     if isinstance(base, str):
@@ -64,24 +68,26 @@ def merged(base: Any, override: Any) -> Any:
 
 
 def with_settings(base: Any, settings: Mapping[str, Any]) -> Any:
-    """Each value laid over `base` at its dotted key."""
+    """Return `base` with each setting's value laid over it at the setting's dotted key."""
     for key, value in settings.items():
         base = merged(base, nested(key, value))
     return base
 
 
 def nested(key: str, value: Any) -> dict[str, Any]:
+    """Return the mapping that a dotted key stands for: `a.b` gives `{"a": {"b": value}}`."""
     first, _, rest = key.partition(".")
     return {first: nested(rest, value) if rest else value}
 
 
 def brief(value: Any) -> Any:
-    """As JSON, without what its preset says, so that changing the preset's name changes the rest."""
+    """Return a spec as JSON, without what its preset already says. Changing the preset then changes those."""
     if isinstance(value, tuple):
         return [brief(item) for item in value]
     if not isinstance(value, Spec):
         return value
-    usual = dict(type(value)(preset=value.preset)) if isinstance(value, Preset) and value.preset else {}
-    return {
-        key: brief(item) for key, item in value if key == "preset" or key not in usual or usual[key] != item
-    }
+    fields = dict(value)
+    if isinstance(value, Preset) and value.preset:
+        from_preset = dict(type(value)(preset=value.preset))
+        fields = {key: item for key, item in fields.items() if key == "preset" or item != from_preset[key]}
+    return {key: brief(item) for key, item in fields.items()}

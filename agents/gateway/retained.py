@@ -1,4 +1,4 @@
-"""Which decode engine was asked to retain the KV of each conversation's last turn."""
+"""The gateway remembers which decode engine was asked to retain the KV of each conversation."""
 
 import time
 from typing import NamedTuple

@@ -17,7 +17,7 @@ from dashboard.widgets import capitalised, card, format_time, row
 from twin.errors import validated
 from twin.schema import with_settings
 from twin.specs.definition import ClusterDefinition
-from twin.specs.fault import NEEDS, Fault
+from twin.specs.fault import REQUIRED_KEYS, Fault
 
 FAULT_KINDS = {
     "nic": "Slow or stop a storage NIC",
@@ -53,7 +53,7 @@ def _fault_form(cluster: Cluster) -> list[Any]:
         "agents": field("Extra agents", text_input("fault-agents", 500)),
     }
     hideable_fields = [
-        html.Div(parameter_field, id=f"fault-{name}-field", hidden=name not in NEEDS[FIRST_KIND])
+        html.Div(parameter_field, id=f"fault-{name}-field", hidden=name not in REQUIRED_KEYS[FIRST_KIND])
         for name, parameter_field in parameter_fields.items()
     ]
     return [
@@ -82,7 +82,7 @@ def _fault_line(actor: Actor, injection: Injection) -> html.Div:
     prevent_initial_call=True,
 )
 def hide_unused_fields(kind: str) -> dict[str, bool]:
-    return {name: name not in NEEDS[kind] for name in FAULT_PARAMETERS}
+    return {name: name not in REQUIRED_KEYS[kind] for name in FAULT_PARAMETERS}
 
 
 @action("set-load", cluster_name=CLUSTER_NAME, agents=State("load", "value"))
@@ -103,7 +103,7 @@ def set_load(actor: Actor, _target: str, cluster_name: str, agents: str) -> str:
 def inject_fault(
     actor: Actor, _target: str, cluster_name: str, kind: str, typed: dict[str, str], duration_s: str
 ) -> str:
-    parameters: dict[str, object] = {name: typed[name] for name in NEEDS[kind]}
+    parameters: dict[str, object] = {name: typed[name] for name in REQUIRED_KEYS[kind]}
     if "speed" in parameters:
         parameters["speed"] = parse_number("the remaining speed", typed["speed"], high=100) / 100
     fault = validated(Fault, {"kind": kind, "for_s": duration_s or None, **parameters})

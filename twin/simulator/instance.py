@@ -1,4 +1,4 @@
-"""What all instances have in common: their engines step together, and share their NICs with collectives."""
+"""Every instance's engines step together, and share their NICs between KV and collectives."""
 
 from twin.cost.instance import InstanceCost, StepCost
 from twin.cost.isolation import collective_wait_s, kv_floor

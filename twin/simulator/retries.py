@@ -1,4 +1,4 @@
-"""What becomes of a request that a fault cuts off."""
+"""A request that a fault cuts off is retried, or fails."""
 
 from collections.abc import Callable
 

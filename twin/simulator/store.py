@@ -1,4 +1,4 @@
-"""What the shared store holds, which decides how much of each prompt is a cache hit."""
+"""The shared store's contents decide how much of each prompt is a cache hit."""
 
 from math import inf
 

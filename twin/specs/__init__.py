@@ -1,1 +1,1 @@
-"""Pydantic models shared by files, the API, the agents' socket and forms."""
+"""Specs are data only: Pydantic models that files, the API, the agents' socket and forms all share."""

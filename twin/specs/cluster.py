@@ -1,4 +1,4 @@
-"""A cluster as its operator describes it: a model on two sides of nodes, over one store."""
+"""A cluster as its operator describes it: one model on pools of nodes, over one shared store."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,12 +11,12 @@ from twin.models.precision import Precision
 from twin.schema import Count, Positive, Spec
 from twin.specs.calibration import Calibration
 from twin.specs.hardware import Hardware
-from twin.specs.roles import ROLES, Role
+from twin.specs.roles import Role
 
 
 @dataclass(frozen=True)
 class Layout:
-    """One instance: `dp` engines of `tp` GPUs, with the experts in `ep` groups over all of them."""
+    """An instance has `dp` engines of `tp` GPUs, with the experts in `ep` groups over all of them."""
 
     tp: int = 1
     dp: int = 1
@@ -31,11 +31,13 @@ class Layout:
 
 
 class PoolSpec(Spec):
+    """A pool is the nodes of one role. Its GPUs are divided into equal instances."""
+
     nodes: int = Field(ge=1, le=1024)
     hardware: Hardware
-    tp: int = Field(1, ge=1, le=1024)
-    dp: Count | None = None
-    ep: Count | None = None
+    tp: int = Field(1, ge=1, le=1024, description="Each engine has this many GPUs, in tensor parallelism.")
+    dp: Count | None = Field(None, description="Each instance has this many data-parallel engines.")
+    ep: Count | None = Field(None, description="Each instance divides the experts into this many groups.")
 
     @property
     def gpus(self) -> int:
@@ -43,7 +45,9 @@ class PoolSpec(Spec):
 
 
 class Storage(Spec):
-    gb_per_s: Positive = Field(7257, description="Of the whole store, reads and writes together")
+    gb_per_s: Positive = Field(
+        7257, description="The whole store has this bandwidth, for reads and writes together."
+    )
     capacity_gb: Positive | None = None
     block_tokens: Count = 64
 
@@ -52,7 +56,9 @@ class Mtp(Spec):
     """Speculative decoding with multi-token prediction."""
 
     draft_tokens: int = Field(0, ge=0, le=16)
-    acceptance: float = Field(0.8, ge=0, le=1, description="Chance of a draft, given those before it")
+    acceptance: float = Field(
+        0.8, ge=0, le=1, description="A draft token is accepted with this chance, if those before it were."
+    )
 
     @property
     def tokens_per_step(self) -> float:
@@ -63,7 +69,9 @@ class ClusterSpec(Spec):
     model: Model
     prefill: PoolSpec
     decode: PoolSpec
-    precision: Precision | None = Field(None, description="Of the weights; by default the checkpoint's")
+    precision: Precision | None = Field(
+        None, description="The weights have this format. By default it is the checkpoint's."
+    )
     kv_dtype: KvDtype = "bf16"
     mtp: Mtp = Field(default_factory=Mtp)
     storage: Storage = Field(default_factory=Storage)
@@ -78,27 +86,30 @@ class ClusterSpec(Spec):
         return self.pools[role]
 
     def layout(self, role: Role) -> Layout:
-        """With neither `dp` nor `ep`, experts spread over the side. Dense engines never wait for a peer."""
-        side = self.pool(role)
-        if self.model.experts is None:
-            return Layout(side.tp)
-        dp = side.dp or max(1, (side.ep or side.gpus) // side.tp)
-        return Layout(side.tp, dp, side.ep or side.tp * dp)
+        """Return the layout of a pool's instances. With neither `dp` nor `ep`, one spans the whole pool."""
+        pool = self.pool(role)
+        if self.model.experts is None:  # A dense model's engines never wait for each other.
+            return Layout(pool.tp)
+        instance_gpus = pool.ep or pool.gpus
+        dp = pool.dp or max(1, instance_gpus // pool.tp)
+        return Layout(pool.tp, dp, pool.ep or pool.tp * dp)
 
     @model_validator(mode="after")
     def _layouts_tile_the_nodes(self) -> Self:
-        for role in ROLES:
-            side, layout = self.pool(role), self.layout(role)
-            per_node = side.hardware.gpus
+        for role, pool in self.pools.items():
+            layout = self.layout(role)
+            per_node = pool.hardware.gpus
             if layout.gpus % layout.ep:
                 raise ValueError(f"{role}.ep is {layout.ep}, which must divide tp x dp = {layout.gpus}")
-            if side.gpus % layout.gpus:
+            if pool.gpus % layout.gpus:
                 raise ValueError(
-                    f"{role} has {side.nodes} nodes x {per_node} = {side.gpus} GPUs, which is not a whole "
+                    f"{role} has {pool.nodes} nodes x {per_node} = {pool.gpus} GPUs, which is not a whole "
                     f"number of instances of {layout.gpus} ({layout}); change nodes, tp, dp or ep"
                 )
             if per_node % layout.tp and layout.tp % per_node:
-                raise ValueError(f"{role}.tp is {layout.tp}; it must divide {per_node} GPUs or be a multiple")
+                raise ValueError(
+                    f"{role}.tp is {layout.tp}; it must divide {per_node} GPUs, or be a multiple of them"
+                )
             if any(attention.heads % layout.tp for attention in self.model.attention):
                 raise ValueError(f"{role}.tp is {layout.tp}, which must divide the model's attention heads")
         return self

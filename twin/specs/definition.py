@@ -1,29 +1,31 @@
 """A live cluster as the control plane holds it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from twin.schema import Name, Preset
 from twin.specs.cluster import ClusterSpec
-from twin.specs.roles import ROLES
 from twin.specs.scaling import Scaling
-from twin.specs.topology import InstanceSpec, NicSpec, NodeSpec, Topology, lay_out
+from twin.specs.topology import InstanceSpec, NodeSpec, Topology, lay_out
 from twin.specs.workload import Slo, Workload
 
 MAX_SIMULATED_AGENTS = 20_000
 
 
 class ClusterDefinition(Preset):
-    """Without `cluster` it can be watched but not planned for. Without `nodes` they follow from `cluster`."""
+    """A definition without `cluster` can be watched, but gets no plan.
+
+    If it lists no `nodes`, its nodes and instances are laid out from `cluster`.
+    """
 
     kind = "scenarios"
     name: Name
     simulated: bool = False
     cluster: ClusterSpec | None = None
-    workload: Workload | None = Field(None, description="What a simulated cluster plays, without end")
+    workload: Workload | None = Field(None, description="A simulated cluster plays this without end.")
     slo: Slo = Field(default_factory=Slo)
     scaling: Scaling = Field(default_factory=Scaling)
     nodes: tuple[NodeSpec, ...] = Field((), max_length=2048)
@@ -35,15 +37,18 @@ class ClusterDefinition(Preset):
         return Topology(nodes=self.nodes, instances=self.instances)
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
-        lists: list[Sequence[NodeSpec | InstanceSpec | NicSpec]] = [self.nodes, self.instances]
-        lists += [node.nics for node in self.nodes]
-        for names in (Counter(part.name for part in parts) for parts in lists):
-            if names.total() > len(names):
-                raise ValueError(f"the name {names.most_common(1)[0][0]} is used twice")
-        known = {node.name for node in self.nodes}
+    def _names_are_unique(self) -> Self:
+        _require_unique(node.name for node in self.nodes)
+        _require_unique(instance.name for instance in self.instances)
+        for node in self.nodes:
+            _require_unique(nic.name for nic in node.nics)
+        return self
+
+    @model_validator(mode="after")
+    def _instances_agree(self) -> Self:
+        node_names = {node.name for node in self.nodes}
         for instance in self.instances:
-            if unknown := set(instance.nodes) - known:
+            if unknown := set(instance.nodes) - node_names:
                 raise ValueError(
                     f"instance {instance.name} runs on {min(unknown)}, which is not among the nodes"
                 )
@@ -52,11 +57,17 @@ class ClusterDefinition(Preset):
         without_connector = [instance.name for instance in self.instances if not instance.connector]
         if 0 < len(without_connector) < len(self.instances):
             raise ValueError(f"give every instance the connector, or none: {without_connector[0]} lacks it")
-        for role in ROLES:
-            listed = sum(node.role == role for node in self.nodes)
-            if self.cluster and self.nodes and listed != self.cluster.pool(role).nodes:
+        return self
+
+    @model_validator(mode="after")
+    def _nodes_fill_the_pools(self) -> Self:
+        if not (self.cluster and self.nodes):
+            return self
+        listed = Counter(node.role for node in self.nodes)
+        for role, pool in self.cluster.pools.items():
+            if listed[role] != pool.nodes:
                 raise ValueError(
-                    f"cluster.{role}.nodes is {self.cluster.pool(role).nodes} but {listed} are listed; "
+                    f"cluster.{role}.nodes is {pool.nodes} but {listed[role]} are listed; "
                     "leave out nodes and instances to have them laid out afresh"
                 )
         return self
@@ -65,13 +76,20 @@ class ClusterDefinition(Preset):
     def _can_be_simulated(self) -> Self:
         if self.workload and self.workload.trace is not None:
             raise ValueError("workload.trace is a path, which only the command line opens")
-        if self.simulated:
-            if not (self.cluster and self.workload):
-                raise ValueError("a simulated cluster needs cluster and workload")
-            if self.workload.agents > MAX_SIMULATED_AGENTS or self.workload.rate:
-                raise ValueError(
-                    f"a simulated cluster takes no rate, and at most {MAX_SIMULATED_AGENTS:,} agents"
-                )
-            if not all(node.storage_bytes_per_s for node in self.nodes):
-                raise ValueError("every node of a simulated cluster needs a storage NIC")
+        if not self.simulated:
+            return self
+        if not (self.cluster and self.workload):
+            raise ValueError("a simulated cluster needs cluster and workload")
+        if self.workload.agents > MAX_SIMULATED_AGENTS or self.workload.rate:
+            raise ValueError(
+                f"a simulated cluster takes no rate, and at most {MAX_SIMULATED_AGENTS:,} agents"
+            )
+        if not all(node.storage_bytes_per_s for node in self.nodes):
+            raise ValueError("every node of a simulated cluster needs a storage NIC")
         return self
+
+
+def _require_unique(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"the name {name} is used twice")

@@ -1,4 +1,4 @@
-"""Something that goes wrong in a simulated cluster."""
+"""A fault is something that goes wrong in a simulated cluster."""
 
 from typing import Literal, Self
 
@@ -10,7 +10,8 @@ from twin.specs.topology import Topology
 
 MAX_FAULTS = 100
 SLOWEST = 0.01
-NEEDS: dict[str, set[str]] = {
+"""A link can be slowed to this share of its speed, and no further."""
+REQUIRED_KEYS: dict[str, set[str]] = {
     "nic": {"node", "speed"},
     "node": {"node"},
     "store": {"speed"},
@@ -22,34 +23,41 @@ NEEDS: dict[str, set[str]] = {
 class Fault(Spec):
     kind: Literal["nic", "node", "store", "flush", "burst"]
     at_s: float = Field(0, ge=0, le=1e7)
-    for_s: Positive | None = Field(None, le=1e7, description="By default it lasts")
-    node: Name | None = Field(None, description="Whose storage NICs are slowed, or which is lost")
-    speed: float | None = Field(
-        None, ge=0, le=1, description="The share that is left; 0 is a NIC that is down"
+    for_s: Positive | None = Field(
+        None, le=1e7, description="The fault lasts this long, or by default for ever."
     )
-    agents: int | None = Field(None, ge=1, le=100_000, description="That a burst starts at once")
+    node: Name | None = Field(None, description="This node is lost, or has its storage NICs slowed.")
+    speed: float | None = Field(
+        None, ge=0, le=1, description="This share of the speed is left. A NIC at 0 is down."
+    )
+    agents: int | None = Field(None, ge=1, le=100_000, description="A burst starts this many agents at once.")
 
     @model_validator(mode="after")
     def _has_what_its_kind_needs(self) -> Self:
-        given, needed = (
-            {key for key in ("node", "speed", "agents") if getattr(self, key) is not None},
-            NEEDS[self.kind],
-        )
-        if given != needed:
-            wrong = (
-                f"needs {' and '.join(sorted(needed))}"
-                if needed - given
-                else f"takes no {min(given - needed)}"
-            )
-            raise ValueError(f"a fault of the kind {self.kind} {wrong}")
-        if self.speed is not None and self.speed < SLOWEST and (self.speed or self.kind == "store"):
-            raise ValueError(f"speed must be {SLOWEST} or more" + ", or 0 for down" * (self.kind == "nic"))
+        given = {key for key in ("node", "speed", "agents") if getattr(self, key) is not None}
+        required = REQUIRED_KEYS[self.kind]
+        if required - given:
+            raise ValueError(f"a fault of the kind {self.kind} needs {' and '.join(sorted(required))}")
+        if given - required:
+            raise ValueError(f"a fault of the kind {self.kind} takes no {min(given - required)}")
+        return self
+
+    @model_validator(mode="after")
+    def _is_not_too_slow(self) -> Self:
+        if self.speed is None or self.speed >= SLOWEST:
+            return self
+        if self.kind != "nic":
+            raise ValueError(f"speed must be {SLOWEST} or more")
+        if self.speed > 0:
+            raise ValueError(f"speed must be {SLOWEST} or more, or 0 for down")
         return self
 
     def require_in(self, topology: Topology) -> None:
         names = [node.name for node in topology.nodes]
         if self.node and self.node not in names:
-            raise InputError(f"a fault names the node {self.node}, but they are {names[0]} to {names[-1]}")
+            raise InputError(
+                f"a fault names the node {self.node}, but the nodes are {names[0]} to {names[-1]}"
+            )
 
     def __str__(self) -> str:
         speed = f"at {self.speed:.0%} of its speed" if self.speed else "down"

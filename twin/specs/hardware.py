@@ -9,13 +9,15 @@ from twin.schema import Count, NonNegative, Positive, Preset
 
 
 def gbps(rate: float) -> float:
-    """Gigabits a second as bytes a second."""
+    """Convert gigabits a second to bytes a second."""
     return rate * 1e9 / 8
 
 
 class Gpu(Preset):
     kind = "gpus"
-    tflops: dict[Precision, Positive] = Field(description="Dense peak of each format that it computes in")
+    tflops: dict[Precision, Positive] = Field(
+        description="The GPU has this dense peak in each format that it computes in."
+    )
     hbm_gib: Positive
     hbm_gb_per_s: Positive
     nvlink_gb_per_s: Positive
@@ -29,20 +31,22 @@ class Gpu(Preset):
 
 
 class Hardware(Preset):
-    """One node."""
+    """This is the hardware of one node."""
 
     kind = "nodes"
     gpu: Gpu
     gpus: int = Field(8, ge=1, le=72)
     nvlink_domain_gpus: Count = 8
-    sharp: bool = Field(True, description="The NVLink switches reduce")
+    sharp: bool = Field(True, description="The NVLink switches can do a reduction themselves.")
     fabric: Literal["infiniband", "efa"] = "infiniband"
-    compute_nic_gbps: Positive = Field(400, description="For each GPU")
+    compute_nic_gbps: Positive = Field(400, description="Each GPU has a compute NIC of this speed.")
     storage_nics: int = Field(1, ge=1, le=16)
     storage_nic_gbps: Positive = 400
     dram_gb_per_s: Positive = 500
-    buffer_gb: Positive = Field(80, description="DRAM for KV on its way to a GPU")
-    dram_cache_gb: NonNegative = Field(512, description="DRAM for prefixes, under a policy that keeps them")
+    buffer_gb: Positive = Field(80, description="This much DRAM holds KV on its way to a GPU.")
+    dram_cache_gb: NonNegative = Field(
+        512, description="This much DRAM is a prefix cache, under a policy that has one."
+    )
 
     @property
     def storage_bytes_per_s(self) -> float:

@@ -1,4 +1,4 @@
-"""Clusters and their policies as one document."""
+"""A manifest holds clusters and their policies in one document."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from twin.specs.policy import Policy
 
 
 class ManifestEntry(ClusterDefinition):
-    policy: Policy | None = Field(None, description="Left out, the policy stays as it is")
+    policy: Policy | None = Field(None, description="If this is left out, the policy stays as it is.")
 
 
 class Manifest(Spec):

@@ -22,9 +22,11 @@ class Hello(Message):
     cluster: Name
     source: Name
     kind: Literal["node", "prometheus", "twin", "gateway", "probe"]
-    boot_id: Name = Field("unknown", description="Of the samples that this run of the agent takes")
+    boot_id: Name = Field("unknown", description="This run of the agent puts this id on all of its samples.")
     follows_plans: bool = False
-    clock: float = Field(ge=-1e11, le=1e11, description="Now, by the clock that stamps its samples")
+    clock: float = Field(
+        ge=-1e11, le=1e11, description="This is the time now, by the clock that stamps the samples."
+    )
 
 
 class Samples(Message):
@@ -61,7 +63,7 @@ class Injected(Message):
 
 
 class Commands(Message):
-    """For a twin agent: all the faults that are in force. One that is missing has ended."""
+    """A twin agent is sent all the faults that are in force. A fault that is missing has ended."""
 
     type: Literal["commands"] = "commands"
     faults: list[Injected]
@@ -73,7 +75,7 @@ class Refused(Message):
     type: Literal["refused"] = "refused"
     reason: str
     fatal: bool = False
-    retry_after_s: float | None = Field(None, description="Given if it only came too soon")
+    retry_after_s: float | None = Field(None, description="This is given if the message only came too soon.")
 
 
 Up = Annotated[Hello | Samples | Following, Field(discriminator="type")]

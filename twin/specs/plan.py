@@ -1,4 +1,4 @@
-"""What the control plane tells whoever places requests."""
+"""A plan is what the control plane tells whoever places requests."""
 
 from pydantic import NonNegativeInt
 
@@ -11,15 +11,15 @@ class Plan(Spec):
     policy_revision: int = 0
     switches: Switches
     wanted: Switches | None = None
-    """The policy's switches, if the engines cannot do all that they ask."""
+    """These are the policy's own switches, if the engines cannot do all that those ask."""
     connector: bool = False
-    """True if it was made for engines that run the DualPath connector."""
+    """The plan was made for engines that run the DualPath connector."""
     alpha_tokens: NonNegativeInt
     beta_tokens: NonNegativeInt
     avoid: tuple[str, ...] = ()
-    """Nodes. An instance that runs on one of them is given no new request."""
+    """An instance that runs on one of these nodes is given no new request."""
     read_bytes_per_s: dict[str, NonNegative] = {}
-    """What each node's storage NICs can deliver. One that is left out counts at its nominal rate."""
+    """Each node's storage NICs can deliver this. A node that is left out counts at its nominal rate."""
     read_share: dict[str, NonNegative] = {}
-    """Each node's share of storage reads once all have a queue."""
+    """Each node takes this share of the storage reads, once all nodes have a queue."""
     reasons: tuple[str, ...] = ()

@@ -72,7 +72,7 @@ class FabricSettings(Isolation):
 
 
 class Switches(EngineSettings, SchedulerSettings, FabricSettings):
-    """All of a policy's settings together."""
+    """The switches are all of a policy's settings together."""
 
 
 class Policy(Preset, Switches):

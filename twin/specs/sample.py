@@ -1,4 +1,4 @@
-"""What agents report. None is unknown, never zero, and every rate is a mean over the sample's interval."""
+"""The samples that agents report. None is unknown, never zero, and a rate is a mean over the interval."""
 
 import zlib
 from typing import Annotated, Literal, Self
@@ -9,16 +9,18 @@ from twin.schema import Name, NonNegative
 from twin.specs.roles import Role
 from twin.specs.topology import NicName, NicRole
 
-MAX_NICS, MAX_NODES, MAX_INSTANCES = 128, 2048, 4096
+MAX_NICS = 128
+MAX_NODES = 2048
+MAX_INSTANCES = 4096
 DECODE_READS = "decode-reads"
-"""The collector by which a gateway says whether the second path delivers."""
+"""Under this collector's name, a gateway says whether the second path delivers."""
 ENGINES = "engines"
-"""The collector by which a gateway says why instances are out of service, or fail its requests."""
+"""Under this collector's name, a gateway says why instances are out of service, or fail its requests."""
 READ_ENDS = "read-ends"
-"""The collector by which a gateway says whether the connector tells it when reads end."""
+"""Under this collector's name, a gateway says whether the connector tells it when reads end."""
 WaitReason = Literal["decode_hbm", "reads", "prefill", "dead_engines"]
-"""What a request in the dispatcher's queue waits for: room in a decode engine, earlier requests' reads
-(by `read_ahead_s`), a prefill engine within beta, or any live instance on one side."""
+"""A request in the dispatcher's queue waits for room in a decode engine, for earlier requests' reads
+(by `read_ahead_s`), for a prefill engine within beta, or for any live instance in one pool."""
 Tier = Literal["hbm", "dram", "decode", "storage", "unknown"]
 BufferState = Literal["free", "in_use", "retained"]
 InstanceState = Literal["starting", "ready", "stale", "retired"]
@@ -36,36 +38,38 @@ class Message(BaseModel):
 Bins = Annotated[
     list[tuple[NonNegative, NonNegative | None, NonNegative]], Field(max_length=128, fail_fast=True)
 ]
-"""Each is (low, high, count). The last may have no upper edge."""
+"""Each bin is (low, high, count). The last may have no upper edge."""
 Phase = Literal["schedule", "read_wait", "read", "prefill_wait", "prefill"]
 
 
 class Histogram(Message):
-    """In seconds."""
+    """The bins' edges are in seconds."""
 
     bins: Bins
     sum_s: NonNegative
 
 
 class Phases(Message):
-    """Where some requests' TTFT went."""
+    """Some requests' TTFT is summed here, phase by phase."""
 
     requests: NonNegative
     sums_s: dict[Phase, NonNegative]
 
 
 class ReadActivity(Message):
-    """One node's or one engine's storage reads, as whoever issues them sees them."""
+    """Whoever issues a node's or an engine's storage reads measures them so."""
 
     bytes_per_s: NonNegative
-    busy: Ratio = Field(description="The share of the time in which one was under way")
+    busy: Ratio = Field(description="A read was under way for this share of the time.")
 
 
 class NicSample(Message):
     name: NicName
     role: NicRole = "other"
-    proposed: bool = Field(False, description="Its role is the agent's guess")
-    part_of: NicName | None = Field(None, description="The bond or RDMA port whose rates include its own")
+    proposed: bool = Field(False, description="The role is the agent's guess.")
+    part_of: NicName | None = Field(
+        None, description="The rates of this bond or RDMA port include this NIC's."
+    )
     up: bool | None = None
     speed_bytes_per_s: NonNegative | None = None
     rx_bytes: Total | None = None
@@ -98,27 +102,35 @@ class NodeSample(Message):
     nics: list[NicSample] = Field([], max_length=MAX_NICS, fail_fast=True)
     gpus: list[GpuSample] = Field([], max_length=128, fail_fast=True)
     read_queue_bytes: NonNegative | None = None
-    kept_bytes_per_s: NonNegative | None = Field(None, description="Fed to prefill from memory, with no read")
+    kept_bytes_per_s: NonNegative | None = Field(
+        None, description="The node sends prefill retained KV at this rate, with no read."
+    )
     reads_in_flight: NonNegative | None = None
     collectors: dict[Name, CollectorHealth] = Field({}, max_length=32)
 
 
 class ConnectorSample(Message):
-    """What one engine's DualPath connector reports."""
+    """One engine's DualPath connector reports these figures."""
 
-    reading: ReadActivity | None = Field(None, description="Its reads from the store, on either side")
+    reading: ReadActivity | None = Field(None, description="The connector made these reads from the store.")
     read_queue_bytes: NonNegative | None = None
-    kept_bytes_per_s: NonNegative | None = Field(None, description="Fed to prefill from retained KV")
+    kept_bytes_per_s: NonNegative | None = Field(
+        None, description="The connector sends prefill retained KV at this rate."
+    )
     buffer_bytes: dict[BufferState, NonNegative] = {}
-    store_failures_per_s: NonNegative | None = Field(None, description="Failed reads and writes")
+    store_failures_per_s: NonNegative | None = Field(
+        None, description="Reads and writes of the store fail at this rate."
+    )
 
 
 class EngineSample(Message):
-    """One data-parallel rank. Its histograms cover its own leg of a request."""
+    """An engine is one data-parallel rank. Its histograms cover only its own part of a request."""
 
     rank: int = Field(0, ge=0, le=100_000)
     waiting: NonNegative | None = None
-    loading: NonNegative | None = Field(None, description="Of those waiting, how many wait for KV to arrive")
+    loading: NonNegative | None = Field(
+        None, description="This many of the waiting requests wait for KV to arrive."
+    )
     running: NonNegative | None = None
     kv_usage: Ratio | None = None
     kv_capacity_tokens: Total | None = None
@@ -148,27 +160,31 @@ class InstanceSample(Message):
 class Sample(Message):
     boot_id: Name
     sequence: int = Field(ge=1, lt=2**53)
-    taken_at: float = Field(ge=-1e11, le=1e11, description="By the agent's clock, in seconds since the epoch")
+    taken_at: float = Field(
+        ge=-1e11, le=1e11, description="This is in seconds since the epoch, by the agent's clock."
+    )
     interval_s: float = Field(ge=0.1, le=120)
     nodes: list[NodeSample] = Field([], max_length=MAX_NODES, fail_fast=True)
     instances: list[InstanceSample] = Field([], max_length=MAX_INSTANCES, fail_fast=True)
-    ttft: Histogram | None = Field(None, description="End to end, as a router sees it")
-    tpot: Histogram | None = Field(None, description="As a router sees it")
+    ttft: Histogram | None = Field(None, description="This is the TTFT from end to end, as a router sees it.")
+    tpot: Histogram | None = Field(None, description="This is the TPOT as a router sees it.")
     phases: Phases | None = None
     asked_bytes_per_s: dict[Role, NonNegative] = Field(
-        {}, description="Reads that a gateway asked of each side"
+        {}, description="A gateway asked each pool to read at this rate."
     )
     queued: dict[WaitReason, NonNegative] | None = Field(
-        None, description="Requests in a gateway's own queue, which no engine has seen yet"
+        None, description="These requests are in a gateway's own queue, and no engine has seen them."
     )
-    reads: dict[Name, ReadActivity] = Field({}, max_length=MAX_NODES, description="By node")
+    reads: dict[Name, ReadActivity] = Field(
+        {}, max_length=MAX_NODES, description="The reads are listed by node."
+    )
     collectors: dict[Name, CollectorHealth] = Field(
-        {}, max_length=64, description="Those that belong to no node"
+        {}, max_length=64, description="These collectors belong to no node."
     )
-    final: bool = Field(False, description="Its source ends here on purpose, and is not to be missed")
+    final: bool = Field(False, description="The source ends here on purpose, so its silence is no fault.")
 
     def pack(self) -> bytes:
-        """As deflated JSON, the form that an agent's spool and the database both keep."""
+        """Return the sample as deflated JSON, the form that an agent's spool and the database both keep."""
         return zlib.compress(self.model_dump_json(exclude_none=True).encode(), level=1)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Everything that one simulation needs."""
+"""A scenario is everything that one simulation needs."""
 
 from typing import Self
 
@@ -8,7 +8,6 @@ from twin.schema import Preset
 from twin.specs.cluster import ClusterSpec
 from twin.specs.fault import MAX_FAULTS, Fault
 from twin.specs.policy import Policy
-from twin.specs.roles import ROLES
 from twin.specs.topology import lay_out
 from twin.specs.workload import Slo, Workload
 
@@ -29,9 +28,10 @@ class Scenario(Preset):
         topology = lay_out(self.cluster)
         for fault in self.faults:
             fault.require_in(topology)
-        gone = {fault.node for fault in self.faults if fault.kind == "node" and not fault.for_s}
-        for role in ROLES:
-            if all(gone.intersection(each.nodes) for each in topology.instances if each.role == role):
+        lost_for_ever = {fault.node for fault in self.faults if fault.kind == "node" and not fault.for_s}
+        for role in self.cluster.pools:
+            instances = [instance for instance in topology.instances if instance.role == role]
+            if all(lost_for_ever.intersection(instance.nodes) for instance in instances):
                 raise ValueError(
                     f"the faults leave no {role} instance, so the run would never end; give for_s"
                 )

@@ -1,4 +1,4 @@
-"""A what-if or a plan, as the API is asked for one."""
+"""The request for a what-if run or for a plan, as the API takes it."""
 
 from typing import Any, Self
 
@@ -15,14 +15,18 @@ from twin.specs.study import Key, Study, Variation
 
 class SimulationRequest(Variation):
     name: str = Field("", max_length=200)
-    scenario: str | dict[str, Any] | None = Field(None, description="A built-in name, or a scenario inline")
-    cluster: Name | None = Field(None, description="Or a live cluster, as it is now")
-    trace: int | None = Field(
-        None, ge=0, lt=2**63, description="An upload's id, to play in place of the workload"
+    scenario: str | dict[str, Any] | None = Field(
+        None, description="Start from this built-in scenario, or from one given inline."
     )
-    set: dict[Key, Any] = Field({}, max_length=100, description="Values for dotted keys, applied after it")
-    faults: tuple[Fault, ...] = Field((), max_length=MAX_FAULTS, description="Added to the scenario's")
-    plan: PlannerGoal | None = Field(None, description="Asks the planner")
+    cluster: Name | None = Field(None, description="Start from this live cluster instead, as it is now.")
+    trace: int | None = Field(
+        None, ge=0, lt=2**63, description="Play the uploaded trace with this id in place of the workload."
+    )
+    set: dict[Key, Any] = Field({}, max_length=100, description="Set these dotted keys, after the trace.")
+    faults: tuple[Fault, ...] = Field(
+        (), max_length=MAX_FAULTS, description="Add these faults to the scenario's own."
+    )
+    plan: PlannerGoal | None = Field(None, description="Ask the planner to meet this goal.")
 
     @model_validator(mode="after")
     def _asks_one_thing(self) -> Self:
@@ -33,14 +37,15 @@ class SimulationRequest(Variation):
         return self
 
     def about(self, base: Any, trace: str | None = None) -> Study | PlannerInput:
-        """`base` is the scenario as JSON, and `trace` what is to stand as its workload's."""
+        """Apply the request to `base`, a scenario as JSON. `trace` replaces that scenario's workload."""
         data: dict[str, Any] = {"preset": base} if isinstance(base, str) else dict(base)
         if isinstance(data.get("preset"), str):
             data = merged(catalog.entry("scenarios", data.pop("preset")), data)
         if trace:
             data["workload"] = {"trace": trace}
         scenario = validated(Scenario, with_settings(data, self.set), "scenario")
-        scenario = validated(Scenario, dict(scenario) | {"faults": scenario.faults + self.faults}, "scenario")
+        all_faults = scenario.faults + self.faults
+        scenario = validated(Scenario, dict(scenario) | {"faults": all_faults}, "scenario")
         if self.plan:
             return PlannerInput(scenario=scenario, **dict(self.plan))
         return Study(scenario=scenario, vary=self.vary, seeds=self.seeds, find_capacity=self.find_capacity)

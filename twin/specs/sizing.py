@@ -1,4 +1,4 @@
-"""What the planner is asked."""
+"""The planner's input: a goal, and the hardware on offer."""
 
 from typing import Annotated, Self
 
@@ -15,17 +15,21 @@ MAX_GPUS = 2048
 
 class HardwareOffer(Spec):
     hardware: Hardware
-    gpu_hour: Positive | None = Field(None, description="The price, in any one currency")
-    storage_nic_hour: NonNegative = Field(0, description="The price of each storage NIC")
+    gpu_hour: Positive | None = Field(
+        None, description="One GPU costs this much an hour, in any one currency."
+    )
+    storage_nic_hour: NonNegative = Field(0, description="One storage NIC costs this much an hour.")
 
 
 class PlannerGoal(Spec):
     """The scenario gives the model, calibration, workload and SLO, and fills each list that is empty."""
 
-    gpus: int | None = Field(None, ge=2, le=MAX_GPUS, description="The budget")
-    requests_per_s: Positive | None = Field(None, description="The target")
-    headroom: float = Field(0.2, ge=0, le=0.9, description="The share of capacity that is to stay unused")
-    whole_racks: bool = Field(False, description="Hardware is paid for by the NVLink domain, not the node")
+    gpus: int | None = Field(None, ge=2, le=MAX_GPUS, description="Use at most this many GPUs.")
+    requests_per_s: Positive | None = Field(None, description="Serve at least this many requests a second.")
+    headroom: float = Field(0.2, ge=0, le=0.9, description="Leave this share of the capacity unused.")
+    whole_racks: bool = Field(
+        False, description="Hardware is paid for by the NVLink domain, not by the node."
+    )
     offers: tuple[HardwareOffer, ...] = Field((), max_length=8)
     precisions: tuple[Precision, ...] = Field((), max_length=5)
     draft_tokens: tuple[Annotated[int, Field(ge=0, le=16)], ...] = Field((), max_length=4)

@@ -1,4 +1,4 @@
-"""A what-if: one scenario, varied."""
+"""A study is a what-if: one scenario, with some of its settings varied."""
 
 from itertools import product
 from math import prod
@@ -21,14 +21,17 @@ class SweepPoint(NamedTuple):
 
 class Variation(Spec):
     vary: dict[Key, Annotated[list[Any], Field(min_length=1)]] = Field(
-        {}, max_length=8, description="Values for dotted keys, of which every combination runs"
+        {}, max_length=8, description="Run every combination of these values of dotted keys."
     )
     seeds: int = Field(1, ge=1, le=32)
-    find_capacity: bool = Field(False, description="Search each point for its highest load within the SLO")
+    find_capacity: bool = Field(
+        False, description="Search each point for the highest load that meets the SLO."
+    )
 
     @model_validator(mode="after")
     def _is_small_enough(self) -> Self:
-        if (runs := self.seeds * prod(map(len, self.vary.values()))) > MAX_RUNS:
+        runs = self.seeds * prod(len(values) for values in self.vary.values())
+        if runs > MAX_RUNS:
             raise ValueError(
                 f"that is {runs:,} runs, and the most is {MAX_RUNS}; vary less, or use fewer seeds"
             )
@@ -39,16 +42,17 @@ class Study(Variation):
     scenario: Scenario
 
     def points(self) -> list[SweepPoint]:
-        """One for each combination and seed."""
-        found, base = [], brief(self.scenario)
+        """Return a point for each combination of values, and each seed."""
+        points = []
+        base = brief(self.scenario)
         for values in product(*self.vary.values()):
             settings = dict(zip(self.vary, values, strict=True))
             scenario = validated(Scenario, with_settings(base, settings), label_of(settings))
             if scenario.workload.trace != self.scenario.workload.trace:
                 raise InputError(f"{label_of(settings)}: the trace cannot be varied")
             seeds = range(scenario.seed, scenario.seed + self.seeds)
-            found += [SweepPoint(settings, scenario.model_copy(update={"seed": seed})) for seed in seeds]
-        return found
+            points += [SweepPoint(settings, scenario.model_copy(update={"seed": seed})) for seed in seeds]
+        return points
 
 
 def label_of(settings: dict[str, Any]) -> str:

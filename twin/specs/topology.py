@@ -1,4 +1,4 @@
-"""A cluster spelled out: every node, NIC and instance by name."""
+"""A topology lists every node, NIC and instance of a cluster by name."""
 
 from dataclasses import asdict
 from typing import Annotated, Literal, Self
@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from twin.schema import Count, Name, Positive, Spec
 from twin.specs.cluster import ClusterSpec
 from twin.specs.hardware import Hardware, gbps
-from twin.specs.roles import ROLES, Role
+from twin.specs.roles import Role
 
 NicRole = Literal["storage", "compute", "other"]
 NIC_NAME_PATTERN = r"[A-Za-z0-9_.:/@+-]{1,80}"
@@ -37,24 +37,30 @@ class NodeSpec(Spec):
 class InstanceSpec(Spec):
     name: Name
     role: Role
-    nodes: tuple[Name, ...] = Field(description="Those that it runs on, in the order of its ranks")
+    nodes: tuple[Name, ...] = Field(
+        description="The instance runs on these nodes, in the order of its ranks."
+    )
     tp: Count
     dp: Count
     ep: Count
     url: str | None = Field(None, pattern=r"^https?://[!-~]+$", max_length=500)
-    engine: Literal["vllm", "sglang"] | None = Field(None, description="With `url`, for the gateway")
-    bootstrap_port: Port | None = Field(None, description="Of an SGLang prefill instance; by default 8998")
+    engine: Literal["vllm", "sglang"] | None = Field(None, description="The gateway needs this and `url`.")
+    bootstrap_port: Port | None = Field(
+        None, description="An SGLang prefill instance has this bootstrap port, by default 8998."
+    )
     connector: Literal["dualpath"] | None = Field(
-        None, description="The KV connector that a vLLM instance runs; give it to all instances, or to none"
+        None, description="A vLLM instance runs this KV connector. Give it to all instances, or to none."
     )
     experimental_p2p_port: Port | None = Field(
         None,
-        description="Of a vLLM instance's p2p tier. With it on all, decode may read for prefill",
+        description="The instance's p2p tier listens here. If all have one, decode may read for prefill.",
     )
     experimental_p2p_hosts: tuple[HostName, ...] | None = Field(
-        None, description="Where each data-parallel rank's p2p tier listens; by default at the host in `url`"
+        None, description="Each rank's p2p tier listens on its host here, or by default on the host in `url`."
     )
-    emulated: Literal[True] | None = Field(None, description="It is `twinpath-agent emulate`, with no GPU")
+    emulated: Literal[True] | None = Field(
+        None, description="The instance is `twinpath-agent emulate`, with no GPU."
+    )
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -83,15 +89,18 @@ class Topology(Spec):
 
 
 def lay_out(cluster: ClusterSpec) -> Topology:
-    nodes, instances = [], []
-    for role in ROLES:
-        side, layout = cluster.pool(role), cluster.layout(role)
-        names = [f"{role}-{number}" for number in range(side.nodes)]
-        nics = _nics(side.hardware)
+    """Name the nodes and instances that a cluster's pools imply: `prefill-0` and `p0`, and so on."""
+    nodes: list[NodeSpec] = []
+    instances: list[InstanceSpec] = []
+    for role, pool in cluster.pools.items():
+        layout = cluster.layout(role)
+        names = [f"{role}-{number}" for number in range(pool.nodes)]
+        nics = _nics(pool.hardware)
         nodes += [NodeSpec(name=name, role=role, nics=nics) for name in names]
-        for number, first in enumerate(range(0, side.gpus, layout.gpus)):
-            last = first + layout.gpus - 1
-            spanned = names[first // side.hardware.gpus : last // side.hardware.gpus + 1]
+        for number, first_gpu in enumerate(range(0, pool.gpus, layout.gpus)):
+            first_node = first_gpu // pool.hardware.gpus
+            last_node = (first_gpu + layout.gpus - 1) // pool.hardware.gpus
+            spanned = names[first_node : last_node + 1]
             instances.append(
                 InstanceSpec(name=f"{role[0]}{number}", role=role, nodes=spanned, **asdict(layout))
             )
@@ -99,12 +108,13 @@ def lay_out(cluster: ClusterSpec) -> Topology:
 
 
 def _nics(hardware: Hardware) -> list[NicSpec]:
-    kinds: list[tuple[NicRole, int, float]] = [
-        ("storage", hardware.storage_nics, hardware.storage_nic_gbps),
-        ("compute", hardware.gpus, hardware.compute_nic_gbps),
-    ]
+    storage = _numbered_nics("storage", hardware.storage_nics, hardware.storage_nic_gbps)
+    compute = _numbered_nics("compute", hardware.gpus, hardware.compute_nic_gbps)
+    return storage + compute
+
+
+def _numbered_nics(role: NicRole, count: int, speed_gbps: float) -> list[NicSpec]:
     return [
-        NicSpec(name=f"{role}{number}", role=role, speed_bytes_per_s=gbps(rate))
-        for role, count, rate in kinds
+        NicSpec(name=f"{role}{number}", role=role, speed_bytes_per_s=gbps(speed_gbps))
         for number in range(count)
     ]

@@ -1,4 +1,4 @@
-"""What is asked of a cluster, and how well it must answer."""
+"""A workload is what a cluster is asked to do, and an SLO is how quickly it must answer."""
 
 from typing import Annotated, Literal, Self
 
@@ -9,10 +9,20 @@ from twin.schema import NonNegative, Positive, Spec
 
 Tokens = Annotated[float, Field(ge=0, le=1e7)]
 Bin = tuple[Tokens, Tokens, Positive]
+GENERATOR_KEYS = (
+    "agents",
+    "duration_s",
+    "append_scale",
+    "generation_scale",
+    "tool_s",
+    "think_s",
+    "think_share",
+)
+"""These keys shape a generated workload, and would have no effect on a trace."""
 
 
 class Observed(Spec):
-    """Traffic as engines' histograms show it. A bin is (low, high, weight), and is filled evenly."""
+    """This is traffic as engines' histograms show it. A bin is (low, high, weight), and is filled evenly."""
 
     prompt_tokens: tuple[Bin, ...] = Field(min_length=1, max_length=256)
     output_tokens: tuple[Bin, ...] = Field(min_length=1, max_length=256)
@@ -24,29 +34,32 @@ class Workload(Spec):
     trace: str | None = None
     observed: Observed | None = None
     agents: int = Field(1024, ge=1, le=1_000_000)
-    rate: Positive | None = Field(None, description="Trajectories starting a second, as a Poisson stream")
+    rate: Positive | None = Field(
+        None, description="This many trajectories start each second, as a Poisson stream."
+    )
     duration_s: float | None = Field(
-        None, ge=1, le=1e6, description="Keeps `agents` at work for this long, starting in steady state"
+        None, ge=1, le=1e6, description="Keep `agents` at work for this long, starting in steady state."
     )
     append_scale: float = Field(1, ge=0.01, le=1000)
     generation_scale: float = Field(1, ge=0.01, le=1000)
-    tool_s: NonNegative = Field(0, description="Mean of the exponential tool time before a turn")
-    think_s: NonNegative = Field(0, description="Mean of the exponential time that a person adds to it")
-    think_share: float = Field(1, ge=0, le=1, description="Share of turns that wait for a person")
+    tool_s: NonNegative = Field(0, description="The tool time before a turn is exponential, with this mean.")
+    think_s: NonNegative = Field(0, description="A person adds an exponential time with this mean.")
+    think_share: float = Field(1, ge=0, le=1, description="This share of the turns waits for a person.")
     max_think_s: NonNegative | None = None
-    time_scale: Positive = Field(1, description="Speeds up a trace's timestamps")
+    time_scale: Positive = Field(1, description="Play a trace's timestamps this many times faster.")
 
     @property
     def pause_s(self) -> float:
-        """The mean wait before a generated turn."""
+        """A generated turn waits this long on average before it is sent."""
         return self.tool_s + self.think_share * self.think_s
 
     @property
     def longest_tokens(self) -> int | None:
-        """Of a request. A trace has to be read to know."""
+        """The longest request has this many tokens. For a trace, that is unknown until it is read."""
         if self.observed:
-            prompts, outputs = self.observed.prompt_tokens, self.observed.output_tokens
-            return round(sum(max(max(low, high) for low, high, _ in bins) for bins in (prompts, outputs)))
+            return round(
+                _highest_edge(self.observed.prompt_tokens) + _highest_edge(self.observed.output_tokens)
+            )
         return int(catalog.entry("workloads", self.preset)["max_tokens"]) if self.preset else None
 
     @model_validator(mode="after")
@@ -59,16 +72,7 @@ class Workload(Spec):
             catalog.entry("workloads", self.preset)
         if self.trace is None:
             return self
-        generated = (
-            "agents",
-            "duration_s",
-            "append_scale",
-            "generation_scale",
-            "tool_s",
-            "think_s",
-            "think_share",
-        )
-        for key in generated:
+        for key in GENERATOR_KEYS:
             if getattr(self, key) != Workload.model_fields[key].default:
                 raise ValueError(f"{key} shapes generated workloads only; remove it to play a trace")
         return self
@@ -78,3 +82,7 @@ class Slo(Spec):
     ttft_s: Positive = 4
     tpot_s: Positive = 0.05
     statistic: Literal["mean", "p99"] = "mean"
+
+
+def _highest_edge(bins: tuple[Bin, ...]) -> float:
+    return max(max(low, high) for low, high, _ in bins)

@@ -1,4 +1,4 @@
-"""How far a prediction should be believed."""
+"""These notes say how far a prediction should be believed."""
 
 from collections.abc import Iterable, Iterator
 
