@@ -1,0 +1,115 @@
+"""Small random scenarios on which the fast simulator and the reference model are compared."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+from twin import catalog
+from twin.cost.instance import USABLE_HBM, InstanceCost
+from twin.specs.cluster import ClusterSpec
+from twin.specs.roles import ROLES
+from twin.specs.scenario import Scenario
+
+Choose = Callable[[Sequence[Any]], Any]
+"""A function of this type picks one option: by chance in the benchmark, and by Hypothesis in the test."""
+
+LAYOUTS: dict[str, list[dict[str, int]]] = {
+    "ds-27b": [{"ep": 1}, {"ep": 2}, {"ep": 4}, {"tp": 2, "ep": 2}, {"tp": 2, "ep": 4}],
+    "gpt-oss-120b": [{"ep": 2}, {"ep": 4}, {"tp": 2, "ep": 2}],
+    "qwen3-32b": [{"tp": 1}, {"tp": 2}, {"tp": 4}],
+    "qwen3.5-122b-a10b": [{"ep": 4}, {"tp": 4, "ep": 4}, {"tp": 2, "ep": 4}],
+}
+"""The models have latent, sliding-window, grouped and linear attention, in that order."""
+
+GPUS_PER_NODE = 2
+"""Nodes are this small so that a few agents load them, and so that wide layouts use the compute NICs."""
+
+SCARCE_RESOURCES = (
+    "nothing",
+    "storage NICs",
+    "DRAM buffers",
+    "HBM",
+    "store",
+    "compute NICs",
+    "DRAM bandwidth",
+)
+SCARCE_MEMORY_TOKENS = 40_000
+"""A scarce memory holds this many tokens, which is a few prompts."""
+
+REQUESTS = 256
+BLOCK_TOKENS = 64
+
+
+class ComparisonCase(NamedTuple):
+    scarce: str
+    scenario: Scenario
+
+
+def random_case(choose: Choose, folder: Path) -> ComparisonCase:
+    """Return a cluster that is short of one resource, with a trace that is written into `folder`."""
+    model = choose(list(LAYOUTS))
+    cluster: dict[str, Any] = {
+        "model": model,
+        "kv_dtype": choose(["bf16", "fp8"]),
+        "calibration": choose(["generic", "spec-sheet", "dualpath-paper"]),
+        "mtp": {"draft_tokens": choose([0, 0, 1, 3])},
+    }
+    for role in ROLES:
+        cluster[role] = _random_pool(choose, model)
+    scarce = choose(SCARCE_RESOURCES)
+    _make_scarce(choose, cluster, scarce)
+    policy = choose(list(catalog.entries("policies")))
+    trace = folder / "turns.csv"
+    trace.write_text(_random_trace(choose))
+    scenario = {"cluster": cluster, "policy": policy, "workload": {"trace": str(trace)}}
+    return ComparisonCase(scarce, Scenario.model_validate(scenario))
+
+
+def _random_pool(choose: Choose, model: str) -> dict[str, Any]:
+    layout = choose(LAYOUTS[model])
+    nodes_per_instance = max(1, max(layout.values()) // GPUS_PER_NODE)
+    hardware = {"preset": "hgx-h200", "gpus": GPUS_PER_NODE, "nvlink_domain_gpus": GPUS_PER_NODE}
+    return {"nodes": nodes_per_instance * choose([1, 2]), "hardware": hardware, **layout}
+
+
+def _make_scarce(choose: Choose, cluster: dict[str, Any], scarce: str) -> None:
+    spec = ClusterSpec.model_validate(cluster)
+    slowdown = choose([10, 40])
+    if scarce == "store":
+        cluster["storage"] = {"gb_per_s": 100 / slowdown}
+    for role, pool in spec.pools.items():
+        hardware = cluster[role]["hardware"]
+        cost = InstanceCost.of(spec, role)
+        scarce_bytes = SCARCE_MEMORY_TOKENS * cost.kv_bytes_per_token + cost.state_bytes
+        if scarce == "storage NICs":
+            hardware["storage_nic_gbps"] = pool.hardware.storage_nic_gbps / slowdown
+        elif scarce == "compute NICs":
+            hardware["compute_nic_gbps"] = pool.hardware.compute_nic_gbps / slowdown
+        elif scarce == "DRAM bandwidth":
+            hardware["dram_gb_per_s"] = pool.hardware.dram_gb_per_s / slowdown
+        elif scarce == "DRAM buffers":
+            hardware["buffer_gb"] = scarce_bytes / 1e9
+        elif scarce == "HBM":
+            usable_bytes = cost.weight_bytes + scarce_bytes / pool.tp
+            hardware["gpu"] = {"preset": "h200", "hbm_gib": usable_bytes / USABLE_HBM / 2**30}
+
+
+def _random_trace(choose: Choose) -> str:
+    """Return the turns of agents whose every prompt is their history so far, plus a little more."""
+    agents = choose([4, 8, 16, 32])
+    mean_think_s = choose([0, 0.5, 2])
+    mean_first_prompt_tokens = choose([2000, 8000])
+    random = Random(choose(range(1000)))
+    rows = ["trajectory,input_tokens,output_tokens,hit_tokens,think_time_s"]
+    for agent in range(agents):
+        history_tokens = 0
+        input_tokens = round(mean_first_prompt_tokens * random.uniform(0.5, 1.5))
+        for _ in range(REQUESTS // agents):
+            output_tokens = random.randint(10, 120)
+            hit_tokens = history_tokens // BLOCK_TOKENS * BLOCK_TOKENS
+            think_s = mean_think_s * random.expovariate(1)
+            rows.append(f"{agent},{input_tokens},{output_tokens},{hit_tokens},{think_s}")
+            history_tokens = input_tokens + output_tokens
+            input_tokens = history_tokens + random.randint(20, 300)
+    return "\n".join(rows)

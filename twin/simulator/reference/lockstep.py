@@ -1,0 +1,50 @@
+"""An instance's GPUs compute in lockstep, and their collectives share the compute NICs with KV."""
+
+from simpy import Environment
+
+from twin.cost.instance import InstanceCost, StepCost
+from twin.cost.isolation import collective_wait_s, kv_floor
+from twin.simulator.reference.hardware import ReferenceEngine
+from twin.simulator.reference.links import Steps
+from twin.specs.policy import Switches
+
+SAME_INSTANT_S = 1e-9
+"""An instance pauses for this long before it forms a batch, to take in all that is ready at that instant."""
+
+
+class LockstepGpus:
+    def __init__(
+        self, env: Environment, cost: InstanceCost, switches: Switches, engines: list[ReferenceEngine]
+    ) -> None:
+        self.env = env
+        self.cost = cost
+        self.engines = engines
+        self._switches = switches
+        self._kv_floor = kv_floor(switches)
+        self._nic_links = [link for engine in engines for link in (engine.nic_read, engine.nic_write)]
+
+    def compute(self, step: StepCost, share: float = 1) -> Steps:
+        """Run a step, or a share of it such as one layer."""
+        compute_s = step.seconds * share
+        if not step.nic_collectives:
+            yield self.env.timeout(compute_s)
+            return
+
+        collectives_share = step.nic_bytes / self.cost.network.nic_bytes_per_s / step.seconds
+        collectives_share = min(collectives_share, 1 - self._kv_floor)
+        busy_before_s = self._mean_nic_busy_s()
+        self._give_to_collectives(collectives_share)
+        yield self.env.timeout(compute_s)
+        self._give_to_collectives(0)
+
+        # The collectives also had to wait behind the KV that crossed the NICs meanwhile.
+        busy_share = (self._mean_nic_busy_s() - busy_before_s) / compute_s
+        kv_share = max(0, busy_share - collectives_share)
+        yield self.env.timeout(step.nic_collectives * share * collective_wait_s(self._switches, kv_share))
+
+    def _give_to_collectives(self, share: float) -> None:
+        for link in self._nic_links:
+            link.give_to_collectives(share)
+
+    def _mean_nic_busy_s(self) -> float:
+        return sum(link.busy_s() for link in self._nic_links) / len(self._nic_links)

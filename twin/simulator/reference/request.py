@@ -1,0 +1,52 @@
+"""An agent, and one of its requests on the way through the cluster."""
+
+from dataclasses import dataclass
+
+from simpy import Environment, Event
+
+from twin.scheduling.ticket import Ticket
+from twin.simulator.reference.links import Steps
+from twin.simulator.reference.timeline import RequestTimeline, Track
+from twin.simulator.results.record import RequestTimes
+from twin.workloads.trajectory import Turn
+
+
+@dataclass(eq=False)
+class ReferenceAgent:
+    number: int
+    block_tokens: int
+    """Each of the agent's block hashes stands for this many tokens. It is 0 if the trace has no hashes."""
+    written: Event
+    """This event fires once every block that the agent has filled so far is in the store."""
+    completed_turns: int = 0
+    think_s: float = 0
+
+
+class ReferenceRequest(Ticket):
+    def __init__(
+        self, env: Environment, agent: ReferenceAgent, turn: Turn, timeline: RequestTimeline | None
+    ) -> None:
+        prefix = turn.blocks if agent.block_tokens else (agent.number,)
+        super().__init__(turn.input_tokens, turn.hit_tokens, prefix)
+        self.env = env
+        self.agent = agent
+        self.timeline = timeline
+        self.output_tokens = turn.output_tokens
+        self.total_tokens = turn.input_tokens + turn.output_tokens
+        self.placed = env.event()
+        self.pinned_bytes = 0
+        """The request holds this much of decode's HBM from the start, if its prefix was retained there."""
+        self.stored_blocks = 0
+        """This many of the request's blocks are in the store, or on their way to it."""
+        self.times = RequestTimes(arrived_s=env.now)
+
+    def wait(self, event: Event, track: Track, name: str) -> Steps:
+        """Wait for an event, and show the wait on the timeline."""
+        started_s = self.env.now
+        yield event
+        self.show(track, name, started_s)
+
+    def show(self, track: Track, name: str, started_s: float) -> None:
+        """Show on the timeline something that has just ended."""
+        if self.timeline:
+            self.timeline.add(track, name, started_s, self.env.now)

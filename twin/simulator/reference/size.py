@@ -1,0 +1,88 @@
+"""How much work a run is for the reference model, so that one that is too large is refused at once."""
+
+from math import ceil
+from statistics import fmean
+from typing import NamedTuple
+
+from twin.cost.instance import InstanceCost
+from twin.errors import InputError
+from twin.simulator.reference.links import CHUNK_TOKENS
+from twin.simulator.reference.timeline import MAX_SLICES
+from twin.specs.scenario import Scenario
+from twin.specs.traffic import MeanRequest
+from twin.workloads.load import LoadedWorkload, mean_request, profile_generated
+
+MAX_RUN_S = 600
+
+# One core takes about this long, as measured with `paper-27b` and `paper-660b`.
+CHUNK_S = 40e-6
+STEP_S = 8e-6
+
+TRANSFERS = 4
+"""A request's KV is read, loaded into prefill, sent to decode, and copied into decode's HBM."""
+SLICES_PER_LAYER = 3
+"""A layer is loaded, computed and sent."""
+
+
+class RunSize(NamedTuple):
+    requests: float
+    mean: MeanRequest
+
+
+def require_small(scenario: Scenario, load: LoadedWorkload, with_timeline: bool) -> None:
+    cluster = scenario.cluster
+    layers = cluster.model.layers
+    requests, mean = _size_of(scenario, load)
+    decode_steps = mean.output_tokens / cluster.mtp.tokens_per_step
+    passes = ceil((mean.input_tokens - mean.hit_tokens) / scenario.policy.batch_tokens)
+    blocks_written = mean.output_tokens / cluster.storage.block_tokens
+    chunks = 2 * layers + TRANSFERS * mean.input_tokens / CHUNK_TOKENS + blocks_written
+    request_s = chunks * CHUNK_S + (decode_steps + passes * layers) * STEP_S
+    if requests * request_s > MAX_RUN_S:
+        raise InputError(
+            f"the reference model would take about {requests * request_s / 60:,.0f} minutes "
+            f"({requests:,.0f} requests x {request_s * 1000:.1f} ms), and its limit is {MAX_RUN_S // 60}; "
+            f"{_advice(scenario, MAX_RUN_S / request_s / requests)}, or run without --reference"
+        )
+
+    slices = SLICES_PER_LAYER * layers + decode_steps
+    if with_timeline and requests * slices > MAX_SLICES:
+        raise InputError(
+            f"the timeline would have about {requests * slices:,.0f} slices ({requests:,.0f} requests x "
+            f"{slices:,.0f}), and its limit is {MAX_SLICES:,}; "
+            f"{_advice(scenario, MAX_SLICES / slices / requests)}, or run without --timeline"
+        )
+
+
+def _size_of(scenario: Scenario, load: LoadedWorkload) -> RunSize:
+    workload = scenario.workload
+    burst_agents = sum(fault.agents or 0 for fault in scenario.faults)
+    if workload.trace:
+        outputs = [turn.output_tokens for trajectory in load.trajectories for turn in trajectory.turns]
+        mean = MeanRequest(load.traffic.input_tokens, load.traffic.hit_tokens, fmean(outputs))
+        return RunSize(len(outputs) * (1 + burst_agents / len(load.trajectories)), mean)
+
+    mean = mean_request(scenario)
+    turns = profile_generated(workload, scenario.seed, scenario.cluster.storage.block_tokens).mean_turns
+    turns_each = ceil(workload.duration_s / _least_cycle_s(scenario, mean)) if workload.duration_s else turns
+    return RunSize(workload.agents * turns_each + burst_agents * turns, mean)
+
+
+def _least_cycle_s(scenario: Scenario, mean: MeanRequest) -> float:
+    """Return the time of one turn and its pause on an idle cluster, leaving out all but decode."""
+    cluster = scenario.cluster
+    cost = InstanceCost.of(cluster, "decode")
+    step_s = cost.decode_step(1, 1, cost.decode_attention_s(mean.input_tokens)).seconds
+    pause_s = mean.pause_s
+    if scenario.workload.max_think_s is not None:
+        pause_s = min(pause_s, scenario.workload.max_think_s)
+    return pause_s + cluster.calibration.request_s + step_s * mean.output_tokens / cluster.mtp.tokens_per_step
+
+
+def _advice(scenario: Scenario, share: float) -> str:
+    """Say how to cut the run down to that share of its requests."""
+    workload = scenario.workload
+    agents = int(workload.agents * share)
+    if workload.trace or scenario.faults or not agents:
+        return f"cut the workload to {share:.2%} of its requests"
+    return f"set workload.agents to {agents:,} or fewer"
