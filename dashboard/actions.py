@@ -30,7 +30,7 @@ def action_button(
     return html.Button(label, id=element_id, className="primary" if primary else "", **attributes)
 
 
-def action(name: str, /, *old: Any, **states: Any) -> Callable[[ActionHandler], ActionHandler]:
+def action(name: str, /, **states: Any) -> Callable[[ActionHandler], ActionHandler]:
     """Register a function to run when an `action_button` with this name is pressed.
 
     Each keyword is a Dash `State`, or a dict of them. The function is called with the actor, the button's
@@ -40,11 +40,11 @@ def action(name: str, /, *old: Any, **states: Any) -> Callable[[ActionHandler], 
     def register(handler: ActionHandler) -> ActionHandler:
         clicks = Input({"action": name, "target": ALL}, "n_clicks")
 
-        @callback(inputs={"clicks": clicks, "values": states, "old": list(old)}, prevent_initial_call=True)
-        def on_click(clicks: list[int | None], values: dict[str, Any], old: list[Any]) -> None:
+        @callback(inputs={"clicks": clicks, "values": states}, prevent_initial_call=True)
+        def on_click(clicks: list[int | None], values: dict[str, Any]) -> None:
             if not _was_pressed():
                 return
-            message = handler(context.actor.get(), ctx.triggered_id["target"], *old, **values)
+            message = handler(context.actor.get(), ctx.triggered_id["target"], **values)
             notify(message, "good")
 
         return handler
@@ -86,9 +86,3 @@ def on_error(error: Exception) -> None:
         notify(
             f"Twinpath hit an internal error ({type(error).__name__}). The server's log has the cause.", "bad"
         )
-
-
-# OLD NAMES
-button = action_button
-go = navigate
-reload = reload_page

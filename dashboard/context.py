@@ -8,9 +8,3 @@ actor = ContextVar[Actor]("actor")
 csrf_token = ContextVar[str]("csrf_token")
 origin = ContextVar[str]("origin")
 """The origin is the control plane's scheme, host and port, as the browser knows them."""
-
-# OLD NAMES
-from dashboard.query import Query as Query  # noqa: E402
-from dashboard.query import query_value  # noqa: E402
-
-first = query_value

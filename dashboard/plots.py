@@ -50,11 +50,3 @@ def empty_figure(reason: str) -> Figure:
 def graph(figure: Figure, height_px: int, *, static: bool = False, **props: Any) -> dcc.Graph:
     config: Any = {"displayModeBar": False, "staticPlot": static, "doubleClick": False, "showTips": False}
     return dcc.Graph(figure=figure, config=config, style={"height": f"{height_px}px"}, **props)
-
-
-# OLD NAMES
-PATHS = PATH_COLOURS
-PATH_NAMES = {"prefill": "read by prefill", "decode": "read by decode", "kept": "kept by decode"}
-LIMIT = VERMILION
-GRID = PALE_SLATE
-blank = empty_figure

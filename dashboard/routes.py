@@ -1,4 +1,4 @@
-"""Which page each URL shows. To add a page, write a module in `dashboard.pages` and list its layout here."""
+"""Each URL shows one page. To add a page, write a module in `dashboard.pages` and list its layout here."""
 
 import re
 from collections.abc import Callable

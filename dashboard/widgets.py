@@ -105,35 +105,3 @@ def format_time(at: float | datetime | None) -> str:
     if not isinstance(at, datetime):
         at = datetime.fromtimestamp(at, UTC)
     return f"{at:%Y-%m-%d %H:%M:%S}"
-
-
-# OLD NAMES
-from dashboard import forms  # noqa: E402
-
-field = forms.field
-text = forms.text_input
-lines = forms.text_area
-choice = forms.dropdown
-ticks = forms.checklist
-filled = forms.non_blank_lines
-number_in = forms.parse_number
-command = copyable
-moment = format_time
-empty = empty_state
-
-
-def state(text: str, tone: str) -> html.Span:
-    return html.Span(text, className=f"indicator {tone}")
-
-
-def table(headings: Any, rows: Any, none: str = "None.", figures: Iterable[int] = ()) -> html.Div:
-    from dashboard import tables
-
-    columns = [tables.NumericColumn(each) if at in figures else each for at, each in enumerate(headings)]
-    return tables.table(columns, rows, none)
-
-
-def paged(rows: Any, query: Any, path: str) -> tuple[list[Any], html.Div]:
-    from dashboard import tables
-
-    return tables.paginate(rows, query, path)

@@ -20,7 +20,7 @@ class NodeLocation(BaseModel):
     role: Role | None
     rack: str | None = None
     nvlink_domain: str | None = None
-    """None means that NVLink does not leave the node."""
+    """The domain is None if NVLink does not leave the node."""
 
     def group_title(self) -> str:
         domain = f"NVLink domain {self.nvlink_domain}" if self.nvlink_domain else "NVLink within each node"

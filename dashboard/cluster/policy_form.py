@@ -9,6 +9,7 @@ from dashboard.cluster.policy_switch import PRESETS
 from dashboard.forms import dropdown, field, text_input
 from dashboard.widgets import grid
 from twin.errors import validated
+from twin.schema import Spec
 from twin.specs.isolation import Isolation
 from twin.specs.policy import EngineSettings, FabricSettings, Policy, SchedulerSettings
 
@@ -16,7 +17,11 @@ SIMULATION_ONLY = {"free_io"}
 """A live cluster refuses these switches, so the form leaves them out."""
 TYPING_PAUSE_S = 0.3
 
-_SETTINGS_BY_TITLE = {"Scheduler": SchedulerSettings, "Engines": EngineSettings, "Fabric": FabricSettings}
+_SETTINGS_BY_TITLE: dict[str, type[Spec]] = {
+    "Scheduler": SchedulerSettings,
+    "Engines": EngineSettings,
+    "Fabric": FabricSettings,
+}
 SWITCHES_BY_GROUP = {
     title: [switch for switch in settings.model_fields if switch not in SIMULATION_ONLY]
     for title, settings in _SETTINGS_BY_TITLE.items()

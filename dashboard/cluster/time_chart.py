@@ -1,4 +1,4 @@
-"""How a line chart over time is drawn. `charts.py` lists the charts themselves."""
+"""This module draws a line chart over time. `charts.py` lists the charts themselves."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

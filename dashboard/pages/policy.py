@@ -30,7 +30,7 @@ from twin.specs.policy import Policy
 
 DEFAULT_GUARD_S = 120
 GUARDED = "guarded"
-"""This is the target of the button that applies a policy with a guard."""
+"""The button that applies a policy with a guard has this target."""
 
 SEEN_REVISION = State("seen-revision", "data")
 """The page remembers which revision it was drawn from, so that it cannot overwrite a later one unawares."""
@@ -38,7 +38,7 @@ FORM_VALUES = {key: State(control_id, "value") for key, control_id in policy_for
 
 
 def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
-    """`?preset=NAME` fills the form with that preset, and `?rehearse=1` starts a rehearsal at once."""
+    """Return the page. In the query, `preset=NAME` fills the form, and `rehearse=1` starts a rehearsal."""
     cluster = clusters.get(actor, cluster_name)
     status = status_of(cluster)
     revision = cluster.policies.latest()

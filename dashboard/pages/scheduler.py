@@ -122,7 +122,7 @@ def _panels_by_id(actor: Actor, cluster_name: str, request: ExampleRequest) -> d
 
 
 def _panel_or_reason(draw: Callable[[], Panel]) -> Panel:
-    """A service that has no answer yet says why in its own panel, and the other panels are still shown."""
+    """Draw a panel, or say why its service has no answer yet, so that the other panels are still shown."""
     try:
         return draw()
     except InputError as refusal:

@@ -1,4 +1,4 @@
-"""What an operator does in the browser. The night-time story is in test_up.py."""
+"""These tests use the dashboard in a browser. test_up.py follows an overload from its start to its fix."""
 
 import re
 import shlex
