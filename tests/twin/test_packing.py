@@ -111,6 +111,8 @@ def test_every_new_token_is_computed_once_within_the_limits(lengths, batch_token
         (MeanPrompt(3000, 0), PassLimits(16384)),
         (MeanPrompt(40_000, 0), PassLimits(16384)),
         (MeanPrompt(32_700, 32_270), PassLimits(16384)),
+        (MeanPrompt(32_700, 32_270), PassLimits(16384, quota_s=0.1)),
+        (MeanPrompt(60_000, 50_000), PassLimits(16384, quota_s=0.1)),
     ],
 )
 def test_the_steady_state_form_agrees_with_the_packer(scenario, prompt, limits):

@@ -98,8 +98,9 @@ def new_tokens(prompt: MeanPrompt) -> float:
 
 def prompts_per_pass(cost: InstanceCost, limits: PassLimits, prompt: MeanPrompt) -> float:
     """Return the mean number of prompts that `pack` puts into a pass when the queue never empties."""
-    within_tokens = limits.batch_tokens / new_tokens(prompt)
-    within_quota = limits.quota_s / _prompt_s(cost, prompt)
+    new = new_tokens(prompt)
+    within_tokens = limits.batch_tokens / new
+    within_quota = limits.quota_s / cost.attention.prefill_s(prompt.hit_tokens, new)
     return min(within_tokens, within_quota)
 
 
