@@ -1,4 +1,4 @@
-# Each preset lists where it differs from the defaults of twin.specs.policy.Switches.
+# Each preset lists the switches in which it differs from the defaults of twin.specs.policy.Switches.
 basic: {second_path: false, placement: round-robin, loading: blocking, quota_s: null}
 stock: {second_path: false, placement: affinity, loading: background, quota_s: null, local_cache: true}
 prefill-only: {second_path: false}

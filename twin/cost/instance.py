@@ -139,13 +139,3 @@ class InstanceCost:
         gpu_s = forward.seconds
         stall_s = hypot(gpu_s, self.layers * self.calibration.launch_s) - gpu_s
         return forward.seconds_with_overhead(stall_s)
-
-    def prefill(self, tokens: float, all_tokens: float, sequences: float) -> StepCost:
-        return self.prefill_pass(PrefillBatch(tokens, all_tokens, sequences))
-
-    def decode(self, sequences: float, all_sequences: float) -> StepCost:
-        return self.decode_step(sequences, all_sequences, 0)
-
-    def prompt_s(self, prompt_tokens: float, hit_tokens: float) -> float:
-        host_s = prompt_tokens * self.calibration.prompt_token_s
-        return host_s + self.attention.prefill_s(hit_tokens, prompt_tokens - hit_tokens)

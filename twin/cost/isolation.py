@@ -2,7 +2,7 @@
 
 from twin.fabric.arbiter import lane_shares
 from twin.specs.cluster import ClusterSpec
-from twin.specs.policy import Switches
+from twin.specs.policy import FabricSettings
 
 SUBMIT_S = {"rdma": 1e-6, "cuda": 6e-6}
 """The CPU time to submit one copy, as an RDMA Write or as a cudaMemcpyAsync, from the DualPath paper."""
@@ -22,19 +22,19 @@ _STARVED_SHARE = 1e-6
 """A lane that the arbiter starves keeps this share, so that its transfers still end."""
 
 
-def kv_floor(switches: Switches) -> float:
+def kv_floor(fabric: FabricSettings) -> float:
     """Return the share of a link that is left to KV while collectives want all of it."""
-    if not switches.lanes:
+    if not fabric.lanes:
         return _EQUAL_SHARE
-    return max(_STARVED_SHARE, lane_shares(switches)[switches.kv_vl])
+    return max(_STARVED_SHARE, lane_shares(fabric)[fabric.kv_vl])
 
 
-def collective_wait_s(switches: Switches, kv_share: float) -> float:
+def collective_wait_s(fabric: FabricSettings, kv_share: float) -> float:
     """Return a collective's mean wait on a link that KV occupies for `kv_share` of the time.
 
     With lanes it waits for one burst of KV. Without them it waits for KV's whole queue.
     """
-    return kv_share * (_WAIT_WITH_LANES_S if switches.lanes else _WAIT_WITHOUT_LANES_S)
+    return kv_share * (_WAIT_WITH_LANES_S if fabric.lanes else _WAIT_WITHOUT_LANES_S)
 
 
 def posts_per_byte(cluster: ClusterSpec, tp: int) -> float:

@@ -10,7 +10,7 @@ from twin.cost.instance import USABLE_HBM, InstanceCost
 from twin.errors import InputError
 from twin.specs.cluster import ClusterSpec
 from twin.specs.definition import ClusterDefinition
-from twin.specs.policy import Switches
+from twin.specs.policy import EngineSettings
 from twin.specs.roles import Role
 
 STREAMED_LAYERS = 2
@@ -86,20 +86,20 @@ def _hbm_arithmetic(cost: InstanceCost, stages: int) -> str:
 
 
 def pool_limits(
-    cluster: ClusterSpec, cost: InstanceCost, role: Role, switches: Switches
+    cluster: ClusterSpec, cost: InstanceCost, role: Role, settings: EngineSettings
 ) -> list[MemoryLimit]:
     """Return each memory of a pool that a request's KV must fit: an engine's HBM, and a node's buffer."""
-    limits = [_pool_hbm_limit(cost, role, switches)]
-    if not switches.free_io:
+    limits = [_pool_hbm_limit(cost, role, settings)]
+    if not settings.free_io:
         limits.append(_buffer_limit(cluster, cost, role))
     return limits
 
 
-def _pool_hbm_limit(cost: InstanceCost, role: Role, switches: Switches) -> MemoryLimit:
+def _pool_hbm_limit(cost: InstanceCost, role: Role, settings: EngineSettings) -> MemoryLimit:
     limit = hbm_limit(cost, f"a {role} engine")
     if role != "prefill":
         return limit._replace(holds_output=True)
-    if switches.loading != "layerwise" or not limit.tokens:
+    if settings.loading != "layerwise" or not limit.tokens:
         return limit
     resident_share = min(1, STREAMED_LAYERS / cost.layers)
     return limit._replace(
@@ -120,12 +120,12 @@ def _buffer_limit(cluster: ClusterSpec, cost: InstanceCost, role: Role) -> Memor
 class MemoryLimits:
     """Every memory of a cluster that a request must fit. The constructor refuses weights that do not fit."""
 
-    def __init__(self, cluster: ClusterSpec, switches: Switches) -> None:
+    def __init__(self, cluster: ClusterSpec, settings: EngineSettings) -> None:
         by_pool = []
         for role in cluster.pools:
             cost = InstanceCost.of(cluster, role)
             require_weights_fit(cost, role)
-            by_pool.append(pool_limits(cluster, cost, role, switches))
+            by_pool.append(pool_limits(cluster, cost, role, settings))
         # Every pool's HBM comes before any buffer, so that a request that fits neither is refused for HBM.
         self._limits: list[MemoryLimit] = [limit for tier in zip(*by_pool, strict=True) for limit in tier]
         self.safe_tokens = min(limit.tokens for limit in self._limits)
@@ -144,14 +144,11 @@ class MemoryLimits:
             limit.require(longest_tokens, "the longest request")
 
 
-def require_fit(definition: ClusterDefinition, switches: Switches) -> None:
+def require_fit(definition: ClusterDefinition, settings: EngineSettings) -> None:
     """Refuse a live cluster that cannot hold its weights or its longest request, or that has free I/O."""
-    if switches.free_io:
+    if settings.free_io:
         raise InputError("free I/O, as in the preset oracle, is for simulations only; choose another policy")
     if definition.cluster:
-        limits = MemoryLimits(definition.cluster, switches)
+        limits = MemoryLimits(definition.cluster, settings)
         if definition.workload:
             limits.require(definition.workload.longest_tokens or 0)
-
-
-side_limits = pool_limits

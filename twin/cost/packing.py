@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self
 
 from twin.cost.batches import EngineBatch, PrefillBatch
 from twin.cost.instance import InstanceCost
-from twin.specs.policy import Switches
+from twin.specs.policy import EngineSettings
 from twin.specs.traffic import MeanPrompt
 
 CHUNK_STEP_TOKENS = 64
@@ -27,8 +27,8 @@ class PassLimits(NamedTuple):
     quota_s: float = inf
 
     @classmethod
-    def of(cls, switches: Switches) -> Self:
-        return cls(switches.batch_tokens, switches.quota_s or inf)
+    def of(cls, settings: EngineSettings) -> Self:
+        return cls(settings.batch_tokens, settings.quota_s or inf)
 
 
 class QueuedPrompt(Protocol):

@@ -17,7 +17,7 @@ from twin.cost.memory import hbm_limit
 from twin.cost.packing import PassLimits, full_batch, new_tokens, uniform_batch
 from twin.specs.cluster import ClusterSpec
 from twin.specs.hardware import Hardware
-from twin.specs.policy import Switches
+from twin.specs.policy import EngineSettings, Switches
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
 from twin.specs.traffic import MeanPrompt, MeanRequest
@@ -56,10 +56,6 @@ class DecodeCapacity(NamedTuple):
     batch_size: float
     """The running sequences on each engine."""
     tpot_s: float
-
-    @property
-    def each_engine(self) -> float:
-        return self.batch_size
 
 
 class CapacityEstimate(NamedTuple):
@@ -101,9 +97,9 @@ def instance_rate(
             return decode_batch(cost, demand, slo).requests_per_s
 
 
-def prompt_tokens_per_s(cost: InstanceCost, switches: Switches, prompt: MeanPrompt) -> float:
+def prompt_tokens_per_s(cost: InstanceCost, settings: EngineSettings, prompt: MeanPrompt) -> float:
     """Return the prompt tokens a second, cached ones included, of one engine whose passes are full."""
-    batch = full_batch(cost, PassLimits.of(switches), prompt)
+    batch = full_batch(cost, PassLimits.of(settings), prompt)
     prompt_tokens = prompt.hit_tokens + new_tokens(prompt)
     return batch.sequences * prompt_tokens / cost.prefill_pass(batch).seconds
 
@@ -200,9 +196,3 @@ def _retained_bytes_per_s(role: Role, hardware: Hardware, switches: Switches, pa
     if switches.keep_in in ("hbm", "hbm+dram"):
         return spare_hbm_bytes / held_s
     return 0
-
-
-def storage_rate(
-    cluster: ClusterSpec, switches: Switches, demand: MeanRequest, prefill: ArrayLike, decode: ArrayLike
-) -> Floats:
-    return storage_read_rate(cluster, switches, demand, {"prefill": prefill, "decode": decode})
