@@ -92,7 +92,7 @@ def bullets(lines: Iterable[str]) -> html.Ul:
 
 def capitalised(line: str) -> str:
     """Capitalise a line, unless it starts with a name such as `keep_in` or `prefill-0`."""
-    first_word = line.partition(" ")[0].removesuffix("'s").rstrip(",:")
+    first_word = line.partition(" ")[0].removesuffix("'s")
     if not first_word.isalpha():
         return line
     return line[:1].upper() + line[1:]
