@@ -31,7 +31,7 @@ APPEND_TOKENS = 429
 CONTEXT_TOKENS = (16384, 65536)
 
 
-class Deployment(NamedTuple):
+class PaperDeployment(NamedTuple):
     policy: str
     prefill_nodes: int
     decode_nodes: int
@@ -45,9 +45,9 @@ class Deployment(NamedTuple):
 
 
 EQUIVALENT_DEPLOYMENTS = [
-    (Deployment("basic", 1, 1), Deployment("basic", 1, 2)),
-    (Deployment("dualpath", 1, 1), Deployment("basic", 2, 1)),
-    (Deployment("dualpath", 2, 1), Deployment("dualpath", 1, 2)),
+    (PaperDeployment("basic", 1, 1), PaperDeployment("basic", 1, 2)),
+    (PaperDeployment("dualpath", 1, 1), PaperDeployment("basic", 2, 1)),
+    (PaperDeployment("dualpath", 2, 1), PaperDeployment("dualpath", 1, 2)),
 ]
 
 

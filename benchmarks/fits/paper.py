@@ -23,7 +23,7 @@ PRIOR = {
     "launch_s": 0.9e-3,
     "prompt_token_s": 0.25e-6,
 }
-"""These came from trying a few values on the same rows. A round takes minutes, so the fit starts close."""
+"""A round takes minutes, so the fit starts close. The prior came from trying a few values on its rows."""
 SETTINGS = SolverSettings(prior_weight=0.03, step=0.1, rounds=3, max_efficiency=0.98)
 """The paper's store fills its NICs, and InfiniBand's headers take about 2% of a link."""
 

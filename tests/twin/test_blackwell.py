@@ -1,4 +1,6 @@
-"""Each finding of Perplexity's "Hosting Qwen on Blackwell", from the cost model alone."""
+"""Each finding of Perplexity's "Hosting Qwen on Blackwell", from the cost model."""
+
+from itertools import pairwise
 
 import pytest
 
@@ -27,9 +29,9 @@ NCCL_ALL_REDUCE_US = {
 """NCCL 2.29.2's time for 512 MiB on two of the node's GPUs, and on so many. These rows are in no fit."""
 
 
-def cost(tp=1, dp=1, hardware=TRAY, precision="mxfp8"):
+def cost(tp=1, dp=1, hardware=TRAY, precision="mxfp8", calibration=RACK.calibration):
     layout = Layout(tp, dp, tp * dp)
-    return InstanceCost(RACK.model, hardware, layout, precision, "fp8", RACK.calibration, Mtp())
+    return InstanceCost(RACK.model, hardware, layout, precision, "fp8", calibration, Mtp())
 
 
 def step(ep, each=8, **options):
@@ -99,7 +101,15 @@ def test_ep16_beats_ep8_on_gb200():
     assert sixteen.seconds < eight.seconds
 
 
-def test_beyond_ep16_returns_diminish():
+def test_each_doubling_of_ep_saves_less_even_with_no_floor_under_the_experts():
+    no_floor = RACK.calibration.model_copy(update={"expert_floor_s": 0})
+    times_s = [step(ep, calibration=no_floor).seconds for ep in (8, 16, 32, 64)]
+    first, second, third = (before - after for before, after in pairwise(times_s))
+    assert first > 2 * second > 4 * third > 0
+
+
+def test_the_floor_under_the_experts_ends_the_returns_at_ep32():
+    """`expert_floor_s` is an input, so this shows that it takes effect and not that its value is right."""
     assert step(64).experts_s == pytest.approx(step(32).experts_s, rel=0.1)
     assert step(32).seconds - step(64).seconds < 0.1 * (step(8).seconds - step(16).seconds)
 

@@ -47,7 +47,8 @@ def test_the_second_path_nearly_halves_a_job_that_waits_on_storage():
     two_paths = simulated("paper-27b", "agent-64k", 2048, "dualpath")
     assert one_path.bottleneck_resource == "prefill_storage_nic"
     assert one_path.read_bytes["decode"] == 0
-    assert two_paths.read_bytes["decode"] == pytest.approx(two_paths.read_bytes["prefill"], rel=0.1)
+    # A tie between the read queues goes to prefill, so decode reads a little less: 0.90 as much.
+    assert 0.88 < two_paths.read_bytes["decode"] / two_paths.read_bytes["prefill"] <= 1
     assert 1.65 < one_path.jct_s / two_paths.jct_s <= 2
 
 

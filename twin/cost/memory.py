@@ -14,7 +14,7 @@ from twin.specs.policy import EngineSettings
 from twin.specs.roles import Role
 
 STREAMED_LAYERS = 2
-"""With layerwise loading HBM holds this many layers of a prompt's KV: one computes while the next arrives."""
+"""Layerwise loading keeps this many layers of a prompt's KV in HBM: one computes while the next arrives."""
 
 
 class MemoryLimit(NamedTuple):

@@ -24,11 +24,9 @@ from twin.specs.traffic import MeanPrompt, MeanRequest
 from twin.specs.workload import Slo
 
 Floats = NDArray[np.float64]
-LIMITS = ("prefill", "decode", "storage")
-"""The parts of a cluster that have a rate here. The lowest rate is the cluster's."""
 
 MAX_BATCH_SIZE = 4096
-"""No engine is taken to run more sequences than this. It bounds a model whose KV takes almost no HBM."""
+"""An engine is taken to run at most this many sequences. It bounds a model whose KV takes almost no HBM."""
 BATCH_SIZE_STEPS = 100
 """A mean batch size need not be whole, so it is found to one part in this many of a sequence."""
 NEGLIGIBLE_BYTES = 1e-9

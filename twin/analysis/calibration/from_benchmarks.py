@@ -13,7 +13,7 @@ from twin.io.records import Record
 from twin.specs.calibration import Calibration, Fit
 
 COLUMN_WEIGHTS = {"tpot_ms": 1, "ttft_ms": 0.3, "prefill_tok_s_gpu": 1, "decode_tok_s_gpu": 1}
-"""These columns hold measurements. TTFT counts less, since the closed form has no opening burst."""
+"""The columns that hold measurements. TTFT counts less, since the closed form has no opening burst."""
 SETTINGS = SolverSettings(PRIOR_WEIGHT, step=0.02, rounds=15, max_efficiency=1)
 MAX_ROWS = 2000
 

@@ -48,7 +48,7 @@ class OperatingPoint:
     kv_dtype: KvDtype
     mtp: Mtp
     workers: WorkerGroup
-    """These workers decode. They also prefill, unless there are `prefill_workers`."""
+    """The workers that decode. They also prefill, unless there are `prefill_workers`."""
     prefill_workers: WorkerGroup | None
     input_tokens: float
     output_tokens: float
