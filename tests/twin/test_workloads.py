@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import subprocess
 import sys
 from itertools import islice
 
@@ -29,17 +30,52 @@ def generated(preset="agent-64k", seed=0, agents=500, **options):
     return list(islice(generate_turns(Workload(preset=preset, agents=agents, **options), seed, 64), agents))
 
 
+def final_lengths(agents):
+    return np.array([table.input_tokens[-1] + table.output_tokens[-1] for table in agents])
+
+
+def five_means(agents):
+    """Return the means of turns, appended tokens, generated tokens, final length and context length."""
+    finals = final_lengths(agents)
+    turns = np.array([len(table) for table in agents])
+    outputs = np.array([sum(table.output_tokens) for table in agents])
+    contexts = np.concatenate([table.input_tokens for table in agents])
+    return [each.mean() for each in (turns, (finals - outputs) / turns, outputs / turns, finals, contexts)]
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("preset", PUBLISHED)
 def test_generated_workloads_meet_the_five_published_means(preset, seed):
     agents = generated(preset, seed)
-    finals = np.array([table.input_tokens[-1] + table.output_tokens[-1] for table in agents])
-    turns = np.array([len(table) for table in agents])
-    outputs = np.array([sum(table.output_tokens) for table in agents])
-    contexts = np.concatenate([table.input_tokens for table in agents])
-    means = [each.mean() for each in (turns, (finals - outputs) / turns, outputs / turns, finals, contexts)]
-    assert means == pytest.approx(PUBLISHED[preset], rel=0.05)
-    assert finals.max() <= int(preset[-3:-1]) * 1024
+    assert five_means(agents) == pytest.approx(PUBLISHED[preset], rel=0.05)
+    assert final_lengths(agents).max() <= int(preset[-3:-1]) * 1024
+
+
+@pytest.mark.parametrize("preset", PUBLISHED)
+def test_even_a_hundred_trajectories_meet_the_means(preset):
+    """With independent random points, the means of turns and of appended tokens would be off by about 10%."""
+    means = np.array([five_means(generated(preset, seed, agents=100)) for seed in range(20)])
+    errors = means / PUBLISHED[preset] - 1
+    assert np.sqrt(np.mean(errors**2, axis=0)).max() < 0.03
+
+
+@pytest.mark.parametrize("agents", [1, 3])
+def test_a_seed_fixes_the_trajectories_of_every_batch(agents):
+    def first_trajectories(seed):
+        stream = generate_turns(Workload(preset="agent-32k", agents=agents), seed, 64)
+        return [list(table) for table in islice(stream, 3 * agents)]
+
+    assert first_trajectories(0) == first_trajectories(0) != first_trajectories(1)
+
+
+def test_a_replay_does_not_import_what_only_the_generator_needs(write):
+    script = (
+        "import sys, twin; twin.simulate(twin.load_scenario('paper-27b', trace=sys.argv[1])); "
+        "print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script, write("turns.csv", CLEAN)], text=True)
+    assert "twin.workloads.generate" in modules.split()
+    assert "scipy.stats" not in modules.split()
 
 
 def test_longer_appends_end_a_trajectory_sooner():

@@ -1,12 +1,12 @@
 """Agent trajectories with the published means of the DualPath paper's data sets, which are not public.
 
 Each trajectory has its own scale for appends, its own scale for generations, and its own final length. Those
-three come from a low-discrepancy sequence, so that even a hundred trajectories meet the means.
+three come from quasi-random points, so that even a hundred trajectories meet the means.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import exp
+from math import ceil, exp, log2
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -17,8 +17,6 @@ from twin import catalog
 from twin.specs.workload import Workload
 from twin.workloads.observed import observed_turns
 from twin.workloads.trajectory import TurnTable
-
-_STRIDES = 1.2207440846057596 ** -np.arange(1, 4)  # powers of the root of x^4 = x + 1 fill a cube evenly
 
 _TAIL_SHARE = 0.01
 """This share is cut from each end of the distribution of the trajectories' scales."""
@@ -67,9 +65,16 @@ def generate_turns(workload: Workload, seed: int, block_tokens: int) -> Iterator
 
 
 def _even_quantiles(batch_size: int, rng: np.random.Generator) -> Iterator[TrajectoryQuantiles]:
-    """Yield points in the unit cube. On each axis, a batch has one in each of `batch_size` equal slices."""
+    """Yield scrambled Sobol' points, which fill the unit cube evenly, one batch after another.
+
+    Sobol' points are balanced only in batches of a power of two. So each coordinate is moved to the centre
+    of its rank's slice, and on each axis a batch has exactly one point in each of `batch_size` equal slices.
+    """
+    from scipy.stats import qmc  # it takes 0.7 s and 60 MB to import, which a trace's replay need not pay
+
     while True:
-        points = (rng.random(3) + np.outer(np.arange(batch_size), _STRIDES)) % 1
+        sobol = qmc.Sobol(d=len(TrajectoryQuantiles._fields), rng=rng)
+        points = sobol.random_base2(ceil(log2(batch_size)))[:batch_size]
         ranks = points.argsort(axis=0).argsort(axis=0)
         slice_centres = (ranks + 0.5) / batch_size
         yield from map(TrajectoryQuantiles._make, slice_centres.tolist())
