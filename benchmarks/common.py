@@ -45,6 +45,3 @@ def finish(targets: list[TargetResult]) -> NoReturn:
     print(targets_table(targets))
     all_met = all(target.met for target in targets)
     sys.exit(0 if all_met else 1)
-
-
-Target = TargetResult

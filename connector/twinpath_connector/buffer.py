@@ -187,6 +187,3 @@ class Buffer:
 def windows(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     for start in range(0, len(items), size):
         yield items[start : start + size]
-
-
-Pool = SlotPool

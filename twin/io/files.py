@@ -16,7 +16,6 @@ from twin.specs.roles import ROLES
 from twin.specs.scenario import Scenario
 
 DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json")
-DESCRIPTIONS = DESCRIPTION_SUFFIXES
 
 
 def load_scenario(

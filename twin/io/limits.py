@@ -35,6 +35,3 @@ def _children(value: Any) -> Iterable[Any]:
     if isinstance(value, list):
         return value
     return ()
-
-
-require_plain = require_within_limits

@@ -269,7 +269,3 @@ def _parse_json(name: str, first_line_number: int, text: str) -> Any:
     except orjson.JSONDecodeError as error:
         line_number = first_line_number + error.lineno - 1
         raise InputError(f"{name}, line {line_number} is not valid JSON: {error.msg}") from None
-
-
-normal = normalise_key
-GZIP = GZIP_MAGIC

@@ -22,9 +22,6 @@ class Turn(NamedTuple):
     """Each id names a block of the prompt and all before it. A turn with ids has its hit worked out."""
 
 
-TurnValues = Turn
-
-
 class Trajectory(NamedTuple):
     turns: Iterable[Turn]
     start_s: float | None = None
