@@ -15,8 +15,8 @@ from agents.probe.wire import Load, LoadResult, Peer, ProbeFailure, Setup
 from agents.serving import Handler, is_authorised, serving, until_signalled
 from twinpath_connector.errors import SetupError
 from twinpath_connector.peers.channel import SESSION_PATH
-from twinpath_connector.peers.server import Server
 from twinpath_connector.plane import DataPlane
+from twinpath_connector.serving.server import Server
 
 T = TypeVar("T")
 MAX_REQUEST_BYTES = 64 * 2**20

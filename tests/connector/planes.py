@@ -16,8 +16,8 @@ from twinpath_connector import saving
 from twinpath_connector.blocks import BlockFormat, block_keys
 from twinpath_connector.memory import SharedMemory
 from twinpath_connector.peers.channel import Credentials
-from twinpath_connector.peers.server import Server
 from twinpath_connector.plane import DataPlane
+from twinpath_connector.serving.server import Server
 from twinpath_connector.settings import ConnectorSettings
 
 FORMAT = BlockFormat([16_384] * 3)

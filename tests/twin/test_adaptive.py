@@ -8,6 +8,7 @@ from twin.scheduling.engine_map import EngineId
 from twin.scheduling.ledger import NodeLoad
 from twin.scheduling.policies.finish_time import EarliestFinish
 from twin.scheduling.ticket import Ticket
+from twin.simulator.retries import READ_TIMEOUT_S
 from twin.specs.policy import SchedulerSettings
 
 STEADY = {"workload__tool_s": 5, "workload__duration_s": 80}
@@ -84,4 +85,5 @@ def test_reads_move_away_from_a_nic_that_is_down_only_if_it_is_measured():
     steered, blind = (play(policy="adaptive", policy__steer=each, **down, **STEADY) for each in (True, False))
     assert steered.requests.failed == 0
     assert steered.requests.retries < blind.requests.retries / 10
-    assert steered.steady.ttft_s.p99 < 1 < blind.steady.ttft_s.p99
+    assert steered.steady.ttft_s.p99 < READ_TIMEOUT_S / 3
+    assert blind.steady.ttft_s.p99 > READ_TIMEOUT_S

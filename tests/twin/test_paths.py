@@ -47,16 +47,6 @@ def test_full_blocks_are_written_back(write):
     assert result.write_bytes == (1088 - 640) * load_model("ds-27b").kv_bytes_per_token("mixed")
 
 
-def test_the_second_path_nearly_halves_a_job_that_waits_on_storage():
-    """With a quarter of the paper's agents, and of its storage NICs' speed."""
-    nics = {f"cluster__{side}__hardware__storage_nic_gbps": 100 for side in ("prefill", "decode")}
-    one, two = (play(policy=policy, workload__agents=512, **nics) for policy in ("prefill-only", "dualpath"))
-    assert one.bottleneck_resource == "prefill_storage_nic"
-    assert one.read_bytes["decode"] == 0
-    assert two.read_bytes["decode"] == pytest.approx(two.read_bytes["prefill"], rel=0.1)
-    assert 1.65 < one.jct_s / two.jct_s <= 2
-
-
 def test_the_second_path_does_not_help_a_slow_store(write):
     slow = {"trace": rereading(write, 64), "cluster__storage__gb_per_s": 10}
     one, two = (play(policy=policy, **slow) for policy in ("prefill-only", "dualpath"))

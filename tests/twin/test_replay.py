@@ -26,7 +26,7 @@ def test_a_request_that_can_never_fit_is_rejected_and_its_trajectory_goes_on(wri
 def test_with_nothing_completed_every_figure_is_unknown(write):
     result = play(trace=write("turns.csv", TURNS + "a,90000000,5,0,\n"))
     assert result.jct_s is result.ttft_s.mean is result.throughput.requests_per_s is None
-    assert ["JCT", "-"] in sections([result])[0]
+    assert ["job completion time (JCT)", "-"] in sections([result])[0]
 
 
 def test_passing_the_position_limit_is_only_a_warning(write):

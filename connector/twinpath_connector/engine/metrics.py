@@ -13,7 +13,7 @@ from typing import Any
 
 from vllm.distributed.kv_transfer.kv_connector.v1.metrics import KVConnectorPromMetrics, KVConnectorStats
 
-from twinpath_connector.peers.server import STATS_PATH
+from twinpath_connector.serving.server import STATS_PATH
 from twinpath_connector.stats import StatsSnapshot, Totals
 
 log = logging.getLogger("vllm.twinpath")

@@ -14,8 +14,8 @@ from twinpath_connector.engine.workers import WeightsVersion, WorkerConnections
 from twinpath_connector.errors import SetupError
 from twinpath_connector.memory import SharedMemory
 from twinpath_connector.peers.channel import Credentials
-from twinpath_connector.peers.server import Server
 from twinpath_connector.plane import DataPlane
+from twinpath_connector.serving.server import Server
 from twinpath_connector.settings import ConnectorSettings
 
 T = TypeVar("T")

@@ -18,8 +18,8 @@ from twinpath_connector.peers.channel import (
     welcome_caller,
 )
 from twinpath_connector.peers.messages import TURN_ID_PATTERN
-from twinpath_connector.peers.responder import Responder
 from twinpath_connector.plane import DataPlane
+from twinpath_connector.serving.responder import Responder
 from twinpath_connector.settings import KEY_VARIABLE
 
 STATS_PATH = "/stats"
