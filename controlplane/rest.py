@@ -9,10 +9,8 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import Field, Schema
 from ninja.pagination import LimitOffsetPagination
 
-from controlplane.access.api_request import ApiRequest as ApiRequest
 from controlplane.errors import Refusal
 from controlplane.replies import ErrorReply, Reply
-from controlplane.replies import Json as Json
 
 View = Callable[[HttpRequest], HttpResponse]
 Number = Annotated[int, Field(ge=0, lt=2**31)]
@@ -95,19 +93,3 @@ def if_match(request: HttpRequest) -> int | None:
     if tag.isdecimal() and len(tag) <= _MAX_REVISION_DIGITS:
         return int(tag)
     return _NO_SUCH_REVISION
-
-
-class Paging(Schema):
-    limit: int = Field(100, ge=1, le=1000)
-    offset: Number = 0
-
-
-class Page(Schema):
-    count: int
-    items: list[Json]
-
-
-def page(rows: QuerySet[Any], paging: Paging, show: Callable[[Any], Json]) -> Page:
-    return Page(
-        count=rows.count(), items=[show(row) for row in rows[paging.offset : paging.offset + paging.limit]]
-    )

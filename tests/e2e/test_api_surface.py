@@ -25,7 +25,7 @@ from tests.e2e.wire import agent_socket, report, sample
 from tests.support import TURNS, program
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
-EXAMPLES_PER_OPERATION = 25
+EXAMPLES_PER_OPERATION = 60
 SIMULATED = {
     "name": "c",
     "simulated": True,
@@ -91,6 +91,11 @@ def server():
         yield Server(stack, token, api, schema, steady_since, simulation)
 
 
+def path_parameters(template, path):
+    segments = zip(template.split("/"), path.split("/"), strict=True)
+    return {name.strip("{}"): value for name, value in segments if name.startswith("{")}
+
+
 class CheckedClient:
     """This client checks each reply against the document, and notes which operations have answered 2xx."""
 
@@ -109,12 +114,10 @@ class CheckedClient:
             self.succeeded.add(operation.label)
         else:
             assert response.status_code == status, f"{method} {route}: {response.text}"
-        operation.Case().validate_response(response, checks=CHECKS)
-        return (
-            response.json()
-            if "json" in response.headers.get("Content-Type", "") and response.content
-            else None
-        )
+        case = operation.Case(path_parameters=path_parameters(operation.path, path))
+        case.validate_response(response, checks=CHECKS)
+        is_json = "json" in response.headers.get("Content-Type", "")
+        return response.json() if is_json and response.content else None
 
 
 def read_everything(call, server):
