@@ -4,7 +4,7 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from tests.support import command, play
+from tests.support import TURNS, command, play
 from twin.cost.isolation import kv_floor
 from twin.errors import InputError
 from twin.fabric.arbiter import lane_shares
@@ -44,11 +44,21 @@ def test_a_lanes_share_follows_both_tables_and_the_limit(changed, kv_share):
     assert kv_floor(policy) == pytest.approx(kv_share, abs=1e-6)
 
 
-def test_the_twin_gives_kv_that_share_when_collectives_fill_the_link():
-    crowded = {f"cluster__{role}__hardware__compute_nic_gbps": 10 for role in ("prefill", "decode")}
-    generous = {"policy__high_limit": 1, "policy__vlarb_low": "2:64"}
-    paper, half = (play("paper-660b", workload__agents=32, **crowded, **more) for more in ({}, generous))
-    assert half.ttft_s.mean < paper.ttft_s.mean
+def test_the_twin_gives_kv_that_share_when_collectives_fill_the_link(write):
+    """Short prompts keep decode's slow NICs full of collectives, and then one long prompt's KV arrives."""
+    turns_each = 8
+    short = "".join(f"short{agent},1,{100 + agent % 64},0,,0\n" * turns_each for agent in range(512))
+    trace = write("turns.csv", TURNS.replace("\n", ",start_s\n") + short + "long,30000,2,29952,,100\n")
+
+    def transfer_s(**lanes):
+        slow = {"cluster__decode__hardware__compute_nic_gbps": 1}
+        return play("paper-660b", "prefill-only", trace, **slow, **lanes).ttst_s.max
+
+    half = transfer_s(policy__high_limit=0, policy__vlarb_low="2:64")
+    quarter = transfer_s(policy__high_limit=0, policy__vlarb_low="0:64,2:64")
+    papers_sliver = transfer_s()
+    assert 1.4 < quarter / half <= 2
+    assert papers_sliver > 3 * quarter
 
 
 @pytest.mark.parametrize(
