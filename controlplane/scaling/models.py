@@ -2,7 +2,7 @@ from django.db import models
 
 
 class StoredAdvice(models.Model):
-    """Only a cluster's latest scaling advice is kept."""
+    """A cluster's latest scaling advice replaces the one before."""
 
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
     advice = models.JSONField(help_text="A ScalingAdvice")

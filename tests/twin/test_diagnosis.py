@@ -7,6 +7,7 @@ from twin.control.replan import ASSUMED_TRAFFIC
 from twin.control.thresholds import make_plan
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
+from twin.specs.fault import Fault
 from twin.specs.sample import ConnectorSample, ReadActivity
 from twin.specs.topology import lay_out
 from twin.telemetry.cluster_state import ClusterState
@@ -75,7 +76,7 @@ def test_decode_hbm():
 def test_a_collapsed_hit_rate():
     fleet = Fleet(**LIGHT)
     assert fleet.diagnosis(60).cause == "none"
-    fleet.twin.flush_store()
+    fleet.twin.faults.begin(0, Fault(kind="flush"))
     assert fleet.diagnosis(12).cause == "hit_rate"
 
 

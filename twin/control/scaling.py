@@ -140,7 +140,9 @@ def _pool_load(inputs: ScalingInputs, role: Role) -> _PoolLoad:
     nic_load = nic_use / inputs.cluster.calibration.storage_efficiency * inputs.instances[role]
     if engine_load.instances is not None and nic_load > engine_load.instances:
         return _PoolLoad(
-            nic_load, f"{engine_load.reason}; but the pool's storage NICs are {nic_use:.0%} busy"
+            nic_load,
+            f"{engine_load.reason}; the storage NICs, at {nic_use:.0%} of line rate, "
+            "need more instances than the engines do, so they set the pool's size",
         )
     return engine_load
 
