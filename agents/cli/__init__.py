@@ -1,17 +1,25 @@
-"""The `twinpath-agent` command. Each subcommand imports what it needs when it runs."""
+"""The `twinpath-agent` command. Each subcommand imports what it needs when it runs, to start quickly."""
 
 import logging
 import os
 
-from agents.cli import gateway, node, probe, prometheus, qos, twin
+from agents.cli import emulate, gateway, node, probe, prometheus, qos, twin
 from twin.io.console import command_line
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-app = command_line(
-    "What runs beside the engines: reporting, the gateway, the fabric settings and the path probe."
-)
-app.callback()(lambda: logging.basicConfig(format="%(asctime)s %(levelname)s twinpath-agent: %(message)s"))
-for command in node.run, node.sample, prometheus.prometheus, twin.twin, gateway.gateway, gateway.emulate:
-    app.command()(command)
+app = command_line("Run beside the engines: report on hosts, serve as the gateway, or probe the read paths.")
+
+
+@app.callback()
+def configure_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s twinpath-agent: %(message)s")
+
+
+app.command()(node.run)
+app.command()(node.sample)
+app.command()(prometheus.prometheus)
+app.command()(twin.twin)
+app.command()(gateway.gateway)
+app.command()(emulate.emulate)
 app.command()(qos.qos)
 app.add_typer(probe.app, name="probe")

@@ -2,7 +2,6 @@
 
 import json
 import socket
-from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -10,69 +9,90 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Option
 
-from agents.cli.options import DEFAULT_SERVER, Cluster, Json, NicRules, RouterTtft, Server, uplink_to
+from agents.cli.options import (
+    DEFAULT_SERVER,
+    Cluster,
+    Json,
+    NicRules,
+    RouterTtft,
+    Server,
+    state_path,
+    uplink_to,
+)
 from twin.errors import InputError
+from twin.specs.roles import ROLES, Role
 
 if TYPE_CHECKING:
-    from agents.node.host import Host
-    from twin.specs.roles import Role
+    from agents.node.engines import Discover
+    from agents.node.host import HostMonitor
 
-Sysfs = Annotated[Path, Option(help="The folder that stands for /sys.")]
+RoleChoice = StrEnum("RoleChoice", ROLES)  # type: ignore[misc]
+Sysfs = Annotated[Path, Option(help="The folder to read in place of /sys.")]
 EngineUrls = Annotated[
     list[str] | None,
-    Option("--engine", envvar="TWINPATH_ENGINES", metavar="[ROLE/NAME=]URL", help="An engine's metrics."),
+    Option(
+        "--engine",
+        envvar="TWINPATH_ENGINES",
+        metavar="[ROLE/NAME=]URL",
+        help="The address of an engine's metrics. This may be repeated.",
+    ),
 ]
-Dcgm = Annotated[str | None, Option(metavar="URL", help="Read GPUs from dcgm-exporter, in place of NVML.")]
-
-
-class Side(StrEnum):
-    prefill = "prefill"
-    decode = "decode"
+Dcgm = Annotated[
+    str | None, Option(metavar="URL", help="Read the GPUs from this dcgm-exporter, in place of NVML.")
+]
 
 
 def run(
     server: Server = DEFAULT_SERVER,
     cluster: Cluster = None,
-    role: Annotated[Side | None, Option(envvar="TWINPATH_ROLE", help="Of the node and its engines.")] = None,
-    name: Annotated[str | None, Option(envvar="TWINPATH_NAME", help="By default the host's.")] = None,
+    role: Annotated[
+        RoleChoice | None, Option(envvar="TWINPATH_ROLE", help="The role of this node and its engines.")
+    ] = None,
+    name: Annotated[
+        str | None, Option(envvar="TWINPATH_NAME", help="This node's name. The default is its host name.")
+    ] = None,
     nics: NicRules = None,
     engines: EngineUrls = None,
     file_sd: Annotated[
-        list[Path] | None, Option(help="Follow the engines in a Prometheus file_sd list.")
+        list[Path] | None, Option(help="Scrape the engines that this Prometheus file_sd file lists.")
     ] = None,
     dns: Annotated[
-        list[str] | None, Option(metavar="[ROLE=]URL", help="Follow every address of a headless service.")
+        list[str] | None,
+        Option(metavar="[ROLE=]URL", help="Scrape an engine at every address of this headless service."),
     ] = None,
-    router: Annotated[str | None, Option(metavar="URL", help="The router's metrics.")] = None,
+    router: Annotated[str | None, Option(metavar="URL", help="The address of the router's metrics.")] = None,
     router_ttft: RouterTtft = None,
     dcgm: Dcgm = None,
     sysfs: Sysfs = Path("/sys"),
-    host: Annotated[bool, Option(help="Report this machine; without, only engines and the router.")] = True,
-    spool: Annotated[Path | None, Option(help="Keeps up to 64 MiB of unsent samples.")] = None,
+    host: Annotated[
+        bool, Option(help="Report this machine's NICs and GPUs, as well as the engines and the router.")
+    ] = True,
+    spool: Annotated[
+        Path | None,
+        Option(
+            help="The file that keeps up to 64 MiB of unsent samples. By default it is in your state folder."
+        ),
+    ] = None,
 ) -> None:
-    """Report this host and its engines every second."""
-    from platformdirs import user_state_path
-
+    """Report this host and its engines to the control plane every second."""
     from agents.node import discovery
     from agents.node.agent import INTERVAL_S, NodeAgent, router_collector
-    from agents.node.engines import Engines
+    from agents.node.engines import EngineMonitor
     from twin.io.http import require_http_url
 
     if bool(router) != bool(router_ttft):
-        raise InputError("--router and --router-ttft go together")
-    name, side = discovery.as_name(name or socket.gethostname()), cast("Role | None", role and role.value)
-    finders: dict[str, Callable[[], list[discovery.Target]]] = {}
-    for number, path in enumerate(file_sd or ()):
-        finders[f"file-sd-{number}"] = partial(discovery.from_file, path, side)
-        finders[f"file-sd-{number}"]()  # a mistake is told now, and later only reported
-    for number, service in enumerate(dns or ()):
-        finders[f"dns-{number}"] = partial(discovery.from_dns, discovery.fixed(service, side))
+        raise InputError("give both --router and --router-ttft, or neither")
+    name = discovery.as_name(name or socket.gethostname())
+    node_role = cast(Role, role.value) if role else None
+    discoverers = _discoverers(file_sd or [], dns or [], node_role)
+    static_targets = [discovery.from_option(url, node_role) for url in engines or ()]
     agent = NodeAgent(
-        _host(name, side, sysfs, nics, dcgm) if host else None,
-        Engines(name, [discovery.fixed(url, side) for url in engines or ()], finders, INTERVAL_S),
-        router_collector(require_http_url(router), router_ttft) if router and router_ttft else None,
+        host=_host_monitor(name, node_role, sysfs, nics, dcgm) if host else None,
+        engines=EngineMonitor(name, static_targets, discoverers, INTERVAL_S),
+        router=router_collector(require_http_url(router), router_ttft) if router and router_ttft else None,
     )
-    spool = spool or user_state_path("twinpath-agent") / f"{discovery.as_name(cluster or '')}.{name}.spool"
+    if spool is None:
+        spool = state_path(f"{discovery.as_name(cluster or '')}.{name}.spool")
     uplink = uplink_to(server, cluster, name, "node", spool)
     uplink.run_beside(agent.run(uplink))
 
@@ -84,32 +104,48 @@ def sample(
     dcgm: Dcgm = None,
     as_json: Json = False,
 ) -> None:
-    """Take one reading, with no server."""
-    from agents.cli.printing import reading, show_reading
-    from agents.collectors.timed import LIMIT_S
+    """Print one reading of this host and its engines. No control plane is needed."""
+    from agents.cli.printing import reading_as_json, show_reading
+    from agents.collectors.collector import TIMEOUT_S
     from agents.node import discovery
     from agents.node.agent import INTERVAL_S, NodeAgent
-    from agents.node.engines import Engines
+    from agents.node.engines import EngineMonitor
 
-    name, targets = (
-        discovery.as_name(socket.gethostname()),
-        [discovery.fixed(url, None) for url in engines or ()],
+    name = discovery.as_name(socket.gethostname())
+    targets = [discovery.from_option(url, None) for url in engines or ()]
+    agent = NodeAgent(
+        host=_host_monitor(name, None, sysfs, nics, dcgm),
+        engines=EngineMonitor(name, targets, {}, INTERVAL_S),
     )
-    agent = NodeAgent(_host(name, None, sysfs, nics, dcgm), Engines(name, targets, {}, INTERVAL_S))
-    taken = agent.sample("once", 1, 0, LIMIT_S)
+    reading = agent.sample(boot_id="once", sequence=1, taken_at=0, wait_s=TIMEOUT_S)
     if as_json:
-        print(json.dumps(reading(taken), indent=2))
+        print(json.dumps(reading_as_json(reading), indent=2))
     else:
-        show_reading(taken)
+        show_reading(reading)
 
 
-def _host(name: str, role: "Role | None", sysfs: Path, nics: list[str] | None, dcgm: str | None) -> "Host":
-    from agents.node.host import Host
+def _discoverers(files: list[Path], services: list[str], role: Role | None) -> "dict[str, Discover]":
+    from agents.node import discovery
+
+    discoverers: dict[str, Discover] = {}
+    for number, path in enumerate(files):
+        # A bad file stops the agent now. Later it would only fail its collector.
+        discovery.from_file(path, role)
+        discoverers[f"file-sd-{number}"] = partial(discovery.from_file, path, role)
+    for number, service in enumerate(services):
+        discoverers[f"dns-{number}"] = partial(discovery.from_dns, discovery.from_option(service, role))
+    return discoverers
+
+
+def _host_monitor(
+    name: str, role: Role | None, sysfs: Path, nics: list[str] | None, dcgm: str | None
+) -> "HostMonitor":
+    from agents.node.host import HostMonitor
     from agents.node.nic_roles import NicRule
     from twin.io.http import require_http_url
 
     if not sysfs.is_dir():
-        raise InputError(f"--sysfs {sysfs} is not a folder; it stands for /sys")
-    return Host(
-        name, role, str(sysfs), [NicRule.parse(rule) for rule in nics or ()], dcgm and require_http_url(dcgm)
-    )
+        raise InputError(f"--sysfs {sysfs} is not a folder; give the folder at which /sys is mounted")
+    rules = [NicRule.parse(rule) for rule in nics or ()]
+    dcgm_url = require_http_url(dcgm) if dcgm else None
+    return HostMonitor(name, role, str(sysfs), rules, dcgm_url)

@@ -1,4 +1,4 @@
-"""What several subcommands take."""
+"""The options and the environment variables that several subcommands share."""
 
 import os
 from pathlib import Path
@@ -13,25 +13,54 @@ if TYPE_CHECKING:
 
 DEFAULT_SERVER = "http://127.0.0.1:8000"
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
-Port = Annotated[int, Option(min=1, max=65535)]
+KINDS_THAT_FOLLOW_PLANS = ("twin", "gateway", "probe")
+
+Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
 Server = Annotated[
-    str, Option(envvar="TWINPATH_SERVER", help="The control plane. The token is TWINPATH_TOKEN.")
+    str,
+    Option(envvar="TWINPATH_SERVER", help="The control plane's address. Its token is in TWINPATH_TOKEN."),
 ]
-Cluster = Annotated[str | None, Option(envvar="TWINPATH_CLUSTER", help="The cluster that it reports to.")]
-Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a dotted key.")]
+Cluster = Annotated[
+    str | None, Option(envvar="TWINPATH_CLUSTER", help="The cluster's name on the control plane.")
+]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Override a setting by its dotted key. This may be repeated."),
+]
 NicRules = Annotated[
     list[str] | None,
     Option(
         "--nic",
         envvar="TWINPATH_NICS",
         metavar="PATTERN=ROLE[@GBPS]",
-        help="Set NICs' role (storage, compute or other) and speed, as in 'mlx5_bond*=storage'.",
+        help="Give the matching NICs a role (storage, compute or other), and optionally a speed in Gb/s, "
+        "as in 'mlx5_bond*=storage'.",
     ),
 ]
 RouterTtft = Annotated[
-    str | None, Option(metavar="HISTOGRAM", help="The router's histogram of end-to-end TTFT, in seconds.")
+    str | None,
+    Option(metavar="HISTOGRAM", help="The name of the router's histogram of end-to-end TTFT, in seconds."),
 ]
+
+
+def read_secret(variable: str) -> str:
+    """Return a key or a token from the environment, less any newline, or else the empty string."""
+    return os.environ.get(variable, "").strip()
+
+
+def read_listening_key(variable: str, host: str) -> str:
+    """Return the key that a server's clients must give. It may be empty only on loopback."""
+    key = read_secret(variable)
+    if not key and host not in LOOPBACK:
+        raise InputError(f"--host {host} lets other machines in, so set {variable}")
+    return key
+
+
+def state_path(file_name: str) -> Path:
+    from platformdirs import user_state_path
+
+    return user_state_path("twinpath-agent") / file_name
 
 
 def uplink_to(
@@ -49,8 +78,8 @@ def uplink_to(
         "cluster": cluster,
         "source": source,
         "kind": kind,
-        "follows_plans": kind in ("twin", "gateway", "probe"),
-        "clock": 0,
+        "boot_id": uuid4().hex,
+        "follows_plans": kind in KINDS_THAT_FOLLOW_PLANS,
+        "clock": 0,  # The uplink sets this each time that it connects.
     }
-    token = os.environ.get("TWINPATH_TOKEN", "").strip()
-    return Uplink(server, token, validated(Hello, hello | {"boot_id": uuid4().hex}), Spool(spool))
+    return Uplink(server, read_secret("TWINPATH_TOKEN"), validated(Hello, hello), Spool(spool))

@@ -1,130 +1,87 @@
-"""Readings on a terminal."""
+"""Prints a host's reading, a fleet's status and a probe's report on a terminal."""
 
+from collections.abc import Callable
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from twin.specs.probe import ProbeReport
+from twin.specs.hardware import gbps
+from twin.specs.probe import HostReport, LoadLatency, ProbeReport
 from twin.specs.roles import ROLES
-from twin.specs.sample import Sample
+from twin.specs.sample import CollectorHealth, EngineSample, GpuSample, NicSample, Sample
 from twin.telemetry.cluster_state import Status
+from twin.telemetry.figures import ByPool
+from twin.telemetry.histograms import Latency
 from twin.units import UNKNOWN, number, seconds, share, size
 
+Row = dict[str, str]
+"""A table's row, as each cell by its column's heading."""
+_LINK_STATES = {True: "up", False: "down", None: UNKNOWN}
 _console = Console(markup=False, highlight=False, emoji=False)
 
 
-def reading(sample: Sample) -> dict[str, Any]:
-    """One host's sample in the public shape of `twinpath-agent sample --json`."""
-    node = sample.nodes[0].model_dump()
-    for instance in sample.instances:
-        health = {"state": "ok" if instance.engines else "failed", "detail": instance.detail}
-        node["collectors"][instance.name] = health
-    engines = [{"instance": i.name} | engine.model_dump() for i in sample.instances for engine in i.engines]
-    return node | {"engines": engines}
+def reading_as_json(sample: Sample) -> dict[str, Any]:
+    """Return one host's sample in the public shape of `twinpath-agent sample --json`."""
+    [node] = sample.nodes
+    collectors = {name: health.model_dump() for name, health in _collector_health(sample).items()}
+    engines = [
+        {"instance": instance.name} | engine.model_dump()
+        for instance in sample.instances
+        for engine in instance.engines
+    ]
+    return node.model_dump() | {"collectors": collectors, "engines": engines}
 
 
 def show_reading(sample: Sample) -> None:
-    node = sample.nodes[0]
-    roles = [f"in {n.part_of}" if n.part_of else n.role + " (proposed)" * n.proposed for n in node.nics]
-    _table(
-        ["NIC", "role", "link", "Gb/s", "received", "sent"],
-        [
-            [
-                nic.name,
-                role,
-                {True: "up", False: "down", None: UNKNOWN}[nic.up],
-                number(nic.speed_bytes_per_s and nic.speed_bytes_per_s * 8e-9),
-                size(nic.rx_bytes),
-                size(nic.tx_bytes),
-            ]
-            for nic, role in zip(node.nics, roles, strict=True)
-        ],
-    )
-    _table(
-        ["GPU", "busy", "HBM used", "HBM"],
-        [
-            [gpu.name, share(gpu.busy), size(gpu.hbm_used_bytes), size(gpu.hbm_total_bytes)]
-            for gpu in node.gpus
-        ],
-    )
-    _table(
-        ["engine", "rank", "waiting", "running", "KV held", "KV tokens"],
-        [
-            [
-                each.name,
-                str(e.rank),
-                number(e.waiting),
-                number(e.running),
-                share(e.kv_usage),
-                number(e.kv_capacity_tokens),
-            ]
-            for each in sample.instances
-            for e in each.engines
-        ],
-    )
-    _table(
-        ["collector", "state", ""],
-        [[name, health["state"], health["detail"]] for name, health in reading(sample)["collectors"].items()],
-    )
+    [node] = sample.nodes
+    _print_table([_nic_row(nic) for nic in node.nics])
+    _print_table([_gpu_row(gpu) for gpu in node.gpus])
+    _print_table([_engine_row(each.name, engine) for each in sample.instances for engine in each.engines])
+    _print_table([_collector_row(name, health) for name, health in _collector_health(sample).items()])
 
 
 def show_status(status: Status) -> None:
-    found = status.diagnosis
-    _console.print(found.summary, style="bold")
-    for line in found.evidence:
+    diagnosis = status.diagnosis
+    _console.print(diagnosis.summary, style="bold")
+    for line in diagnosis.evidence:
         _console.print(f"- {line}")
-    if found.next_step:
-        _console.print(f"Next: {found.next_step}")
-    legs = [status.first_token_s.of(role) for role in ROLES]
-    _table(
-        ["measured", *ROLES],
+    if diagnosis.next_step:
+        _console.print(f"Next: {diagnosis.next_step}")
+    _print_table(
         [
-            ["nodes", *(number(status.nodes_reporting.of(role)) for role in ROLES)],
-            ["engines", *(number(status.engines_reporting.of(role)) for role in ROLES)],
-            ["received by storage NICs", *(size(status.read_bytes_per_s.of(role), "/s") for role in ROLES)],
-            ["  of their line rate", *(share(status.storage_nic_use.of(role)) for role in ROLES)],
-            ["GPUs busy", *(share(status.gpu_busy.of(role)) for role in ROLES)],
-            ["requests waiting", *(number(status.waiting.of(role)) for role in ROLES)],
-            ["KV space held", *(share(status.kv_usage.of(role)) for role in ROLES)],
-            ["mean first token, this leg", *(seconds(leg.mean if leg else None) for leg in legs)],
-        ],
+            _pools_row("nodes", status.nodes_reporting, number),
+            _pools_row("engines", status.engines_reporting, number),
+            _pools_row("received by storage NICs", status.read_bytes_per_s, _rate),
+            _pools_row("storage NIC utilisation", status.storage_nic_use, share),
+            _pools_row("GPU utilisation", status.gpu_busy, share),
+            _pools_row("requests waiting", status.waiting, number),
+            _pools_row("KV cache usage", status.kv_usage, share),
+            _pools_row("mean time to first token in this pool", status.first_token_s, _mean),
+        ]
     )
-    ttft, tpot = (seconds(each.mean if each else None) for each in (status.ttft_s, status.tpot_s))
-    _console.print(f"Mean TTFT end to end: {ttft}. Mean TPOT: {tpot}. Hit rate: {share(status.hit_rate)}.")
+    _console.print(
+        f"Mean TTFT end to end: {_mean(status.ttft_s)}. Mean TPOT: {_mean(status.tpot_s)}. "
+        f"Hit rate: {share(status.hit_rate)}."
+    )
     _console.print("A dash means unknown. NIC figures count all traffic, not only KV.")
 
 
 def show_probe(report: ProbeReport) -> None:
     _console.print(
-        f"Measured under {report.policy}: {size(report.bytes_per_s, '/s')} verified, "
+        f"Measured under {report.policy}: {_rate(report.bytes_per_s)} verified, "
         f"over {seconds(report.seconds)}.",
         style="bold",
     )
-    rates = {str(path): size(rate, "/s") for path, rate in report.path_bytes_per_s.items()}
-    loads = {
-        str(path): [number(each.loads), *map(seconds, (each.mean_s, each.p50_s, each.p99_s))]
-        for path, each in report.latency.items()
-    }
-    _table(
-        ["read by", "throughput", "loads", "mean", "p50", "p99"],
-        [[path, rates.get(path, "in those"), *loads.get(path, [UNKNOWN] * 4)] for path in rates | loads],
-    )
-    _table(
-        ["host", "transport", "read", "busy", "rate while busy", "of line rate"],
-        [
-            [
-                name,
-                host.transport,
-                size(host.read_bytes),
-                share(min(host.busy_s, report.seconds), report.seconds),
-                size(host.read_bytes / host.busy_s if host.busy_s else None, "/s"),
-                share(host.read_bytes, host.busy_s * host.line_bytes_per_s),
-            ]
-            for name, host in report.hosts.items()
-        ],
-    )
+    throughputs = {str(path): _rate(rate) for path, rate in report.path_bytes_per_s.items()}
+    latencies = {str(path): latency for path, latency in report.latency.items()}
+    for path in latencies:
+        throughputs.setdefault(
+            path, "counted above"
+        )  # A split load's bytes count for the paths that it took.
+    _print_table([_path_row(path, rate, latencies.get(path)) for path, rate in throughputs.items()])
+    _print_table([_host_row(name, host, report.seconds) for name, host in report.hosts.items()])
     _console.print(
         f"Bad checksums: {report.bad_checksums}. Blocks retried on the other path: {report.retried_blocks}. "
         f"Loads that failed: {report.failed_loads}."
@@ -133,9 +90,97 @@ def show_probe(report: ProbeReport) -> None:
         _console.print(note)
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> None:
-    table = Table(*headings, box=box.SIMPLE_HEAD)
+def _collector_health(sample: Sample) -> dict[str, CollectorHealth]:
+    """Return the health of the node's collectors. Each engine's scraper is listed as one of them."""
+    [node] = sample.nodes
+    health = dict(node.collectors)
+    for instance in sample.instances:
+        health[instance.name] = CollectorHealth(
+            state="ok" if instance.engines else "failed", detail=instance.detail
+        )
+    return health
+
+
+def _nic_row(nic: NicSample) -> Row:
+    speed_gbps = None if nic.speed_bytes_per_s is None else nic.speed_bytes_per_s / gbps(1)
+    return {
+        "NIC": nic.name,
+        "role": _nic_role(nic),
+        "link": _LINK_STATES[nic.up],
+        "Gb/s": number(speed_gbps),
+        "received": size(nic.rx_bytes),
+        "sent": size(nic.tx_bytes),
+    }
+
+
+def _nic_role(nic: NicSample) -> str:
+    if nic.part_of:
+        return f"in {nic.part_of}"
+    return f"{nic.role} (proposed)" if nic.proposed else nic.role
+
+
+def _gpu_row(gpu: GpuSample) -> Row:
+    return {
+        "GPU": gpu.name,
+        "utilisation": share(gpu.busy),
+        "HBM used": size(gpu.hbm_used_bytes),
+        "HBM": size(gpu.hbm_total_bytes),
+    }
+
+
+def _engine_row(instance_name: str, engine: EngineSample) -> Row:
+    return {
+        "engine": instance_name,
+        "rank": str(engine.rank),
+        "waiting": number(engine.waiting),
+        "running": number(engine.running),
+        "KV cache usage": share(engine.kv_usage),
+        "capacity in tokens": number(engine.kv_capacity_tokens),
+    }
+
+
+def _collector_row(name: str, health: CollectorHealth) -> Row:
+    return {"collector": name, "state": health.state, "detail": health.detail}
+
+
+def _pools_row(label: str, figures: ByPool[Any], format_figure: Callable[[Any], str]) -> Row:
+    return {"measured": label} | {role: format_figure(figures.of(role)) for role in ROLES}
+
+
+def _path_row(path: str, throughput: str, latency: LoadLatency | None) -> Row:
+    return {
+        "read by": path,
+        "throughput": throughput,
+        "loads": number(latency.loads if latency else None),
+        "mean": seconds(latency.mean_s if latency else None),
+        "p50": seconds(latency.p50_s if latency else None),
+        "p99": seconds(latency.p99_s if latency else None),
+    }
+
+
+def _host_row(name: str, host: HostReport, run_s: float) -> Row:
+    return {
+        "host": name,
+        "transport": host.transport,
+        "read": size(host.read_bytes),
+        "busy": share(min(host.busy_s, run_s), run_s),
+        "rate while busy": _rate(host.read_bytes / host.busy_s if host.busy_s else None),
+        "of line rate": share(host.read_bytes, host.busy_s * host.line_bytes_per_s),
+    }
+
+
+def _rate(bytes_per_s: float | None) -> str:
+    return size(bytes_per_s, "/s")
+
+
+def _mean(latency: Latency | None) -> str:
+    return seconds(latency.mean if latency else None)
+
+
+def _print_table(rows: list[Row]) -> None:
+    if not rows:
+        return
+    table = Table(*rows[0].keys(), box=box.SIMPLE_HEAD)
     for row in rows:
-        table.add_row(*row)
-    if rows:
-        _console.print(table)
+        table.add_row(*row.values())
+    _console.print(table)

@@ -1,4 +1,4 @@
-"""A node's storage reads, from the DualPath connectors of the engines that run on it."""
+"""Works out a node's storage reads from the DualPath connectors of the engines that run on it."""
 
 from math import prod
 
@@ -20,18 +20,18 @@ def add_reads(node: NodeSample, instances: list[InstanceSample]) -> ReadActivity
     if not connectors or (node.gpus and len(connectors) > len(node.gpus)):
         return None
     if not all(instance.engines for instance in instances if instance.state != "retired"):
-        return None  # a part of the node's reads would pass for all of them
-    node.read_queue_bytes = _total([each.read_queue_bytes for each in connectors])
+        return None  # A part of the node's reads would pass for all of them.
+    node.read_queue_bytes = _sum_if_all_known([each.read_queue_bytes for each in connectors])
     if node.role == "decode":
-        node.kept_bytes_per_s = _total([each.kept_bytes_per_s for each in connectors])
+        node.kept_bytes_per_s = _sum_if_all_known([each.kept_bytes_per_s for each in connectors])
     readings = [each.reading for each in connectors if each.reading is not None]
     if len(readings) < len(connectors):
         return None
     # Engines do not say when they read, so their reads are taken to overlap by chance.
-    idle = prod(1 - each.busy for each in readings)
-    return ReadActivity(bytes_per_s=sum(each.bytes_per_s for each in readings), busy=1 - idle)
+    idle_share = prod(1 - each.busy for each in readings)
+    return ReadActivity(bytes_per_s=sum(each.bytes_per_s for each in readings), busy=1 - idle_share)
 
 
-def _total(parts: list[float | None]) -> float | None:
+def _sum_if_all_known(parts: list[float | None]) -> float | None:
     known = [part for part in parts if part is not None]
     return sum(known) if len(known) == len(parts) else None

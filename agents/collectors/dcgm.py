@@ -1,40 +1,62 @@
-"""GPUs from dcgm-exporter's series."""
+"""Reads GPUs from dcgm-exporter's series."""
 
 from collections import defaultdict
 from statistics import fmean
+from typing import NamedTuple
 
 from agents.collectors.series import Scrape
+from agents.collectors.sysfs import pci_address
 from twin.specs.sample import GpuSample
 
-USED, FREE, RESERVED = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_FREE", "DCGM_FI_DEV_FB_RESERVED"
-UTILISATION, ACTIVE, CLOCK = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_SM_CLOCK"
-NAMES = frozenset({USED, FREE, RESERVED, UTILISATION, ACTIVE, CLOCK})
+USED_MIB = "DCGM_FI_DEV_FB_USED"
+FREE_MIB = "DCGM_FI_DEV_FB_FREE"
+RESERVED_MIB = "DCGM_FI_DEV_FB_RESERVED"
+UTILISATION_PERCENT = "DCGM_FI_DEV_GPU_UTIL"
+ACTIVE_SHARE = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
+CLOCK_MHZ = "DCGM_FI_DEV_SM_CLOCK"
+NAMES = frozenset({USED_MIB, FREE_MIB, RESERVED_MIB, UTILISATION_PERCENT, ACTIVE_SHARE, CLOCK_MHZ})
+MIB = 2**20
 
-Fields = dict[str, dict[str, float]]
-"""By name, then by MIG instance."""
+GpuFields = dict[str, dict[str, float]]
+"""One GPU's values, by metric name and then by MIG instance. A whole GPU's instance is the empty string."""
+
+
+class _GpuId(NamedTuple):
+    name: str
+    bus_id: str
 
 
 def gpus_in(scrape: Scrape) -> list[GpuSample]:
-    found = defaultdict[tuple[str, str], Fields](lambda: {name: {} for name in NAMES})
+    gpus = defaultdict[_GpuId, GpuFields](lambda: {name: {} for name in NAMES})
     for name in NAMES:
         for labels, value in scrape.rows(name):
-            gpu = labels.get("UUID") or f"gpu{labels.get('gpu', '')}", labels.get("pci_bus_id", "")
-            found[gpu][name][labels.get("GPU_I_ID", "")] = value
-    return [_gpu(*gpu, fields) for gpu, fields in sorted(found.items())]
+            gpu_name = labels.get("UUID") or f"gpu{labels.get('gpu', '')}"
+            gpu = _GpuId(gpu_name, labels.get("pci_bus_id", ""))
+            mig_instance = labels.get("GPU_I_ID", "")
+            gpus[gpu][name][mig_instance] = value
+    return [_sample(gpu, gpus[gpu]) for gpu in sorted(gpus)]
 
 
-def _gpu(name: str, bus: str, fields: Fields) -> GpuSample:
-    used, free, reserved = (sum(fields[part].values()) * 2**20 for part in (USED, FREE, RESERVED))
-    partitioned = any(instance for values in fields.values() for instance in values)
-    shares = (
-        [] if partitioned else [percent / 100 for percent in fields[UTILISATION].values() if percent <= 100]
-    )
-    shares = shares or [share for share in fields[ACTIVE].values() if share <= 1]
+def _sample(gpu: _GpuId, fields: GpuFields) -> GpuSample:
+    used_bytes = MIB * sum(fields[USED_MIB].values())
+    free_bytes = MIB * sum(fields[FREE_MIB].values())
+    reserved_bytes = MIB * sum(fields[RESERVED_MIB].values())
+    knows_total = fields[USED_MIB] and fields[FREE_MIB]
     return GpuSample(
-        name=name,
-        hbm_used_bytes=used if fields[USED] else None,
-        hbm_total_bytes=used + free + reserved if fields[USED] and fields[FREE] else None,
-        busy=fmean(shares) if shares else None,
-        sm_clock_mhz=max(fields[CLOCK].values(), default=None),
-        pci_address=bus[-12:].lower() or None,
+        name=gpu.name,
+        hbm_used_bytes=used_bytes if fields[USED_MIB] else None,
+        hbm_total_bytes=used_bytes + free_bytes + reserved_bytes if knows_total else None,
+        busy=_busy_share(fields),
+        sm_clock_mhz=max(fields[CLOCK_MHZ].values(), default=None),
+        pci_address=pci_address(gpu.bus_id) or None,
     )
+
+
+def _busy_share(fields: GpuFields) -> float | None:
+    """Return the GPU's utilisation. Under MIG, or with none, return its graphics engine's activity."""
+    is_partitioned = any(mig_instance for values in fields.values() for mig_instance in values)
+    utilisations = [percent / 100 for percent in fields[UTILISATION_PERCENT].values() if percent <= 100]
+    if utilisations and not is_partitioned:
+        return fmean(utilisations)
+    activities = [share for share in fields[ACTIVE_SHARE].values() if share <= 1]
+    return fmean(activities) if activities else None

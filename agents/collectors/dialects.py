@@ -1,20 +1,33 @@
-"""Each engine's metric names, without its prefix. `a|b` is a if it is there, else b; `a+b` is their sum."""
+"""The names that each engine gives its metrics. To read another engine, add an entry to `DIALECTS`.
+
+A dialect gives an expression for each figure. Its names leave out the engine's prefix, such as `vllm:`.
+
+    a|b                  a if the engine serves it, and otherwise b
+    a+b                  the sum of those that the engine serves
+    a[label=one,other]   the series of a whose label has one of these values
+"""
 
 import re
 from dataclasses import astuple, dataclass
 
-from agents.collectors.series import STARTED
+from agents.collectors.histograms import histogram_names
+from agents.collectors.series import PROCESS_START
 from twin.specs.sample import Tier
+
+TERM = re.compile(r"(\w+)(?:\[(\w+)=(.*?)])?")
+"""A term of an expression is a name, and optionally a label with its wanted values."""
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """An expression is empty if the engine has no such figure."""
+
     waiting: str
     running: str
     kv_usage: str
     requests: str
     loading: str = ""
-    """A term may keep only some values of a label, as in `name[label=one,other]`."""
+    """The waiting requests that wait for their KV to arrive."""
     prompt_tokens: str = "prompt_tokens_total"
     generated_tokens: str = "generation_tokens_total"
     preemptions: str = ""
@@ -30,7 +43,6 @@ class Dialect:
     prompt_lengths: str = ""
     output_lengths: str = ""
     connector_read_bytes: str = ""
-    """This and the rest are the DualPath connector's."""
     connector_read_busy: str = ""
     connector_read_queue: str = ""
     connector_kept_bytes: str = ""
@@ -97,16 +109,19 @@ TIERS: dict[str, Tier] = {
     "storage": "storage",
 }
 CONNECTOR_TIERS: dict[str, Tier] = TIERS | {"p2p": "decode"}
-"""Without the connector, `p2p` is whatever a peer sent, which it may have read from storage."""
+"""The connector's `p2p` is KV that decode retained. Without it, a peer may have read that KV from storage."""
 
 
-def histogram_names(name: str) -> set[str]:
-    return {f"{name}_bucket", f"{name}_sum"}
+def _series_names() -> frozenset[str]:
+    """Return the full name of every series that a dialect reads."""
+    names = {PROCESS_START}
+    for prefix, dialect in DIALECTS.items():
+        for expression in astuple(dialect):
+            for name, _, _ in TERM.findall(expression):
+                full_name = f"{prefix}_{name}"
+                is_histogram = name.endswith("_seconds")
+                names |= histogram_names(full_name) if is_histogram else {full_name}
+    return frozenset(names)
 
 
-NAMES = frozenset(
-    full
-    for prefix, dialect in DIALECTS.items()
-    for name in re.findall(r"\w+", re.sub(r"\[.*?]", "", " ".join(astuple(dialect))))
-    for full in (histogram_names(f"{prefix}_{name}") if name.endswith("_seconds") else [f"{prefix}_{name}"])
-) | {STARTED}
+NAMES = _series_names()

@@ -4,12 +4,12 @@ import time
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
+from agents.collectors.collector import TIMEOUT_S
 from agents.collectors.series import Scrape, parse
-from agents.collectors.timed import LIMIT_S
 from twin.io.http import MIB, HttpClient
 
 MAX_METRICS_BYTES = 16 * MIB
-_http = HttpClient(LIMIT_S, MAX_METRICS_BYTES)
+_http = HttpClient(TIMEOUT_S, MAX_METRICS_BYTES)
 
 
 def scrape(url: str, names: Collection[str]) -> Scrape:

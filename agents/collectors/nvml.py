@@ -1,4 +1,4 @@
-"""GPUs through NVML. Memory in use is a sign of health, not of load: engines claim their pool at start-up."""
+"""Reads GPUs through NVML. HBM in use shows health and not load, as engines claim their pool at start-up."""
 
 from collections.abc import Callable
 from ctypes import byref
@@ -7,8 +7,11 @@ from typing import Any
 
 import pynvml
 
-from agents.collectors.timed import Absent
+from agents.collectors.collector import Absent
+from agents.collectors.sysfs import pci_address
 from twin.specs.sample import GpuSample
+
+UUID_BYTES = 16
 
 
 @cache
@@ -23,37 +26,41 @@ def read_gpus() -> list[GpuSample]:
         if error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
             raise Absent("no NVIDIA driver") from None
         raise
-    return [_gpu(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    return [_read_gpu(index) for index in range(pynvml.nvmlDeviceGetCount())]
 
 
-def _gpu(index: int) -> GpuSample:
-    if (gpu := _ask(pynvml.nvmlDeviceGetHandleByIndex, index)) is None:
+def _read_gpu(index: int) -> GpuSample:
+    gpu = _try(pynvml.nvmlDeviceGetHandleByIndex, index)
+    if gpu is None:
         return GpuSample(name=f"gpu{index}")
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, gpu, pynvml.nvmlMemory_v2)
-    memory = memory or _ask(pynvml.nvmlDeviceGetMemoryInfo, gpu)
-    rates, pci = _ask(pynvml.nvmlDeviceGetUtilizationRates, gpu), _ask(pynvml.nvmlDeviceGetPciInfo, gpu)
+    memory = _try(pynvml.nvmlDeviceGetMemoryInfo, gpu, pynvml.nvmlMemory_v2)
+    if memory is None:
+        memory = _try(pynvml.nvmlDeviceGetMemoryInfo, gpu)
+    utilisation = _try(pynvml.nvmlDeviceGetUtilizationRates, gpu)
+    pci = _try(pynvml.nvmlDeviceGetPciInfo, gpu)
     return GpuSample(
-        name=_ask(pynvml.nvmlDeviceGetUUID, gpu) or f"gpu{index}",
-        hbm_used_bytes=memory and memory.used,
-        hbm_total_bytes=memory and memory.total,
-        busy=rates.gpu / 100 if rates and rates.gpu <= 100 else None,
-        sm_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, gpu, pynvml.NVML_CLOCK_SM),
-        nvlink_domain=_ask(_nvlink_domain, gpu),
-        pci_address=pci and pci.busId[-12:].lower(),
+        name=_try(pynvml.nvmlDeviceGetUUID, gpu) or f"gpu{index}",
+        hbm_used_bytes=memory.used if memory else None,
+        hbm_total_bytes=memory.total if memory else None,
+        busy=utilisation.gpu / 100 if utilisation and utilisation.gpu <= 100 else None,
+        sm_clock_mhz=_try(pynvml.nvmlDeviceGetClockInfo, gpu, pynvml.NVML_CLOCK_SM),
+        nvlink_domain=_try(_nvlink_domain, gpu),
+        pci_address=pci_address(pci.busId) if pci else None,
     )
 
 
 def _nvlink_domain(gpu: Any) -> str | None:
     fabric = pynvml.c_nvmlGpuFabricInfo_v2_t()
     pynvml.nvmlDeviceGetGpuFabricInfoV(gpu, byref(fabric))
-    # Through its offset, because ctypes cuts a character array at its first zero.
-    cluster = bytes(fabric)[type(fabric).clusterUuid.offset :][:16]
-    joined = fabric.state == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED and not fabric.status and any(cluster)
-    return f"{cluster.hex()}.{fabric.cliqueId}" if joined else None
+    # The UUID is read by its offset, because ctypes cuts a character array at its first zero.
+    offset = type(fabric).clusterUuid.offset
+    cluster_uuid = bytes(fabric)[offset : offset + UUID_BYTES]
+    has_joined = fabric.state == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED and not fabric.status
+    return f"{cluster_uuid.hex()}.{fabric.cliqueId}" if has_joined and any(cluster_uuid) else None
 
 
-def _ask(call: Callable[..., Any], *arguments: Any) -> Any:
-    """Any call may be unsupported, forbidden or missing from an old driver, and a GPU may be lost."""
+def _try(call: Callable[..., Any], *arguments: Any) -> Any:
+    """Return None if the call is unsupported, forbidden or missing from an old driver, or the GPU is lost."""
     try:
         return call(*arguments)
     except pynvml.NVMLError:

@@ -1,16 +1,18 @@
 """A network port as it was read, whichever collector read it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
-PINNED = 2**32 - 1
-"""A 32-bit InfiniBand counter stops here, so it says nothing."""
+SATURATED_COUNTER = 2**32 - 1
+"""A 32-bit InfiniBand counter stops at this value, after which it says nothing."""
 
 
 @dataclass(slots=True)
 class Port:
     name: str
-    link: str
-    """`ethernet` for the kernel's interfaces; anything else is an RDMA port."""
+    link: Literal["ethernet", "infiniband", "roce"]
+    """The link is `ethernet` for one of the kernel's interfaces. The others are RDMA ports."""
     at: float
     up: bool | None
     speed_bytes_per_s: float | None
@@ -18,15 +20,20 @@ class Port:
     tx_bytes: int | None
     errors: int | None = None
     physical: bool = True
+    """Only a physical port is proposed for a role."""
     pci_path: str = ""
     interface: str | None = None
-    """The kernel's interface on the wire of an RDMA port."""
+    """The kernel's interface that shares this RDMA port's wire."""
     members: tuple[str, ...] = ()
-    """Of a bond."""
+    """The interfaces in this bond."""
     counts_rdma: bool = False
-    """An interface whose counters include RDMA, as a switchdev uplink's do."""
+    """This interface's counters include RDMA traffic, as a switchdev uplink's do."""
+
+    @property
+    def is_rdma(self) -> bool:
+        return self.link != "ethernet"
 
 
-def sum_known(*counts: int | None) -> int | None:
+def sum_known(counts: Iterable[int | None]) -> int | None:
     known = [count for count in counts if count is not None]
     return sum(known) if known else None

@@ -1,23 +1,26 @@
-"""Reads under way on the block devices that can be remote. Clients in user space, as 3FS's is, show none."""
+"""Counts the reads under way on remote block devices. A client in user space, such as 3FS's, shows none."""
 
 import re
 
-from agents.collectors.sysfs import entries, text
-from agents.collectors.timed import Absent
+from agents.collectors.collector import Absent
+from agents.collectors.sysfs import list_folder, read_text
 
-_DEVICES = re.compile(r"nvme\d+n\d+|rbd\d+|nbd\d+")
+_MAYBE_REMOTE = re.compile(r"nvme\d+n\d+|rbd\d+|nbd\d+")
 
 
-def read_reads_in_flight(sysfs: str) -> int:
-    root = f"{sysfs}/block"
-    remote = [
-        name
-        for name in entries(root)
-        if _DEVICES.fullmatch(name)
-        and text(f"{root}/{name}/device/transport") != "pcie"
-        and text(f"{root}/{name}/size") != "0"
-    ]
-    reads = [int(both.split()[0]) for name in remote if (both := text(f"{root}/{name}/inflight"))]
-    if not reads:
+def count_reads_in_flight(sysfs: str) -> int:
+    counts = []
+    for name in list_folder(f"{sysfs}/block"):
+        folder = f"{sysfs}/block/{name}"
+        if not (_MAYBE_REMOTE.fullmatch(name) and _is_remote_and_attached(folder)):
+            continue
+        if inflight := read_text(f"{folder}/inflight"):
+            reads, *_writes = inflight.split()
+            counts.append(int(reads))
+    if not counts:
         raise Absent("no NVMe-oF, RBD or NBD device")
-    return sum(reads)
+    return sum(counts)
+
+
+def _is_remote_and_attached(folder: str) -> bool:
+    return read_text(f"{folder}/device/transport") != "pcie" and read_text(f"{folder}/size") != "0"

@@ -8,10 +8,14 @@ from typing import NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 
 Labels = frozenset[tuple[str, str]]
+Rows = list[tuple[dict[str, str], float]]
+"""The labels and the value of each of a metric's series."""
+PROCESS_START = "process_start_time_seconds"
+START_JITTER_S = 2
+"""A process's start time may move by this much between scrapes without a restart."""
 BLANK = 1e18
-"""DCGM marks a missing value with one near 2^63."""
-_COUNTING = ("_total", "_bucket", "_sum", "_count")
-STARTED = "process_start_time_seconds"
+"""A value of at least this is dropped, because DCGM marks a missing value with one near 2^63."""
+_COUNTER_SUFFIXES = ("_total", "_bucket", "_sum", "_count")
 
 
 class Series(NamedTuple):
@@ -21,7 +25,10 @@ class Series(NamedTuple):
 
 
 class Scrape:
-    """One target at one moment. A colon in a name reads as an underscore, since gateways rewrite it."""
+    """A scrape is one target's series at one moment.
+
+    A colon in a name reads as an underscore, because gateways rewrite it so.
+    """
 
     def __init__(self, at: float, series: Iterable[Series]) -> None:
         self.at = at
@@ -30,41 +37,57 @@ class Scrape:
             if 0 <= value < BLANK:
                 self.values[name.replace(":", "_")][labels] = value
 
-    def rows(self, *names: str) -> list[tuple[dict[str, str], float]]:
-        """Of the first name that is present."""
-        found = next((self.values[name] for name in names if name in self.values), {})
-        return [(dict(labels), value) for labels, value in found.items()]
+    def rows(self, name: str) -> Rows:
+        return [(dict(labels), value) for labels, value in self.values.get(name, {}).items()]
 
     def rates_since(self, before: "Scrape") -> "Scrape | None":
-        """Each counter's rise a second, or None after a restart. A series that is new has no rate yet."""
-        rises = [
-            Series(name, labels, (value - before.values[name][labels]) / (self.at - before.at))
-            for name, values in self.values.items()
-            if name.endswith(_COUNTING) and name in before.values
-            for labels, value in values.items()
-            if labels in before.values[name]
-        ]
-        starts = [min(each.values.get(STARTED, {}).values(), default=0) for each in (before, self)]
-        restarted = any(rise.value < 0 for rise in rises) or (all(starts) and starts[1] > starts[0] + 2)
-        return None if restarted else Scrape(self.at, rises)
+        """Return each counter's rise a second, or None after a restart. A new series has no rate yet."""
+        seconds = self.at - before.at
+        rates = []
+        for name, values in self.values.items():
+            if not name.endswith(_COUNTER_SUFFIXES) or name not in before.values:
+                continue
+            earlier = before.values[name]
+            for labels, value in values.items():
+                if labels in earlier:
+                    rates.append(Series(name, labels, (value - earlier[labels]) / seconds))
+        if any(rate.value < 0 for rate in rates) or self._started_after(before):
+            return None
+        return Scrape(self.at, rates)
+
+    def _started_after(self, before: "Scrape") -> bool:
+        old_start = before._process_start()
+        new_start = self._process_start()
+        if not old_start or not new_start:
+            return False
+        return new_start > old_start + START_JITTER_S
+
+    def _process_start(self) -> float | None:
+        return min(self.values.get(PROCESS_START, {}).values(), default=None)
 
 
 def parse(text: str, names: Collection[str]) -> list[Series]:
-    """The series of those names in Prometheus's text format. A line that does not parse is passed over."""
-    found = []
+    """Return the series with these names from Prometheus's text format. A bad line is skipped."""
+    series = []
     for line in text.splitlines():
-        end = line.rfind("}") + 1 or line.find(" ")
-        if line[:end].partition("{")[0].replace(":", "_") in names:
-            try:
-                name, labels = _identity(line[:end])
-                found.append(Series(name, labels, float(line[end:].split()[0])))
-            except (ValueError, IndexError):
-                continue
-    return found
+        identifier_end = line.rfind("}") + 1 if "}" in line else line.find(" ")
+        identifier = line[:identifier_end]
+        name, _, _ = identifier.partition("{")
+        if name.replace(":", "_") not in names:
+            continue
+        try:
+            name, labels = _parse_identifier(identifier)
+            value, *_timestamp = line[identifier_end:].split()
+            series.append(Series(name, labels, float(value)))
+        except (ValueError, IndexError):
+            continue
+    return series
 
 
+# Uncached, parsing labels would cost far more than all else that an agent does.
 @lru_cache(maxsize=16384)
-def _identity(series: str) -> tuple[str, Labels]:
-    """Remembered, because parsing labels costs far more than all else that an agent does."""
-    sample = list(text_string_to_metric_families(f"{series} 0"))[0].samples[0]  # noqa: RUF015
+def _parse_identifier(identifier: str) -> tuple[str, Labels]:
+    """Return the name and the labels of `name{label="value"}`."""
+    families = list(text_string_to_metric_families(f"{identifier} 0"))
+    sample = families[0].samples[0]
     return sample.name, frozenset(sample.labels.items())

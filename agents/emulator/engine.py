@@ -1,240 +1,172 @@
-"""What the two emulated engines share: OpenAI's routes, their checks, and the answer."""
+"""What the emulated engines share: OpenAI's routes, prefill, decode, and the KV store."""
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
-from http import HTTPStatus
-from typing import Any
-from uuid import uuid4
+from typing import ClassVar
 
 import orjson
 from aiohttp import ClientError, ClientSession, web
 
-from agents.emulator.metrics import Metrics
-from agents.emulator.store import TOKEN_BYTES, Store
+from agents.emulator.answer import TOKEN, AnswerWriter
+from agents.emulator.metrics import EngineMetrics, MetricNames
+from agents.emulator.request import Completion, Json, check_samples, output_tokens_of, prompts_of, refusal
+from agents.emulator.store import EmulatedStore
 from agents.emulator.timer import EngineTimer, TimedRequest
+from agents.serving import Handler
 from twin.specs.definition import ClusterDefinition
 from twin.specs.topology import InstanceSpec
 
-Json = dict[str, Any]
-TOKEN = "tok "
-USUAL_OUTPUT_TOKENS = 16
-
-
-def refusal(message: str, kind: type[web.HTTPError] = web.HTTPBadRequest) -> web.HTTPError:
-    status = HTTPStatus(kind.status_code)
-    name = status.phrase.replace(" ", "").removesuffix("Error") + "Error"
-    error = {"message": message, "type": name, "param": None, "code": status.value}
-    return kind(text=orjson.dumps({"error": error}).decode(), content_type="application/json")
-
-
-@dataclass
-class Call:
-    body: Json
-    chat: bool
-    rank: int
-    texts: list[bytes]
-    output_tokens: int
-    began_at: float = field(default_factory=time.monotonic)
-    cached_tokens: int = 0
-    extra: Json = field(default_factory=dict)
-    """Joins the reply."""
-
-    @property
-    def tokens(self) -> int:
-        return sum(max(1, len(text) // TOKEN_BYTES) for text in self.texts)
+MAX_BODY_BYTES = 256 * 2**20
 
 
 class EmulatedEngine(ABC):
+    """One instance. No KV really moves: instances only tell each other of it, on routes under /emulated."""
+
+    metric_names: ClassVar[MetricNames]
+    finishes_with_last_token: ClassVar[bool]
+    """A stream gives its finish reason with the last token, and not in an event of its own."""
+
     def __init__(
         self,
         fleet: ClusterDefinition,
         instance: InstanceSpec,
-        pace: EngineTimer,
-        store: Store,
+        timer: EngineTimer,
+        store: EmulatedStore,
         session: ClientSession,
     ) -> None:
         assert fleet.cluster
-        assert instance.engine
-        self.fleet, self.instance, self.pace = fleet, instance, pace
-        self.store, self._session = store, session
-        self.model, self.metrics = fleet.cluster.model.preset or "model", Metrics(instance.engine, pace)
-        self._turn = 0
+        self.fleet = fleet
+        self.instance = instance
+        self.timer = timer
+        self.model = fleet.cluster.model.preset or "model"
+        self.metrics = EngineMetrics(self.metric_names, timer)
+        self._store = store
+        self._session = session
+        self._request_count = 0
 
     @abstractmethod
-    def routes(self) -> list[web.RouteDef]:
-        """Its own, and the side channel."""
+    def own_routes(self) -> list[web.RouteDef]:
+        """Return the routes that only this engine has, including those that its peers call."""
 
     @abstractmethod
-    def rank_asked(self, request: web.Request, body: Json) -> object: ...
+    def requested_rank(self, request: web.Request, body: Json) -> object:
+        """Return the data-parallel rank that the request names, unchecked, or None to take turns."""
 
     @abstractmethod
-    async def prepare(self, call: Call) -> None:
-        """Returns once the prompt's KV is where the protocol wants it."""
+    def check(self, body: Json) -> None:
+        """Raise a `refusal` for what this engine refuses and others accept."""
+
+    @abstractmethod
+    async def obtain_kv(self, completion: Completion) -> None:
+        """Compute or fetch the prompt's KV. Return once it is where the engine's protocol wants it."""
 
     def application(self) -> web.Application:
-        application = web.Application(client_max_size=2**28)
         model = {"id": self.model, "object": "model", "created": 0, "owned_by": "emulated"}
+        application = web.Application(client_max_size=MAX_BODY_BYTES)
         application.add_routes(
             [
                 web.post("/v1/chat/completions", self._complete),
                 web.post("/v1/completions", self._complete),
-                web.get("/v1/models", self.constant({"object": "list", "data": [model]})),
-                web.get("/health", self.constant({})),
+                web.get("/v1/models", always_answer({"object": "list", "data": [model]})),
+                web.get("/health", always_answer({})),
                 web.get("/metrics", self._metrics),
-                *self.routes(),
+                *self.own_routes(),
             ]
         )
         return application
 
-    @staticmethod
-    def constant(value: Json) -> Any:
-        async def handler(request: web.Request) -> web.Response:
-            return web.json_response(value)
-
-        return handler
-
-    async def ask(self, peer: InstanceSpec, route: str, body: Json) -> Json | None:
-        """Over the side channel. None if the peer is away, or refuses."""
+    async def call_peer(self, peer: InstanceSpec, route: str, body: Json) -> Json | None:
+        """Return another emulated instance's answer, or None if it is away or refuses."""
         with suppress(ClientError, TimeoutError):
             async with self._session.post(f"{peer.url}/emulated/{route}", json=body) as response:
                 return await response.json() if response.ok else None
         return None
 
-    def keys(self, call: Call, text: bytes) -> list[bytes]:
-        return self.store.keys(f"{call.body.get('cache_salt')} {call.body.get('lora_path')}", text)
-
-    async def compute(self, call: Call, loading: Awaitable[int] | None = None) -> None:
-        """`loading` gives the tokens that it has fetched; by default they come from storage."""
-        work = TimedRequest(call.rank, call.tokens)
-        self.pace.loading.append(work)
+    async def prefill(self, completion: Completion, load: Awaitable[int]) -> None:
+        """Await `load`, which returns the cached tokens that it fetched. Then compute and store the rest."""
+        timed = TimedRequest(completion.rank, completion.prompt_tokens)
+        self.timer.loading.append(timed)
         try:
-            call.cached_tokens = work.cached_tokens = await (loading or self._read_own(call))
+            completion.cached_tokens = await load
         finally:
-            self.pace.loading.remove(work)
-        await self.pace.prefill(work)
-        for text in call.texts:
-            self.store.write(self.keys(call, text))
+            self.timer.loading.remove(timed)
+        timed.cached_tokens = completion.cached_tokens
+        await self.timer.prefill(timed)
+        for prompt in completion.prompts:
+            self._store.write(self._block_keys(completion, prompt))
 
-    def stored_tokens(self, call: Call) -> int:
-        return sum(self.store.held_tokens(self.keys(call, text)) for text in call.texts)
-
-    async def _read_own(self, call: Call) -> int:
-        await self.pace.read(call.rank, tokens := self.stored_tokens(call))
-        self.metrics.cached(call.rank, self.metrics.storage, tokens)
+    async def load_from_store(self, completion: Completion) -> int:
+        tokens = self.stored_tokens(completion)
+        await self.timer.read(completion.rank, tokens)
+        self.metrics.count_cached(completion.rank, self.metric_names.storage_source, tokens)
         return tokens
+
+    def stored_tokens(self, completion: Completion) -> int:
+        return sum(self._store.held_tokens(self._block_keys(completion, each)) for each in completion.prompts)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         return web.Response(body=self.metrics.text(), content_type="text/plain")
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         try:
-            call = self._checked(request, orjson.loads(await request.read()))
+            completion = self._parse(request, orjson.loads(await request.read()))
         except (ValueError, TypeError, KeyError, AttributeError, IndexError) as error:
             raise refusal(f"the body is not a request: {error!r}") from None
-        await self.prepare(call)
-        choices = range(len(call.texts) * (call.body.get("n") or 1))
-        kind = "chatcmpl" if call.chat else "cmpl"
-        head = {"id": f"{kind}-{uuid4().hex}", "created": int(time.time()), "model": self.model}
-        completion = call.output_tokens * len(choices)
-        usage = {
-            "prompt_tokens": call.tokens,
-            "completion_tokens": completion,
-            "total_tokens": call.tokens + completion,
-            "prompt_tokens_details": {"cached_tokens": call.cached_tokens},
-        }
-        if not call.body.get("stream"):
-            text = "".join([piece async for piece in self._generate(call)])
-            said: Json = {"message": {"role": "assistant", "content": text}} if call.chat else {"text": text}
-            reply: Json = {"object": "chat.completion" if call.chat else "text_completion", "usage": usage}
-            reply["choices"] = [{"index": at, "finish_reason": "length"} | said for at in choices]
-            return web.Response(body=orjson.dumps(head | reply | call.extra), content_type="application/json")
-        head["object"] = "chat.completion.chunk" if call.chat else "text_completion"
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await self.obtain_kv(completion)
+        writer = AnswerWriter(completion, self.model)
+        async with aclosing(self._decode(completion)) as steps:
+            if completion.body.get("stream"):
+                return await writer.stream(request, steps, self.finishes_with_last_token)
+            return await writer.whole(steps)
 
-        async def send(said: Json, finish: str | None) -> None:
-            for at in choices:
-                await response.write(
-                    b"data: %s\n\n"
-                    % orjson.dumps(head | {"choices": [{"index": at, "finish_reason": finish} | said]})
-                )
+    def _parse(self, request: web.Request, body: Json) -> Completion:
+        is_chat = request.path.endswith("chat/completions")
+        self.check(body)
+        output_tokens = output_tokens_of(body, is_chat)
+        check_samples(body)
+        rank = self._choose_rank(request, body)
+        completion = Completion(body, is_chat, rank, prompts_of(body, is_chat), output_tokens)
+        capacity_tokens = self.metrics.capacity_tokens
+        if completion.prompt_tokens + output_tokens > capacity_tokens:
+            raise refusal(f"the prompt and its answer may have at most {capacity_tokens} tokens")
+        return completion
 
-        with suppress(ConnectionError):
-            await response.prepare(request)
-            async with aclosing(self._deltas(call)) as deltas:
-                async for said, finish in deltas:
-                    await send(said, finish)
-            if (call.body.get("stream_options") or {}).get("include_usage"):
-                await response.write(b"data: %s\n\n" % orjson.dumps(head | {"choices": [], "usage": usage}))
-            await response.write(b"data: [DONE]\n\n")
-        return response
-
-    async def _deltas(self, call: Call) -> AsyncGenerator[tuple[Json, str | None], None]:
-        """Yield (what a streamed choice says, its finish reason)."""
-        is_vllm = self.instance.engine == "vllm"
-        sent_tokens = 0
-        async with aclosing(self._generate(call)) as pieces:
-            async for piece in pieces:
-                if call.chat and not sent_tokens:
-                    yield {"delta": {"role": "assistant", "content": ""}}, None
-                sent_tokens += piece.count(TOKEN)
-                # vLLM gives the reason with the last token, and SGLang in an event of its own.
-                ends = is_vllm and sent_tokens == call.output_tokens
-                yield _piece_of(call, piece), "length" if ends else None
-        if not is_vllm:
-            yield _piece_of(call, ""), "length"
-
-    async def _generate(self, call: Call) -> AsyncGenerator[str, None]:
-        first_at = time.monotonic()
-        async with aclosing(
-            self.pace.decode(TimedRequest(call.rank, call.tokens), call.output_tokens)
-        ) as steps:
-            async for new in steps:
-                yield TOKEN * new
-        for text in call.texts if self.instance.role == "decode" else ():
-            self.store.write(self.keys(call, text + TOKEN.encode() * call.output_tokens))
-        self.metrics.served(
-            call.rank, call.tokens, call.output_tokens, first_at - call.began_at, time.monotonic() - first_at
-        )
-
-    def _checked(self, request: web.Request, body: Json) -> Call:
-        chat = request.path.endswith("chat/completions")
-        limits = body.get("max_completion_tokens") if chat else None, body.get("max_tokens")
-        limit = next((each for each in limits if each is not None), USUAL_OUTPUT_TOKENS)
-        if self.instance.engine == "vllm" and body.get("model") not in (None, self.model):
-            raise refusal(f"the model {body['model']} does not exist", web.HTTPNotFound)
-        if type(limit) is not int or limit < 1 or (body.get("min_tokens") or 0) > limit:
-            raise refusal("max_tokens must be at least 1, and no less than min_tokens")
-        if self.instance.engine == "vllm" and body.get("stream_options") and not body.get("stream"):
-            raise refusal("stream_options needs stream")
-        if body.get("n") is not None and not 1 <= body["n"] <= 128:
-            raise refusal("n must be from 1 to 128")
-        self._turn, asked = self._turn + 1, self.rank_asked(request, body)
-        rank = self._turn % self.instance.dp if asked is None else int(str(asked))
+    def _choose_rank(self, request: web.Request, body: Json) -> int:
+        self._request_count += 1
+        requested = self.requested_rank(request, body)
+        if requested is None:
+            return self._request_count % self.instance.dp
+        rank = int(str(requested))
         if not 0 <= rank < self.instance.dp:
             raise refusal(f"the rank must be under {self.instance.dp}")
-        call = Call(body, chat, rank, _texts(body, chat), limit)
-        if not all(call.texts):
-            raise refusal("a prompt is empty")
-        if call.tokens + limit > self.metrics.capacity_tokens:
-            raise refusal(f"the most is {self.metrics.capacity_tokens} tokens, with the answer")
-        return call
+        return rank
+
+    async def _decode(self, completion: Completion) -> AsyncGenerator[int, None]:
+        """Yield the number of tokens that each step adds. After the last, store the answer's KV."""
+        first_token_at = time.monotonic()
+        timed = TimedRequest(completion.rank, completion.prompt_tokens)
+        async with aclosing(self.timer.decode(timed, completion.output_tokens)) as steps:
+            async for tokens in steps:
+                yield tokens
+        if self.instance.role == "decode":
+            answer = TOKEN.encode() * completion.output_tokens
+            for prompt in completion.prompts:
+                self._store.write(self._block_keys(completion, prompt + answer))
+        self.metrics.count_served(
+            completion,
+            ttft_s=first_token_at - completion.began_at,
+            decode_s=time.monotonic() - first_token_at,
+        )
+
+    def _block_keys(self, completion: Completion, text: bytes) -> list[bytes]:
+        salt = f"{completion.body.get('cache_salt')} {completion.body.get('lora_path')}"
+        return self._store.block_keys(salt, text)
 
 
-def _piece_of(call: Call, text: str) -> Json:
-    return {"delta": {"content": text}} if call.chat else {"text": text}
+def always_answer(value: Json) -> Handler:
+    async def handler(request: web.Request) -> web.Response:
+        return web.json_response(value)
 
-
-def _texts(body: Json, chat: bool) -> list[bytes]:
-    """A conversation's next prompt begins with this one and its answer, as a chat template makes it."""
-    if chat:
-        said = "".join(f"<{each['role']}>{each.get('content')}\n" for each in body["messages"])
-        return [f"{said}<assistant>".encode()]
-    prompt = body["prompt"]
-    prompts = prompt if isinstance(prompt, list) and not isinstance(prompt[0], int) else [prompt]
-    return [
-        each.encode() if isinstance(each, str) else b"".join((n % 2**32).to_bytes(TOKEN_BYTES) for n in each)
-        for each in prompts
-    ]
+    return handler

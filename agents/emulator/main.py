@@ -7,72 +7,83 @@ from pathlib import Path
 
 from aiohttp import ClientSession, ClientTimeout, TCPConnector
 
+from agents.emulator.engine import EmulatedEngine
 from agents.emulator.fleet import HOST, port_of
-from agents.emulator.sglang import Sglang
-from agents.emulator.store import Store
+from agents.emulator.sglang import EmulatedSglang
+from agents.emulator.store import EmulatedStore
 from agents.emulator.timer import EngineTimer
-from agents.emulator.vllm import Vllm
+from agents.emulator.vllm import EmulatedVllm
 from agents.serving import cancel_and_wait, serving, until_signalled
 from twin.errors import InputError
-from twin.scheduling.engine_map import EngineMap
+from twin.scheduling.engine_map import EngineMap, MappedEngine
 from twin.simulator.links import Link
 from twin.specs.definition import ClusterDefinition
+from twin.specs.topology import InstanceSpec
+
+ENGINES: dict[str, type[EmulatedEngine]] = {"vllm": EmulatedVllm, "sglang": EmulatedSglang}
+SYSFS_INTERVAL_S = 0.1
+BYTES_PER_MEGABIT = 125_000
 
 
 async def run(
     fleet: ClusterDefinition, only: list[str], store_path: Path | None, sysfs: Path | None, speed: float
 ) -> None:
-    engine_map, names = EngineMap.of(fleet), [each.name for each in fleet.instances]
-    if unknown := set(only) - set(names):
-        raise InputError(f"--instance {min(unknown)}: they are {', '.join(names)}")
-    cluster, instances = (
-        engine_map.cluster,
-        [each for each in fleet.instances if each.name in (only or names)],
-    )
-    nodes = {
-        node.name: node.storage_bytes_per_s
-        for node in fleet.nodes
-        if any(node.name in each.nodes for each in instances)
+    engine_map = EngineMap.of(fleet)
+    cluster = engine_map.cluster
+    instances = _select_instances(fleet, only)
+    node_names = {name for instance in instances for name in instance.nodes}
+    line_rates = {
+        node.name: speed * node.storage_bytes_per_s for node in fleet.nodes if node.name in node_names
     }
-    links = {
-        name: Link(speed * rate * cluster.calibration.storage_efficiency) for name, rate in nodes.items()
-    }
-    store, chores = Store(store_path, cluster.storage.block_tokens), []
+    links = {name: Link(rate * cluster.calibration.storage_efficiency) for name, rate in line_rates.items()}
+    store = EmulatedStore(store_path, cluster.storage.block_tokens)
+    loops = []
     async with AsyncExitStack() as stack:
-        session = await stack.enter_async_context(
-            ClientSession(connector=TCPConnector(limit=0), timeout=ClientTimeout())
-        )
-        for each in instances:
-            side = engine_map.engines[each.role]
-            ranks = sorted((one for one in side if one.instance.name == each.name), key=lambda one: one.rank)
-            pace = EngineTimer(cluster, ranks, links, speed)
-            engine = (Vllm if each.engine == "vllm" else Sglang)(fleet, each, pace, store, session)
-            await stack.enter_async_context(serving(engine.application(), HOST, port_of(each)))
-            chores.append(pace.run())
-            print(
-                f"{each.name}: emulated {each.engine} {each.role} of {engine.model} at {each.url}", flush=True
-            )
+        session = ClientSession(connector=TCPConnector(limit=0), timeout=ClientTimeout())
+        await stack.enter_async_context(session)
+        for instance in instances:
+            timer = EngineTimer(cluster, _ranks_of(instance, engine_map), links, speed)
+            engine = ENGINES[str(instance.engine)](fleet, instance, timer, store, session)
+            await stack.enter_async_context(serving(engine.application(), HOST, port_of(instance)))
+            loops.append(timer.run())
+            description = f"emulated {instance.engine} {instance.role} of {engine.model}"
+            print(f"{instance.name}: {description} at {instance.url}", flush=True)
         if sysfs:
-            chores.append(_publish(sysfs, links, nodes, speed))
-        running = asyncio.gather(*chores)
+            loops.append(_publish_nics(sysfs, links, line_rates))
+        running = asyncio.gather(*loops)
         await until_signalled(running)
         await cancel_and_wait(running)
 
 
-async def _publish(sysfs: Path, links: dict[str, Link], rates: dict[str, float], speed: float) -> None:
-    """Each node's storage NIC, as a folder that `twinpath-agent run --sysfs` reads."""
+def _select_instances(fleet: ClusterDefinition, only: list[str]) -> list[InstanceSpec]:
+    names = [instance.name for instance in fleet.instances]
+    for name in only:
+        if name not in names:
+            raise InputError(f"--instance {name}: there is no such instance; choose from {', '.join(names)}")
+    return [instance for instance in fleet.instances if not only or instance.name in only]
+
+
+def _ranks_of(instance: InstanceSpec, engine_map: EngineMap) -> list[MappedEngine]:
+    engines = [
+        engine for engine in engine_map.engines[instance.role] if engine.instance.name == instance.name
+    ]
+    return sorted(engines, key=lambda engine: engine.rank)
+
+
+async def _publish_nics(sysfs: Path, links: dict[str, Link], line_rates: dict[str, float]) -> None:
+    """Keep writing each node's storage NIC as a folder that `twinpath-agent run --sysfs` can read."""
     while True:
-        for name, link in links.items():
-            received = round(link.carried_bytes(time.monotonic()))
-            files = {
-                "statistics/rx_bytes": received,
-                "statistics/tx_bytes": 0,
-                "speed": round(speed * rates[name] * 8e-6),
-                "operstate": "up",
-            }
-            for file, value in files.items():
-                path = sysfs / name / "class/net/storage0" / file
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.with_suffix(".new").write_text(f"{value}\n")
-                path.with_suffix(".new").replace(path)
-        await asyncio.sleep(0.1)
+        for node_name, link in links.items():
+            folder = sysfs / node_name / "class/net/storage0"
+            _write_atomically(folder / "statistics/rx_bytes", round(link.carried_bytes(time.monotonic())))
+            _write_atomically(folder / "statistics/tx_bytes", 0)
+            _write_atomically(folder / "speed", round(line_rates[node_name] / BYTES_PER_MEGABIT))
+            _write_atomically(folder / "operstate", "up")
+        await asyncio.sleep(SYSFS_INTERVAL_S)
+
+
+def _write_atomically(path: Path, value: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".new")
+    draft.write_text(f"{value}\n")
+    draft.replace(path)

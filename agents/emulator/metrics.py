@@ -1,88 +1,119 @@
 """An emulated instance's metrics, under its engine's names."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from agents.emulator.fleet import Engine
+from agents.emulator.request import Completion
 from agents.emulator.timer import EngineTimer
 
-_NAMES = {
-    "waiting": ("num_requests_waiting", "num_queue_reqs"),
-    "running": ("num_requests_running", "num_running_reqs"),
-    "usage": ("kv_cache_usage_perc", "token_usage"),
-    "capacity": ("cache_config_info", "max_total_num_tokens"),
-    "requests": ("request_success", "num_requests"),
-    "cached": ("prompt_tokens_cached_by_source", "cached_tokens"),
-    "tpot": ("request_time_per_output_token_seconds", "inter_token_latency_seconds"),
-    "prompts": ("request_prompt_tokens", "prompt_tokens_histogram"),
-    "outputs": ("request_generation_tokens", "generation_tokens_histogram"),
-}
-_SECONDS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80)
-_TOKENS = [first * 10**power for power in range(7) for first in (1, 2, 5)]
+_SECONDS_BUCKETS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80)
+_TOKENS_BUCKETS = [digit * 10**power for power in range(7) for digit in (1, 2, 5)]
 
 
-class Metrics:
-    def __init__(self, engine: Engine, pace: EngineTimer) -> None:
-        self._pace, self._vllm, self._registry = pace, engine == "vllm", CollectorRegistry()
-        self.capacity_tokens = pace.cost.kv_capacity_bytes // max(1, pace.cost.kv_bytes_per_token)
-        rank, registry = ["engine" if self._vllm else "dp_rank"], self._registry
+@dataclass(frozen=True, kw_only=True)
+class MetricNames:
+    """What one engine calls its metrics and their labels. A metric's name leaves out the prefix."""
 
-        def name(key: str) -> str:
-            return f"{engine}:{_NAMES.get(key, (key, key))[not self._vllm]}"
+    prefix: str
+    rank_label: str
+    waiting: str
+    running: str
+    kv_usage: str
+    capacity: str
+    capacity_label: str | None = None
+    """The label that holds the capacity, if the gauge's value does not."""
+    requests: str
+    cached_tokens: str
+    source_label: str
+    storage_source: str
+    other_sources: tuple[str, ...] = ()
+    tpot: str
+    prompt_lengths: str
+    output_lengths: str
 
-        self._gauges = {
-            key: Gauge(name(key), key, rank, registry=registry) for key in ("waiting", "running", "usage")
-        }
-        self._counters = {
-            key: Counter(name(key), key, rank, registry=registry)
-            for key in ("requests", "prompt_tokens", "generation_tokens")
-        }
-        self._cached = Counter(
-            name("cached"), "hits", [*rank, "source" if self._vllm else "cache_source"], registry=registry
-        )
-        self._histograms = {
-            key: Histogram(
-                name(key), key, rank, buckets=_TOKENS if key.endswith("ts") else _SECONDS, registry=registry
-            )
-            for key in ("time_to_first_token_seconds", "tpot", "prompts", "outputs")
-        }
-        capacity = Gauge(
-            name("capacity"), "capacity", rank + ["kv_cache_size_tokens"] * self._vllm, registry=registry
-        )
-        self.storage = "disk" if self._vllm else "storage"
-        for number in range(pace.cost.layout.dp):
-            capacity.labels(number, *[self.capacity_tokens] * self._vllm).set(
-                1 if self._vllm else self.capacity_tokens
-            )
-            for each in (*self._counters.values(), *self._histograms.values()):
-                each.labels(number)
-            for source in [self.storage] + ["p2p", "external_unspecified"] * self._vllm:
-                self._cached.labels(number, source)
 
-    def cached(self, rank: int, source: str, tokens: int) -> None:
-        self._cached.labels(rank, source).inc(tokens)
+class EngineMetrics:
+    def __init__(self, names: MetricNames, timer: EngineTimer) -> None:
+        self.capacity_tokens = timer.cost.kv_capacity_bytes // max(1, timer.cost.kv_bytes_per_token)
+        self._names = names
+        self._timer = timer
+        self._ranks = range(timer.cost.layout.dp)
+        self._registry = CollectorRegistry()
+        self._waiting = self._gauge(names.waiting)
+        self._running = self._gauge(names.running)
+        self._kv_usage = self._gauge(names.kv_usage)
+        self._requests = self._counter(names.requests)
+        self._prompt_tokens = self._counter("prompt_tokens")
+        self._generated_tokens = self._counter("generation_tokens")
+        self._cached_tokens = self._cached_tokens_counter()
+        self._ttft = self._histogram("time_to_first_token_seconds", _SECONDS_BUCKETS)
+        self._tpot = self._histogram(names.tpot, _SECONDS_BUCKETS)
+        self._prompt_lengths = self._histogram(names.prompt_lengths, _TOKENS_BUCKETS)
+        self._output_lengths = self._histogram(names.output_lengths, _TOKENS_BUCKETS)
+        self._publish_capacity()
 
-    def served(
-        self, rank: int, prompt_tokens: int, output_tokens: int, first_s: float, rest_s: float
-    ) -> None:
-        for key, value in (
-            ("requests", 1),
-            ("prompt_tokens", prompt_tokens),
-            ("generation_tokens", output_tokens),
-        ):
-            self._counters[key].labels(rank).inc(value)
-        seen = {"time_to_first_token_seconds": first_s, "prompts": prompt_tokens, "outputs": output_tokens}
-        for key, each in (
-            seen | ({"tpot": rest_s / (output_tokens - 1)} if output_tokens > 1 else {})
-        ).items():
-            self._histograms[key].labels(rank).observe(each)
+    def count_cached(self, rank: int, source: str, tokens: int) -> None:
+        self._cached_tokens.labels(rank, source).inc(tokens)
+
+    def count_served(self, completion: Completion, ttft_s: float, decode_s: float) -> None:
+        rank = completion.rank
+        self._requests.labels(rank).inc()
+        self._prompt_tokens.labels(rank).inc(completion.prompt_tokens)
+        self._generated_tokens.labels(rank).inc(completion.output_tokens)
+        self._ttft.labels(rank).observe(ttft_s)
+        self._prompt_lengths.labels(rank).observe(completion.prompt_tokens)
+        self._output_lengths.labels(rank).observe(completion.output_tokens)
+        if completion.output_tokens > 1:
+            self._tpot.labels(rank).observe(decode_s / (completion.output_tokens - 1))
 
     def text(self) -> bytes:
-        pace = self._pace
-        for rank in range(pace.cost.layout.dp):
-            running = [work.tokens for work in pace.running if work.rank == rank]
-            self._gauges["waiting"].labels(rank).set(
-                sum(work.rank == rank for work in pace.loading + pace.waiting)
-            )
-            self._gauges["running"].labels(rank).set(len(running))
-            self._gauges["usage"].labels(rank).set(min(1, sum(running) / self.capacity_tokens))
+        for rank in self._ranks:
+            waiting = [each for each in self._timer.loading + self._timer.waiting if each.rank == rank]
+            running = [each for each in self._timer.running if each.rank == rank]
+            held_tokens = sum(each.tokens for each in running)
+            self._waiting.labels(rank).set(len(waiting))
+            self._running.labels(rank).set(len(running))
+            self._kv_usage.labels(rank).set(min(1, held_tokens / self.capacity_tokens))
         return generate_latest(self._registry)
+
+    def _gauge(self, name: str, *labels: str) -> Gauge:
+        return Gauge(self._full(name), name, [self._names.rank_label, *labels], registry=self._registry)
+
+    def _counter(self, name: str) -> Counter:
+        counter = Counter(self._full(name), name, [self._names.rank_label], registry=self._registry)
+        for rank in self._ranks:
+            counter.labels(rank)  # This serves the series as zero, so that its first rise makes a rate.
+        return counter
+
+    def _cached_tokens_counter(self) -> Counter:
+        names = self._names
+        labels = [names.rank_label, names.source_label]
+        counter = Counter(
+            self._full(names.cached_tokens), names.cached_tokens, labels, registry=self._registry
+        )
+        for rank in self._ranks:
+            for source in names.storage_source, *names.other_sources:
+                counter.labels(rank, source)
+        return counter
+
+    def _histogram(self, name: str, buckets: Sequence[float]) -> Histogram:
+        labels = [self._names.rank_label]
+        histogram = Histogram(self._full(name), name, labels, buckets=buckets, registry=self._registry)
+        for rank in self._ranks:
+            histogram.labels(rank)
+        return histogram
+
+    def _publish_capacity(self) -> None:
+        if self._names.capacity_label:
+            info = self._gauge(self._names.capacity, self._names.capacity_label)
+            for rank in self._ranks:
+                info.labels(rank, self.capacity_tokens).set(1)
+        else:
+            gauge = self._gauge(self._names.capacity)
+            for rank in self._ranks:
+                gauge.labels(rank).set(self.capacity_tokens)
+
+    def _full(self, name: str) -> str:
+        return f"{self._names.prefix}:{name}"

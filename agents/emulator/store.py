@@ -1,4 +1,4 @@
-"""The shared store, as the hashes of the blocks that it holds. Four bytes of text make a token."""
+"""The shared KV store, emulated as the hashes of the blocks that it holds."""
 
 import sqlite3
 from bisect import bisect_left
@@ -8,39 +8,49 @@ from pathlib import Path
 from twin.errors import InputError
 
 TOKEN_BYTES = 4
-MOST_BLOCKS = 2_000_000
+"""The emulator takes every four bytes of text as one token."""
+KEY_BYTES = 12
+MAX_BLOCKS = 2_000_000
 
 
-class Store:
+class EmulatedStore:
     def __init__(self, path: Path | None, block_tokens: int) -> None:
-        """Processes that are given one path share it."""
+        """Open the store. Processes that are given the same path share it."""
         self._block_tokens = block_tokens
         try:
             self._db = sqlite3.connect(path or ":memory:", isolation_level=None)
-            self._db.executescript(
-                "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS blocks (key BLOB UNIQUE)"
-            )
+            self._db.execute("PRAGMA synchronous = OFF")
+            self._db.execute("CREATE TABLE IF NOT EXISTS blocks (key BLOB UNIQUE)")
         except sqlite3.Error as error:
             raise InputError(f"cannot use the store {path}: {error}") from None
 
-    def keys(self, salt: str, text: bytes) -> list[bytes]:
-        size, keys, chain = self._block_tokens * TOKEN_BYTES, [], blake2b(salt.encode(), digest_size=12)
-        for at in range(0, len(text) - size + 1, size):
-            chain.update(text[at : at + size])
-            keys.append(chain.digest())
+    def block_keys(self, salt: str, text: bytes) -> list[bytes]:
+        """Return a key for each whole block. A key is a hash of the block and of all before it."""
+        block_bytes = self._block_tokens * TOKEN_BYTES
+        prefix_hash = blake2b(salt.encode(), digest_size=KEY_BYTES)
+        keys = []
+        for end in range(block_bytes, len(text) + 1, block_bytes):
+            prefix_hash.update(text[end - block_bytes : end])
+            keys.append(prefix_hash.digest())
         return keys
 
     def held_tokens(self, keys: list[bytes]) -> int:
-        def missing(key: bytes) -> bool:
-            return self._db.execute("SELECT 1 FROM blocks WHERE key = ?", [key]).fetchone() is None
-
-        return self._block_tokens * bisect_left(keys, True, key=missing)
+        return self._block_tokens * self._held_blocks(keys)
 
     def write(self, keys: list[bytes]) -> None:
-        if new := keys[self.held_tokens(keys) // self._block_tokens :]:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                self._db.executemany("INSERT OR IGNORE INTO blocks VALUES (?)", zip(new))
-                self._db.execute(
-                    "DELETE FROM blocks WHERE rowid < (SELECT max(rowid) FROM blocks) - ?", [MOST_BLOCKS]
-                )
+        new_keys = keys[self._held_blocks(keys) :]
+        if not new_keys:
+            return
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.executemany("INSERT OR IGNORE INTO blocks VALUES (?)", [[key] for key in new_keys])
+            self._db.execute(
+                "DELETE FROM blocks WHERE rowid < (SELECT max(rowid) FROM blocks) - ?", [MAX_BLOCKS]
+            )
+
+    def _held_blocks(self, keys: list[bytes]) -> int:
+        """Return the length of the stored prefix, by a binary search for the first block that is missing."""
+        return bisect_left(keys, True, key=self._is_missing)
+
+    def _is_missing(self, key: bytes) -> bool:
+        return self._db.execute("SELECT 1 FROM blocks WHERE key = ?", [key]).fetchone() is None

@@ -7,86 +7,127 @@ from uuid import uuid4
 
 from aiohttp import web
 
-from agents.emulator.engine import Call, EmulatedEngine, Json, refusal
-from agents.emulator.fleet import HOST, at_side_port, port_of
+from agents.emulator.engine import EmulatedEngine
+from agents.emulator.fleet import HOST, find_by_side_port, port_of
+from agents.emulator.metrics import MetricNames
+from agents.emulator.request import Completion, Json, refusal
 
 LEASE_S = 30
-_HANDOVER = ("remote_block_ids", "remote_engine_id", "remote_request_id", "remote_host", "remote_port")
+_HANDOVER_KEYS = ("remote_block_ids", "remote_engine_id", "remote_request_id", "remote_host", "remote_port")
 
 
-class Vllm(EmulatedEngine):
+class EmulatedVllm(EmulatedEngine):
+    finishes_with_last_token = True
+    metric_names = MetricNames(
+        prefix="vllm",
+        rank_label="engine",
+        waiting="num_requests_waiting",
+        running="num_requests_running",
+        kv_usage="kv_cache_usage_perc",
+        capacity="cache_config_info",
+        capacity_label="kv_cache_size_tokens",
+        requests="request_success",
+        cached_tokens="prompt_tokens_cached_by_source",
+        source_label="source",
+        storage_source="disk",
+        other_sources=("p2p", "external_unspecified"),
+        tpot="request_time_per_output_token_seconds",
+        prompt_lengths="request_prompt_tokens",
+        output_lengths="request_generation_tokens",
+    )
+
     @cached_property
     def _leases(self) -> set[str]:
+        """The ids of the prefilled requests whose KV waits for decode to pull it."""
         return set()
 
-    def routes(self) -> list[web.RouteDef]:
-        return [web.post("/emulated/pull", self._pull), web.post("/emulated/read", self._read_for_peer)]
+    def own_routes(self) -> list[web.RouteDef]:
+        return [web.post("/emulated/pull", self._serve_pull), web.post("/emulated/read", self._serve_read)]
 
-    def rank_asked(self, request: web.Request, body: Json) -> object:
-        """vLLM ignores a rank that is not a whole number."""
+    def requested_rank(self, request: web.Request, body: Json) -> object:
+        # vLLM ignores a rank that is not a whole number.
         with suppress(KeyError, ValueError):
             return int(request.headers["X-data-parallel-rank"])
         return None
 
-    async def prepare(self, call: Call) -> None:
-        params = call.body.get("kv_transfer_params") or {}
+    def check(self, body: Json) -> None:
+        if body.get("model") not in (None, self.model):
+            raise refusal(f"the model {body['model']} does not exist", web.HTTPNotFound)
+        if body.get("stream_options") and not body.get("stream"):
+            raise refusal("stream_options needs stream")
+
+    async def obtain_kv(self, completion: Completion) -> None:
+        params = completion.body.get("kv_transfer_params") or {}
         if not isinstance(params, dict):
             raise refusal("kv_transfer_params must be an object")
         if params.get("do_remote_prefill"):
-            await self._fetch(call, params)
+            await self._pull_from_prefill(completion, params)
             return
-        # Without a hand-over even decode computes the prompt, and says nothing.
+        # With no hand-over, even a decode engine computes the prompt, and says nothing.
         tiers = params.get("kv_load_tiers")
-        no_storage = isinstance(tiers, list) and all(each.get("medium") == "CPU" for each in tiers)
-        await self.compute(
-            call, self._from_peer(call, params.get("remote_kv_source")) if no_storage else None
-        )
+        is_storage_off = isinstance(tiers, list) and all(tier.get("medium") == "CPU" for tier in tiers)
+        if is_storage_off:
+            load = self._load_from_peer(completion, params.get("remote_kv_source"))
+        else:
+            load = self.load_from_store(completion)
+        await self.prefill(completion, load)
         if params.get("do_remote_decode"):
-            self._leases.add(lease := uuid4().hex)
-            asyncio.get_running_loop().call_later(LEASE_S, self._leases.discard, lease)
-            where = [[0]], self.instance.name, lease, HOST, port_of(self.instance)
-            call.extra["kv_transfer_params"] = dict(zip(_HANDOVER, where, strict=True)) | {
-                "do_remote_prefill": True,
-                "do_remote_decode": False,
-                "tp_size": self.instance.tp,
-                "remote_num_tokens": call.tokens,
-                "remote_prefill_cached_tokens": call.cached_tokens,
-            }
+            completion.reply_fields["kv_transfer_params"] = self._lease_kv(completion)
 
-    async def _fetch(self, call: Call, params: Json) -> None:
-        if missing := [key for key in _HANDOVER if not params.get(key)]:
-            raise refusal(f"kv_transfer_params lacks {missing[0]}")
+    def _lease_kv(self, completion: Completion) -> Json:
+        """Hold the KV for a while, and return the params with which decode pulls it."""
+        lease = uuid4().hex
+        self._leases.add(lease)
+        asyncio.get_running_loop().call_later(LEASE_S, self._leases.discard, lease)
+        return {
+            "remote_block_ids": [[0]],
+            "remote_engine_id": self.instance.name,
+            "remote_request_id": lease,
+            "remote_host": HOST,
+            "remote_port": port_of(self.instance),
+            "do_remote_prefill": True,
+            "do_remote_decode": False,
+            "tp_size": self.instance.tp,
+            "remote_num_tokens": completion.prompt_tokens,
+            "remote_prefill_cached_tokens": completion.cached_tokens,
+        }
+
+    async def _pull_from_prefill(self, completion: Completion, params: Json) -> None:
+        for key in _HANDOVER_KEYS:
+            if not params.get(key):
+                raise refusal(f"kv_transfer_params lacks {key}")
         peer = next((each for each in self.fleet.instances if each.name == params["remote_engine_id"]), None)
-        single = len(call.texts) == 1 and (call.body.get("n") or 1) == 1  # one lease serves one sequence
-        if not (
-            peer and single and await self.ask(peer, "pull", {"lease": str(params["remote_request_id"])})
-        ):
+        pulled = None
+        if peer and completion.choices == 1:  # One lease serves one sequence.
+            pulled = await self.call_peer(peer, "pull", {"lease": str(params["remote_request_id"])})
+        if not pulled:
             raise refusal("the KV transfer failed", web.HTTPInternalServerError)
-        call.cached_tokens = params.get("remote_prefill_cached_tokens") or 0
-        self.metrics.cached(call.rank, "external_unspecified", call.tokens)
+        completion.cached_tokens = params.get("remote_prefill_cached_tokens") or 0
+        self.metrics.count_cached(completion.rank, "external_unspecified", completion.prompt_tokens)
 
-    async def _pull(self, request: web.Request) -> web.Response:
-        if (lease := (await request.json())["lease"]) not in self._leases:
+    async def _serve_pull(self, request: web.Request) -> web.Response:
+        body = await request.json()
+        if body["lease"] not in self._leases:
             raise web.HTTPNotFound
-        self._leases.remove(lease)
+        self._leases.remove(body["lease"])
         return web.json_response({"sent": True})
 
-    async def _from_peer(self, call: Call, source: object) -> int:
-        """Any miss is silent, and the prompt is recomputed."""
-        if not (
-            isinstance(source, dict) and source.get("kv_request_id") and self.instance.experimental_p2p_port
-        ):
+    async def _load_from_peer(self, completion: Completion, source: object) -> int:
+        """Return the tokens that the peer read over the p2p tier. As in vLLM, a miss is silent."""
+        if not self.instance.experimental_p2p_port:
             return 0
-        peer, tokens = (
-            at_side_port(self.fleet, source.get("remote_host"), source.get("remote_port")),
-            self.stored_tokens(call),
-        )
-        if not (peer and await self.ask(peer[0], "read", {"rank": peer[1], "tokens": tokens})):
+        if not isinstance(source, dict) or not source.get("kv_request_id"):
             return 0
-        self.metrics.cached(call.rank, "p2p", tokens)
+        peer = find_by_side_port(self.fleet, source.get("remote_host"), source.get("remote_port"))
+        if peer is None:
+            return 0
+        tokens = self.stored_tokens(completion)
+        if not await self.call_peer(peer.instance, "read", {"rank": peer.rank, "tokens": tokens}):
+            return 0
+        self.metrics.count_cached(completion.rank, "p2p", tokens)
         return tokens
 
-    async def _read_for_peer(self, request: web.Request) -> web.Response:
-        asked = await request.json()
-        await self.pace.read(asked["rank"], asked["tokens"])
+    async def _serve_read(self, request: web.Request) -> web.Response:
+        body = await request.json()
+        await self.timer.read(body["rank"], body["tokens"])
         return web.json_response({"read": True})

@@ -31,7 +31,9 @@ class P2pMonitor:
         self.failure: str | None = None
         """Why the tier is taken not to deliver, or None while it may be used."""
         self._failed_at = 0.0
-        self._reset_counts()
+        self._prefill_path = _PathCounts()
+        self._decode_path = _PathCounts()
+        self._received_tokens: float | None = None
 
     def add(self, served: ServedRequest) -> None:
         expected_tokens = served.prompt.seen_tokens
@@ -82,4 +84,4 @@ class P2pMonitor:
     def _reset_counts(self) -> None:
         self._prefill_path = _PathCounts()
         self._decode_path = _PathCounts()
-        self._received_tokens: float | None = None
+        self._received_tokens = None

@@ -6,60 +6,73 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from agents.clock import steady_time
+from agents.collectors.collector import Collector, read_together
 from agents.collectors.connector import add_reads
-from agents.collectors.dialects import histogram_names
-from agents.collectors.histograms import RouterHistogram
+from agents.collectors.histograms import histogram_names
 from agents.collectors.http import scrape
-from agents.collectors.timed import Timed, read_together
-from agents.node.engines import Engines
-from agents.node.host import Host
-from twin.specs.sample import Histogram, Sample
+from agents.collectors.router import RouterReader
+from agents.node.engines import EngineMonitor
+from agents.node.host import HostMonitor
+from twin.specs.sample import Histogram, InstanceSample, NodeSample, ReadActivity, Sample
 
 if TYPE_CHECKING:
     from agents.link.uplink import Uplink
 
 INTERVAL_S = 1.0
+COLLECTOR_WAIT_S = INTERVAL_S / 2
 
 
-def router_collector(url: str, histogram: str) -> Timed[Histogram | None]:
-    reader, names = RouterHistogram(histogram, INTERVAL_S), histogram_names(histogram.replace(":", "_"))
-    return Timed(lambda: reader.read(scrape(url, names)))
+def router_collector(url: str, histogram_name: str) -> Collector[Histogram | None]:
+    reader = RouterReader(histogram_name, INTERVAL_S)
+    names = histogram_names(histogram_name)
+    return Collector(lambda: reader.read(scrape(url, names)))
 
 
 @dataclass
 class NodeAgent:
-    host: Host | None
-    engines: Engines
-    router: Timed[Histogram | None] | None = None
+    host: HostMonitor | None
+    engines: EngineMonitor
+    router: Collector[Histogram | None] | None = None
 
-    def sample(self, boot_id: str, sequence: int, taken_at: float, patience_s: float) -> Sample:
-        others: dict[str, Timed[Any]] = {"router": self.router} if self.router else {}
-        others |= self.engines.finders
-        own = self.host.collectors.values() if self.host else ()
-        read_together([*own, *self.engines.collectors(), *filter(None, [self.router])], patience_s)
-        nodes = [self.host.sample()] if self.host else []
+    async def run(self, uplink: "Uplink") -> None:
+        due = steady_time()
+        for sequence in count(1):
+            sample = await asyncio.to_thread(self.sample, uplink.boot_id, sequence, due, COLLECTOR_WAIT_S)
+            uplink.report(sample)
+            due = max(
+                due + INTERVAL_S, steady_time() - INTERVAL_S / 2
+            )  # A pause leaves a gap in the samples.
+            await asyncio.sleep(due - steady_time())
+
+    def sample(self, boot_id: str, sequence: int, taken_at: float, wait_s: float) -> Sample:
+        """Run every collector, and make a sample of what they have read within `wait_s`."""
+        self.engines.update_targets()
+        host_collectors = self.host.collectors if self.host else {}
+        other_collectors = self._other_collectors()
+        read_together([*host_collectors.values(), *other_collectors.values(), *self.engines.scrapers], wait_s)
+
+        node = self.host.sample() if self.host else None
         instances = self.engines.sample()
-        fixed_names = self.engines.fixed_names()
-        reads = {}
-        for node in nodes:
-            hosted = [each for each in instances if each.name in fixed_names and each.role == node.role]
-            if reading := add_reads(node, hosted):
-                reads[node.name] = reading
+        reads = self._add_reads(node, instances) if node else {}
         return Sample(
             boot_id=boot_id,
             sequence=sequence,
             taken_at=taken_at,
             interval_s=INTERVAL_S,
-            nodes=nodes,
+            nodes=[node] if node else [],
             instances=instances,
             reads=reads,
             ttft=self.router.value if self.router else None,
-            collectors={name: collector.health for name, collector in others.items()},
+            collectors={name: collector.health for name, collector in other_collectors.items()},
         )
 
-    async def run(self, uplink: "Uplink") -> None:
-        due = steady_time()
-        for sequence in count(1):
-            uplink.report(await asyncio.to_thread(self.sample, uplink.boot_id, sequence, due, INTERVAL_S / 2))
-            due = max(due + INTERVAL_S, steady_time() - INTERVAL_S / 2)  # a pause leaves a gap
-            await asyncio.sleep(due - steady_time())
+    def _other_collectors(self) -> dict[str, Collector[Any]]:
+        """Return the collectors whose health belongs to neither the node nor an instance."""
+        collectors: dict[str, Collector[Any]] = {"router": self.router} if self.router else {}
+        return collectors | self.engines.discoverers
+
+    def _add_reads(self, node: NodeSample, instances: list[InstanceSample]) -> dict[str, ReadActivity]:
+        static_names = self.engines.static_names()
+        hosted = [each for each in instances if each.name in static_names and each.role == node.role]
+        activity = add_reads(node, hosted)
+        return {node.name: activity} if activity else {}

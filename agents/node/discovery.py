@@ -1,4 +1,4 @@
-"""Where the engines are: fixed addresses, a Prometheus file_sd list, or a headless service's DNS name."""
+"""Finds the engines: at static addresses, in a Prometheus file_sd list, or behind a headless service."""
 
 import re
 import socket
@@ -14,65 +14,90 @@ from twin.schema import NAME_PATTERN
 from twin.specs.roles import ROLES, Role
 from twin.specs.sample import Message
 
+MAX_NAME_CHARACTERS = 63
+_URL_PARTS = re.compile(r"(?P<scheme>\w+://)(?P<host>\[.*]|[^:/]+)(?P<rest>.*)")
 
-class Target(NamedTuple):
+
+class EngineTarget(NamedTuple):
     address: str
     role: Role | None
     name: str | None = None
-    """Its identity, if it has one that outlives its address."""
+    """The instance's name, if it has one that outlives its address."""
 
 
-class _Group(Message):
+class _TargetGroup(Message):
     targets: list[str]
     labels: dict[str, str | float] = {}
 
 
-def fixed(text: str, role: Role | None) -> Target:
-    """`URL`, `ROLE=URL`, `NAME=URL` or `ROLE/NAME=URL`."""
-    prefix, url = text.split("=", 1) if "=" in text.partition("://")[0] else ("", text)
+def from_option(text: str, role: Role | None) -> EngineTarget:
+    """Parse `URL`, `ROLE=URL`, `NAME=URL` or `ROLE/NAME=URL`. The text's own role overrides `role`."""
+    before_scheme, _, _ = text.partition("://")
+    if "=" not in before_scheme:
+        return EngineTarget(require_http_url(text), role)
+    prefix, url = text.split("=", 1)
     words = prefix.split("/") if prefix else []
     if words and words[0] in ROLES:
         role = cast(Role, words.pop(0))
-    if words and not re.fullmatch(NAME_PATTERN, "/".join(words)):
+    name = "/".join(words) if words else None
+    if name is not None and not re.fullmatch(NAME_PATTERN, name):
         raise InputError(
-            f"{text}: write it as [prefill|decode/][NAME=]URL, as in decode/d0=http://10.0.0.5:8000"
+            f"{text}: write it as [{'|'.join(ROLES)}/][NAME=]URL, as in decode/d0=http://10.0.0.5:8000"
         )
-    return Target(require_http_url(url), role, words[0] if words else None)
+    return EngineTarget(require_http_url(url), role, name)
 
 
-def from_file(path: Path, role: Role | None) -> list[Target]:
-    """The labels `role` and `name` are taken up, and Prometheus's own for the scheme and the path."""
+def from_file(path: Path, role: Role | None) -> list[EngineTarget]:
+    """Read a file_sd list. It may have the labels `role`, `name`, `__scheme__` and `__metrics_path__`."""
     try:
-        groups = validated(RootModel[list[_Group]], yaml.load(path.read_bytes(), yaml.CSafeLoader), path).root
+        document = yaml.load(path.read_bytes(), yaml.CSafeLoader)
     except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"cannot read {path}: {' '.join(str(error).split())}") from None
-    targets = []
-    for group in groups:
-        labels = {key: str(value) for key, value in group.labels.items()}
-        scheme, suffix = labels.get("__scheme__", "http"), labels.get("__metrics_path__", "")
-        side = next((each for each in ROLES if each == labels.get("role", "").lower()), role)
-        name = as_name(labels["name"]) if "name" in labels and len(group.targets) == 1 else None
-        targets += [
-            Target(require_http_url(f"{scheme}://{host}{suffix}"), side, name) for host in group.targets
-        ]
-    return targets
+        one_line = " ".join(str(error).split())
+        raise InputError(f"cannot read {path}: {one_line}") from None
+    groups = validated(RootModel[list[_TargetGroup]], document, path).root
+    return [target for group in groups for target in _targets_of(group, role)]
 
 
-def from_dns(service: Target) -> list[Target]:
-    """One target for each address of its host. A headless service with no ready pod has no such name."""
-    found = re.fullmatch(r"(\w+://)(\[.*]|[^:/]+)(.*)", service.address)
-    assert found
-    try:
-        answers = socket.getaddrinfo(found[2].strip("[]"), None, type=socket.SOCK_STREAM)
-    except socket.gaierror as error:
-        if error.errno == socket.EAI_NONAME:
-            return []
-        raise
-    # A pod with two address families is still one engine.
-    hosts = {str(each[4][0]) for each in answers if each[0] == socket.AF_INET}
-    hosts = hosts or {f"[{each[4][0]}]" for each in answers}
-    return [Target(found[1] + host + found[3], service.role) for host in sorted(hosts)]
+def from_dns(service: EngineTarget) -> list[EngineTarget]:
+    """Return a target for each address of the service's host."""
+    url = _URL_PARTS.fullmatch(service.address)
+    assert url
+    hosts = _resolve(url["host"].strip("[]"))
+    return [EngineTarget(url["scheme"] + host + url["rest"], service.role) for host in sorted(hosts)]
 
 
 def as_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]", "-", text).lstrip("._-")[:63] or "unnamed"
+    """Turn any text, such as a host name or an address, into a valid name."""
+    name = re.sub(r"[^A-Za-z0-9._-]", "-", text).lstrip("._-")
+    return name[:MAX_NAME_CHARACTERS] or "unnamed"
+
+
+def _targets_of(group: _TargetGroup, role: Role | None) -> list[EngineTarget]:
+    labels = {key: str(value) for key, value in group.labels.items()}
+    scheme = labels.get("__scheme__", "http")
+    metrics_path = labels.get("__metrics_path__", "")
+    role_label = labels.get("role", "").lower()
+    if role_label in ROLES:
+        role = cast(Role, role_label)
+    name = as_name(labels["name"]) if "name" in labels and len(group.targets) == 1 else None
+    urls = [require_http_url(f"{scheme}://{host}{metrics_path}") for host in group.targets]
+    return [EngineTarget(url, role, name) for url in urls]
+
+
+def _resolve(host: str) -> set[str]:
+    """Return the host's addresses as a URL writes them."""
+    try:
+        answers = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except socket.gaierror as error:
+        if error.errno == socket.EAI_NONAME:
+            return set()  # A headless service with no ready pod has no name.
+        raise
+    ipv4 = set()
+    ipv6 = set()
+    for family, _, _, _, (address, *_) in answers:
+        if family == socket.AF_INET:
+            ipv4.add(str(address))
+        else:
+            ipv6.add(f"[{address}]")
+    # A pod that has an address of each family is still one engine.
+    return ipv4 or ipv6

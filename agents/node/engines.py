@@ -2,58 +2,77 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
+from agents.collectors.collector import Collector
 from agents.collectors.dialects import NAMES
 from agents.collectors.engine import EngineReader
 from agents.collectors.http import scrape
-from agents.collectors.timed import Timed
-from agents.node.discovery import Target
-from agents.node.roster import Roster
+from agents.node.discovery import EngineTarget
+from agents.node.instances import InstanceRegistry, ListedInstance
 from twin.specs.sample import EngineSample, InstanceSample
 
-MOST_ENGINES = 512
+MAX_TARGETS = 512
+Discover = Callable[[], list[EngineTarget]]
 
 
-class _Scraper(Timed[list[EngineSample]]):
+class EngineScraper(Collector[list[EngineSample]]):
     def __init__(self, url: str, interval_s: float) -> None:
         self.reader = EngineReader(interval_s)
         super().__init__(lambda: self.reader.read(scrape(url, NAMES)))
 
 
-class Engines:
+class EngineMonitor:
+    """For each sample, call `update_targets`, run the discoverers and the scrapers, and call `sample`."""
+
     def __init__(
         self,
-        prefix: str,
-        fixed: list[Target],
-        finders: dict[str, Callable[[], list[Target]]],
+        name_prefix: str,
+        static_targets: list[EngineTarget],
+        discoverers: dict[str, Discover],
         interval_s: float,
     ) -> None:
-        self.finders = {name: Timed(find) for name, find in finders.items()}
-        self._lists = {"": fixed}
-        self._roster, self._interval_s = Roster(prefix), interval_s
-        self._scrapers: dict[str, _Scraper] = {}
+        self.discoverers = {name: Collector(discover) for name, discover in discoverers.items()}
+        self._static_targets = static_targets
+        self._discovered: dict[str, list[EngineTarget]] = {}
+        self._interval_s = interval_s
+        self._registry = InstanceRegistry(name_prefix)
+        self._instances: list[ListedInstance] = []
+        self._scrapers: dict[str, EngineScraper] = {}
 
-    def collectors(self) -> list[Timed[Any]]:
-        """For the engines found so far. While a finder fails, its last list stands."""
-        self._lists |= {name: each.value for name, each in self.finders.items() if each.value is not None}
-        targets = [target for found in self._lists.values() for target in found][:MOST_ENGINES]
-        self._members = self._roster.update(targets, time.monotonic())
+    @property
+    def scrapers(self) -> list[EngineScraper]:
+        return list(self._scrapers.values())
+
+    def update_targets(self) -> None:
+        """Take up the engines that have been discovered. While a discoverer fails, its last list stands."""
+        for name, discoverer in self.discoverers.items():
+            latest = discoverer.value
+            if latest is not None:
+                self._discovered[name] = latest
+        targets = list(self._static_targets)
+        for discovered in self._discovered.values():
+            targets += discovered
+        targets = targets[:MAX_TARGETS]
+        self._instances = self._registry.update(targets, time.monotonic())
+        urls = [target.address for target in targets]
         self._scrapers = {
-            url: self._scrapers.get(url) or _Scraper(url, self._interval_s) for url, _, _ in targets
+            url: self._scrapers.get(url) or EngineScraper(url, self._interval_s) for url in urls
         }
-        return [*self.finders.values(), *self._scrapers.values()]
 
-    def fixed_names(self) -> set[str]:
-        """Return the instances that were given by address. Those that a finder lists may be on any host."""
-        addresses = {target.address for target in self._lists[""]}
-        return {member.name for member in self._members if member.address in addresses}
+    def static_names(self) -> set[str]:
+        """Return the instances that were given by address. A discovered one may be on any host."""
+        addresses = {target.address for target in self._static_targets}
+        return {instance.name for instance in self._instances if instance.address in addresses}
 
     def sample(self) -> list[InstanceSample]:
         now = time.monotonic()
-        return [
-            member.sample(scraper.value, scraper.reader.restarts, scraper.health.detail, now)
-            if (scraper := self._scrapers.get(member.address))
-            else member.sample(None, 0, "", now)
-            for member in self._members
-        ]
+        samples = []
+        for instance in self._instances:
+            scraper = self._scrapers.get(instance.address)
+            if scraper is None:
+                samples.append(instance.sample(now))
+            else:
+                samples.append(
+                    instance.sample(now, scraper.value, scraper.reader.restarts, scraper.health.detail)
+                )
+        return samples

@@ -4,46 +4,57 @@ from functools import partial
 from os.path import realpath
 from typing import Any
 
-from agents.collectors import dcgm
+from agents.collectors import dcgm, nvml
+from agents.collectors.collector import Collector
 from agents.collectors.ethernet import read_interfaces
 from agents.collectors.http import scrape
 from agents.collectors.infiniband import read_rdma_ports
-from agents.collectors.nvml import read_gpus
-from agents.collectors.read_queue import read_reads_in_flight
-from agents.collectors.timed import Timed
+from agents.collectors.read_queue import count_reads_in_flight
 from agents.node.nic_roles import NicRule
-from agents.node.nics import Nics
+from agents.node.nics import NicTracker
 from twin.specs.roles import Role
-from twin.specs.sample import NodeSample
+from twin.specs.sample import GpuSample, NodeSample
 
 
-class Host:
+class HostMonitor:
+    """A new collector is an entry in `collectors`, and the field of `sample` that its value fills."""
+
     def __init__(
         self, name: str, role: Role | None, sysfs: str, rules: list[NicRule], dcgm_url: str | None
     ) -> None:
-        self._name, self._role, self._sysfs, self._nics = name, role, sysfs, Nics(rules)
-        self._rdma = Timed(partial(read_rdma_ports, sysfs))
-        self._ethernet = Timed(partial(read_interfaces, sysfs, lambda name: bool(self._nics.rule_for(name))))
-        self._gpus = Timed((lambda: dcgm.gpus_in(scrape(dcgm_url, dcgm.NAMES))) if dcgm_url else read_gpus)
-        self._reads = Timed(partial(read_reads_in_flight, sysfs))
-        self.collectors: dict[str, Timed[Any]] = {
-            "infiniband": self._rdma,
-            "ethernet": self._ethernet,
-            "dcgm" if dcgm_url else "nvml": self._gpus,
-            "read-queue": self._reads,
+        self._name = name
+        self._role = role
+        self._sysfs = sysfs
+        self._nics = NicTracker(rules)
+        self._gpu_source = "dcgm" if dcgm_url else "nvml"
+        self.collectors: dict[str, Collector[Any]] = {
+            "infiniband": Collector(partial(read_rdma_ports, sysfs)),
+            "ethernet": Collector(partial(read_interfaces, sysfs, self._nics.has_rule)),
+            self._gpu_source: Collector(partial(_read_gpus, dcgm_url)),
+            "read-queue": Collector(partial(count_reads_in_flight, sysfs)),
         }
 
     def sample(self) -> NodeSample:
-        """From what the collectors last read."""
-        gpus = self._gpus.value or []
-        paths = [
-            realpath(f"{self._sysfs}/bus/pci/devices/{gpu.pci_address}") for gpu in gpus if gpu.pci_address
-        ]
+        """Make a sample of what the collectors last read."""
+        values = {name: collector.value for name, collector in self.collectors.items()}
+        ports = (values["infiniband"] or []) + (values["ethernet"] or [])
+        gpus = values[self._gpu_source] or []
         return NodeSample(
             name=self._name,
             role=self._role,
-            nics=self._nics.read([*(self._rdma.value or ()), *(self._ethernet.value or ())], paths),
+            nics=self._nics.read(ports, self._pci_paths(gpus)),
             gpus=gpus,
-            reads_in_flight=self._reads.value,
+            reads_in_flight=values["read-queue"],
             collectors={name: collector.health for name, collector in self.collectors.items()},
         )
+
+    def _pci_paths(self, gpus: list[GpuSample]) -> list[str]:
+        return [
+            realpath(f"{self._sysfs}/bus/pci/devices/{gpu.pci_address}") for gpu in gpus if gpu.pci_address
+        ]
+
+
+def _read_gpus(dcgm_url: str | None) -> list[GpuSample]:
+    if dcgm_url:
+        return dcgm.gpus_in(scrape(dcgm_url, dcgm.NAMES))
+    return nvml.read_gpus()

@@ -1,83 +1,125 @@
-"""One host's ports, from reading to reading: their rates and their roles, with every byte counted once."""
+"""Follows one host's ports from reading to reading, to give their rates and roles. Every byte counts once.
+
+A port is part of another, its parent, if it is a bond's member or an RDMA port's kernel interface.
+"""
 
 import re
+from typing import NamedTuple
 
 from agents.collectors.port import Port
-from agents.node.nic_roles import NicRule, propose
+from agents.node.nic_roles import NicRule, propose_roles
 from twin.specs.sample import MAX_NICS, NicSample
 from twin.specs.topology import NIC_NAME_PATTERN, NicRole
 
-Rates = tuple[float | None, float | None, float | None]
-"""Received, sent, and errors."""
+
+class _PortRates(NamedTuple):
+    rx_bytes_per_s: float | None = None
+    tx_bytes_per_s: float | None = None
+    errors_per_s: float | None = None
 
 
-class Nics:
+class NicTracker:
     def __init__(self, rules: list[NicRule]) -> None:
         self._rules = rules
-        self._last: dict[str, tuple[Port, Rates]] = {}
-        self._proposed: dict[str, NicRole] = {}
+        self._ports: dict[str, Port] = {}
+        self._rates: dict[str, _PortRates] = {}
+        self._proposals: dict[str, NicRole] = {}
 
-    def rule_for(self, name: str) -> NicRule | None:
-        return next((rule for rule in self._rules if rule.matches(name)), None)
+    def has_rule(self, name: str) -> bool:
+        return any(rule.matches(name) for rule in self._rules)
 
     def read(self, ports: list[Port], gpu_paths: list[str]) -> list[NicSample]:
+        """Return a sample of each port. Those that have a role come first, so the limit drops them last."""
         ports = [port for port in ports if re.fullmatch(NIC_NAME_PATTERN, port.name)]
-        self._last = {port.name: (port, self._rates(port)) for port in ports}
-        wholes = {part: port.name for port in ports for part in (*port.members, port.interface) if part}
+        self._rates = {port.name: self._rates_since_last_reading(port) for port in ports}
+        self._ports = {port.name: port for port in ports}
+        parents = _parents_of(ports)
         # A proposal stands once made, so that a port that goes down is seen as a fault.
-        proposals = propose([port for port in ports if port.name not in wholes], gpu_paths)
-        self._proposed = proposals | {
-            name: role for name, role in self._proposed.items() if name in self._last
-        }
-        nics = [self._sample(port, wholes) for port in ports]
-        return sorted(nics, key=lambda nic: nic.role == "other")[:MAX_NICS]
+        standing = {name: role for name, role in self._proposals.items() if name in self._ports}
+        top_level = [port for port in ports if port.name not in parents]
+        self._proposals = propose_roles(top_level, gpu_paths) | standing
+        nics = [self._sample(port, parents) for port in ports]
+        nics.sort(key=lambda nic: nic.role == "other")
+        return nics[:MAX_NICS]
 
-    def _rates(self, port: Port) -> Rates:
-        """Unknown in the first interval, and in one in which the counter fell."""
-        old, rates = self._last.get(port.name, (port, (None, None, None)))
-        if port.at <= old.at:
-            return rates
-
-        def rate(new: int | None, before: int | None) -> float | None:
-            return (
-                None if new is None or before is None or new < before else (new - before) / (port.at - old.at)
-            )
-
-        return (
-            rate(port.rx_bytes, old.rx_bytes),
-            rate(port.tx_bytes, old.tx_bytes),
-            rate(port.errors, old.errors),
+    def _rates_since_last_reading(self, port: Port) -> _PortRates:
+        old = self._ports.get(port.name)
+        if old is None:
+            return _PortRates()
+        seconds = port.at - old.at
+        if seconds <= 0:
+            return self._rates[port.name]  # The collector has no newer reading.
+        return _PortRates(
+            rx_bytes_per_s=_rate(old.rx_bytes, port.rx_bytes, seconds),
+            tx_bytes_per_s=_rate(old.tx_bytes, port.tx_bytes, seconds),
+            errors_per_s=_rate(old.errors, port.errors, seconds),
         )
 
-    def _sample(self, port: Port, wholes: dict[str, str]) -> NicSample:
-        rx, tx, errors = self._last[port.name][1]
-        if port.link == "roce" and port.interface in self._last:  # the wire carries its interface's bytes too
-            interface, (more_rx, more_tx, _) = self._last[port.interface]
-            rx, tx = (more_rx, more_tx) if interface.counts_rdma else (_plus(rx, more_rx), _plus(tx, more_tx))
-        whole = wholes.get(port.name)
-        rule = None if whole else self._rule_for_whole(port.name, wholes)
-        proposal = self._proposed.get(port.name, "other")
-        if whole or any(each.role == proposal for each in self._rules):
-            proposal = "other"
+    def _sample(self, port: Port, parents: dict[str, str]) -> NicSample:
+        parent = parents.get(port.name)
+        rule = None if parent else self._rule_for(port.name, parents)
+        proposal = "other" if parent else self._proposal_for(port.name)
+        given_speed = rule.speed_bytes_per_s if rule else None
+        rates = self._wire_rates(port)
         return NicSample(
             name=port.name,
             role=rule.role if rule else proposal,
-            proposed=not rule and proposal != "other",
-            part_of=whole,
+            proposed=rule is None and proposal != "other",
+            part_of=parent,
             up=port.up,
-            speed_bytes_per_s=(rule and rule.speed_bytes_per_s) or port.speed_bytes_per_s,
+            speed_bytes_per_s=given_speed or port.speed_bytes_per_s,
             rx_bytes=port.rx_bytes,
             tx_bytes=port.tx_bytes,
-            rx_bytes_per_s=rx,
-            tx_bytes_per_s=tx,
-            errors_per_s=errors,
+            rx_bytes_per_s=rates.rx_bytes_per_s,
+            tx_bytes_per_s=rates.tx_bytes_per_s,
+            errors_per_s=rates.errors_per_s,
         )
 
-    def _rule_for_whole(self, name: str, wholes: dict[str, str]) -> NicRule | None:
-        """A rule that names a bond's member, or an RDMA port's interface, applies to the bond or the port."""
-        parts = [part for part, whole in wholes.items() if whole == name]
-        return next(filter(None, map(self.rule_for, [name, *parts])), None)
+    def _wire_rates(self, port: Port) -> _PortRates:
+        """Return the rates on the port's wire. A RoCE port's wire also carries its interface's bytes."""
+        own = self._rates[port.name]
+        if port.link != "roce" or port.interface not in self._ports:
+            return own
+        interface = self._rates[port.interface]
+        if self._ports[port.interface].counts_rdma:
+            return interface._replace(errors_per_s=own.errors_per_s)
+        return own._replace(
+            rx_bytes_per_s=_add_rates(own.rx_bytes_per_s, interface.rx_bytes_per_s),
+            tx_bytes_per_s=_add_rates(own.tx_bytes_per_s, interface.tx_bytes_per_s),
+        )
+
+    def _rule_for(self, name: str, parents: dict[str, str]) -> NicRule | None:
+        """Return the first rule that names the port, or failing that one of its parts."""
+        parts = [part for part, parent in parents.items() if parent == name]
+        for candidate in [name, *parts]:
+            for rule in self._rules:
+                if rule.matches(candidate):
+                    return rule
+        return None
+
+    def _proposal_for(self, name: str) -> NicRole:
+        """Return the port's proposed role. A role that any rule gives is never proposed."""
+        role = self._proposals.get(name, "other")
+        return "other" if any(rule.role == role for rule in self._rules) else role
 
 
-def _plus(rdma: float | None, other: float | None) -> float | None:
-    return None if rdma is None else rdma + (other or 0)
+def _parents_of(ports: list[Port]) -> dict[str, str]:
+    """Return the name of each part's parent, by the part's name."""
+    parents = {}
+    for port in ports:
+        for member in port.members:
+            parents[member] = port.name
+        if port.interface:
+            parents[port.interface] = port.name
+    return parents
+
+
+def _rate(old: int | None, new: int | None, seconds: float) -> float | None:
+    """Return a counter's rate, which is unknown if the counter fell."""
+    if old is None or new is None or new < old:
+        return None
+    return (new - old) / seconds
+
+
+def _add_rates(rdma: float | None, interface: float | None) -> float | None:
+    return None if rdma is None else rdma + (interface or 0)

@@ -1,1 +1,1 @@
-"""Reads a fleet from the Prometheus that it already has, through the collectors' mappings."""
+"""The Prometheus source reads a fleet from the Prometheus that it already has, with the same collectors."""

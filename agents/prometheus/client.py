@@ -1,10 +1,11 @@
-"""Prometheus's query API, which is all that this source ever calls."""
+"""A client of Prometheus's query API, which is all that this source ever calls."""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
+from http import HTTPStatus
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
 from agents.collectors.series import Scrape, Series
@@ -13,68 +14,86 @@ from twin.io.http import MIB, FetchError, HttpClient, StatusError, require_http_
 
 TIMEOUT_S = 30
 MAX_ANSWER_BYTES = 256 * MIB
-FORM = "application/x-www-form-urlencoded"
+_FORM = "application/x-www-form-urlencoded"
 _MATCHER = r"""\s*[a-zA-Z_]\w*\s*(=|!=|=~|!~)\s*("([^"\\]|\\.)*"|'([^'\\]|\\.)*')\s*"""
-
-TargetKey = tuple[str, str]
-"""Job and instance."""
+_UNQUOTED_VALUE = re.compile(r"(?P<operator>=~|!~|!=|=)(?P<value>[^,]*)")
 
 
-class Unavailable(InputError):
+class TargetKey(NamedTuple):
+    job: str
+    instance: str
+
+    @classmethod
+    def of(cls, labels: dict[str, str]) -> Self:
+        return cls(labels.get("job", ""), labels.get("instance", ""))
+
+
+class PrometheusUnavailable(InputError):
     """Trying again may help."""
 
 
-def matchers(selector: str) -> str:
-    """`role="prefill"`, with or without braces. Quotes that a shell has eaten are put back."""
+def parse_selector(selector: str) -> str:
+    """Return the matchers of a selector such as `{role="prefill"}`. Its braces and quotes may be missing."""
     text = selector.strip().removeprefix("{").removesuffix("}")
-    if not re.search("[\"']", text):
-        text = re.sub(r"(=~|!~|!=|=)([^,]*)", lambda found: found[1] + json.dumps(found[2].strip()), text)
+    if not re.search("[\"']", text):  # A shell has eaten the quotes.
+        text = _UNQUOTED_VALUE.sub(lambda match: match["operator"] + json.dumps(match["value"].strip()), text)
     if not re.fullmatch(f"{_MATCHER}(,{_MATCHER})*", text):
-        raise InputError(
-            f"""{selector!r:.100} is not a label selector such as role="prefill",job=~"vllm.*" """.strip()
-        )
+        raise InputError(f'{selector!r:.100} is not a label selector such as role="prefill",job=~"vllm.*"')
     return text
 
 
-class Prometheus:
+class PrometheusClient:
     def __init__(self, url: str, token: str = "") -> None:
         self.url = require_http_url(url).rstrip("/")
         self._http = HttpClient(TIMEOUT_S, MAX_ANSWER_BYTES, token=token)
 
     def now(self) -> float:
-        return float(self._query("time()")[1])
+        _, value = self._query("time()")
+        return float(value)
 
     def scrapes(
         self, names: Collection[str], selector: str, at: float, window_s: int
     ) -> dict[TargetKey, list[Scrape]]:
-        """Each target's scrapes in the window, oldest first, at the times when they were made."""
-        pattern = "|".join(sorted(names)).replace("_", "[_:]")
-        found = defaultdict[TargetKey, dict[float, list[Series]]](lambda: defaultdict(list))
-        for each in self._query(f'{{__name__=~"{pattern}",{selector}}}[{window_s}s]', at):
-            name, labels = each["metric"].pop("__name__"), frozenset(each["metric"].items())
-            for moment, value in each.get("values", ()):
-                found[_key(each)][moment].append(Series(name, labels, float(value)))
-        return {key: [Scrape(*both) for both in sorted(by_time.items())] for key, by_time in found.items()}
+        """Return each target's scrapes in the window that ends at `at`, oldest first."""
+        name_pattern = "|".join(sorted(names)).replace("_", "[_:]")
+        query = f'{{__name__=~"{name_pattern}",{selector}}}[{window_s}s]'
+        by_target = defaultdict[TargetKey, dict[float, list[Series]]](lambda: defaultdict(list))
+        for result in self._query(query, at):
+            name = result["metric"].pop("__name__")
+            labels = frozenset(result["metric"].items())
+            key = TargetKey.of(result["metric"])
+            for scraped_at, value in result.get("values", ()):
+                by_target[key][scraped_at].append(Series(name, labels, float(value)))
+        return {
+            key: [Scrape(scraped_at, by_time[scraped_at]) for scraped_at in sorted(by_time)]
+            for key, by_time in by_target.items()
+        }
 
-    def listed(self, targets: Collection[TargetKey], at: float) -> dict[TargetKey, bool]:
-        """Those that it still tries to scrape, and whether each answers."""
-        pattern = json.dumps("|".join(re.escape(instance) for _, instance in targets))
-        return {_key(each): each["value"][1] == "1" for each in self._query(f"up{{instance=~{pattern}}}", at)}
+    def up(self, targets: Collection[TargetKey], at: float) -> dict[TargetKey, bool]:
+        """Return whether each target answers. One that Prometheus no longer tries to scrape is left out."""
+        instance_pattern = json.dumps("|".join(re.escape(target.instance) for target in targets))
+        is_up = {}
+        for result in self._query(f"up{{instance=~{instance_pattern}}}", at):
+            _, value = result["value"]
+            is_up[TargetKey.of(result["metric"])] = value == "1"
+        return is_up
 
     def _query(self, query: str, at: float | None = None) -> Any:
-        form = urlencode({"query": query} | ({"time": f"{at:.3f}"} if at else {}))
+        form = {"query": query}
+        if at:
+            form["time"] = f"{at:.3f}"
         try:
-            answer = self._http.fetch("POST", f"{self.url}/api/v1/query", form.encode(), FORM)
+            answer = self._http.fetch("POST", f"{self.url}/api/v1/query", urlencode(form).encode(), _FORM)
             return json.loads(answer)["data"]["result"]
         except StatusError as error:
-            refusal = Unavailable if error.status >= 500 or error.status == 429 else InputError
-            detail = error.body[:300].decode(errors="replace").strip()
-            raise refusal(f"{self.url} answers {error.status}: {detail}") from None
+            raise self._refusal(error) from None
         except FetchError as error:
-            raise Unavailable(f"cannot reach {self.url}: {error}") from None
+            raise PrometheusUnavailable(f"cannot reach {self.url}: {error}") from None
         except (ValueError, KeyError, TypeError):
-            raise Unavailable(f"{self.url} does not answer as a Prometheus does") from None
+            raise PrometheusUnavailable(f"{self.url} does not answer as a Prometheus does") from None
 
-
-def _key(series: Any) -> TargetKey:
-    return series["metric"].get("job", ""), series["metric"].get("instance", "")
+    def _refusal(self, error: StatusError) -> InputError:
+        message = f"{self.url} answers {error.status}: {error.body.decode(errors='replace').strip():.300}"
+        if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            return PrometheusUnavailable(message)
+        return InputError(message)

@@ -1,114 +1,148 @@
-"""A fleet's targets, put together as the nodes and instances of a sample."""
+"""Puts a fleet's scrape targets together as the nodes and instances of a sample."""
 
 import logging
 from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
 
 from agents.collectors import dcgm, dialects, node_exporter
 from agents.collectors.connector import add_reads
-from agents.collectors.histograms import merged
-from agents.node.discovery import Target, as_name
-from agents.node.roster import Roster
-from agents.prometheus.client import Prometheus, TargetKey
-from agents.prometheus.target import HELD_FOR_S, Mapping, ScrapeTarget
+from agents.collectors.histograms import histogram_names, merge_histograms
+from agents.node.discovery import EngineTarget, as_name
+from agents.node.instances import InstanceRegistry
+from agents.prometheus.client import PrometheusClient, TargetKey
+from agents.prometheus.target import STALE_AFTER_S, ScrapeTarget, SourceConfig
 from twin.specs.roles import Role
 from twin.specs.sample import InstanceSample, NodeSample, ReadActivity, Sample
 
 log = logging.getLogger(__name__)
 BOOT_ID = "prometheus"
-"""With the step's time for a sequence number, no step is stored twice, however often it is backfilled."""
+"""The boot id is fixed and a step's time is its sequence number, so a backfill never stores a step twice."""
 _NAMES = dialects.NAMES | dcgm.NAMES | node_exporter.NAMES
 
 
-class Fleet:
-    def __init__(self, prometheus: Prometheus, mapping: Mapping, name: str, step_s: int) -> None:
-        self._prometheus, self._mapping, self._step_s = prometheus, mapping, step_s
+class _LocatedInstance(NamedTuple):
+    sample: InstanceSample
+    node_name: str | None
+    """The node is None once the instance has left."""
+
+
+class FleetReader:
+    def __init__(self, prometheus: PrometheusClient, config: SourceConfig, name: str, step_s: int) -> None:
+        self._prometheus = prometheus
+        self._config = config
+        self._step_s = step_s
         self._targets: dict[tuple[Role | None, TargetKey], ScrapeTarget] = {}
-        self._roster = Roster(name)
+        self._registry = InstanceRegistry(name)
 
     def sample(self, at: int) -> Sample:
-        """Of the step that ends at `at`, by Prometheus's clock."""
-        self._read(at)
-        targets = self._targets.values()
+        """Return the sample of the step that ends at `at`, by Prometheus's clock."""
+        self._read_targets(at)
+        self._expire_targets(at)
         nodes = self._nodes()
         instances = self._instances(at)
-        reads = self._add_reads(nodes, instances)
+        reads = _add_connector_reads(nodes, instances)
         return Sample(
             boot_id=BOOT_ID,
             sequence=at,
             taken_at=at,
             interval_s=self._step_s,
             nodes=list(nodes.values()),
-            instances=[instance for instance, _ in instances],
+            instances=[instance.sample for instance in instances],
             reads=reads,
-            ttft=merged([target.ttft for target in targets if target.ttft]),
+            ttft=merge_histograms([target.ttft for target in self._targets.values() if target.ttft]),
         )
 
-    def _read(self, at: int) -> None:
-        mapping, window_s = self._mapping, self._step_s if self._targets else max(self._step_s, HELD_FOR_S)
-        queries: list[tuple[Role | None, frozenset[str], str]] = [
-            (r, _NAMES, s) for r, s in mapping.selectors
-        ]
-        if name := mapping.router_histogram:
-            queries.append((None, frozenset(dialects.histogram_names(name)), mapping.router_selector))
-        for role, names, selector in queries:
-            for key, scrapes in self._prometheus.scrapes(names, selector, at, window_s).items():
-                if (role, key) not in self._targets:
-                    self._targets[role, key] = ScrapeTarget(role, mapping, self._step_s)
-                try:
-                    self._targets[role, key].read(scrapes)
-                except (ValueError, KeyError) as error:
-                    log.warning("passing over %s: %s", key[1], error)
-        listed = self._prometheus.listed([key for _, key in self._targets], at)
+    def _read_targets(self, at: int) -> None:
+        # The first step looks further back, to find the two scrapes that a rate needs.
+        window_s = self._step_s if self._targets else max(self._step_s, STALE_AFTER_S)
+        for role, matchers in self._config.selectors:
+            self._read_selected(role, _NAMES, matchers, at, window_s)
+        if self._config.router_histogram:
+            names = histogram_names(self._config.router_histogram)
+            self._read_selected(None, names, self._config.router_selector, at, window_s)
+
+    def _read_selected(
+        self, role: Role | None, names: Collection[str], matchers: str, at: int, window_s: int
+    ) -> None:
+        for key, scrapes in self._prometheus.scrapes(names, matchers, at, window_s).items():
+            if (role, key) not in self._targets:
+                self._targets[role, key] = ScrapeTarget(role, self._config, self._step_s)
+            try:
+                self._targets[role, key].read(scrapes)
+            except (ValueError, KeyError) as error:
+                log.warning("skipping %s: %s", key.instance, error)
+
+    def _expire_targets(self, at: int) -> None:
+        """Drop the targets that have left, and clear the figures of those that do not answer."""
+        is_up = self._prometheus.up([key for _, key in self._targets], at)
         for (role, key), target in list(self._targets.items()):
-            silent = at > target.at + HELD_FOR_S
-            if key not in listed and (silent or target.was_listed):  # federated series may come without `up`
+            is_stale = at > target.scraped_at + STALE_AFTER_S
+            has_up_series = key in is_up
+            # Federated series may never come with `up`. Such a target has left only once it is stale.
+            if not has_up_series and (is_stale or target.had_up_series):
                 del self._targets[role, key]
-            elif silent or listed.get(key) is False:
-                target.forget()
-            target.was_listed = key in listed
+            elif is_stale or is_up.get(key) is False:
+                target.clear_figures()
+            target.had_up_series = has_up_series
 
     def _nodes(self) -> dict[str, NodeSample]:
-        """node_exporter and dcgm-exporter are two targets on one node."""
+        """Return the nodes by name. A node's NICs and its GPUs may come from two targets."""
         nodes: dict[str, NodeSample] = {}
-        for (role, (_, instance)), target in sorted(self._targets.items(), key=str):
-            if target.nics or target.gpus:
-                name = target.node
-                if (other := nodes.get(name)) and (
-                    other.role != role or (other.nics and target.nics) or (other.gpus and target.gpus)
-                ):
-                    name = as_name(instance)
-                node = nodes.setdefault(name, NodeSample(name=name, role=role))
-                node.nics, node.gpus = node.nics or target.nics, node.gpus or target.gpus
+        for role, key in sorted(self._targets, key=str):
+            target = self._targets[role, key]
+            if not (target.nics or target.gpus):
+                continue
+            name = target.node_name
+            if name in nodes and not _can_join(nodes[name], target):
+                name = as_name(key.instance)
+            node = nodes.setdefault(name, NodeSample(name=name, role=role))
+            node.nics = node.nics or target.nics
+            node.gpus = node.gpus or target.gpus
         return nodes
 
-    def _instances(self, at: int) -> list[tuple[InstanceSample, str | None]]:
-        """Return each instance with the name of its node, unless it has left."""
-        engines = {" ".join(key): target for (_, key), target in self._targets.items() if target.is_engine}
-        members = self._roster.update(
-            [Target(key, each.role, each.name) for key, each in engines.items()], at
-        )
-        found: list[tuple[InstanceSample, str | None]] = []
-        for member in members:
-            if target := engines.get(member.address):
-                detail = "" if target.engines else "not scraped"
-                found.append((member.sample(target.engines, target.reader.restarts, detail, at), target.node))
-            else:
-                found.append((member.sample(None, 0, "", at), None))
-        return found
-
-    def _add_reads(
-        self, nodes: dict[str, NodeSample], instances: list[tuple[InstanceSample, str | None]]
-    ) -> dict[str, ReadActivity]:
-        """Give each node its connectors' reads. A node with no exporter is known by its engines alone."""
-        hosted = defaultdict[str, list[InstanceSample]](list)
-        for instance, name in instances:
-            if name:
-                hosted[name].append(instance)
-        reads = {}
-        for name, on_node in hosted.items():
-            if not any(engine.connector for instance in on_node for engine in instance.engines):
+    def _instances(self, at: int) -> list[_LocatedInstance]:
+        by_address = {
+            f"{key.job} {key.instance}": target
+            for (_, key), target in self._targets.items()
+            if target.is_engine
+        }
+        listed = [
+            EngineTarget(address, each.role, each.instance_name) for address, each in by_address.items()
+        ]
+        instances = []
+        for instance in self._registry.update(listed, at):
+            target = by_address.get(instance.address)
+            if target is None:
+                instances.append(_LocatedInstance(instance.sample(at), None))
                 continue
-            node = nodes.setdefault(name, NodeSample(name=name, role=on_node[0].role))
-            if reading := add_reads(node, [each for each in on_node if each.role == node.role]):
-                reads[name] = reading
-        return reads
+            detail = "" if target.engines else "not scraped"
+            sample = instance.sample(at, target.engines, target.engine_reader.restarts, detail)
+            instances.append(_LocatedInstance(sample, target.node_name))
+        return instances
+
+
+def _can_join(node: NodeSample, target: ScrapeTarget) -> bool:
+    """Say whether the target is another exporter on this node, and not another node with the same name."""
+    both_have_nics = node.nics and target.nics
+    both_have_gpus = node.gpus and target.gpus
+    return node.role == target.role and not both_have_nics and not both_have_gpus
+
+
+def _add_connector_reads(
+    nodes: dict[str, NodeSample], instances: list[_LocatedInstance]
+) -> dict[str, ReadActivity]:
+    """Return each node's reads by its engines' connectors. A node with no exporter is added to `nodes`."""
+    by_node = defaultdict[str, list[InstanceSample]](list)
+    for instance in instances:
+        if instance.node_name:
+            by_node[instance.node_name].append(instance.sample)
+    reads = {}
+    for name, hosted in by_node.items():
+        if not any(engine.connector for instance in hosted for engine in instance.engines):
+            continue
+        node = nodes.setdefault(name, NodeSample(name=name, role=hosted[0].role))
+        activity = add_reads(node, [instance for instance in hosted if instance.role == node.role])
+        if activity:
+            reads[name] = activity
+    return reads

@@ -1,27 +1,33 @@
-"""One scrape target of Prometheus, which may serve an engine's series, a node's, its GPUs', or a router's."""
+"""One scrape target of Prometheus. It may serve the series of an engine, a node, GPUs or a router."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from agents.collectors import dcgm, node_exporter
-from agents.collectors.engine import EngineReader, dialect_of
-from agents.collectors.histograms import RouterHistogram
+from agents.collectors.engine import EngineReader, engine_prefix
+from agents.collectors.router import RouterReader
 from agents.collectors.series import Scrape
 from agents.node.discovery import as_name
 from agents.node.nic_roles import NicRule
-from agents.node.nics import Nics
+from agents.node.nics import NicTracker
 from twin.specs.roles import Role
 from twin.specs.sample import EngineSample, GpuSample, Histogram, NicSample
 
-HELD_FOR_S = 75
-"""Figures stand until the next scrape, but no longer than two and a half of the slowest."""
+STALE_AFTER_S = 75
+"""Figures stand until the next scrape, but no longer than this, which is 2.5 scrape intervals of 30 s."""
+
+
+class RoleSelector(NamedTuple):
+    role: Role
+    matchers: str
 
 
 @dataclass(frozen=True)
-class Mapping:
+class SourceConfig:
     """How a fleet's series are found and named."""
 
-    selectors: list[tuple[Role, str]]
-    rules: list[NicRule]
+    selectors: list[RoleSelector]
+    nic_rules: list[NicRule]
     node_label: str = "node"
     name_label: str | None = None
     router_histogram: str | None = None
@@ -29,35 +35,51 @@ class Mapping:
 
 
 class ScrapeTarget:
-    def __init__(self, role: Role | None, mapping: Mapping, interval_s: float) -> None:
-        self.role, self.at = role, 0.0
-        self.is_engine = self.was_listed = False
-        self.reader, self._nics, self._mapping = EngineReader(interval_s), Nics(mapping.rules), mapping
-        self._router = RouterHistogram(mapping.router_histogram or "", interval_s)
-        self.forget()
+    def __init__(self, role: Role | None, config: SourceConfig, interval_s: float) -> None:
+        """Make a target of the pool that has this role, or of the router if the role is None."""
+        self.role = role
+        self.node_name = ""
+        self.instance_name: str | None = None
+        self.scraped_at = 0.0
+        self.is_engine = False
+        self.had_up_series = False
+        self.engine_reader = EngineReader(interval_s)
+        self._config = config
+        self._nic_tracker = NicTracker(config.nic_rules)
+        self._router_reader = RouterReader(config.router_histogram or "", interval_s)
+        self.clear_figures()
 
-    def forget(self) -> None:
+    def clear_figures(self) -> None:
         self.engines: list[EngineSample] | None = None
         self.nics: list[NicSample] = []
         self.gpus: list[GpuSample] = []
         self.ttft: Histogram | None = None
 
     def read(self, scrapes: list[Scrape]) -> None:
-        """Rates span from the last scrape that was read to the newest, or at first from the oldest."""
-        for scrape in scrapes[-1:] if self.at else [scrapes[0], scrapes[-1]]:
-            if scrape.at > self.at:
-                self._read(scrape)
+        """Read the newest scrape. Its rates run from the last one that was read, or at first the oldest."""
+        if not self.scraped_at:
+            self._read(scrapes[0])
+        if scrapes[-1].at > self.scraped_at:
+            self._read(scrapes[-1])
 
     def _read(self, scrape: Scrape) -> None:
-        self.at = scrape.at
-        labels = {key: text for values in scrape.values.values() for key, text in next(iter(values))}
-        self.node = as_name(
-            labels.get(self._mapping.node_label) or labels.get("instance", "").rsplit(":", 1)[0]
-        )
-        self.name = as_name(name) if (name := labels.get(self._mapping.name_label or "")) else None
+        self.scraped_at = scrape.at
+        self._read_names(scrape)
         if self.role is None:
-            self.ttft = self._router.read(scrape)
+            self.ttft = self._router_reader.read(scrape)
             return
-        self.nics, self.gpus = self._nics.read(node_exporter.ports_in(scrape), []), dcgm.gpus_in(scrape)
-        if dialect_of(scrape):
-            self.is_engine, self.engines = True, self.reader.read(scrape)
+        self.nics = self._nic_tracker.read(node_exporter.ports_in(scrape), gpu_paths=[])
+        self.gpus = dcgm.gpus_in(scrape)
+        if engine_prefix(scrape):
+            self.engines = self.engine_reader.read(scrape)
+            self.is_engine = True
+
+    def _read_names(self, scrape: Scrape) -> None:
+        # All of a metric's series carry the target's labels, so one series of each metric is enough.
+        labels: dict[str, str] = {}
+        for values in scrape.values.values():
+            labels.update(next(iter(values)))
+        host, *_port = labels.get("instance", "").rsplit(":", 1)
+        self.node_name = as_name(labels.get(self._config.node_label) or host)
+        name = labels.get(self._config.name_label) if self._config.name_label else None
+        self.instance_name = as_name(name) if name else None

@@ -11,11 +11,11 @@ from agents.collectors.engine import EngineReader
 from agents.collectors.series import Scrape, parse
 from agents.node import discovery
 from agents.node.agent import NodeAgent
-from agents.node.engines import Engines
-from agents.node.host import Host
-from agents.prometheus.client import Prometheus
-from agents.prometheus.fleet import Fleet
-from agents.prometheus.target import Mapping
+from agents.node.engines import EngineMonitor
+from agents.node.host import HostMonitor
+from agents.prometheus.client import PrometheusClient
+from agents.prometheus.fleet import FleetReader
+from agents.prometheus.target import SourceConfig
 from tests.exporters import Exporter, prometheus
 from tests.support import scenario_of
 from twin.control.replan import PlanInputs, replan
@@ -62,21 +62,23 @@ def text(values):
 
 def watched(tmp_path, monkeypatch, seconds=6, nics=(), **options):
     """Run one node agent for each side, on a host with no NIC, with scrapes exactly a second apart."""
-    watch, clock = ClusterState(), SimpleNamespace(now=0)
+    state, clock = ClusterState(), SimpleNamespace(now=0)
     monkeypatch.setattr(
         "agents.node.engines.scrape", lambda url, names: Scrape(clock.now, parse(texts[url](), names))
     )
     texts, agents = {}, {}
     for port, role in enumerate(READ_BYTES_PER_S, 1):
-        target = discovery.fixed(f"http://127.0.0.1:{port}", role)
+        target = discovery.from_option(f"http://127.0.0.1:{port}", role)
         texts[target.address] = lambda role=role: text(series(role, clock.now, **options))
-        agents[role] = NodeAgent(Host(role, role, str(tmp_path), [], None), Engines(role, [target], {}, 1))
+        agents[role] = NodeAgent(
+            HostMonitor(role, role, str(tmp_path), [], None), EngineMonitor(role, [target], {}, 1)
+        )
     for clock.now in range(1, seconds + 1):
         for role, agent in agents.items():
             sample = agent.sample("boot", clock.now, clock.now, 3)
             sample.nodes[0].nics = list(nics)
-            watch.add(role, sample, clock.now)
-    return watch
+            state.add(role, sample, clock.now)
+    return state
 
 
 def assert_measured(status):
@@ -99,10 +101,10 @@ def test_a_store_that_fails_is_the_diagnosis(tmp_path, monkeypatch):
 
 
 def test_a_host_with_no_storage_nic_has_its_reads_measured_and_steered_by(tmp_path, monkeypatch):
-    watch = watched(tmp_path, monkeypatch)
-    assert_measured(watch.status(6))
+    state = watched(tmp_path, monkeypatch)
+    assert_measured(state.status(6))
     cluster = scenario_of().cluster
-    plan = replan(PlanInputs(cluster, Policy(preset="adaptive").switches(), 1), watch, 6, None)
+    plan = replan(PlanInputs(cluster, Policy(preset="adaptive").switches(), 1), state, 6, None)
     assert plan.read_bytes_per_s == pytest.approx({"prefill": 2e8, "decode": 6e8})
     token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
     assert plan.alpha_tokens == pytest.approx(3 * 2e8 / token_bytes, abs=1)
@@ -136,8 +138,10 @@ def test_without_the_connector_a_peers_tokens_are_not_taken_for_retained_kv():
 
 def test_an_engine_that_a_finder_lists_is_not_taken_to_be_on_the_agents_host(tmp_path):
     with closing(Exporter(lambda: text(series("prefill", time.monotonic())))) as engine:
-        finders = {"list": lambda: [discovery.fixed(engine.url, "prefill")]}
-        agent = NodeAgent(Host("a", "prefill", str(tmp_path), [], None), Engines("a", [], finders, 1))
+        finders = {"list": lambda: [discovery.from_option(engine.url, "prefill")]}
+        agent = NodeAgent(
+            HostMonitor("a", "prefill", str(tmp_path), [], None), EngineMonitor("a", [], finders, 1)
+        )
         sample = [agent.sample("boot", number, number, 3) for number in (1, 2, 3)][-1]
     assert sample.instances[0].engines[0].connector.reading
     assert (sample.reads, sample.nodes[0].read_queue_bytes) == ({}, None)
@@ -151,9 +155,9 @@ def test_the_prometheus_source_gives_the_same_figures(tmp_path):
             lines += [(name, start + seconds, value) for name, value in series(role, seconds, labels).items()]
     past = "".join(f"{name} {value} {at}\n" for name, at, value in sorted(lines))
     with prometheus(tmp_path, past=past) as url:
-        mapping = Mapping([(role, f'role="{role}"') for role in READ_BYTES_PER_S], [])
-        source, watch = Fleet(Prometheus(url), mapping, "prometheus", 15), ClusterState()
+        config = SourceConfig([(role, f'role="{role}"') for role in READ_BYTES_PER_S], [])
+        source, state = FleetReader(PrometheusClient(url), config, "prometheus", 15), ClusterState()
         for at in range(start + 150, start + 200, 15):
-            watch.add("prometheus", source.sample(at), at)
-    assert_measured(watch.status(at))
-    assert watch.nodes["decode"].bandwidth.bytes_per_s == pytest.approx(6e8)
+            state.add("prometheus", source.sample(at), at)
+    assert_measured(state.status(at))
+    assert state.nodes["decode"].bandwidth.bytes_per_s == pytest.approx(6e8)

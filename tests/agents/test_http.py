@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from agents.collectors.http import scrape
-from agents.prometheus.client import Prometheus
+from agents.prometheus.client import PrometheusClient
 from controlplane.alerts import webhook
 from twin.errors import InputError
 from twin.io.api import ApiClient
@@ -131,7 +131,7 @@ def test_only_the_api_and_the_webhook_use_the_environment_s_proxy(serve, monkeyp
     monkeypatch.setenv("all_proxy", proxy.url.replace("http", "socks5"))
 
     scrape(server.url, ["up"])
-    assert Prometheus(server.url).now() == 7
+    assert PrometheusClient(server.url).now() == 7
     assert [each.path for each in server.received] == ["/metrics", "/api/v1/query"]
     assert proxy.received == []
 
@@ -149,7 +149,7 @@ def test_a_token_does_not_follow_a_redirect(serve, status):
     other = serve(answer(json.dumps({"data": {"result": [0, "7"]}}).encode()))
     first = serve(answer(status=status, location=other.url))
     ApiClient(first.url).request("GET", "clusters")
-    Prometheus(first.url, "secret").now()
+    PrometheusClient(first.url, "secret").now()
     assert [each.token for each in first.received] == ["Bearer secret"] * 2
     assert [each.token for each in other.received] == [None] * 2
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from agents.collectors.collector import read_together
 from agents.collectors.infiniband import read_rdma_ports
-from agents.collectors.timed import read_together
-from agents.node.host import Host
+from agents.node.host import HostMonitor
 from agents.node.nic_roles import NicRule
-from agents.node.nics import Nics
+from agents.node.nics import NicTracker
 from tests.support import command
 from twin import InputError
 
@@ -31,7 +31,7 @@ class Sysfs:
         self.put(f"class/net/{name}", {"operstate": "up", "speed": 100000, "device/vendor": "0x15b3"} | files)
 
     def host(self, *rules):
-        return Host("host", "prefill", str(self.root), [NicRule.parse(rule) for rule in rules], None)
+        return HostMonitor("host", "prefill", str(self.root), [NicRule.parse(rule) for rule in rules], None)
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_a_rule_mends_the_rate_that_efa_hard_codes(sysfs):
 
 def rates(sysfs, changes):
     """Each NIC's bytes received a second, after each change, taken a second apart."""
-    host, nics, found = sysfs.host(), Nics([]), []
+    host, nics, found = sysfs.host(), NicTracker([]), []
     for second, change in enumerate(changes):
         change()
         read_together(host.collectors.values(), 3)
@@ -150,7 +150,7 @@ def test_the_nic_beside_a_gpu_is_proposed_for_compute(sysfs):
         function.mkdir(parents=True)
         (sysfs.root / f"class/infiniband/{name}/device").symlink_to(function)
     gpu = f"{sysfs.root}/devices/pci0000:00/0000:00:01.0/0000:01:00.0/gpu"
-    nics = Nics([]).read(read_rdma_ports(str(sysfs.root)), [gpu])
+    nics = NicTracker([]).read(read_rdma_ports(str(sysfs.root)), [gpu])
     assert [(nic.role, nic.proposed) for nic in nics] == [("compute", True), *[("storage", True)] * 2]
 
 

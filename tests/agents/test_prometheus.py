@@ -6,9 +6,9 @@ import time
 import pytest
 
 from agents.node.nic_roles import NicRule
-from agents.prometheus.client import Prometheus, matchers
-from agents.prometheus.fleet import Fleet
-from agents.prometheus.target import Mapping
+from agents.prometheus.client import PrometheusClient, parse_selector
+from agents.prometheus.fleet import FleetReader
+from agents.prometheus.target import SourceConfig
 from benchmarks.ports import free_port
 from tests.exporters import prometheus
 from tests.support import command
@@ -66,12 +66,16 @@ def test_end_to_end_ttft_comes_only_from_a_named_router(fleet, options, ttft_s):
 
 
 def test_steps_shorter_than_the_scrapes_hold_their_rates_and_a_restart_makes_no_spike(fleet):
-    mapping = Mapping([("prefill", 'pool="p"')], [NicRule.parse("mlx5*=storage")])
-    source, watch, now = Fleet(Prometheus(fleet), mapping, "prometheus", 15), ClusterState(), int(time.time())
-    tallies = [watch.add("p", source.sample(at), at) for at in range(now - 1200, now - 600, 15)]
-    assert {round(tally["prefill.storage_bytes"]) for tally in tallies} == {46e9}
-    assert {tally.get("prefill.requests") for tally in tallies} == {5, None}
-    assert watch.instances["prometheus-prefill-0"].restarts == 1
+    config = SourceConfig([("prefill", 'pool="p"')], [NicRule.parse("mlx5*=storage")])
+    source, state, now = (
+        FleetReader(PrometheusClient(fleet), config, "prometheus", 15),
+        ClusterState(),
+        int(time.time()),
+    )
+    aggregates = [state.add("p", source.sample(at), at) for at in range(now - 1200, now - 600, 15)]
+    assert {round(each.pool("prefill").nodes.storage_bytes.value) for each in aggregates} == {46e9}
+    assert {each.pool("prefill").engines.requests.value for each in aggregates} == {5, None}
+    assert state.instances["prometheus-prefill-0"].restarts == 1
 
 
 def test_selectors_that_match_nothing_say_so(fleet):
@@ -86,6 +90,6 @@ def test_a_prometheus_that_is_away():
 
 
 def test_a_selector_is_only_ever_a_selector():
-    assert matchers("role=prefill,job=~vllm.*") == 'role="prefill",job=~"vllm.*"'
+    assert parse_selector("role=prefill,job=~vllm.*") == 'role="prefill",job=~"vllm.*"'
     with pytest.raises(InputError, match="not a label selector"):
-        matchers('a="b"} or up{a="c"')
+        parse_selector('a="b"} or up{a="c"')
