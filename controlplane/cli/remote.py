@@ -1,6 +1,6 @@
 """The `--server` option, with which a command uses the API in place of the database."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -22,7 +22,3 @@ def connect(server: str) -> "ApiClient":
     from twin.io.api import ApiClient
 
     return ApiClient(server)
-
-
-def call(server: str, route: str, body: bytes | None = None, method: str | None = None) -> Any:
-    return connect(server).request(method or ("GET" if body is None else "POST"), route, body)

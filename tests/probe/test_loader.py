@@ -12,9 +12,9 @@ from agents.probe.plane_factory import PlaneFactory
 from agents.probe.scratch import scratch_in
 from agents.probe.wire import Load, Peer
 from benchmarks.ports import free_port
-from twinpath_connector.serving.server import Server
-from twinpath_connector.settings import Settings
-from twinpath_connector.transfer import Transfer
+from twinpath_connector.peers.server import Server
+from twinpath_connector.settings import ConnectorSettings
+from twinpath_connector.transfer import MooncakeTransfer
 
 
 class IdleEngine:
@@ -52,7 +52,7 @@ def break_off(transfer, peer, step):
 
 async def counters_after_a_load_on_decode(storage, setup):
     prefill, decode = (
-        PlaneFactory(Settings(store=str(storage), port=free_port()), 2**20, "key").open(setup)
+        PlaneFactory(ConnectorSettings(store=str(storage), port=free_port()), 2**20, "key").open(setup)
         for _ in range(2)
     )
     server = Server(decode)
@@ -78,7 +78,7 @@ def test_a_failed_transfer_is_never_credited_to_decode(
     monkeypatch, tmp_path, read, path, retried, bad_checksums
 ):
     monkeypatch.setitem(sys.modules, "mooncake.engine", SimpleNamespace(TransferEngine=IdleEngine))
-    monkeypatch.setattr(Transfer, "_read", read)
+    monkeypatch.setattr(MooncakeTransfer, "_read", read)
     with scratch_in(tmp_path, [3000, 3000], size=1) as setup:
         counters = asyncio.run(counters_after_a_load_on_decode(tmp_path, setup))
     assert counters.verified_bytes == {"prefill": 0, "decode": 0} | {path: 3 * 6000}
