@@ -1,1 +1,1 @@
-"""What runs on GPU hosts. Its public surface is the `twinpath-agent` command."""
+"""The agents run on GPU hosts. Their only public interface is the `twinpath-agent` command."""

@@ -6,5 +6,5 @@ _EPOCH = time.time() - time.monotonic()
 
 
 def steady_time() -> float:
-    """The wall clock of start-up, running on without steps. The control plane corrects its offset."""
+    """Return the wall clock as it ran on from start-up, with no steps. The server corrects its offset."""
     return _EPOCH + time.monotonic()

@@ -17,7 +17,7 @@ from twin.telemetry.histograms import Latency
 from twin.units import UNKNOWN, number, seconds, share, size
 
 Row = dict[str, str]
-"""A table's row, as each cell by its column's heading."""
+"""A row maps each column's heading to its cell."""
 _LINK_STATES = {True: "up", False: "down", None: UNKNOWN}
 _console = Console(markup=False, highlight=False, emoji=False)
 

@@ -18,7 +18,7 @@ NAMES = frozenset({USED_MIB, FREE_MIB, RESERVED_MIB, UTILISATION_PERCENT, ACTIVE
 MIB = 2**20
 
 GpuFields = dict[str, dict[str, float]]
-"""One GPU's values, by metric name and then by MIG instance. A whole GPU's instance is the empty string."""
+"""A GPU's values are keyed by metric, and then by MIG instance, which is empty for a whole GPU."""
 
 
 class _GpuId(NamedTuple):

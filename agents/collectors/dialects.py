@@ -27,7 +27,7 @@ class Dialect:
     kv_usage: str
     requests: str
     loading: str = ""
-    """The waiting requests that wait for their KV to arrive."""
+    """A loading request is a waiting one whose KV has yet to arrive."""
     prompt_tokens: str = "prompt_tokens_total"
     generated_tokens: str = "generation_tokens_total"
     preemptions: str = ""

@@ -11,14 +11,14 @@ from agents.collectors.sysfs import list_folder, read_count, read_text
 from twin.specs.hardware import gbps
 
 ACTIVE_STATES = (4, 5)
-"""These are the port states ACTIVE and ACTIVE_DEFER."""
+"""A port is up in the states ACTIVE and ACTIVE_DEFER."""
 WORD_BYTES = 4
 """The standard data counters count words of this size, whatever the link's width."""
 _ERROR_COUNTERS = ("link_downed", "link_error_recovery", "port_rcv_errors")
 
 
 class _ByteCounters(NamedTuple):
-    """The files that may count one direction's bytes, in the order in which they are tried."""
+    """One of these files counts a direction's bytes. They are tried in this order."""
 
     wide_words: str
     """Old kernels have this 64-bit counter beside the standard one."""

@@ -20,12 +20,12 @@ class Port:
     tx_bytes: int | None
     errors: int | None = None
     physical: bool = True
-    """Only a physical port is proposed for a role."""
+    """A role is proposed only for a physical port."""
     pci_path: str = ""
     interface: str | None = None
-    """The kernel's interface that shares this RDMA port's wire."""
+    """An RDMA port shares its wire with this kernel interface."""
     members: tuple[str, ...] = ()
-    """The interfaces in this bond."""
+    """A bond has these interfaces as its members."""
     counts_rdma: bool = False
     """This interface's counters include RDMA traffic, as a switchdev uplink's do."""
 

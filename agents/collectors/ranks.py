@@ -13,7 +13,7 @@ _COPY_LABELS = {"pid", "tp_rank", "pp_rank", "moe_ep_rank"}
 
 
 class RankSeries:
-    """One rank's series, by their names without the engine's prefix."""
+    """One rank's series are held by their names, without the engine's prefix."""
 
     def __init__(self) -> None:
         self._values = defaultdict[str, dict[Labels, float]](dict)

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 Labels = frozenset[tuple[str, str]]
 Rows = list[tuple[dict[str, str], float]]
-"""The labels and the value of each of a metric's series."""
+"""Each row has the labels and the value of one series of a metric."""
 PROCESS_START = "process_start_time_seconds"
 START_JITTER_S = 2
 """A process's start time may move by this much between scrapes without a restart."""

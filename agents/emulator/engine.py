@@ -1,4 +1,4 @@
-"""What the emulated engines share: OpenAI's routes, prefill, decode, and the KV store."""
+"""The emulated engines share OpenAI's routes, prefill, decode, and the KV store."""
 
 import time
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ MAX_BODY_BYTES = 256 * 2**20
 
 
 class EmulatedEngine(ABC):
-    """One instance. No KV really moves: instances only tell each other of it, on routes under /emulated."""
+    """An object is one instance. No KV moves: instances only tell each other of it, under /emulated."""
 
     metric_names: ClassVar[MetricNames]
     finishes_with_last_token: ClassVar[bool]

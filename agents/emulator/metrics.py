@@ -14,7 +14,7 @@ _TOKENS_BUCKETS = [digit * 10**power for power in range(7) for digit in (1, 2, 5
 
 @dataclass(frozen=True, kw_only=True)
 class MetricNames:
-    """What one engine calls its metrics and their labels. A metric's name leaves out the prefix."""
+    """An engine gives its metrics and labels these names. A metric's name leaves out the prefix."""
 
     prefix: str
     rank_label: str
@@ -23,7 +23,7 @@ class MetricNames:
     kv_usage: str
     capacity: str
     capacity_label: str | None = None
-    """The label that holds the capacity, if the gauge's value does not."""
+    """This label holds the capacity. If it is None, the gauge's value does."""
     requests: str
     cached_tokens: str
     source_label: str

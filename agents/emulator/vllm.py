@@ -38,7 +38,7 @@ class EmulatedVllm(EmulatedEngine):
 
     @cached_property
     def _leases(self) -> set[str]:
-        """The ids of the prefilled requests whose KV waits for decode to pull it."""
+        """A lease is the id of a prefilled request whose KV waits for decode to pull it."""
         return set()
 
     def own_routes(self) -> list[web.RouteDef]:

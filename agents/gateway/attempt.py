@@ -16,7 +16,7 @@ from twin.scheduling.engine_map import MappedEngine
 
 @dataclass(slots=True)
 class Attempt:
-    """What an engine protocol needs to send a request, and the progress that the protocol reports."""
+    """An attempt holds all that a protocol needs to send a request, and the progress that it reports."""
 
     session: ClientSession
     cluster: ServingCluster
@@ -26,11 +26,11 @@ class Attempt:
     headers: dict[str, str]
     prompt: Prompt
     earlier_turn: RetainedTurn | None
-    """The conversation's last turn, if a decode engine retains its KV."""
+    """The earlier turn is the conversation's last, if a decode engine retains its KV."""
     id: str = field(default_factory=lambda: uuid4().hex)
     placed_at: float = field(default_factory=time.monotonic)
     read_ended_at: float | None = None
-    """Only the DualPath connector says when a read ends."""
+    """The end of a read is known only with the DualPath connector."""
     prefilled_at: float | None = None
     prefill_usage: TokenUsage = field(default_factory=TokenUsage)
     """Cache hits are taken from prefill, because decode counts all that prefill sent it as cached."""

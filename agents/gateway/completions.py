@@ -96,7 +96,7 @@ class _PartMerger:
     def __init__(self, send: Send) -> None:
         self._send = send
         self._id_field: Json = {}
-        """The id of the first streamed event. It stays empty if nothing is streamed."""
+        """This field holds the first streamed event's id. It stays empty if nothing is streamed."""
 
     async def send(self, index: int, events: bytes) -> None:
         for event in parse_events(events):

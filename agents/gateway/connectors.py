@@ -1,4 +1,4 @@
-"""What the gateway knows of each engine's DualPath connector, and the calls that it makes to one."""
+"""Discovers each engine's DualPath connector, and makes the gateway's calls to it."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ from twin.specs.topology import InstanceSpec
 
 log = logging.getLogger(__name__)
 PARAMS_KEY = "dualpath"
-"""The connector's key within `kv_transfer_params`."""
+"""The connector's part of `kv_transfer_params` is under this key."""
 REVIEW_INTERVAL_S = 1
 REDISCOVER_AFTER_S = 10
 """A connector whose answer showed a problem is asked again after this long."""
@@ -32,11 +32,11 @@ _DISCOVERY_BODY = CANARY_BODY | {"kv_transfer_params": {PARAMS_KEY: {}}}
 
 
 class ConnectorInfo(BaseModel):
-    """The connector's part of a reply's `kv_transfer_params`."""
+    """A connector says this of itself and of a request, in a reply's `kv_transfer_params`."""
 
     address: str
     identity: dict[str, str]
-    """The weights and settings that two engines must have in common to share KV."""
+    """Two engines can share KV only if they have these weights and settings in common."""
     kv_role: str = "kv_both"
     handoff: Json | None = None
     path_failure: str | None = None
@@ -87,7 +87,7 @@ class ConnectorRegistry:
     ) -> None:
         """The session for connectors must not carry the engines' API key."""
         self.problem: str | None = None
-        """What keeps the connectors from working, or None."""
+        """The problem says what keeps the connectors from working, if anything does."""
         self._engine_session = engine_session
         self._connector_session = connector_session
         self._plans = plans

@@ -22,7 +22,7 @@ _CLIENT_FAULTS = (400, 404, 413, 422)
 
 
 class EngineResponse(NamedTuple):
-    """An engine's successful response, whose body is still unread."""
+    """An engine has answered with success, and its body is still unread."""
 
     instance: InstanceSpec
     response: ClientResponse

@@ -7,7 +7,7 @@ import orjson
 
 
 class Rejection(Exception):
-    """An error response that goes to the client as it is. The request is not tried again."""
+    """This error response goes to the client as it is. The request is not tried again."""
 
     def __init__(self, status: int, body: bytes) -> None:
         self.status = status
@@ -27,11 +27,11 @@ class EngineFailure(Exception):
         super().__init__(f"{instance} {cause}")
         self.instance = instance
         self.cause = cause
-        """The rest of a sentence that begins with the instance's name."""
+        """The cause continues a sentence that begins with the instance's name."""
         self.dead = dead
         """The instance does not answer at all."""
         self.status = status
-        """The status that the client gets if no retry is left."""
+        """The client gets this status if no retry is left."""
 
 
 def _error_type(status: int) -> str:

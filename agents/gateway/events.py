@@ -8,7 +8,7 @@ import orjson
 from agents.gateway.bodies import Json
 
 Send = Callable[[bytes], Awaitable[None]]
-"""A function that writes whole events to the client."""
+"""Such a function writes whole events to the client."""
 EVENT_END = b"\n\n"
 DONE = b"data: [DONE]\n\n"
 

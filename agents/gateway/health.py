@@ -33,7 +33,7 @@ class HealthChecker:
         self._failed_probes = Counter[str | None]()
         """Failed probes in a row are counted by URL, so that an instance starts afresh at a new address."""
         self._p2p_totals: dict[str, float] = {}
-        """The last reading of each prefill instance's counter of tokens from a peer."""
+        """Each prefill instance's counter of tokens from a peer last had this value."""
 
     async def run(self) -> None:
         while True:

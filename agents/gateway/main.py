@@ -30,7 +30,7 @@ KEEP_ALIVE_S = 4
 
 @dataclass(frozen=True)
 class GatewaySettings:
-    """The options and keys of `twinpath-agent gateway`."""
+    """The help of `twinpath-agent gateway` describes these settings."""
 
     host: str
     port: int

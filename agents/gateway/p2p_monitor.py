@@ -18,7 +18,7 @@ class _PathCounts:
     requests: int = 0
     asked_tokens: int = 0
     checked_tokens: int = 0
-    """The asked tokens of the requests whose usage said how much was cached."""
+    """An asked token is checked if its request's usage said how much was cached."""
     missed_tokens: int = 0
 
     @property
@@ -29,7 +29,7 @@ class _PathCounts:
 class P2pMonitor:
     def __init__(self) -> None:
         self.failure: str | None = None
-        """Why the tier is taken not to deliver, or None while it may be used."""
+        """The failure says why the tier is taken not to deliver. It is None while the tier may be used."""
         self._failed_at = 0.0
         self._prefill_path = _PathCounts()
         self._decode_path = _PathCounts()

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class StateFile(Message):
-    """The contents of `--state`. The format is public, so a file from any earlier release must load."""
+    """The format of `--state` is public, so a file from any earlier release must load."""
 
     version: int = 1
     definition: ClusterDefinition
@@ -32,7 +32,7 @@ class PlanStore(Follower):
         super().__init__()
         self.cluster: ServingCluster | None = None
         self.problem: str | None = "the control plane has not yet sent a topology and a plan"
-        """Why the latest topology is not being served, or None if it is."""
+        """The problem says why the latest topology is not being served, if it is not."""
         self._path = path
         saved = _load(path)
         if saved is None:

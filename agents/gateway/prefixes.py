@@ -17,7 +17,7 @@ MAX_CHUNKS = 250_000
 MAX_ENCODINGS = 1024
 DEFAULT_TOKENS_PER_BYTE = 0.25
 SMOOTHING = 0.1
-"""The weight of the newest request in each moving average."""
+"""The newest request has this weight in each moving average."""
 _CACHE_KEY_FIELDS = (
     "model",
     "lora_path",
@@ -32,22 +32,22 @@ _CACHE_KEY_FIELDS = (
 
 class Prompt(NamedTuple):
     keys: list[int]
-    """Each chunk's key, which is a hash of that chunk and of all before it."""
+    """Each chunk's key is a hash of that chunk and of all before it."""
     ends: list[int]
-    """The offset at which each chunk ends, in bytes."""
+    """Each chunk ends at this offset, in bytes."""
     last_chunk_is_final: bool
     """A longer prompt would have the same last chunk. That holds for messages, but not for plain text."""
     encoding: int
-    """A hash of what decides the tokens in a byte: the model, the route, and text or token ids."""
+    """The encoding is a hash of what decides the tokens a byte: the model, the route, and text or ids."""
     tokens: int
     seen_tokens: int
-    """The tokens of the longest prefix that has been served before."""
+    """The longest prefix that has been served before has this many tokens."""
     hit_tokens: int
-    """The seen tokens, less the share that the engines' caches tend to have lost."""
+    """The expected hit is the seen tokens, less the share that the engines' caches tend to have lost."""
 
     @property
     def continuation_key(self) -> int:
-        """The last key that any continuation of this prompt also has."""
+        """Return the last key that any continuation of this prompt also has."""
         if self.last_chunk_is_final or len(self.keys) == 1:
             return self.keys[-1]
         return self.keys[-2]

@@ -1,4 +1,4 @@
-"""What the gateway keeps of a served request: its token counts and times, and never its text."""
+"""The gateway keeps a served request's token counts and times, and never its text."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ class ServedRequest(NamedTuple):
 
     prompt: Prompt
     reads: dict[Role, int]
-    """The tokens that each pool was asked to read from storage."""
+    """Each pool was asked to read this many tokens from storage."""
     prompt_tokens: int | None
     cached_tokens: int | None
     output_tokens: int | None

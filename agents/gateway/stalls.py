@@ -17,7 +17,7 @@ from twin.scheduling.engine_map import MappedEngine
 from twin.specs.topology import InstanceSpec
 
 QUIET_SHARE = 1 / 6
-"""The share of `stall_s` for which an engine may finish nothing before its metrics are watched."""
+"""An engine's metrics are watched once it has finished nothing for this share of `stall_s`."""
 RECHECK_S = 1
 _ACTIVITY_METRICS = {
     "vllm_generation_tokens_total",

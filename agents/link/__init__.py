@@ -1,1 +1,1 @@
-"""These modules link an agent to the control plane."""
+"""An agent's link to the control plane is the uplink, its spool of samples, and a follower of plans."""

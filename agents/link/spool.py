@@ -18,12 +18,12 @@ _MIN_PAGES = 8
 
 class SpoolBatch(NamedTuple):
     last_id: int
-    """The id to give `Spool.discard` once the batch is stored."""
+    """Give this id to `Spool.discard` once the batch is stored."""
     samples_json: list[bytes]
 
 
 class Spool:
-    """A bounded queue that outlives the process. When it is full, the oldest samples are dropped."""
+    """The spool is a bounded queue that outlives the process. When it is full, it drops the oldest."""
 
     def __init__(self, path: Path | None, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
         """Open the spool at `path`, or keep one in memory if that is None."""

@@ -60,7 +60,7 @@ class Uplink:
         self._sample_added = asyncio.Event()
         self._batch_answered = asyncio.Event()
         self._retry_after_s: float | None = None
-        """How long to wait before the last batch is sent again, if it was refused for coming too soon."""
+        """A batch that was refused for coming too soon is sent again after this long."""
         self._is_away = False
         self._backoff_s: float = FIRST_BACKOFF_S
 

@@ -22,7 +22,7 @@ class EngineTarget(NamedTuple):
     address: str
     role: Role | None
     name: str | None = None
-    """The instance's name, if it has one that outlives its address."""
+    """A name outlives the instance's address. An instance with no name is given a number."""
 
 
 class _TargetGroup(Message):

@@ -17,7 +17,7 @@ _SWITCH_DEPTH = 2
 
 
 class NicRule(NamedTuple):
-    """One `--nic` option."""
+    """A rule comes from one `--nic` option."""
 
     pattern: str
     role: NicRole

@@ -30,7 +30,7 @@ class ProbeHosts:
         self.peers: dict[str, Peer] = {}
         self.counters = dict.fromkeys(urls, Counters())
         self.silent: dict[str, str] = {}
-        """The hosts that did not answer the last poll, each with the reason."""
+        """These hosts did not answer the last poll, each for the reason given."""
 
     async def set_up(self) -> None:
         requests = [self._request(node, "setup", self.setup, SETUP_TIMEOUT_S) for node in self._urls]

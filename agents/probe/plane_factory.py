@@ -31,7 +31,7 @@ class PlaneFactory:
         self._buffer_bytes = buffer_bytes
         self._memory = SharedMemory.create(_SMALLEST_FORMAT, buffer_bytes)
         self._mappings: dict[int, SharedMemory] = {}
-        """A mapping for each slot size. None is unmapped, as an earlier run's transfer may yet touch it."""
+        """Each slot size's mapping is kept for good, as an earlier run's transfer may yet touch it."""
         trial = MooncakeTransfer(
             self._memory, _SMALLEST_FORMAT, settings.host, settings.devices, PEER_TIMEOUT_S
         )

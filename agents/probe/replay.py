@@ -60,7 +60,7 @@ class Replay:
     def __init__(self, engine_map: EngineMap, hosts: ProbeHosts, plan: Plan) -> None:
         self.plan = plan
         self.latencies_s = defaultdict[str, list[float]](list)
-        """The time of each load that needed no retry, by its path: `prefill`, `decode` or `split`."""
+        """Each load that needed no retry is timed under its path: `prefill`, `decode` or `split`."""
         self.failures: list[str] = []
         self._engine_map = engine_map
         self._block_tokens = engine_map.cluster.storage.block_tokens

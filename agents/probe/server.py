@@ -24,7 +24,7 @@ TAKEN_OVER = "its probe has restarted, or another run has taken it over"
 
 
 class _ActiveRun:
-    """One run's data plane, and the loads and sessions that are using it."""
+    """An active run has a data plane, and the loads and sessions that are using it."""
 
     def __init__(self, plane: DataPlane, setup: Setup) -> None:
         self.plane = plane

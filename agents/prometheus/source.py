@@ -1,4 +1,4 @@
-"""What `twinpath-agent prometheus` does with a fleet: report it step by step, or diagnose it once."""
+"""Reports a fleet from Prometheus step by step, or diagnoses it once."""
 
 import asyncio
 import logging
@@ -39,7 +39,7 @@ class PrometheusSource:
         self._backfill_s = backfill_s
         self._next_step_at: int | None = None
         self._clock_offset_s = 0.0
-        """How far Prometheus's clock is ahead of this host's."""
+        """Prometheus's clock is this far ahead of this host's."""
         self._has_warned = False
 
     async def run(self, uplink: "Uplink") -> None:

@@ -24,7 +24,7 @@ class RoleSelector(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceConfig:
-    """How a fleet's series are found and named."""
+    """These options say how a fleet's series are found and named."""
 
     selectors: list[RoleSelector]
     nic_rules: list[NicRule]

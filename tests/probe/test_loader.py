@@ -12,7 +12,7 @@ from agents.probe.plane_factory import PlaneFactory
 from agents.probe.scratch import scratch_in
 from agents.probe.wire import Load, Peer
 from benchmarks.ports import free_port
-from twinpath_connector.peers.server import Server
+from twinpath_connector.serving.server import Server
 from twinpath_connector.settings import ConnectorSettings
 from twinpath_connector.transfer import MooncakeTransfer
 

@@ -46,18 +46,18 @@ def require_http_url(url: str) -> str:
 
 @dataclass(frozen=True)
 class HttpClient:
-    """The limits and the credentials of a kind of request. Every failure is a `FetchError`.
+    """A client has the limits and credentials of one kind of request. Every failure is a `FetchError`.
 
     No connection or cookie outlives a request, so threads may share a client.
     """
 
     timeout_s: float
-    """The longest wait for a connection, or for the next bytes to be sent or received."""
+    """The timeout bounds each wait: for a connection, or for the next bytes to be sent or received."""
     max_bytes: int = MIB
     use_proxy: bool = False
-    """Whether `http_proxy`, `https_proxy` and `no_proxy` in the environment apply."""
+    """The environment's `http_proxy`, `https_proxy` and `no_proxy` apply only if this is set."""
     token: str = field(default="", repr=False)
-    """A bearer token. It never follows a redirect."""
+    """The token is sent as a bearer, and never follows a redirect."""
 
     def fetch(self, method: str, url: str, body: bytes | None = None, content_type: str = JSON) -> bytes:
         """Make a request, and return the whole body of the answer."""

@@ -1,1 +1,1 @@
-"""How a request is sent to a pair of engines. A new protocol is a file, and an entry in `table`."""
+"""A protocol sends a request to a pair of engines. A new one is a file here, and an entry in `table`."""
