@@ -39,9 +39,9 @@ class StartingPoint(TypedDict):
 
     name: str
     source: str
-    """This is `cluster NAME` or `scenario NAME`. The first word is the key that it has in a request."""
+    """The source is `cluster NAME` or `scenario NAME`. The first word is its key in a request."""
     trace: dict[str, Any] | None
-    """This is the JSON of an UploadedTrace, or `{"error": ...}` if the last upload was refused."""
+    """The trace is the JSON of an UploadedTrace, or `{"error": ...}` if the last upload was refused."""
     settings: str
 
 

@@ -1,4 +1,4 @@
-"""What the commands print and write."""
+"""The commands print and write their output through this module."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from twin.analysis.simulation_result import SimulationResult
 
 JsonOption = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
-Json = JsonOption
 CsvOption = Annotated[Path | None, Option(help="Also write the figures to this CSV file.")]
 HtmlOption = Annotated[Path | None, Option(help="Also write a self-contained HTML report to this file.")]
 
@@ -40,7 +39,7 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 
 
 class ResultOutput:
-    """Where the result of a what-if or a plan goes. Make it before the run, since it checks the paths."""
+    """The destinations of a result. Make this before the run, so that a bad path is refused at once."""
 
     def __init__(self, as_json: bool, csv: Path | None, html: Path | None) -> None:
         require_writable("--csv", csv)

@@ -49,7 +49,7 @@ POLL_INTERVAL_S = 0.5
 class PreparedRequest(NamedTuple):
     request: SimulationRequest
     body: dict[str, Any]
-    """This is the request as the user gave it, with presets not spelled out, for sending to a server."""
+    """A server is sent the request as the user gave it, with its presets not spelled out."""
     trace: Path | None
 
 

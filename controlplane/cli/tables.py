@@ -1,4 +1,4 @@
-"""These functions print results on a terminal."""
+"""This module prints results on a terminal."""
 
 from collections import defaultdict
 from typing import TYPE_CHECKING

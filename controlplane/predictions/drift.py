@@ -59,9 +59,6 @@ def alert_message(cluster: Cluster, now: float) -> str | None:
     return None
 
 
-trouble = alert_message
-
-
 def latest(cluster: Cluster) -> DriftPoint | None:
     """Return the cluster's latest prediction, or None if it has no fresh one."""
     prediction = cluster.predictions.filter(until__gt=time.time() - FRESH_S).first()

@@ -10,7 +10,7 @@ class Prediction(models.Model):
     predicted = models.JSONField(help_text="A ServingMetrics")
     measured = models.JSONField()
     trouble = models.TextField(blank=True)
-    """This holds the drift warning, or is empty if the prediction was close enough."""
+    """The drift warning is empty if the prediction was close enough."""
     assumptions = models.JSONField(default=list)
 
     class Meta:

@@ -36,7 +36,7 @@ MAX_CLAIM_TRIES = 20
 _working = Lock()
 """A process executes one run at a time. Under the GIL, a second would only be kept from an idle worker."""
 stopping = Event()
-"""This is set when the process is shutting down."""
+"""The process sets this event when it is shutting down."""
 
 
 class LeaseRevoked(Exception):

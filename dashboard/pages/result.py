@@ -146,8 +146,9 @@ def poll(intervals: int, number: str) -> list[Any]:
 @action("download")
 def download(actor: Actor, target: str) -> None:
     """Send the browser the file that the target names, such as `12.csv`."""
-    number, _, file_format = target.partition(".")
-    if file_format not in MEDIA_TYPES:
+    number, _, suffix = target.partition(".")
+    file_format = next((known for known in MEDIA_TYPES if known == suffix), None)
+    if file_format is None:
         raise InputError(f"a result can be downloaded as {', '.join(MEDIA_TYPES)}")
     simulation = simulations.read_result(actor, int(number))
     file = {

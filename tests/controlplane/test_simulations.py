@@ -1,12 +1,16 @@
 import gzip
+import json
+from pathlib import Path
 
 import pytest
 
 from controlplane.whatif import worker
-from controlplane.whatif.models import Run
+from controlplane.whatif.models import Run, Simulation
 from tests.support import TURNS, play
 
 SMALL = {"scenario": "paper-27b", "set": {"workload.agents": 4}}
+STORED = Path(__file__).with_name("stored")
+"""Each file has the rows that version 0.1.0 stored for one simulation, and what it replied and exported."""
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
@@ -14,6 +18,79 @@ def start(operator, **question):
     response = operator("POST", "simulations", question)
     assert response.status_code == 202, response.content
     return f"simulations/{response.json()['id']}"
+
+
+def restore(stored):
+    simulation = Simulation.objects.create(**stored["simulation"])
+    Run.objects.bulk_create(Run(simulation=simulation, **run) for run in stored["runs"])
+    return f"simulations/{simulation.pk}"
+
+
+def assert_contains(new, old):
+    """A later version may add keys, but must keep every value."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_contains(new[key], value)
+    elif isinstance(old, list):
+        for new_item, old_item in zip(new, old, strict=True):
+            assert_contains(new_item, old_item)
+    else:
+        assert new == old
+
+
+@pytest.mark.parametrize("name", ["sweep", "capacity", "plan"])
+def test_a_result_that_an_earlier_version_stored_opens_and_exports(operator, name):
+    stored = json.loads((STORED / f"{name}.json").read_text())
+    route = restore(stored)
+    found = operator.get(route)
+    assert set(found) == set(stored["reply_keys"])
+    assert found["input"] == stored["simulation"]["input"]
+    assert found["rows"] == stored["reply_rows"]
+    outcomes = [found["answer"]] if name == "plan" else [run["outcome"] for run in found["runs"]]
+    assert_contains(outcomes, [json.loads(run["outcome"]) for run in stored["runs"]])
+    assert operator.get(f"{route}/export") == found
+    assert operator("GET", f"{route}/export?format=csv").text == stored["csv"]
+    assert f"<h1>{name}, simulated</h1>" in operator("GET", f"{route}/export?format=html").text
+
+
+def test_a_stored_result_is_not_held_to_the_present_rules(operator):
+    stored = json.loads((STORED / "sweep.json").read_text())
+    run = stored["runs"][0]
+    for scenario in stored["simulation"]["input"]["scenario"], run["scenario"]:
+        scenario["policy"]["retired_switch"] = True
+        scenario["faults"][0]["at_s"] = -1
+    outcome = json.loads(run["outcome"])
+    outcome["result"]["retired_figure"] = 1
+    run["outcome"] = json.dumps(outcome)
+    route = restore(stored)
+    assert operator.get(route)["runs"][0]["scenario"] == run["scenario"]
+    assert operator("GET", f"{route}/export?format=html").status_code == 200
+
+
+def test_a_cancelled_plan_has_no_answer_and_still_exports(operator):
+    route = start(operator, scenario="paper-27b", plan={"gpus": 16})
+    operator("POST", f"{route}/cancel")
+    assert operator.get(route)["answer"] is None
+    for file_format in "json", "csv", "html":
+        assert operator("GET", f"{route}/export?format={file_format}").status_code == 200
+
+
+def test_simulations_are_listed_newest_first_in_pages(operator):
+    for name in "abc":
+        start(operator, name=name, **SMALL)
+    page = operator.get("simulations?limit=2&offset=1")
+    assert (page["count"], [each["name"] for each in page["items"]]) == (3, ["b", "a"])
+
+
+def test_a_worker_that_shuts_down_returns_its_run_to_the_queue(operator):
+    start(operator, **SMALL)
+    run = worker.claim()
+    worker.stopping.set()
+    try:
+        worker.Lease(run).execute()
+    finally:
+        worker.stopping.clear()
+    assert list(Run.objects.values_list("state", "attempt")) == [("queued", 0)]
 
 
 def test_a_result_is_stored_with_its_input_and_version_and_exports(operator, api):

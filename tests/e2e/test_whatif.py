@@ -2,14 +2,44 @@
 
 import json
 import re
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-from benchmarks.stack import eventually
-from tests.support import TURNS
+from benchmarks.stack import Stack, eventually
+from tests.support import TURNS, program
 
-LONG = {"scenario": "paper-27b", "set": {"workload.agents": 400}}
-"""It must outlast the test's own delay between seeing progress and the kill."""
+HELD_SEED = 1000
+HELD = {"scenario": "paper-27b", "set": {"workload.agents": 8, "seed": HELD_SEED}}
+"""A worker stops part-way through this run until the test removes `hold_file`; see the folder held_runs."""
+
+
+def hold_file(stack):
+    return stack.folder / "hold"
+
+
+@contextmanager
+def stack_that_holds_runs():
+    with Stack(PYTHONPATH=str(Path(__file__).with_name("held_runs")), HELD_SEED=str(HELD_SEED)) as stack:
+        stack.environment["HOLD_FILE"] = str(hold_file(stack))
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def embedded():
+    with stack_that_holds_runs() as stack:
+        stack.start_twinpath_up()
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def production():
+    program("initdb")
+    program("redis-server")
+    with stack_that_holds_runs() as stack:
+        stack.start_production()
+        yield stack
 
 
 def workers_of(stack):
@@ -22,37 +52,51 @@ def workers_of(stack):
 def test_a_run_whose_worker_is_killed_finishes_once(request, mode, count):
     stack = request.getfixturevalue(mode)
     api = stack.client(stack.token("operator"))
+    hold_file(stack).touch()
+    route = f"simulations/{api.post('simulations', json=HELD).json()['id']}"
+    eventually(lambda: api.get(route).json()["progress"] > 0)
+    held = api.get(route).json()
+    assert held["state"] == "running"
+    assert held["progress"] < 1
+
     workers = workers_of(stack)
     assert len(workers) == count
-    route = f"simulations/{api.post('simulations', json=LONG).json()['id']}"
-    eventually(lambda: api.get(route).json()["progress"] > 0)
     for worker in workers:
         worker.kill()
     for name, process in stack.processes.items():
         if name.startswith("worker"):
             process.popen.wait()
             process.start()
+    hold_file(stack).unlink()
+
     [run] = eventually(lambda: api.get(route).json().get("runs"))
     assert (run["state"], run["attempts"]) == ("done", 2)
-    assert (
-        run["outcome"]["result"]["requests"]["completed"] == run["outcome"]["result"]["requests"]["submitted"]
-    )
+    requests = run["outcome"]["result"]["requests"]
+    assert requests["completed"] == requests["submitted"]
 
 
 def test_points_fan_out_and_can_be_cancelled(production):
-    api = production.client(production.token("operator"))
-    huge = {"scenario": "paper-27b", "set": {"workload.agents": 5000}, "seeds": 4}
-    route = f"simulations/{api.post('simulations', json=huge).json()['id']}"
+    token = production.token("operator")
+    api = production.client(token)
+    hold_file(production).touch()
+    number = api.post("simulations", json=HELD | {"seeds": 4}).json()["id"]
+    route = f"simulations/{number}"
     eventually(lambda: api.get(route).json()["run_counts"]["running"] == 2)
     eventually(lambda: api.get(route).json()["progress"] > 0)
-    api.post(f"{route}/cancel").raise_for_status()
+
+    def whatif(arguments):
+        server = {"TWINPATH_TOKEN": token, "TWINPATH_SERVER": production.urls[0]}
+        return production.output("whatif", *arguments.split(), **server)
+
+    assert whatif(f"cancel {number}") == "cancelled"
+    assert f"{number}\tstudy\tcancelled" in whatif("list")
+    assert "not every run finished" in whatif(f"show {number}")
+
+    # The hold is never lifted, so only the cancellation can have freed a worker for this run.
     (production.folder / "t.csv").write_text(f"{TURNS}a,900,5,0,\na,1000,5,896,100\n")
-    arguments = (
-        "whatif run paper-27b --trace t.csv --set workload.max_think_s=1 "
-        f"--json --server {production.urls[0]}"
-    )
-    found = json.loads(production.output(*arguments.split(), TWINPATH_TOKEN=production.token("operator")))
+    found = json.loads(whatif("run paper-27b --trace t.csv --set workload.max_think_s=1 --json"))
     assert 1 < found["rows"][0]["figures"]["jct_s"]["mean"] < 2
+    assert found == api.get(f"simulations/{found['id']}").json()
 
 
 def test_the_plan_steers_around_faults_in_a_running_twin(embedded):

@@ -20,7 +20,7 @@ from twin.workloads.load import mean_request
 
 MIN_REQUESTS = 50
 ASSUMED_PAUSE_S = 10
-"""No engine reports how long agents pause between turns. This stands in, unless the cluster declares it."""
+"""Agents are assumed to pause this long between turns, unless the cluster declares a workload."""
 MIN_CYCLE_S = 0.1
 """A turn and its pause take at least this long, even if the cluster reports no latency."""
 
@@ -41,7 +41,7 @@ class Observation(Spec):
         return self.model_copy(update={"assumptions": self.assumptions + assumptions})
 
 
-class MeasuredTraffic(NamedTuple):
+class ReportedTraffic(NamedTuple):
     requests_per_s: float
     mean_prompt_tokens: float
     mean_output_tokens: float
@@ -63,7 +63,7 @@ def observe(
             f"{definition.name} has no twin yet; declare its model and pools under `cluster` in its manifest"
         )
     figures = figures_of(aggregate, span_s or 1)
-    traffic = _measured_traffic(definition.name, figures, aggregate, span_s)
+    traffic = _reported_traffic(definition.name, figures, aggregate, span_s)
     measured = measured_metrics(figures)
     pause_s = definition.workload.pause_s if definition.workload else ASSUMED_PAUSE_S
     faults = faults_of_nodes(cluster, definition.topology(), speeds) if speeds else []
@@ -117,9 +117,9 @@ def observe_declared_workload(definition: ClusterDefinition, policy: Policy) -> 
     )
 
 
-def _measured_traffic(
+def _reported_traffic(
     cluster_name: str, figures: Figures, aggregate: ClusterAggregate, span_s: int
-) -> MeasuredTraffic:
+) -> ReportedTraffic:
     requests_per_s = figures.requests_per_s or 0
     requests = requests_per_s * span_s
     if requests < MIN_REQUESTS or not figures.prompt_tokens_per_s or not figures.output_tokens_per_s:
@@ -127,7 +127,7 @@ def _measured_traffic(
             f"{cluster_name} has reported {requests:.0f} requests in that time; building a workload needs "
             f"at least {MIN_REQUESTS}, with their counts of prompt and output tokens"
         )
-    return MeasuredTraffic(
+    return ReportedTraffic(
         requests_per_s=requests_per_s,
         mean_prompt_tokens=figures.prompt_tokens_per_s / requests_per_s,
         mean_output_tokens=figures.output_tokens_per_s / requests_per_s,
@@ -136,7 +136,7 @@ def _measured_traffic(
     )
 
 
-def _describe_traffic(traffic: MeasuredTraffic, span_s: int) -> str:
+def _describe_traffic(traffic: ReportedTraffic, span_s: int) -> str:
     return (
         f"The cluster served {traffic.requests_per_s:.3g} requests a second over {seconds(span_s)}. "
         f"The mean request had {traffic.mean_prompt_tokens:,.0f} prompt tokens "
@@ -162,7 +162,7 @@ def _describe_cache_hits(hit_rate: float | None) -> str:
     return f"On average, {hit_rate:.1%} of each prompt hits the prefix cache."
 
 
-def _describe_lengths(traffic: MeasuredTraffic) -> str:
+def _describe_lengths(traffic: ReportedTraffic) -> str:
     if traffic.prompt_histogram and traffic.output_histogram:
         return "Prompt and output lengths follow the engines' histograms, scaled to match the token counters."
     return "Lengths for which no engine has a histogram are uniform, from 0.5 to 1.5 times their mean."

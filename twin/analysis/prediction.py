@@ -30,7 +30,7 @@ class PredictedSteadyState(Spec):
 
 class ServingPrediction(NamedTuple):
     metrics: ServingMetrics
-    """These are the means that a live cluster also reports."""
+    """A live cluster reports the same means, so they can be compared."""
     steady_state: PredictedSteadyState
 
 

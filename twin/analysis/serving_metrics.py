@@ -5,7 +5,7 @@ from twin.telemetry.figures import Figures
 
 
 class ServingMetrics(Spec):
-    """These metrics can be both measured and predicted. Each latency is a mean, and None is unknown."""
+    """A cluster measures these metrics, and the twin predicts them. Each latency is a mean."""
 
     requests_per_s: float | None = None
     ttft_s: float | None = None

@@ -39,7 +39,7 @@ MetricValues = dict[Metric, float | None]
 
 
 class RunOutcome(Spec):
-    """What one run gave. A point that cannot run, such as one that does not fit, has only `refused`."""
+    """The outcome of one run. A point that cannot run, such as one that does not fit, has only `refused`."""
 
     refused: str | None = None
     figures: MetricValues = {}

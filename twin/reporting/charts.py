@@ -1,4 +1,4 @@
-"""What the charts of what-ifs and plans share.
+"""The charts of what-ifs and of plans share these parts.
 
 A figure is Plotly's JSON, so that the dashboard and the HTML report can both draw it. Plotly reads markup in
 text, so anything that a user wrote must be escaped before it goes into a figure.
@@ -11,7 +11,7 @@ PlotlyJson = dict[str, Any]
 SKY_BLUE = "#56b4e9"
 GREY = "#7d8794"
 SERIES_COLOURS = ("#cc79a7", SKY_BLUE, "#d55e00", GREY, "#8c6bb1", "#b5a300", "#8c564b", "#17becf")
-"""These avoid the three colours that the dashboard keeps for the paths that KV takes."""
+"""The dashboard keeps three other colours for the paths that KV takes."""
 
 
 class TitledFigure(NamedTuple):

@@ -1,4 +1,4 @@
-"""How each metric of a what-if is labelled and formatted."""
+"""The label and the format of each metric of a what-if."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -54,9 +54,9 @@ class CandidateColumns:
     """Each array has one entry for each candidate."""
 
     variant: Ints
-    """This is the position of the candidate's variant in the list of variants."""
+    """A variant is known by its position in the list of variants."""
     option: dict[Role, Ints]
-    """This is the position of each pool's option in the variant's list for that pool."""
+    """A pool's option is known by its position in the variant's list for that pool."""
     gpus: Ints
     hourly_cost: Floats
     requests_per_s: dict[Stage, Floats]
@@ -107,7 +107,7 @@ class Candidates:
 
     @property
     def second_slowest_stage_rate(self) -> Floats:
-        """Of two candidates with the same rate, the one whose other stages have more to spare is safer."""
+        """This rate breaks ties, since a candidate whose other stages have more to spare is safer."""
         _, second_slowest, *_ = np.sort(list(self._columns.requests_per_s.values()), axis=0)
         return np.asarray(second_slowest)
 
@@ -134,7 +134,8 @@ class Candidates:
         If the simulation does not show which stage was the limit, the closed form's slowest is blamed.
         """
         rates = self._columns.requests_per_s
-        stage = limiting_stage or min(rates, key=lambda stage: rates[stage][index])
+        slowest_stage = min(rates, key=lambda stage: rates[stage][index])
+        stage = limiting_stage or slowest_stage
         correction = min(1, simulated_requests_per_s / rates[stage][index])
         rates[stage][self._sharing_stage(index, stage)] *= correction
 
@@ -191,7 +192,7 @@ class Candidates:
             variant=np.full(len(paid_nodes), variant_number),
             option={role: column[in_budget] for role, column in chosen.items()},
             gpus=paid_nodes * hardware.gpus,
-            hourly_cost=paid_nodes * float(gpus_cost + nics_cost),
+            hourly_cost=paid_nodes.astype(np.float64) * (gpus_cost + nics_cost),
             requests_per_s={stage: column[in_budget] for stage, column in rates.items()},
         )
 

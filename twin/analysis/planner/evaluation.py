@@ -28,7 +28,7 @@ class Evaluation(NamedTuple):
     """The stage and the deployment are None if no load meets the SLO."""
 
     requests_per_s: float
-    """This is the capacity, before any headroom is taken off."""
+    """No headroom has been taken off this capacity."""
     limiting_stage: Stage | None
     deployment: Deployment | None
     warnings: list[str]

@@ -1,4 +1,4 @@
-"""What the planner recommends. The JSON form of these models is public."""
+"""These models hold the planner's recommendation. Their JSON form is public."""
 
 from typing import Any, Literal
 

@@ -31,7 +31,7 @@ PROMISING_SHARE = 0.95
 TIE_SHARE = 0.98
 """A deployment that serves this share of another's rate counts as equally fast."""
 CLOSE_CALL = 0.15
-"""This is about the twin's error in the ratio between two GPUs."""
+"""Costs closer than this cannot be ranked, since it is about the twin's error between two kinds of GPU."""
 
 FIRST_GPU_BUDGET = 128
 TARGET_MARGIN = 2
