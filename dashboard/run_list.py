@@ -24,7 +24,8 @@ def run_list(actor: Actor, query: Query, kind: SimulationKind, path: str) -> htm
     """Return the card that lists one page of simulations. `path` is that of the page which shows it."""
     page, page_links = paginate(simulations.all_simulations(actor).filter(kind=kind), query, path)
     rows = [_table_row(simulations.summarise(simulation)) for simulation in page]
-    listing = table(["", "Name", "State", "Started by", "Started at"], rows, "None yet.")
+    if_empty = "None yet. Fill in the form to start one." if actor.may("operator") else "None yet."
+    listing = table(["", "Name", "State", "Started by", "Started at"], rows, if_empty)
     if kind == "plan":
         return card("Plans", listing, page_links)
     compare_button = None

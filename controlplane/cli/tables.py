@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from twin.analysis.estimate.serving import Estimate
     from twin.analysis.simulation_result import SimulationResult
 
+LABEL_COLUMN = 0
+MAX_COLUMN_CHARS = 32
+COLUMN_GAP_CHARS = 3
+"""Rich pads a column on both sides, and then draws a divider."""
+
 _console = Console(markup=False, highlight=False, emoji=False)
 
 
@@ -41,7 +46,7 @@ def show_simulation(result: "SimulationResult") -> None:
     presentation = presentation_of(result)
     title = f"{result.name}, simulated"
     if presentation.table.rows:
-        _console.print(_drawn(title, presentation.table))
+        _print_table(title, presentation.table)
     if presentation.verdict:
         _console.print(presentation.verdict, style="bold", end="\n\n")
     if result.state != "done":
@@ -63,7 +68,7 @@ def show_estimates(estimates: list["Estimate"]) -> None:
 
 
 def show_table(title: str, table: TextTable, notes: list[str]) -> None:
-    _console.print(_drawn(title, table))
+    _print_table(title, table)
     _show_notes(notes)
 
 
@@ -80,14 +85,44 @@ def _estimate_notes(estimates: list["Estimate"]) -> list[str]:
     return lines
 
 
-def _drawn(title: str, text: TextTable) -> Table:
+def _print_table(title: str, text: TextTable) -> None:
+    """Print the table. One that is too wide is printed in parts, each of which repeats the first column."""
     text = text.narrowed()
-    label_heading, *other_headings = text.headings
-    columns = [Column(heading, justify="right", overflow="fold") for heading in other_headings]
-    table = _titled_table(title, [Column(label_heading, overflow="fold"), *columns])
-    for row in text.rows:
-        table.add_row(*row)
-    return table
+    widths = [_column_width(text, index) for index in range(len(text.headings))]
+    for position, part in enumerate(_parts_that_fit(widths)):
+        columns = [
+            Column(
+                text.headings[index],
+                justify="left" if index == LABEL_COLUMN else "right",
+                overflow="fold",
+                width=widths[index],
+            )
+            for index in part
+        ]
+        table = _titled_table(title if position == 0 else "", columns)
+        for row in text.rows:
+            table.add_row(*(row[index] for index in part))
+        _console.print(table)
+
+
+def _column_width(text: TextTable, index: int) -> int:
+    """Return a width that breaks no word of the heading, and wraps only long cells."""
+    longest_word = max((len(word) for word in text.headings[index].split()), default=0)
+    longest_cell = max((len(row[index]) for row in text.rows), default=0)
+    return min(MAX_COLUMN_CHARS, max(longest_word, longest_cell))
+
+
+def _parts_that_fit(widths: list[int]) -> list[list[int]]:
+    """Group the columns' indices into parts that fit the terminal. Each begins with the label column."""
+    parts = [[LABEL_COLUMN]]
+    for index in range(1, len(widths)):
+        part = parts[-1]
+        needed = sum(widths[column] + COLUMN_GAP_CHARS for column in [*part, index])
+        if needed < _console.width or part == [LABEL_COLUMN]:
+            part.append(index)
+        else:
+            parts.append([LABEL_COLUMN, index])
+    return parts
 
 
 def _titled_table(title: str, columns: list[Column]) -> Table:

@@ -14,7 +14,7 @@ from dashboard.plots import graph, styled
 from dashboard.query import Query
 from dashboard.run_list import MAX_COMPARED, state_indicator
 from dashboard.tables import NumericColumn, table
-from dashboard.widgets import bullets, card, empty_state, format_time, grid, heading, stack
+from dashboard.widgets import bullets, card, empty_state, format_time, grid, heading, nowrap, stack
 from twin.analysis.simulation_result import (
     PlanResult,
     ResultHeader,
@@ -125,7 +125,8 @@ def _result_cards(result: SimulationResult) -> list[Any]:
 
 def _table_card(title: str, text: TextTable) -> html.Section:
     columns = [NumericColumn(name) if name in text.numeric_headings else name for name in text.headings]
-    drawn = table(columns, text.rows, if_empty="No deployment meets the SLO.")
+    rows = [[nowrap(label), *cells] for label, *cells in text.rows]
+    drawn = table(columns, rows, if_empty="No deployment meets the SLO.")
     return card(title, drawn, basis="simulated", id="figures")
 
 

@@ -111,6 +111,13 @@ def test_the_pd_range_is_given_only_for_a_run_that_reads_storage(write):
     assert any("P/D" in note for note in notes([play(workload__agents=2)]))
 
 
+def test_a_wide_table_breaks_no_label_or_figure_in_a_narrow_terminal():
+    sweep = ["paper-27b", "--set", "workload.duration_s=5", "--vary", "workload.agents=4,5,6,7,8,9,10"]
+    printed = command("twinpath", "whatif", "run", *sweep, COLUMNS="60").stdout
+    assert "agents=10 " in printed
+    assert printed.count("100.0%") >= 7
+
+
 def test_text_stays_text_in_a_spreadsheet():
     result = result_of(RunOutcome(refused="-2 is no count"), name="=1+1")
     assert export(result, "csv").splitlines()[1] == "simulated,'=1+1,0,,'-2 is no count"

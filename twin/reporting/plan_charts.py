@@ -4,7 +4,7 @@ from collections import defaultdict
 from html import escape
 
 from twin.analysis.planner.recommendation import Deployment, Recommendation
-from twin.reporting.charts import PlotlyJson, TitledFigure, axis_from_zero, figure
+from twin.reporting.charts import GREY, PlotlyJson, TitledFigure, axis_from_zero, figure
 
 
 def pareto_chart(recommendation: Recommendation) -> TitledFigure:
@@ -16,10 +16,12 @@ def pareto_chart(recommendation: Recommendation) -> TitledFigure:
     chart = figure(
         [_markers(hardware, deployments) for hardware, deployments in by_hardware.items()],
         axis_from_zero("cost per hour" if is_priced else "GPUs"),
-        axis_from_zero("requests a second within the SLO"),
+        axis_from_zero("requests a second"),
         showlegend=True,
+        # Without a border, the legend's markers look like more points.
+        legend={"orientation": "h", "y": 1.02, "yanchor": "bottom", "bordercolor": GREY, "borderwidth": 1},
     )
-    return TitledFigure("Throughput against cost (the Pareto front)", chart)
+    return TitledFigure("Throughput within the SLO against cost", chart)
 
 
 def _markers(hardware: str, deployments: list[Deployment]) -> PlotlyJson:

@@ -47,13 +47,19 @@ def _columns(is_priced: bool) -> list[PlanColumn]:
         ),
         PlanColumn("TTFT", lambda deployment: seconds(deployment.ttft_s), is_numeric=True),
         PlanColumn("TPOT", lambda deployment: seconds(deployment.tpot_s), is_numeric=True),
-        PlanColumn(cost_heading, lambda deployment: f"{deployment.token_cost:.3g}", is_numeric=True),
+        PlanColumn(cost_heading, _token_cost, is_numeric=True),
         PlanColumn("bottleneck", lambda deployment: deployment.bottleneck),
     ]
 
 
 def _pool_column(role: Role) -> PlanColumn:
     return PlanColumn(f"{role} pool", lambda deployment: str(deployment.sides.get(role, UNKNOWN)))
+
+
+def _token_cost(deployment: Deployment) -> str:
+    """Return two decimals, or three significant digits for a cost below 1."""
+    cost = deployment.token_cost
+    return number(cost, 2) if cost >= 1 else f"{cost:#.3g}"
 
 
 def _settings(deployment: Deployment) -> str:

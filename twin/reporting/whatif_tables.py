@@ -4,7 +4,7 @@ from twin.analysis.capacity import Capacity
 from twin.analysis.simulation_result import PointRun, ResultRow, Settings, WhatIfResult
 from twin.analysis.whatif import Metric
 from twin.reporting.metric_formats import LOAD_UNITS, METRIC_FORMATS
-from twin.reporting.result_tables import RETENTION_NOTE
+from twin.reporting.result_tables import RETENTION_NOTE, slo_note
 from twin.reporting.text_table import TextTable
 from twin.units import UNKNOWN
 
@@ -51,9 +51,12 @@ def whatif_notes(result: WhatIfResult) -> list[str]:
         if run.capacity:
             notes += _capacity_notes(run.settings, run.capacity)
     notes += _kv_notes(result.rows)
-    first_result = next((run.result for run in result.runs if run.result), None)
-    if first_result:
-        notes += first_result.warnings
+    results = [run.result for run in result.runs if run.result]
+    slo_notes = {slo_note(each) for each in results}
+    if len(slo_notes) == 1:  # If the SLO is varied, the points' labels give it.
+        notes += slo_notes
+    if results:
+        notes += results[0].warnings
     return list(dict.fromkeys(notes))
 
 
