@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Django's own commands, such as `makemigrations` and `createsuperuser`."""
+"""This script runs Django's own commands, such as `makemigrations` and `createsuperuser`."""
 
 import os
 import sys

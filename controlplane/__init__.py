@@ -1,1 +1,1 @@
-"""The Django project. This file imports nothing, so that the command line starts quickly."""
+"""This package is the Django project. It imports nothing, so that the command line starts quickly."""

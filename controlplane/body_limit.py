@@ -1,4 +1,4 @@
-"""ASGI middleware that refuses a large request as it arrives.
+"""This ASGI middleware refuses a large request as it arrives.
 
 Django would first spool the whole body to disk, whoever sent it.
 """

@@ -1,4 +1,4 @@
-"""Kombu's filesystem transport, mended so that a worker never sees a message that is half written."""
+"""This module mends Kombu's filesystem transport, so that a worker never sees a half-written message."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The Celery application. The broker only wakes workers; the database holds the truth."""
+"""This module holds the Celery application. The broker only wakes workers; the database holds the truth."""
 
 import os
 import warnings

@@ -1,4 +1,4 @@
-"""The differences between two JSON documents."""
+"""This module finds the differences between two JSON documents."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The settings that come from environment variables. docs/operating.md explains each of them."""
+"""This module reads the settings from environment variables. docs/operating.md explains them."""
 
 from pathlib import Path
 from typing import Annotated, Self

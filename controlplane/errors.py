@@ -1,4 +1,4 @@
-"""The refusals that services raise. The API answers with the status; pages and commands show the message."""
+"""Services raise these refusals. The API answers with the status; pages and commands show the message."""
 
 from twin.errors import InputError
 

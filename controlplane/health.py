@@ -1,4 +1,4 @@
-"""The probes for a supervisor or a load balancer."""
+"""A supervisor or a load balancer probes these two views."""
 
 from http import HTTPStatus
 

@@ -1,4 +1,4 @@
-"""The folder that holds an embedded control plane's state."""
+"""The home is the folder that holds an embedded control plane's state."""
 
 import secrets
 from pathlib import Path

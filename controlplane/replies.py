@@ -1,4 +1,4 @@
-"""The parts from which each app's `schemas.py` builds its typed replies.
+"""Each app's `schemas.py` builds its typed replies from these parts.
 
 A service returns a `Reply`, and its route names the same class in `response=`, so the OpenAPI document
 describes what is really sent. This module needs no Django, so the command line can read replies too.

@@ -1,4 +1,4 @@
-"""What the API's routers share: pagination, error replies and ETags."""
+"""The API's routers share this pagination, these error replies and these ETags."""
 
 from collections.abc import Callable
 from http import HTTPStatus

@@ -1,4 +1,4 @@
-"""Django's settings. The mode is embedded, unless `DATABASE_URL` makes it production."""
+"""Django reads its settings here. The mode is embedded, unless `DATABASE_URL` makes it production."""
 
 from datetime import timedelta
 from typing import Any

@@ -1,4 +1,4 @@
-"""The routes of the web process. A path that is not listed here belongs to the dashboard."""
+"""This module lists the web process's routes. A path that is not listed belongs to the dashboard."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Roles, users, login links and the audit log."""
+"""This app holds roles, users, login links and the audit log."""

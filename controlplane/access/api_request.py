@@ -1,4 +1,4 @@
-"""The type of a request that has reached one of the API's routes."""
+"""This module types a request that has reached one of the API's routes."""
 
 from django.http import HttpRequest
 

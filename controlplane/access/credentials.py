@@ -1,4 +1,4 @@
-"""The random secrets behind tokens and login links. Only a secret's digest is stored."""
+"""Tokens and login links are random secrets. Only a secret's digest is stored."""
 
 import secrets
 from hashlib import sha256

@@ -1,4 +1,4 @@
-"""Middleware that believes the headers of a trusted proxy, and of nobody else."""
+"""This middleware believes the headers of a trusted proxy, and of nobody else."""
 
 from ipaddress import ip_address
 

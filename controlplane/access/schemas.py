@@ -1,4 +1,4 @@
-"""The bodies and replies of the routes for users and the audit log."""
+"""The routes for users and the audit log take and return these models."""
 
 from datetime import datetime
 from typing import Any

@@ -1,1 +1,1 @@
-"""Alerts about conditions that persist, and the webhook that is told of them."""
+"""This app raises alerts about conditions that persist, and tells a webhook of them."""

@@ -1,4 +1,4 @@
-"""The filters and replies of the route for alerts. The webhook is sent the same `AlertDetail`."""
+"""The route for alerts takes and returns these models. The webhook is sent the same `AlertDetail`."""
 
 from typing import Literal
 

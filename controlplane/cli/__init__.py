@@ -1,1 +1,1 @@
-"""The `twinpath` command. Each subcommand imports what it needs, so `simulate` loads no Django."""
+"""This package is the `twinpath` command. Subcommands import lazily, so `simulate` loads no Django."""

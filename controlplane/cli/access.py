@@ -1,4 +1,4 @@
-"""The commands for login links, tokens and users. They work directly on the database."""
+"""The commands here manage login links, tokens and users. They work directly on the database."""
 
 import sys
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""The `twinpath` command, with its subcommands in the order that its help lists them."""
+"""This module lists the subcommands of `twinpath`, in the order that its help shows them."""
 
 import os
 

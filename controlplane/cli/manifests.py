@@ -1,4 +1,4 @@
-"""The commands that keep clusters and policies in git. Given a server, they go through its API."""
+"""The commands here keep clusters and policies in git. Given a server, they go through its API."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The command line of each of the control plane's processes."""
+"""This module builds the command line of each of the control plane's processes."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The commands that run the control plane and look after its database."""
+"""The commands here run the control plane and look after its database."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The replies of the routes for clusters.
+"""The routes for clusters return these models.
 
 A definition is sent as it was stored, with presets unexpanded, so a client can edit it and put it back.
 """

@@ -1,1 +1,1 @@
-"""Faults injected into a running simulated cluster."""
+"""This app injects faults into a running simulated cluster."""

@@ -1,4 +1,4 @@
-"""The replies of the routes for faults."""
+"""The routes for faults return these models."""
 
 from typing import Annotated
 

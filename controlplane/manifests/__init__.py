@@ -1,1 +1,1 @@
-"""Clusters and their policies as one document, to be kept in git."""
+"""A manifest holds clusters and their policies as one document, to be kept in git."""

@@ -1,4 +1,4 @@
-"""The replies of the routes for manifests. The command line reads them too, so they need no Django."""
+"""The routes for manifests return these models. They need no Django, so the command line reads them too."""
 
 from typing import Annotated, Literal
 

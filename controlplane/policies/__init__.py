@@ -1,1 +1,1 @@
-"""Each cluster's policy, as a series of revisions that never change."""
+"""This app stores each cluster's policy as a series of revisions that never change."""

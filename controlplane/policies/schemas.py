@@ -1,4 +1,4 @@
-"""The parameters and replies of the routes for policies."""
+"""The routes for policies take and return these models."""
 
 from datetime import datetime
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""The route that changes a policy: at once, under a guard, or only as a rehearsal.
+"""This package's route changes a policy: at once, under a guard, or only as a rehearsal.
 
 A rehearsal needs `predictions`, which itself reads `policies`. So this package stands above both.
 """

@@ -1,1 +1,1 @@
-"""Bearer tokens, for scripts and for agents."""
+"""This app holds the bearer tokens of scripts and agents."""

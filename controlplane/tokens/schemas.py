@@ -1,4 +1,4 @@
-"""The bodies and replies of the routes for tokens."""
+"""The routes for tokens take and return these models."""
 
 from typing import Literal
 
