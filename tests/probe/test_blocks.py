@@ -16,7 +16,7 @@ def test_a_block_is_as_large_as_the_models_kv_at_any_tp(name, prefill_tp, decode
 
 
 def test_the_scratch_folder_holds_the_connectors_sealed_blocks_for_any_user(tmp_path):
-    with scratch_in(tmp_path, [3000, 3000], size=5 * 8192) as setup:
+    with scratch_in(tmp_path, [3000, 3000], size_bytes=5 * 8192) as setup:
         files = {path.stem: path for path in (tmp_path / setup.scratch).iterdir()}
         assert sorted(files) == sorted(scratch_keys(setup.scratch, range(5)))
         for key, path in files.items():

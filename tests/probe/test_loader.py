@@ -79,7 +79,7 @@ def test_a_failed_transfer_is_never_credited_to_decode(
 ):
     monkeypatch.setitem(sys.modules, "mooncake.engine", SimpleNamespace(TransferEngine=IdleEngine))
     monkeypatch.setattr(MooncakeTransfer, "_read", read)
-    with scratch_in(tmp_path, [3000, 3000], size=1) as setup:
+    with scratch_in(tmp_path, [3000, 3000], size_bytes=1) as setup:
         counters = asyncio.run(counters_after_a_load_on_decode(tmp_path, setup))
     assert counters.verified_bytes == {"prefill": 0, "decode": 0} | {path: 3 * 6000}
     assert counters.retried_blocks == retried
