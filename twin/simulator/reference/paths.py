@@ -14,7 +14,7 @@ from twin.specs.policy import Switches
 
 
 @dataclass
-class KvPath:
+class RequestPath:
     """The engines that serve one request, and the KV that moves for it."""
 
     prefiller: ReferenceEngine
@@ -50,7 +50,7 @@ class PathFinder:
         """Return the size of a prefix outside a GPU, with the state of any layers that have one."""
         return tokens * self.token_bytes + self.state_bytes if tokens else 0
 
-    def find(self, request: ReferenceRequest) -> KvPath:
+    def find(self, request: ReferenceRequest) -> RequestPath:
         """Turn the dispatcher's decision into flows."""
         prefiller = self.hardware.pools["prefill"].engines[request.placed_on["prefill"].id]
         decoder = self.hardware.pools["decode"].engines[request.placed_on["decode"].id]
@@ -72,7 +72,7 @@ class PathFinder:
         from_decode = [loading, *self._decode_to_prefill(decoder, prefiller, stays_in_hbm)]
         to_decode = self._prefill_to_decode(prefiller, decoder, stays_in_hbm)
         copy_in = [self._stream(decoder, decoder.copies), *self._buffer_to_hbm(decoder)]
-        return KvPath(
+        return RequestPath(
             prefiller,
             decoder,
             local_hits,

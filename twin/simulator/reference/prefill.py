@@ -12,16 +12,16 @@ from twin.cost.packing import PassLimits, pack, reusable_tokens
 from twin.simulator.reference.hardware import ReferenceEngine
 from twin.simulator.reference.links import Flow, Mover, Steps
 from twin.simulator.reference.lockstep import SAME_INSTANT_S, LockstepGpus
-from twin.simulator.reference.paths import KvPath
+from twin.simulator.reference.paths import RequestPath
 from twin.simulator.reference.request import ReferenceRequest
 from twin.simulator.reference.timeline import Track
 from twin.specs.policy import Switches
 
 
 @dataclass(eq=False)
-class Prompt:
+class PendingPrompt:
     request: ReferenceRequest
-    path: KvPath
+    path: RequestPath
     input_tokens: int
     computed_tokens: int
     hbm_bytes: int
@@ -45,17 +45,17 @@ class PrefillProcess:
         self.mover = mover
         self.loading = switches.loading
         self.limits = PassLimits.of(switches)
-        self.queues: dict[ReferenceEngine, list[Prompt]] = {engine: [] for engine in gpus.engines}
+        self.queues: dict[ReferenceEngine, list[PendingPrompt]] = {engine: [] for engine in gpus.engines}
         self._pass_started_s = 0.0
         self._pass_fullness = 0.0
         self._earlier_busy_s = 0.0
         self._has_work = self.env.event()
         self.env.process(self._run())
 
-    def prefill(self, request: ReferenceRequest, path: KvPath) -> Generator[Event, Any, Event]:
+    def prefill(self, request: ReferenceRequest, path: RequestPath) -> Generator[Event, Any, Event]:
         """Take a request to its first token. Return the event that decode has the prompt's KV."""
         engine = path.prefiller
-        prompt = Prompt(
+        prompt = PendingPrompt(
             request,
             path,
             input_tokens=request.input_tokens,
@@ -69,8 +69,7 @@ class PrefillProcess:
             yield engine.hbm.take(prompt.hbm_bytes)
             engine.prefix_cache.shrink_to(engine.hbm.free_bytes)
         if self.loading == "background":
-            yield from self._load(prompt, "all layers")
-            prompt.loads = []
+            yield from self._load_all_layers(prompt)
         self.queues[engine].append(prompt)
         if not self._has_work.triggered:
             self._has_work.succeed()
@@ -92,7 +91,7 @@ class PrefillProcess:
     def _run_pass(self) -> Steps:
         batch, prompts = self._pack()
         if self.loading == "blocking":
-            yield self.env.all_of([self.env.process(self._load(prompt, "all layers")) for prompt in prompts])
+            yield self.env.all_of([self.env.process(self._load_all_layers(prompt)) for prompt in prompts])
 
         yield from self._run_layers(batch, prompts)
 
@@ -108,7 +107,7 @@ class PrefillProcess:
         self._earlier_busy_s = self.busy_s()
         self._pass_fullness = 0
 
-    def _run_layers(self, batch: PrefillBatch, prompts: list[Prompt]) -> Steps:
+    def _run_layers(self, batch: PrefillBatch, prompts: list[PendingPrompt]) -> Steps:
         """With layerwise loading, layer n + 1 arrives and layer n - 1 leaves while layer n computes."""
         step = self.cost.prefill_pass(batch)
         layers = self.cost.layers
@@ -126,7 +125,7 @@ class PrefillProcess:
                 if prompt.is_computed:
                     prompt.sent = self.env.process(self._send_layer(prompt, layer, after=prompt.sent))
 
-    def _pack(self) -> tuple[PrefillBatch, list[Prompt]]:
+    def _pack(self) -> tuple[PrefillBatch, list[PendingPrompt]]:
         """Give each engine's first prompts a chunk each, and take those that it completes off the queue."""
         batch = PrefillBatch()
         prompts = []
@@ -148,25 +147,31 @@ class PrefillProcess:
         self._pass_fullness = fmean(fullness)
         return batch, prompts
 
-    def _reloads(self, prompt: Prompt) -> list[Flow]:
+    def _reloads(self, prompt: PendingPrompt) -> list[Flow]:
         """A prompt's KV stays in HBM between its passes. One that is too long for that is loaded again."""
         if prompt.hbm_bytes <= prompt.path.prefiller.hbm.capacity_bytes:
             return []
         return [prompt.path.reload.part(prompt.computed_tokens / prompt.input_tokens)]
 
-    def _load_layer(self, prompts: list[Prompt], layer: int) -> Event:
+    def _load_layer(self, prompts: list[PendingPrompt], layer: int) -> Event:
         loads = [self._load(prompt, f"layer {layer}", share=1 / self.cost.layers) for prompt in prompts]
         return self.env.all_of([self.env.process(load) for load in loads])
 
-    def _load(self, prompt: Prompt, name: str, share: float = 1) -> Steps:
+    def _load_all_layers(self, prompt: PendingPrompt) -> Steps:
+        if any(flow.size_bytes for flow in prompt.loads):
+            with prompt.path.prefiller.copy_queue.request() as first_in_queue:
+                yield first_in_queue
+                yield from self._load(prompt, "all layers", share=1)
+
+    def _load(self, prompt: PendingPrompt, name: str, share: float) -> Steps:
         arrived = self.mover.move(flow.part(share) for flow in prompt.loads)
         yield from prompt.request.wait(arrived, Track.LOAD, name)
 
-    def _send_layer(self, prompt: Prompt, layer: int, after: Event) -> Steps:
+    def _send_layer(self, prompt: PendingPrompt, layer: int, after: Event) -> Steps:
         yield after
         arrived = self.mover.move([prompt.path.send.part(1 / self.cost.layers)])
         yield from prompt.request.wait(arrived, Track.SEND, f"layer {layer}")
 
-    def _send_all_layers(self, prompt: Prompt) -> Steps:
+    def _send_all_layers(self, prompt: PendingPrompt) -> Steps:
         yield from prompt.request.wait(self.mover.move([prompt.path.send]), Track.SEND, "all layers")
         prompt.path.prefiller.hbm.free(prompt.hbm_bytes)

@@ -16,7 +16,7 @@ from twin.specs.policy import Switches
 
 
 @dataclass
-class RetainedTurn:
+class RetainedPrefix:
     engine: ReferenceEngine
     tokens: int
     expires_s: float
@@ -29,7 +29,7 @@ class RetainedTurn:
         return self.memory is self.engine.hbm
 
 
-class RetainedTurns:
+class DecodeRetention:
     """What HBM cannot keep moves to the node's buffer, and what the buffer cannot keep is dropped."""
 
     def __init__(
@@ -41,7 +41,7 @@ class RetainedTurns:
         self.keep_s = switches.keep_s
         self.uses_hbm = switches.keep_in in ("hbm", "hbm+dram") and not switches.free_io
         self.uses_dram = switches.keep_in in ("dram", "hbm+dram") and not switches.free_io
-        self._turns: dict[Hashable, RetainedTurn] = {}
+        self._turns: dict[Hashable, RetainedPrefix] = {}
         for engine in pool.engines.values():
             for memory in engine.hbm, engine.node.buffer:
                 memory.make_room = partial(self._make_room, memory)
@@ -54,11 +54,11 @@ class RetainedTurns:
         # A prompt's last block may be partial, in which case no later prompt has its hash.
         key = request.prefix[-2] if len(request.prefix) > 1 else request.prefix[0]
         self._drop(key)
-        turn = RetainedTurn(engine, request.total_tokens, self.env.now + self.keep_s, engine.hbm, hbm_bytes)
+        turn = RetainedPrefix(engine, request.total_tokens, self.env.now + self.keep_s, engine.hbm, hbm_bytes)
         if not (self.uses_hbm and self._try_to_keep(key, turn)):
             self._move_to_dram(key, turn)
 
-    def offer(self, request: ReferenceRequest) -> RetainedTurn | None:
+    def offer(self, request: ReferenceRequest) -> RetainedPrefix | None:
         """Take out the request's previous turn. If that covers its hit, ask for the same engine."""
         key = next((key for key in reversed(request.prefix) if key in self._turns), None)
         turn = self._drop(key)
@@ -66,7 +66,7 @@ class RetainedTurns:
             request.retained_by = turn.engine.id
         return turn
 
-    def hold(self, request: ReferenceRequest, turn: RetainedTurn) -> None:
+    def hold(self, request: ReferenceRequest, turn: RetainedPrefix) -> None:
         """Hold a turn for a request that the dispatcher has sent back to the same engine.
 
         KV in the buffer is not pinned, since it could then block the requests that are ahead of this one.
@@ -88,7 +88,7 @@ class RetainedTurns:
         for key in list(self._turns):
             self._evict(key)
 
-    def _try_to_keep(self, key: Hashable, turn: RetainedTurn) -> bool:
+    def _try_to_keep(self, key: Hashable, turn: RetainedPrefix) -> bool:
         self._drop_expired()
         if turn.memory.has_queue or turn.memory.free_bytes < turn.size_bytes:
             return False
@@ -96,7 +96,7 @@ class RetainedTurns:
         self._turns[key] = turn
         return True
 
-    def _move_to_dram(self, key: Hashable, turn: RetainedTurn) -> None:
+    def _move_to_dram(self, key: Hashable, turn: RetainedPrefix) -> None:
         turn.memory = turn.engine.node.buffer
         turn.size_bytes = self.paths.bytes_of(turn.tokens)
         if self.uses_dram and self._try_to_keep(key, turn):
@@ -126,7 +126,7 @@ class RetainedTurns:
         if turn and turn.wanted_by:
             turn.wanted_by.retained_by = None
 
-    def _drop(self, key: Hashable) -> RetainedTurn | None:
+    def _drop(self, key: Hashable) -> RetainedPrefix | None:
         turn = self._turns.pop(key, None)
         if turn:
             turn.memory.free(turn.size_bytes)

@@ -11,10 +11,10 @@ from twin.simulator.reference.decode import DecodeProcess
 from twin.simulator.reference.hardware import ReferenceEngine, ReferenceHardware
 from twin.simulator.reference.links import Mover, Steps
 from twin.simulator.reference.lockstep import LockstepGpus
-from twin.simulator.reference.paths import KvPath, PathFinder
+from twin.simulator.reference.paths import PathFinder, RequestPath
 from twin.simulator.reference.prefill import PrefillProcess
 from twin.simulator.reference.request import ReferenceRequest
-from twin.simulator.reference.retention import RetainedTurns
+from twin.simulator.reference.retention import DecodeRetention
 from twin.simulator.reference.store import ReferenceStore
 from twin.simulator.reference.timeline import Track
 from twin.simulator.results.record import RequestLog, RunCounts
@@ -39,7 +39,7 @@ class ReferenceCluster:
 
         prefill = self.hardware.pools["prefill"]
         decode = self.hardware.pools["decode"]
-        self.retention = RetainedTurns(env, switches, decode, self.paths, self.mover)
+        self.retention = DecodeRetention(env, switches, decode, self.paths, self.mover)
         self.prefill_instances = {
             name: PrefillProcess(LockstepGpus(env, prefill.cost, switches, engines), switches, self.mover)
             for name, engines in prefill.instances.items()
@@ -97,8 +97,10 @@ class ReferenceCluster:
             yield sent
             yield from self._decode(request, path)
         else:
-            self._store_without_decoding(request, path, sent)
+            self.env.process(self._free_when_sent(request, path, sent))
+            self.store.write_full_blocks(request, path, request.total_tokens)
 
+        self.store.write_state(request, path)
         self._record(request, path)
         self.store.add_turn(request)
         self.dispatcher.finished(request)
@@ -122,7 +124,7 @@ class ReferenceCluster:
         for request in self.dispatcher.dispatch():
             request.placed.succeed()
 
-    def _record(self, request: ReferenceRequest, path: KvPath) -> None:
+    def _record(self, request: ReferenceRequest, path: RequestPath) -> None:
         request.agent.completed_turns += 1
         self.log.add(
             request.input_tokens, request.hit_tokens, request.output_tokens, request.times, self.env.now
@@ -140,31 +142,27 @@ class ReferenceCluster:
         engine.prefix_cache.insert(request.prefix, tokens_each)
         engine.prefix_cache.shrink_to(engine.hbm.free_bytes)
 
-    def _decode(self, request: ReferenceRequest, path: KvPath) -> Steps:
+    def _decode(self, request: ReferenceRequest, path: RequestPath) -> Steps:
         """Decode takes HBM for the whole answer at once, so that it never has to preempt a request."""
         engine = path.decoder
         instance = self.decode_instances[engine.id.instance]
         hbm_bytes = request.total_tokens * instance.cost.kv_bytes_per_token + instance.cost.state_bytes
         engine.hbm.free(request.pinned_bytes)
         yield from request.wait(engine.hbm.take(hbm_bytes), Track.WAIT, "decode's HBM")
-        yield from request.wait(self.mover.move([path.copy_in]), Track.LOAD, "copy to decode's HBM")
-        engine.node.buffer.free(path.copy_in.size_bytes)
+        if not request.pinned_bytes:
+            with engine.copy_queue.request() as first_in_queue:
+                yield from request.wait(first_in_queue, Track.WAIT, "decode's copy queue")
+                yield from request.wait(self.mover.move([path.copy_in]), Track.LOAD, "copy to decode's HBM")
+            engine.node.buffer.free(path.copy_in.size_bytes)
 
         write_full_blocks = partial(self.store.write_full_blocks, request, path)
         write_full_blocks(request.input_tokens)
         yield instance.decode(request, engine, on_growth=write_full_blocks)
-        self.store.write_state(request, path)
         engine.hbm.free(hbm_bytes)
         self.retention.retain(request, engine, hbm_bytes)
 
-    def _store_without_decoding(self, request: ReferenceRequest, path: KvPath, sent: Event) -> None:
-        """The first token was the whole answer, but the KV still goes through decode to the store."""
-
-        def free_when_sent() -> Steps:
-            yield sent
-            path.decoder.hbm.free(request.pinned_bytes)
-            path.decoder.node.buffer.free(path.copy_in.size_bytes)
-
-        request.agent.written &= self.env.process(free_when_sent())
-        self.store.write_full_blocks(request, path, request.total_tokens)
-        self.store.write_state(request, path)
+    def _free_when_sent(self, request: ReferenceRequest, path: RequestPath, sent: Event) -> Steps:
+        """The first token was the whole answer, so decode needs its room only until the KV has arrived."""
+        yield sent
+        path.decoder.hbm.free(request.pinned_bytes)
+        path.decoder.node.buffer.free(path.copy_in.size_bytes)

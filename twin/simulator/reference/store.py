@@ -7,7 +7,7 @@ from simpy import Environment, Event
 from twin.simulator.reference.hardware import GB
 from twin.simulator.reference.links import Flow, Mover, Steps
 from twin.simulator.reference.memory import LruPrefixCache
-from twin.simulator.reference.paths import KvPath, PathFinder
+from twin.simulator.reference.paths import PathFinder, RequestPath
 from twin.simulator.reference.request import ReferenceRequest
 from twin.simulator.reference.timeline import Track
 from twin.specs.cluster import ClusterSpec
@@ -43,7 +43,7 @@ class ReferenceStore:
         if not request.agent.block_tokens and self.prefixes.match(request.prefix) >= request.hit_tokens:
             self.prefixes.insert(request.prefix, request.total_tokens)
 
-    def read(self, request: ReferenceRequest, path: KvPath) -> Steps:
+    def read(self, request: ReferenceRequest, path: RequestPath) -> Steps:
         """Read the cached prefix into DRAM. A node reads for one request at a time, when it has room."""
         prefill_node = path.prefiller.node
         decode_node = path.decoder.node
@@ -65,29 +65,33 @@ class ReferenceStore:
         else:
             request.times.read_started_s = self.env.now
 
-    def write_full_blocks(self, request: ReferenceRequest, path: KvPath, tokens: float) -> None:
+    def write_full_blocks(self, request: ReferenceRequest, path: RequestPath, tokens: float) -> None:
         """Start to write whichever full blocks of the request's first `tokens` tokens the store lacks."""
         new_blocks = int(tokens // self.block_tokens) - request.stored_blocks
         if new_blocks > 0:
             request.stored_blocks += new_blocks
             self._write(request, path, new_blocks * self.block_tokens * self.paths.token_bytes)
 
-    def write_state(self, request: ReferenceRequest, path: KvPath) -> None:
+    def write_state(self, request: ReferenceRequest, path: RequestPath) -> None:
         """Start to write the fixed state that some kinds of attention keep in place of KV for each token."""
         self._write(request, path, self.paths.state_bytes)
 
-    def _read_now(self, request: ReferenceRequest, path: KvPath) -> Steps:
+    def _read_now(self, request: ReferenceRequest, path: RequestPath) -> Steps:
         """The read cannot end before the last blocks of the agent's previous turn have been written."""
         request.times.read_started_s = self.env.now
         request.show(Track.WAIT, "read queue", request.times.placed_s)
         arrived = self.mover.move([path.prefill_read, path.decode_read])
         yield from request.wait(arrived & request.agent.written, Track.READ, "read from the store")
 
-    def _write(self, request: ReferenceRequest, path: KvPath, size_bytes: int) -> None:
-        def write_after(earlier_writes: Event) -> Steps:
+    def _write(self, request: ReferenceRequest, path: RequestPath, size_bytes: int) -> None:
+        """A node writes in order of arrival. The agent's earlier writes may be on another node."""
+
+        def write(earlier_writes: Event) -> Steps:
+            flow = Flow(self.paths.hbm_to_store(path.decoder), size_bytes)
+            with path.decoder.node.write_queue.request() as first_in_queue:
+                yield first_in_queue
+                yield from request.wait(self.mover.move([flow]), Track.WRITE, "write to the store")
             yield earlier_writes
-            yield from request.wait(self.mover.move([flow]), Track.WRITE, "write to the store")
 
         if size_bytes:
-            flow = Flow(self.paths.hbm_to_store(path.decoder), size_bytes)
-            request.agent.written = self.env.process(write_after(request.agent.written))
+            request.agent.written = self.env.process(write(request.agent.written))
