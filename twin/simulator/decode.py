@@ -35,6 +35,7 @@ class DecodeInstance(SimulatedInstance):
         cost: InstanceCost,
         engines: list[SimulatedEngine],
         switches: Switches,
+        on_joined: Callable[[KvPath], None],
         on_finished: Callable[[KvPath], None],
         after_finishes: Callable[[], None],
     ) -> None:
@@ -44,6 +45,7 @@ class DecodeInstance(SimulatedInstance):
         self._attention_s = [0.0] * len(engines)
         self._running = 0
         self._tokens_per_step = cost.mtp.tokens_per_step
+        self._on_joined = on_joined
         self._on_finished = on_finished
         self._after_finishes = after_finishes
 
@@ -91,6 +93,7 @@ class DecodeInstance(SimulatedInstance):
 
     def _join(self, job: DecodeJob) -> None:
         """Add the job to the batch at the start of the next step."""
+        self._on_joined(job.path)
         self._joining.append(job)
         if len(self._joining) > 1:
             return

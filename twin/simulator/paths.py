@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from twin.cost.isolation import SUBMIT_S, posts_per_byte
 from twin.simulator.hardware import SimulatedEngine, SimulatedHardware, SimulatedNode
-from twin.simulator.links import Route, part_of
+from twin.simulator.links import Route, carry, part_of
 from twin.simulator.request import Request
 from twin.simulator.results.record import NO_LOCAL_HITS, LocalHits
 from twin.specs.cluster import ClusterSpec
@@ -36,6 +36,8 @@ class KvPath:
     prefill_read_bytes: int = 0
     decode_read_bytes: int = 0
     local_hits: LocalHits = NO_LOCAL_HITS
+    stored_s: float = 0.0
+    """The request's new blocks will be in the store at this time."""
 
     @property
     def read_bytes(self) -> int:
@@ -106,11 +108,20 @@ class Paths:
             self._use_local_caches(path)
         return path
 
-    def written_bytes(self, request: Request) -> int:
-        """Return the size of the blocks that a finished request has filled, which go to storage."""
-        all_blocks = (request.input_tokens + request.output_tokens) // self._block_tokens
-        new_blocks = all_blocks - request.hit_tokens // self._block_tokens
-        return self._bytes_of(new_blocks * self._block_tokens)
+    def write_prompt(self, path: KvPath, now: float) -> None:
+        """Book the prompt's new full blocks, which go to the store while the request decodes."""
+        request = path.request
+        size_bytes = self._new_block_bytes(request.hit_tokens, request.input_tokens)
+        if size_bytes:
+            path.stored_s = carry(path.decoder.to_storage, size_bytes, now)
+
+    def write_answer(self, path: KvPath, now: float) -> None:
+        """Book the blocks that a finished request's answer has filled, and any fixed state."""
+        request = path.request
+        all_tokens = request.input_tokens + request.output_tokens
+        size_bytes = self._new_block_bytes(request.input_tokens, all_tokens) + self._state_bytes
+        if size_bytes:
+            path.stored_s = carry(path.decoder.to_storage, size_bytes, now)
 
     def cache_locally(self, path: KvPath) -> None:
         """Put a prefilled prompt into prefill's prefix caches, if it has them."""
@@ -123,6 +134,10 @@ class Paths:
 
     def _bytes_of(self, tokens: int) -> int:
         return tokens * self._token_bytes + self._state_bytes
+
+    def _new_block_bytes(self, from_tokens: int, to_tokens: int) -> int:
+        block_tokens = self._block_tokens
+        return (to_tokens // block_tokens - from_tokens // block_tokens) * block_tokens * self._token_bytes
 
     def _read_on_decode(self, path: KvPath) -> None:
         request = path.request

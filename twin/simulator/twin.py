@@ -11,7 +11,6 @@ from twin.simulator.faults import Faults
 from twin.simulator.hardware import SimulatedHardware
 from twin.simulator.instance import SimulatedInstance
 from twin.simulator.layout import simulated_engines
-from twin.simulator.links import carry
 from twin.simulator.paths import KvPath, Paths
 from twin.simulator.prefill import PrefillInstance, TransferFailures
 from twin.simulator.reads import StorageReads
@@ -64,7 +63,9 @@ class Twin:
             for name, engines in prefill.engines_by_instance.items()
         }
         self.decode_instances = {
-            name: DecodeInstance(clock, decode.cost, engines, switches, self.finished, self.dispatch)
+            name: DecodeInstance(
+                clock, decode.cost, engines, switches, self.joined, self.finished, self.dispatch
+            )
             for name, engines in decode.engines_by_instance.items()
         }
         self.instances: dict[str, SimulatedInstance] = {**self.prefill_instances, **self.decode_instances}
@@ -128,10 +129,16 @@ class Twin:
             self.clock.at(sent_s, path.decoder.hbm.free, request.pinned_bytes)
         else:
             self.clock.at(sent_s, path.decoder.node.buffer.free, path.prompt_bytes)
+        self.joined(path)
         self.finished(path)
 
+    def joined(self, path: KvPath) -> None:
+        """Start to write the prompt's new blocks, now that decode has them."""
+        if not path.request.lost:
+            self.paths.write_prompt(path, self.clock.now)
+
     def finished(self, path: KvPath) -> None:
-        """Record the request, write its new blocks to storage, and let its agent go on."""
+        """Record the request, write its last blocks to storage, and let its agent go on."""
         request = path.request
         self.dispatcher.finished(request)
         if request.lost:
@@ -141,7 +148,8 @@ class Twin:
         self.counts.add_local_hits(path.local_hits)
         if self.retention.enabled and request.output_tokens > 1:
             self.retention.retain(request, path.decoder)
-        request.agent.stored_s = carry(path.decoder.to_storage, self.paths.written_bytes(request), now)
+        self.paths.write_answer(path, now)
+        request.agent.stored_s = max(path.stored_s, now)
         self.store.add_answer(request)
         self.agents.end_turn(request.agent)
 

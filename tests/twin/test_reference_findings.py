@@ -1,0 +1,36 @@
+"""Faults that the reference model found in the fast simulator. Both models must give the right value."""
+
+import pytest
+
+from tests.support import TURNS, scenario_of
+from twin import simulate
+from twin.cost.batches import PrefillBatch
+from twin.cost.instance import InstanceCost
+from twin.simulator.reference.run import simulate_reference
+
+pytestmark = pytest.mark.parametrize("run", [simulate, simulate_reference])
+
+IDEAL = "{preset: spec-sheet, storage_efficiency: 1, nic_efficiency: 1, request_s: 0}"
+
+
+def scenario_with(write, name, policy, rows, **settings):
+    return scenario_of(name, policy, write("turns.csv", TURNS + rows), cluster__calibration=IDEAL, **settings)
+
+
+def kv_bytes(scenario, tokens):
+    return tokens * scenario.cluster.model.kv_bytes_per_token(scenario.cluster.kv_dtype)
+
+
+def pass_s(scenario, cached, new):
+    cost = InstanceCost.of(scenario.cluster, "prefill")
+    return cost.prefill_pass(PrefillBatch(new, new, 1, cost.attention.prefill_s(cached, new))).seconds
+
+
+def test_a_prompt_is_written_while_its_answer_decodes(run, write):
+    """The write takes ten times as long as the next turn's read, but less time than the answer."""
+    rows = "a,16000,300,0,\na,16400,2,16256,\n"
+    scenario = scenario_with(
+        write, "paper-27b", "prefill-only", rows, cluster__decode__hardware__storage_nic_gbps=40
+    )
+    read_s = kv_bytes(scenario, 16256) / 50e9
+    assert run(scenario).ttft_phases_s["read"] == pytest.approx((0 + read_s) / 2, rel=0.01)
