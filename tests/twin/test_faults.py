@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import play, scenario_of
+from tests.support import TURNS, play, scenario_of
 from twin import InputError
 
 LOAD = {
@@ -75,3 +75,10 @@ def test_requests_wait_while_a_whole_side_is_away():
 def test_a_fault_that_cannot_happen_is_refused(fault, message):
     with pytest.raises(InputError, match=message):
         scenario_of(faults=f"[{{{fault}}}]")
+
+
+@pytest.mark.parametrize("capacity_gb", ["null", 1000])
+def test_a_flush_during_a_turn_loses_the_history_before_it(write, capacity_gb):
+    turns = write("turns.csv", TURNS + "a,6400,1000,6336,\na,7500,10,7360,\na,7600,10,7488,\n")
+    result = play(trace=turns, faults="[{kind: flush, at_s: 1}]", cluster__storage__capacity_gb=capacity_gb)
+    assert result.tokens["hit"] == 6336 + 0 + 7488

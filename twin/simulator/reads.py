@@ -96,7 +96,7 @@ class StorageReads:
         now = self._clock.now
         request = path.request
         request.times.read_started_s = now
-        done_s = request.agent.stored_s or now
+        done_s = max(now, request.agent.stored_s)
         if path.prefill_read_bytes:
             done_s = max(done_s, carry(path.prefiller.node.from_storage, path.prefill_read_bytes, now))
         if path.decode_read_bytes:

@@ -15,6 +15,7 @@ class Agent:
 
     __slots__ = (
         "block_tokens",
+        "history_since_s",
         "key",
         "request",
         "retries",
@@ -38,8 +39,10 @@ class Agent:
         self.retries = 0
         self.think_s = 0.0
         """The agent has waited this long between its turns so far."""
-        self.stored_s: float | None = None
+        self.stored_s = 0.0
         """The KV of its last turn reached storage at this time."""
+        self.history_since_s: float | None = None
+        """The store has held the start of its history since this time. A later flush loses it all."""
 
     def dismiss(self) -> None:
         """Make the present turn the agent's last."""

@@ -22,8 +22,8 @@ class StoreContents:
         agent = request.agent
         if agent.block_tokens:
             return self._cache.held_tokens(request)
-        if agent.stored_s is not None:
-            was_flushed = agent.stored_s < self._flushed_s
+        if agent.history_since_s is not None:
+            was_flushed = agent.history_since_s < self._flushed_s
             if was_flushed or (self._is_finite and not self._cache.held_tokens(request)):
                 return 0
         if self._is_finite:
@@ -35,9 +35,14 @@ class StoreContents:
         if request.agent.block_tokens:
             self._cache.add(request, request.input_tokens)
 
-    def add_answer(self, request: Request) -> None:
-        """Extend the agent's history. Only new blocks are written, so an evicted history stays lost."""
-        if not self._is_finite or request.agent.block_tokens:
+    def add_answer(self, request: Request, now: float) -> None:
+        """Extend the agent's history. Only new blocks are written, so a lost history stays lost."""
+        agent = request.agent
+        if not request.hit_tokens:
+            agent.history_since_s = now
+        elif agent.history_since_s is None:
+            agent.history_since_s = request.times.arrived_s
+        if not self._is_finite or agent.block_tokens:
             return
         if self._cache.held_tokens(request) >= request.hit_tokens:
             self._cache.add(request, request.input_tokens + request.output_tokens)

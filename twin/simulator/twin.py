@@ -149,8 +149,8 @@ class Twin:
         if self.retention.enabled and request.output_tokens > 1:
             self.retention.retain(request, path.decoder)
         self.paths.write_answer(path, now)
-        request.agent.stored_s = max(path.stored_s, now)
-        self.store.add_answer(request)
+        request.agent.stored_s = path.stored_s
+        self.store.add_answer(request, now)
         self.agents.end_turn(request.agent)
 
     def _is_rejected(self, agent: Agent) -> bool:
