@@ -121,7 +121,9 @@ def test_a_lone_requests_phases_are_what_the_hardware_takes(write):
     assert phases_s["schedule"] == pytest.approx(0.25)
     assert phases_s["read_wait"] == phases_s["prefill_wait"] == 0
     assert phases_s["read"] == pytest.approx(read_bytes / 40e9)
-    assert max(compute_s, load_s) < phases_s["prefill"] < 1.1 * max(compute_s, load_s)
+    # The NIC also reads 28 of the 30 layers to send them to decode, before the last layer has been loaded.
+    nic_s = load_s * (1 + 28 / 30 * 64_640 / 64_000)
+    assert phases_s["prefill"] == pytest.approx(nic_s + compute_s / 30, rel=0.01)
 
 
 def test_every_turn_waits_for_the_front_end(write):
@@ -134,5 +136,5 @@ def test_every_turn_waits_for_the_front_end(write):
 def test_small_layer_blocks_pay_for_their_submission(write):
     small = {"trace": rereading(write, 32), "cluster__storage__block_tokens": 1}
     rdma, cuda = (play(policy__copy_with=how, **small) for how in ("rdma", "cuda"))
-    assert cuda.use.mean["prefill_submit"] > 0.5
+    assert play(policy="prefill-only", policy__copy_with="cuda", **small).use.mean["prefill_submit"] > 0.9
     assert cuda.jct_s > 4 * rdma.jct_s > 4 * play(trace=small["trace"]).jct_s

@@ -34,3 +34,16 @@ def test_a_prompt_is_written_while_its_answer_decodes(run, write):
     )
     read_s = kv_bytes(scenario, 16256) / 50e9
     assert run(scenario).ttft_phases_s["read"] == pytest.approx((0 + read_s) / 2, rel=0.01)
+
+
+def test_layers_that_leave_share_the_nic_with_layers_that_arrive(run, write):
+    """Prefill's NIC reads 30 layers to load them, and reads 28 to send them before the last load ends."""
+    scenario = scenario_with(
+        write,
+        "paper-27b",
+        "prefill-only",
+        "a,64000,2,64000,\n",
+        cluster__prefill__hardware__compute_nic_gbps=20,
+    )
+    load_s = kv_bytes(scenario, 64000) / 2.5e9
+    assert run(scenario).ttft_phases_s["prefill"] == pytest.approx(load_s * (30 + 28) / 30, rel=0.02)

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from random import Random
 
 from twin.cost.batches import PrefillBatch
-from twin.cost.instance import InstanceCost
+from twin.cost.instance import InstanceCost, StepCost
 from twin.cost.packing import PassLimits, pack, reusable_tokens
 from twin.simulator.clock import Clock
 from twin.simulator.hardware import SimulatedEngine
 from twin.simulator.instance import SimulatedInstance
-from twin.simulator.links import carry
+from twin.simulator.links import Link, carry
 from twin.simulator.paths import KvPath
 from twin.specs.policy import Switches
 
@@ -45,6 +45,8 @@ class PrefillPass:
     batch: PrefillBatch = field(default_factory=PrefillBatch)
     fullness: float = 0.0
     """The engines use this share of their quota on average. One that leaves work waiting counts as full."""
+    streaming: list[KvPath] = field(default_factory=list)
+    """These requests have KV that comes layer by layer."""
     finishing: list[PrefillJob] = field(default_factory=list)
 
 
@@ -106,7 +108,7 @@ class PrefillInstance(SimulatedInstance):
     def _on_hbm_taken(self, job: PrefillJob) -> None:
         path = job.path
         path.prefiller.cache.shrink_to(path.prefiller.hbm.free_bytes)
-        if path.loading == "background":
+        if path.loading == "background" and path.inbound_bytes:
             self.clock.at(self._load(path, path.inbound_bytes), self._enqueue, job)
         else:
             self._enqueue(job)
@@ -129,17 +131,12 @@ class PrefillInstance(SimulatedInstance):
             self._running = False
             return
         step = self.cost.prefill_pass(this_pass.batch)
-        compute_s = self.duration_s(step)
-        self.nics.collective_bytes += step.nic_bytes
-
-        # Loading and computing are a pipeline: the slower stage runs through, and the other adds one layer.
-        stream_s = this_pass.streamed_s - now
-        end_s = this_pass.loaded_s + max(compute_s, stream_s) + min(compute_s, stream_s) / self.cost.layers
+        end_s = self._book_pipeline(this_pass, step)
         self._stay_busy(end_s)
         self.clock.at(end_s, self._end_pass, this_pass)
 
     def _pack(self, engine: SimulatedEngine, queue: deque[PrefillJob], this_pass: PrefillPass) -> None:
-        """Add one engine's batch to the pass, and book the KV transfers that go with it."""
+        """Add one engine's batch to the pass, and book the loads that go with it."""
         batch = pack(self.cost, self._limits, queue)
         this_pass.batch.add_engine(batch)
         for chunk_tokens in batch.chunks:
@@ -156,15 +153,59 @@ class PrefillInstance(SimulatedInstance):
             job.computed_tokens += chunk_tokens
             if job.computed_tokens == job.input_tokens:
                 this_pass.finishing.append(queue.popleft())
-                if path.loading == "layerwise":
-                    job.sent_s = self._send(path)
 
         leaves_work = queue or engine.hbm.waiting
         used_share = 1 if leaves_work else min(1, batch.prompts_s / self._limits.quota_s)
         this_pass.fullness += used_share / len(self.engines)
 
+    def _book_pipeline(self, this_pass: PrefillPass, step: StepCost) -> float:
+        """Book the collectives and sends that run beside the pass's loads, and return when the pass ends."""
+        now = self.clock.now
+        layers = self.cost.layers
+        compute_s = self.duration_s(step)
+        stream_s = this_pass.streamed_s - now
+
+        # Sends can at most double the time of the loads, so most passes need no look at their links.
+        collectives_s = step.nic_bytes / self.cost.network.nic_bytes_per_s
+        loads_s = {}
+        if 2 * stream_s + collectives_s > compute_s:
+            loads_s = {link: link.free_s - now for path in this_pass.streaming for link, _ in path.inbound}
+        self.nics.collective_bytes += step.nic_bytes
+        contended_s = self._book_sends(this_pass, loads_s)
+
+        # Loading and computing are a pipeline: the slower stage runs through, and the other adds one layer.
+        compute_bound_s = compute_s + stream_s / layers
+        load_bound_s = max(stream_s, contended_s) + compute_s / layers
+        return this_pass.loaded_s + max(compute_bound_s, load_bound_s)
+
+    def _book_sends(self, this_pass: PrefillPass, loads_s: dict[Link, float]) -> float:
+        """Book the layerwise sends, and return how long the loads take on the links that they share.
+
+        `loads_s` has each link's time for the loads alone. Collectives have been booked since, and go first.
+        """
+        now = self.clock.now
+        before_sends_s = {link: link.free_s - now for link in loads_s}
+        slowest_send_s = 0.0
+        for job in this_pass.finishing:
+            if job.path.loading == "layerwise":
+                job.sent_s = self._send(job.path)
+                slowest_send_s = max(slowest_send_s, job.sent_s - now)
+
+        contended_s = 0.0
+        for link, before_s in before_sends_s.items():
+            # The last two layers leave after the last load, and a slower link elsewhere holds more back.
+            sends_s = (link.free_s - now - before_s) * max(0, 1 - 2 / self.cost.layers)
+            if sends_s:
+                sends_s *= (link.free_s - now) / slowest_send_s
+            # The loads get at least half of what collectives leave.
+            contended_s = max(contended_s, before_s + min(sends_s, loads_s[link]))
+        return contended_s
+
     def _load_for_pass(self, path: KvPath, size_bytes: float, this_pass: PrefillPass) -> None:
+        if not size_bytes:
+            return
         if path.loading == "layerwise":
+            this_pass.streaming.append(path)
             this_pass.streamed_s = max(this_pass.streamed_s, self._load(path, size_bytes))
         elif path.loading == "blocking":
             this_pass.loaded_s = max(this_pass.loaded_s, self._load(path, size_bytes))
