@@ -47,3 +47,15 @@ def test_layers_that_leave_share_the_nic_with_layers_that_arrive(run, write):
     )
     load_s = kv_bytes(scenario, 64000) / 2.5e9
     assert run(scenario).ttft_phases_s["prefill"] == pytest.approx(load_s * (30 + 28) / 30, rel=0.02)
+
+
+def test_the_collectives_of_earlier_passes_do_not_slow_a_later_load(run, write):
+    """The first turn's passes fill the NICs with collectives. The second's load has them to itself."""
+    slow = {"cluster__prefill__hardware__compute_nic_gbps": 20}
+    first = "a,40000,1,0,\n"
+    alone = scenario_with(write, "paper-660b", "basic", first, **slow)
+    first_s = run(alone).ttft_phases_s["prefill"]
+    scenario = scenario_with(write, "paper-660b", "basic", first + "a,40001,1,40000,5\n", **slow)
+    second_s = 2 * run(scenario).ttft_phases_s["prefill"] - first_s
+    load_s = kv_bytes(scenario, 40000) / 2.5e9
+    assert second_s == pytest.approx(load_s + pass_s(scenario, cached=40000, new=1), rel=0.01)

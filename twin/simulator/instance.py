@@ -4,26 +4,38 @@ from twin.cost.instance import InstanceCost, StepCost
 from twin.cost.isolation import collective_wait_s, kv_floor
 from twin.simulator.clock import Clock
 from twin.simulator.hardware import SimulatedEngine
+from twin.simulator.links import carry
 from twin.specs.policy import FabricSettings, Switches
 
 SHARING_WINDOW_S = 2.0
 
 
 class NicSharing:
-    """Collectives are far too many to be events, so they and KV each see the other's recent mean load."""
+    """Collectives are far too many to be events, so they and KV each see the other's recent mean load.
+
+    The exception is a prefill pass, which is long and unlike the one before, so its collectives are booked.
+    """
 
     def __init__(self, engines: list[SimulatedEngine], tp: int, settings: FabricSettings) -> None:
         self.settings = settings
         self.collective_bytes = 0.0
-        """Collectives have sent this much through each GPU's NIC so far."""
+        """Collectives that are not booked on the links have sent this much through each GPU's NIC."""
         self.collective_wait_s = 0.0
         """KV traffic delays each collective by this much."""
         self.next_update_s = 0.0
         self._engines = engines
         self._tp = tp
+        self._booked_collective_bytes = 0.0
+        self._nic_links = tuple((link, 1.0) for each in engines for link in (each.pull, each.push))
         self._updated_s = 0.0
         self._collective_bytes_then = 0.0
         self._kv_bytes_then = 0.0
+
+    def book_collectives(self, now: float, nic_bytes: float) -> None:
+        """Book one pass's collectives on the NICs, where KV that is booked later must wait for them."""
+        if nic_bytes:
+            carry(self._nic_links, nic_bytes * self._tp, now)
+            self._booked_collective_bytes += nic_bytes * self._tp
 
     def update(self, now: float) -> None:
         engines = self._engines
@@ -32,6 +44,7 @@ class NicSharing:
         kv_bytes = sum([each.pull.booked_bytes + each.push.booked_bytes for each in engines]) / (
             2 * len(engines)
         )
+        kv_bytes -= self._booked_collective_bytes
         kv_share = min(1, (kv_bytes - self._kv_bytes_then) / window_bytes)
         collective_share = (self.collective_bytes - self._collective_bytes_then) * self._tp / window_bytes
 

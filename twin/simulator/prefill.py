@@ -170,7 +170,7 @@ class PrefillInstance(SimulatedInstance):
         loads_s = {}
         if 2 * stream_s + collectives_s > compute_s:
             loads_s = {link: link.free_s - now for path in this_pass.streaming for link, _ in path.inbound}
-        self.nics.collective_bytes += step.nic_bytes
+        self.nics.book_collectives(now, step.nic_bytes)
         contended_s = self._book_sends(this_pass, loads_s)
 
         # Loading and computing are a pipeline: the slower stage runs through, and the other adds one layer.
