@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 LABEL_COLUMN = 0
 MAX_COLUMN_CHARS = 32
+WRAP_CELLS_AT_CHARS = 20
 COLUMN_GAP_CHARS = 3
 """Rich pads a column on both sides, and then draws a divider."""
 
@@ -106,9 +107,13 @@ def _print_table(title: str, text: TextTable) -> None:
 
 
 def _column_width(text: TextTable, index: int) -> int:
-    """Return a width that breaks no word of the heading, and wraps only long cells."""
-    longest_word = max((len(word) for word in text.headings[index].split()), default=0)
-    longest_cell = max((len(row[index]) for row in text.rows), default=0)
+    """Return a width that breaks no word, and wraps only long cells."""
+    cells = [row[index] for row in text.rows]
+    words = " ".join([text.headings[index], *cells]).split()
+    longest_word = max(map(len, words), default=0)
+    longest_cell = max(map(len, cells), default=0)
+    if index != LABEL_COLUMN:
+        longest_cell = min(longest_cell, WRAP_CELLS_AT_CHARS)
     return min(MAX_COLUMN_CHARS, max(longest_word, longest_cell))
 
 

@@ -6,6 +6,7 @@ from plotly.subplots import make_subplots
 from twin.reporting.charts import PlotlyJson
 from twin.reporting.rendering import chart_html, render
 from twin.reporting.result_tables import notes, sections
+from twin.simulator.results.bottleneck import RESOURCES
 from twin.simulator.results.result import Result
 
 HEAT_MAP_HEIGHT_PX = 330
@@ -36,7 +37,7 @@ def _utilisation_figure(results: list[Result]) -> PlotlyJson:
     for row, result in enumerate(results, start=1):
         heat_map = Heatmap(
             x=result.use.times_s,
-            y=[resource.replace("_", " ") for resource in result.use.series],
+            y=[RESOURCES[name].description.removeprefix("the ") for name in result.use.series],
             z=list(result.use.series.values()),
             coloraxis="coloraxis",
             name="",

@@ -72,7 +72,8 @@ def slo_note(result: Result) -> str:
     slo = result.slo
     return (
         f"The SLO is a {slo.statistic} time to first token (TTFT) of at most {seconds(slo.ttft_s)}, "
-        f"and a {slo.statistic} time per output token (TPOT) of at most {seconds(slo.tpot_s)}."
+        f"and a {slo.statistic} time per output token (TPOT) of at most {seconds(slo.tpot_s)}. "
+        "A single request is within the SLO if it keeps to both limits."
     )
 
 

@@ -13,12 +13,13 @@ def simulation_report(result: SimulationResult) -> str:
         chart.title: chart_html(chart.figure, include_plotly=position == 0)
         for position, chart in enumerate(presentation.charts)
     }
-    default_name = "Plan" if isinstance(result, PlanResult) else "What-if"
+    is_plan = isinstance(result, PlanResult)
+    default_name = "Plan" if is_plan else "What-if"
     return render(
         "simulation.html",
         name=result.name or default_name,
         verdict=presentation.verdict,
-        table=presentation.table.narrowed(),
+        table=presentation.table if is_plan else presentation.table.narrowed(),
         notes=presentation.notes,
         charts=charts,
         version=result.version,

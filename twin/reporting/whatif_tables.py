@@ -87,7 +87,7 @@ def _capacity_notes(settings: Settings, capacity: Capacity) -> list[str]:
     if capacity.best is None:
         problem = "No load meets the SLO, so the figures are those of the lightest load that was tried."
         return [_about(settings, problem)]
-    notes = [f"The search varied {capacity.key}. Every figure is at the highest load that meets the SLO."]
+    notes = [f"The capacity search varied {capacity.key}. The other figures are at the load that it found."]
     if not capacity.bounded:
         problem = "Even the heaviest load that was tried meets the SLO, so the capacity is a lower bound."
         notes.append(_about(settings, problem))

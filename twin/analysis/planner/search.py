@@ -123,7 +123,8 @@ class HardwareSearch:
         if not len(self.candidates):
             return (
                 f"{subject} holds the model and a request of {self._longest_tokens:,} tokens, in a precision "
-                "that the GPU has, and serves even one request within the SLO."
+                "that the GPU has, and serves even one request within the SLO. Allow more GPUs, "
+                "offer other hardware, or relax the SLO."
             )
         load = "the target rate" if self._goal.requests_per_s else "any load"
         return f"{subject} was found to serve {load} within the SLO."
