@@ -61,7 +61,7 @@ class EngineCase(NamedTuple):
         return f"1P{self.decode_engines}D, `{self.policy}`, {self.agents} agents"
 
 
-class MeasuredTraffic(NamedTuple):
+class TurnStatistics(NamedTuple):
     turns_per_s: float
     ttft_s: float
     hit_rate: float
@@ -85,13 +85,13 @@ GAIN_GOALS = [
 ]
 
 
-async def measure(agents: TrafficAgents, seconds: float = MEASURE_S) -> MeasuredTraffic:
+async def measure(agents: TrafficAgents, seconds: float = MEASURE_S) -> TurnStatistics:
     await asyncio.sleep(SETTLE_S)
     agents.turns.clear()
     await asyncio.sleep(seconds)
     turns = agents.turns
     hit_rate = fmean(turn.cached_tokens for turn in turns) / (CONTEXT_TOKENS + APPEND_TOKENS)
-    return MeasuredTraffic(len(turns) / seconds, fmean(turn.ttft_s for turn in turns), hit_rate)
+    return TurnStatistics(len(turns) / seconds, fmean(turn.ttft_s for turn in turns), hit_rate)
 
 
 class EngineTestbed:
@@ -102,7 +102,7 @@ class EngineTestbed:
         self.stack = stack
         self.network = NamespaceNetwork(stack, list(HOSTS), COMPUTE_GBPS, COMPUTE_GBPS)
         self.agents = TrafficAgents(AGENTS, THINK_S)
-        self.measured: dict[EngineCase, MeasuredTraffic] = {}
+        self.measured: dict[EngineCase, TurnStatistics] = {}
         self.predicted: dict[EngineCase, ServingMetrics] = {}
         self._calibration: dict[str, Any] = {}
         self._policies: dict[EngineCase, dict[str, Any]] = {}
@@ -162,7 +162,7 @@ class EngineTestbed:
             }
             self.predicted[case] = predict(Scenario.model_validate(scenario)).metrics
 
-    async def run_router(self, engines: list[VllmEngine]) -> MeasuredTraffic:
+    async def run_router(self, engines: list[VllmEngine]) -> TurnStatistics:
         """Run the same traffic on engines with no connector, each conversation keeping to one of them."""
         port = free_port()
         options = router_options(port)
@@ -192,7 +192,7 @@ class EngineTestbed:
         self.network.start(engine.name, "agent", *command, *nics, **cluster.agent_environment)
 
 
-def gain_target(goal: GainGoal, measured: dict[EngineCase, MeasuredTraffic]) -> TargetResult:
+def gain_target(goal: GainGoal, measured: dict[EngineCase, TurnStatistics]) -> TargetResult:
     policy_rate = measured[EngineCase(goal.decode_engines, goal.policy)].turns_per_s
     baseline_rate = measured[EngineCase(goal.decode_engines, goal.baseline)].turns_per_s
     gain = policy_rate / baseline_rate

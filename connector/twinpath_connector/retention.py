@@ -23,7 +23,7 @@ class BufferRetention:
         self._pool = pool
         self._turns = OrderedDict[str, _BufferedTurn]()
         self.arriving: dict[str, asyncio.Event] = {}
-        """These turns are still being copied from the GPU. Each event is set when its copy has ended."""
+        """A turn that is still being copied from the GPU has an event here, set when the copy ends."""
         pool.reclaim = self._drop_newest
 
     @property

@@ -71,6 +71,3 @@ def is_loopback(host: str) -> bool:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-Settings = ConnectorSettings

@@ -239,6 +239,3 @@ def _configure_mooncake(timeout_s: float) -> None:
     os.environ.setdefault("MC_TCP_SLICE_SIZE", str(TCP_SLICE_BYTES))
     for name in "MC_TCP_PROGRESS_TIMEOUT_SEC", "MC_TCP_STATUS_TIMEOUT_SEC", "MC_HANDSHAKE_CONNECT_TIMEOUT":
         os.environ.setdefault(name, str(ceil(timeout_s)))
-
-
-Transfer = MooncakeTransfer
