@@ -45,8 +45,6 @@ class ReferenceEngine:
         self.nic_write = SharedLink(env, nic_bytes_per_s)
         self.posting = SharedLink(env, cost.layout.tp)
         """Each GPU has a thread that posts Layer Blocks. This link carries seconds of their work."""
-        self.copy_queue = Resource(env)
-        """One thread copies whole prompts from the node's buffer into HBM, in order of arrival."""
         self.hbm = KvMemory(env, cost.kv_capacity_bytes)
         self.prefix_cache = LruPrefixCache(cost.kv_bytes_per_token)
         self.copies = cost.kv_bytes_per_token / token_bytes if token_bytes else 1

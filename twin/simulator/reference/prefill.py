@@ -69,7 +69,7 @@ class PrefillProcess:
             yield engine.hbm.take(prompt.hbm_bytes)
             engine.prefix_cache.shrink_to(engine.hbm.free_bytes)
         if self.loading == "background":
-            yield from self._load_all_layers(prompt)
+            yield from self._load(prompt, "all layers")
         self.queues[engine].append(prompt)
         if not self._has_work.triggered:
             self._has_work.succeed()
@@ -91,7 +91,7 @@ class PrefillProcess:
     def _run_pass(self) -> Steps:
         batch, prompts = self._pack()
         if self.loading == "blocking":
-            yield self.env.all_of([self.env.process(self._load_all_layers(prompt)) for prompt in prompts])
+            yield self.env.all_of([self.env.process(self._load(prompt, "all layers")) for prompt in prompts])
 
         yield from self._run_layers(batch, prompts)
 
@@ -157,13 +157,7 @@ class PrefillProcess:
         loads = [self._load(prompt, f"layer {layer}", share=1 / self.cost.layers) for prompt in prompts]
         return self.env.all_of([self.env.process(load) for load in loads])
 
-    def _load_all_layers(self, prompt: PendingPrompt) -> Steps:
-        if any(flow.size_bytes for flow in prompt.loads):
-            with prompt.path.prefiller.copy_queue.request() as first_in_queue:
-                yield first_in_queue
-                yield from self._load(prompt, "all layers", share=1)
-
-    def _load(self, prompt: PendingPrompt, name: str, share: float) -> Steps:
+    def _load(self, prompt: PendingPrompt, name: str, share: float = 1) -> Steps:
         arrived = self.mover.move(flow.part(share) for flow in prompt.loads)
         yield from prompt.request.wait(arrived, Track.LOAD, name)
 

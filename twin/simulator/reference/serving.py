@@ -149,11 +149,8 @@ class ReferenceCluster:
         hbm_bytes = request.total_tokens * instance.cost.kv_bytes_per_token + instance.cost.state_bytes
         engine.hbm.free(request.pinned_bytes)
         yield from request.wait(engine.hbm.take(hbm_bytes), Track.WAIT, "decode's HBM")
-        if not request.pinned_bytes:
-            with engine.copy_queue.request() as first_in_queue:
-                yield from request.wait(first_in_queue, Track.WAIT, "decode's copy queue")
-                yield from request.wait(self.mover.move([path.copy_in]), Track.LOAD, "copy to decode's HBM")
-            engine.node.buffer.free(path.copy_in.size_bytes)
+        yield from request.wait(self.mover.move([path.copy_in]), Track.LOAD, "copy to decode's HBM")
+        engine.node.buffer.free(path.copy_in.size_bytes)
 
         write_full_blocks = partial(self.store.write_full_blocks, request, path)
         write_full_blocks(request.input_tokens)
