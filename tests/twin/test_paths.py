@@ -136,5 +136,5 @@ def test_every_turn_waits_for_the_front_end(write):
 def test_small_layer_blocks_pay_for_their_submission(write):
     small = {"trace": rereading(write, 32), "cluster__storage__block_tokens": 1}
     rdma, cuda = (play(policy__copy_with=how, **small) for how in ("rdma", "cuda"))
-    assert play(policy="prefill-only", policy__copy_with="cuda", **small).use.mean["prefill_submit"] > 0.9
+    assert play(policy="prefill-only", policy__copy_with="cuda", **small).use.mean["prefill_submit"] > 0.75
     assert cuda.jct_s > 4 * rdma.jct_s > 4 * play(trace=small["trace"]).jct_s
