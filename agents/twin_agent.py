@@ -47,7 +47,7 @@ class TwinAgent(Follower):
         due = 0.0
         for sequence in count(1):
             await self._wait_until_started()
-            # After a pause, leave a gap in the samples. Catching up would run the twin too fast.
+            # If this process has been stalled, leave a gap in the samples rather than race to catch up.
             due = max(due + INTERVAL_S, steady_time() - INTERVAL_S)
             await asyncio.sleep(due - steady_time())
             if self._sampler:
@@ -70,7 +70,8 @@ class TwinAgent(Follower):
         self._begun_fault_ids = set()
         pause_s = min(MAX_WARM_UP_PAUSE_S, definition.workload.pause_s)
         twin.clock.run(until=WARM_UP_S + WARM_UP_PAUSES * pause_s)
-        sampler.advance(INTERVAL_S, 1, 0)  # This sample holds the whole warm-up, so it is not reported.
+        # This first sample holds the whole warm-up, so it is not reported.
+        sampler.advance(INTERVAL_S, sequence=1, taken_at=0)
         return sampler
 
     def _apply_faults(self, twin: LiveTwin) -> None:

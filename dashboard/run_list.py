@@ -1,4 +1,4 @@
-"""The list of stored what-ifs, or of stored plans."""
+"""The list of stored what-ifs, or of the planner's stored results."""
 
 from typing import Any
 from urllib.parse import urlencode

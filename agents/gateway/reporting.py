@@ -38,7 +38,7 @@ class Reporter:
     def _sample(self, served: list[ServedRequest], sequence: int, taken_at: float) -> Sample:
         cluster = self._plans.cluster
         knows_read_ends = bool(
-            cluster and cluster.capabilities.connector and not cluster.dispatcher.outages.read_ends
+            cluster and cluster.capabilities.connector and cluster.dispatcher.outages.read_ends is None
         )
         return Sample(
             boot_id=self._uplink.boot_id,

@@ -58,7 +58,7 @@ def _apply_entry(actor: Actor, entry: ManifestEntry) -> AppliedCluster:
 
     cluster = clusters.lock(actor, entry.name)
     before = _export_entry(cluster)
-    if not _mean_the_same(rows.definition(cluster), entry):
+    if not _are_equivalent(rows.definition(cluster), entry):
         cluster = clusters.replace(actor, entry.name, entry, policy=entry.policy)
     if entry.policy and brief(entry.policy) != cluster.policies.latest().policy:
         policies.change(actor, entry.name, entry.policy)
@@ -67,7 +67,7 @@ def _apply_entry(actor: Actor, entry: ManifestEntry) -> AppliedCluster:
     return AppliedCluster(cluster=entry.name, outcome="changed" if found else "unchanged", changes=found)
 
 
-def _mean_the_same(one: ClusterDefinition, other: ClusterDefinition) -> bool:
+def _are_equivalent(one: ClusterDefinition, other: ClusterDefinition) -> bool:
     """Return whether two definitions agree, whether or not each uses a preset or lists its nodes."""
     return (
         one.simulated == other.simulated

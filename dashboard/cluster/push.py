@@ -44,6 +44,6 @@ def _props_by_id(cluster: Cluster, status: ClusterStatus) -> dict[str, dict[str,
 
 
 def _redraw_key(versions: ClusterVersions, status: ClusterStatus) -> str:
-    """Return text that changes whenever the charts need more than one new point, such as a new event."""
+    """Return text that changes whenever the charts must be redrawn, as after a fault or a policy change."""
     is_reporting = status.at is not None
     return f"{versions.topology} {versions.policy} {versions.commands} {status.drained} {is_reporting}"

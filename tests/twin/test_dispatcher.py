@@ -13,6 +13,7 @@ from twin.scheduling.capabilities import Capabilities, Outages
 from twin.scheduling.dispatcher import Dispatcher
 from twin.scheduling.engine_map import EngineId, EngineMap
 from twin.scheduling.health import EngineHealth
+from twin.scheduling.policies import PLACEMENTS
 from twin.scheduling.ticket import Ticket
 from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
@@ -100,7 +101,7 @@ def test_instances_that_straddle_a_node_share_its_gpus():
     assert nodes == ["decode-0"] * 8 + ["decode-1"] * 8 + ["decode-2"] * 8
 
 
-@pytest.mark.parametrize("placement", ["balanced", "round-robin", "affinity"])
+@pytest.mark.parametrize("placement", PLACEMENTS)
 def test_nodes_may_have_different_numbers_of_instances(placement):
     definition = edited(fleet("paper-qwen32b"), without=["p3", "d3"])
     dispatcher = dispatcher_of(definition, placement=placement)

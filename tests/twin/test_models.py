@@ -85,5 +85,18 @@ def test_a_family_is_one_new_file(write, monkeypatch):
     assert model.state_bytes_per_sequence("bf16") == 4096 * 131_072
 
 
+@pytest.mark.parametrize(
+    ("model_types", "message"), [('("windowed")', "must be a tuple"), ('("llama",)', "another family reads")]
+)
+def test_a_family_that_claims_the_wrong_types_is_refused(write, monkeypatch, model_types, message):
+    source = write("more/windowed.py", NEW_FAMILY.replace('("windowed",)', model_types))
+    monkeypatch.setattr(families, "__path__", [*families.__path__, str(source.parent)])
+    try:
+        with pytest.raises(TypeError, match=message):
+            families.readers.__wrapped__()
+    finally:
+        sys.modules.pop("twin.models.families.windowed", None)
+
+
 def test_deepseek_v32_in_fp8_keeps_its_scales_and_its_indexer():
     assert load_model("deepseek-v3.2").kv_bytes_per_token("fp8") == 61 * (656 + 132)

@@ -1,15 +1,19 @@
 """The paper's rules, one at a time."""
 
+from collections import Counter
 from typing import get_args
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.twin.ledgers import assert_empty, small_dispatcher, small_plan
+from twin.scheduling.engine_map import EngineId
+from twin.scheduling.health import EngineHealth
 from twin.scheduling.policies import PLACEMENTS, READ_POLICIES
 from twin.scheduling.policies.affinity import PrefixAffinity
 from twin.scheduling.policies.balanced import Balanced
-from twin.scheduling.policies.base import Thresholds
+from twin.scheduling.policies.base import PolicyError, Thresholds
 from twin.scheduling.ticket import Ticket
 from twin.specs.policy import PlacementName, ReadPolicyName
 
@@ -133,3 +137,44 @@ def test_cancelling_at_any_stage_leaves_an_empty_ledger(prompts, placement, rand
     for ticket in tickets * 2:
         busy.cancel(ticket)
     assert_empty(busy)
+
+
+@pytest.mark.parametrize("slow_node", range(4))
+def test_ties_go_round_the_other_nodes_while_one_has_a_long_read_queue(slow_node):
+    dispatcher = small_dispatcher(prefill_nodes=4, alpha=10)
+    dispatcher.ledger.pools["prefill"].nodes[slow_node].read_queue_tokens = 11
+    chosen = Counter()
+    for _ in range(30):
+        [ticket] = place(dispatcher, 5)
+        chosen[ticket.placed_on["prefill"].id.instance] += 1
+        dispatcher.finished(ticket)
+    assert chosen == {f"p{node}": 10 for node in range(4) if node != slow_node}
+
+
+def test_a_new_first_ticket_may_be_overtaken_afresh():
+    dispatcher = small_dispatcher(engines_per_node=1, capacity=100, keep_in="hbm", overtakes=1)
+    place(dispatcher, 50)
+    for _ in range(2):
+        dispatcher.submit(too_long := Ticket(90, 0))
+        dispatcher.submit(returning := Ticket(10, 5, retained_by=EngineId("d0", 0)))
+        assert dispatcher.dispatch() == [returning]
+        dispatcher.cancel(too_long)
+
+
+@pytest.mark.parametrize(
+    ("method", "choice", "message"),
+    [
+        ("choose_decode_instance", lambda policy: None, "no decode instance that is in service"),
+        ("choose_decode_instance", lambda policy: policy.decode.instances[1], "no decode instance"),
+        ("choose_decode_engine", lambda policy: None, "waiting at d0, which is empty"),
+        ("choose_decode_engine", lambda policy: policy.decode.engines["d0", 0], "no engine of d0 with room"),
+        ("choose_prefill_engine", lambda policy: policy.prefill.engines["p1", 0], "not a prefill engine in"),
+        ("choose_prefill_engine", lambda policy: policy.decode.engines["d0", 0], "not a prefill engine in"),
+    ],
+)
+def test_a_policy_that_breaks_its_contract_is_named(monkeypatch, method, choice, message):
+    monkeypatch.setattr(Balanced, method, lambda policy, *arguments: choice(policy))
+    dispatcher = small_dispatcher(decode_instances=2, capacity=100)
+    dispatcher.set_health({"p1": EngineHealth.DEAD, "d1": EngineHealth.DEAD})
+    with pytest.raises(PolicyError, match=f"The placement balanced .*{message}"):
+        place(dispatcher, 80, 80)

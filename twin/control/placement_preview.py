@@ -54,9 +54,9 @@ def _reasons(dispatcher: Dispatcher[Ticket], status: Status, ticket: Ticket) -> 
     kv_usage = {instance.name: instance.kv_usage for instance in status.instances}
     backlogs_s = {node.name: node.read_backlog_s for node in status.nodes}
     reasons = [
-        f"Decode: {decode.instance.name} {policy.decode_rule}. "
+        f"Decode: {decode.instance.name}. {policy.decode_rule} "
         f"Its KV space is {share(kv_usage.get(decode.instance.name))} full.",
-        f"Prefill: {prefill} {policy.prefill_rule}.",
+        f"Prefill: {prefill}. {policy.prefill_rule}",
         f"Reading: {ticket.read_reason}. "
         f"The read queues are {seconds(backlogs_s.get(prefill.nodes[0].name))} "
         f"on prefill and {seconds(backlogs_s.get(decode.nodes[0].name))} on decode.",

@@ -1,33 +1,36 @@
 """A decode instance's queue, which is first come, first served but for requests whose KV is retained."""
 
 from collections import deque
-from typing import Generic, TypeVar
+from typing import Generic
 
 from twin.scheduling.ledger import EngineLoad, InstanceLoad
-from twin.scheduling.ticket import Ticket
-
-T = TypeVar("T", bound=Ticket)
+from twin.scheduling.ticket import TicketT
 
 CROWDED = 1.25
-"""Lockstep waits for the engine with most requests, so none takes a turn back past this times the mean."""
+"""An engine is crowded when it has this many times its instance's mean number of requests, plus one.
+
+The engines step together and wait for the busiest, so a request does not return to a crowded one.
+"""
 
 
-class DecodeQueue(Generic[T]):
+class DecodeQueue(Generic[TicketT]):
     def __init__(self, instance: InstanceLoad) -> None:
         self.instance = instance
-        self.tickets = deque[T]()
+        self.tickets = deque[TicketT]()
         self._overtaken = 0
         """This many requests with retained KV have passed the ticket that is now first."""
 
-    def append(self, ticket: T) -> None:
+    def append(self, ticket: TicketT) -> None:
         self.tickets.append(ticket)
         self.instance.queued_tokens += ticket.reserved_tokens
 
-    def remove(self, ticket: T) -> None:
+    def remove(self, ticket: TicketT) -> None:
+        if ticket is self.tickets[0]:
+            self._overtaken = 0
         self.tickets.remove(ticket)
         self.instance.queued_tokens -= ticket.reserved_tokens
 
-    def pop_first(self) -> T:
+    def pop_first(self) -> TicketT:
         ticket = self.tickets.popleft()
         self.instance.queued_tokens -= ticket.reserved_tokens
         self._overtaken = 0

@@ -13,37 +13,39 @@ from collections.abc import Callable, Mapping
 from typing import Generic
 
 from twin.scheduling.capabilities import Capabilities, Outages
-from twin.scheduling.decode_queue import T
 from twin.scheduling.engine_map import EngineMap
 from twin.scheduling.health import EngineHealth, out_of_service
 from twin.scheduling.scheduler import Scheduler
-from twin.scheduling.ticket import Stage
+from twin.scheduling.ticket import Stage, TicketT
 from twin.specs.plan import Plan
 from twin.specs.sample import WaitReason
 
-UNKNOWN_SIZE_SHARE = 1 / 16
-"""A request of unknown size is charged this share of a decode engine's KV space.
+OVERSIZE_SHARE = 1 / 16
+"""A prompt that seems too long for a decode engine is counted as this share of that engine's KV space.
 
 It is about one long agent prompt, and small enough that the engine still takes other requests.
 """
 
 
-class Dispatcher(Generic[T]):
-    """Each of a request's events implies those before it, and any but `submit` may be repeated."""
+class Dispatcher(Generic[TicketT]):
+    """The dispatcher takes events, and gives back requests with their placements.
+
+    Each of a request's events implies those before it, and any but `submit` may be repeated.
+    """
 
     def __init__(
         self,
         engine_map: EngineMap,
         plan: Plan,
         capabilities: Capabilities | None = None,
-        on_retained_kv_lost: Callable[[T], None] = lambda ticket: None,
+        on_retained_kv_lost: Callable[[TicketT], None] = lambda ticket: None,
     ) -> None:
-        """`capabilities` stands in for those that the instances declare.
+        """The engines' capabilities come from their instances, unless `capabilities` is given.
 
         `on_retained_kv_lost` is called before a waiting request is moved off the engine that retains its KV.
         """
         self.engine_map = engine_map
-        self.scheduler = Scheduler[T](engine_map, plan)
+        self.scheduler = Scheduler[TicketT](engine_map, plan)
         self.ledger = self.scheduler.ledger
         self.plan = plan
         """The plan in force has only the switches that the engines permit."""
@@ -52,9 +54,9 @@ class Dispatcher(Generic[T]):
         self.unhealthy: dict[str, EngineHealth] = {}
         self.halted = False
         """Nothing is dispatched while every instance of one pool is dead."""
-        self.waiting: dict[T, None] = {}
+        self.waiting: dict[TicketT, None] = {}
         """These requests are not yet placed. The oldest is first."""
-        self.placed: dict[T, None] = {}
+        self.placed: dict[TicketT, None] = {}
         self._given_plan = plan
         self._given_capabilities = capabilities
         self._on_retained_kv_lost = on_retained_kv_lost
@@ -66,21 +68,22 @@ class Dispatcher(Generic[T]):
         """Return whether an empty decode engine could hold a prompt of that length."""
         return input_tokens + self.engine_map.state_tokens <= self.engine_map.decode_capacity_tokens
 
-    def submit(self, ticket: T) -> None:
+    def submit(self, ticket: TicketT) -> None:
         """Admit a request to the queue.
 
         If it seems too long for any engine, either the estimate is wrong, as with an image, or the engine
-        will refuse it at once. Waiting for that much room would only block the queue, so it is charged less.
+        will refuse it at once. Waiting for that much room would only block the queue, so the ticket's
+        token counts are lowered, and the engine has the last word.
         """
         if not self.fits(ticket.input_tokens):
-            ticket.input_tokens = int(UNKNOWN_SIZE_SHARE * self.engine_map.decode_capacity_tokens)
+            ticket.input_tokens = int(OVERSIZE_SHARE * self.engine_map.decode_capacity_tokens)
             ticket.hit_tokens = min(ticket.hit_tokens, ticket.input_tokens)
         if ticket.retained_by and self.plan.switches.keep_in == "none":
             ticket.retained_by = None
         self.waiting[ticket] = None
         self.scheduler.submit(ticket)
 
-    def dispatch(self) -> list[T]:
+    def dispatch(self) -> list[TicketT]:
         """Return the requests that can start now, each with its `placed_on` and `read_tokens` filled in."""
         if self.halted:
             return []
@@ -90,21 +93,21 @@ class Dispatcher(Generic[T]):
             self.placed[ticket] = None
         return tickets
 
-    def read_done(self, ticket: T) -> None:
+    def read_done(self, ticket: TicketT) -> None:
         if ticket.stage is Stage.PREFILLING:
             self.scheduler.read_done(ticket)
 
-    def prefill_done(self, ticket: T) -> None:
+    def prefill_done(self, ticket: TicketT) -> None:
         if ticket.stage is Stage.PREFILLING:
             self.scheduler.prefill_done(ticket)
 
-    def finished(self, ticket: T) -> None:
+    def finished(self, ticket: TicketT) -> None:
         if ticket in self.placed:
             self.prefill_done(ticket)
             self.scheduler.finished(ticket)
             del self.placed[ticket]
 
-    def cancel(self, ticket: T) -> None:
+    def cancel(self, ticket: TicketT) -> None:
         """Forget a request at any stage."""
         if ticket in self.waiting:
             self.scheduler.withdraw(ticket)
@@ -162,6 +165,7 @@ class Dispatcher(Generic[T]):
         self.unhealthy = {
             name: health for name, health in self.unhealthy.items() if name in engine_map.instances
         }
+        # The decode queues are emptied here, and `_requeue` fills them again.
         for ticket in self.waiting:
             if ticket.stage is Stage.WAITING_FOR_DECODE:
                 self.scheduler.withdraw(ticket)
@@ -181,7 +185,8 @@ class Dispatcher(Generic[T]):
             instances = [self.engine_map.instances[instance.name] for instance in pool.instances]
             pool.set_out_of_service(out_of_service(instances, self.unhealthy, avoided_nodes))
         self.halted = not all(pool.instances_in_service for pool in self.ledger.pools.values())
-        self._requeue(rebalance=not was_in_service.issuperset(decode.instances_in_service))
+        came_back = set(decode.instances_in_service) - was_in_service
+        self._requeue(rebalance=bool(came_back))
 
     def _requeue(self, rebalance: bool) -> None:
         """Submit again, oldest first, the waiting requests that have no decode instance in service.
@@ -198,7 +203,9 @@ class Dispatcher(Generic[T]):
             self.submit(ticket)
 
 
-def _must_move(ticket: T, rebalance: bool) -> bool:
+def _must_move(ticket: TicketT, rebalance: bool) -> bool:
     if ticket.stage is Stage.WAITING_FOR_PREFILL:
         return not ticket.placed_on["decode"].in_service
-    return rebalance or ticket.decode_instance is None or not ticket.decode_instance.in_service
+    if ticket.decode_instance is None:  # The ticket is in no queue.
+        return True
+    return rebalance or not ticket.decode_instance.in_service

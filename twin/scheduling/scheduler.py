@@ -11,12 +11,12 @@ from collections import deque
 from statistics import median
 from typing import Generic
 
-from twin.scheduling.decode_queue import DecodeQueue, T
+from twin.scheduling.decode_queue import DecodeQueue
 from twin.scheduling.engine_map import EngineMap
 from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger
 from twin.scheduling.policies import PLACEMENTS, READ_POLICIES
-from twin.scheduling.policies.base import ReadChoice, Thresholds
-from twin.scheduling.ticket import Stage
+from twin.scheduling.policies.base import PolicyError, ReadChoice, Thresholds
+from twin.scheduling.ticket import Stage, TicketT
 from twin.specs.plan import Plan
 from twin.specs.policy import SchedulerSettings
 
@@ -24,15 +24,16 @@ RETAINED = ReadChoice(0, "decode retains the KV, so nothing is read")
 SECOND_PATH_OFF = ReadChoice(0, "the second path is off")
 
 
-class Scheduler(Generic[T]):
+class Scheduler(Generic[TicketT]):
     """Only the dispatcher calls these methods, and it gives each ticket's events in order."""
 
     def __init__(self, engine_map: EngineMap, plan: Plan) -> None:
         self.ledger = Ledger(engine_map)
-        self.decode_queues: dict[InstanceLoad, DecodeQueue[T]] = {}
-        self.prefill_queue = deque[T]()
+        self.decode_queues: dict[InstanceLoad, DecodeQueue[TicketT]] = {}
+        self.prefill_queue = deque[TicketT]()
         self._engine_map = engine_map
         self._decode = self.ledger.pools["decode"]
+        self._prefill = self.ledger.pools["prefill"]
         self._placements = {name: kind(self.ledger) for name, kind in PLACEMENTS.items()}
         self._changed_instances: dict[InstanceLoad, None] = {}
         """Only these decode instances may be able to admit more than at the last dispatch."""
@@ -40,7 +41,7 @@ class Scheduler(Generic[T]):
 
     # A ticket's life.
 
-    def submit(self, ticket: T) -> None:
+    def submit(self, ticket: TicketT) -> None:
         """Queue the ticket for decode. With no instance in service, it stays out of every queue."""
         needed = ticket.input_tokens + self._settings.output_reserve_tokens + self._engine_map.state_tokens
         ticket.reserved_tokens = min(needed, self.ledger.decode_capacity_tokens)
@@ -49,13 +50,15 @@ class Scheduler(Generic[T]):
         ticket.retained_by = None
         if self._decode.instances_in_service:
             instance = self.placement.choose_decode_instance(ticket)
+            if instance not in self.decode_queues or not instance.in_service:
+                raise self._policy_error("chose no decode instance that is in service")
             ticket.decode_instance = instance
             queue = self.decode_queues[instance]
             if not queue.tickets:  # Otherwise the ticket waits behind others, and changes nothing yet.
                 self._changed_instances[instance] = None
             queue.append(ticket)
 
-    def dispatch(self) -> list[T]:
+    def dispatch(self) -> list[TicketT]:
         """Place as many tickets as can start now, and return them."""
         for instance in self._changed_instances:
             self._admit_to_decode(instance)
@@ -66,23 +69,21 @@ class Scheduler(Generic[T]):
             engine = self.placement.choose_prefill_engine(self.prefill_queue[0], self._thresholds)
             if engine is None:
                 break
+            if self._prefill.engines.get(engine.id) is not engine or not engine.in_service:
+                raise self._policy_error(f"chose {engine.mapped}, which is not a prefill engine in service")
             ticket = self.prefill_queue.popleft()
             self._start_prefill(ticket, engine)
             self._choose_reader(ticket)
             placed.append(ticket)
         return placed
 
-    def read_done(self, ticket: T) -> None:
+    def read_done(self, ticket: TicketT) -> None:
         for node, tokens in ticket.queued_reads:
             node.read_queue_tokens -= tokens
         ticket.queued_reads.clear()
-        if ticket.read_ahead_tokens:
-            instance = ticket.placed_on["decode"].instance
-            instance.read_ahead_tokens -= ticket.read_ahead_tokens
-            ticket.read_ahead_tokens = 0
-            self._changed_instances[instance] = None
+        self._release_read_ahead(ticket)
 
-    def prefill_done(self, ticket: T) -> None:
+    def prefill_done(self, ticket: TicketT) -> None:
         if ticket.queued_reads or ticket.read_ahead_tokens:  # Some engines never say when a read ends.
             self.read_done(ticket)
         engine = ticket.placed_on["prefill"]
@@ -90,15 +91,15 @@ class Scheduler(Generic[T]):
         engine.node.update_least_loaded()
         ticket.stage = Stage.DECODING
 
-    def finished(self, ticket: T) -> None:
+    def finished(self, ticket: TicketT) -> None:
         self._release_decode(ticket)
         ticket.stage = Stage.FINISHED
 
-    def withdraw(self, ticket: T) -> None:
+    def withdraw(self, ticket: TicketT) -> None:
         """Take back a ticket that is not yet placed, so that it can be dropped or submitted again."""
         if ticket.stage is Stage.WAITING_FOR_PREFILL:
             self.prefill_queue.remove(ticket)
-            self.read_done(ticket)
+            self._release_read_ahead(ticket)
             self._release_decode(ticket)
             del ticket.placed_on["decode"]
         elif ticket.decode_instance:
@@ -109,7 +110,7 @@ class Scheduler(Generic[T]):
 
     # The steps of placing a ticket.
 
-    def _return_to_retained_kv(self, ticket: T) -> bool:
+    def _return_to_retained_kv(self, ticket: TicketT) -> bool:
         """Reserve room on the engine that retains the ticket's KV. Return False if it must queue instead."""
         assert ticket.retained_by
         engine = self._decode.engines.get(ticket.retained_by)
@@ -126,7 +127,13 @@ class Scheduler(Generic[T]):
         while queue and queue.tickets and not self._is_too_far_ahead(instance):
             engine = self.placement.choose_decode_engine(instance, queue.tickets)
             if engine is None:
+                if not instance.tokens:
+                    raise self._policy_error(f"left a request waiting at {instance.name}, which is empty")
                 return
+            if engine.instance is not instance or not self.placement.has_room(engine, queue.tickets[0]):
+                raise self._policy_error(
+                    f"chose {engine.mapped}, which is no engine of {instance.name} with room"
+                )
             ticket = queue.pop_first()
             self._reserve_decode(ticket, engine)
             if self._most_read_ahead_tokens is not None:
@@ -134,34 +141,44 @@ class Scheduler(Generic[T]):
                 instance.read_ahead_tokens += ticket.hit_tokens
 
     def _is_too_far_ahead(self, instance: InstanceLoad) -> bool:
-        """A request that only waits for its read would hold memory in which others' KV could be retained."""
+        """Return whether the instance's requests have more than `read_ahead_s` of reading left.
+
+        One more would only wait for its read, while it held memory in which others' KV could be retained.
+        """
         most = self._most_read_ahead_tokens
         return most is not None and instance.read_ahead_tokens > most
 
-    def waits_for_reads(self, queue: DecodeQueue[T]) -> bool:
+    def waits_for_reads(self, queue: DecodeQueue[TicketT]) -> bool:
         """Return whether the first ticket in a queue has room, and only `read_ahead_s` holds it back."""
         if not queue.tickets or not self._is_too_far_ahead(queue.instance):
             return False
         return any(self.placement.has_room(engine, queue.tickets[0]) for engine in queue.instance.engines)
 
-    def _reserve_decode(self, ticket: T, engine: EngineLoad) -> None:
+    def _reserve_decode(self, ticket: TicketT, engine: EngineLoad) -> None:
         engine.add(ticket.reserved_tokens)
         ticket.placed_on["decode"] = engine
         ticket.stage = Stage.WAITING_FOR_PREFILL
         self.prefill_queue.append(ticket)
 
-    def _release_decode(self, ticket: T) -> None:
+    def _release_decode(self, ticket: TicketT) -> None:
         engine = ticket.placed_on["decode"]
         engine.remove(ticket.reserved_tokens)
         self._changed_instances[engine.instance] = None
 
-    def _start_prefill(self, ticket: T, engine: EngineLoad) -> None:
+    def _release_read_ahead(self, ticket: TicketT) -> None:
+        if ticket.read_ahead_tokens:
+            instance = ticket.placed_on["decode"].instance
+            instance.read_ahead_tokens -= ticket.read_ahead_tokens
+            ticket.read_ahead_tokens = 0
+            self._changed_instances[instance] = None
+
+    def _start_prefill(self, ticket: TicketT, engine: EngineLoad) -> None:
         engine.add(ticket.input_tokens)
         engine.node.update_least_loaded()
         ticket.placed_on["prefill"] = engine
         ticket.stage = Stage.PREFILLING
 
-    def _choose_reader(self, ticket: T) -> None:
+    def _choose_reader(self, ticket: TicketT) -> None:
         prefill = ticket.placed_on["prefill"].node
         decode = ticket.placed_on["decode"].node
         tokens = ticket.hit_tokens
@@ -179,6 +196,9 @@ class Scheduler(Generic[T]):
                 node = ticket.placed_on[role].node
                 node.read_queue_tokens += read_tokens
                 ticket.queued_reads.append((node, read_tokens))
+
+    def _policy_error(self, problem: str) -> PolicyError:
+        return PolicyError(f"The placement {self._settings.placement} {problem}.")
 
     # Changes to the cluster.
 
@@ -206,7 +226,7 @@ class Scheduler(Generic[T]):
         settings = self._settings
         if settings.read_ahead_s is None:
             return None
-        reading_nodes = len(self.ledger.pools["prefill"].nodes)
+        reading_nodes = len(self._prefill.nodes)
         if settings.second_path:
             reading_nodes += len(self._decode.nodes)
         node_tokens_per_s = plan.alpha_tokens / settings.alpha_s
@@ -221,6 +241,6 @@ class Scheduler(Generic[T]):
                     for spec in node.specs
                 )
             usual = median(node.read_bytes_per_s for node in pool.nodes)
-            scales = usual and self._read_policy.uses_read_rates
+            is_scaled = self._read_policy.uses_read_rates and usual > 0
             for node in pool.nodes:
-                node.alpha_scale = node.read_bytes_per_s / usual if scales else 1
+                node.alpha_scale = node.read_bytes_per_s / usual if is_scaled else 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
+from typing import TypeVar
 
 from twin.scheduling.engine_map import EngineId
 from twin.scheduling.ledger import EngineLoad, InstanceLoad, NodeLoad
@@ -66,3 +67,7 @@ class Ticket:
         self.reserved_tokens = 0
         self.read_ahead_tokens = 0
         self.queued_reads: list[tuple[NodeLoad, int]] = []
+
+
+TicketT = TypeVar("TicketT", bound=Ticket)
+"""A caller may subclass `Ticket` to carry its own state, and gets the same objects back."""

@@ -36,7 +36,7 @@ SLOW_CLOCK_SHARE = 0.7
 SLOW_FOR_S = 10
 """A node becomes suspect once it has had a slow GPU for this long."""
 SUSPECT_AFTER_SLOWNESS_S = 300
-"""A GPU shows that it is slow only under load, so its node is not soon given another try."""
+"""A GPU shows that it is slow only under load, so its node stays suspect for this long."""
 SUSPECT_AFTER_SILENCE_S = 15
 
 STEP_MEMORY_S = 20
@@ -46,7 +46,7 @@ MIN_REMEMBERED_STEPS = 6
 
 
 class LastReport(Message):
-    """Something last reported at this time, and reports at this interval."""
+    """A source, node or instance last reported at this time, and reports at this interval."""
 
     at: float
     interval_s: float
@@ -110,7 +110,7 @@ class NodeView(LastReport):
         return self.storage_bytes_per_s
 
     def take_reads(self, reading: ReadActivity, queue_bytes: float | None) -> None:
-        """Take the node's own count of its reads, which needs no storage NIC and counts KV alone."""
+        """Set the read rate and the backlog from the node's own count of its KV reads."""
         self.read_bytes_per_s = reading.bytes_per_s
         if self.read_backlog_s is not None or queue_bytes is None:
             return
@@ -168,12 +168,11 @@ def _storage_nics_are_down(nics: list[NicSample]) -> bool:
 def _slowest_nics(nics: list[NicSample]) -> dict[NicRole, NicView]:
     """Return the slowest NIC of each role, among those that are up and report their speed."""
     rated = [nic for nic in nics if nic.up and nic.speed_bytes_per_s]
-    fastest_first = sorted(rated, key=lambda nic: nic.speed_bytes_per_s or 0, reverse=True)
-    last_of_role = {nic.role: nic for nic in fastest_first}
-    return {
-        role: NicView(name=nic.name, role=role, speed_bytes_per_s=nic.speed_bytes_per_s)
-        for role, nic in last_of_role.items()
-    }
+    slowest: dict[NicRole, NicView] = {}
+    for role in dict.fromkeys(nic.role for nic in rated):
+        nic = min((each for each in rated if each.role == role), key=lambda each: each.speed_bytes_per_s or 0)
+        slowest[role] = NicView(name=nic.name, role=role, speed_bytes_per_s=nic.speed_bytes_per_s)
+    return slowest
 
 
 def _link_faults(nics: list[NicSample]) -> list[str]:
@@ -306,7 +305,8 @@ def _step_times_after(
             continue
         earlier = earlier_by_rank.get(engine.rank, _NO_STEPS)
         new_steps = sum(count for _low, _high, count in engine.tpot.bins)
-        decay = 1 if engine.running and earlier.steps < MIN_REMEMBERED_STEPS else usual_decay
+        has_few_steps = engine.running > 0 and earlier.steps < MIN_REMEMBERED_STEPS
+        decay = 1 if has_few_steps else usual_decay
         by_rank[engine.rank] = StepTimes(
             steps=decay * earlier.steps + new_steps,
             total_s=decay * earlier.total_s + engine.tpot.sum_s,

@@ -11,10 +11,10 @@ from twin.analysis.prediction import predict
 from twin.specs.calibration import Calibration, Fit
 
 METRIC_WEIGHTS = {"tpot_s": 1, "requests_per_s": 1, "storage_read_s": 0.7, "ttft_s": 0.7}
-SETTINGS = SolverSettings(PRIOR_WEIGHT, step=0.2, rounds=4, max_efficiency=1, noise=0.02)
+SOLVER_SETTINGS = SolverSettings(PRIOR_WEIGHT, step=0.2, rounds=4, max_efficiency=1, noise=0.02)
 """A simulation is slow and its result is noisy, so the solver takes a few long steps."""
-RUNS_PER_OBSERVATION = SETTINGS.rounds * (1 + len(FITTED_PARAMETERS)) + 2
-"""A round tries its values, and then a step in each parameter. Two more runs give the errors to report."""
+RUNS_PER_OBSERVATION = SOLVER_SETTINGS.rounds * (1 + len(FITTED_PARAMETERS)) + 2
+"""Each round simulates once as it stands, and once for each parameter. Two more runs give the errors."""
 
 
 def from_telemetry(
@@ -22,22 +22,24 @@ def from_telemetry(
 ) -> CalibrationResult:
     """Fit the cluster of the last observation. `progress` is told roughly what share of the work is done."""
     runs = count(1)
+    expected_runs = RUNS_PER_OBSERVATION * len(observations)
 
     def compare(calibration: Calibration) -> list[Comparison]:
         comparisons = []
         for observation in observations:
             comparisons += _compare(observation, calibration)
             if progress:
-                progress(next(runs) / RUNS_PER_OBSERVATION / len(observations))
+                runs_done = next(runs)
+                progress(runs_done / expected_runs)
         return comparisons
 
     cluster = observations[-1].scenario.cluster
-    scope = Fit(
+    fitted_to = Fit(
         gpus=sorted({pool.hardware.gpu.preset or "custom" for pool in cluster.pools.values()}),
         max_context_tokens=max(each.scenario.workload.longest_tokens or 1 for each in observations),
         source="this cluster's telemetry",
     )
-    result = fit_calibration(cluster.calibration, compare, scope, SETTINGS)
+    result = fit_calibration(cluster.calibration, compare, fitted_to, SOLVER_SETTINGS)
     assumptions = [line for observation in observations for line in observation.assumptions]
     return result.model_copy(update={"assumptions": list(dict.fromkeys(assumptions))})
 

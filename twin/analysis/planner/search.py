@@ -1,6 +1,6 @@
 """The planner's search rates every candidate in closed form, and simulates the most promising.
 
-The closed form leans high, so each simulation also corrects the ratings of the candidates like it.
+The closed form overstates what a cluster serves, so each simulation also corrects similar candidates.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ CLOSE_CALL = 0.15
 """Costs closer than this cannot be ranked, since it is about the twin's error between two kinds of GPU."""
 
 FIRST_GPU_BUDGET = 128
-TARGET_MARGIN = 2
+BUDGET_HEADROOM = 2
 """With no budget given, the budget is doubled until a candidate promises this multiple of the target."""
 MISSES_BEFORE_MARGIN = 2
 MARGIN_PER_MISS = 1.1
@@ -101,7 +101,7 @@ class HardwareSearch:
         self._progress = progress
         self._needed_capacity = self._with_headroom(goal.requests_per_s or 0)
         self._max_gpus = goal.gpus or FIRST_GPU_BUDGET
-        self.candidates = self._rate_candidates()
+        self.candidates = self._list_candidates()
         if goal.gpus is None:
             self._widen_budget()
         self.simulated: set[int] = set()
@@ -113,7 +113,7 @@ class HardwareSearch:
         self._simulate_smaller_sizes()
 
     def best(self) -> Deployment | None:
-        """Return the cheapest deployment that meets the target or, with no target, ties for the fastest."""
+        """Return the cheapest deployment that meets the target. With none, it must tie for the fastest."""
         needed = self._goal.requests_per_s or TIE_SHARE * self._fastest_simulated_rate()
         fast_enough = [deployment for deployment in self.deployments if deployment.requests_per_s >= needed]
         return min(fast_enough, key=_cheapest_then_fastest, default=None)
@@ -129,14 +129,14 @@ class HardwareSearch:
         load = "the target rate" if self._goal.requests_per_s else "any load"
         return f"{subject} was found to serve {load} within the SLO."
 
-    def _rate_candidates(self) -> Candidates:
+    def _list_candidates(self) -> Candidates:
         return Candidates(self._goal, self._offer, self._demand, self._longest_tokens, self._max_gpus)
 
     def _widen_budget(self) -> None:
-        wanted = TARGET_MARGIN * self._needed_capacity
+        wanted = BUDGET_HEADROOM * self._needed_capacity
         while self._max_gpus < MAX_GPUS and self.candidates.requests_per_s.max(initial=0) < wanted:
             self._max_gpus *= 2
-            self.candidates = self._rate_candidates()
+            self.candidates = self._list_candidates()
 
     def _simulate_most_promising(self) -> None:
         for attempt in range(MAX_SIMULATIONS):

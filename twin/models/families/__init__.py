@@ -31,6 +31,10 @@ def readers() -> dict[str, Callable[[Config], LayerStack]]:
     found = {}
     for module in iter_modules(__path__):
         family: ModelFamily = import_module(f"{__name__}.{module.name}")
+        if isinstance(family.MODEL_TYPES, str):
+            raise TypeError(f"MODEL_TYPES in families/{module.name}.py must be a tuple, and not one string")
         for model_type in family.MODEL_TYPES:
+            if model_type in found:
+                raise TypeError(f"families/{module.name}.py claims {model_type}, which another family reads")
             found[model_type] = family.read_layers
     return dict(sorted(found.items()))

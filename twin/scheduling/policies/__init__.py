@@ -2,6 +2,7 @@
 
 To add one, subclass `PlacementPolicy` or `ReadPolicy` from `base.py` in a new file, and list it below.
 Then add its name to `PlacementName` or `ReadPolicyName` in `twin/specs/policy.py`, for users to choose.
+Describe it in `docs/policies.md`. An older gateway cannot read a plan that names it, so upgrade those first.
 """
 
 from twin.scheduling.policies.affinity import PrefixAffinity

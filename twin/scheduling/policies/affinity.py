@@ -14,7 +14,9 @@ MOST_REMEMBERED_KEYS = 1_000_000
 
 
 class PrefixAffinity(Balanced):
-    prefill_rule = "is the least loaded engine; a prompt that was seen before would return to its engine"
+    prefill_rule = (
+        "This is the least loaded engine. A prompt that was seen before would return to its engine."
+    )
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)

@@ -10,13 +10,13 @@ from twin.scheduling.ticket import Ticket
 Z_MARGIN = 1.05
 """The paper sets its threshold Z this far above the mean load."""
 
-by_tokens = attrgetter("tokens")
-by_fewest_tokens = attrgetter("fewest_tokens")
+engine_tokens = attrgetter("tokens")
+node_least_tokens = attrgetter("fewest_tokens")
 
 
 class Balanced(PlacementPolicy):
-    decode_rule = "holds the least KV of the instances in service"
-    prefill_rule = "is the least loaded engine, with nodes whose read queue is within alpha taken first"
+    decode_rule = "This instance holds the least KV of those in service."
+    prefill_rule = "This is the least loaded engine, with nodes whose read queue is within alpha taken first."
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
@@ -27,15 +27,15 @@ class Balanced(PlacementPolicy):
         return min(self.decode.instances_in_service, key=lambda each: each.tokens + each.queued_tokens)
 
     def choose_decode_engine(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> EngineLoad | None:
-        """Take the engine with the fewest requests among those that stay within Z. This is the second phase.
+        """Take the engine with the fewest requests among those within the threshold Z (the second phase).
 
-        If none stays within Z, take the one with the fewest tokens, which also wins a tie.
+        If none stays within Z, or none has fewer requests, take the engine with the fewest tokens.
         """
         ticket = queue[0]
-        best = min(instance.engines, key=by_tokens)
+        best = min(instance.engines, key=engine_tokens)
         if not self.has_room(best, ticket):
             return None
-        most_tokens = self._z(instance, queue) - ticket.reserved_tokens
+        most_tokens = self._load_threshold(instance, queue) - ticket.reserved_tokens
         for engine in instance.engines:
             if engine.requests < best.requests and engine.tokens <= most_tokens:
                 best = engine
@@ -46,18 +46,18 @@ class Balanced(PlacementPolicy):
         # Ties go round the nodes. Otherwise a lightly loaded cluster would use only its first node.
         nodes = self.prefill.nodes
         nodes_in_turn = nodes[self._next_node :] + nodes[: self._next_node]
-        node = min(nodes_in_turn, key=by_fewest_tokens)
+        node = min(nodes_in_turn, key=node_least_tokens)
         if node.fewest_tokens > thresholds.beta_tokens:
             return None
         if not _has_short_queue(node, thresholds):
-            within_beta = [each for each in nodes if each.fewest_tokens <= thresholds.beta_tokens]
+            within_beta = [each for each in nodes_in_turn if each.fewest_tokens <= thresholds.beta_tokens]
             short_queued = [each for each in within_beta if _has_short_queue(each, thresholds)]
-            node = min(short_queued, key=by_fewest_tokens, default=node)
+            node = min(short_queued, key=node_least_tokens, default=node)
         self._next_node = nodes.index(node) + 1
         return node.least_loaded
 
-    def _z(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> int:
-        """Return Z: a little over an engine's mean load, once as much of the queue as fits is placed."""
+    def _load_threshold(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> int:
+        """Return the paper's Z: just over an engine's mean load, with all of the queue that fits."""
         engines = len(instance.engines)
         capacity = self.ledger.decode_capacity_tokens
         instance_capacity = engines * capacity

@@ -9,6 +9,10 @@ from twin.scheduling.ticket import Ticket
 from twin.specs.policy import SchedulerSettings
 
 
+class PolicyError(RuntimeError):
+    """A policy has broken its contract. This is a fault in the policy's code, and not in any input."""
+
+
 class Thresholds(NamedTuple):
     alpha_tokens: float
     """A prefill node's read queue counts as short up to this many tokens."""
@@ -19,14 +23,17 @@ class Thresholds(NamedTuple):
 class PlacementPolicy(ABC):
     """A placement chooses a request's engines. The scheduler calls its three methods in the order below.
 
+    The policy itself must leave out engines that are out of service or lack room. The scheduler checks each
+    choice, and raises `PolicyError` for one that is not allowed. It asks nothing while a pool has no instance
+    in service.
+
     One object lasts as long as the scheduler, through new plans and edits of the cluster, so it may keep
-    state. The scheduler always takes the engine that is returned. Returning None makes the request wait,
-    with all behind it, until the next event.
+    state. A simulation must be repeatable, so draw any random number from a `Random` with a fixed seed.
     """
 
-    decode_rule: ClassVar[str]
-    prefill_rule: ClassVar[str]
-    """The Scheduler page shows each rule after the name of what it chose, to say why."""
+    decode_rule: ClassVar[str] = ""
+    prefill_rule: ClassVar[str] = ""
+    """The Scheduler page shows these sentences after the chosen decode instance and prefill engine."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
@@ -35,15 +42,22 @@ class PlacementPolicy(ABC):
 
     @abstractmethod
     def choose_decode_instance(self, ticket: Ticket) -> InstanceLoad:
-        """Return the decode instance in whose queue the ticket will wait. It must be in service; one is."""
+        """Return one of `self.decode.instances_in_service`. The ticket will wait in that instance's queue."""
 
     @abstractmethod
     def choose_decode_engine(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> EngineLoad | None:
-        """Return an engine of the instance for the first ticket in its queue. The engine must have room."""
+        """Return an engine of the instance that `has_room` for the first ticket in its queue.
+
+        Return None to make the queue wait. The policy is then asked again only when a request leaves this
+        instance, so an instance that holds no request must not wait.
+        """
 
     @abstractmethod
     def choose_prefill_engine(self, ticket: Ticket, thresholds: Thresholds) -> EngineLoad | None:
-        """Return a prefill engine for the ticket. It must be in service; one is."""
+        """Return one of `self.prefill.engines` that is `in_service`.
+
+        Return None to make the prefill queue wait until the next dispatch. A policy may ignore `thresholds`.
+        """
 
     def has_room(self, decode_engine: EngineLoad, ticket: Ticket) -> bool:
         return decode_engine.tokens + ticket.reserved_tokens <= self.ledger.decode_capacity_tokens

@@ -26,8 +26,8 @@ class _Rotation:
 
 
 class RoundRobin(PlacementPolicy):
-    decode_rule = "stands for whichever instance is next in turn"
-    prefill_rule = "stands for whichever engine is next in turn"
+    decode_rule = "Instances take turns, so the next request may go to any of them."
+    prefill_rule = "Engines take turns, so the next request may go to any of them."
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
