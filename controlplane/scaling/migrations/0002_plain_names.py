@@ -2,12 +2,22 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
+    """A model is renamed in Python alone, and help texts change. No table or column changes."""
 
-    dependencies = [
-        ('scaling', '0003_help_texts'),
-    ]
+    dependencies = [("scaling", "0001_initial")]
 
     operations = [
+        migrations.SeparateDatabaseAndState(
+            state_operations=[
+                migrations.RenameModel("Counsel", "StoredAdvice"),
+                migrations.AlterModelTable("StoredAdvice", "scaling_counsel"),
+            ]
+        ),
+        migrations.AlterField(
+            model_name='storedadvice',
+            name='advice',
+            field=models.JSONField(help_text='A ScalingAdvice'),
+        ),
         migrations.AlterField(
             model_name='resize',
             name='leaving',

@@ -2,11 +2,22 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-    """A model and two fields are renamed in Python alone. No table or column changes."""
+    """Models and fields are renamed in Python alone. No table or column changes."""
 
-    dependencies = [("telemetry", "0005_help_texts")]
+    dependencies = [("telemetry", "0003_frame")]
 
     operations = [
+        migrations.SeparateDatabaseAndState(
+            state_operations=[
+                migrations.RenameModel("Present", "StoredClusterState"),
+                migrations.AlterModelTable("StoredClusterState", "telemetry_present"),
+            ]
+        ),
+        migrations.AlterField(
+            model_name='storedclusterstate',
+            name='watch',
+            field=models.TextField(default='{}', help_text='A ClusterState'),
+        ),
         migrations.SeparateDatabaseAndState(
             state_operations=[
                 migrations.RenameModel("Frame", "NodeLoadSnapshot"),
@@ -58,5 +69,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ]
-        )
+        ),
+        migrations.AlterField(
+            "NodeLoadSnapshot", "nodes", models.JSONField(help_text="Each node's NodeFigures, by its name")
+        ),
     ]
