@@ -59,3 +59,11 @@ def test_the_collectives_of_earlier_passes_do_not_slow_a_later_load(run, write):
     second_s = 2 * run(scenario).ttft_phases_s["prefill"] - first_s
     load_s = kv_bytes(scenario, 40000) / 2.5e9
     assert second_s == pytest.approx(load_s + pass_s(scenario, cached=40000, new=1), rel=0.01)
+
+
+def test_free_io_waits_for_no_collective(run, write):
+    slow = {"cluster__prefill__hardware__compute_nic_gbps": 20}
+    scenario = scenario_with(write, "paper-660b", "oracle", "a,8000,2,0,\n", **slow)
+    cost = InstanceCost.of(scenario.cluster, "decode")
+    step_s = cost.decode_step(1, 1, cost.decode_attention_s(8001)).seconds
+    assert run(scenario).ttst_s.mean == pytest.approx(step_s, rel=0.001)

@@ -216,6 +216,8 @@ class PrefillInstance(SimulatedInstance):
 
     def _send(self, path: KvPath) -> float:
         """Book the request's KV to decode, and return when it will have arrived."""
+        if not path.outbound_bytes:  # I/O is free, so it must not wait for the collectives on the NIC.
+            return self.clock.now
         attempts = 1
         while self._failures.chance and self._failures.random.random() < self._failures.chance:
             path.decoder.failed_transfers += 1
