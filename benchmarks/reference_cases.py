@@ -25,15 +25,9 @@ LAYOUTS: dict[str, list[dict[str, int]]] = {
 GPUS_PER_NODE = 2
 """Nodes are this small so that a few agents load them, and so that wide layouts use the compute NICs."""
 
-SCARCE_RESOURCES = (
-    "nothing",
-    "storage NICs",
-    "DRAM buffers",
-    "HBM",
-    "store",
-    "compute NICs",
-    "DRAM bandwidth",
-)
+SCARCE_LINKS = ("store", "compute NICs", "DRAM bandwidth")
+"""Unrelated transfers share these links. A storage NIC is not one, since a node reads and writes in turn."""
+SCARCE_RESOURCES = ("nothing", "storage NICs", "DRAM buffers", "HBM", *SCARCE_LINKS)
 SCARCE_MEMORY_TOKENS = 40_000
 """A scarce memory holds this many tokens, which is a few prompts."""
 

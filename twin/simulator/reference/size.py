@@ -17,6 +17,8 @@ MAX_RUN_S = 600
 # One core takes about this long, as measured with `paper-27b` and `paper-660b`.
 CHUNK_S = 40e-6
 STEP_S = 8e-6
+NIC_SHARING_S = 1e-6
+"""A step takes this much longer for each engine whose NIC carries collectives."""
 
 TRANSFERS = 4
 """A request's KV is read, loaded into prefill, sent to decode, and copied into decode's HBM."""
@@ -37,7 +39,8 @@ def require_small(scenario: Scenario, load: LoadedWorkload, with_timeline: bool)
     passes = ceil((mean.input_tokens - mean.hit_tokens) / scenario.policy.batch_tokens)
     blocks_written = mean.output_tokens / cluster.storage.block_tokens
     chunks = 2 * layers + TRANSFERS * mean.input_tokens / CHUNK_TOKENS + blocks_written
-    request_s = chunks * CHUNK_S + (decode_steps + passes * layers) * STEP_S
+    step_s = STEP_S + NIC_SHARING_S * _engines_sharing_nics(scenario)
+    request_s = chunks * CHUNK_S + (decode_steps + passes * layers) * step_s
     if requests * request_s > MAX_RUN_S:
         raise InputError(
             f"the reference model would take about {requests * request_s / 60:,.0f} minutes "
@@ -52,6 +55,11 @@ def require_small(scenario: Scenario, load: LoadedWorkload, with_timeline: bool)
             f"{slices:,.0f}), and its limit is {MAX_SLICES:,}; "
             f"{_advice(scenario, MAX_SLICES / slices / requests)}, or run without --timeline"
         )
+
+
+def _engines_sharing_nics(scenario: Scenario) -> int:
+    cost = InstanceCost.of(scenario.cluster, "decode")
+    return cost.layout.dp if cost.decode_step(1, 1, 0).nic_collectives else 0
 
 
 def _size_of(scenario: Scenario, load: LoadedWorkload) -> RunSize:

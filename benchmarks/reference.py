@@ -1,0 +1,114 @@
+"""Measure how far the fast simulator is from the reference model, over many small random clusters."""
+
+import sys
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.common import markdown_table
+from benchmarks.reference_cases import SCARCE_LINKS, SCARCE_RESOURCES, random_case
+from twin.simulator.reference.run import simulate_reference
+from twin.simulator.results.result import Result
+from twin.simulator.run import simulate
+from twin.specs.scenario import Scenario
+
+CASES = 200
+FIRST_SEED = 1000
+
+BOUNDS = {"throughput": 0.03, "JCT": 0.03, "mean TTFT": 0.05, "mean TPOT": 0.05}
+
+NUDGE = 1e-4
+"""The fast simulator is also run with its rates lower by this share, which shows how chaotic a case is."""
+NUDGED_RATES = ("compute_efficiency", "memory_efficiency", "storage_efficiency", "nic_efficiency")
+
+SHARED_LINKS = ("store", "_dram", "_compute_nic")
+CROWDED_USE = 0.5
+"""Above this utilisation it matters that the fast simulator's links take turns, where real ones share."""
+
+Differences = dict[str, float]
+
+
+class CaseOutcome(NamedTuple):
+    seed: int
+    scarce: str
+    crowded: bool
+    from_reference: Differences
+    from_nudged: Differences
+
+
+def differences(result: Result, baseline: Result) -> Differences:
+    """Return by what share each figure of the result exceeds the baseline's."""
+    pairs = {
+        "throughput": (result.throughput.output_tokens_per_s, baseline.throughput.output_tokens_per_s),
+        "JCT": (result.jct_s, baseline.jct_s),
+        "mean TTFT": (result.ttft_s.mean, baseline.ttft_s.mean),
+        "mean TPOT": (result.tpot_s.mean, baseline.tpot_s.mean),
+    }
+    return {name: value / base - 1 for name, (value, base) in pairs.items() if value and base}
+
+
+def is_crowded(result: Result) -> bool:
+    """Return whether a link that several transfers use at once was busy for most of the run."""
+    return any(use > CROWDED_USE for name, use in result.use.mean.items() if name.endswith(SHARED_LINKS))
+
+
+def is_outside_bounds(found: Differences) -> bool:
+    return any(abs(difference) > BOUNDS[figure] for figure, difference in found.items())
+
+
+def nudged(scenario: Scenario) -> Scenario:
+    calibration = scenario.cluster.calibration
+    rates = {name: getattr(calibration, name) * (1 - NUDGE) for name in NUDGED_RATES}
+    cluster = scenario.cluster.model_copy(update={"calibration": calibration.model_copy(update=rates)})
+    return scenario.model_copy(update={"cluster": cluster})
+
+
+def compare(seed: int, folder: Path) -> CaseOutcome:
+    scarce, scenario = random_case(Random(seed).choice, folder)
+    fast = simulate(scenario)
+    reference = simulate_reference(scenario)
+    from_nudged = differences(fast, simulate(nudged(scenario)))
+    return CaseOutcome(seed, scarce, is_crowded(fast), differences(fast, reference), from_nudged)
+
+
+def row_of(name: str, cases: list[Differences]) -> list[str]:
+    """Return the median, the 95th percentile and the worst of each figure's absolute difference."""
+    cells = [name, str(len(cases)), str(sum(map(is_outside_bounds, cases)))]
+    for figure in BOUNDS:
+        sizes = np.abs([case[figure] for case in cases])
+        cells.append(" / ".join(f"{100 * size:.1f}" for size in np.percentile(sizes, [50, 95, 100])))
+    return cells
+
+
+def report(outcomes: list[CaseOutcome]) -> str:
+    slowed = [each for each in outcomes if each.scarce in SCARCE_LINKS]
+    groups = {
+        "all": outcomes,
+        "no shared link slowed": [each for each in outcomes if each.scarce not in SCARCE_LINKS],
+        "one slowed, not crowded": [each for each in slowed if not each.crowded],
+        "one slowed and crowded": [each for each in slowed if each.crowded],
+    }
+    for name in SCARCE_RESOURCES:
+        groups[f"scarce: {name}"] = [each for each in outcomes if each.scarce == name]
+    rows = [row_of(name, [each.from_reference for each in group]) for name, group in groups.items() if group]
+    rows.append(row_of("all, against the fast one nudged", [each.from_nudged for each in outcomes]))
+
+    lines = [markdown_table(["cases", "count", "outside", *(f"{name}, %" for name in BOUNDS)], rows), ""]
+    for each in outcomes:
+        if is_outside_bounds(each.from_reference):
+            figures = ", ".join(f"{name} {share:+.1%}" for name, share in each.from_reference.items())
+            links = "a crowded link" if each.crowded else "no crowded link"
+            lines.append(f"seed {each.seed} (scarce: {each.scarce}; {links}): {figures}")
+    return "\n".join(lines)
+
+
+def main(cases: int) -> None:
+    with TemporaryDirectory() as folder:
+        print(report([compare(seed, Path(folder)) for seed in range(FIRST_SEED, FIRST_SEED + cases)]))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else CASES)
