@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dash import dcc
+from dash import dcc, html
 
 from twin.schema import merged
 
@@ -47,6 +47,9 @@ def empty_figure(reason: str) -> Figure:
     return styled({"data": [], "layout": layout})
 
 
-def graph(figure: Figure, height_px: int, *, static: bool = False, **props: Any) -> dcc.Graph:
+def graph(figure: Figure, height_px: int, *, static: bool = False, **props: Any) -> html.Div:
+    """Return a plot in a box of its height, so that the page does not jump when Plotly has loaded."""
     config: Any = {"displayModeBar": False, "staticPlot": static, "doubleClick": False, "showTips": False}
-    return dcc.Graph(figure=figure, config=config, style={"height": f"{height_px}px"}, **props)
+    style = {"height": f"{height_px}px"}
+    plot = dcc.Graph(figure=figure, config=config, style=style, **props)
+    return html.Div(plot, className="plot", style=style)
