@@ -165,11 +165,15 @@ class PrefillInstance(SimulatedInstance):
         compute_s = self.duration_s(step)
         stream_s = this_pass.streamed_s - now
 
-        # Sends can at most double the time of the loads, so most passes need no look at their links.
+        # Sends can at most double a link's time for the loads, so most links cannot hold the pass up.
         collectives_s = step.nic_bytes / self.cost.network.nic_bytes_per_s
         loads_s = {}
         if 2 * stream_s + collectives_s > compute_s:
-            loads_s = {link: link.free_s - now for path in this_pass.streaming for link, _ in path.inbound}
+            harmless_until_s = now + (stream_s - collectives_s) / 2
+            for path in this_pass.streaming:
+                for link, _ in path.inbound:
+                    if link.free_s > harmless_until_s:
+                        loads_s[link] = link.free_s - now
         self.nics.book_collectives(now, step.nic_bytes)
         contended_s = self._book_sends(this_pass, loads_s)
 
@@ -184,7 +188,7 @@ class PrefillInstance(SimulatedInstance):
         `loads_s` has each link's time for the loads alone. Collectives have been booked since, and go first.
         """
         now = self.clock.now
-        before_sends_s = {link: link.free_s - now for link in loads_s}
+        before_sends_s = {link: link.free_s - now for link in loads_s} if loads_s else {}
         slowest_send_s = 0.0
         for job in this_pass.finishing:
             if job.path.loading == "layerwise":
