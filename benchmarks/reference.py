@@ -12,6 +12,7 @@ from benchmarks.common import markdown_table
 from benchmarks.reference_cases import SCARCE_LINKS, SCARCE_RESOURCES, random_case
 from twin.simulator.reference.run import simulate_reference
 from twin.simulator.results.result import Result
+from twin.simulator.results.trust import crowded_link
 from twin.simulator.run import simulate
 from twin.specs.scenario import Scenario
 
@@ -24,9 +25,6 @@ NUDGE = 1e-4
 """The fast simulator is also run with its rates lower by this share, which shows how chaotic a case is."""
 NUDGED_RATES = ("compute_efficiency", "memory_efficiency", "storage_efficiency", "nic_efficiency")
 
-SHARED_LINKS = ("store", "_dram", "_compute_nic")
-CROWDED_USE = 0.5
-"""Above this utilisation it matters that the fast simulator's links take turns, where real ones share."""
 
 Differences = dict[str, float]
 
@@ -52,7 +50,7 @@ def differences(result: Result, baseline: Result) -> Differences:
 
 def is_crowded(result: Result) -> bool:
     """Return whether a link that several transfers use at once was busy for most of the run."""
-    return any(use > CROWDED_USE for name, use in result.use.mean.items() if name.endswith(SHARED_LINKS))
+    return crowded_link(result.use.mean) is not None
 
 
 def is_outside_bounds(found: Differences) -> bool:

@@ -54,6 +54,14 @@ def test_the_second_path_does_not_help_a_slow_store(write):
     assert two.jct_s == pytest.approx(one.jct_s, rel=0.03)
 
 
+def test_a_result_warns_of_its_latencies_only_when_a_shared_link_is_crowded(write):
+    def warnings(**settings):
+        return " ".join(play(trace=rereading(write, 64), **settings).warnings)
+
+    assert "crowded (the shared store's bandwidth at" in warnings(cluster__storage__gb_per_s=10)
+    assert "crowded" not in warnings()  # The storage NICs are the limit, and read for one request at a time.
+
+
 def test_each_step_of_the_ablation_helps():
     steps = [
         {},

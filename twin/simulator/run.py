@@ -11,6 +11,7 @@ from twin.simulator.population import Population
 from twin.simulator.results.record import RunRecord
 from twin.simulator.results.result import Result
 from twin.simulator.results.summarise import summarise
+from twin.simulator.results.trust import crowding_warnings
 from twin.simulator.results.use import UseRecorder
 from twin.simulator.steering import OfflineSteering
 from twin.simulator.twin import Twin
@@ -44,7 +45,8 @@ def simulate(scenario: Scenario, progress: Callable[[float], None] | None = None
         use.add(monitor.read(twin.clock.now))
         if progress:
             progress(min(1, _share_done(scenario, load, twin)))
-    return summarise(scenario, load, _record_of(twin, use))
+    result = summarise(scenario, load, _record_of(twin, use))
+    return result.model_copy(update={"warnings": result.warnings + crowding_warnings(result.use.mean)})
 
 
 def build(scenario: Scenario, load: LoadedWorkload) -> Twin:

@@ -25,6 +25,8 @@ class Resource(NamedTuple):
     description: str
     remedy: str
     is_storage: bool = False
+    is_shared_link: bool = False
+    """Transfers of many requests cross this link at once. A storage NIC reads for one at a time."""
 
 
 def _resources() -> dict[str, Resource]:
@@ -43,11 +45,16 @@ def _resources() -> dict[str, Resource]:
         None,
         "the shared store's bandwidth",
         "Use a faster store, or read less by retaining or caching KV.",
+        is_shared_link=True,
         is_storage=True,
     )
     for role in ROLES:
         found[f"{role}_compute_nic"] = Resource(
-            link, role, f"the {role} nodes' compute NICs", f"Add {role} nodes, or use faster compute NICs."
+            link,
+            role,
+            f"the {role} nodes' compute NICs",
+            f"Add {role} nodes, or use faster compute NICs.",
+            is_shared_link=True,
         )
     for role in ROLES:
         found[f"{role}_submit"] = Resource(
@@ -59,7 +66,7 @@ def _resources() -> dict[str, Resource]:
         )
     for role in ROLES:
         found[f"{role}_dram"] = Resource(
-            link, role, f"the {role} nodes' DRAM bandwidth", f"Add {role} nodes."
+            link, role, f"the {role} nodes' DRAM bandwidth", f"Add {role} nodes.", is_shared_link=True
         )
     found["prefill_compute"] = Resource(ResourceKind.GPU, "prefill", "prefill compute", "Add prefill nodes.")
     found["decode_hbm"] = Resource(

@@ -7,6 +7,9 @@ from twin.simulator.results.result import Result, Trust
 from twin.specs.calibration import Calibration
 from twin.specs.hardware import Gpu
 
+CROWDED_USE = 0.5
+"""Past this utilisation of a shared link, the fast simulator's latencies stray from the reference model's."""
+
 
 def trust_of(calibration: Calibration) -> Trust:
     name = calibration.preset or "custom"
@@ -43,7 +46,27 @@ def saturation_warnings(bottleneck: str | None, mean_use: dict[str, float]) -> l
     return [near_saturation(RESOURCES[bottleneck].description, mean_use[bottleneck])]
 
 
+def crowded_link(mean_use: dict[str, float]) -> str | None:
+    """Return the name of the busiest shared link, if it is crowded."""
+    shared = [name for name, resource in RESOURCES.items() if resource.is_shared_link]
+    busiest = max(shared, key=mean_use.__getitem__)
+    return busiest if mean_use[busiest] > CROWDED_USE else None
+
+
+def crowding_warnings(mean_use: dict[str, float]) -> list[str]:
+    """Return the warning that the fast simulator owes when a link that it serves in turn is crowded."""
+    link = crowded_link(mean_use)
+    if link is None:
+        return []
+    return [
+        f"A shared link is crowded ({RESOURCES[link].description} at {mean_use[link]:.0%}). This simulator "
+        "serves a link's transfers in turn, so TTFT and TPOT may be far off, though throughput is close. "
+        "Check them on a smaller copy of the scenario, with `twinpath simulate --reference`."
+    ]
+
+
 def warnings_at_any_load(result: Result) -> list[str]:
     """Return a result's warnings, but for those that only say how heavily that run loaded the cluster."""
     about_load = saturation_warnings(result.bottleneck_resource, result.use.mean)
+    about_load += crowding_warnings(result.use.mean)
     return [warning for warning in result.warnings if warning not in about_load]
