@@ -216,3 +216,11 @@ def new_format(write, monkeypatch):
 @pytest.mark.parametrize("content", ["prompt,answer\n7,3\n", '{"prompt": 7, "answer": 3}\n'])
 def test_a_trace_format_is_one_new_file(write, new_format, content):
     assert read(write, content) == [Trajectory([Turn(7, 3)])]
+
+
+@pytest.mark.parametrize("engines", [2, 8, 16])
+def test_engines_that_take_trajectories_in_turn_get_a_like_mix(engines):
+    stream = generate_turns(Workload(preset="agent-64k", agents=1024), seed=0, block_tokens=64)
+    turns = [len(table) for table in islice(stream, 1024)]
+    turns_by_engine = [sum(turns[engine::engines]) for engine in range(engines)]
+    assert max(turns_by_engine) < 1.5 * min(turns_by_engine)

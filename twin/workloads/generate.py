@@ -69,6 +69,9 @@ def _even_quantiles(batch_size: int, rng: np.random.Generator) -> Iterator[Traje
 
     Sobol' points are balanced only in batches of a power of two. So each coordinate is moved to the centre
     of its rank's slice, and on each axis a batch has exactly one point in each of `batch_size` equal slices.
+
+    The batch is then shuffled. In their own order every eighth point is alike, so eight engines that took
+    trajectories in turn would each get only one kind.
     """
     from scipy.stats import qmc  # it takes 0.7 s and 60 MB to import, which a trace's replay need not pay
 
@@ -77,7 +80,7 @@ def _even_quantiles(batch_size: int, rng: np.random.Generator) -> Iterator[Traje
         points = sobol.random_base2(ceil(log2(batch_size)))[:batch_size]
         ranks = points.argsort(axis=0).argsort(axis=0)
         slice_centres = (ranks + 0.5) / batch_size
-        yield from map(TrajectoryQuantiles._make, slice_centres.tolist())
+        yield from map(TrajectoryQuantiles._make, rng.permutation(slice_centres).tolist())
 
 
 def _preset_turns(
