@@ -26,7 +26,7 @@ items:
             - <<: &node-agent
                 <<: &agent
                   name: agent
-                  image: twinpath-agent:0.1.0
+                  image: twinpath-agent:0.2.0
                   envFrom: [{secretRef: {name: twinpath-agent}}]
                   resources: {requests: {cpu: 20m, memory: 80Mi}, limits: {memory: 256Mi}}
                   securityContext:

@@ -52,7 +52,7 @@ def comparison(actor: Actor, query: Query) -> list[Any]:
     if not whatifs:
         raise InputError("tick the runs to compare on the What-if page")
     links = [dcc.Link(f"#{whatif.id} {whatif.name}", href=f"/runs/{whatif.id}") for whatif in whatifs]
-    return [heading("Side by side", *links), *_result_cards(_combined(whatifs))]
+    return [heading("Side by side", *links), _version_warning(whatifs), *_result_cards(_combined(whatifs))]
 
 
 def _combined(whatifs: list[EndedWhatIf]) -> WhatIfResult:
@@ -64,6 +64,17 @@ def _combined(whatifs: list[EndedWhatIf]) -> WhatIfResult:
             runs.append(run.model_copy(update={"settings": {RUN_KEY: f"#{whatif.id} {label}"}}))
     header = ResultHeader(name="", state="done", version="", input={}, assumptions=[], errors=[])
     return whatif_result(header, runs)
+
+
+def _version_warning(whatifs: list[EndedWhatIf]) -> html.Section | None:
+    if len({whatif.version for whatif in whatifs}) == 1:
+        return None
+    versions = "; ".join(f"#{whatif.id} by {whatif.version}" for whatif in whatifs)
+    text = (
+        f"These what-ifs were run by different versions of Twinpath ({versions}). The simulator changes "
+        "between versions, so run the older ones again before you compare their figures."
+    )
+    return card("Different versions", html.P(text))
 
 
 def _heading(summary: SimulationSummary, *controls: Any) -> html.Div:

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from controlplane.access.actors import COMMAND_LINE
 from controlplane.whatif import worker
 from controlplane.whatif.models import Run, Simulation
+from dashboard.pages.result import comparison
 from tests.support import TURNS, play
 
 SMALL = {"scenario": "paper-27b", "set": {"workload.agents": 4}}
@@ -65,6 +67,14 @@ def test_a_stored_result_is_not_held_to_the_present_rules(operator):
     route = restore(stored)
     assert operator.get(route)["runs"][0]["scenario"] == run["scenario"]
     assert operator("GET", f"{route}/export?format=html").status_code == 200
+
+
+def test_a_comparison_says_when_its_whatifs_were_run_by_different_versions(operator):
+    stored = json.loads((STORED / "sweep.json").read_text())
+    ids = [restore(stored).removeprefix("simulations/") for _ in range(2)]
+    assert "different versions" not in str(comparison(COMMAND_LINE, {"id": ids}))
+    Run.objects.filter(simulation_id=ids[1]).update(version="0.2.0")
+    assert f"(#{ids[0]} by 0.1.0; #{ids[1]} by 0.2.0)" in str(comparison(COMMAND_LINE, {"id": ids}))
 
 
 def test_a_cancelled_plan_has_no_answer_and_still_exports(operator):
