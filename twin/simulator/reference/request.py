@@ -6,7 +6,7 @@ from simpy import Environment, Event
 
 from twin.scheduling.ticket import Ticket
 from twin.simulator.reference.links import Steps
-from twin.simulator.reference.timeline import RequestTimeline, Track
+from twin.simulator.reference.timeline import RequestTimeline, SliceArgs, Track
 from twin.simulator.results.record import RequestTimes
 from twin.workloads.trajectory import Turn
 
@@ -40,13 +40,25 @@ class ReferenceRequest(Ticket):
         """This many of the request's blocks are in the store, or on their way to it."""
         self.times = RequestTimes(arrived_s=env.now)
 
-    def wait(self, event: Event, track: Track, name: str) -> Steps:
+    def wait(self, event: Event, track: Track, name: str, args: SliceArgs | None = None) -> Steps:
         """Wait for an event, and show the wait on the timeline."""
         started_s = self.env.now
         yield event
-        self.show(track, name, started_s)
+        self.show(track, name, started_s, args)
 
-    def show(self, track: Track, name: str, started_s: float) -> None:
+    def show(self, track: Track, name: str, started_s: float, args: SliceArgs | None = None) -> None:
         """Show on the timeline something that has just ended."""
         if self.timeline:
-            self.timeline.add(track, name, started_s, self.env.now)
+            self.timeline.add(track, name, started_s, self.env.now, args)
+
+    def show_summary(self) -> None:
+        """Show the request, which has just ended, as one slice that has its engines and its token counts."""
+        if not self.timeline:
+            return
+        engines = {f"{role}_engine": str(engine.mapped) for role, engine in self.placed_on.items()}
+        tokens = {
+            "input_tokens": self.input_tokens,
+            "hit_tokens": self.hit_tokens,
+            "output_tokens": self.output_tokens,
+        }
+        self.show(Track.REQUEST, "request", self.times.arrived_s, {**engines, **tokens})

@@ -125,6 +125,7 @@ class ReferenceCluster:
             request.placed.succeed()
 
     def _record(self, request: ReferenceRequest, path: RequestPath) -> None:
+        request.show_summary()
         request.agent.completed_turns += 1
         self.log.add(
             request.input_tokens, request.hit_tokens, request.output_tokens, request.times, self.env.now

@@ -1,6 +1,6 @@
 """How much work a run is for the reference model, so that one that is too large is refused at once."""
 
-from math import ceil
+from math import ceil, floor, inf
 from statistics import fmean
 from typing import NamedTuple
 
@@ -27,34 +27,49 @@ SLICES_PER_LAYER = 3
 
 
 class RunSize(NamedTuple):
-    requests: float
     mean: MeanRequest
+    agents: int
+    turns_each: float
+    burst_requests: float
+    """The scenario's bursts add this many requests to those of the workload's own agents."""
+
+    @property
+    def requests(self) -> float:
+        return self.agents * self.turns_each + self.burst_requests
 
 
 def require_small(scenario: Scenario, load: LoadedWorkload, with_timeline: bool) -> None:
     cluster = scenario.cluster
     layers = cluster.model.layers
-    requests, mean = _size_of(scenario, load)
+    size = _size_of(scenario, load)
+    requests = size.requests
+    mean = size.mean
     decode_steps = mean.output_tokens / cluster.mtp.tokens_per_step
     passes = ceil((mean.input_tokens - mean.hit_tokens) / scenario.policy.batch_tokens)
     blocks_written = mean.output_tokens / cluster.storage.block_tokens
     chunks = 2 * layers + TRANSFERS * mean.input_tokens / CHUNK_TOKENS + blocks_written
     step_s = STEP_S + NIC_SHARING_S * _engines_sharing_nics(scenario)
     request_s = chunks * CHUNK_S + (decode_steps + passes * layers) * step_s
-    if requests * request_s > MAX_RUN_S:
-        raise InputError(
-            f"the reference model would take about {requests * request_s / 60:,.0f} minutes "
-            f"({requests:,.0f} requests x {request_s * 1000:.1f} ms), and its limit is {MAX_RUN_S // 60}; "
-            f"{_advice(scenario, MAX_RUN_S / request_s / requests)}, or run without --reference"
-        )
-
     slices = SLICES_PER_LAYER * layers + decode_steps
-    if with_timeline and requests * slices > MAX_SLICES:
-        raise InputError(
+    most_in_time = MAX_RUN_S / request_s
+    most_in_timeline = MAX_SLICES / slices if with_timeline else inf
+    most_requests = min(most_in_time, most_in_timeline)
+    if requests <= most_requests:
+        return
+
+    if most_in_timeline < most_in_time:
+        problem = (
             f"the timeline would have about {requests * slices:,.0f} slices ({requests:,.0f} requests x "
-            f"{slices:,.0f}), and its limit is {MAX_SLICES:,}; "
-            f"{_advice(scenario, MAX_SLICES / slices / requests)}, or run without --timeline"
+            f"{slices:,.0f}), and its limit is {MAX_SLICES:,} slices"
         )
+    else:
+        problem = (
+            f"the reference model would take about {requests * request_s / 60:,.0f} minutes "
+            f"({requests:,.0f} requests x {request_s * 1000:.1f} ms), "
+            f"and its limit is {MAX_RUN_S // 60} minutes"
+        )
+    to_leave_out = "--timeline" if requests <= most_in_time else "--reference"
+    raise InputError(f"{problem}; {_advice(scenario, size, most_requests)}, or run without {to_leave_out}")
 
 
 def _engines_sharing_nics(scenario: Scenario) -> int:
@@ -68,12 +83,13 @@ def _size_of(scenario: Scenario, load: LoadedWorkload) -> RunSize:
     if workload.trace:
         outputs = [turn.output_tokens for trajectory in load.trajectories for turn in trajectory.turns]
         mean = MeanRequest(load.traffic.input_tokens, load.traffic.hit_tokens, fmean(outputs))
-        return RunSize(len(outputs) * (1 + burst_agents / len(load.trajectories)), mean)
+        turns = len(outputs) / len(load.trajectories)
+        return RunSize(mean, len(load.trajectories), turns, burst_agents * turns)
 
     mean = mean_request(scenario)
     turns = profile_generated(workload, scenario.seed, scenario.cluster.storage.block_tokens).mean_turns
     turns_each = ceil(workload.duration_s / _least_cycle_s(scenario, mean)) if workload.duration_s else turns
-    return RunSize(workload.agents * turns_each + burst_agents * turns, mean)
+    return RunSize(mean, workload.agents, turns_each, burst_agents * turns)
 
 
 def _least_cycle_s(scenario: Scenario, mean: MeanRequest) -> float:
@@ -87,10 +103,24 @@ def _least_cycle_s(scenario: Scenario, mean: MeanRequest) -> float:
     return pause_s + cluster.calibration.request_s + step_s * mean.output_tokens / cluster.mtp.tokens_per_step
 
 
-def _advice(scenario: Scenario, share: float) -> str:
-    """Say how to cut the run down to that share of its requests."""
+def _advice(scenario: Scenario, size: RunSize, most_requests: float) -> str:
+    """Say how to cut the run down to that many requests."""
     workload = scenario.workload
-    agents = int(workload.agents * share)
-    if workload.trace or scenario.faults or not agents:
-        return f"cut the workload to {share:.2%} of its requests"
-    return f"set workload.agents to {agents:,} or fewer"
+    own_requests = most_requests - size.burst_requests
+    if size.burst_requests and own_requests < 1:
+        return "give the burst faults fewer agents"
+    if workload.trace:
+        return f"cut the trace to {floor(own_requests):,} requests or fewer"
+
+    settings = []
+    agents = floor(own_requests / size.turns_each)
+    if agents:
+        settings.append(f"workload.agents to {agents:,} or fewer")
+    if workload.duration_s:
+        turns_each = floor(own_requests / size.agents)
+        duration_s = floor(turns_each * _least_cycle_s(scenario, size.mean))
+        if duration_s:
+            settings.append(f"workload.duration_s to {duration_s:,} or less")
+    if not settings:
+        return "set workload.agents to 1, with a short workload.duration_s"
+    return f"set {', or '.join(settings)}"

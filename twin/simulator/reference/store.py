@@ -81,7 +81,11 @@ class ReferenceStore:
         request.times.read_started_s = self.env.now
         request.show(Track.WAIT, "read queue", request.times.placed_s)
         arrived = self.mover.move([path.prefill_read, path.decode_read])
-        yield from request.wait(arrived & request.agent.written, Track.READ, "read from the store")
+        reads = {"prefill": path.prefill_read, "decode": path.decode_read}
+        readers = " and ".join(role for role, flow in reads.items() if flow.size_bytes)
+        sizes = {f"{role}_bytes": flow.size_bytes for role, flow in reads.items()}
+        name = f"read from the store by {readers}"
+        yield from request.wait(arrived & request.agent.written, Track.READ, name, sizes)
 
     def _write(self, request: ReferenceRequest, path: RequestPath, size_bytes: int) -> None:
         """A node writes in order of arrival. The agent's earlier writes may be on another node."""

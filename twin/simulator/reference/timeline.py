@@ -1,6 +1,6 @@
 """A timeline of every request, in the Trace Event JSON format that Perfetto opens."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +14,14 @@ MAX_SLICES = 1_000_000
 
 MICROSECONDS = 1_000_000
 
+SliceArgs = Mapping[str, str | float]
+"""Perfetto shows these details when their slice is selected."""
+
 
 class Track(IntEnum):
     """Each request has these rows. Slices on one row may not overlap, so each activity has its own."""
 
+    REQUEST = 0
     WAIT = 1
     READ = 2
     LOAD = 3
@@ -31,6 +35,7 @@ class TimelineSlice(NamedTuple):
     name: str
     start_us: int
     end_us: int
+    args: SliceArgs | None
 
 
 class RequestTimeline:
@@ -39,13 +44,13 @@ class RequestTimeline:
         self.title = title
         self.slices: list[TimelineSlice] = []
 
-    def add(self, track: Track, name: str, start_s: float, end_s: float) -> None:
+    def add(self, track: Track, name: str, start_s: float, end_s: float, args: SliceArgs | None) -> None:
         """Round to whole microseconds, so that slices which touch cannot overlap by a rounding error."""
         start_us = round(start_s * MICROSECONDS)
         end_us = round(end_s * MICROSECONDS)
         if end_us > start_us:
             self._run.count_slice()
-            self.slices.append(TimelineSlice(track, name, start_us, end_us))
+            self.slices.append(TimelineSlice(track, name, start_us, end_us, args))
 
 
 class RunTimeline:
@@ -85,9 +90,9 @@ class RunTimeline:
             for track in sorted({each.track for each in request.slices}):
                 label = {"name": track.name.lower()}
                 yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": first_tid + track, "args": label}
-            for track, name, start_us, end_us in request.slices:
+            for track, name, start_us, end_us, args in request.slices:
                 tid = first_tid + track
-                yield {
+                event: dict[str, Any] = {
                     "ph": "X",
                     "name": name,
                     "pid": pid,
@@ -95,6 +100,9 @@ class RunTimeline:
                     "ts": start_us,
                     "dur": end_us - start_us,
                 }
+                if args:
+                    event["args"] = args
+                yield event
 
     def _require_writable(self) -> None:
         """Try the path before the run, and leave it as it was in case the run is refused."""
