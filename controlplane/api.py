@@ -40,7 +40,8 @@ from twin.errors import InputError, explain_problems
 from twin.io.limits import require_within_limits
 
 _DESCRIPTION = """Make a token with `twinpath token create NAME --role viewer`.
-Every error is `{"detail": "what is wrong"}`. Lists take `limit` and `offset`."""
+Every error is `{"detail": "what is wrong"}`. A list that has a `count` takes `limit` and `offset`.
+A cluster's `observations` and `drift` are not paged: they return all of their `items`."""
 _ROUTERS = (
     clusters.router,
     policy_changes.router,

@@ -12,7 +12,12 @@ MAX_OPTIONS_WITHOUT_SEARCH = 12
 
 def field(label: str, control: Any, hint: str = "") -> html.Div:
     """Return a control with its label above it and a hint below it."""
-    return html.Div([html.Label(label, htmlFor=control.id), control, html.Small(hint)], className="field")
+    parts = [html.Label(label, htmlFor=control.id), control, html.Small(hint)]
+    if not isinstance(control, dcc.Dropdown):
+        return html.Div(parts, className="field")
+    # Dash names a dropdown by its value, which hides the label from a screen reader, so a group carries it.
+    group: dict[str, Any] = {"role": "group", "aria-label": label}
+    return html.Div(parts, className="field", **group)
 
 
 def text_input(element_id: str, value: object = "", **props: Any) -> dcc.Input:

@@ -43,3 +43,8 @@ def share(part: float | None, whole: float | None = 1) -> str:
     if part is None or not whole:
         return UNKNOWN
     return f"{part / whole:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Format a count with its noun, as `1 node` or `2 nodes`."""
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

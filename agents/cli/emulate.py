@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from agents.cli.options import Settings
+from twin.io.console import require_distinct
 
 
 class EngineChoice(StrEnum):
@@ -48,9 +49,10 @@ def emulate(
 
     from agents.emulator import main
     from agents.emulator.fleet import fleet_of, write_manifest
-    from twin.io.files import load_scenario
+    from twin.io.files import load_scenario_with_files
 
-    loaded = load_scenario(scenario, settings=settings or ())
+    loaded, files = load_scenario_with_files(scenario, settings=settings or ())
+    require_distinct({"--manifest": manifest, "--store": store}, files)
     fleet = fleet_of(loaded, cluster, engine.value, port, decode_reads)
     if manifest:
         write_manifest(fleet, manifest)

@@ -16,6 +16,7 @@ from agents.cli.options import (
     state_path,
     uplink_to,
 )
+from twin.io.console import require_distinct
 
 
 def gateway(
@@ -61,6 +62,7 @@ def gateway(
     from agents.gateway.plan_store import PlanStore
     from agents.gateway.turns_table import TurnsTable
 
+    require_distinct({"--state": state, "--record": record})
     settings = main.GatewaySettings(
         host=host,
         port=port,

@@ -20,6 +20,7 @@ from agents.cli.options import (
     uplink_to,
 )
 from twin.errors import InputError
+from twin.io.console import require_distinct
 from twin.specs.roles import ROLES, Role
 
 if TYPE_CHECKING:
@@ -82,6 +83,7 @@ def run(
 
     if bool(router) != bool(router_ttft):
         raise InputError("give both --router and --router-ttft, or neither")
+    require_distinct({"--spool": spool}, file_sd or [])
     name = discovery.as_name(name or socket.gethostname())
     node_role = cast(Role, role.value) if role else None
     discoverers = _discoverers(file_sd or [], dns or [], node_role)

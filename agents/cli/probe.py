@@ -101,18 +101,19 @@ def run(
     _require_extra()
     from agents.cli.printing import show_probe
     from agents.probe.main import ProbeRun
-    from twin.io.files import load_scenario
+    from twin.io.files import load_scenario_with_files
 
     urls = _parse_hosts(hosts)
     if cluster and policy:
         raise InputError("with --cluster the policy is that cluster's, so leave out --policy")
-    require_writable("--out", out)
+    loaded, files = load_scenario_with_files(scenario, trace, policy, settings or ())
+    require_writable({"--out": out}, files)
     uplink = uplink_to(server, cluster, source="probe", kind="probe") if cluster else None
     # These signals must raise an exception, as Ctrl-C does, so that the scratch folder is removed.
     for number in signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, signal.default_int_handler)
     probe = ProbeRun(
-        scenario=load_scenario(scenario, trace, policy, settings or ()),
+        scenario=loaded,
         urls=urls,
         storage=storage,
         scratch_bytes=scratch_mb * MIB,

@@ -1,5 +1,6 @@
 """The `calibrate` command. Its imports of the twin are lazy, so that other commands start sooner."""
 
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -43,7 +44,7 @@ def calibrate(
     """Fit the twin's parameters to measurements, and say which of them the data cannot determine."""
     import yaml
 
-    require_writable("--out", out)
+    require_writable({"--out": out}, [points, probe])
     if apply and not cluster:
         raise InputError("--apply needs --cluster")
     if points and probe:
@@ -91,6 +92,11 @@ def _fit_benchmarks(path: Path) -> "CalibrationResult":
 def _fit_telemetry(cluster: str, hours: float, server: str | None) -> "CalibrationResult":
     from twin.analysis.calibration.from_telemetry import from_telemetry
 
+    print(
+        f"Fitting the twin to {cluster}'s telemetry of the last {hours:g} h. "
+        "This runs many simulations, and can take a few minutes.",
+        file=sys.stderr,
+    )
     since = time.time() - hours * SECONDS_PER_HOUR
     observations = _observations(cluster, since, server)
     with progress_bar("fitting") as progress:

@@ -1,7 +1,7 @@
 """The commands print and write their output through this module."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -41,9 +41,10 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 class ResultOutput:
     """The destinations of a result. Make this before the run, so that a bad path is refused at once."""
 
-    def __init__(self, as_json: bool, csv: Path | None, html: Path | None) -> None:
-        require_writable("--csv", csv)
-        require_writable("--html", html)
+    def __init__(
+        self, as_json: bool, csv: Path | None, html: Path | None, inputs: Iterable[Path] = ()
+    ) -> None:
+        require_writable({"--csv": csv, "--html": html}, inputs)
         self._as_json = as_json
         self._csv = csv
         self._html = html

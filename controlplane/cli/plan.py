@@ -1,7 +1,7 @@
 """The `plan` command. It imports the twin only when it runs, so that `--help` is quick."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
@@ -13,6 +13,13 @@ from controlplane.cli.scenario_options import (
     SettingsOption,
     TraceOption,
 )
+from twin.errors import InputError
+
+
+class _ParsedOffer(NamedTuple):
+    body: dict[str, Any]
+    file: Path | None
+    """The hardware was read from this file, unless it is in the catalog."""
 
 
 def plan(
@@ -63,31 +70,36 @@ def plan(
     """
     from controlplane.cli import simulations
 
-    output = ResultOutput(as_json, csv, html)
+    if gpus is None and requests_per_s is None:
+        raise InputError("give --gpus, --requests-per-s, or both")
+    offers = [_parse_offer(text, storage_nic_price) for text in hardware or []]
     goal = {
         "gpus": gpus,
         "requests_per_s": requests_per_s,
         "headroom": headroom,
         "whole_racks": whole_racks,
-        "offers": [_parse_offer(text, storage_nic_price) for text in hardware or []],
+        "offers": [offer.body for offer in offers],
         "precisions": [name.lower() for name in precision or []],
         "draft_tokens": mtp or [],
         "storage_nics": storage_nics or [],
         "policies": policy or [],
     }
     request = simulations.prepare(scenario, cluster, trace, settings or [], {"plan": goal})
+    hardware_files = [offer.file for offer in offers if offer.file]
+    output = ResultOutput(as_json, csv, html, request.files + hardware_files)
     output.write(simulations.run_to_end(request, server))
 
 
-def _parse_offer(text: str, storage_nic_price: float) -> dict[str, Any]:
-    """Return the JSON of a hardware offer, from `NODE` or `NODE=PRICE`."""
+def _parse_offer(text: str, storage_nic_price: float) -> _ParsedOffer:
+    """Return a hardware offer, from `NODE` or `NODE=PRICE`."""
     from twin.io.files import DESCRIPTION_SUFFIXES, read_mapping
 
     node, _, price = text.partition("=")
     node = node.strip()
-    is_file = node.lower().endswith(DESCRIPTION_SUFFIXES)
-    return {
-        "hardware": read_mapping(Path(node)) if is_file else node,
+    file = Path(node) if node.lower().endswith(DESCRIPTION_SUFFIXES) else None
+    body = {
+        "hardware": read_mapping(file) if file else node,
         "gpu_hour": price.strip() or None,
         "storage_nic_hour": storage_nic_price,
     }
+    return _ParsedOffer(body, file)

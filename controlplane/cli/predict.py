@@ -1,5 +1,6 @@
 """The twin's commands that need no server. They import the twin only when they run, so `--help` is quick."""
 
+import sys
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -11,7 +12,7 @@ import twin
 from controlplane.cli.output import HtmlOption, JsonOption, print_json, progress_bar
 from controlplane.cli.scenario_options import ScenarioArgument, SettingsOption, TraceOption
 from twin.errors import InputError
-from twin.io.console import require_writable
+from twin.io.console import require_distinct, require_writable
 
 if TYPE_CHECKING:
     from twin.simulator.results.result import Result
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 class KvDtypeChoice(StrEnum):
     BF16 = "bf16"
     FP8 = "fp8"
+    FP32 = "fp32"
     MIXED = "mixed"
 
 
@@ -44,14 +46,19 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Run a workload on a simulated cluster, and show its throughput, latency and bottleneck."""
+    from twin.io.files import load_scenario_with_files
+
     if timeline and not reference:
         raise InputError("only the reference model can write a timeline; add --reference")
-    loaded = twin.load_scenario(scenario, trace, policy, settings or ())
+    loaded, files = load_scenario_with_files(scenario, trace, policy, settings or ())
+    require_distinct({"--timeline": timeline}, files)
     result = _run_reference_model(loaded, timeline) if reference else _run_simulator(loaded)
     if as_json:
         print_json(result.model_dump())
     else:
         _show(scenario, [result])
+    if timeline:
+        print(f"Wrote the timeline to {timeline}. Open it at https://ui.perfetto.dev.", file=sys.stderr)
 
 
 def compare(
@@ -66,10 +73,12 @@ def compare(
     html: HtmlOption = None,
 ) -> None:
     """Simulate one workload under several policies, and show the results side by side."""
-    require_writable("--html", html)
+    from twin.io.files import load_scenario_with_files
+
     # Every policy is loaded first, so that a mistyped name is refused before any run.
-    scenarios = [twin.load_scenario(scenario, trace, policy, settings or ()) for policy in policies]
-    results = [_run_simulator(loaded) for loaded in scenarios]
+    scenarios = [load_scenario_with_files(scenario, trace, policy, settings or ()) for policy in policies]
+    require_writable({"--html": html}, scenarios[0].files)
+    results = [_run_simulator(loaded.scenario) for loaded in scenarios]
     if as_json:
         print_json([result.model_dump() for result in results])
     else:

@@ -35,7 +35,8 @@ from twin.analysis.simulation_result import (
 )
 from twin.analysis.whatif import run_point
 from twin.errors import InputError, validated
-from twin.io.files import load_scenario
+from twin.io.files import load_scenario_with_files
+from twin.io.records import trace_files
 from twin.io.text import parse_setting
 from twin.schema import brief
 from twin.specs.messages import MAX_MESSAGE_BYTES
@@ -51,6 +52,8 @@ class PreparedRequest(NamedTuple):
     body: dict[str, Any]
     """A server is sent the request as the user gave it, with its presets not spelled out."""
     trace: Path | None
+    files: list[Path]
+    """The request is read from these files."""
 
 
 def prepare(
@@ -67,7 +70,7 @@ def prepare(
         raise InputError("give either a scenario or --cluster")
     body = {"name": name or source[-MAX_NAME_CHARS:], **options}
     if scenario:
-        loaded = load_scenario(scenario, trace, None, settings)
+        loaded, files = load_scenario_with_files(scenario, trace, None, settings)
         body["scenario"] = brief(loaded)
         if loaded.workload.trace:
             trace = Path(loaded.workload.trace)
@@ -77,9 +80,10 @@ def prepare(
         else:
             trace = None
     else:
+        files = trace_files(trace) if trace else []
         body["cluster"] = cluster
         body["set"] = dict(parse_setting(setting) for setting in settings)
-    return PreparedRequest(validated(SimulationRequest, body), body, trace)
+    return PreparedRequest(validated(SimulationRequest, body), body, trace, files)
 
 
 def run_to_end(prepared: PreparedRequest, server: str | None) -> SimulationResult:

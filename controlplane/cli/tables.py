@@ -75,13 +75,13 @@ def show_table(title: str, table: TextTable, notes: list[str]) -> None:
 
 def _estimate_notes(estimates: list["Estimate"]) -> list[str]:
     """Return each refusal, and then each distinct warning once, with the points that have it."""
-    lines = [f"{estimate.id} is refused: {estimate.refused}" for estimate in estimates if estimate.refused]
+    lines = [f"Row '{each.id}' is refused: {each.refused}" for each in estimates if each.refused]
     ids_with_warning = defaultdict[str, list[str]](list)
     for estimate in estimates:
         for warning in estimate.warnings:
             ids_with_warning[warning].append(estimate.id)
     for warning, (first_id, *other_ids) in ids_with_warning.items():
-        points = f"{first_id} and {len(other_ids)} more" if other_ids else first_id
+        points = f"Row '{first_id}' and {len(other_ids)} more" if other_ids else f"Row '{first_id}'"
         lines.append(f"{points}: {warning}")
     return lines
 

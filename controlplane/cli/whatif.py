@@ -1,5 +1,6 @@
 """The `whatif` commands. They import the twin only when they run, so that `--help` is quick."""
 
+import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
@@ -15,6 +16,8 @@ from controlplane.cli.scenario_options import (
     TraceOption,
 )
 from twin.errors import InputError
+
+FAULT_EXAMPLE = "'{kind: flush, at_s: 60}'"
 
 whatif = Typer(
     name="whatif",
@@ -50,7 +53,7 @@ def run(
         Option(
             "--fault",
             metavar="YAML",
-            help="Add a fault, as in '{kind: flush, at_s: 60}'. Repeat it to add several.",
+            help=f"Add a fault, as in {FAULT_EXAMPLE}. Repeat it to add several.",
         ),
     ] = None,
     seeds: Annotated[
@@ -70,18 +73,17 @@ def run(
 ) -> None:
     """Simulate every combination of the values given, on this machine or on a server's workers."""
     from controlplane.cli import simulations
-    from twin.io.text import parse_text
 
-    output = ResultOutput(as_json, csv, html)
     if not wait and not server:
         raise InputError("--no-wait needs --server")
     options = {
         "vary": _varied_values(policies or [], vary or []),
-        "faults": [parse_text(fault, "--fault") for fault in faults or []],
+        "faults": [_parse_fault(fault) for fault in faults or []],
         "seeds": seeds,
         "find_capacity": capacity,
     }
     request = simulations.prepare(scenario, cluster, trace, settings or [], options, name)
+    output = ResultOutput(as_json, csv, html, request.files)
     if server and not wait:
         started = simulations.start_on_server(request, server)
         print_json(started.model_dump(mode="json") if as_json else started.id)
@@ -120,6 +122,17 @@ def cancel(number: SimulationId, server: StoredOnServerOption = DEFAULT_URL) -> 
 
     summary = connect(server).post(f"simulations/{number}/cancel", b"", SimulationSummary)
     print(summary.state)
+    if summary.state != "cancelled":
+        print(f"Simulation {number} had already ended, so nothing was cancelled.", file=sys.stderr)
+
+
+def _parse_fault(text: str) -> dict[str, Any]:
+    from twin.io.text import parse_text
+
+    fault = parse_text(text, "--fault")
+    if not isinstance(fault, dict):
+        raise InputError(f"--fault {text:.60}: give the fault's keys and values, as in {FAULT_EXAMPLE}")
+    return fault
 
 
 def _varied_values(policies: list[str], sweeps: list[str]) -> dict[str, list[Any]]:

@@ -131,4 +131,4 @@ def _find_part(document: Json, kind: PartKind, part_name: str) -> Json:
     for part in parts:
         if part["name"] == part_name:
             return part
-    raise NotFound(f"{document['name']} has none named {part_name!r:.80} among its {kind}")
+    raise NotFound(f"the cluster {document['name']} has no {kind.removesuffix('s')} named {part_name!r:.80}")

@@ -79,8 +79,8 @@ def for_calibration(actor: Actor, name: str, since: float | None = None) -> list
             observations.append(observation)
     if not observations:
         raise Refusal(
-            f"{name} has had no steady minute of traffic in that time; calibration needs one under a "
-            "single policy, with every prefill engine reporting"
+            f"{name} has had no steady minute of traffic in the last {(now - since) / history.HOUR_S:.2g} h; "
+            "calibration needs one under a single policy, with every prefill engine reporting"
         )
     observations.sort(key=lambda observation: observation.measured.requests_per_s or 0)
     lightest_median_heaviest = {0, len(observations) // 2, len(observations) - 1}

@@ -190,12 +190,13 @@ def test_the_api_client_returns_a_model_and_ignores_a_newer_server_s_keys(serve)
     ("sent", "message"),
     [
         (answer(b'{"detail": "no such cluster"}', "404 Not Found"), "answers 404: no such cluster"),
+        (answer(b"{}", "401 Unauthorized"), "answers 401: Unauthorized; set TWINPATH_TOKEN"),
         (answer(b"<html>", "502 Bad Gateway"), "answers 502: Bad Gateway"),
         (answer(b"<html>"), "not JSON"),
         (answer(b"[1]"), "cannot use the answer from"),
         (answer(length=99), "cannot use .*cut short"),
     ],
-    ids=["refused", "from a proxy", "not JSON", "wrong shape", "cut short"],
+    ids=["refused", "wrong token", "from a proxy", "not JSON", "wrong shape", "cut short"],
 )
 def test_the_api_client_names_the_cause(serve, sent, message):
     with pytest.raises(InputError, match=message):

@@ -204,3 +204,9 @@ def test_the_placement_page_answers_as_the_simulator_would(plan):
     asyncio.run(simulator.settle())
     answer = preview_placement(CLUSTER, plan, ClusterState().status(0), 50_000, 48_000)
     assert simulator.decisions == [(50_000, *answer.engines.values(), *answer.read_tokens.values())]
+
+
+def test_the_placement_page_leaves_out_figures_that_are_unknown():
+    answer = preview_placement(CLUSTER, PLANS[1], ClusterState().status(0), 50_000, 48_000)
+    assert answer.engines
+    assert " - " not in " ".join(answer.reasons)

@@ -44,14 +44,14 @@ def test_disaggregation_spares_decode_the_prompts(at):
 def test_a_point_that_does_not_fit_is_refused_with_the_arithmetic(at):
     refused = at(model="deepseek-r1")
     assert refused.tpot_ms is None
-    assert "GB of weights" in refused.refused
+    assert "GB for weights" in refused.refused
 
 
 def test_it_refuses_weights_that_the_simulator_refuses(at):
     """In BF16 this model's weights fill 93% of an H200, and only 90% is usable."""
     refused = at(model="llama-3.3-70b", attn_tp=1, isl=100, osl=100, concurrency=1).refused
-    assert "136.3 GB usable - 141.1 GB of weights" in refused
-    with pytest.raises(InputError, match=r"136.3 GB usable - 141.1 GB of weights"):
+    assert "136.3 GB usable and needs 141.1 GB for weights" in refused
+    with pytest.raises(InputError, match=r"136.3 GB usable and needs 141.1 GB for weights"):
         play("paper-qwen32b", cluster__model="llama-3.3-70b")
 
 

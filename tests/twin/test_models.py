@@ -1,11 +1,15 @@
 import csv
 import json
 import sys
+from typing import get_args
 
 import pytest
+from typer.testing import CliRunner
 
+from controlplane.cli.main import app
 from twin import InputError, catalog, load_model
 from twin.models import families
+from twin.models.attention import KvDtype
 
 LLAMA = {
     "model_type": "llama",
@@ -100,3 +104,9 @@ def test_a_family_that_claims_the_wrong_types_is_refused(write, monkeypatch, mod
 
 def test_deepseek_v32_in_fp8_keeps_its_scales_and_its_indexer():
     assert load_model("deepseek-v3.2").kv_bytes_per_token("fp8") == 61 * (656 + 132)
+
+
+@pytest.mark.parametrize("kv_dtype", get_args(KvDtype))
+def test_the_model_command_takes_every_kv_dtype_that_a_scenario_does(kv_dtype):
+    result = CliRunner().invoke(app, ["model", "qwen3-235b-a22b", "--kv-dtype", kv_dtype])
+    assert result.exit_code == 0, result.output

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -28,6 +29,9 @@ def test_the_answer_is_a_front_whose_scenarios_reproduce_it():
     answer = json.loads(command("twinpath", *arguments.split()).stdout)["answer"]
     best, front = answer["best"], answer["front"]
     assert answer["too_close_to_call"]
+    decode = best["sides"]["decode"]
+    instances = decode["nodes"] * 8 // (decode["tp"] * decode["dp"])
+    assert re.search(rf"decode on \d+ nodes? \({instances} instances? of TP", answer["verdict"])
     assert best["cost_per_million_tokens"] == pytest.approx(
         3 * best["gpus"] / best["output_tokens_per_s"] * 1e6 / 3600
     )

@@ -1,6 +1,7 @@
 """The reference model alone: its times against hand arithmetic, its timeline, and its command."""
 
 import json
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -16,6 +17,8 @@ from twin.cost.instance import InstanceCost
 from twin.simulator.reference import timeline
 from twin.simulator.reference.links import Flow, Hop, Mover, SharedLink
 from twin.simulator.reference.run import simulate_reference
+from twin.simulator.reference.size import require_small
+from twin.workloads.load import load_workload
 
 LAYERS = 30
 TOKEN_BYTES = scenario_of().cluster.model.kv_bytes_per_token("mixed")
@@ -135,7 +138,21 @@ def test_the_timeline_shows_layers_in_a_pipeline(write, tmp_path):
         assert load[2] <= compute[1] < compute[2] <= send[1]
     assert [load[1] for load in loads[1:]] == [compute[1] for compute in computes[:-1]]
     assert [name for name, _, _ in tracks["compute"][LAYERS:]] == ["decode step"] * 2
-    assert [name for name, _, _ in tracks["read"]] == ["read from the store"]
+    assert [name for name, _, _ in tracks["read"]] == ["read from the store by prefill"]
+
+
+def test_the_timeline_gives_a_requests_engines_tokens_and_reads(write, tmp_path):
+    path = tmp_path / "timeline.json"
+    simulate_reference(scenario_with(write, "a,1000,10,640,\n", "prefill-only"), timeline=path)
+    args = {each["name"]: each.get("args") for each in json.loads(path.read_text())["traceEvents"]}
+    assert args["request"] == {
+        "prefill_engine": "p0 rank 0 (prefill-0)",
+        "decode_engine": "d0 rank 0 (decode-0)",
+        "input_tokens": 1000,
+        "hit_tokens": 640,
+        "output_tokens": 10,
+    }
+    assert args["read from the store by prefill"] == {"prefill_bytes": 640 * TOKEN_BYTES, "decode_bytes": 0}
 
 
 def test_blocks_are_written_as_they_fill(write, tmp_path):
@@ -185,6 +202,26 @@ def test_a_large_run_is_refused_with_the_arithmetic(settings):
         simulate_reference(scenario_of("paper-660b", **settings))
 
 
+@pytest.mark.parametrize("with_timeline", [False, True])
+@pytest.mark.parametrize(
+    ("settings", "key"),
+    [
+        ({}, "agents"),
+        ({"faults": "[{kind: burst, agents: 5}]"}, "agents"),
+        ({"workload__agents": 4, "workload__duration_s": 80_000}, "duration_s"),
+    ],
+)
+def test_a_run_that_follows_the_advice_is_accepted(settings, key, with_timeline):
+    def check(**changes):
+        scenario = scenario_of("paper-27b", **settings | changes)
+        require_small(scenario, load_workload(scenario), with_timeline)
+
+    with pytest.raises(InputError, match=r"its limit is [\d,]+ (minutes|slices);") as refusal:
+        check()
+    advised = re.search(rf"workload.{key} to ([\d,]+)", str(refusal.value))[1]
+    check(**{f"workload__{key}": int(advised.replace(",", ""))})
+
+
 def test_progress_rises_to_the_end(write):
     shares = []
     simulate_reference(scenario_with(write, "a,1000,50,0,1\n" * 10), shares.append)
@@ -206,9 +243,9 @@ def test_the_command_runs_the_reference_model_and_says_so(write, tmp_path):
     arguments = ["simulate", "paper-27b", "--trace", write("turns.csv", TURNS + "a,1000,10,640,\n")]
     fast = json.loads(command("twinpath", *arguments, "--json").stdout)
     path = tmp_path / "timeline.json"
-    reference = json.loads(
-        command("twinpath", *arguments, "--json", "--reference", "--timeline", path).stdout
-    )
+    ran = command("twinpath", *arguments, "--json", "--reference", "--timeline", path)
+    reference = json.loads(ran.stdout)
+    assert f"Wrote the timeline to {path}" in ran.stderr
     assert reference.keys() == fast.keys()
     assert "reference model" in reference["warnings"][0]
     assert json.loads(path.read_text())["traceEvents"]

@@ -61,7 +61,10 @@ def test_more_nodes_are_more_instances_of_the_same_size():
         ({"cluster__decode__nodes": 3}, "24 GPUs, which is not a whole number of instances of 32"),
         ({"cluster__precision": "nvfp4"}, "h800 has no nvfp4"),
         ({"cluster__decode__hardware__gpu": "{preset: null, tflops: {fp8: 1979}}"}, "give bf16 too"),
-        ({"cluster__prefill__ep": 8}, r"does not fit prefill's HBM: 77.3 GB usable - \d+.\d GB of weights"),
+        (
+            {"cluster__prefill__ep": 8},
+            r"does not fit prefill's HBM: each GPU has 77.3 GB usable and needs \d+.\d GB for weights",
+        ),
         (
             {"cluster__decode__hardware__buffer_gb": 1},
             "65,536 tokens x 78,324 bytes .* = 5.1 GB, but there is room for 1.0",

@@ -65,12 +65,19 @@ def test_a_point_that_does_not_fit_is_reported_beside_those_that_do():
         ("--vary workload.agents", "KEY=VALUE"),
         ("--vary seed=1,2,3,4,5,6,7,8,9 --seeds 32", "288 runs"),
         ("--fault {kind:flood}", "faults.0"),
+        ("--fault x", "as in '{kind: flush, at_s: 60}'"),
         ("--cluster demo", "either a scenario or --cluster"),
     ],
 )
 def test_bad_input_is_named(options, message):
     result = command("twinpath", "whatif", "run", *SMALL, *options.split())
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+
+
+def test_a_steady_populations_pace_is_not_put_down_to_arrivals():
+    result = play(workload__agents=2, workload__duration_s=60)
+    assert result.jct_set_by == "arrivals"
+    assert "the pace comes from the number of agents" in result.bottleneck
 
 
 def test_capacity_of_a_generated_load_is_what_its_storage_nics_carry():

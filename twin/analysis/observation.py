@@ -123,9 +123,10 @@ def _reported_traffic(
     requests_per_s = figures.requests_per_s or 0
     requests = requests_per_s * span_s
     if requests < MIN_REQUESTS or not figures.prompt_tokens_per_s or not figures.output_tokens_per_s:
+        reported = f"{requests:.0f} requests in {seconds(span_s)}" if span_s else "no recent traffic"
         raise TooLittleTraffic(
-            f"{cluster_name} has reported {requests:.0f} requests in that time; building a workload needs "
-            f"at least {MIN_REQUESTS}, with their counts of prompt and output tokens"
+            f"{cluster_name} has reported {reported}; building a workload needs "
+            f"at least {MIN_REQUESTS} requests, with their counts of prompt and output tokens"
         )
     return ReportedTraffic(
         requests_per_s=requests_per_s,

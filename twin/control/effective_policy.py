@@ -16,7 +16,10 @@ def unsteered(stored: Policy) -> EffectivePolicy:
     """Return the policy of a cluster whose requests no gateway of ours places."""
     return EffectivePolicy(
         stored.with_preset("stock"),
-        [f"No gateway steers these requests, so the policy is stock, whatever is stored ({stored.preset})."],
+        [
+            "No gateway steers the live cluster's requests, so there the policy is stock, "
+            f"whatever is stored ({stored.preset})."
+        ],
     )
 
 
@@ -43,9 +46,9 @@ def _as_followed(
         switches, engine_reasons = _on_real_engines(switches, capabilities.connector)
         reasons = reasons + engine_reasons
     if reasons:
-        summary = f"The policy is {stored.preset}, as far as the engines follow it."
+        summary = f"The live cluster's policy is {stored.preset}, as far as the engines follow it."
     else:
-        summary = f"The policy is {stored.preset}."
+        summary = f"The live cluster's policy is {stored.preset}."
     assumptions = [summary] + [f"{reason}." for reason in reasons]
     return EffectivePolicy(stored.model_copy(update=dict(switches)), assumptions)
 

@@ -53,14 +53,16 @@ def _reasons(dispatcher: Dispatcher[Ticket], status: Status, ticket: Ticket) -> 
     decode = ticket.placed_on["decode"].mapped
     kv_usage = {instance.name: instance.kv_usage for instance in status.instances}
     backlogs_s = {node.name: node.read_backlog_s for node in status.nodes}
-    reasons = [
-        f"Decode: {decode.instance.name}. {policy.decode_rule} "
-        f"Its KV space is {share(kv_usage.get(decode.instance.name))} full.",
-        f"Prefill: {prefill}. {policy.prefill_rule}",
-        f"Reading: {ticket.read_reason}. "
-        f"The read queues are {seconds(backlogs_s.get(prefill.nodes[0].name))} "
-        f"on prefill and {seconds(backlogs_s.get(decode.nodes[0].name))} on decode.",
-    ]
+    decode_reason = f"Decode: {decode.instance.name}. {policy.decode_rule}"
+    decode_usage = kv_usage.get(decode.instance.name)
+    if decode_usage is not None:
+        decode_reason += f" Its KV space is {share(decode_usage)} full."
+    read_reason = f"Reading: {ticket.read_reason}."
+    for role in dispatcher.ledger.pools:
+        backlog_s = backlogs_s.get(ticket.placed_on[role].mapped.nodes[0].name)
+        if backlog_s is not None:
+            read_reason += f" The {role} node's read queue is {seconds(backlog_s)}."
+    reasons = [decode_reason, f"Prefill: {prefill}. {policy.prefill_rule}", read_reason]
     if dispatcher.plan.switches.keep_in != "none":
         reasons.append(
             "If a decode engine had retained the last turn's KV, it would go there and read nothing."

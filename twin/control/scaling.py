@@ -142,7 +142,7 @@ def _pool_load(inputs: ScalingInputs, role: Role) -> _PoolLoad:
         return _PoolLoad(
             nic_load,
             f"{engine_load.reason}; the storage NICs, at {nic_use:.0%} of line rate, "
-            "need more instances than the engines do, so they set the pool's size",
+            "are busier than the engines, so the pool is sized by its NICs",
         )
     return engine_load
 

@@ -80,8 +80,8 @@ def require_weights_fit(cost: InstanceCost, owner: str = "an engine", stages: in
 
 def _hbm_arithmetic(cost: InstanceCost, stages: int) -> str:
     return (
-        f"{cost.usable_hbm_bytes / 1e9:.1f} GB usable - {cost.weight_bytes / stages / 1e9:.1f} GB of weights "
-        f"on each GPU, at {cost.layout}"
+        f"each GPU has {cost.usable_hbm_bytes / 1e9:.1f} GB usable and needs "
+        f"{cost.weight_bytes / stages / 1e9:.1f} GB for weights, at {cost.layout}"
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from http import HTTPStatus
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -52,7 +53,10 @@ class ApiClient:
         try:
             return orjson.loads(self._http.fetch(method, url, body))
         except StatusError as error:
-            raise InputError(f"{self._server} answers {error.status}: {_detail(error)}") from None
+            message = f"{self._server} answers {error.status}: {_detail(error)}"
+            if error.status == HTTPStatus.UNAUTHORIZED:
+                message += "; set TWINPATH_TOKEN to a valid token from `twinpath token create`"
+            raise InputError(message) from None
         except FetchError as error:
             raise InputError(f"cannot use {self._server}: {error}") from None
         except orjson.JSONDecodeError:

@@ -1,6 +1,8 @@
 """The behaviour that `twinpath` and `twinpath-agent` share: bad input exits 2 with one message."""
 
+import os
 import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +35,32 @@ def command_line(help_text: str) -> typer.Typer:
     )
 
 
-def require_writable(option: str, path: Path | None) -> None:
-    """Refuse an output path that cannot be a file. Call this before long work, so that none is lost."""
-    if path and (path.is_dir() or not path.parent.is_dir()):
-        raise InputError(f"{option} {path}: name a file in a folder that exists")
+def require_writable(outputs: Mapping[str, Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse an output that cannot be a file, or that would overwrite another of the command's files.
+
+    `outputs` has the path of each option. Call this before long work, so that none is lost.
+    """
+    for option, path in outputs.items():
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            raise InputError(f"{option} {path}: name a file in a folder that exists")
+    require_distinct(outputs, inputs)
+
+
+def require_distinct(outputs: Mapping[str, Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse an output that is the same file as an input, or as another output."""
+    uses = {path: "which this command reads" for path in inputs if path}
+    for option, output in outputs.items():
+        if output is None:
+            continue
+        for path, use in uses.items():
+            if _is_same_file(output, path):
+                raise InputError(f"{option} {output} would overwrite {path}, {use}; name another file")
+        uses[output] = f"which {option} writes"
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    """Compare through links. A device such as /dev/null holds nothing to lose, so it may be shared."""
+    try:
+        return first.samefile(second) and first.is_file()
+    except OSError:  # One of them does not exist yet.
+        return os.path.realpath(first) == os.path.realpath(second)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from twin import catalog
 from twin.errors import InputError, validated
+from twin.io.records import trace_files
 from twin.io.text import MAX_CHARS, parse_mapping, parse_setting
 from twin.models.huggingface import from_config
 from twin.models.model import Model
@@ -18,6 +19,12 @@ from twin.specs.scenario import Scenario
 DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json")
 
 
+class LoadedScenario(NamedTuple):
+    scenario: Scenario
+    files: list[Path]
+    """These are the scenario's own file and every file that it names. No output may overwrite them."""
+
+
 def load_scenario(
     name: str | Path, trace: str | Path | None = None, policy: str | None = None, settings: Iterable[str] = ()
 ) -> Scenario:
@@ -25,25 +32,37 @@ def load_scenario(
 
     `trace` replaces its workload, and `policy` its policy. The `settings`, each `a.b=value`, apply last.
     """
-    data = _scenario_data(name)
+    return load_scenario_with_files(name, trace, policy, settings).scenario
+
+
+def load_scenario_with_files(
+    name: str | Path, trace: str | Path | None = None, policy: str | None = None, settings: Iterable[str] = ()
+) -> LoadedScenario:
+    """Load a scenario as `load_scenario` does, and also return the files that it is made of."""
+    files: list[Path] = []
+    data = _scenario_data(name, files)
     if trace is not None:
+        files += trace_files(Path(trace))
         data["workload"] = {"trace": str(trace)}
     if policy is not None:
         data["policy"] = policy
     for setting in settings:
         key, value = parse_setting(setting)
-        change = inline_files(nested(key, value), folder=Path())
+        change = nested(key, value)
+        files += inline_files(change, folder=Path())
         data = merged(data, change)
-    return validated(Scenario, data, name)
+    return LoadedScenario(validated(Scenario, data, name), files)
 
 
-def _scenario_data(name: str | Path) -> Any:
-    """Return the scenario as plain data, with its preset and the files that it names filled in."""
+def _scenario_data(name: str | Path, files: list[Path]) -> Any:
+    """Return the scenario as plain data, with its preset and its files filled in. Add those to `files`."""
     path = Path(name)
     if _is_in_catalog("scenarios", name):
         data = {"preset": str(name)}
     elif path.exists():
-        data = inline_files(read_mapping(path), path.parent)
+        data = read_mapping(path)
+        files.append(path)
+        files += inline_files(data, path.parent)
     else:
         raise _not_found("scenarios", name)
     preset = data.pop("preset", None)
@@ -59,11 +78,15 @@ def load_model(name: str | Path) -> Model:
     path = Path(name)
     if not path.exists():
         raise _not_found("models", name)
-    config = read_mapping(path / "config.json" if path.is_dir() else path)
+    config = read_mapping(_config_file(path))
     try:
         return from_config(config)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def _config_file(model: Path) -> Path:
+    return model / "config.json" if model.is_dir() else model
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -78,32 +101,38 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return parse_mapping(text, str(path), as_json=path.suffix.lower() == ".json")
 
 
-def inline_files(data: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Replace each path in a scenario's data with what that file holds. Paths are relative to `folder`.
+def inline_files(data: dict[str, Any], folder: Path) -> list[Path]:
+    """Replace each path in a scenario's data with what that file holds, and return the files.
 
-    A trace is too large to inline, so its path is only joined to the folder.
+    Paths are relative to `folder`. A trace is too large to inline, so its path is only joined to the folder.
     """
+    files = []
     cluster = _mapping_at(data, "cluster")
     model = cluster.get("model")
     if isinstance(model, str) and not _is_in_catalog("models", model):
         cluster["model"] = load_model(folder / model)
-    _inline_spec(cluster, "calibration", Calibration, folder)
+        files.append(_config_file(folder / model))
+    files += _inline_spec(cluster, "calibration", Calibration, folder)
     for role in ROLES:
         pool = _mapping_at(cluster, role)
-        _inline_spec(pool, "hardware", Hardware, folder)
-        _inline_spec(_mapping_at(pool, "hardware"), "gpu", Gpu, folder)
+        files += _inline_spec(pool, "hardware", Hardware, folder)
+        files += _inline_spec(_mapping_at(pool, "hardware"), "gpu", Gpu, folder)
 
     workload = _mapping_at(data, "workload")
     trace = workload.get("trace")
     if isinstance(trace, str):
         workload["trace"] = str(folder / trace)
-    return data
+        files += trace_files(folder / trace)
+    return files
 
 
-def _inline_spec(parent: dict[str, Any], key: str, spec: type[Spec], folder: Path) -> None:
+def _inline_spec(parent: dict[str, Any], key: str, spec: type[Spec], folder: Path) -> list[Path]:
+    """Inline the file that the key names, if it names one, and return the files that were read."""
     name = parent.get(key)
-    if isinstance(name, str) and name.lower().endswith(DESCRIPTION_SUFFIXES):
-        parent[key] = validated(spec, read_mapping(folder / name), name)
+    if not isinstance(name, str) or not name.lower().endswith(DESCRIPTION_SUFFIXES):
+        return []
+    parent[key] = validated(spec, read_mapping(folder / name), name)
+    return [folder / name]
 
 
 def _mapping_at(parent: dict[str, Any], key: str) -> dict[str, Any]:

@@ -17,6 +17,8 @@ import orjson
 
 from twin.errors import InputError
 
+TRACE_SUFFIXES = {".json", ".jsonl", ".csv", ".gz"}
+"""In a folder, only files with these suffixes are read."""
 MAX_COUNT = 100_000_000
 MAX_NUMBER = 1e13
 MAX_SHOWN_CHARS = 40
@@ -164,6 +166,14 @@ class Record:
 def _shortened(value: Any) -> str:
     text = repr(value)
     return text if len(text) <= MAX_SHOWN_CHARS else f"{text[:MAX_SHOWN_CHARS]}..."
+
+
+def trace_files(path: Path) -> list[Path]:
+    """Return the files of a trace, which is one file or a folder of them."""
+    if not path.is_dir():
+        return [path]
+    visible_files = (file for file in path.rglob("[!.]*") if file.is_file())
+    return sorted(file for file in visible_files if file.suffix.lower() in TRACE_SUFFIXES)
 
 
 def read_records(path: Path, headers: Collection[RequiredColumns]) -> Iterator[Record]:

@@ -51,3 +51,4 @@ LOAD_UNITS = {
     LoadKey.ARRIVAL_RATE: "new agents a second",
     LoadKey.TRACE_SPEED: "times the trace's speed",
 }
+SINGULAR_LOAD_UNITS = LOAD_UNITS | {LoadKey.AGENTS: "agent", LoadKey.ARRIVAL_RATE: "new agent a second"}

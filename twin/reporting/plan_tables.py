@@ -6,7 +6,7 @@ from typing import NamedTuple
 from twin.analysis.planner.recommendation import Deployment, Recommendation
 from twin.reporting.text_table import TextTable
 from twin.specs.roles import ROLES, Role
-from twin.units import UNKNOWN, number, seconds
+from twin.units import UNKNOWN, counted, number, seconds
 
 
 class PlanColumn(NamedTuple):
@@ -63,10 +63,6 @@ def _token_cost(deployment: Deployment) -> str:
 
 
 def _settings(deployment: Deployment) -> str:
-    mtp = _counted(deployment.draft_tokens, "MTP draft token") if deployment.draft_tokens else "no MTP"
-    nics = _counted(deployment.storage_nics, "storage NIC")
+    mtp = counted(deployment.draft_tokens, "MTP draft token") if deployment.draft_tokens else "no MTP"
+    nics = counted(deployment.storage_nics, "storage NIC")
     return f"{deployment.policy}, {deployment.precision}, {mtp}, {nics} per node"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -41,8 +41,10 @@ def notes(results: list[Result]) -> list[str]:
     if len({result.requests.completed for result in results}) > 1:
         lines.append("The policies complete different requests, so their figures cannot be compared.")
     if baseline.jct_set_by != "cluster":
+        # A steady population counts as arrivals too, though all that its user set was a duration.
+        cause = "duration or arrival times" if baseline.jct_set_by == "arrivals" else baseline.jct_set_by
         lines.append(
-            f"The job completion time is set by the workload's {baseline.jct_set_by}, not by the cluster, "
+            f"The job completion time is set by the workload's {cause}, not by the cluster, "
             "so judge by latency."
         )
     for result in results:

@@ -3,7 +3,7 @@
 from twin.analysis.capacity import Capacity
 from twin.analysis.simulation_result import PointRun, ResultRow, Settings, WhatIfResult
 from twin.analysis.whatif import Metric
-from twin.reporting.metric_formats import LOAD_UNITS, METRIC_FORMATS
+from twin.reporting.metric_formats import LOAD_UNITS, METRIC_FORMATS, SINGULAR_LOAD_UNITS
 from twin.reporting.result_tables import RETENTION_NOTE, slo_note
 from twin.reporting.text_table import TextTable
 from twin.units import UNKNOWN
@@ -69,13 +69,14 @@ def _cell(row: ResultRow, metric: Metric, runs: list[PointRun]) -> str:
     if interval.half_width is not None:
         text += f" ± {format_value(interval.half_width)}"
     if metric is Metric.CAPACITY_LOAD:
-        text += f" {_load_unit(row, runs)}"
+        text += f" {_load_unit(row, runs, is_one=text == '1')}"
     return text
 
 
-def _load_unit(row: ResultRow, runs: list[PointRun]) -> str:
+def _load_unit(row: ResultRow, runs: list[PointRun], is_one: bool) -> str:
     """Return the unit of the row's load, which depends on the kind of workload at that point."""
-    return next(LOAD_UNITS[run.capacity.key] for run in runs if run.capacity and run.settings == row.settings)
+    key = next(run.capacity.key for run in runs if run.capacity and run.settings == row.settings)
+    return SINGULAR_LOAD_UNITS[key] if is_one else LOAD_UNITS[key]
 
 
 def _about(settings: Settings, sentence: str) -> str:

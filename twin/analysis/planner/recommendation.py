@@ -6,6 +6,7 @@ from pydantic import Field
 
 from twin.schema import Spec
 from twin.specs.roles import Role
+from twin.units import counted
 
 
 class PoolLayout(Spec):
@@ -16,9 +17,12 @@ class PoolLayout(Spec):
     dp: int
     ep: int
 
+    @property
+    def parallelism(self) -> str:
+        return f"TP{self.tp} DP{self.dp} EP{self.ep}"
+
     def __str__(self) -> str:
-        nodes = "1 node" if self.nodes == 1 else f"{self.nodes} nodes"
-        return f"{nodes} of TP{self.tp} DP{self.dp} EP{self.ep}"
+        return f"{counted(self.nodes, 'node')} of {self.parallelism}"
 
 
 class Deployment(Spec):

@@ -16,8 +16,11 @@ from twin.analysis.planner.evaluation import evaluate
 from twin.analysis.planner.recommendation import Deployment, Recommendation
 from twin.cost.throughput import Floats
 from twin.errors import InputError
+from twin.specs.scenario import Scenario
 from twin.specs.sizing import MAX_GPUS, HardwareOffer, PlannerInput
+from twin.specs.topology import lay_out
 from twin.specs.traffic import MeanRequest
+from twin.units import counted
 from twin.workloads.load import mean_request
 from twin.workloads.summary import as_generated
 
@@ -277,14 +280,26 @@ def _pareto_front(deployments: list[Deployment], best: Deployment | None) -> lis
     return front
 
 
+def _describe_pools(deployment: Deployment) -> str:
+    """Return a phrase for each pool, such as `decode on 1 node (4 instances of TP2 DP1 EP1)`."""
+    topology = lay_out(Scenario.model_validate(deployment.scenario).cluster)
+    phrases = []
+    for role, layout in deployment.sides.items():
+        instances = [instance for instance in topology.instances if instance.role == role]
+        phrases.append(
+            f"{role} on {counted(layout.nodes, 'node')} "
+            f"({counted(len(instances), 'instance')} of {layout.parallelism})"
+        )
+    return " and ".join(phrases)
+
+
 def _verdict(goal: PlannerInput, winners: list[Deployment]) -> Verdict:
     if not winners:
         return Verdict("The planner found no deployment that meets the goal within the SLO.")
     best, *others = winners
-    pools = " and ".join(f"{role} on {layout}" for role, layout in best.sides.items())
     summary = (
         f"{best.gpus} GPUs of {best.hardware} serve {best.requests_per_s:,.1f} requests a second, "
-        f"with {pools}."
+        f"with {_describe_pools(best)}."
     )
     if not others:
         return Verdict(summary)

@@ -107,11 +107,16 @@ def find_bottleneck(use: Mapping[str, float]) -> str | None:
     return None
 
 
-def describe(bottleneck: str | None, use: Mapping[str, float], jct_set_by: str) -> str:
-    """Say what the limit is, and what would relieve it."""
+def describe(bottleneck: str | None, use: Mapping[str, float], jct_set_by: str, is_steady: bool) -> str:
+    """Say what the limit is, and what would relieve it. A steady population has a fixed number of agents."""
     if bottleneck is None:
         busiest = max(RESOURCES, key=use.__getitem__)
-        pace = "each turn's own latency" if jct_set_by == "cluster" else f"the workload's {jct_set_by}"
+        if is_steady:
+            pace = "the number of agents and the time that each takes for a turn"
+        elif jct_set_by == "cluster":
+            pace = "each turn's own latency"
+        else:
+            pace = f"the workload's {jct_set_by}"
         return (
             f"Nothing is saturated, so the pace comes from {pace}. "
             f"The busiest resource is {RESOURCES[busiest].description}, at {use[busiest]:.0%}."

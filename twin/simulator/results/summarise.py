@@ -45,6 +45,7 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
     tpot = distribution(done.tpot_s)
     use = _use(record.use, done)
     bottleneck = find_bottleneck(use.mean)
+    limit = describe(bottleneck, use.mean, jct_set_by, is_steady=not load.trajectories)
     return Result(
         policy=scenario.policy.preset,
         requests=Requests(
@@ -79,7 +80,7 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
         write_bytes=round(record.write_bytes),
         use=use,
         timeline=_timeline(use.times_s, done),
-        bottleneck=describe(bottleneck, use.mean, jct_set_by) if completed else "No request fits in memory.",
+        bottleneck=limit if completed else "No request fits in memory.",
         bottleneck_resource=bottleneck,
         bounds=_bounds(scenario.cluster, completed, input_tokens, hit_tokens),
         trust=trust_of(scenario.cluster.calibration),

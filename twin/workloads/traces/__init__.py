@@ -10,13 +10,10 @@ from itertools import chain
 from pathlib import Path
 
 from twin.errors import InputError
-from twin.io.records import Record, read_records
+from twin.io.records import Record, read_records, trace_files
 from twin.workloads.trace_format import TraceFormat
 from twin.workloads.traces import turns
 from twin.workloads.trajectory import Trajectory
-
-TRACE_SUFFIXES = {".json", ".jsonl", ".csv", ".gz"}
-"""In a folder, only files with these suffixes are read."""
 
 
 @cache
@@ -28,18 +25,12 @@ def trace_formats() -> list[TraceFormat]:
 
 def read_trace(path: Path, notes: list[str]) -> list[Trajectory]:
     """Read a file, or every trace in a folder. Add what a user should know about it to `notes`."""
-    files = _trace_files_in(path) if path.is_dir() else [path]
     trajectories = []
-    for file in files:
+    for file in trace_files(path):
         trajectories += _read_file(file, notes)
     if not trajectories:
         raise InputError(f"{path} holds no requests")
     return trajectories
-
-
-def _trace_files_in(folder: Path) -> list[Path]:
-    visible_files = (path for path in folder.rglob("[!.]*") if path.is_file())
-    return sorted(file for file in visible_files if file.suffix.lower() in TRACE_SUFFIXES)
 
 
 def _read_file(path: Path, notes: list[str]) -> list[Trajectory]:
