@@ -10,7 +10,7 @@ from twin.simulator.sampling import Sampler
 from twin.specs.fault import Fault
 from twin.specs.sample import ConnectorSample, ReadActivity
 from twin.specs.topology import lay_out
-from twin.telemetry.cluster_state import ClusterState
+from twin.telemetry.cluster_state import DIAGNOSIS_WINDOW_S, ClusterState
 
 LIGHT = {"workload__agents": 300, "workload__tool_s": 10}
 
@@ -159,5 +159,17 @@ def test_a_long_queue_at_the_gateway_is_never_nothing(reason, cause, words):
     def queue_up(sample):
         sample.queued = {reason: 273}
 
-    found = Fleet(**LIGHT).diagnosis(hide=queue_up)
+    quiet = Fleet(workload__agents=150, workload__tool_s=10)  # Its storage NICs are about 30% busy.
+    found = quiet.diagnosis(hide=queue_up)
     assert (found.cause, words in found.summary) == (cause, True)
+
+
+def test_the_store_is_not_blamed_for_queued_reads_while_the_nics_are_fairly_busy():
+    def queue_up(sample):
+        sample.queued = {"reads": 273}
+
+    fleet = Fleet(workload__agents=360, workload__tool_s=10)
+    found = fleet.diagnosis(hide=queue_up)
+    assert 0.6 < fleet.state.figures(fleet.now, DIAGNOSIS_WINDOW_S).storage_nic_use.prefill < 0.75
+    assert found.cause == "gateway_queue"
+    assert "storage reads are unfinished" in found.summary
