@@ -34,6 +34,9 @@ class Dialect:
     failed_transfers: str = ""
     hits: str = ""
     """A term's tier is in `TIERS`, by its `source` label or else its name."""
+    local_lookups: str = ""
+    connector_lookups: str = ""
+    """Each of these two counts whole prompts at admission, but only while its cache is in use."""
     capacity: str = "cache_config_info"
     first_token: str = "time_to_first_token_seconds"
     tpot: str = (
@@ -65,6 +68,9 @@ DIALECTS = {
         "|prompt_tokens_by_source_total[source=local_cache_hit,external_kv_transfer]"
         "|prefix_cache_hits_total+external_prefix_cache_hits_total"
         "|gpu_prefix_cache_hits_total",
+        local_lookups="prefix_cache_queries_total|gpu_prefix_cache_queries_total",
+        # A connector is asked only about the tokens that missed in HBM.
+        connector_lookups="prefix_cache_hits_total+external_prefix_cache_queries_total",
         storage_read="dualpath_read_seconds"
         "|hf3fs_load_duration_seconds|kv_offload_tiering_promotion_latency_seconds",
         prompt_lengths="request_prompt_tokens_bucket",
@@ -98,6 +104,9 @@ DIALECTS = {
         capacity="kv_cache_max_blocks|kv_cache_tokens_per_block",
     ),
 }
+
+HITS_AT_FIRST_TOKEN = "prompt_tokens_by_source_total"
+"""vLLM counts these hits together with its prompt tokens. It counts all of its others at admission."""
 
 TIERS: dict[str, Tier] = {
     "device": "hbm",

@@ -4,7 +4,7 @@ from collections import defaultdict
 from math import prod
 from typing import NamedTuple, get_args
 
-from agents.collectors.dialects import CONNECTOR_TIERS, DIALECTS, TIERS, Dialect
+from agents.collectors.dialects import CONNECTOR_TIERS, DIALECTS, HITS_AT_FIRST_TOKEN, TIERS, Dialect
 from agents.collectors.histograms import bins_from
 from agents.collectors.ranks import RankSeries, ranks_in, split_by_rank
 from agents.collectors.series import Rows, Scrape
@@ -68,6 +68,7 @@ class EngineReader:
             prompt_tokens_per_s=rates.total(dialect.prompt_tokens),
             generated_tokens_per_s=rates.total(dialect.generated_tokens),
             hit_tokens_per_s=_by_tier(rates.rows(dialect.hits), CONNECTOR_TIERS if connector else TIERS),
+            looked_up_tokens_per_s=_looked_up_tokens_per_s(dialect, values, rates),
             preemptions_per_s=rates.total(dialect.preemptions),
             failed_transfers_per_s=rates.total(dialect.failed_transfers),
             first_token=rates.histogram(dialect.first_token, self._interval_s),
@@ -133,6 +134,15 @@ def _connector(dialect: Dialect, values: RankSeries, rates: RankSeries) -> Conne
             if labels.get("state") in get_args(BufferState)
         },
     )
+
+
+def _looked_up_tokens_per_s(dialect: Dialect, values: RankSeries, rates: RankSeries) -> float | None:
+    """Return the rate of prompt tokens at admission, or None unless the engine counts its hits then too."""
+    if any(labels["name"] == HITS_AT_FIRST_TOKEN for labels, _ in values.rows(dialect.hits)):
+        return None
+    in_use = [each for each in (dialect.local_lookups, dialect.connector_lookups) if values.total(each)]
+    lookup_rates = [rates.total(each) for each in in_use]
+    return max((rate for rate in lookup_rates if rate is not None), default=None)
 
 
 def _by_tier(hit_rates: Rows, tiers: dict[str, Tier]) -> dict[Tier, float] | None:

@@ -125,6 +125,34 @@ vllm:nixl_num_failed_notifications_total N""")
     assert (engine.failed_transfers_per_s, engine.prompt_tokens_per_s) == (1, None)
 
 
+@pytest.mark.parametrize(
+    ("counts", "looked_up"),
+    [
+        pytest.param({"prefix_cache_queries": 1100}, 1100, id="HBM's cache alone"),
+        pytest.param({"external_prefix_cache_queries": 1100}, 1100, id="a connector alone"),
+        pytest.param(
+            {"prefix_cache_queries": 1100, "prefix_cache_hits": 256, "external_prefix_cache_queries": 844},
+            1100,
+            id="both",
+        ),
+        pytest.param({}, None, id="neither"),
+    ],
+)
+def test_vllm_s_lookups_count_each_admitted_prompt_once(counts, looked_up):
+    idle = dict.fromkeys(["prefix_cache_queries", "prefix_cache_hits", "external_prefix_cache_queries"], 0)
+
+    def text(counters):
+        return "\n".join(f"vllm:{name}_total {value}" for name, value in counters.items())
+
+    assert ranks(text(idle), text(idle | counts))[0].looked_up_tokens_per_s == looked_up
+
+
+def test_hits_that_vllm_counts_at_the_first_token_are_not_held_against_lookups():
+    (engine,) = rising("""vllm:prompt_tokens_by_source_total{source="local_cache_hit"} N0
+vllm:prefix_cache_queries_total N00""")
+    assert (engine.hit_tokens_per_s, engine.looked_up_tokens_per_s) == ({"hbm": 10}, None)
+
+
 def test_a_histogram_is_its_rise_since_the_last_scrape():
     (engine,) = rising("""vllm:time_to_first_token_seconds_bucket{le="0.5"} 5N
 vllm:time_to_first_token_seconds_bucket{le="+Inf"} 7N0

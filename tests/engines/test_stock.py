@@ -79,6 +79,7 @@ def test_the_agent_reads_a_real_engines_metrics(engines, pair):
     assert (sample.waiting, sample.loading, sample.running, sample.connector) == (0, 0, 0, None)
     assert sample.requests_per_s * seconds == pytest.approx(2)
     assert sample.prompt_tokens_per_s * seconds == pytest.approx(600)
+    assert sample.looked_up_tokens_per_s * seconds == pytest.approx(600)
     assert sample.hit_tokens_per_s["hbm"] * seconds == pytest.approx(256)
     assert sum(sample.hit_tokens_per_s.values()) * seconds == pytest.approx(256)
     assert sample.failed_transfers_per_s == 0

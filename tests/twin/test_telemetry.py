@@ -53,6 +53,19 @@ def test_legs_stay_apart_and_decode_s_hits_are_not_the_cluster_s():
     assert (status.ttft_s, status.hit_rate_by_tier) == (None, {"storage": 0.6})
 
 
+@pytest.mark.parametrize("prefilled_tokens", [0, 1100, 8800])
+def test_the_hit_rate_is_right_while_admission_runs_ahead_of_prefill_or_behind_it(prefilled_tokens):
+    prefill = instance(
+        "prefill",
+        "prefill",
+        prompt_tokens_per_s=prefilled_tokens,
+        looked_up_tokens_per_s=2200,
+        hit_tokens_per_s={"decode": 2048},
+    )
+    status = state_after(prefill).status(100)
+    assert status.hit_rate == status.hit_rate_by_tier["decode"] == pytest.approx(1024 / 1100)
+
+
 def test_a_plan_changes_with_the_policy_or_a_real_drift_and_not_with_noise_or_silence():
     cluster = scenario_of().cluster
 

@@ -138,6 +138,9 @@ class EngineSample(Message):
     prompt_tokens_per_s: NonNegative | None = None
     generated_tokens_per_s: NonNegative | None = None
     hit_tokens_per_s: dict[Tier, NonNegative] | None = None
+    looked_up_tokens_per_s: NonNegative | None = Field(
+        None, description="The hits are a share of these tokens. If null, they are a share of prompt tokens."
+    )
     preemptions_per_s: NonNegative | None = None
     failed_transfers_per_s: NonNegative | None = None
     first_token: Histogram | None = None

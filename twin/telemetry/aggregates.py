@@ -151,8 +151,11 @@ class EngineAggregate:
         self.generated_tokens.add(engine.generated_tokens_per_s)
         self.preemptions.add(engine.preemptions_per_s)
         self.failed_transfers.add(engine.failed_transfers_per_s)
-        if engine.hit_tokens_per_s is not None and engine.prompt_tokens_per_s is not None:
-            self.hit_rate.add(sum(engine.hit_tokens_per_s.values()), out_of=engine.prompt_tokens_per_s)
+        looked_up_tokens = engine.looked_up_tokens_per_s
+        if looked_up_tokens is None:
+            looked_up_tokens = engine.prompt_tokens_per_s
+        if engine.hit_tokens_per_s is not None and looked_up_tokens is not None:
+            self.hit_rate.add(sum(engine.hit_tokens_per_s.values()), out_of=looked_up_tokens)
             for tier, tokens in engine.hit_tokens_per_s.items():
                 self.hit_tokens_by_tier[tier].add(tokens)
         self.first_token_s.add(engine.first_token, interval_s)
