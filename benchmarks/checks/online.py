@@ -138,4 +138,4 @@ def _latency_rows(name: str, paper: PublishedLatencies, result: Result) -> list[
 
 def _row(name: str, paper_s: float, twin_s: float | None) -> list[str]:
     assert twin_s is not None
-    return [name, f"{paper_s:,.4g}", f"{twin_s:,.4g}", f"{twin_s / paper_s - 1:+.0%}"]
+    return [name, f"{paper_s:,.4g}", f"{twin_s:,.4g}", f"{twin_s / paper_s - 1:+z.0%}"]
