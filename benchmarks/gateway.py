@@ -34,6 +34,7 @@ SLOW_SPEED = 0.05
 """The emulated engines run this slowly to keep every stream open until the last has begun."""
 SHORT_PROMPT_TOKENS = 20
 LONG_PROMPT_TOKENS = 100_000
+ROUNDS = 2000
 STREAMED_TOKENS = 60
 FILES_PER_STREAM = 8
 
@@ -81,13 +82,15 @@ async def seconds_taken(request: Awaitable[object]) -> float:
 
 
 async def measure_added_latency(
-    fleet: ClusterDefinition, gateway_url: str, router_url: str, tokens: int, rounds: int
+    fleet: ClusterDefinition, gateway_url: str, router_url: str, tokens: int
 ) -> AddedLatency:
-    """Compare each with a client that calls both engines itself. They take turns, to share any noise."""
+    """Compare each with a client that calls both engines itself. They take turns, to share any noise.
+
+    A shared host's speed drifts by more than the gateway adds, so the difference is taken within each round.
+    """
     body = chat_body(tokens)
-    direct_s = []
-    gateway_s = []
-    router_s = []
+    gateway_added_s = []
+    router_added_s = []
     async with ClientSession(headers={"Content-Type": "application/json"}, raise_for_status=True) as session:
 
         async def post(url: object, body: dict[str, Any]) -> Any:
@@ -100,14 +103,13 @@ async def measure_added_latency(
             reply = await post(prefill.url, prefill_body(body) | handoff)
             await post(decode.url, body | {"kv_transfer_params": reply["kv_transfer_params"]})
 
-        for _ in range(rounds):
-            direct_s.append(await seconds_taken(call_engines_directly()))
-            gateway_s.append(await seconds_taken(post(gateway_url, body)))
-            router_s.append(await seconds_taken(post(router_url, body)))
-    return AddedLatency(
-        gateway_ms=1000 * (median(gateway_s) - median(direct_s)),
-        router_ms=1000 * (median(router_s) - median(direct_s)),
-    )
+        for _ in range(ROUNDS):
+            direct_s = await seconds_taken(call_engines_directly())
+            gateway_s = await seconds_taken(post(gateway_url, body))
+            router_s = await seconds_taken(post(router_url, body))
+            gateway_added_s.append(gateway_s - direct_s)
+            router_added_s.append(router_s - direct_s)
+    return AddedLatency(gateway_ms=1000 * median(gateway_added_s), router_ms=1000 * median(router_added_s))
 
 
 async def open_streams(url: str) -> StreamCounts:
@@ -164,8 +166,8 @@ def latency_targets(stack: Stack) -> list[TargetResult]:
     gateway = start_lone_gateway(stack, fleet)
     router_url = start_router(stack, fleet)
 
-    def target(tokens: int, rounds: int, max_ms: float | None) -> TargetResult:
-        added = uvloop.run(measure_added_latency(fleet, gateway.url, router_url, tokens, rounds))
+    def target(tokens: int, max_ms: float | None) -> TargetResult:
+        added = uvloop.run(measure_added_latency(fleet, gateway.url, router_url, tokens))
         name = f"added at the median, {tokens:,} tokens"
         figure = f"{added.gateway_ms:.2f} ms; vllm-router {added.router_ms:.2f} ms"
         if max_ms is None:
@@ -173,8 +175,8 @@ def latency_targets(stack: Stack) -> list[TargetResult]:
         return TargetResult(name, figure, f"{max_ms} ms", met=added.gateway_ms < max_ms)
 
     return [
-        target(SHORT_PROMPT_TOKENS, rounds=2000, max_ms=MAX_ADDED_MS),
-        target(LONG_PROMPT_TOKENS, rounds=200, max_ms=None),
+        target(SHORT_PROMPT_TOKENS, max_ms=MAX_ADDED_MS),
+        target(LONG_PROMPT_TOKENS, max_ms=None),
     ]
 
 
