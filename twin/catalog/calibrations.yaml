@@ -197,33 +197,33 @@ dualpath-paper:
   all_to_all_s: 1.35e-05
   peer_doubling_s: 3.61e-08
   infiniband_s: 1.12e-05
-  attention_efficiency: 0.21
-  compute_efficiency: 0.67
-  throttling: 0.113
-  expert_efficiency: 0.563
-  block_scale_efficiency: 0.576
-  block_read_efficiency: 0.84
-  widening_efficiency: 0.727
-  memory_efficiency: 0.754
-  kv_read_efficiency: 0.871
-  expert_skew: 1.18
-  activation_passes: 31.0
-  layer_s: 5.0e-05
-  latent_layer_s: 6.5e-05
-  router_s: 3.08e-05
-  kernel_scaling: 0.666
+  attention_efficiency: 0.213
+  compute_efficiency: 0.687
+  throttling: 0.122
+  expert_efficiency: 0.554
+  block_scale_efficiency: 0.567
+  block_read_efficiency: 0.844
+  widening_efficiency: 0.726
+  memory_efficiency: 0.756
+  kv_read_efficiency: 0.869
+  expert_skew: 1.16
+  activation_passes: 32.1
+  layer_s: 5.43e-05
+  latent_layer_s: 6.87e-05
+  router_s: 3.01e-05
+  kernel_scaling: 0.663
   conversion_s: 1.56e-05
-  data_parallel_s: 3.47e-05
-  routing_token_s: 9.21e-08
-  sequence_s: 0.00018
-  launch_s: 0.0004
-  latent_launches: 2.88
-  draft_s: 0.00114
-  request_s: 0.00914
+  data_parallel_s: 3.49e-05
+  routing_token_s: 9.14e-08
+  sequence_s: 0.000183
+  launch_s: 0.000435
+  latent_launches: 3.21
+  draft_s: 0.00112
+  request_s: 0.0143
   tokenise_s: 0.0
-  admission_steps: 3.76
+  admission_steps: 2.89
   balance_steps: 11.2
-  overlap: 0.95
-  storage_efficiency: 0.83
-  transfer_efficiency: 0.32
-  prompt_token_s: 2.5e-07
+  overlap: 0.947
+  storage_efficiency: 0.815
+  transfer_efficiency: 0.311
+  prompt_token_s: 2.54e-07
