@@ -97,6 +97,16 @@ def test_rows_with_no_times_follow_the_rows_whose_prefix_they_share(write):
     assert load_workload(scenario_of(trace=trace)).starts_s == [0, 0]
 
 
+def test_a_long_conversation_may_branch_at_every_turn(write):
+    turns = 1100  # Python's recursion stops at 1,000.
+    rows = []
+    for turn in range(1, turns + 1):
+        history = list(range(turn))
+        rows += [row(16 * turn, history), row(16 * (turn + 1), [*history, -turn])]
+    result = play(trace=write("trace.jsonl", lines(*rows)))
+    assert result.requests.completed == 2 * turns
+
+
 def test_rows_with_no_times_arrive_one_by_one_at_a_rate(write):
     trace = write("trace.jsonl", lines(*(row(1024, [0, number]) for number in range(1, 401))))
     starts_s = load_workload(scenario_of(trace=trace, workload__rate=2)).starts_s

@@ -50,9 +50,12 @@ class SubAgent(NamedTuple):
 
 def with_sub_agents(trajectories: Iterable[Trajectory]) -> Iterator[Trajectory]:
     """Yield each trajectory, and after it those of its sub-agents, at any depth."""
-    for trajectory in trajectories:
+    # This does not recurse, since a long conversation that keeps branching is nested as deep as it is long.
+    stack = list(trajectories)[::-1]
+    while stack:
+        trajectory = stack.pop()
         yield trajectory
-        yield from with_sub_agents(sub_agent.trajectory for sub_agent in trajectory.sub_agents)
+        stack += [sub_agent.trajectory for sub_agent in reversed(trajectory.sub_agents)]
 
 
 class TurnTable:
