@@ -131,12 +131,10 @@ def test_a_fault_of_storage_is_refused_where_there_is_no_store(operator, fault):
 
 
 def test_a_watched_cluster_is_simulated_as_stock_with_the_limits_that_it_states(operator, run):
-    apply(operator, cluster=COLOCATED, policy={"preset": "stock", "batch_tokens": 2048, "quota_s": 0.1})
+    stated = {"preset": "stock", "batch_tokens": 2048, "cache_windows": False}
+    apply(operator, cluster=COLOCATED, policy=stated | {"quota_s": 0.1})
     run(30)
-    assert operator.get("clusters/c/scenario")["scenario"]["policy"] == {
-        "preset": "stock",
-        "batch_tokens": 2048,
-    }
+    assert operator.get("clusters/c/scenario")["scenario"]["policy"] == stated
     operator("PUT", "clusters/c/policy", {"preset": "dualpath", "batch_tokens": 2048})
     assert operator.get("clusters/c/scenario")["scenario"]["policy"] == {"preset": "stock"}
 

@@ -59,11 +59,11 @@ class Fleet:
             self.total.merge(self.state.add("twin", self.sampler.advance(1, self.now, self.now), self.now))
         return self.state.diagnosis(self.now)
 
-    def advice(self):
+    def advice(self, policy=STOCK):
         self.diagnosis()
         inputs = ScalingInputs(
             self.cluster,
-            STOCK,
+            policy,
             self.state.declaration.strictest_slo,
             self.definition.scaling,
             self.state.figures(self.now, DIAGNOSIS_WINDOW_S),
@@ -144,6 +144,13 @@ def test_advice_is_for_the_pools_that_the_cluster_has():
     light = Fleet(agents=20).advice()
     assert (list(light.pools), light.colocated.needed) == (["colocated"], 1)
     assert Fleet(workload=two_classes(rollouts=400)).advice().colocated.needed > 4
+
+
+def test_a_batch_ceiling_does_not_lift_the_engines_own_limit():
+    small_batches = Policy(preset="stock", batch_sequences=2)
+    needed = Fleet().advice(small_batches).colocated.needed
+    assert needed > Fleet().advice().colocated.needed
+    assert Fleet(scaling__batch_ceiling=64).advice(small_batches).colocated.needed == needed
 
 
 def test_each_pool_of_a_mixed_cluster_is_sized_by_its_own_requests():

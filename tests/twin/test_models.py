@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from controlplane.cli.main import app
 from twin import InputError, catalog, load_model
 from twin.models import families
-from twin.models.attention import KvDtype
+from twin.models.attention.base import KvDtype
 
 LLAMA = {
     "model_type": "llama",

@@ -11,6 +11,7 @@ STOCK_OPTIONS = (
     "batch_tokens",
     "batch_sequences",
     "peer_cache",
+    "cache_windows",
     *SCORE_WEIGHTS,
 )
 """Stock engines and routers have these as options, so a `stock` policy can describe a fleet by them."""

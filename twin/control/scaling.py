@@ -211,7 +211,8 @@ def _colocated_load(inputs: ScalingInputs, request: MeanRequest) -> _PoolLoad:
     cost = InstanceCost.of(inputs.cluster, "colocated")
     settings = inputs.switches
     if inputs.scaling.batch_ceiling:
-        settings = settings.model_copy(update={"batch_sequences": inputs.scaling.batch_ceiling})
+        most_requests = min(settings.batch_sequences, inputs.scaling.batch_ceiling)
+        settings = settings.model_copy(update={"batch_sequences": most_requests})
     capacity = colocated_batch(cost, settings, request, inputs.slo)
     if not capacity.requests_per_s:
         return _SLO_OUT_OF_REACH
