@@ -11,20 +11,9 @@ from twin.schema import Spec
 from twin.simulator.results.result import Result
 from twin.simulator.run import simulate
 from twin.specs.scenario import Scenario
-from twin.workloads.load import load_workload
 
 CURVE_LOAD_SHARES = (0.3, 0.6, 0.85)
 """A capacity search also runs these shares of the highest load, for the curve of latency against load."""
-
-
-class Window(Spec):
-    """A stretch of a run's time."""
-
-    from_s: float
-    to_s: float
-
-    def share_before(self, time_s: float) -> float:
-        return min(1, max(0, time_s - self.from_s) / (self.to_s - self.from_s))
 
 
 class RunOutcome(Spec):
@@ -33,11 +22,6 @@ class RunOutcome(Spec):
     refused: str | None = None
     figures: MetricValues = {}
     classes: dict[str, MetricValues] = Field({}, description="The figures of each workload class, by name")
-    windows: dict[str, Window] = Field(
-        {},
-        exclude_if=lambda windows: not windows,
-        description="The time that a class's figures cover, for each class that has a warm-up",
-    )
     result: Result | None = None
     capacity: Capacity | None = None
 
@@ -64,19 +48,7 @@ def _run_as_given(scenario: Scenario, progress: Callable[[float], None]) -> RunO
     for each in scenario.workload.classes:
         if each.duration_s:
             classes[each.name][Metric.JCT] = None
-    return RunOutcome(figures=figures, classes=classes, windows=_windows(scenario, result), result=result)
-
-
-def _windows(scenario: Scenario, result: Result) -> dict[str, Window]:
-    """Return the time that each class's `Steady` covers: the second half of that in which it starts."""
-    if not any(each.steady for each in result.classes.values()):
-        return {}
-    windows = {}
-    for (name, each), load in zip(result.classes.items(), load_workload(scenario).classes, strict=True):
-        if each.steady:
-            last_start_s = max(load.starts_s)
-            windows[name] = Window(from_s=last_start_s / 2, to_s=last_start_s)
-    return windows
+    return RunOutcome(figures=figures, classes=classes, result=result)
 
 
 def _run_at_capacity(scenario: Scenario, progress: Callable[[float], None]) -> RunOutcome:

@@ -1,24 +1,27 @@
 """The notes that say when one class's figures were measured without another class at work."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from math import ceil
 
-from twin.analysis.whatif import Window
-from twin.simulator.results.result import Result
+from twin.simulator.results.result import Result, Window
 from twin.units import seconds
 
 ENOUGH_OVERLAP = 0.8
 """Classes never end at quite the same time, so this share of a window counts as all of it."""
 
 
-def overlap_notes(result: Result, after_warm_up: Mapping[str, Window] = {}) -> Iterator[str]:
+def overlap_notes(result: Result, after_warm_up: bool) -> Iterator[str]:
     """Yield a note for each class that ends well before another's figures have been measured.
 
-    The figures of a class cover its window in `after_warm_up`, or else all of its run. Every class starts
-    at time 0.
+    Every class starts at time 0. With `after_warm_up`, a class's figures leave out any warm-up.
     """
-    ends_s = {name: each.jct_s for name, each in result.classes.items() if each.jct_s}
-    windows = {name: after_warm_up.get(name, Window(from_s=0, to_s=end_s)) for name, end_s in ends_s.items()}
+    windows = {}
+    ends_s = {}
+    for name, each in result.classes.items():
+        if each.jct_s:
+            ends_s[name] = each.jct_s
+            steady_window = each.steady.window if after_warm_up and each.steady else None
+            windows[name] = steady_window or Window(from_s=0, to_s=each.jct_s)
     for name, end_s in ends_s.items():
         missed = {other: each for other, each in windows.items() if each.share_before(end_s) < ENOUGH_OVERLAP}
         if missed:

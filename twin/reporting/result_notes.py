@@ -35,7 +35,7 @@ def notes(results: list[Result], labels: Sequence[str] = ()) -> list[str]:
             "so judge by latency."
         )
     lines += merged_remarks(labels, [list(_rejections(result)) for result in results])
-    lines += merged_remarks(labels, [list(overlap_notes(result)) for result in results])
+    lines += merged_remarks(labels, [list(overlap_notes(result, after_warm_up=False)) for result in results])
     lines += merged_remarks(labels, [result.warnings for result in results])
     lines += merged_remarks(labels, [[slo_note(result)] for result in results])
     if any(result.headroom for result in results):

@@ -73,9 +73,9 @@ def _overlap_notes(whatif: WhatIfResult) -> list[str]:
     labels = []
     remarks = []
     for run in whatif.first_runs():
-        if run.outcome and run.result and not run.capacity:
+        if run.result and not run.capacity:
             labels.append(point_label(run.settings))
-            remarks.append(list(overlap_notes(run.result, run.outcome.windows)))
+            remarks.append(list(overlap_notes(run.result, after_warm_up=True)))
     return merged_remarks(labels, remarks)
 
 

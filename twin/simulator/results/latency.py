@@ -3,7 +3,7 @@
 import numpy as np
 
 from twin.simulator.results.record import CompletedRequests, Floats
-from twin.simulator.results.result import Distribution, SloOutcome, Steady
+from twin.simulator.results.result import Distribution, SloOutcome, Steady, Window
 from twin.specs.workload import Slo
 
 BACKLOG_GROWTH = 1.5
@@ -52,6 +52,7 @@ def steady_state(slo: Slo, done: CompletedRequests, last_start_s: float) -> Stea
         tpot_s=tpot,
         backlog_growing=growing,
         within_slo=_meets(slo, ttft, tpot) and not growing,
+        window=Window(from_s=half_s, to_s=last_start_s),
     )
 
 

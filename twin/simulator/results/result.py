@@ -46,6 +46,16 @@ class SloOutcome(Spec):
     """This share of the submitted requests each kept within both limits."""
 
 
+class Window(Spec):
+    """A window is a stretch of a run's time."""
+
+    from_s: float
+    to_s: float
+
+    def share_before(self, time_s: float) -> float:
+        return min(1, max(0, time_s - self.from_s) / (self.to_s - self.from_s))
+
+
 class Steady(Spec):
     """These figures cover the second half of the time in which trajectories start, after the warm-up."""
 
@@ -56,6 +66,8 @@ class Steady(Spec):
     tpot_s: Distribution
     backlog_growing: bool
     within_slo: bool
+    window: Window | None = None
+    """The figures cover this time. A result of the first release does not say."""
 
 
 class ClassResult(Spec):
