@@ -10,6 +10,7 @@ from math import gcd, inf
 from statistics import median
 from typing import Any, NamedTuple
 
+from benchmarks.checks.serving import FIGURE_NAMES, LAYOUT_NAMES, MAX_ERRORS
 from benchmarks.common import TargetResult, data, finish, markdown_table, targets_table
 from benchmarks.ladders.page import rewrite
 from twin import InputError, simulate
@@ -26,13 +27,6 @@ from twin.specs.calibration import Calibration
 from twin.specs.scenario import Scenario
 
 TABLES = ("measured/serving.csv", "measured/disaggregated.csv")
-LAYOUTS = {"agg_closed_loop": "colocated", "disagg_closed_loop": "disaggregated"}
-MOST_ERROR = {
-    ("colocated", "tpot"): 0.08,
-    ("colocated", "ttft"): 0.30,
-    ("disaggregated", "tpot"): 0.15,
-    ("disaggregated", "ttft"): 0.40,
-}
 SAMPLE_ROWS = 150
 MOST_REQUESTS = 12_000
 """Longer runs are left out, so that the benchmark takes minutes."""
@@ -54,7 +48,7 @@ def main() -> None:
     options = parser.parse_args()
 
     latencies: Latencies = defaultdict(list)
-    for kind, layout in LAYOUTS.items():
+    for kind, layout in LAYOUT_NAMES.items():
         for row, point in spread_sample(kind, options.rows):
             try:
                 compared = compare(row, point)
@@ -66,7 +60,7 @@ def main() -> None:
                 if options.points:
                     print(point.id, figure, *(f"{each:.1f}" for each in latency))
     print(errors_table(latencies), end="\n\n")
-    targets = [_target(layout, figure, latencies[layout, figure]) for layout, figure in MOST_ERROR]
+    targets = [_target(layout, figure, latencies[layout, figure]) for figure, layout in MAX_ERRORS]
     if options.rows == SAMPLE_ROWS:
         rewrite("closed loops", targets_table(targets), errors_table(latencies))
     finish(targets)
@@ -93,11 +87,9 @@ def compare(row: Record, point: OperatingPoint) -> dict[str, Latency]:
     if estimated.refused:
         raise InputError(estimated.refused)
     compared = {}
-    for figure, simulated in {"tpot": result.tpot_s, "ttft": result.ttft_s}.items():
-        for column, simulated_s in {
-            f"{figure}_ms": simulated.mean,
-            f"{figure}_p50_ms": simulated.p50,
-        }.items():
+    for figure, simulated in {"tpot_ms": result.tpot_s, "ttft_ms": result.ttft_s}.items():
+        by_column = {figure: simulated.mean, figure.replace("_ms", "_p50_ms"): simulated.p50}
+        for column, simulated_s in by_column.items():
             if row.has(column) and simulated_s and figure not in compared:
                 compared[figure] = Latency(row.number(column), 1000 * simulated_s, getattr(estimated, column))
     return compared
@@ -155,7 +147,7 @@ def errors_table(latencies: Latencies) -> str:
             _error_cell([each.estimated_ms / each.measured_ms - 1 for each in group]),
             _error_cell([each.simulated_ms / each.estimated_ms - 1 for each in group]),
         ]
-        rows.append([f"{figure.upper()}, {layout}", str(len(group)), *cells])
+        rows.append([f"{FIGURE_NAMES[figure]}, {layout}", str(len(group)), *cells])
     return markdown_table(["figure", "rows", "simulator", "`estimate`", "simulator against `estimate`"], rows)
 
 
@@ -165,8 +157,9 @@ def _error_cell(errors: list[float]) -> str:
 
 def _target(layout: str, figure: str, group: list[Latency]) -> TargetResult:
     error = median(abs(each.simulated_ms / each.measured_ms - 1) for each in group)
-    most = MOST_ERROR[layout, figure]
-    return TargetResult(f"simulated {figure.upper()}, {layout}", f"{error:.1%}", f"{most:.0%}", error <= most)
+    most = MAX_ERRORS[figure, layout]
+    name = f"simulated {FIGURE_NAMES[figure]}, {layout}"
+    return TargetResult(name, f"{error:.1%}", f"{most:.0%}", error <= most)
 
 
 if __name__ == "__main__":

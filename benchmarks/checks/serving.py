@@ -24,7 +24,7 @@ FIGURE_NAMES = {
 SINGLE_REQUEST_GROUP = "qwen_speed"
 """This source runs one request at a time, and publishes only its total throughput."""
 LAYOUT_NAMES = {"agg_closed_loop": "colocated", "disagg_closed_loop": "disaggregated"}
-MAX_HELD_OUT_ERRORS = {
+MAX_ERRORS = {
     ("tpot_ms", "colocated"): 0.08,
     ("tpot_ms", "disaggregated"): 0.15,
     ("ttft_ms", "colocated"): 0.3,
@@ -59,7 +59,7 @@ def closed_form(targets: list[TargetResult]) -> dict[str, str]:
     held_out = _estimate_held_out(rows)
     by_layout = {name: [each for each in held_out if each.layout == name] for name in LAYOUT_NAMES.values()}
 
-    for (figure, layout), max_error in MAX_HELD_OUT_ERRORS.items():
+    for (figure, layout), max_error in MAX_ERRORS.items():
         errors = _errors(by_layout[layout], figure)
         name = f"Median {FIGURE_NAMES[figure]} error, {layout}, pair left out ({len(errors):,} rows)"
         error = _median_size(errors)
