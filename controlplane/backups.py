@@ -51,9 +51,8 @@ def _copy_sqlite(source: Path, target: Path) -> None:
             original.execute("SELECT 1 FROM clusters_cluster")  # This fails unless the database is ours.
             with closing(sqlite3.connect(target)) as copy:
                 original.backup(copy)
-                copy.execute(
-                    "PRAGMA journal_mode=DELETE"
-                )  # The copy is then one file, with no log beside it.
+                # The copy is then one file, with no log beside it.
+                copy.execute("PRAGMA journal_mode=DELETE")
     except sqlite3.Error as error:
         raise InputError(f"{source} is not a Twinpath database in SQLite: {error}") from None
 

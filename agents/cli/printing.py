@@ -91,9 +91,8 @@ def show_probe(report: ProbeReport) -> None:
     throughputs = {str(path): _rate(rate) for path, rate in report.path_bytes_per_s.items()}
     latencies = {str(path): latency for path, latency in report.latency.items()}
     for path in latencies:
-        throughputs.setdefault(
-            path, "counted above"
-        )  # A split load's bytes count for the paths that it took.
+        # A split load's bytes count for the paths that it took.
+        throughputs.setdefault(path, "counted above")
     _print_table([_path_row(path, rate, latencies.get(path)) for path, rate in throughputs.items()])
     _print_table([_host_row(name, host, report.seconds) for name, host in report.hosts.items()])
     _console.print(

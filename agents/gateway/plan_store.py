@@ -52,9 +52,8 @@ class PlanStore(Follower):
         return self.cluster
 
     def on_topology(self, definition: ClusterDefinition, previous: ClusterDefinition | None) -> None:
-        if (
-            self.cluster is None and definition.cluster
-        ):  # With nothing to serve, the refusal ends the gateway.
+        if self.cluster is None and definition.cluster:
+            # With nothing to serve, the refusal ends the gateway.
             require_pairs_only(definition.cluster, "the gateway")
         self._apply()
         self._save()

@@ -39,9 +39,8 @@ class NodeAgent:
         for sequence in count(1):
             sample = await asyncio.to_thread(self.sample, uplink.boot_id, sequence, due, COLLECTOR_WAIT_S)
             uplink.report(sample)
-            due = max(
-                due + INTERVAL_S, steady_time() - INTERVAL_S / 2
-            )  # A pause leaves a gap in the samples.
+            # A pause leaves a gap in the samples.
+            due = max(due + INTERVAL_S, steady_time() - INTERVAL_S / 2)
             await asyncio.sleep(due - steady_time())
 
     def sample(self, boot_id: str, sequence: int, taken_at: float, wait_s: float) -> Sample:

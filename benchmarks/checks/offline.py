@@ -16,7 +16,7 @@ from benchmarks.fits.paper import (
     simulated_jcts,
 )
 from twin import gb_per_pflop, load_model
-from twin.models.attention import BF16_BYTES, FP8_BYTES
+from twin.models.attention.base import BF16_BYTES, FP8_BYTES
 
 MAX_MEAN_JCT_ERROR = 0.1
 MAX_WORST_JCT_ERROR = 0.3

@@ -7,7 +7,7 @@ from twin.analysis.calibration.solve import ParameterValues, SolverSettings, sol
 from twin.analysis.estimate.points import hardware_with
 from twin.cost.collectives import CollectiveNetwork
 from twin.io.records import Record, read_records
-from twin.models.attention import BF16_BYTES, FP8_BYTES
+from twin.models.attention.base import BF16_BYTES, FP8_BYTES
 from twin.models.precision import BYTES_PER_PARAMETER
 from twin.specs.calibration import Calibration
 

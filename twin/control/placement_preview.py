@@ -89,11 +89,7 @@ def _reasons_for_the_pool(dispatcher: Dispatcher[Ticket], ticket: Ticket) -> lis
     threshold = f"disaggregate_tokens ({switches.disaggregate_tokens:,})"
     if is_colocated:
         return [f"Pool: a colocated engine would compute fewer of its tokens than {threshold}."]
-    reasons = [f"Pool: a colocated engine would have to compute at least {threshold} of its tokens."]
-    would_suit_with_its_prefix = ticket.input_tokens - ticket.reusable_tokens < switches.disaggregate_tokens
-    if would_suit_with_its_prefix and switches.placement == "affinity":
-        reasons.append("If a colocated engine had served its last turn, it would go there.")
-    return reasons
+    return [f"Pool: a colocated engine would have to compute at least {threshold} of its tokens."]
 
 
 def _kv_usage_note(engine: MappedEngine, status: Status) -> str:

@@ -52,9 +52,8 @@ def replan(inputs: PlanInputs, state: ClusterState, now: float, old: Plan | None
         return None
     line_rate = _prefill_line_rate(inputs.cluster, state, now, routing.read_rates)
     plan = make_plan(inputs.cluster, routing.switches, traffic or ASSUMED_TRAFFIC, line_rate)
-    if (
-        inputs.cluster.prefill and inputs.cluster.store
-    ):  # An alpha of 0 would mean that no prefill node reads.
+    if inputs.cluster.prefill and inputs.cluster.store:
+        # An alpha of 0 would mean that no prefill node reads.
         plan = plan.model_copy(update={"alpha_tokens": max(1, plan.alpha_tokens)})
     if old is not None and routing_stands and _thresholds_are_near(old, plan):
         return None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from twin.models.attention import KvDtype, Scan
+from twin.models.attention.base import KvDtype, Scan
 from twin.models.model import Model
 
 

@@ -3,7 +3,7 @@
 from math import inf
 
 from twin.cost.attention import AttentionCost
-from twin.models.attention import FLOPS_PER_MAC
+from twin.models.attention.base import FLOPS_PER_MAC
 from twin.models.model import Model
 from twin.specs.hardware import Hardware, gbps
 

@@ -10,7 +10,7 @@ from twin.cost.attention import AttentionCost
 from twin.cost.batches import DecodeBatch, PrefillBatch
 from twin.cost.precision import require_support
 from twin.cost.roofline import ForwardPass, Roofline
-from twin.models.attention import KvDtype
+from twin.models.attention.base import KvDtype
 from twin.models.model import Model
 from twin.models.precision import Precision
 from twin.specs.calibration import Calibration

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from twin.errors import InputError
-from twin.models.attention import FLOPS_PER_MAC
+from twin.models.attention.base import FLOPS_PER_MAC
 from twin.models.model import Model
 from twin.models.precision import BYTES_PER_PARAMETER, Precision, StoredWeights, with_unquantised
 from twin.specs.calibration import Calibration

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from twin.cost.collectives import CollectiveCost, CollectiveNetwork
 from twin.cost.precision import weight_format
-from twin.models.attention import BF16_BYTES, LatentAttention
+from twin.models.attention.base import BF16_BYTES
+from twin.models.attention.latent import LatentAttention
 from twin.models.model import Model
 from twin.models.precision import Precision
 from twin.specs.calibration import H100_TFLOPS, Calibration

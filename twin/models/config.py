@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from twin.models.attention import Attention, GroupedQueryAttention, Indexer, LatentAttention
+from twin.models.attention.base import Attention, Indexer
+from twin.models.attention.grouped_query import GroupedQueryAttention
+from twin.models.attention.latent import LatentAttention
 from twin.models.config_keys import Config
 from twin.models.model import Experts, LayerEmbeddings
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from twin.errors import InputError, explain
-from twin.models.attention import Attention
+from twin.models.attention.base import Attention
 from twin.models.config import LayerStack, mlps_without_experts
 from twin.models.config_keys import Config
 from twin.models.families import ModelFamily, readers

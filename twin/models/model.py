@@ -4,18 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from twin.models.attention import (
-    BF16_BYTES,
-    CompressedAttention,
-    GroupedQueryAttention,
-    KvDtype,
-    LatentAttention,
-    LinearAttention,
-    Mamba,
-    Matrices,
-    Matrix,
-    count_parameters,
-)
+from twin.models.attention.base import BF16_BYTES, KvDtype, Matrices, Matrix, count_parameters
+from twin.models.attention.compressed import CompressedAttention
+from twin.models.attention.grouped_query import GroupedQueryAttention
+from twin.models.attention.latent import LatentAttention
+from twin.models.attention.recurrent import LinearAttention, Mamba
 from twin.models.precision import FOUR_BIT, Precision, Quantisation, mean_bytes_per_parameter, usual_weights
 from twin.schema import Count, CountOrZero, Preset, Spec
 

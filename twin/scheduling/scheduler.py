@@ -56,9 +56,8 @@ class Scheduler(Generic[TicketT]):
             ticket.decode_instance = instance
             queue = self.decode_queues[instance]
             queue.add(ticket, self._settings.class_overtakes)
-            if (
-                queue.tickets[0] is ticket
-            ):  # Otherwise the ticket waits behind others, and changes nothing yet.
+            # A ticket that waits behind others changes nothing yet.
+            if queue.tickets[0] is ticket:
                 self._changed_instances[instance] = None
 
     def dispatch(self) -> list[TicketT]:

@@ -33,9 +33,8 @@ class BufferedDecode:
         self._instances[engine.id.instance].submit(job)
 
     def _copy_in(self, job: Job) -> None:
-        if (
-            job.path.request.pinned_bytes
-        ):  # Most of the KV was retained in HBM, and the rest came straight there.
+        if job.path.request.pinned_bytes:
+            # Most of the KV was retained in HBM, and the rest came straight there.
             self._join(job)
             return
         engine = job.engine

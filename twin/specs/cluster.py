@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from twin.errors import InputError
-from twin.models.attention import KvDtype
+from twin.models.attention.base import KvDtype
 from twin.models.model import Model
 from twin.models.precision import Precision
 from twin.schema import Count, Positive, Spec

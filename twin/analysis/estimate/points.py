@@ -15,11 +15,12 @@ from twin.analysis.estimate.frameworks import GENERIC, calibration_for, unknown_
 from twin.analysis.estimate.row_completer import RowCompleter
 from twin.io.misnamed import misnamed_notes
 from twin.io.records import Record, normalise_key, read_records
-from twin.models.attention import KvDtype
+from twin.models.attention.base import KvDtype
 from twin.models.model import Model
 from twin.models.precision import Precision
 from twin.specs.cluster import Layout, Mtp
 from twin.specs.hardware import Hardware
+from twin.specs.workload import REQUESTS_PER_CLIENT
 
 PointKind = Literal["agg_closed_loop", "agg_max_throughput", "disagg_closed_loop", "prefill", "decode"]
 CLOSED_LOOP_KINDS: tuple[PointKind, ...] = ("agg_closed_loop", "disagg_closed_loop")
@@ -31,8 +32,6 @@ DEFAULT_INPUT_TOKENS = 4096
 DEFAULT_BATCH_TOKENS = 16384
 SERVER_BATCH_TOKENS = 8192
 """The servers of vLLM, SGLang and TensorRT-LLM all have this token budget by default on an H100 or H200."""
-DEFAULT_REQUESTS_PER_CLIENT = 10
-"""InferenceMAX's launch scripts send this many requests for each client."""
 BLACKWELL_RECV_INTERVALS = {1: 10, 16: 30}
 """InferenceMAX sets SGLang's `--scheduler-recv-interval` so on Blackwell, from that many clients."""
 
@@ -266,10 +265,8 @@ class _PointReader:
 
     def _requests(self, concurrency: int) -> int:
         if not self._row.has("requests"):
-            self._assumptions.append(
-                f"requests is empty; {DEFAULT_REQUESTS_PER_CLIENT} for each client are assumed."
-            )
-        requests = self._positive("requests", DEFAULT_REQUESTS_PER_CLIENT * concurrency)
+            self._assumptions.append(f"requests is empty; {REQUESTS_PER_CLIENT} for each client are assumed.")
+        requests = self._positive("requests", REQUESTS_PER_CLIENT * concurrency)
         if requests < concurrency:
             raise self._row.error("requests", f"but must be at least the concurrency, {concurrency}")
         return requests

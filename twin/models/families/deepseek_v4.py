@@ -1,7 +1,8 @@
 """DeepSeek-V4 has compressed attention, with a compression ratio for each layer."""
 
 from twin.errors import InputError
-from twin.models.attention import Attention, CompressedAttention
+from twin.models.attention.base import Attention
+from twin.models.attention.compressed import CompressedAttention
 from twin.models.config import LayerStack, ModuleNames, read_deepseek_experts, read_indexer
 from twin.models.config_keys import Config
 

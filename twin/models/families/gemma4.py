@@ -4,7 +4,7 @@ The MoE model has experts beside each layer's MLP. The small models have an embe
 their last layers read the cache of earlier ones.
 """
 
-from twin.models.attention import Attention
+from twin.models.attention.base import Attention
 from twin.models.config import (
     LayerStack,
     ModuleNames,

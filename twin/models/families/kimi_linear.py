@@ -1,6 +1,6 @@
 """Kimi Linear and Kimi-K3 mix linear attention with latent attention, and have experts."""
 
-from twin.models.attention import LinearAttention
+from twin.models.attention.recurrent import LinearAttention
 from twin.models.config import MIXTRAL_NAMES, LayerStack, latent_layer, read_deepseek_experts
 from twin.models.config_keys import Config
 

@@ -1,7 +1,7 @@
 """MiniMax-M3 has grouped-query attention over the blocks of the context that an indexer chooses."""
 
 from twin.errors import InputError
-from twin.models.attention import Indexer
+from twin.models.attention.base import Indexer
 from twin.models.config import (
     MIXTRAL_NAMES,
     LayerStack,

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from twin.models.attention import Attention, Mamba
+from twin.models.attention.base import Attention
+from twin.models.attention.recurrent import Mamba
 from twin.models.config import LayerStack, ModuleNames, grouped_query_layer, read_experts
 from twin.models.config_keys import Config
 

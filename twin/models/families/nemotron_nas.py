@@ -3,7 +3,7 @@
 from math import ceil, inf
 
 from twin.errors import InputError
-from twin.models.attention import Attention
+from twin.models.attention.base import Attention
 from twin.models.config import LayerStack, grouped_query_layer
 from twin.models.config_keys import Config
 

@@ -1,6 +1,6 @@
 """Qwen3-Next and Qwen3.5 mix linear attention with gated full attention. Some have experts."""
 
-from twin.models.attention import LinearAttention
+from twin.models.attention.recurrent import LinearAttention
 from twin.models.config import (
     LayerStack,
     ModuleNames,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from twin.errors import InputError
-from twin.models.attention import KvDtype
+from twin.models.attention.base import KvDtype
 from twin.models.config_keys import Config
 from twin.models.model import Model
 from twin.models.precision import FOUR_BIT, Quantisation, StoredWeights

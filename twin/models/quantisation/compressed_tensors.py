@@ -1,7 +1,7 @@
 """compressed-tensors, which LLM Compressor writes, has groups of modules with a scheme for each group."""
 
 from twin.errors import InputError
-from twin.models.attention import BF16_BYTES
+from twin.models.attention.base import BF16_BYTES
 from twin.models.config_keys import Config
 from twin.models.precision import Precision
 from twin.models.quantisation.patterns import in_layers, named

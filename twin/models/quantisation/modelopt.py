@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from twin.models.attention import FP32_BYTES
+from twin.models.attention.base import FP32_BYTES
 from twin.models.config_keys import Config
 from twin.models.quantisation import compressed_tensors
 from twin.models.quantisation.patterns import in_layers, named

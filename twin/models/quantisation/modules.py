@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from twin.models.attention import LinearAttention, Mamba, Matrices, Matrix
+from twin.models.attention.base import Matrices, Matrix
+from twin.models.attention.recurrent import RecurrentAttention
 from twin.models.config import LayerStack
 from twin.models.model import Model
 
@@ -57,7 +58,7 @@ def list_modules(model: Model, stack: LayerStack, mlp_widths: Sequence[int]) -> 
     for layer, attention in enumerate(stack.attention):
         paths = [f"{prefix}.{layer}" for prefix in prefixes]
         if attention:
-            is_linear = isinstance(attention, LinearAttention | Mamba)
+            is_linear = isinstance(attention, RecurrentAttention)
             parent = names.linear_attention if is_linear else names.attention
             yield from _modules(_inside(paths, parent), attention.matrices(model.hidden))
         yield from _modules(_inside(paths, names.mlp), model.mlp_matrices(mlp_widths[layer]))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from twin.models.attention import BF16_BYTES, FP32_BYTES, Matrix
+from twin.models.attention.base import BF16_BYTES, FP32_BYTES, Matrix
 from twin.models.config_keys import Config
 from twin.models.precision import Precision
 from twin.models.quantisation.modules import Module

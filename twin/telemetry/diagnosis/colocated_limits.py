@@ -100,7 +100,7 @@ def uneven_pools(evidence: Evidence) -> Diagnosis | None:
                 ("the mean engine of the other pools", pair),
             ]
         ],
-        next_step=f"{change} disaggregate_tokens, or your router's like threshold, or move nodes over.",
+        next_step=f"{change} disaggregate_tokens, or your router's equivalent, or move nodes over.",
     )
 
 
