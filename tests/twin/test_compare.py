@@ -195,3 +195,16 @@ def test_a_switch_that_is_set_holds_under_every_policy_of_a_sweep():
     assert set(shares[0]) == {"null"}
     assert shares[1]
     assert "null" not in shares[1]
+
+
+def test_what_makes_a_comparison_of_layouts_unfair_is_in_its_table(fleet):
+    shown = command("twinpath", "compare", fleet, "h200-disaggregated", "--same-workload").stdout
+    assert re.search(r"DRAM cache of a node\W+1\.0\d* TB\W+512", shown)
+    assert "KV cache  " not in shown
+
+
+def test_a_setting_for_a_pool_that_one_scenario_lacks_says_so(fleet):
+    refused = command(
+        "twinpath", "compare", fleet, "h200-disaggregated", "--set", "cluster.colocated.nodes=2"
+    )
+    assert "h200-disaggregated: cluster.colocated: give the pool's hardware; a setting" in refused.stderr

@@ -5,6 +5,8 @@ import pytest
 from tests.support import TURNS, play
 from tests.twin.fleets import fleet, pool
 from twin import simulate
+from twin.reporting.result_tables import sections
+from twin.specs.workload import Slo
 
 PAIR = {"prefill": pool(), "decode": pool()}
 CLUSTERS = {
@@ -126,3 +128,34 @@ def test_one_late_long_prompt_on_an_idle_cluster_is_no_backlog(write):
     rows = "".join(f"{n},{100_000 if n == 18 else 100},2,0,0,{100 * n}\n" for n in range(21))
     trace = write("turns.csv", f"{TURNS.strip()},start_s\n{rows}")
     assert not simulate(fleet({"trace": str(trace)}, colocated=pool())).steady.backlog_growing
+
+
+def test_a_missed_ttft_on_an_idle_cluster_is_explained_and_qualifies_the_headroom(write):
+    rows = "".join(f"{number},30000,2,0,0\n" for number in range(40))
+    scenario = fleet({"trace": str(write("turns.csv", TURNS + rows)), "rate": 0.001}, colocated=pool())
+
+    def run(ttft_s):
+        return simulate(scenario.model_copy(update={"slo": Slo(ttft_s=ttft_s, tpot_s=9)}))
+
+    missed = run(ttft_s=0.1)
+    assert "TTFT misses its limit, and its longest part is computing the prompts" in missed.bottleneck
+    assert "With no limit on TTFT" in missed.bottleneck
+    assert "but the SLO is missed" in str(sections([missed]))
+    met = run(ttft_s=60)
+    assert "TTFT" not in met.bottleneck
+    assert "but the SLO is missed" not in str(sections([met]))
+
+
+def test_a_tpot_that_is_missed_only_after_warm_up_is_not_called_room(write):
+    """Long prompts slow the answers of the one crowd that comes in the measured time."""
+    header = "trajectory,input_tokens,output_tokens,hit_tokens,start_s\n"
+    early = "".join(f"a{number},100,20,0,{number}\n" for number in range(400))
+    late = "".join(f"b{number},30000,20,0,{600 + number % 2 * 200}\n" for number in range(10))
+    trace = write("turns.csv", header + early + late + "c,100,20,0,1000\n")
+    scenario = fleet({"trace": str(trace)}, colocated=pool())
+    measured = simulate(scenario)
+    limit_s = (measured.tpot_s.mean + measured.steady.tpot_s.mean) / 2
+    result = simulate(scenario.model_copy(update={"slo": Slo(ttft_s=600, tpot_s=limit_s)}))
+    assert result.slo.met
+    assert "TPOT misses its limit" in result.bottleneck
+    assert "load fits" not in result.bottleneck

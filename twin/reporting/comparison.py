@@ -9,6 +9,7 @@ from twin.reporting.remarks import merged_remarks
 from twin.reporting.result_notes import notes
 from twin.reporting.result_tables import ABSENT, Section, sections
 from twin.simulator.results.result import Result
+from twin.specs.calibration import Calibration
 from twin.specs.cluster import ClusterSpec, PoolSpec
 from twin.specs.roles import ROLES, Role
 from twin.specs.scenario import Scenario
@@ -17,6 +18,15 @@ from twin.units import counted, size
 DIFFERENT_WORKLOADS_NOTE = (
     "The scenarios have different workloads. To play the first one's on every cluster, add --same-workload."
 )
+SHOWN_IF_DIFFERENT: dict[str, Callable[[ClusterSpec], str]] = {
+    "weights": lambda cluster: cluster.precision or cluster.model.precision,
+    "KV cache": lambda cluster: cluster.kv_dtype,
+    "calibration": lambda cluster: _calibration_text(cluster.calibration),
+    "DRAM cache of a node": lambda cluster: size(
+        cluster.pool(cluster.prefilling_role).hardware.dram_cache_gb * 1e9
+    ),
+}
+"""A comparison of layouts is unfair if these differ too, and nothing else in the table would show it."""
 
 
 class ComparedRun(NamedTuple):
@@ -85,6 +95,10 @@ class Comparison:
         rows = [["GPUs", *(run.outline.gpus_text for run in self.runs)]]
         if len({cluster.model for cluster in clusters}) > 1:
             rows.append(["model", *(cluster.model.preset or "custom" for cluster in clusters)])
+        for label, text_of in SHOWN_IF_DIFFERENT.items():
+            cells = [text_of(cluster) for cluster in clusters]
+            if len(set(cells)) > 1:
+                rows.append([label, *cells])
         for role in ROLES:
             if any(role in cluster.pools for cluster in clusters):
                 rows += _pool_rows(role, clusters)
@@ -102,6 +116,13 @@ def _pool_rows(role: Role, clusters: list[ClusterSpec]) -> Section:
         [f"{role} pool", *cells(lambda cluster, pool: counted(pool.nodes, "node"))],
         ["  each instance", *cells(lambda cluster, pool: str(cluster.layout(role)))],
     ]
+
+
+def _calibration_text(calibration: Calibration) -> str:
+    if calibration.preset is None:
+        return "custom"
+    is_as_shipped = calibration == Calibration(preset=calibration.preset)
+    return calibration.preset if is_as_shipped else f"{calibration.preset}, changed"
 
 
 def _store_text(cluster: ClusterSpec) -> str:

@@ -34,7 +34,7 @@ def _met(share_of_seeds: float) -> str:
 
 
 def _multiple(value: float) -> str:
-    return f"{value:,.1f}x"
+    return f"{value:,.1f}x" if value else "none"
 
 
 METRIC_FORMATS = {

@@ -69,9 +69,10 @@ def _rejections(result: Result) -> Iterator[str]:
 
 
 def _calibration_note(result: Result) -> Iterator[str]:
-    name = result.trust.calibration
-    if result.trust.fitted_to:
-        yield f"The cost model's parameters (calibration {name}) are fitted to {result.trust.fitted_to}."
+    trust = result.trust
+    if trust.fitted_to:
+        parameters = f"The cost model's parameters (from the calibration {trust.calibration})"
+        yield f"{parameters} are fitted to {trust.fitted_to}."
 
 
 def _storage_notes(results: list[Result], labels: Sequence[str]) -> list[str]:

@@ -17,6 +17,8 @@ Section = list[list[str]]
 
 ABSENT = "n/a"
 """This stands where a run lacks the pool, the store or the class that another run has."""
+DESPITE_A_MISS = ", but the SLO is missed"
+"""An estimate from a run's means can find room although the run's bursts or long prompts miss the SLO."""
 USE_LABELS = {
     "colocated_compute": "colocated GPUs, time in use",
     "colocated_hbm": "colocated HBM held",
@@ -62,6 +64,7 @@ def _latency_rows(results: list[Result]) -> RowFormats:
     }
     if any(result.steady for result in results):
         rows["SLO after warm-up"] = _slo_after_warm_up
+        rows["  on a TTFT / TPOT of"] = _latencies_after_warm_up
     rows["requests within the SLO"] = lambda result: share(result.slo.attainment)
     return rows
 
@@ -92,6 +95,7 @@ def _class_rows(name: str, results: list[Result]) -> RowFormats:
     }
     if any(each.steady for each in classes):
         rows["  SLO after warm-up"] = _slo_after_warm_up
+        rows["    on a TTFT / TPOT of"] = _latencies_after_warm_up
     rows["  requests within the SLO"] = lambda each: share(each.slo.attainment)
     rows["  requests completed"] = lambda each: number(each.requests.completed)
     if any(each.requests.completed < each.requests.submitted for each in classes):
@@ -149,6 +153,7 @@ def _use_rows(results: list[Result]) -> RowFormats:
         if any(_has_resource(result, name) for result in results):
             rows[label] = _use_of(name)
     rows["estimated load that fits"] = _load_that_fits
+    rows["  in requests a second"] = _rate_that_fits
     return rows
 
 
@@ -201,7 +206,25 @@ def _speed_up(result: Result, baseline: Result) -> str:
 
 
 def _load_that_fits(result: Result) -> str:
-    return f"{result.headroom.load_ratio:,.1f}x this load" if result.headroom else UNKNOWN
+    if result.headroom is None:
+        return UNKNOWN
+    ratio = result.headroom.load_ratio
+    if not ratio:
+        return "none"
+    meets_slo = result.slo.met and (result.steady is None or result.steady.within_slo)
+    return f"{ratio:,.1f}x this load{DESPITE_A_MISS if ratio > 1 and not meets_slo else ''}"
+
+
+def _rate_that_fits(result: Result) -> str:
+    return per_second(result.headroom.requests_per_s) if result.headroom else UNKNOWN
+
+
+def _latencies_after_warm_up(result: Result | ClassResult) -> str:
+    """Return the TTFT and the TPOT that the SLO judges."""
+    if result.steady is None:
+        return UNKNOWN
+    latencies = [result.steady.ttft_s, result.steady.tpot_s]
+    return " / ".join(seconds(getattr(each, result.slo.statistic)) for each in latencies)
 
 
 def _percentiles(distribution: Distribution) -> str:

@@ -10,12 +10,16 @@ from twin.reporting.overlap import overlap_notes
 from twin.reporting.remarks import merged_remarks
 from twin.reporting.result_notes import RETENTION_NOTE, slo_note
 from twin.reporting.whatif_tables import backlog_grows, point_label
-from twin.simulator.results.result import Result
+from twin.simulator.results.result import ClassResult, Result, SloOutcome, Steady
+from twin.units import seconds
 
 BACKLOG_EXPLAINED = (
     "mean TTFT rises steeply from the third quarter of the arrivals to the last. That misses the SLO even "
-    "with latencies within their limits, since a longer run would pass them."
+    "with latencies within their limits, since a longer run may pass them. If it is only a burst, "
+    "other seeds will not show it."
 )
+UNCERTAIN_SHARE = 0.15
+"""A mean is flagged if its standard error is over this share of it, and of the SLO's limit too."""
 KV_PATHS = (
     Metric.PREFILL_READ_SHARE,
     Metric.DECODE_READ_SHARE,
@@ -25,7 +29,7 @@ KV_PATHS = (
 
 
 def whatif_notes(whatif: WhatIfResult) -> list[str]:
-    notes = _overlap_notes(whatif) + _backlog_notes(whatif)
+    notes = _overlap_notes(whatif) + _uncertainty_notes(whatif) + _backlog_notes(whatif)
     for row in whatif.rows:
         if row.bottleneck:
             notes.append(_about(row.settings, row.bottleneck))
@@ -46,9 +50,14 @@ def whatif_notes(whatif: WhatIfResult) -> list[str]:
         notes += slo_notes
     if any(each.steady for each in results):
         notes.append(
-            "Rates and latencies leave out the warm-up, in a run or a class that has one. "
+            "Rates and latencies leave out the warm-up and the tail, in a run or a class that has them. "
             "The share of requests within the SLO covers the whole run."
         )
+    if not any(run.capacity for run in whatif.runs):
+        notes += _remarks(whatif, _describe_windows)
+    jcts_s = [row.mean(Metric.JCT) for row in whatif.rows if row.figures]
+    if any(jcts_s) and None in jcts_s:
+        notes.append("A point that runs for a set duration_s has no job completion time.")
     notes += _remarks(whatif, lambda result: result.warnings)
     return list(dict.fromkeys(notes))
 
@@ -77,6 +86,41 @@ def _overlap_notes(whatif: WhatIfResult) -> list[str]:
             labels.append(point_label(run.settings))
             remarks.append(list(overlap_notes(run.result, after_warm_up=True)))
     return merged_remarks(labels, remarks)
+
+
+def _steady_parts(result: Result) -> Iterator[tuple[str, Steady, SloOutcome]]:
+    """Yield each class, or else the whole run, that has a warm-up. The text is as in ` of people`."""
+    parts: dict[str, Result | ClassResult] = {f" of {name}": each for name, each in result.classes.items()}
+    for whose, part in (parts or {"": result}).items():
+        if part.steady:
+            yield whose, part.steady, part.slo
+
+
+def _describe_windows(result: Result) -> list[str]:
+    return [
+        f"The rates and latencies{whose} are measured from {seconds(steady.window.from_s)} to "
+        f"{seconds(steady.window.to_s)}, the second half of the time in which agents start."
+        for whose, steady, _ in _steady_parts(result)
+        if steady.window
+    ]
+
+
+def _uncertainty_notes(whatif: WhatIfResult) -> list[str]:
+    """Warn of each mean TTFT that rests on a few slow requests, unless seeds already give its interval."""
+    if any(row.seeds > 1 for row in whatif.rows):
+        return []
+    return _remarks(whatif, lambda result: list(_describe_uncertainty(result)))
+
+
+def _describe_uncertainty(result: Result) -> Iterator[str]:
+    for whose, steady, slo in _steady_parts(result):
+        error_s = steady.ttft_standard_error_s
+        if error_s and error_s > UNCERTAIN_SHARE * max(steady.ttft_s.mean or 0, slo.ttft_s):
+            yield (
+                f"The mean TTFT{whose} rests on a few slow requests among the {steady.requests:,} that were "
+                f"measured, so it is uncertain by {seconds(2 * error_s)} or more. Use several seeds or a "
+                "longer workload before you compare it."
+            )
 
 
 def _backlog_notes(whatif: WhatIfResult) -> list[str]:

@@ -6,7 +6,7 @@ from twin.analysis.metrics import Metric
 from twin.analysis.simulation_result import PointRun, ResultRow, Settings, WhatIfResult
 from twin.reporting.cluster_outline import outline_of
 from twin.reporting.metric_formats import LOAD_UNITS, METRIC_FORMATS, SINGULAR_LOAD_UNITS
-from twin.reporting.result_tables import ABSENT
+from twin.reporting.result_tables import ABSENT, DESPITE_A_MISS
 from twin.reporting.text_table import TextTable
 from twin.simulator.results.result import ClassResult
 from twin.specs.study import as_typed
@@ -117,6 +117,8 @@ def _cell(row: ResultRow, metric: Metric, class_name: str | None, run: PointRun)
         text += f" ± {format_value(interval.half_width)}"
     if metric is Metric.SLO_MET and not interval.mean and backlog_grows(run, class_name):
         text += ": the backlog grows"
+    if metric is Metric.LOAD_RATIO and interval.mean > 1 and not row.mean(Metric.SLO_MET):
+        text += DESPITE_A_MISS
     if metric is Metric.CAPACITY_LOAD and run.capacity:
         # The unit depends on the kind of workload at that point.
         units = SINGULAR_LOAD_UNITS if text == "1" else LOAD_UNITS

@@ -131,6 +131,10 @@ class ClusterSpec(Spec):
     @field_validator(*ROLES, mode="before")
     @classmethod
     def _read_no_pool(cls, pool: Any) -> Any:
+        if isinstance(pool, dict) and "hardware" not in pool:
+            raise ValueError(
+                "give the pool's hardware; a setting alone cannot change a pool that is not there"
+            )
         return None if _says_none(pool) else pool
 
     @field_validator("storage", mode="before")

@@ -58,14 +58,15 @@ def estimate_headroom(
     return Headroom(load_ratio=round(ratio, 2), requests_per_s=ratio * requests_per_s, limited_by=limited_by)
 
 
-def describe_headroom(headroom: Headroom) -> str:
+def describe_headroom(headroom: Headroom, misses_ttft: bool) -> str:
     resource = RESOURCES[headroom.limited_by]
     ratio = headroom.load_ratio
     if ratio < NO_ROOM_RATIO:
         return f"Little more load fits before TPOT passes its limit or {resource.description} is full."
     load = f"{ratio - 1:.0%} more load" if ratio < 2 else f"{ratio:,.1f} times this load"
+    condition = "With no limit on TTFT, and at this hit rate" if misses_ttft else "At this hit rate"
     return (
-        f"At this hit rate, up to about {load} fits, and the limit is then {resource.description}. "
+        f"{condition}, up to about {load} fits, and the limit is then {resource.description}. "
         f"That is {per_second(headroom.requests_per_s)} requests a second, "
         f"against {per_second(headroom.requests_per_s / ratio)} in the busy part of this run."
     )
@@ -79,7 +80,7 @@ def describe_slow_steps(headroom: Headroom | None, role: Role) -> str:
     if not headroom.load_ratio:
         return f"{opening}, as it would at any load. Raise tp, or use faster GPUs or multi-token prediction."
     if headroom.load_ratio >= NO_ROOM_RATIO:
-        return f"{opening}. The mean load should fit, so look for bursts or unevenly loaded engines."
+        return f"{opening}. The mean load should fit, so look for bursts, long prompts or uneven engines."
     load = (
         f"About {headroom.load_ratio:.0%} of this load" if headroom.load_ratio < 1 else "A little less load"
     )

@@ -1,5 +1,7 @@
 """The latencies of a run, or of one of its classes, and whether they meet the SLO."""
 
+from math import sqrt
+
 import numpy as np
 
 from twin.simulator.results.record import CompletedRequests, Floats
@@ -53,6 +55,8 @@ def steady_state(slo: Slo, done: CompletedRequests, last_start_s: float) -> Stea
         backlog_growing=growing,
         within_slo=_meets(slo, ttft, tpot) and not growing,
         window=Window(from_s=half_s, to_s=last_start_s),
+        requests=int(warm.sum()),
+        ttft_standard_error_s=float(done.ttft_s[warm].std() / sqrt(warm.sum())),
     )
 
 
@@ -60,10 +64,6 @@ def _has_grown(earlier_s: Floats, later_s: Floats, slo: Slo) -> bool:
     margin_s = BACKLOG_SLO_SHARE * slo.ttft_s
     mean_has_grown = later_s.mean() > BACKLOG_GROWTH * earlier_s.mean() + margin_s
     return bool(mean_has_grown and np.median(later_s) > BACKLOG_GROWTH * np.median(earlier_s) + margin_s)
-
-
-def misses_tpot(slo: SloOutcome, tpot: Distribution) -> bool:
-    return bool((getattr(tpot, slo.statistic) or 0) > slo.tpot_s)
 
 
 def _meets(slo: Slo, ttft: Distribution, tpot: Distribution) -> bool:

@@ -66,8 +66,12 @@ class Steady(Spec):
     tpot_s: Distribution
     backlog_growing: bool
     within_slo: bool
+    # A result of the first release lacks the rest.
     window: Window | None = None
-    """The figures cover this time. A result of the first release does not say."""
+    requests: int | None = None
+    """The latencies are those of this many requests, which were sent in the window."""
+    ttft_standard_error_s: float | None = None
+    """This is the least error of the mean, since requests that queue together are not independent."""
 
 
 class ClassResult(Spec):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from twin.cost.bounds import bottleneck_free_range, gb_per_pflop
-from twin.simulator.results.bottleneck import describe, describe_pace, find_bottleneck, resources_of
-from twin.simulator.results.headroom import describe_headroom, describe_slow_steps, estimate_headroom
-from twin.simulator.results.latency import distribution, misses_tpot, slo_outcome, steady_state
+from twin.simulator.results.bottleneck import describe_pace, find_bottleneck, resources_of
+from twin.simulator.results.headroom import estimate_headroom
+from twin.simulator.results.latency import distribution, slo_outcome, steady_state
 from twin.simulator.results.notes import assumptions, loses_hits, run_warnings
 from twin.simulator.results.record import CompletedRequests, Floats, RunCounts, RunRecord, UseSeries
 from twin.simulator.results.result import (
@@ -22,6 +22,7 @@ from twin.simulator.results.result import (
     Use,
 )
 from twin.simulator.results.trust import saturation_warnings, trust_of
+from twin.simulator.results.verdict import JudgedRequests, verdict
 from twin.specs.cluster import ClusterSpec
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
@@ -29,7 +30,6 @@ from twin.workloads.load import LoadedWorkload
 
 DIGITS = 4
 """Series are rounded to this many decimals, which keeps a result small."""
-CACHE_FIRST = "Try a larger prefix cache first, in DRAM or a store, since many tokens are computed again."
 
 
 def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Result:
@@ -50,19 +50,13 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
     busy_requests_per_s = float(np.average(timeline.requests_per_s, weights=weights))
     slo = slo_outcome(scenario.slo, done, counts.submitted)
     tpot = distribution(done.tpot_s)
-    judged = [(each.slo, each.tpot_s) for each in classes.values()] or [(slo, tpot)]
-    is_too_slow = any(misses_tpot(*each) for each in judged)
-    headroom = estimate_headroom(scenario, done, busy_requests_per_s, use.pressure, is_too_slow)
-    if bottleneck:
-        limit = [describe(bottleneck, use.mean)]
-    elif is_too_slow:
-        limit = [describe_slow_steps(headroom, "colocated" if done.is_colocated.mean() > 0.5 else "decode")]
-    else:
-        limit = [describe_pace(jct_set_by, is_steady=not load.trajectories)]
-        if headroom:
-            limit.append(describe_headroom(headroom))
-    if (bottleneck or is_too_slow) and loses_hits(done, counts):
-        limit.append(CACHE_FIRST)
+    ttft = distribution(done.ttft_s)
+    steady = steady_state(scenario.slo, done, max(load.starts_s))
+    judged = _judged_classes(classes, done) or [JudgedRequests(None, slo, done, ttft, tpot, steady)]
+    misses_tpot = any(each.misses_tpot for each in judged)
+    headroom = estimate_headroom(scenario, done, busy_requests_per_s, use.pressure, misses_tpot)
+    pace = describe_pace(jct_set_by, is_steady=not load.trajectories)
+    limit = verdict(judged, bottleneck, use, headroom, pace, loses_hits(done, counts))
     return Result(
         policy=scenario.policy.preset,
         requests=_requests(counts, done),
@@ -81,19 +75,19 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
             input_tokens_per_s=_per(tokens["input"], jct_s),
             output_tokens_per_s=_per(tokens["output"], jct_s),
         ),
-        ttft_s=distribution(done.ttft_s),
+        ttft_s=ttft,
         ttst_s=distribution(done.ttst_s),
         tpot_s=tpot,
         ttft_phases_s={phase: distribution(times_s).mean for phase, times_s in done.phases_s().items()},
         slo=_by_every_class(slo, classes),
-        steady=_steady_by_every_class(steady_state(scenario.slo, done, max(load.starts_s)), classes),
+        steady=_steady_by_every_class(steady, classes),
         classes=classes,
         read_bytes={role: round(size) for role, size in record.read_bytes.items()},
         kept_bytes=round(record.retained_sent_bytes),
         write_bytes=round(record.write_bytes),
         use=use,
         timeline=timeline,
-        bottleneck=" ".join(limit) if completed else "No request fits in memory.",
+        bottleneck=limit if completed else "No request fits in memory.",
         bottleneck_resource=bottleneck,
         headroom=headroom,
         bounds=_bounds(scenario.cluster, completed, tokens["input"], tokens["hit"]),
@@ -153,6 +147,14 @@ def _classes(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> dic
             steady=steady_state(slo, done, max(load.classes[index].starts_s)),
         )
     return results
+
+
+def _judged_classes(classes: dict[str, ClassResult], done: CompletedRequests) -> list[JudgedRequests]:
+    judged = []
+    for index, (name, each) in enumerate(classes.items()):
+        own = done.where(done.class_index == index)
+        judged.append(JudgedRequests(name, each.slo, own, each.ttft_s, each.tpot_s, each.steady))
+    return judged
 
 
 def _by_every_class(outcome: SloOutcome, classes: dict[str, ClassResult]) -> SloOutcome:
