@@ -88,7 +88,7 @@ def store(cluster: Cluster, new: ClusterDefinition) -> None:
     cluster.revision += 1
     cluster.simulated = new.simulated
     cluster.serving = _without_absent_pools(brief(new.cluster)) if new.cluster else None
-    cluster.workload = brief(new.workload)
+    cluster.workload = _only_classes_if_any(brief(new.workload)) if new.workload else None
     cluster.slo = brief(new.slo)
     cluster.scaling = new.scaling.model_dump(exclude_defaults=True)
     cluster.drained = sorted(node_names.intersection(cluster.drained))
@@ -100,6 +100,11 @@ def store(cluster: Cluster, new: ClusterDefinition) -> None:
 
 def _without_absent_pools(spec: Json) -> Json:
     return {key: value for key, value in spec.items() if key not in ROLES or value is not None}
+
+
+def _only_classes_if_any(workload: Json) -> Json:
+    """Leave out the keys that have no effect beside classes, so that nobody is tempted to edit them."""
+    return {"classes": workload["classes"]} if workload["classes"] else workload
 
 
 def _replace_nodes(cluster: Cluster, nodes: tuple[NodeSpec, ...]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dash import Input, Output, State, callback, html, set_props
+from dash import Input, Output, State, callback, dcc, html, set_props
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
@@ -14,7 +14,7 @@ from dashboard.actions import action, action_button
 from dashboard.cluster.header import CLUSTER_NAME
 from dashboard.forms import dropdown, field, parse_number, text_input
 from dashboard.widgets import capitalised, card, format_time, row
-from twin.errors import validated
+from twin.errors import InputError, validated
 from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import REQUIRED_KEYS, STORAGE_KINDS, Fault
 from twin.specs.workload import MAX_CLASSES, Workload
@@ -51,7 +51,8 @@ def _load_form(workload: Workload) -> list[Any]:
         field(label, text_input(box_id, part.agents))
         for label, box_id, part in zip(labels, LOAD_IDS, workload.parts, strict=False)
     ]
-    return [*fields, action_button("Set load", "set-load")]
+    shown = dcc.Store(id="shown-load", data=[str(part.agents) for part in workload.parts])
+    return [*fields, shown, action_button("Set load", "set-load")]
 
 
 def _fault_form(cluster: Cluster, has_store: bool) -> list[Any]:
@@ -100,20 +101,28 @@ def hide_unused_fields(kind: str) -> dict[str, bool]:
     "set-load",
     cluster_name=CLUSTER_NAME,
     typed=[State(box_id, "value", allow_optional=True) for box_id in LOAD_IDS],
+    shown=State("shown-load", "data"),
 )
-def set_load(actor: Actor, _target: str, cluster_name: str, typed: list[str | None]) -> str:
+def set_load(actor: Actor, _target: str, cluster_name: str, typed: list[str | None], shown: list[str]) -> str:
+    """Apply the boxes that were edited, since someone else may have changed the other classes meanwhile."""
     cluster = clusters.get(actor, cluster_name)
     document = rows.document(cluster)
-    workload = document["workload"]
-    parts = [
-        part | {"agents": agents}
-        for part, agents in zip(workload.get("classes") or [workload], typed, strict=False)
-    ]
-    document["workload"] = workload | {"classes": parts} if workload.get("classes") else parts[0]
+    parts = document["workload"].get("classes") or [document["workload"]]
+    if len(parts) != len(shown):
+        raise InputError("the workload's classes have changed; load the page again")
+    boxes = range(len(shown))
+    edited = [number for number in boxes if str(typed[number]) != shown[number]]
+    for number in edited or boxes:
+        parts[number]["agents"] = typed[number]
     definition = validated(ClusterDefinition, document)
     clusters.replace(actor, cluster_name, definition, cluster.revision)
+
     assert definition.workload
-    return f"The load is changing to {sum(part.agents for part in definition.workload.parts)} agents."
+    agents = [part.agents for part in definition.workload.parts]
+    set_props("shown-load", {"data": [str(count) for count in agents]})
+    for box_id, count in zip(LOAD_IDS, agents, strict=False):
+        set_props(box_id, {"value": str(count)})
+    return f"The load is changing to {sum(agents)} agents."
 
 
 @action(

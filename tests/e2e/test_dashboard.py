@@ -247,6 +247,13 @@ def test_each_class_of_a_simulated_cluster_has_its_own_load(api, visit, page):
     press(page, "Set load")
     expect(page.locator("#notice")).to_contain_text("17 agents")
     assert [each["agents"] for each in api.get("clusters/classes").json()["workload"]["classes"]] == [5, 12]
+    stored = api.get("clusters/classes").json()
+    stored["workload"]["classes"][0]["agents"] = 7  # Someone else changes the other class.
+    api.put("clusters/classes", json=stored).raise_for_status()
+    page.get_by_label("Agents of rollouts").fill("20")
+    press(page, "Set load")
+    expect(page.locator("#notice")).to_contain_text("27 agents")
+    expect(page.get_by_label("Agents of people")).to_have_value("7")
     expect(page.locator("#fault-kind")).to_contain_text("Lose a node")
 
 
