@@ -9,10 +9,17 @@ from pydantic import BaseModel, ValidationError
 M = TypeVar("M", bound=BaseModel)
 
 MAX_PROBLEMS_SHOWN = 3
+_RULE_BY_PATTERN: dict[str, str] = {}
 
 
 class InputError(ValueError):
     """The input is at fault, not the program. The user sees the message, which names the cause and mend."""
+
+
+def explained_pattern(pattern: str, rule: str) -> str:
+    """Return the pattern for a field. A value that does not match it is refused with the rule instead."""
+    _RULE_BY_PATTERN[pattern] = rule
+    return pattern
 
 
 def validated(spec: type[M], data: Any, source: object = None) -> M:
@@ -39,6 +46,8 @@ def _explain_problem(problem: Mapping[str, Any]) -> str:
     text: str = problem["msg"].removeprefix("Value error, ")
     # A `Positive` is at least 1e-9, which a user need only know as "greater than 0".
     text = text.replace("or equal to 0.000000001", "0")
+    if problem["type"] == "string_pattern_mismatch":
+        text = _RULE_BY_PATTERN.get(problem["ctx"]["pattern"], text)
     is_our_own_message = problem["type"] == "value_error"
     if not is_our_own_message and isinstance(problem.get("input"), str | int | float):
         text += f" (got {problem['input']!r:.60})"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from twin import catalog
-from twin.errors import InputError
+from twin.errors import InputError, explained_pattern
 
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 CountOrZero = Annotated[int, Field(ge=0, le=100_000_000)]
@@ -15,7 +15,8 @@ Positive = Annotated[float, Field(ge=1e-9, le=1e15)]
 NonNegative = Annotated[float, Field(ge=0, le=1e18)]
 Share = Annotated[float, Field(gt=0, le=1)]
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
-Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
+_NAME_RULE = "Use up to 63 letters, digits, dots, hyphens and underscores, with a letter or a digit first"
+Name = Annotated[str, Field(pattern=explained_pattern(f"^{NAME_PATTERN}$", _NAME_RULE))]
 MAYBE_NEWER = "maybe newer"
 """This validation context says that the data may come from a later version, so unknown keys are dropped."""
 

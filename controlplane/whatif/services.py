@@ -46,7 +46,7 @@ def start(actor: Actor, request: SimulationRequest) -> SimulationSummary:
     resolved = resolve_request(request, observation, trace_name)
     task = resolved.task
     if set(task.scenario.workload.traces) != ({trace_name} if trace_name else set()):
-        raise Refusal("workload.trace is a path, which only the command line opens; upload the trace")
+        raise Refusal("the workload plays a trace, so upload it; only the command line opens a path")
 
     if isinstance(task, Study):
         points = task.points()

@@ -18,7 +18,7 @@ from twin.specs.definition import ClusterDefinition
 from twin.specs.workload import Slo
 
 NO_PRESET = "none"
-KINDS = {"real": "Real: agents on its hosts report", "simulated": "Simulated: the twin runs it"}
+KINDS = {"real": "Real: agents on its hosts report", "simulated": "Simulated: a twin agent runs it"}
 DRAFT_TOOL_S = 20
 """The presets' agents never pause, which would keep a live cluster saturated."""
 

@@ -328,6 +328,7 @@ def test_a_null_is_absent_where_transformers_takes_it_so(write, key):
         (GLM_5 | {"indexer_types": ["full"] * 77}, "indexer_types must have one entry for each"),
         (GLM_5 | {"indexer_types": ["half"] * 78}, "indexer_types has 'half'"),
         (NEMOTRON_3_SUPER | {"hybrid_override_pattern": "X" * 88}, "hybrid_override_pattern has 'X'"),
+        (LLAMA_8B | {"num_key_value_heads": 7}, "num_key_value_heads is 7, which does not divide"),
         (LLAMA_8B | {"num_hidden_layers": 10**9}, "num_hidden_layers is 1000000000"),
         (LLAMA_8B | {"tie_word_embeddings": "false"}, "tie_word_embeddings is 'false'"),
         (without(MIXTRAL, "num_local_experts"), "needs the key .*'num_local_experts'"),

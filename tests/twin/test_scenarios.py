@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import TURNS, play, scenario_of
 from twin import InputError, catalog, load_scenario
+from twin.errors import validated
+from twin.specs.definition import ClusterDefinition
 
 MINIMAL = """
 cluster:
@@ -91,3 +93,8 @@ def test_a_bad_scenario_names_its_fault(settings, message):
 def test_a_bad_file_is_refused(write, text, message):
     with pytest.raises(InputError, match=message):
         load_scenario(write("s.yaml", text))
+
+
+def test_a_bad_name_is_told_the_rule_and_not_its_pattern():
+    with pytest.raises(InputError, match=r"name: Use up to 63 letters, .* \(got 'My Fleet'\)"):
+        validated(ClusterDefinition, {"name": "My Fleet"})

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from twin.errors import InputError
 from twin.models.attention.base import Attention, Indexer
 from twin.models.attention.grouped_query import GroupedQueryAttention
 from twin.models.attention.latent import LatentAttention
@@ -64,7 +65,12 @@ def grouped_query_layer(config: Config, window: int | None = None, **changes: An
         "kv_heads": config.whole_number("num_key_value_heads", least=1, default=heads),
         "head_dim": config.optional("head_dim") or config["hidden_size"] // heads,
     }
-    return GroupedQueryAttention(layers=1, window=window, **(fields | changes))
+    layer = GroupedQueryAttention(layers=1, window=window, **(fields | changes))
+    if layer.heads % layer.kv_heads:
+        raise InputError(
+            f"num_key_value_heads is {layer.kv_heads}, which does not divide the {layer.heads} heads"
+        )
+    return layer
 
 
 def which_layers_slide(config: Config, by_default: Iterable[bool]) -> list[bool]:

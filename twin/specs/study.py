@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from twin.errors import InputError, validated
+from twin.errors import InputError, explained_pattern, validated
 from twin.schema import Spec
 from twin.specs.changes import as_given, changed, changes_of
 from twin.specs.scenario import Scenario
@@ -15,7 +15,8 @@ from twin.specs.scenario import Scenario
 MAX_RUNS = 256
 MAX_VALUE_CHARS = 400
 """A message shortens a value to this length, and marks the place."""
-Key = Annotated[str, Field(pattern=r"^\w+(\.[\w-]+){0,7}$", max_length=120)]
+_KEY_PATTERN = explained_pattern(r"^\w+(\.[\w-]+){0,7}$", "Write a dotted key, such as workload.agents")
+Key = Annotated[str, Field(pattern=_KEY_PATTERN, max_length=120)]
 
 
 class SweepPoint(NamedTuple):

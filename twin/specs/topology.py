@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from twin.errors import explained_pattern
 from twin.schema import Count, Name, Positive, Spec
 from twin.specs.cluster import ClusterSpec
 from twin.specs.hardware import Hardware, gbps
@@ -13,8 +14,13 @@ from twin.specs.roles import Role
 NicRole = Literal["storage", "compute", "other"]
 NIC_NAME_PATTERN = r"[A-Za-z0-9_.:/@+-]{1,80}"
 Port = Annotated[int, Field(ge=1, le=65535)]
-HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,253}$")]
-NicName = Annotated[str, Field(pattern=f"^{NIC_NAME_PATTERN}$")]
+_HOST_PATTERN = explained_pattern(
+    r"^[A-Za-z0-9_.:-]{1,253}$", "Give a host name or an address, with no spaces"
+)
+_NIC_PATTERN = explained_pattern(f"^{NIC_NAME_PATTERN}$", "Give the NIC's name on its host, with no spaces")
+_URL_PATTERN = explained_pattern(r"^https?://[!-~]+$", "Give an http:// or https:// address, with no spaces")
+HostName = Annotated[str, Field(pattern=_HOST_PATTERN)]
+NicName = Annotated[str, Field(pattern=_NIC_PATTERN)]
 
 
 class NicSpec(Spec):
@@ -43,7 +49,7 @@ class InstanceSpec(Spec):
     tp: Count
     dp: Count
     ep: Count
-    url: str | None = Field(None, pattern=r"^https?://[!-~]+$", max_length=500)
+    url: str | None = Field(None, pattern=_URL_PATTERN, max_length=500)
     engine: Literal["vllm", "sglang"] | None = Field(None, description="The gateway needs this and `url`.")
     bootstrap_port: Port | None = Field(
         None, description="An SGLang prefill instance has this bootstrap port, by default 8998."

@@ -300,7 +300,10 @@ class _PointReader:
 
     def _calibration(self) -> str | None:
         """Return the calibration of the row's framework, or None if the framework has none."""
-        self._note_if_empty("framework", f"the {GENERIC} calibration")
+        if not self._row.has("framework"):
+            self._assumptions.append(
+                f"framework is empty; the {GENERIC} calibration is assumed. Name the engine with --framework."
+            )
         framework = self._row.text("framework", GENERIC)
         calibration = calibration_for(framework)
         if calibration is None:

@@ -228,7 +228,7 @@ def slow_decoding(evidence: Evidence) -> Diagnosis | None:
             cause="prompt_interference",
             summary="Prompts slow down decoding on the colocated engines.",
             evidence=[*facts, f"prompts take about {prompt_share:.0%} of an instance's time"],
-            next_step=f"Add colocated instances, lower the token budget at a cost in TTFT, or {elsewhere}.",
+            next_step=f"Add colocated instances, or {elsewhere}.",
         )
     return Diagnosis(
         cause="decode_batch",
