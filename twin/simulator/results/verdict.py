@@ -7,8 +7,7 @@ from typing import NamedTuple
 from twin.simulator.results.bottleneck import describe
 from twin.simulator.results.headroom import describe_headroom, describe_slow_steps
 from twin.simulator.results.record import CompletedRequests
-from twin.simulator.results.result import Distribution, Headroom, Steady, Use
-from twin.specs.workload import Slo
+from twin.simulator.results.result import Distribution, Headroom, SloOutcome, Steady, Use
 
 CACHE_FIRST = "Try a larger prefix cache first, in DRAM or a store, since many tokens are computed again."
 
@@ -27,7 +26,7 @@ class JudgedRequests(NamedTuple):
     """These requests share one SLO. They miss a limit if they pass it over the whole run or after warm-up."""
 
     class_name: str | None
-    slo: Slo
+    slo: SloOutcome
     done: CompletedRequests
     ttft_s: Distribution
     tpot_s: Distribution
