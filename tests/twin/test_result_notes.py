@@ -159,3 +159,15 @@ def test_a_tpot_that_is_missed_only_after_warm_up_is_not_called_room(write):
     assert result.slo.met
     assert "TPOT misses its limit" in result.bottleneck
     assert "load fits" not in result.bottleneck
+
+
+def test_a_growing_backlog_is_not_called_room(write):
+    """A crowd comes just before the arrivals end, and one agent then keeps the run going, nearly idle."""
+    header = "trajectory,input_tokens,output_tokens,hit_tokens,start_s\n"
+    starts_s = [*range(0, 300, 10), *[390] * 10, 400]
+    rows = "".join(f"{number},30000,1,0,{start_s}\n" for number, start_s in enumerate(starts_s))
+    trace = write("turns.csv", header + rows + "idle,100,20000,0,0\n" * 10)
+    scenario = fleet({"trace": str(trace)}, colocated=pool(hbm_tokens=10**5))
+    result = simulate(scenario.model_copy(update={"slo": Slo(ttft_s=0.1, tpot_s=9)}))
+    assert result.bottleneck.startswith("The backlog grows, although nothing is full on average")
+    assert "load fits" not in result.bottleneck

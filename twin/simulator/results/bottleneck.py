@@ -150,6 +150,16 @@ def find_bottleneck(pressure: Mapping[str, float]) -> str | None:
     return None
 
 
+def describe_growing_backlog(pressure: Mapping[str, float]) -> str:
+    """Name the likeliest limit of a run that falls behind, although no mean reaches saturation."""
+    stages = [name for name in pressure if RESOURCES[name].kind is not ResourceKind.RESERVATION]
+    busiest = max(stages, key=pressure.__getitem__)
+    return (
+        "The backlog grows, although nothing is full on average, so only some engines or some stretches are "
+        f"overloaded. The nearest to full is {RESOURCES[busiest].description}, at {pressure[busiest]:.0%}."
+    )
+
+
 def describe_pace(jct_set_by: str, is_steady: bool) -> str:
     """Say what sets the pace where nothing is a limit. A steady population has a fixed number of agents."""
     if is_steady:

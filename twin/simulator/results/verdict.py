@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from twin.simulator.results.bottleneck import describe
+from twin.simulator.results.bottleneck import describe, describe_growing_backlog
 from twin.simulator.results.headroom import describe_headroom, describe_slow_steps
 from twin.simulator.results.record import CompletedRequests
 from twin.simulator.results.result import Distribution, Headroom, SloOutcome, Steady, Use
@@ -62,6 +62,8 @@ def verdict(
         is_colocated = slow_to_decode[0].done.is_colocated.mean() > 0.5
         sentences = [describe_slow_steps(headroom, "colocated" if is_colocated else "decode")]
         sentences += _describe_late_first_tokens(slow_to_start)
+    elif any(each.steady and each.steady.backlog_growing for each in slow_to_start):
+        sentences = [describe_growing_backlog(use.pressure), *_describe_late_first_tokens(slow_to_start)]
     else:
         sentences = [pace, *_describe_late_first_tokens(slow_to_start)]
         if headroom:
