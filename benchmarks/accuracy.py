@@ -1,4 +1,4 @@
-"""Rewrite docs/accuracy.md from accuracy.template.md. This takes about 20 minutes on two cores."""
+"""Rewrite docs/accuracy.md from accuracy.template.md. This takes about half an hour on two cores."""
 
 from math import expm1
 from statistics import median
