@@ -13,9 +13,11 @@ from twin.simulator.live import LiveTwin
 from twin.simulator.sampling import Sampler
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
+from twin.specs.sample import Sample
 from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.cluster_state import DIAGNOSIS_WINDOW_S, ClusterState
 from twin.telemetry.diagnosis import find_limit
+from twin.telemetry.histograms import histogram_of
 
 POOL = {"nodes": 1, "hardware": {"preset": "hgx-h200", "dram_cache_gb": 4000}, "tp": 2}
 PAIR = {"cluster__prefill": POOL, "cluster__decode": POOL}
@@ -138,6 +140,24 @@ def test_a_slow_gpu_is_found_among_engines_that_prompts_slow_too():
     blamed = [each.evidence[0].split()[0] for each in found if each.cause == "slow_rank"]
     assert set(blamed) == {"c2"}
     assert len(blamed) > len(found) / 2
+
+
+@pytest.mark.parametrize(("waiting", "is_limit"), [(5, True), (2, False)])
+def test_a_queue_at_a_quick_engine_is_judged_in_its_own_steps(waiting, is_limit):
+    """A small model serves 40 requests a second in steps of 20 ms, so four may wait by chance."""
+    engine = {
+        "waiting": waiting,
+        "running": 2,
+        "kv_usage": 0.1,
+        "requests_per_s": 40,
+        "tpot": histogram_of([0.02] * 40),
+    }
+    state = ClusterState()
+    for now in range(1, 21):
+        instances = [{"name": "a", "engines": [engine]}]
+        sample = Sample(boot_id="boot", sequence=now, taken_at=now, interval_s=1, instances=instances)
+        state.add("agent", sample, now)
+    assert (state.diagnosis(now).cause == "token_budget") == is_limit
 
 
 def test_advice_is_for_the_pools_that_the_cluster_has():

@@ -26,10 +26,17 @@ def waiting_for_a_step(figures: Figures) -> float:
     return ready + figures.queued_for("colocated")
 
 
+USUAL_WAIT_STEPS = 5
+"""As a rule of thumb, a prompt waits for no more steps than this if the batch has room for it."""
+
+
 def _is_backed_up(figures: Figures) -> bool:
     one_for_each_engine = BACKED_UP_QUEUE_DEPTH * (figures.engines_reporting.colocated or 1)
-    arrivals_in_a_step = PREFILL_PASS_S * (figures.traffic_of("colocated").requests_per_s or 0)
-    return waiting_for_a_step(figures) >= max(one_for_each_engine, arrivals_in_a_step)
+    usual_wait_s = PREFILL_PASS_S
+    if figures.colocated_tpot_s:
+        usual_wait_s = min(usual_wait_s, USUAL_WAIT_STEPS * figures.colocated_tpot_s.mean)
+    arrivals_meanwhile = usual_wait_s * (figures.traffic_of("colocated").requests_per_s or 0)
+    return waiting_for_a_step(figures) >= max(one_for_each_engine, arrivals_meanwhile)
 
 
 def _waits_for_reads(evidence: Evidence) -> bool:
