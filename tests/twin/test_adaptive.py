@@ -68,12 +68,14 @@ def test_a_split_read_takes_half_as_long(write):
 
 
 def test_under_pressure_hbm_and_then_dram_each_add_throughput():
-    rates = [
-        play(policy="adaptive", policy__keep_in=memory, workload__agents=1100, **STEADY).steady.requests_per_s
+    """The paper's buffer of 80 GB is too small beside HBM to add anything, so this one is larger."""
+    load = {"workload__agents": 1100, "cluster__decode__hardware__buffer_gb": 400, **STEADY}
+    none, hbm, with_dram = (
+        play(policy="adaptive", policy__keep_in=memory, **load).steady.requests_per_s
         for memory in ("none", "hbm", "hbm+dram")
-    ]
-    assert rates[0] * 1.1 < rates[1] < rates[2]
-    assert rates[2] > 1.25 * rates[0]
+    )
+    assert hbm > 1.25 * none
+    assert with_dram > 1.03 * hbm
 
 
 def test_reads_move_away_from_a_nic_that_is_down_only_if_it_is_measured():

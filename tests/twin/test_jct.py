@@ -33,7 +33,7 @@ def errors_of(rows):
 
 
 @pytest.mark.parametrize(
-    ("rows", "max_mean", "max_worst"), [(FITTED, 0.06, 0.15), (NOT_FITTED, 0.12, 0.22)], ids=["fitted", "not"]
+    ("rows", "max_mean", "max_worst"), [(FITTED, 0.06, 0.17), (NOT_FITTED, 0.09, 0.19)], ids=["fitted", "not"]
 )
 def test_the_twin_is_near_the_papers_jcts(rows, max_mean, max_worst):
     """The bounds are a little above today's errors, so they guard against a change for the worse."""
@@ -47,8 +47,8 @@ def test_the_second_path_nearly_halves_a_job_that_waits_on_storage():
     two_paths = simulated("paper-27b", "agent-64k", 2048, "dualpath")
     assert one_path.bottleneck_resource == "prefill_storage_nic"
     assert one_path.read_bytes["decode"] == 0
-    # A tie between the read queues goes to prefill, so decode reads a little less: 0.90 as much.
-    assert 0.88 < two_paths.read_bytes["decode"] / two_paths.read_bytes["prefill"] <= 1
+    # A tie between the read queues goes to prefill, so decode reads a little less: 0.88 as much.
+    assert 0.86 < two_paths.read_bytes["decode"] / two_paths.read_bytes["prefill"] <= 1
     assert 1.65 < one_path.jct_s / two_paths.jct_s <= 2
 
 

@@ -102,7 +102,6 @@ def test_built_in_clusters_agree_in_times_bytes_and_use(write, name, policy):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"cluster__storage__capacity_gb": 3},
         {"faults": "[{kind: flush, at_s: 6}]"},
         {"faults": "[{kind: store, speed: 0.01, at_s: 2, for_s: 5}]"},
         {"faults": "[{kind: nic, node: prefill-0, speed: 0.1, at_s: 2}]"},
@@ -123,6 +122,19 @@ def test_settings_and_faults_agree(write, changes):
     assert fast.requests == reference.requests
     one_history_tokens = 18_000  # An eviction that is a near thing may go either way.
     assert fast.tokens["hit"] == pytest.approx(reference.tokens["hit"], abs=one_history_tokens)
+
+
+def test_stores_that_evict_agree(write):
+    """One eviction that goes the other way moves a small run's mean TTFT by a tenth, so sizes are pooled."""
+    trace = agents_trace(write)
+    sizes_gb = [2 + quarters / 4 for quarters in range(9)]
+    pairs = [both(scenario_of("paper-27b", None, trace, cluster__storage__capacity_gb=gb)) for gb in sizes_gb]
+    for figure, bound in BOUNDS.items():
+        assert fmean(abs(differences(*pair)[figure]) for pair in pairs) <= bound, figure
+    fast_hits = sum(fast.tokens["hit"] for fast, _ in pairs)
+    assert fast_hits == pytest.approx(sum(reference.tokens["hit"] for _, reference in pairs), rel=0.02)
+    assert all(fast.requests == reference.requests for fast, reference in pairs)
+    assert all(fast.tokens["hit"] < fast.reusable_tokens for fast, _ in pairs)
 
 
 @pytest.mark.parametrize("policy", ["dualpath", "adaptive"])
