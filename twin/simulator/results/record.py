@@ -53,6 +53,8 @@ class CompletedRequests(NamedTuple):
     """This is 1 where a colocated engine served the request, and 0 where prefill and decode did."""
 
     def where(self, chosen: NDArray[np.bool_]) -> "CompletedRequests":
+        if chosen.all():  # A copy of millions of requests would add much to a run's peak memory.
+            return self
         return CompletedRequests(*(column[chosen] for column in self))
 
     @property
