@@ -138,22 +138,25 @@ def resources_of(cluster: ClusterSpec, switches: Switches) -> list[str]:
 
 def find_bottleneck(pressure: Mapping[str, float]) -> str | None:
     """Return the name of the saturated resource that is nearest to the cause, if any is saturated."""
-    stages = [name for name in pressure if RESOURCES[name].kind is not ResourceKind.RESERVATION]
     for kind in (ResourceKind.LINK, ResourceKind.GPU, ResourceKind.MEMORY):
-        of_kind = [name for name in stages if RESOURCES[name].kind is kind]
+        of_kind = [name for name in pressure if RESOURCES[name].kind is kind]
         busiest = max(of_kind, key=pressure.__getitem__, default=None)
         if busiest and pressure[busiest] >= SATURATED:
             return busiest
     # If admitted requests are held up, the busiest stage is to blame.
     if pressure.get("decode_slots", 0) >= SATURATED:
-        return max(stages, key=pressure.__getitem__)
+        return _busiest_stage(pressure)
     return None
+
+
+def _busiest_stage(pressure: Mapping[str, float]) -> str:
+    stages = [name for name in pressure if RESOURCES[name].kind is not ResourceKind.RESERVATION]
+    return max(stages, key=pressure.__getitem__)
 
 
 def describe_growing_backlog(pressure: Mapping[str, float]) -> str:
     """Name the likeliest limit of a run that falls behind, although no mean reaches saturation."""
-    stages = [name for name in pressure if RESOURCES[name].kind is not ResourceKind.RESERVATION]
-    busiest = max(stages, key=pressure.__getitem__)
+    busiest = _busiest_stage(pressure)
     return (
         "The backlog grows, although nothing is full on average, so only some engines or some stretches are "
         f"overloaded. The nearest to full is {RESOURCES[busiest].description}, at {pressure[busiest]:.0%}."
