@@ -29,7 +29,7 @@ from controlplane.openapi import DocumentedApi
 from controlplane.policies import api as policies
 from controlplane.policy_changes import api as policy_changes
 from controlplane.predictions import api as predictions
-from controlplane.rest import failure
+from controlplane.rest import NO_DATABASE, failure
 from controlplane.scaling import api as scaling
 from controlplane.scheduler import api as scheduler
 from controlplane.telemetry import api as telemetry
@@ -106,7 +106,7 @@ def unknown_route(request: HttpRequest) -> HttpResponse:
 @api.exception_handler(InterfaceError)
 @api.exception_handler(OperationalError)
 def _on_database_error(request: HttpRequest, error: Exception) -> HttpResponse:
-    return failure(HTTPStatus.SERVICE_UNAVAILABLE, "the database does not answer; try again")
+    return failure(HTTPStatus.SERVICE_UNAVAILABLE, NO_DATABASE)
 
 
 @api.exception_handler(InputError)

@@ -31,6 +31,10 @@ class Stale(Refusal):
     status = 412
 
 
+class TooLarge(Refusal):
+    status = 413
+
+
 class Busy(Refusal):
     """The same request may succeed later."""
 

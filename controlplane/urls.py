@@ -13,6 +13,7 @@ from controlplane.metrics import metrics
 from controlplane.sockets.agent import AgentSocket
 from controlplane.sockets.base import Socket
 from controlplane.sockets.browser import BrowserSocket
+from controlplane.whatif.views import upload_trace
 from dashboard.cluster.push import live_update
 from dashboard.views import dashboard, session
 from twin.specs.messages import SOCKET_PATH
@@ -28,6 +29,7 @@ urlpatterns = [
     path("login/<secret>", follow_login_link),
     path("logout", LogoutView.as_view()),
     path("session", session),
+    path("traces", upload_trace),
     re_path("", dashboard),
 ]
 

@@ -2,15 +2,10 @@
 
 import time
 from collections.abc import Callable
-from importlib import import_module
-from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
-from django.conf import settings
-from django.contrib.auth import get_user
-
-from controlplane.access.actors import actor_for
+from controlplane.access.sessions import signed_in_actor
 from controlplane.clusters import services as clusters
 from controlplane.errors import Refusal
 from controlplane.sockets.base import Socket
@@ -40,11 +35,11 @@ class BrowserSocket(Socket):
     def _authorise(self) -> bool:
         """Check the session afresh, so that signing out or losing a role ends the stream."""
         scope: Any = self.scope
-        session_key = scope["cookies"].get(settings.SESSION_COOKIE_NAME)
-        session = import_module(settings.SESSION_ENGINE).SessionStore(session_key)
-        request: Any = SimpleNamespace(session=session)
+        actor = signed_in_actor(scope["cookies"])
+        if actor is None:
+            return False
         try:
-            cluster = clusters.get(actor_for(get_user(request)), scope["url_route"]["kwargs"]["name"])
+            cluster = clusters.get(actor, scope["url_route"]["kwargs"]["name"])
         except Refusal:
             return False
         self._cluster_id = cluster.pk

@@ -1,15 +1,15 @@
-from typing import Any
+from typing import Annotated, Any
 
 from django.db.models import QuerySet
 from django.http import HttpResponse
-from ninja import Router, Status
+from ninja import Header, Router, Status
 from ninja.pagination import paginate
 
 from controlplane.access.api_request import ApiRequest
 from controlplane.errors import Conflict, NotFound
 from controlplane.rest import Pagination, refusals
-from controlplane.whatif import services, uploads
-from controlplane.whatif.models import Simulation
+from controlplane.whatif import services, stored_request, uploads
+from controlplane.whatif.models import Simulation, Trace
 from controlplane.whatif.schemas import EndedSimulation, SimulationSummary, UploadedTrace
 from twin.reporting.exports import MEDIA_TYPES, ExportFormat, export
 from twin.specs.simulation_request import SimulationRequest
@@ -33,9 +33,16 @@ def list_simulations(request: ApiRequest) -> QuerySet[Simulation]:
 
 
 @router.post("simulations", response={202: SimulationSummary, **refusals(NotFound)})
-def start_simulation(request: ApiRequest, body: SimulationRequest) -> Status[SimulationSummary]:
-    """Start a what-if or, with `plan`, the planner. Poll it until `state` is done, failed or cancelled."""
-    return Status(202, services.start(request.auth, body))
+def start_simulation(
+    request: ApiRequest,
+    body: SimulationRequest,
+    once: Annotated[str | None, Header(alias="Idempotency-Key", max_length=200)] = None,
+) -> Status[SimulationSummary]:
+    """Start a what-if or, with `plan`, the planner. Poll it until `state` is done, failed or cancelled.
+
+    A request that is sent again with the same `Idempotency-Key` gets the first one's simulation.
+    """
+    return Status(202, services.start(request.auth, body, once))
 
 
 @router.get("simulations/{int:number}", response=EndedSimulation | SimulationSummary)
@@ -56,6 +63,13 @@ def export_simulation(request: ApiRequest, number: int, format: ExportFormat = "
     return HttpResponse(content, content_type=MEDIA_TYPES[format], headers=headers)
 
 
+@router.get("simulations/{int:number}/request", response=SimulationRequest)
+def read_simulation_request(request: ApiRequest, number: int) -> HttpResponse:
+    """Return the request as it was asked. Change it and post it to `simulations` to run it again."""
+    asked = services.read_request(request.auth, number)
+    return HttpResponse(stored_request.as_text(asked), content_type=MEDIA_TYPES["json"])
+
+
 @router.post("simulations/{int:number}/cancel", response=SimulationSummary)
 def cancel_simulation(request: ApiRequest, number: int) -> SimulationSummary:
     """Stop the simulation's unfinished runs. The runs that have finished are kept."""
@@ -69,7 +83,14 @@ def delete_simulation(request: ApiRequest, number: int) -> Status[None]:
     return Status(204, None)
 
 
+@router.get("traces", response=list[UploadedTrace])
+@paginate(Pagination, describe=uploads.describe)
+def list_traces(request: ApiRequest) -> QuerySet[Trace]:
+    """List the uploaded traces, newest first. One that no simulation uses is deleted after a day."""
+    return uploads.every(request.auth)
+
+
 @router.post("traces", response={201: UploadedTrace}, openapi_extra=_TAKES_A_FILE)
 def upload_trace(request: ApiRequest, name: str = "") -> Status[UploadedTrace]:
     """Store the body as a trace, plain or gzipped. Give the reply's id to a simulation as `trace`."""
-    return Status(201, uploads.store(request.auth, name, request.body))
+    return Status(201, uploads.store(request.auth, name, request))

@@ -4,15 +4,27 @@ UNFINISHED_STATES = ("queued", "running")
 
 
 class Trace(models.Model):
-    """A trace that a user uploaded, stored as it came."""
+    """A trace that a user uploaded. Its chunks hold the file as it came."""
 
     name = models.CharField(max_length=200)
-    content = models.BinaryField()
+    size_bytes = models.PositiveBigIntegerField(null=True, help_text="Null until every chunk is stored")
     requests = models.PositiveBigIntegerField()
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
         return self.name
+
+
+class TraceChunk(models.Model):
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="chunks")
+    number = models.PositiveIntegerField()
+    compressed = models.BinaryField(help_text="With zlib")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["trace", "number"], name="one_chunk_a_number")]
+
+    def __str__(self) -> str:
+        return f"chunk {self.number}"
 
 
 class Simulation(models.Model):
@@ -21,6 +33,10 @@ class Simulation(models.Model):
     name = models.CharField(max_length=200, blank=True)
     kind = models.CharField(max_length=16, help_text="study or plan")
     input = models.JSONField(help_text="A Study or a PlannerInput, in full")
+    request = models.TextField(blank=True, default="", help_text="As JSON text, since JSONB reorders keys")
+    fingerprint = models.CharField(
+        max_length=64, null=True, blank=True, unique=True, help_text="A repeated start has the same one"
+    )
     assumptions = models.JSONField(default=list)
     trace = models.ForeignKey(Trace, models.PROTECT, null=True, related_name="simulations")
     author = models.CharField(max_length=200)

@@ -6,6 +6,14 @@ from typing import Literal
 from controlplane.replies import Reply
 from twin.analysis.simulation_result import PlanResult, RunState, SimulationKind, WhatIfResult
 
+MIB = 2**20
+MAX_TRACE_BYTES = 256 * MIB
+"""A trace may be this large, both as it is sent and unzipped."""
+TRACE_TOO_LARGE = (
+    f"is over {MAX_TRACE_BYTES // MIB} MiB, the most that a server takes; "
+    "shorten it, or run it on the command line without --server"
+)
+
 
 class RunsByState(Reply):
     """The number of a simulation's runs that are in each state."""
@@ -78,3 +86,6 @@ class UploadedTrace(Reply):
     """Give this as `trace` when you start a simulation."""
     name: str
     requests: int
+    size_bytes: int | None = None
+    """The file had this size as it was sent."""
+    created_at: datetime | None = None

@@ -3,15 +3,15 @@
 from importlib.metadata import version
 from typing import Any, TypeVar, get_args
 
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.db.models import Avg, Count, Q, QuerySet
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.errors import Busy, Conflict, NotFound, Refusal
 from controlplane.predictions import services as predictions
-from controlplane.whatif import uploads
-from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation, Trace
+from controlplane.whatif import stored_request, uploads
+from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation
 from controlplane.whatif.schemas import (
     EndedPlan,
     EndedSimulation,
@@ -33,15 +33,21 @@ MAX_UNFINISHED = 32
 StoredOutcome = TypeVar("StoredOutcome", RunOutcome, Recommendation)
 
 
-def start(actor: Actor, request: SimulationRequest) -> SimulationSummary:
-    """Store the simulation with a queued row for each run. A worker finds them within a second."""
+def start(actor: Actor, request: SimulationRequest, once: str | None = None) -> SimulationSummary:
+    """Store the simulation with a queued row for each run. A worker finds them within a second.
+
+    If the actor has made the same request with the same key `once` before, return that simulation instead.
+    """
     actor.require("operator")
+    fingerprint = stored_request.fingerprint(actor, once, request) if once else None
+    if earlier := _started_with(actor, fingerprint):
+        return earlier
     unfinished = Run.objects.filter(state__in=UNFINISHED_STATES).values("simulation").distinct()
     if unfinished.count() >= MAX_UNFINISHED:
         raise Busy(f"the server already has {MAX_UNFINISHED} unfinished simulations; wait, or cancel one")
 
     observation = predictions.observe_now(actor, request.cluster) if request.cluster else None
-    trace = None if request.trace is None else uploads.get(request.trace)
+    trace = None if request.trace is None else uploads.get(actor, request.trace)
     trace_name = trace.name if trace else None
     resolved = resolve_request(request, observation, trace_name)
     task = resolved.task
@@ -53,7 +59,12 @@ def start(actor: Actor, request: SimulationRequest) -> SimulationSummary:
         require_affordable(points, trace.requests if trace else 0, task.find_capacity)
     else:
         points = [SweepPoint(settings={}, scenario=task.scenario)]
-    simulation = _store(actor, request.name, resolved, trace, points)
+    try:
+        simulation = _store(actor, request, fingerprint, resolved, points)
+    except IntegrityError:
+        if simultaneous := _started_with(actor, fingerprint):
+            return simultaneous
+        raise
     return read_summary(actor, simulation.pk)
 
 
@@ -61,7 +72,7 @@ def all_simulations(actor: Actor) -> QuerySet[Simulation]:
     """Return the simulations, newest first, annotated with what `summarise` needs."""
     actor.require("viewer")
     runs_by_state = {state: Count("runs", filter=Q(runs__state=state)) for state in get_args(RunState)}
-    simulations = Simulation.objects.defer("input", "assumptions")
+    simulations = Simulation.objects.defer("input", "request", "assumptions")
     return simulations.annotate(progress=Avg("runs__progress"), **runs_by_state).order_by("-pk")
 
 
@@ -82,6 +93,11 @@ def summarise(simulation: Any) -> SimulationSummary:
 
 def read_summary(actor: Actor, number: int) -> SimulationSummary:
     return summarise(_get(actor, number))
+
+
+def read_request(actor: Actor, number: int) -> SimulationRequest:
+    """Return the request as it was asked, with its trace's id, so that it can be changed and run again."""
+    return stored_request.request_of(_get(actor, number))
 
 
 def read(actor: Actor, number: int) -> EndedSimulation | SimulationSummary:
@@ -125,16 +141,30 @@ def _get(actor: Actor, number: int) -> Simulation:
     return simulation
 
 
+def _started_with(actor: Actor, fingerprint: str | None) -> SimulationSummary | None:
+    if fingerprint is None:
+        return None
+    simulation = all_simulations(actor).filter(fingerprint=fingerprint).first()
+    return summarise(simulation) if simulation else None
+
+
 @transaction.atomic
 def _store(
-    actor: Actor, name: str, resolved: SimulationInput, trace: Trace | None, points: list[SweepPoint]
+    actor: Actor,
+    request: SimulationRequest,
+    fingerprint: str | None,
+    resolved: SimulationInput,
+    points: list[SweepPoint],
 ) -> Simulation:
+    name = request.name
     simulation = Simulation.objects.create(
         name=name,
+        request=stored_request.as_text(request),
+        fingerprint=fingerprint,
         kind="study" if isinstance(resolved.task, Study) else "plan",
         input=resolved.task.model_dump(mode="json"),
         assumptions=resolved.assumptions,
-        trace=trace,
+        trace_id=request.trace,
         author=actor.name,
     )
     Run.objects.bulk_create(

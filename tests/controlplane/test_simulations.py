@@ -132,7 +132,7 @@ def test_an_uploaded_trace_is_played_and_a_bad_one_named(operator):
     assert operator.get(route)["runs"][0]["outcome"]["result"]["tokens"]["input"] == 1700
     for body, message in [
         (f"{TURNS}a,x,5,0,\n".encode(), "mine, line 2: input_tokens"),
-        (gzip.compress(b"\n" * 70_000_000, 1, mtime=0), "64 MiB unzipped"),
+        (gzip.compress(b"\n" * 10_000_000, 1) * 27, "mine, unzipped, is over 256 MiB"),
     ]:
         assert message in operator("POST", "traces?name=mine", body).json()["detail"]
 

@@ -122,7 +122,7 @@ class CheckedClient:
 
 def read_everything(call, server):
     """Read each route, and require data wherever an empty reply would also be valid."""
-    for route in "clusters", "alerts", "audit", "tokens", "users", "simulations":
+    for route in "clusters", "alerts", "audit", "tokens", "users", "simulations", "traces":
         assert call("GET", route)["items"], route
     for route in "policy/revisions", "faults", "drift":
         assert call("GET", f"clusters/c/{route}")["items"], route
@@ -186,6 +186,7 @@ def run_simulations(call):
         route = f"simulations/{call('POST', 'simulations', request)['id']}"
         eventually(lambda route=route: call("GET", route)["state"] == "done", within_s=240)
         call("GET", f"{route}/export")
+        assert call("GET", f"{route}/request") == request
 
     long_run = {"scenario": "paper-27b", "set": {"workload.agents": 5000}, "seeds": 4}
     route = f"simulations/{call('POST', 'simulations', long_run)['id']}"

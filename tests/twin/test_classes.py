@@ -173,7 +173,7 @@ def test_a_class_s_trace_is_relative_to_its_file_and_settings_name_the_class(wri
             "preset has no effect beside classes",
         ),
         ("{preset: null, classes: [{name: a}]}", "classes.0: give either preset or trace"),
-        ("{preset: null, classes: [{preset: agent-32k}]}", "classes.0.name: Field required"),
+        ("{preset: null, classes: [{preset: agent-32k}]}", "classes.0.name: must be given"),
         (
             "{preset: null, classes: [{name: a, trace: a}, {name: a, trace: b}]}",
             "two classes have the name a",

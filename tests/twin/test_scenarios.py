@@ -57,7 +57,7 @@ def test_more_nodes_are_more_instances_of_the_same_size():
     ("settings", "message"),
     [
         ({"workload__agnets": 4}, "unknown key 'agnets'; did you mean agents"),
-        ({"workload__agents": 0}, "workload.agents: .* greater than or equal to 1"),
+        ({"workload__agents": 0}, "workload.agents: must be at least 1"),
         ({"workload__rate": ".nan"}, "workload.rate"),
         ({"policy": "fastest"}, "'fastest' is not one of the policies"),
         ({"cluster__decode__nodes": 3}, "24 GPUs, which is not a whole number of instances of 32"),

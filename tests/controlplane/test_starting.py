@@ -1,0 +1,74 @@
+import json
+
+import pytest
+
+from controlplane.access.actors import COMMAND_LINE
+from controlplane.whatif import services, uploads
+from controlplane.whatif.models import Run, Simulation
+from tests.controlplane.test_simulations import SMALL, STORED, restore, start
+from tests.support import TURNS
+from twin.specs.simulation_request import SimulationRequest
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def scenarios_of(route):
+    runs = Run.objects.filter(simulation=route.removeprefix("simulations/")).order_by("number")
+    return [(run.settings, run.scenario) for run in runs]
+
+
+def test_a_start_that_is_repeated_with_its_key_makes_one_simulation(api, operator):
+    def started(client, request, key):
+        return client("POST", "simulations", request, Idempotency_Key=key).json()["id"]
+
+    first = started(operator, SMALL, "k")
+    assert started(operator, SMALL, "k") == first
+    others = [
+        started(operator, SMALL, "another"),
+        started(operator, SMALL | {"seeds": 2}, "k"),
+        started(api("operator"), SMALL, "k"),
+    ]
+    assert len({first, *others}) == Simulation.objects.count() == 4
+
+
+def test_two_starts_at_the_same_moment_make_one_simulation(monkeypatch):
+    request = SimulationRequest(**SMALL)
+    resolve_request = services.resolve_request
+    overtaking = []
+
+    def resolve_while_another_starts(*arguments):
+        monkeypatch.undo()
+        overtaking.append(services.start(COMMAND_LINE, request, once="k"))
+        return resolve_request(*arguments)
+
+    monkeypatch.setattr(services, "resolve_request", resolve_while_another_starts)
+    assert [services.start(COMMAND_LINE, request, once="k")] == overtaking
+    assert Simulation.objects.count() == 1
+
+
+def test_a_request_is_given_back_as_it_was_asked_or_rebuilt_for_the_same_runs(operator):
+    trace = uploads.store(COMMAND_LINE, "mine.csv", f"{TURNS}a,900,5,0,\n".encode())
+    asked = {
+        "scenario": "paper-27b",
+        "trace": trace.id,
+        "set": {"workload.max_think_s": 7, "slo.ttft_s": 3},
+        "vary": {"policy": ["stock", "dualpath"], "seed": [1, 2]},
+        "faults": [{"kind": "flush", "at_s": 1}],
+    }
+    route = start(operator, **asked)
+    given_back = operator.get(f"{route}/request")
+    assert (given_back, list(given_back["vary"])) == (asked, ["policy", "seed"])
+
+    Simulation.objects.update(request="")
+    assert scenarios_of(start(operator, **operator.get(f"{route}/request"))) == scenarios_of(route)
+
+
+@pytest.mark.parametrize("name", ["sweep", "capacity", "plan"])
+def test_a_simulation_that_the_release_stored_can_be_run_again(operator, name):
+    route = restore(json.loads((STORED / f"{name}.json").read_text()))
+    again = start(operator, **operator.get(f"{route}/request"))
+    for (old_settings, old), (new_settings, new) in zip(
+        scenarios_of(route), scenarios_of(again), strict=True
+    ):
+        assert new_settings == old_settings
+        assert (new["seed"], new["workload"]["agents"]) == (old["seed"], old["workload"]["agents"])
