@@ -104,6 +104,15 @@ class Workload(Spec):
     think_share: float = Field(1, ge=0, le=1, description="This share of the turns waits for a person.")
     max_think_s: NonNegative | None = None
     time_scale: Positive = Field(1, description="Play a trace's timestamps this many times faster.")
+    trace_load: float = Field(
+        1,
+        ge=0.001,
+        le=1000,
+        description="Multiply a trace's load: its speed or, with no timestamps, its number of trajectories.",
+    )
+    resample: bool = Field(
+        False, description="Play as many trajectories as the trace has, drawn from it at random by the seed."
+    )
     classes: tuple["WorkloadClass", ...] = Field(
         (),
         max_length=MAX_CLASSES,
@@ -183,6 +192,8 @@ class Workload(Spec):
         if self.preset is not None:
             catalog.entry("workloads", self.preset)
         if self.trace is None:
+            if self.resample or self.trace_load != 1:
+                raise ValueError("resample and trace_load act on a trace, and the workload plays none")
             return self
         for key in GENERATOR_KEYS:
             if getattr(self, key) != Workload.model_fields[key].default:

@@ -14,6 +14,7 @@ from twin.specs.traffic import MeanPrompt, MeanRequest
 from twin.specs.workload import Workload
 from twin.workloads.generate import generate_turns
 from twin.workloads.prefix_order import in_prefix_order
+from twin.workloads.resample import as_played
 from twin.workloads.traces import read_trace
 from twin.workloads.trajectory import Trajectory, Turn, TurnTable, with_sub_agents
 
@@ -112,6 +113,7 @@ def _load(workload: Workload, seed: int, block_tokens: int) -> LoadedWorkload:
     notes: list[str] = []
     if workload.trace is not None:
         trajectories = [each for each in read_trace(Path(workload.trace), notes) if not each.is_sub_agent]
+        trajectories = as_played(trajectories, workload, seed)
         if not workload.rate:
             trajectories = in_prefix_order(trajectories, notes)
         means = profile(trajectories)

@@ -138,6 +138,8 @@ class Trust(Spec):
     calibration: str
     parameters: Literal["fitted", "spec-sheet"]
     fitted_to: str | None
+    inside_fit: bool | None = None
+    """The fit covered this run's GPUs and the length of its contexts. An older result does not say."""
 
 
 class Result(Spec):

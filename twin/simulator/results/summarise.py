@@ -21,7 +21,7 @@ from twin.simulator.results.result import (
     TokenKind,
     Use,
 )
-from twin.simulator.results.trust import saturation_warnings, trust_of
+from twin.simulator.results.trust import is_inside_fit, saturation_warnings, trust_of
 from twin.simulator.results.verdict import JudgedRequests, verdict
 from twin.specs.cluster import ClusterSpec
 from twin.specs.roles import Role
@@ -57,6 +57,7 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
     headroom = estimate_headroom(scenario, done, busy_requests_per_s, use.pressure, misses_tpot)
     pace = describe_pace(jct_set_by, is_steady=not load.trajectories)
     limit = verdict(judged, bottleneck, use, headroom, pace, loses_hits(done, counts))
+    longest_tokens = (done.input_tokens + done.output_tokens).max(initial=0)
     return Result(
         policy=scenario.policy.preset,
         requests=_requests(counts, done),
@@ -91,7 +92,7 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
         bottleneck_resource=bottleneck,
         headroom=headroom,
         bounds=_bounds(scenario.cluster, completed, tokens["input"], tokens["hit"]),
-        trust=trust_of(scenario.cluster.calibration),
+        trust=trust_of(scenario.cluster.calibration, is_inside_fit(scenario.cluster, longest_tokens)),
         warnings=[
             *load.notes,
             *run_warnings(scenario, done, counts),

@@ -5,17 +5,25 @@ from collections.abc import Iterable, Iterator
 from twin.simulator.results.bottleneck import RESOURCES
 from twin.simulator.results.result import Result, Trust
 from twin.specs.calibration import Calibration
+from twin.specs.cluster import ClusterSpec
 from twin.specs.hardware import Gpu
 
 CROWDED_USE = 0.5
 """Past this utilisation of a shared link, the fast simulator's latencies stray from the reference model's."""
 
 
-def trust_of(calibration: Calibration) -> Trust:
+def trust_of(calibration: Calibration, inside_fit: bool | None = None) -> Trust:
     name = calibration.preset or "custom"
     if calibration.fit is None:
-        return Trust(calibration=name, parameters="spec-sheet", fitted_to=None)
-    return Trust(calibration=name, parameters="fitted", fitted_to=calibration.fit.source)
+        return Trust(calibration=name, parameters="spec-sheet", fitted_to=None, inside_fit=inside_fit)
+    return Trust(
+        calibration=name, parameters="fitted", fitted_to=calibration.fit.source, inside_fit=inside_fit
+    )
+
+
+def is_inside_fit(cluster: ClusterSpec, context_tokens: float) -> bool:
+    gpus = [pool.hardware.gpu for pool in cluster.pools.values()]
+    return not any(outside_fit(cluster.calibration, gpus, context_tokens))
 
 
 def outside_fit(calibration: Calibration, gpus: Iterable[Gpu], context_tokens: float) -> Iterator[str]:
