@@ -19,8 +19,8 @@ from twin.scheduling.ticket import Ticket
 from twin.specs.plan import Plan
 from twin.specs.scenario import Scenario
 from twin.workloads.generate import generate_turns
-from twin.workloads.load import PromptTokens, prompts_of
 from twin.workloads.traces import read_trace
+from twin.workloads.trajectory import PromptTokens, prompts_of
 
 MAX_AGENTS = 4096
 PAUSE_AFTER_FAILURE_S = 1

@@ -53,8 +53,14 @@ class Agents:
             self._start_sub_agents(agent, start_s)
             if self._must_wait(agent):
                 return agent
-        self._clock.at(start_s + self._front_end_s(agent.turn.input_tokens), self._on_turn, agent)
+        self._send(agent)
         return agent
+
+    def resume(self, agent: Agent) -> None:
+        """Let a parked agent send its next turn now."""
+        self.active[agent.key] = agent
+        agent.sent_s = self._clock.now
+        self._send(agent)
 
     def start_burst(self, agents: int) -> list[Agent]:
         return [self.start(each, self._clock.now) for each in islice(self.burst_trajectories, agents)]
@@ -91,6 +97,13 @@ class Agents:
             agent.sent_s += think_s
             agent.think_s += think_s
             self.most_think_s = max(self.most_think_s, agent.think_s)
+        if agent.park:
+            del self.active[agent.key]
+            agent.park(agent, agent.sent_s)
+        else:
+            self._send(agent)
+
+    def _send(self, agent: Agent) -> None:
         self._clock.at(agent.sent_s + self._front_end_s(agent.turn.input_tokens), self._on_turn, agent)
 
     def _finish(self, agent: Agent) -> None:

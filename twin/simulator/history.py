@@ -69,7 +69,8 @@ class PrefixHistory:
         store = self._finite_store
         if store is None:
             return request.reusable_tokens if self._has_store else 0
-        if request.has_earlier_prefix:
+        history = request.agent.earlier_history
+        if request.has_earlier_prefix and (history is None or history.in_store):
             store.add(request, request.reusable_tokens)
         tokens = store.held_tokens(request)
         if tokens and not request.agent.block_tokens:  # The hit makes the entry the most recently used.

@@ -270,11 +270,16 @@ def _local_hits(request: Request, engine: SimulatedEngine, hbm_tokens: int) -> L
 
     A trace does not say where a first turn's hit was computed. Unless the store has it, it is taken to be a
     prefix that all trajectories share, such as a system prompt, and so to be in any engine that is warm.
-    An agent that was at work before the run finds its history on the first engine that it is given.
+    An agent that was at work before the run finds its history on the first engine that it is given, unless
+    that has been evicted.
     """
-    is_warm = engine.is_warm or request.agent.began_earlier
-    if is_warm and request.has_earlier_prefix and request.stored_tokens < request.reusable_tokens:
-        return LocalHits(hbm=request.reusable_tokens)
+    if request.has_earlier_prefix:
+        history = request.agent.earlier_history
+        is_system_prompt = not history and engine.is_warm and request.stored_tokens < request.reusable_tokens
+        if is_system_prompt or (history and history.in_hbm):
+            return LocalHits(hbm=request.reusable_tokens)
+        if history and history.in_dram:
+            return LocalHits(dram=request.reusable_tokens)
     return LocalHits(hbm=hbm_tokens, dram=max(0, engine.node.cache.held_tokens(request) - hbm_tokens))
 
 

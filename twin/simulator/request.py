@@ -3,7 +3,7 @@
 Each later stage wraps the request in a small object of its own: `KvPath`, `PrefillJob` and `Job`.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Protocol
@@ -47,12 +47,13 @@ class Agent:
 
     __slots__ = (
         "agent_class",
-        "began_earlier",
         "block_tokens",
         "caches",
+        "earlier_history",
         "history_since_s",
         "history_tokens",
         "key",
+        "park",
         "request",
         "retries",
         "sent_s",
@@ -67,7 +68,9 @@ class Agent:
         self.key = key
         """Where a trace has no block ids, this is also the cache key of the agent's history."""
         self.block_tokens = trajectory.block_tokens
-        self.began_earlier = trajectory.began_earlier
+        self.earlier_history = trajectory.earlier_history
+        self.park: Callable[[Agent, float], None] | None = None
+        """A paced agent does not send a turn itself. It tells this when the turn will be ready."""
         self.turns = iter(trajectory.turns)
         self.turn = next(self.turns)
         """This turn is under way, or comes next."""

@@ -7,6 +7,7 @@ from itertools import cycle
 
 from twin.control.thresholds import scenario_plan
 from twin.simulator.monitor import Monitor
+from twin.simulator.paced_agents import PacedAgents
 from twin.simulator.population import Population
 from twin.simulator.request import AgentClass
 from twin.simulator.results.record import RunRecord
@@ -42,7 +43,8 @@ def simulate(scenario: Scenario, progress: Callable[[float], None] | None = None
     twin = build(scenario, load)
     monitor = Monitor(twin.hardware, twin.instances, twin.batching, twin.dispatcher.scheduler)
     use = UseRecorder(monitor.read(0), least_duration_s=max(load.starts_s))
-    while twin.agents.active and not twin.clock.idle:
+    last_start_s = max(load.starts_s)
+    while (twin.agents.active or twin.clock.now < last_start_s) and not twin.clock.idle:
         twin.clock.run(until=use.next_s)
         use.add(monitor.read(twin.clock.now))
         if progress:
@@ -71,10 +73,13 @@ def build(scenario: Scenario, load: LoadedWorkload) -> Twin:
 
 
 def _start_agents(twin: Twin, workload: Workload, load: LoadedWorkload, agent_class: AgentClass) -> None:
-    if workload.duration_s:
+    if load.paced:
+        PacedAgents(twin.clock, twin.agents, agent_class, load.paced)
+        return
+    if not load.trajectories:
         trajectories = SteadyTrajectories(workload, load.seed, twin.cluster.block_tokens)
         population = Population(twin.clock, twin.agents, agent_class, trajectories, workload.agents)
-        twin.clock.at(workload.duration_s, population.resize, 0)
+        twin.clock.at(max(load.starts_s), population.resize, 0)
         return
     for trajectory, start_s in zip(load.trajectories, load.starts_s, strict=True):
         twin.agents.start(trajectory, start_s, agent_class)

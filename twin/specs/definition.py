@@ -84,9 +84,11 @@ class ClusterDefinition(Preset):
         if not (self.cluster and self.workload):
             raise ValueError("a simulated cluster needs cluster and workload")
         parts = self.workload.parts
-        if sum(part.agents for part in parts) > MAX_SIMULATED_AGENTS or any(part.rate for part in parts):
+        has_a_rate = any(part.rate or part.requests_per_s for part in parts)
+        if sum(part.agents for part in parts) > MAX_SIMULATED_AGENTS or has_a_rate:
             raise ValueError(
-                f"a simulated cluster takes no rate, and at most {MAX_SIMULATED_AGENTS:,} agents"
+                "a simulated cluster takes no rate or requests_per_s, "
+                f"and at most {MAX_SIMULATED_AGENTS:,} agents"
             )
         if any(part.benchmark and part.benchmark.requests for part in parts):
             raise ValueError("a simulated cluster runs without end, so remove benchmark.requests")

@@ -11,7 +11,6 @@ Tokens = Annotated[float, Field(ge=0, le=1e7)]
 Bin = tuple[Tokens, Tokens, Positive]
 GENERATOR_KEYS = (
     "agents",
-    "duration_s",
     "append_scale",
     "generation_scale",
     "tool_s",
@@ -19,6 +18,9 @@ GENERATOR_KEYS = (
     "think_share",
 )
 """These keys shape a generated workload, and would have no effect on a trace."""
+PACE_KEYS = ("agents", "rate", "requests_per_s", "duration_s", "time_scale")
+MIN_PACED_REQUESTS = 8
+MAX_PACED_REQUESTS = 20_000_000
 MAX_CLASSES = 16
 REQUESTS_PER_CLIENT = 10
 """InferenceMAX's benchmarks send this many requests for each client."""
@@ -94,8 +96,17 @@ class Workload(Spec):
     rate: Positive | None = Field(
         None, description="This many trajectories start each second, as a Poisson stream."
     )
+    requests_per_s: float | None = Field(
+        None,
+        ge=1e-4,
+        le=1e6,
+        description="Send this many requests a second, with as many agents as that takes.",
+    )
     duration_s: float | None = Field(
-        None, ge=1, le=1e6, description="Keep `agents` at work for this long, starting in steady state."
+        None,
+        ge=1,
+        le=1e6,
+        description="Keep up `agents` or `requests_per_s` for this long, starting in steady state.",
     )
     append_scale: float = Field(1, ge=0.01, le=1000)
     generation_scale: float = Field(1, ge=0.01, le=1000)
@@ -142,6 +153,11 @@ class Workload(Spec):
         return self.agents
 
     @property
+    def paced_requests(self) -> int:
+        """A workload with `requests_per_s` sends this many requests in all. For any other this is 0."""
+        return round((self.requests_per_s or 0) * (self.duration_s or 0))
+
+    @property
     def longest_tokens(self) -> int | None:
         """The longest request has this many tokens. For a trace, that is unknown until it is read."""
         if self.classes:
@@ -155,6 +171,13 @@ class Workload(Spec):
                 _highest_edge(self.observed.prompt_tokens) + _highest_edge(self.observed.output_tokens)
             )
         return int(catalog.entry("workloads", self.preset)["max_tokens"]) if self.preset else None
+
+    def unpaced(self) -> Self:
+        """Return the same requests, with nothing that says how many there are or how fast they come."""
+        changes = {key: Workload.model_fields[key].default for key in PACE_KEYS}
+        if self.benchmark:
+            changes["benchmark"] = self.benchmark.model_copy(update={"requests": None})
+        return self.model_copy(update=changes)
 
     def ending_by_duration(self) -> Self:
         """Return the workload with no number of requests wherever a duration has been put in its place."""
@@ -182,6 +205,22 @@ class Workload(Spec):
         return self
 
     @model_validator(mode="after")
+    def _request_rate_sets_the_pace(self) -> Self:
+        if not self.requests_per_s:
+            return self
+        for key in ("agents", "rate", "time_scale"):
+            if getattr(self, key) != Workload.model_fields[key].default:
+                raise ValueError(f"requests_per_s sets the load, so {key} has no effect; remove one of them")
+        if not self.duration_s:
+            raise ValueError("requests_per_s needs duration_s, which says how long to send requests for")
+        if not MIN_PACED_REQUESTS <= self.paced_requests <= MAX_PACED_REQUESTS:
+            raise ValueError(
+                f"requests_per_s and duration_s give {self.paced_requests:,} requests; "
+                f"make that from {MIN_PACED_REQUESTS} to {MAX_PACED_REQUESTS:,}"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _one_source(self) -> Self:
         if self.classes:
             return self
@@ -195,6 +234,8 @@ class Workload(Spec):
             if self.resample or self.trace_load != 1:
                 raise ValueError("resample and trace_load act on a trace, and the workload plays none")
             return self
+        if self.duration_s and not self.requests_per_s:
+            raise ValueError("duration_s needs requests_per_s to play a trace; give that too, or remove it")
         for key in GENERATOR_KEYS:
             if getattr(self, key) != Workload.model_fields[key].default:
                 raise ValueError(f"{key} shapes generated workloads only; remove it to play a trace")
@@ -209,7 +250,7 @@ class Workload(Spec):
             if key in changed:
                 raise ValueError(f"{key} has no effect on a benchmark; remove it")
         for key in ("agents", "tool_s", "think_s", "think_share", "max_think_s"):
-            if self.rate and key in changed:
+            if (self.rate or self.requests_per_s) and key in changed:
                 raise ValueError(f"a benchmark with a rate has no clients, so remove {key} or rate")
         requests = self.benchmark.requests
         if self.rate and not requests:

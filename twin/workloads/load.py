@@ -1,6 +1,5 @@
 """A scenario's workload, ready to play, and its means."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -13,10 +12,14 @@ from twin.specs.scenario import Scenario
 from twin.specs.traffic import MeanPrompt, MeanRequest
 from twin.specs.workload import Workload
 from twin.workloads.generate import generate_turns
+from twin.workloads.paced.arrivals import lone_requests_in_order
+from twin.workloads.paced.footprint import Mix, cache_horizons
+from twin.workloads.paced.pacer import PacedSessions
+from twin.workloads.paced.sessions import remembering_sessions, sessions_of
 from twin.workloads.prefix_order import in_prefix_order
 from twin.workloads.resample import as_played
 from twin.workloads.traces import read_trace
-from twin.workloads.trajectory import Trajectory, Turn, TurnTable, with_sub_agents
+from twin.workloads.trajectory import Trajectory, Turn, TurnTable, prompts_of, with_sub_agents
 
 PROFILED_TRAJECTORIES = 128
 """The means of a generated workload are taken over this many trajectories."""
@@ -38,6 +41,8 @@ class LoadedWorkload:
     seed: int = 0
     classes: list["LoadedWorkload"] = field(default_factory=list)
     """A workload with classes has each of them here, and the fields above cover them all."""
+    paced: PacedSessions | None = None
+    """A workload with `requests_per_s` has no trajectories but these, unless each is a lone request."""
 
     @property
     def parts(self) -> list["LoadedWorkload"]:
@@ -61,21 +66,21 @@ class WorkloadProfile(NamedTuple):
     mean_turns: float
 
 
-class PromptTokens(NamedTuple):
-    input_tokens: int
-    hit_tokens: int
-
-
+@remembering_sessions()
 def load_workload(scenario: Scenario) -> LoadedWorkload:
     workload = scenario.workload
     block_tokens = scenario.cluster.block_tokens
     seeds = seeds_of(workload, scenario.seed)
-    parts = [_load(part, seed, block_tokens) for part, seed in zip(workload.parts, seeds, strict=True)]
+    parts = [
+        _load_paced(part, seed, scenario) if part.requests_per_s else _load(part, seed, block_tokens)
+        for part, seed in zip(workload.parts, seeds, strict=True)
+    ]
     if not workload.classes:
         return parts[0]
     # Each agent has one request at a time, so the number of agents says best what an engine mostly sees.
     agents = [
-        len(load.trajectories) or each.agents for each, load in zip(workload.classes, parts, strict=True)
+        each.paced_requests or len(load.trajectories) or each.agents
+        for each, load in zip(workload.classes, parts, strict=True)
     ]
     return LoadedWorkload(
         trajectories=[trajectory for part in parts for trajectory in part.trajectories],
@@ -133,6 +138,37 @@ def _load(workload: Workload, seed: int, block_tokens: int) -> LoadedWorkload:
     )
 
 
+def _load_paced(workload: Workload, seed: int, scenario: Scenario) -> LoadedWorkload:
+    block_tokens = scenario.cluster.block_tokens
+    sessions = sessions_of(workload, seed, block_tokens)
+    mean = sessions.mean_request
+    load = LoadedWorkload(
+        trajectories=[],
+        starts_s=[0, workload.duration_s or 0],
+        traffic=MeanPrompt(mean.input_tokens, mean.hit_tokens),
+        expected_requests=workload.paced_requests,
+        notes=list(sessions.notes),
+        seed=seed,
+    )
+    if sessions.lone_requests:
+        load.trajectories, starts_s = lone_requests_in_order(workload, sessions, seed, block_tokens)
+        load.starts_s = starts_s.tolist()
+    else:
+        horizons = cache_horizons(scenario.cluster, scenario.policy, paced_mix(scenario))
+        load.paced = PacedSessions(workload, sessions, horizons, seed)
+    return load
+
+
+def paced_mix(scenario: Scenario) -> Mix:
+    """Return the sessions of each class that has a request rate, with that rate."""
+    workload = scenario.workload
+    return [
+        (sessions_of(part, seed, scenario.cluster.block_tokens), part.requests_per_s)
+        for part, seed in zip(workload.parts, seeds_of(workload, scenario.seed), strict=True)
+        if part.requests_per_s
+    ]
+
+
 def _start_times(trajectories: list[Trajectory], workload: Workload, seed: int) -> list[float]:
     """Return each trajectory's start, from 0: its time in the trace, or else a Poisson arrival, or else 0."""
     if workload.rate:
@@ -145,17 +181,6 @@ def _start_times(trajectories: list[Trajectory], workload: Workload, seed: int) 
     starts_s = np.where(np.isnan(recorded_s), arrivals_s, recorded_s / workload.time_scale)
     from_zero_s: list[float] = (starts_s - starts_s.min()).tolist()
     return from_zero_s
-
-
-def prompts_of(trajectory: Trajectory, cached_blocks: set[int]) -> Iterator[PromptTokens]:
-    """Yield each turn's prompt and cached tokens, and add the turn's blocks to `cached_blocks`."""
-    for turn in trajectory.turns:
-        hit_tokens = turn.hit_tokens
-        if turn.blocks:
-            hit_blocks = len(cached_blocks.intersection(turn.blocks))
-            hit_tokens = min(turn.input_tokens, hit_blocks * trajectory.block_tokens)
-            cached_blocks.update(turn.blocks)
-        yield PromptTokens(turn.input_tokens, hit_tokens)
 
 
 def profile(trajectories: list[Trajectory]) -> WorkloadProfile:

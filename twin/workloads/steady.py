@@ -7,7 +7,7 @@ import numpy as np
 
 from twin.specs.workload import Workload
 from twin.workloads.generate import generate_turns
-from twin.workloads.trajectory import Trajectory
+from twin.workloads.trajectory import CachedHistory, Trajectory
 
 MAX_SAMPLE_TRAJECTORIES = 512
 
@@ -59,5 +59,5 @@ class SteadyTrajectories:
         starts = []
         for index, first_turn, delay_s in zip(trajectory_indexes, turn_indexes, delays_s, strict=True):
             rest = self._sample[index].trajectory(first_turn)
-            starts.append(MidwayStart(rest._replace(began_earlier=True), delay_s))
+            starts.append(MidwayStart(rest._replace(earlier_history=CachedHistory()), delay_s))
         return starts

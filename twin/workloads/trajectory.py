@@ -22,6 +22,14 @@ class Turn(NamedTuple):
     """Each id names a block of the prompt and all before it. A turn with ids has its hit worked out."""
 
 
+class CachedHistory(NamedTuple):
+    """These tiers still hold the history of an agent that was at work before the run."""
+
+    in_hbm: bool = True
+    in_dram: bool = True
+    in_store: bool = True
+
+
 class Trajectory(NamedTuple):
     turns: Iterable[Turn]
     start_s: float | None = None
@@ -32,8 +40,8 @@ class Trajectory(NamedTuple):
     """The agent starts these, in this order."""
     is_sub_agent: bool = False
     """Another trajectory starts this one, so it has no start of its own."""
-    began_earlier: bool = False
-    """These are the last turns of an agent that was at work before the run, so its history is cached."""
+    earlier_history: CachedHistory | None = None
+    """These are the last turns of an agent that was at work before the run, whose history is cached here."""
 
 
 class SubAgent(NamedTuple):
@@ -56,6 +64,22 @@ def with_sub_agents(trajectories: Iterable[Trajectory]) -> Iterator[Trajectory]:
         trajectory = stack.pop()
         yield trajectory
         stack += [sub_agent.trajectory for sub_agent in reversed(trajectory.sub_agents)]
+
+
+class PromptTokens(NamedTuple):
+    input_tokens: int
+    hit_tokens: int
+
+
+def prompts_of(trajectory: Trajectory, cached_blocks: set[int]) -> Iterator[PromptTokens]:
+    """Yield each turn's prompt and cached tokens, and add the turn's blocks to `cached_blocks`."""
+    for turn in trajectory.turns:
+        hit_tokens = turn.hit_tokens
+        if turn.blocks:
+            hit_blocks = len(cached_blocks.intersection(turn.blocks))
+            hit_tokens = min(turn.input_tokens, hit_blocks * trajectory.block_tokens)
+            cached_blocks.update(turn.blocks)
+        yield PromptTokens(turn.input_tokens, hit_tokens)
 
 
 class TurnTable:

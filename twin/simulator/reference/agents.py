@@ -14,6 +14,7 @@ from twin.simulator.reference.serving import ReferenceCluster
 from twin.simulator.reference.timeline import RunTimeline
 from twin.specs.workload import Workload, WorkloadClass
 from twin.workloads.load import LoadedWorkload
+from twin.workloads.paced.pacer import Newcomer, PacedSessions, Pacer
 from twin.workloads.steady import MidwayStart, SteadyTrajectories
 from twin.workloads.trajectory import Trajectory, Turn
 
@@ -42,11 +43,14 @@ class AgentProcesses:
         self.agents: list[ReferenceAgent] = []
         self._processes: list[Process] = []
 
-        if workload.duration_s:
+        if load.paced:
+            self._next_trajectory = load.paced.whole_trajectories().__next__
+            self._start(self._keep_pace(load.paced))
+        elif not load.trajectories:
             source = SteadyTrajectories(workload, load.seed, cluster.spec.block_tokens)
             self._next_trajectory = source.next_whole
             for start in source.start_midway(workload.agents):
-                self._start(self._play_one_after_another(start, until_s=workload.duration_s))
+                self._start(self._play_one_after_another(start, until_s=max(load.starts_s)))
         else:
             self._next_trajectory = cycle(load.trajectories).__next__
             for trajectory, start_s in zip(load.trajectories, load.starts_s, strict=True):
@@ -66,6 +70,26 @@ class AgentProcesses:
         self._processes.append(process)
         return process
 
+    def _keep_pace(self, sessions: PacedSessions) -> Steps:
+        """Send each request at its time. Agents that are still parked at the end send no more."""
+        pacer = Pacer[Event](sessions)
+        for time_s in sessions.times_s:
+            yield self.env.timeout(max(0, time_s - self.env.now))
+            sender = pacer.next_sender(time_s)
+            if isinstance(sender, Newcomer):
+                self.env.process(self._play_when_told(sender, pacer))
+            else:
+                sender.succeed()
+
+    def _play_when_told(self, newcomer: Newcomer, pacer: Pacer[Event]) -> Steps:
+        agent = self._new_agent(newcomer.trajectory)
+        for number, turn in enumerate(newcomer.trajectory.turns):
+            if number > 0:
+                told = self.env.event()
+                pacer.park(newcomer.group, told, self.env.now + turn.think_s)
+                yield told
+            yield self._start(self.cluster.serve(self._request(agent, number, turn)))
+
     def _play_one_after_another(self, first: MidwayStart, until_s: float) -> Steps:
         yield from self._play(first.trajectory, first.delay_s, until_s)
         while self.env.now < until_s:
@@ -75,12 +99,8 @@ class AgentProcesses:
         self, trajectory: Trajectory, delay_s: float = 0, until_s: float = inf, earlier_think_s: float = 0
     ) -> Generator[Event, Any, ReferenceAgent]:
         """Play a trajectory to its end, or to its first answer after `until_s`, and return its agent."""
-        agent = ReferenceAgent(
-            next(self._numbers), self.workload_class, trajectory.block_tokens, written=self.env.timeout(0)
-        )
+        agent = self._new_agent(trajectory)
         agent.think_s = earlier_think_s
-        agent.began_earlier = trajectory.began_earlier
-        self.agents.append(agent)
         awaited_by_turn = defaultdict[int | None, list[Process]](list)
 
         def start_sub_agents(answered_turns: int) -> None:
@@ -105,6 +125,17 @@ class AgentProcesses:
             if self.env.now >= until_s:
                 break
             start_sub_agents(answered_turns=number + 1)
+        return agent
+
+    def _new_agent(self, trajectory: Trajectory) -> ReferenceAgent:
+        agent = ReferenceAgent(
+            next(self._numbers),
+            self.workload_class,
+            trajectory.block_tokens,
+            written=self.env.timeout(0),
+            earlier_history=trajectory.earlier_history,
+        )
+        self.agents.append(agent)
         return agent
 
     def _request(self, agent: ReferenceAgent, number: int, turn: Turn) -> ReferenceRequest:

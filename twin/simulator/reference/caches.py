@@ -55,13 +55,18 @@ class CacheTiers:
     def local_hits(self, request: ReferenceRequest, engine: ReferenceEngine, hbm_tokens: int) -> LocalHits:
         """Return the hit in an engine's HBM, and the further hit in its node's DRAM.
 
-        A first turn's hit that the store lacks is taken to be a system prompt, which every warm engine has,
-        or the history of an agent that was at work on this engine before the run.
+        A first turn's hit may be the history of an agent that was at work on this engine before the run. Any
+        other that the store lacks is taken to be a system prompt, which every warm engine has.
         """
         if not self.are_used_by(engine):
             return LocalHits()
-        is_warm = engine.is_warm or request.agent.began_earlier
-        if request.has_earlier_prefix and request.hit_tokens < request.reusable_tokens and is_warm:
+        history = request.agent.earlier_history
+        if request.has_earlier_prefix and history:
+            if history.in_hbm:
+                return LocalHits(hbm=request.reusable_tokens)
+            if history.in_dram:
+                return LocalHits(dram=request.reusable_tokens)
+        elif request.has_earlier_prefix and request.hit_tokens < request.reusable_tokens and engine.is_warm:
             return LocalHits(hbm=request.reusable_tokens)
         hbm_tokens = min(hbm_tokens, request.input_tokens)
         return LocalHits(hbm=hbm_tokens, dram=max(0, _tokens_in_dram(request, engine.node) - hbm_tokens))
@@ -115,7 +120,8 @@ class CacheTiers:
         if request.agent.completed_turns and not self.computed.match(request.prefix):
             request.reusable_tokens = 0
         self.computed.insert(request.prefix, request.reusable_tokens)
-        if self.finite_store and request.has_earlier_prefix:
+        history = request.agent.earlier_history
+        if self.finite_store and request.has_earlier_prefix and (history is None or history.in_store):
             self.finite_store.insert(request.prefix, request.reusable_tokens)
         # Past its hit the prompt goes on differently, so the rest of the history is of no more use.
         for cache in self._caches:

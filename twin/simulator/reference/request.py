@@ -10,7 +10,7 @@ from twin.scheduling.ticket import Ticket
 from twin.simulator.reference.links import Steps
 from twin.simulator.reference.timeline import RequestTimeline, SliceArgs, Track
 from twin.simulator.results.record import LocalHits, RequestTimes, RunCounts
-from twin.workloads.trajectory import Turn
+from twin.workloads.trajectory import CachedHistory, Turn
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class ReferenceAgent:
     """Each of the agent's block hashes stands for this many tokens. It is 0 if the trace has no hashes."""
     written: Event
     """This event fires once every block that the agent has filled so far is in the store."""
-    began_earlier: bool = False
+    earlier_history: CachedHistory | None = None
     completed_turns: int = 0
     think_s: float = 0
 

@@ -105,7 +105,11 @@ def _engines_sharing_nics(scenario: Scenario) -> int:
 def _size_of(scenario: Scenario, class_index: int, load: LoadedWorkload) -> RunSize:
     workload = scenario.workload.parts[class_index]
     burst_agents = sum(fault.agents or 0 for fault in scenario.faults) if class_index == 0 else 0
-    if workload.trace:
+    if load.paced:
+        sessions = load.paced.sessions
+        burst_requests = burst_agents * float(sessions.turn_counts.mean())
+        return RunSize(workload, sessions.mean_request, workload.paced_requests, 1, burst_requests)
+    if workload.trace or workload.requests_per_s:
         outputs = [turn.output_tokens for turn in load.turns()]
         mean = MeanRequest(load.traffic.input_tokens, load.traffic.hit_tokens, fmean(outputs))
         turns = len(outputs) / len(load.trajectories)
@@ -139,6 +143,8 @@ def _advice(scenario: Scenario, size: RunSize, most_requests: float) -> str:
     own_requests = most_requests - size.burst_requests
     if size.burst_requests and own_requests < 1:
         return "give the burst faults fewer agents"
+    if workload.requests_per_s:
+        return f"{where}set {key}duration_s to {floor(own_requests / workload.requests_per_s):,} or less"
     if workload.trace:
         return f"{where}cut the trace to {floor(own_requests):,} requests or fewer"
     if workload.benchmark and workload.benchmark.requests:
