@@ -18,23 +18,40 @@ class CacheTokens(NamedTuple):
 
 
 def cache_tokens(cluster: ClusterSpec, switches: Switches) -> CacheTokens:
-    token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
-    if not token_bytes:
-        return CacheTokens(inf, inf, inf)
-    hbm_tokens = 0.0
-    dram_tokens = 0.0
-    for role in caching_roles(cluster, switches):
-        pool = cluster.pool(role)
-        cost = InstanceCost.of(cluster, role)
-        engine_tokens = max(0, cost.kv_capacity_bytes) / cost.kv_bytes_per_token
-        node_tokens = pool.hardware.dram_cache_gb * 1e9 / token_bytes
+    pools = [
+        pool_cache_tokens(cluster, switches, InstanceCost.of(cluster, role), cluster.pool(role).nodes)
+        for role in caching_roles(cluster, switches)
+    ]
+    return CacheTokens(
+        hbm=sum(pool.hbm for pool in pools),
+        dram=sum(pool.dram for pool in pools),
+        store=store_tokens(cluster),
+    )
+
+
+def pool_cache_tokens(
+    cluster: ClusterSpec, switches: Switches, cost: InstanceCost, nodes: int
+) -> CacheTokens:
+    """Return what that many nodes of these instances can reach."""
+    engines = nodes * cost.hardware.gpus / cost.layout.tp
+    if not follows_prefixes(switches):
         # A router that scatters a session's turns leaves a copy of its prefix wherever they land.
-        engines = pool.gpus / pool.tp if follows_prefixes(switches) else 1
-        nodes = pool.nodes if follows_prefixes(switches) or switches.peer_cache else 1
-        hbm_tokens += engines * engine_tokens
-        dram_tokens += nodes * node_tokens
-    store_gb = (cluster.store.capacity_gb or inf) if cluster.store else 0
-    return CacheTokens(hbm_tokens, dram_tokens, store_gb * 1e9 / token_bytes)
+        engines = 1
+        nodes = nodes if switches.peer_cache else 1
+    engine_tokens = (
+        max(0, cost.kv_capacity_bytes) / cost.kv_bytes_per_token if cost.kv_bytes_per_token else inf
+    )
+    node_tokens = _tokens_in(cost.hardware.dram_cache_gb, cluster)
+    return CacheTokens(engines * engine_tokens, nodes * node_tokens, store_tokens(cluster))
+
+
+def store_tokens(cluster: ClusterSpec) -> float:
+    return _tokens_in(cluster.store.capacity_gb or inf, cluster) if cluster.store else 0
+
+
+def _tokens_in(size_gb: float, cluster: ClusterSpec) -> float:
+    token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
+    return size_gb * 1e9 / token_bytes if token_bytes else inf
 
 
 def caching_roles(cluster: ClusterSpec, switches: Switches) -> list[Role]:

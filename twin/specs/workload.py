@@ -18,7 +18,7 @@ GENERATOR_KEYS = (
     "think_share",
 )
 """These keys shape a generated workload, and would have no effect on a trace."""
-PACE_KEYS = ("agents", "rate", "requests_per_s", "duration_s", "time_scale")
+PACE_KEYS = ("agents", "rate", "requests_per_s", "duration_s", "time_scale", "trace_load")
 MIN_PACED_REQUESTS = 8
 MAX_PACED_REQUESTS = 20_000_000
 MAX_CLASSES = 16
@@ -208,7 +208,7 @@ class Workload(Spec):
     def _request_rate_sets_the_pace(self) -> Self:
         if not self.requests_per_s:
             return self
-        for key in ("agents", "rate", "time_scale"):
+        for key in ("agents", "rate", "time_scale", "trace_load"):
             if getattr(self, key) != Workload.model_fields[key].default:
                 raise ValueError(f"requests_per_s sets the load, so {key} has no effect; remove one of them")
         if not self.duration_s:

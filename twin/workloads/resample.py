@@ -63,7 +63,7 @@ def resampled(trajectories: list[Trajectory], seed: int) -> list[Trajectory]:
         copies[chosen] += 1
     played = sorted(draws[: len(in_order)])
     return [
-        _copy_of(in_order[draw.position], draw.copy)._replace(start_s=slot.start_s)
+        copy_of(in_order[draw.position], draw.copy)._replace(start_s=slot.start_s)
         for draw, slot in zip(played, in_order, strict=True)
     ]
 
@@ -78,7 +78,7 @@ def _multiplied(trajectories: list[Trajectory], multiple: float) -> list[Traject
     """Play a batch several times over. The last copy has as many of its first trajectories as are due."""
     size = len(trajectories)
     wanted = max(1, round(multiple * size))
-    return [_copy_of(trajectories[number % size], copy=number // size) for number in range(wanted)]
+    return [copy_of(trajectories[number % size], copy=number // size) for number in range(wanted)]
 
 
 def _families(trajectories: list[Trajectory]) -> list[list[int]]:
@@ -114,7 +114,7 @@ def _links(trajectories: list[Trajectory]) -> list[_Link]:
     return links
 
 
-def _copy_of(trajectory: Trajectory, copy: int) -> Trajectory:
+def copy_of(trajectory: Trajectory, copy: int) -> Trajectory:
     """Return the trajectory with the block ids of that copy of the trace. Copy 0 is the trace itself."""
     if not copy or not trajectory.block_tokens:
         return trajectory

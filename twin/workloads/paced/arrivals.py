@@ -7,6 +7,7 @@ import numpy as np
 
 from twin.specs.workload import Workload
 from twin.workloads.paced.sessions import Floats, Ints, Sessions, lone_benchmark_requests
+from twin.workloads.resample import copy_of
 from twin.workloads.trajectory import Trajectory
 
 STRETCHES = 4
@@ -42,19 +43,12 @@ def lone_requests_in_order(
     requests = []
     for number in range(count):
         lap, position = divmod(number, len(recorded))
-        requests.append(_with_ids_of_lap(recorded[position], lap))
+        # Each lap has block ids of its own. Those of a resampled trace's copies have positive numbers.
+        requests.append(copy_of(recorded[position], -lap))
     gaps = np.diff([request.start_s or 0 for request in recorded])
     if not gaps.any():
         return requests, poisson_times_s(workload, seed)
     return requests, _stretched(np.resize([*gaps, gaps.mean()], count), workload)
-
-
-def _with_ids_of_lap(request: Trajectory, lap: int) -> Trajectory:
-    """Return a request that shares blocks only with its own lap, so that repeating a trace adds no hits."""
-    if not (lap and request.block_tokens):
-        return request
-    [turn] = request.turns
-    return request._replace(turns=[turn._replace(blocks=[hash((lap, block)) for block in turn.blocks])])
 
 
 def _stretched(gaps: Floats, workload: Workload) -> Floats:

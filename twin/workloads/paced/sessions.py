@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from twin.specs.traffic import MeanRequest
 from twin.specs.workload import Workload
 from twin.workloads.generate import generate_turns
+from twin.workloads.resample import resampled
 from twin.workloads.steady import TYPICAL_TPOT_S, TYPICAL_TTFT_S
 from twin.workloads.traces import read_trace
 from twin.workloads.trajectory import Trajectory, TurnTable, prompts_of, with_sub_agents
@@ -34,8 +35,11 @@ _remembered: ContextVar[dict[object, "Sessions"] | None] = ContextVar("remembere
 class Sessions:
     """Each array has an entry for each turn. A sub-agent is a session of its own."""
 
-    def __init__(self, trajectories: list[Trajectory], max_think_s: float, notes: list[str]) -> None:
+    def __init__(self, top_level: list[Trajectory], max_think_s: float, notes: list[str]) -> None:
         self.notes = notes
+        self.top_level_count = len(top_level)
+        trajectories = list(with_sub_agents(top_level))
+        self._starts_s = [each.start_s or 0 for each in top_level for _ in with_sub_agents([each])]
         cached_blocks: set[int] = set()
         tables = [_as_columns(trajectory, cached_blocks) for trajectory in trajectories]
         inputs, outputs, hits, think_s = np.concatenate(tables, axis=1)
@@ -94,6 +98,14 @@ class Sessions:
         until_next_s = np.roll(self.idle_s, -1)
         return np.array([np.mean(context_tokens * until_next_s.clip(0, each)) for each in HORIZONS_S])
 
+    def recorded_times_s(self) -> Floats | None:
+        """Return when each turn would be sent to a typical cluster, if the trace has timestamps."""
+        starts_s = np.array(self._starts_s)
+        if not np.ptp(starts_s):
+            return None
+        elapsed_s = np.nan_to_num(self.idle_s, posinf=0).cumsum()
+        return elapsed_s + (starts_s - starts_s.min() - elapsed_s[self.first_turns]).repeat(self.turn_counts)
+
     def by_session(self, values: Floats) -> Floats:
         """Return the sum of the turns' values in each session."""
         return np.add.reduceat(values, self.first_turns)
@@ -111,7 +123,8 @@ def sessions_of(workload: Workload, seed: int, block_tokens: int) -> Sessions:
     remembered = _remembered.get()
     if remembered is None:
         return _read_or_generate(workload, seed, block_tokens)
-    key = (workload.unpaced(), seed, block_tokens)
+    is_the_same_at_any_seed = workload.trace is not None and not workload.resample
+    key = (workload.unpaced(), None if is_the_same_at_any_seed else seed, block_tokens)
     if key not in remembered:
         remembered[key] = _read_or_generate(workload, seed, block_tokens)
     return remembered[key]
@@ -138,8 +151,9 @@ def lone_benchmark_requests(workload: Workload, seed: int, block_tokens: int) ->
 def _read_or_generate(workload: Workload, seed: int, block_tokens: int) -> Sessions:
     notes: list[str] = []
     if workload.trace is not None:
-        top_level = [each for each in read_trace(Path(workload.trace), notes) if not each.is_sub_agent]
-        trajectories = list(with_sub_agents(top_level))
+        trajectories = [each for each in read_trace(Path(workload.trace), notes) if not each.is_sub_agent]
+        if workload.resample:
+            trajectories = resampled(trajectories, seed)
     elif workload.benchmark:
         trajectories = list(islice(lone_benchmark_requests(workload, seed, block_tokens), GENERATED_REQUESTS))
     else:
