@@ -11,8 +11,9 @@ from twin.analysis.planner.candidates import Candidates
 from twin.analysis.planner.evaluation import evaluate
 from twin.analysis.planner.recommendation import Deployment
 from twin.analysis.planner.search import plan
+from twin.specs.prices import HardwareOffer
 from twin.specs.scenario import Scenario
-from twin.specs.sizing import HardwareOffer, PlannerInput
+from twin.specs.sizing import PlannerInput
 from twin.workloads.load import mean_request
 
 RACK_GPUS = 72

@@ -19,9 +19,10 @@ from twin.cost.throughput import Floats, instance_rate, storage_read_rate
 from twin.models.precision import Precision
 from twin.specs.cluster import ClusterSpec, Layout, Mtp, PoolSpec
 from twin.specs.hardware import Hardware
+from twin.specs.prices import HardwareOffer
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
-from twin.specs.sizing import HardwareOffer, PlannerInput
+from twin.specs.sizing import PlannerInput
 from twin.specs.traffic import MeanRequest
 
 INSTANCE_GPU_COUNTS = (1, 2, 4, 8, 16, 32, 64)

@@ -17,8 +17,9 @@ from twin.analysis.planner.recommendation import Deployment, Recommendation
 from twin.analysis.planner.starting_scenario import starting_scenario
 from twin.cost.throughput import Floats
 from twin.errors import InputError
+from twin.specs.prices import HardwareOffer
 from twin.specs.scenario import Scenario
-from twin.specs.sizing import MAX_GPUS, HardwareOffer, PlannerInput
+from twin.specs.sizing import MAX_GPUS, PlannerInput
 from twin.specs.topology import lay_out
 from twin.specs.traffic import MeanRequest
 from twin.units import counted, per_second

@@ -43,8 +43,8 @@ def lone_requests_in_order(
     requests = []
     for number in range(count):
         lap, position = divmod(number, len(recorded))
-        # Each lap has block ids of its own. Those of a resampled trace's copies have positive numbers.
-        requests.append(copy_of(recorded[position], -lap))
+        # Each lap has block ids of its own, and unlike those of any copy within a resampled trace.
+        requests.append(copy_of(recorded[position], lap * len(recorded)))
     gaps = np.diff([request.start_s or 0 for request in recorded])
     if not gaps.any():
         return requests, poisson_times_s(workload, seed)
