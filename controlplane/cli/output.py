@@ -1,6 +1,7 @@
 """The commands print and write their output through this module."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,11 @@ JsonOption = Annotated[bool, Option("--json", help="Print only JSON on standard 
 CsvOption = Annotated[Path | None, Option(help="Also write the figures to this CSV file.")]
 HtmlOption = Annotated[Path | None, Option(help="Also write a self-contained HTML report to this file.")]
 
+QUIET_S = 5
+"""A line of progress comes no sooner than this after the start, or after the last line."""
+PROGRESS_STEP = 0.1
+LONGEST_SILENCE_S = 60
+
 
 def print_json(value: Any) -> None:
     print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
@@ -26,9 +32,9 @@ def print_json(value: Any) -> None:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the share of the work that is done. It draws only on a terminal."""
+    """Yield a function that takes the share of the work that is done. A terminal gets a bar."""
     if not sys.stderr.isatty():
-        yield lambda share: None
+        yield _ProgressLines(label).update
         return
     from rich.console import Console
     from rich.progress import Progress
@@ -36,6 +42,26 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, total=1)
         yield lambda share: bar.update(task, completed=share)
+
+
+class _ProgressLines:
+    """A log or a pipe gets a plain line for each tenth of a long command, or one a minute if it is slower."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._started_at = time.monotonic()
+        self._printed_at = self._started_at
+        self._next_share = 0.0
+
+    def update(self, share: float) -> None:
+        now = time.monotonic()
+        wait_s = QUIET_S if share >= self._next_share else LONGEST_SILENCE_S
+        if now - self._printed_at < wait_s:
+            return
+        self._printed_at = now
+        self._next_share = share + PROGRESS_STEP
+        line = f"{self._label}: {min(share, 1):.0%} after {now - self._started_at:,.0f} s"
+        print(line, file=sys.stderr, flush=True)
 
 
 class ResultOutput:

@@ -2,11 +2,9 @@
 
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
-from multiprocessing import get_context
-from os import cpu_count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +12,13 @@ import orjson
 
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.cli.bootstrap import start_django
+from controlplane.cli.flags import FLAG_OF_KEY
+from controlplane.cli.local_size import check_size
 from controlplane.cli.output import progress_bar
 from controlplane.cli.remote import connect
 from controlplane.whatif.schemas import (
+    MAX_TRACE_BYTES,
+    TRACE_TOO_LARGE,
     EndedPlan,
     EndedSimulation,
     EndedWhatIf,
@@ -33,19 +35,25 @@ from twin.analysis.simulation_result import (
     plan_result,
     whatif_result,
 )
-from twin.analysis.whatif import run_point
-from twin.errors import InputError, validated
+from twin.analysis.whatif import RunOutcome, run_point
+from twin.errors import InputError, labelled, validated
+from twin.io.api import ApiClient
 from twin.io.files import load_scenario_with_files
 from twin.io.records import trace_files
 from twin.io.text import parse_setting
+from twin.io.workers import run_in_workers
 from twin.schema import brief
 from twin.specs.changes import as_given
-from twin.specs.messages import MAX_MESSAGE_BYTES
+from twin.specs.scenario import Scenario
 from twin.specs.simulation_request import SimulationRequest, is_inside_swept
 from twin.specs.study import Study
+from twin.units import size
 
 MAX_NAME_CHARS = 200
 POLL_INTERVAL_S = 0.5
+SLOW_UPLOAD_BYTES = 10_000_000
+UPLOAD_TIMEOUT_S = 900
+"""A server reads the whole of a trace before it answers, and may have others to read first."""
 
 
 class PreparedRequest(NamedTuple):
@@ -87,13 +95,20 @@ def prepare(
         files = trace_files(trace) if trace else []
         body["cluster"] = cluster
         body["set"] = dict(parse_setting(setting) for setting in settings)
-    return PreparedRequest(validated(SimulationRequest, body), body, traces, files)
+    with labelled(FLAG_OF_KEY):
+        request = validated(SimulationRequest, body)
+    return PreparedRequest(request, body, traces, files)
 
 
-def run_to_end(prepared: PreparedRequest, server: str | None) -> SimulationResult:
-    """Return the result, from the server's workers if a server is given, or else from this machine."""
+def run_to_end(prepared: PreparedRequest, server: str | None, force: bool = False) -> SimulationResult:
+    """Return the result, from the server's workers if a server is given, or else from this machine.
+
+    `force` lets this machine start a what-if of any size.
+    """
     if not server:
-        return _run_here(prepared)
+        return _run_here(prepared, force)
+    if force:
+        raise InputError("--force does not lift a server's limits; leave out --server, or --force")
     started = start_on_server(prepared, server)
     print(f"Simulation {started.id} has started, and goes on if you stop this command.", file=sys.stderr)
     return wait_for(server, started.id)
@@ -126,15 +141,22 @@ def wait_for(server: str, number: int) -> EndedSimulation:
 
 
 def _upload(server: str, trace: Path) -> UploadedTrace:
-    if not trace.is_file() or trace.stat().st_size > MAX_MESSAGE_BYTES:
-        raise InputError(
-            f"{trace}: a server takes a trace as one file of up to {MAX_MESSAGE_BYTES // 2**20} MiB; "
-            "gzip it, or run it here, without --server"
-        )
-    return connect(server).post("traces", trace.read_bytes(), UploadedTrace, name=trace.name)
+    if trace.is_dir():
+        raise InputError(f"{trace} is a folder, and a server takes one file; run it here, without --server")
+    try:
+        file = trace.open("rb")
+    except OSError as error:
+        raise InputError(f"cannot read {trace}: {error.strerror}") from None
+    with file:
+        size_bytes = trace.stat().st_size
+        if size_bytes > MAX_TRACE_BYTES:
+            raise InputError(f"{trace} {TRACE_TOO_LARGE}")
+        if size_bytes > SLOW_UPLOAD_BYTES:
+            print(f"Uploading {trace} ({size(size_bytes)}), which the server then checks.", file=sys.stderr)
+        return ApiClient(server, UPLOAD_TIMEOUT_S).post("traces", file, UploadedTrace, name=trace.name)
 
 
-def _run_here(prepared: PreparedRequest) -> SimulationResult:
+def _run_here(prepared: PreparedRequest, force: bool) -> SimulationResult:
     request = prepared.request
     observation = _observe(request.cluster) if request.cluster else None
     # Where several classes play traces, the scenario already names each one's file.
@@ -149,7 +171,7 @@ def _run_here(prepared: PreparedRequest) -> SimulationResult:
         errors=[],
     )
     if isinstance(task, Study):
-        return whatif_result(header, _run_points(task))
+        return whatif_result(header, _run_points(task, force))
     with progress_bar("planning") as progress:
         return plan_result(header, plan(task, progress))
 
@@ -161,25 +183,24 @@ def _observe(cluster: str) -> Observation:
     return observe_now(COMMAND_LINE, cluster)
 
 
-def _run_points(study: Study) -> list[PointRun]:
+def _run_points(study: Study, force: bool) -> list[PointRun]:
     """Run the points in parallel, with a process for each core."""
     points = study.points()
-    run_one = partial(run_point, search_capacity=study.find_capacity)
-    processes = min(len(points), cpu_count() or 1)
-    runs = []
-    with (
-        ProcessPoolExecutor(processes, get_context("spawn")) as executor,
-        progress_bar("simulating") as progress,
-    ):
-        outcomes = executor.map(run_one, [point.scenario for point in points])
-        for point, outcome in zip(points, outcomes, strict=True):
-            run = PointRun(
-                settings=point.settings,
-                seed=point.scenario.seed,
-                state="done",
-                scenario=point.scenario.model_dump(mode="json"),
-                outcome=outcome,
-            )
-            runs.append(run)
-            progress(len(runs) / len(points))
-    return runs
+    scenarios = [point.scenario for point in points]
+    check_size(scenarios, study.find_capacity, may_refuse=not force)
+    with progress_bar("simulating") as progress:
+        outcomes = run_in_workers(partial(_run_one, study.find_capacity), scenarios, progress)
+    return [
+        PointRun(
+            settings=point.settings,
+            seed=point.scenario.seed,
+            state="done",
+            scenario=point.scenario.model_dump(mode="json"),
+            outcome=outcome,
+        )
+        for point, outcome in zip(points, outcomes, strict=True)
+    ]
+
+
+def _run_one(find_capacity: bool, scenario: Scenario, progress: Callable[[float], None]) -> RunOutcome:
+    return run_point(scenario, find_capacity, progress)

@@ -1,5 +1,6 @@
 """The supervisor keeps child processes running, and stops them all together."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -15,6 +16,14 @@ SHUTDOWN_GRACE_S = 5
 EARLY_EXIT_S = 30
 """A child that exits sooner than this after its start has probably failed to start."""
 MAX_EARLY_EXITS = 5
+PR_SET_PDEATHSIG = 1
+"""With this option of prctl(2), Linux sends a process a signal when its parent dies."""
+
+
+def _end_with_parent() -> None:
+    """Run in a new child, so that it ends even if the supervisor is killed."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 @dataclass
@@ -35,7 +44,12 @@ class ChildProcess:
         self.started_at = time.monotonic()
         environment = os.environ | self.environment
         self.process = Popen(
-            self.command, env=environment, pass_fds=self.descriptors, stdin=DEVNULL, stdout=DEVNULL
+            self.command,
+            env=environment,
+            pass_fds=self.descriptors,
+            stdin=DEVNULL,
+            stdout=DEVNULL,
+            preexec_fn=_end_with_parent,
         )
 
     def count_exit(self) -> None:

@@ -59,6 +59,7 @@ class Run(models.Model):
     progress = models.FloatField(default=0)
     version = models.CharField(max_length=63, blank=True, help_text="Of the Twinpath that ran it")
     outcome = models.TextField(blank=True, help_text="As JSON")
+    refused = models.BooleanField(default=False, help_text="The outcome is a refusal, with no figures")
     error = models.TextField(blank=True)
 
     class Meta:

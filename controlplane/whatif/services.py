@@ -73,12 +73,18 @@ def all_simulations(actor: Actor) -> QuerySet[Simulation]:
     actor.require("viewer")
     runs_by_state = {state: Count("runs", filter=Q(runs__state=state)) for state in get_args(RunState)}
     simulations = Simulation.objects.defer("input", "request", "assumptions")
-    return simulations.annotate(progress=Avg("runs__progress"), **runs_by_state).order_by("-pk")
+    refused = Count("runs", filter=Q(runs__refused=True))
+    return simulations.annotate(progress=Avg("runs__progress"), refused=refused, **runs_by_state).order_by(
+        "-pk"
+    )
 
 
 def summarise(simulation: Any) -> SimulationSummary:
     """Return the summary of a row of `all_simulations`, whose annotations the model's type does not have."""
     counts = RunsByState.model_validate(simulation, from_attributes=True)
+    if simulation.refused == counts.done and counts.overall_state in ("done", "failed"):
+        # A sweep is done even though some of its points cannot run, but not if none of them can.
+        counts = counts.model_copy(update={"done": 0, "failed": counts.total})
     return SimulationSummary(
         id=simulation.pk,
         name=simulation.name,
@@ -183,13 +189,17 @@ def _store(
 def _with_results(simulation: Simulation, summary: SimulationSummary) -> EndedSimulation:
     runs = list(simulation.runs.order_by("number"))
     versions = sorted({run.version for run in runs if run.version})
+    errors = {run.error for run in runs if run.error}
+    if summary.state == "failed":
+        outcomes = [_stored_outcome(run, RunOutcome) for run in runs if run.refused]
+        errors |= {outcome.refused for outcome in outcomes if outcome and outcome.refused}
     header = ResultHeader(
         name=summary.name,
         state=summary.state,
         version=", ".join(versions) or version("twinpath"),
         input=simulation.input,
         assumptions=simulation.assumptions,
-        errors=sorted({run.error for run in runs if run.error}),
+        errors=sorted(errors),
     )
     if summary.kind == "plan":
         [run] = runs

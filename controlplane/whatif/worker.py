@@ -89,7 +89,7 @@ class Lease:
         """Simulate the run and store how it ended, unless the lease has been lost by then."""
         try:
             with self._renewing():
-                outcome = self._simulate().model_dump_json()
+                outcome = self._simulate()
         except LeaseRevoked:
             # This matches a row only if the worker is stopping, which must not use up an attempt.
             self._row_if_held().update(state="queued", attempt=F("attempt") - 1, progress=0)
@@ -102,13 +102,14 @@ class Lease:
             message = f"Twinpath hit an internal error ({type(error).__name__}); see the worker's log"
             self._finish(state="failed", error=message)
         else:
-            self._finish(state="done", outcome=outcome)
+            refused = isinstance(outcome, RunOutcome) and outcome.refused is not None
+            self._finish(state="done", outcome=outcome.model_dump_json(), refused=refused)
 
     def _row_if_held(self) -> QuerySet[Run]:
         """Return a query that matches the run only while this lease still holds it."""
         return Run.objects.filter(pk=self._run.pk, attempt=self._run.attempt, state="running")
 
-    def _finish(self, **fields: str) -> None:
+    def _finish(self, **fields: str | bool) -> None:
         self._row_if_held().update(progress=1, version=version("twinpath"), **fields)
 
     def _simulate(self) -> RunOutcome | Recommendation:

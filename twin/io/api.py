@@ -10,7 +10,7 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from twin.errors import InputError, explain
-from twin.io.http import MIB, FetchError, HttpClient, StatusError
+from twin.io.http import FILE, JSON, MIB, Body, FetchError, HttpClient, StatusError
 from twin.schema import MAYBE_NEWER
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -42,16 +42,17 @@ class ApiClient:
     def get(self, route: str, reply: type[Reply], /, **query: object) -> Reply:
         return self._parse(reply, self.request("GET", route, **query))
 
-    def post(self, route: str, body: bytes, reply: type[Reply], /, **query: object) -> Reply:
+    def post(self, route: str, body: Body, reply: type[Reply], /, **query: object) -> Reply:
         return self._parse(reply, self.request("POST", route, body, **query))
 
-    def request(self, method: str, route: str, body: bytes | None = None, /, **query: object) -> Any:
+    def request(self, method: str, route: str, body: Body = None, /, **query: object) -> Any:
         """Return the reply as plain JSON, for a document that is passed on whole."""
         url = f"{self._server.rstrip('/')}/api/v1/{route}"
         if query:
             url += "?" + urlencode(query, doseq=True)
+        content_type = JSON if isinstance(body, bytes) else FILE
         try:
-            return orjson.loads(self._http.fetch(method, url, body))
+            return orjson.loads(self._http.fetch(method, url, body, content_type))
         except StatusError as error:
             message = f"{self._server} answers {error.status}: {_detail(error)}"
             if error.status == HTTPStatus.UNAUTHORIZED:

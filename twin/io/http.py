@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from io import IOBase
+from typing import BinaryIO
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
@@ -15,9 +17,13 @@ from twin.errors import InputError
 
 MIB = 2**20
 JSON = "application/json"
+FILE = "application/octet-stream"
 MAX_REDIRECTS = 10
 MAX_ERROR_BYTES = 64 * 1024
 _ADDRESS = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/[!-~]*)?")
+
+Body = bytes | BinaryIO | None
+"""An open file is sent a piece at a time."""
 
 # At INFO, httpx logs the URL of every request, and a webhook's URL is a secret.
 logging.getLogger("httpx").setLevel(logging.WARNING)
@@ -59,7 +65,7 @@ class HttpClient:
     token: str = field(default="", repr=False)
     """The token is sent as a bearer, and never follows a redirect."""
 
-    def fetch(self, method: str, url: str, body: bytes | None = None, content_type: str = JSON) -> bytes:
+    def fetch(self, method: str, url: str, body: Body = None, content_type: str = JSON) -> bytes:
         """Make a request, and return the whole body of the answer."""
         with self._open(method, url, body, content_type) as response:
             return _read(response, self.max_bytes)
@@ -70,7 +76,7 @@ class HttpClient:
             pass
 
     @contextmanager
-    def _open(self, method: str, url: str, body: bytes | None, content_type: str) -> Iterator[httpx.Response]:
+    def _open(self, method: str, url: str, body: Body, content_type: str) -> Iterator[httpx.Response]:
         """Yield a successful response whose body is still unread."""
         try:
             request = httpx.Request(method, url, content=body, headers=self._headers(body, content_type))
@@ -86,13 +92,15 @@ class HttpClient:
                         return
                 request = response.next_request
                 request.headers.pop("Authorization", None)
+                if isinstance(body, IOBase):
+                    body.seek(0)
         except httpx.TimeoutException:
             raise FetchError(f"timed out after {self.timeout_s:g} s") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, OverflowError) as error:
             raise FetchError(str(error) or type(error).__name__) from None
         raise FetchError(f"the server redirected more than {MAX_REDIRECTS} times")
 
-    def _headers(self, body: bytes | None, content_type: str) -> dict[str, str]:
+    def _headers(self, body: Body, content_type: str) -> dict[str, str]:
         # A compressed answer could grow past the limit of size as it is decoded.
         headers = {"Accept-Encoding": "identity", "User-Agent": "twinpath"}
         if body is not None:

@@ -6,11 +6,11 @@ import json
 import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from io import TextIOWrapper
+from io import BufferedReader, TextIOWrapper
 from itertools import chain, islice
 from math import isfinite
 from pathlib import Path
@@ -28,9 +28,12 @@ MAX_SHOWN_CHARS = 40
 MAX_RECORD_CHARS = 128 * 2**20
 MAX_TITLE_LINES = 20
 """A table's header must be among this many lines that are not blank."""
+MAX_BLANK_LINES = 2**20
+"""A spreadsheet has this many rows. A small gzip file could hold enough to take minutes to skip."""
 GZIP_MAGIC = b"\x1f\x8b"
 SEPARATORS = ",;\t|"
 
+_COUNTING_CHUNK_BYTES = 2**20
 _EMPTY = (None, "")
 _GROUPED_THOUSANDS = re.compile(r"\d{1,3}([, '\u00a0\u202f]\d{3})+")
 _GROUPED_MILLIONS = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})+")
@@ -246,11 +249,8 @@ def read_records(path: Path, headers: Collection[RequiredColumns]) -> Iterator[R
     """
     name = str(path)
     try:
-        with path.open("rb") as raw:
-            is_gzipped = raw.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
-            stream = gzip.GzipFile(fileobj=raw) if is_gzipped else raw
-            with TextIOWrapper(stream, encoding="utf-8-sig") as file:
-                yield from _find_records(name, _bounded_lines(name, file), headers)
+        with _unzipped(path) as stream, TextIOWrapper(stream, encoding="utf-8-sig") as file:
+            yield from _find_records(name, _bounded_lines(name, file), headers)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, EOFError, zlib.error, csv.Error) as error:
@@ -258,10 +258,32 @@ def read_records(path: Path, headers: Collection[RequiredColumns]) -> Iterator[R
         raise InputError(f"cannot read {path}: {reason}") from None
 
 
+def count_lines(path: Path) -> int:
+    """Count a file's lines quickly. A pipe, or a file that cannot be read, is left to `read_records`."""
+    lines = 0
+    if not path.is_file():
+        return lines
+    with suppress(OSError, EOFError, zlib.error), _unzipped(path) as stream:
+        while chunk := stream.read(_COUNTING_CHUNK_BYTES):
+            lines += chunk.count(b"\n")
+    return lines
+
+
+@contextmanager
+def _unzipped(path: Path) -> Iterator[gzip.GzipFile | BufferedReader]:
+    with path.open("rb") as raw:
+        is_gzipped = raw.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
+        yield gzip.GzipFile(fileobj=raw) if is_gzipped else raw
+
+
 def _bounded_lines(name: str, file: IO[str]) -> Iterator[str]:
+    blank_lines = 0
     while line := file.readline(MAX_RECORD_CHARS):
         if len(line) == MAX_RECORD_CHARS:
             raise InputError(f"{name} has a line of over {MAX_RECORD_CHARS:,} characters")
+        blank_lines = blank_lines + 1 if line.isspace() else 0
+        if blank_lines > MAX_BLANK_LINES:
+            raise InputError(f"{name} has over {MAX_BLANK_LINES:,} blank lines in a row; remove them")
         yield line
 
 
