@@ -1,6 +1,7 @@
 """These functions find what a cluster really does of its stored policy, now or in a past stretch."""
 
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from controlplane.clusters import rows
 from controlplane.clusters.models import Cluster
@@ -60,18 +61,35 @@ def during(
     if revision is None:
         return None
     stored = Policy.model_validate(revision.policy)
-    if not cluster.simulated:
-        steered_s = _steered_s(aggregate, seconds)
-        if not steered_s:
-            return unsteered(stored)
-        if steered_s < MIN_STEERED_SHARE * seconds:
-            return None
+    steered_share = steered_s(cluster, aggregate, seconds) / max(1, seconds)
+    if not cluster.simulated and not steered_share:
+        return unsteered(stored)
+    if not is_steered_throughout_or_never(steered_share):
+        return None
     if revision.number > 1 and revision.created_at >= start:
         return None
     return _under_plans_between(cluster, stored, start, end)
 
 
-def _steered_s(aggregate: ClusterAggregate, seconds: int) -> float:
+def times_of_changes(cluster: Cluster, since: float) -> list[float]:
+    """Return the sorted times since then at which the policy, or a plan's switches or connector, changed."""
+    start = datetime.fromtimestamp(since, UTC)
+    revisions = cluster.policies.filter(number__gt=1, created_at__gte=start)
+    times = list(revisions.values_list("created_at", flat=True))
+    plans = cluster.plans.order_by("number").values_list("created_at", "plan__switches", "plan__connector")
+    settings = [(created_at, (switches, bool(connector))) for created_at, switches, connector in plans]
+    times += [created_at for (_, before), (created_at, after) in pairwise(settings) if after != before]
+    return sorted(time.timestamp() for time in times)
+
+
+def is_steered_throughout_or_never(steered_share: float) -> bool:
+    return not steered_share or steered_share >= MIN_STEERED_SHARE
+
+
+def steered_s(cluster: Cluster, aggregate: ClusterAggregate, seconds: int) -> float:
+    """Return for how many of an aggregate's seconds something placed requests by our plans."""
+    if cluster.simulated:
+        return seconds
     if aggregate.steered_s.value is not None:
         return aggregate.steered_s.value
     # An earlier release did not count steered seconds. Its history shows a gateway by the reads it asked for.

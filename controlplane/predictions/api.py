@@ -26,5 +26,8 @@ def read_observations(request: ApiRequest, name: str, since: Query[Moment | None
 def read_drift(request: ApiRequest, name: str, span: Query[TimeRange]) -> DriftHistory:
     """Return the twin's predictions beside the measurements, one a minute, by default for the last hour."""
     items = drift.history(request.auth, name, span.since, span.until)
-    note = None if items else drift.what_a_prediction_needs(clusters.get(request.auth, name))
+    cluster = clusters.get(request.auth, name)
+    note = drift.why_paused(cluster)
+    if not items and not note:
+        note = drift.what_a_prediction_needs(cluster)
     return DriftHistory(items=items, note=note)

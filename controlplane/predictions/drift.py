@@ -1,14 +1,13 @@
 """These services predict each cluster's last minutes, and keep the predictions beside the measurements."""
 
 import time
-from contextlib import suppress
 
 from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.policies import effective
-from controlplane.predictions.models import Prediction
+from controlplane.predictions.models import Pause, Prediction
 from controlplane.predictions.schemas import DriftPoint
 from controlplane.predictions.services import WINDOW_S, observe_stretch
 from controlplane.telemetry.history import DAY_S, HOUR_S, total
@@ -40,13 +39,12 @@ def refresh(cluster: Cluster) -> None:
         return
     if cluster.predictions.filter(until__gt=now - MIN_INTERVAL_S).exists():
         return
-    aggregate, span_s = total(cluster, since, now, now)
-    in_force = effective.during(cluster, since, now, aggregate, span_s)
-    if in_force is None:
-        return
-    with suppress(InputError):  # The cluster has too little traffic, or too much, to predict.
-        observation = observe_stretch(cluster, load_state(cluster), since, now, in_force)
-        _store_prediction(cluster, observation, since, now)
+    try:
+        _store_prediction(cluster, _observe(cluster, since, now), since, now)
+    except InputError as error:
+        Pause.objects.update_or_create(cluster=cluster, defaults={"reason": str(error)})
+    else:
+        Pause.objects.filter(cluster=cluster).delete()
     cluster.predictions.filter(until__lt=now - RETENTION_S).delete()
 
 
@@ -75,6 +73,12 @@ def history(actor: Actor, name: str, since: float | None, until: float | None) -
     return [_drift_point(prediction) for prediction in reversed(newest_first[:MAX_POINTS])]
 
 
+def why_paused(cluster: Cluster) -> str | None:
+    """Return why the twin has stopped predicting the cluster, or None if its last attempt succeeded."""
+    pause = Pause.objects.filter(cluster=cluster).first()
+    return f"the twin is making no predictions: {pause.reason}" if pause else None
+
+
 def what_a_prediction_needs(cluster: Cluster) -> str:
     if not cluster.serving:
         return what_to_declare(cluster.name, load_state(cluster).shape())
@@ -84,6 +88,14 @@ def what_a_prediction_needs(cluster: Cluster) -> str:
 def _settled_at(cluster: Cluster) -> float:
     changed_at = AuditEntry.objects.filter(subject=cluster.name).values_list("at", flat=True).first()
     return changed_at.timestamp() + SETTLING_S if changed_at else 0
+
+
+def _observe(cluster: Cluster, since: float, now: float) -> Observation:
+    aggregate, span_s = total(cluster, since, now, now)
+    in_force = effective.during(cluster, since, now, aggregate, span_s)
+    if in_force is None:
+        raise InputError("the policy changed, or a gateway came or went, in the last two minutes")
+    return observe_stretch(cluster, load_state(cluster), since, now, in_force)
 
 
 def _store_prediction(cluster: Cluster, observation: Observation, since: float, until: float) -> None:

@@ -19,3 +19,13 @@ class Prediction(models.Model):
 
     def __str__(self) -> str:
         return f"prediction until {self.until}"
+
+
+class Pause(models.Model):
+    """A cluster has a pause while its latest attempt at a prediction has given none."""
+
+    cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, related_name="+")
+    reason = models.TextField()
+
+    def __str__(self) -> str:
+        return self.reason

@@ -49,7 +49,9 @@ class DriftPoint(Reply):
 
 class DriftHistory(Reply):
     items: list[DriftPoint]
-    note: str | None = Field(None, description="If there is no prediction, this says what one needs.")
+    note: str | None = Field(
+        None, description="If there is no prediction, or they have stopped, this says why."
+    )
 
 
 class Rehearsal(Reply):

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from threading import Lock
 
 from controlplane.access.actors import Actor
@@ -13,16 +14,24 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import Busy, Refusal
 from controlplane.policies import effective
 from controlplane.predictions.schemas import Rehearsal
+from controlplane.predictions.steady_history import steady_stretches
 from controlplane.telemetry import history
 from controlplane.telemetry.state import load_state
-from twin.analysis.observation import Observation, TooLittleTraffic, observe, observe_declared_workload
+from twin.analysis.calibration.steady_stretches import Stretch
+from twin.analysis.observation import (
+    MIN_REQUESTS,
+    Observation,
+    TooLittleTraffic,
+    observe,
+    observe_declared_workload,
+)
 from twin.analysis.observed_faults import NodeSpeeds
 from twin.analysis.prediction import predict
+from twin.analysis.silent_agents import Silence
 from twin.control.effective_policy import EffectivePolicy
 from twin.cost.memory import require_fit
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
-from twin.telemetry.aggregates import PREFILLING_ROLES, ClusterAggregate
 from twin.telemetry.bandwidth import HYSTERESIS
 from twin.telemetry.cluster_state import ClusterState
 
@@ -32,7 +41,6 @@ LATE_SAMPLES_S = 5
 """The samples of the last few seconds may not all have arrived, so calibration leaves them out."""
 MAX_CALIBRATION_AGE_S = 3 * history.DAY_S
 """History is kept by the minute for this long."""
-MAX_CALIBRATION_STRETCHES = 60
 REHEARSAL_WAIT_S = 20
 
 _rehearsing = Lock()
@@ -55,12 +63,18 @@ def observe_stretch(
     """Return the cluster under the traffic of that stretch, with its unhealthy nodes as they are now."""
     definition = rows.definition(cluster)
     now = time.time()
-    speeds = _unhealthy_nodes(definition, state, now)
-    for name in cluster.drained:
-        speeds[name] = None
+    silence = Silence(definition, state, cluster.drained, now)
+    speeds = _slow_nodes(definition, state, now) | dict.fromkeys([*silence.lost_nodes, *cluster.drained])
     reported_until = min(until, state.complete_until(now) or until)
     aggregate, span_s = history.total(cluster, since, reported_until, now)
-    return observe(definition, in_force.policy, aggregate, span_s, speeds).assuming(in_force.assumptions)
+    silence.fill_in(aggregate, since, reported_until)
+    try:
+        observation = observe(definition, in_force.policy, aggregate, span_s, speeds)
+    except TooLittleTraffic as error:
+        if not silence.agents:
+            raise
+        raise TooLittleTraffic(f"{silence.describe()}, and {error}") from None
+    return observation.assuming(silence.assumptions() + in_force.assumptions)
 
 
 def for_calibration(actor: Actor, name: str, since: float | None = None) -> list[Observation]:
@@ -72,19 +86,24 @@ def for_calibration(actor: Actor, name: str, since: float | None = None) -> list
         since = now - history.HOUR_S
     since = max(since, now - MAX_CALIBRATION_AGE_S)
 
-    observations = []
-    for start, end in _stretches(since, now - LATE_SAMPLES_S):
-        observation = _observe_if_steady(cluster, definition, start, end, now)
-        if observation:
-            observations.append(observation)
-    if not observations:
-        raise Refusal(
-            f"{name} has had no steady minute of traffic in the last {(now - since) / history.HOUR_S:.2g} h; "
-            "calibration needs one under a single policy, with every engine that computes prompts reporting"
-        )
-    observations.sort(key=lambda observation: observation.measured.requests_per_s or 0)
-    lightest_median_heaviest = {0, len(observations) // 2, len(observations) - 1}
-    return [observations[position] for position in sorted(lightest_median_heaviest)]
+    stretches = steady_stretches(cluster, definition, since, now - LATE_SAMPLES_S, now)
+
+    @cache
+    def observed(stretch: Stretch) -> Observation | None:
+        return _observe_past(cluster, definition, stretch, now)
+
+    while stretches:
+        lightest_median_heaviest = sorted({0, len(stretches) // 2, len(stretches) - 1})
+        chosen = [stretches[position] for position in lightest_median_heaviest]
+        observations = [observation for observation in map(observed, chosen) if observation]
+        if len(observations) == len(chosen):
+            return observations
+        stretches = [each for each in stretches if each not in chosen or observed(each)]
+    raise Refusal(
+        f"{name} has had no steady minute of traffic in the last {(now - since) / history.HOUR_S:.2g} h; "
+        f"calibration needs one with at least {MIN_REQUESTS} requests, under a single policy, "
+        "with every engine that computes prompts reporting"
+    )
 
 
 def rehearse(actor: Actor, name: str, policy: Policy) -> Rehearsal:
@@ -122,78 +141,48 @@ def _one_rehearsal_at_a_time() -> Iterator[None]:
 
 
 def _observe_last_window(cluster: Cluster, state: ClusterState) -> Observation:
-    """Return the last two minutes. If they had too little traffic, use the cluster's declared workload."""
+    """Return the last two minutes, or the two before an agent fell silent, or the declared workload."""
     now = time.time()
+    definition = rows.definition(cluster)
     in_force = effective.current(cluster, state, now)
     try:
         return observe_stretch(cluster, state, now - WINDOW_S, now, in_force)
     except TooLittleTraffic:
+        silence = Silence(definition, state, cluster.drained, now)
+        last_seen_at = silence.engines_unseen_since
+        if last_seen_at is not None and state.live_sources(now):
+            with suppress(TooLittleTraffic):
+                earlier = observe_stretch(cluster, state, last_seen_at - WINDOW_S, last_seen_at, in_force)
+                return earlier.assuming([silence.assumption_of_earlier_traffic()])
         if not cluster.workload:
             raise
-        return observe_declared_workload(rows.definition(cluster), in_force.policy).assuming(
-            in_force.assumptions
-        )
+        return observe_declared_workload(definition, in_force.policy).assuming(in_force.assumptions)
 
 
-def _unhealthy_nodes(definition: ClusterDefinition, state: ClusterState, now: float) -> NodeSpeeds:
-    """Return the nodes that have fallen silent while others report, and those that read slowly."""
+def _slow_nodes(definition: ClusterDefinition, state: ClusterState, now: float) -> NodeSpeeds:
+    """Return the nodes that report a slower read rate than they declare."""
     efficiency = definition.cluster.calibration.storage_efficiency if definition.cluster else 1
     declared_bytes_per_s = {node.name: node.storage_bytes_per_s for node in definition.nodes}
     speeds: NodeSpeeds = {}
     for name, node in state.nodes.items():
-        if node.is_stale(now) and state.complete_until(now):
-            speeds[name] = None
-        elif node.storage_bytes_per_s is not None and declared_bytes_per_s.get(name):
-            usable_bytes_per_s = node.bandwidth.usable(node.storage_bytes_per_s, efficiency, None)
-            speed = usable_bytes_per_s / efficiency / declared_bytes_per_s[name]
-            if speed < 1 / HYSTERESIS:
-                speeds[name] = speed
+        if node.is_stale(now) or node.storage_bytes_per_s is None or not declared_bytes_per_s.get(name):
+            continue
+        usable_bytes_per_s = node.bandwidth.usable(node.storage_bytes_per_s, efficiency, None)
+        speed = usable_bytes_per_s / efficiency / declared_bytes_per_s[name]
+        if speed < 1 / HYSTERESIS:
+            speeds[name] = speed
     return speeds
 
 
-def _stretches(since: float, until: float) -> Iterator[tuple[float, float]]:
-    """Yield the start and end of windows spread over that time, newest first. The oldest may be halved."""
-    step_s = max(WINDOW_S, int((until - since) / MAX_CALIBRATION_STRETCHES))
-    earliest_end = int(since) + WINDOW_S // 2
-    for end in range(int(until), earliest_end, -step_s):
-        yield max(since, end - WINDOW_S), end
-
-
-def _observe_if_steady(
-    cluster: Cluster, definition: ClusterDefinition, start: float, end: float, now: float
+def _observe_past(
+    cluster: Cluster, definition: ClusterDefinition, stretch: Stretch, now: float
 ) -> Observation | None:
-    """Return the stretch if its load and policy were steady and it had enough traffic, or else None."""
-    if not _has_steady_rate(cluster, start, end, now):
-        return None
-    aggregate, span_s = history.total(cluster, start, end, now)
-    if not _all_prefilling_engines_reported(definition, aggregate, span_s):
-        return None
-    in_force = effective.during(cluster, start, end, aggregate, span_s)
+    """Return the stretch as a scenario, or None if its policy is not known or its tokens were not counted."""
+    aggregate, span_s = history.total(cluster, stretch.start, stretch.end, now)
+    in_force = effective.during(cluster, stretch.start, stretch.end, aggregate, span_s)
     if in_force is None:
         return None
     try:
         return observe(definition, in_force.policy, aggregate, span_s).assuming(in_force.assumptions)
     except TooLittleTraffic:
         return None
-
-
-def _has_steady_rate(cluster: Cluster, start: float, end: float, now: float) -> bool:
-    """Return whether the two halves of the stretch had about the same request rate."""
-    middle = (start + end) / 2
-    rates = []
-    for since, until in (start, middle), (middle, end):
-        aggregate, span_s = history.total(cluster, since, until, now)
-        if not span_s:
-            return False
-        requests = sum(engines.requests.value or 0 for engines in aggregate.engines_of(PREFILLING_ROLES))
-        rates.append(requests / span_s)
-    return 0 < max(rates) <= HYSTERESIS * min(rates)
-
-
-def _all_prefilling_engines_reported(
-    definition: ClusterDefinition, aggregate: ClusterAggregate, span_s: int
-) -> bool:
-    declared = sum(instance.dp for instance in definition.instances if instance.role in PREFILLING_ROLES)
-    engine_seconds = sum(engines.count.value or 0 for engines in aggregate.engines_of(PREFILLING_ROLES))
-    mean_reporting = engine_seconds / (span_s or 1)
-    return round(mean_reporting, 1) >= declared

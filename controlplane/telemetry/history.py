@@ -4,8 +4,9 @@ Aggregates add, so a late sample lands in its own time, and a percentile over a 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from math import ceil, floor
 from typing import NamedTuple
 
 import orjson
@@ -109,6 +110,17 @@ def total(cluster: Cluster, since: float, until: float, now: float) -> HistoryTo
         aggregate.merge(decode_aggregate(stored))
         seconds += _seconds_in(covered)
     return HistoryTotal(aggregate, seconds)
+
+
+def whole_rollups(
+    cluster: Cluster, width_s: int, since: float, until: float
+) -> Iterator[tuple[int, HistoryTotal]]:
+    """Yield the start and the sums of each rollup of that width that lies within the range, oldest first."""
+    rollups = cluster.rollups.filter(width_s=width_s, start__range=(ceil(since), floor(until) - width_s))
+    for start, covered, stored in (
+        rollups.order_by("start").values_list("start", "covered", "aggregate").iterator()
+    ):
+        yield start, HistoryTotal(decode_aggregate(stored), _seconds_in(covered))
 
 
 def _seconds_in(covered: str) -> int:

@@ -3,7 +3,12 @@
 from typing import Any, NamedTuple
 
 from twin.analysis.observed_classes import ObservedClass, observed_classes
-from twin.analysis.observed_faults import NodeSpeeds, faults_of_nodes
+from twin.analysis.observed_faults import (
+    NodeSpeeds,
+    faults_of_nodes,
+    pools_with_no_instance,
+    without_losses_in,
+)
 from twin.analysis.observed_lengths import lengths_with_mean
 from twin.analysis.run_size import steady_scenario, total_agents, whole_agents
 from twin.analysis.serving_metrics import ServingMetrics, measured_metrics
@@ -70,6 +75,8 @@ def observe(
     measured = measured_metrics(figures)
     pause_s = mean_pause_s(definition.workload) if definition.workload else ASSUMED_PAUSE_S
     faults = faults_of_nodes(cluster, definition.topology(), speeds) if speeds else []
+    pools_out = pools_with_no_instance(cluster, faults)
+    faults = without_losses_in(pools_out, cluster, faults)
 
     hit_rate = figures.hit_rate or 0
     classes = observed_classes(definition, figures, traffic.mean_prompt_tokens, traffic.mean_output_tokens)
@@ -108,6 +115,11 @@ def observe(
         )
     assumptions += [
         f"The scenario includes this fault, which the cluster has now: {each}." for each in faults
+    ]
+    assumptions += [
+        f"Every {role} instance has a node that is lost or drained now. A cluster with none would serve "
+        "nothing, so they are simulated as back in service."
+        for role in pools_out
     ]
     return Observation(scenario=scenario, measured=measured, assumptions=assumptions)
 

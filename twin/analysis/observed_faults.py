@@ -3,7 +3,8 @@
 from twin.simulator.layout import simulated_engines
 from twin.specs.cluster import ClusterSpec
 from twin.specs.fault import MAX_FAULTS, SLOWEST, Fault
-from twin.specs.topology import Topology
+from twin.specs.roles import Role
+from twin.specs.topology import Topology, lay_out
 
 NodeSpeeds = dict[str, float | None]
 """Each unhealthy node's name maps to the share of its read rate that is left, or to None if it is out."""
@@ -22,6 +23,18 @@ def faults_of_nodes(cluster: ClusterSpec, topology: Topology, speeds: NodeSpeeds
             if node.name in speeds:
                 faults.append(_fault(f"{role}-{number}", speeds[node.name]))
     return faults[:MAX_FAULTS]
+
+
+def pools_with_no_instance(cluster: ClusterSpec, faults: list[Fault]) -> list[Role]:
+    """Return the pools in which every instance has a node that is lost."""
+    lost = {fault.node for fault in faults if fault.kind == "node"}
+    surviving = {instance.role for instance in lay_out(cluster).instances if lost.isdisjoint(instance.nodes)}
+    return [role for role in cluster.pools if role not in surviving]
+
+
+def without_losses_in(roles: list[Role], cluster: ClusterSpec, faults: list[Fault]) -> list[Fault]:
+    nodes = {node.name for node in lay_out(cluster).nodes if node.role in roles}
+    return [fault for fault in faults if not (fault.kind == "node" and fault.node in nodes)]
 
 
 def _fault(node: str, speed: float | None) -> Fault:
