@@ -75,9 +75,10 @@ def test_a_trace_is_read_and_stored_a_chunk_at_a_time(monkeypatch):
     [
         (b"", "mine is empty"),
         (gzip.compress(TRACE)[:-12], "cannot unzip mine"),
+        (gzip.compress(b"\n" * 70_000_000, 1), "mine has over 1,048,576 blank lines"),
         ("a,é".encode("latin-1"), "mine is not UTF-8"),
     ],
-    ids=["empty", "cut short", "latin-1"],
+    ids=["empty", "cut short", "blank", "latin-1"],
 )
 def test_a_bad_trace_is_refused_with_its_cause_and_leaves_nothing(operator, body, cause):
     response = operator("POST", "traces?name=mine", body)

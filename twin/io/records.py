@@ -34,6 +34,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 SEPARATORS = ",;\t|"
 
 _COUNTING_CHUNK_BYTES = 2**20
+_MAX_COUNT_DIGITS = len(str(MAX_COUNT))
 _EMPTY = (None, "")
 _GROUPED_THOUSANDS = re.compile(r"\d{1,3}([, '\u00a0\u202f]\d{3})+")
 _GROUPED_MILLIONS = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})+")
@@ -150,6 +151,8 @@ class Record:
         value = self.value(key)
         if type(value) is int and 0 <= value <= MAX_COUNT:
             return value
+        if isinstance(value, str) and value.isdecimal() and len(value) < _MAX_COUNT_DIGITS:
+            return int(value)
         if isinstance(value, str) and not value.isdecimal():
             value = self._without_thousands_separators(key, value)
         number = self._parse_number(key, value)
