@@ -56,13 +56,22 @@ def run(
             help=f"Add a fault, as in {FAULT_EXAMPLE}. Repeat it to add several.",
         ),
     ] = None,
+    load: Annotated[
+        float, Option(help="Multiply the workload's own load by this. To sweep it, give --vary load=1,2,4.")
+    ] = 1,
+    baseline: Annotated[
+        bool,
+        Option(
+            "--baseline", help="Also run the starting point with none of the changes, and compare with it."
+        ),
+    ] = False,
     seeds: Annotated[
-        int, Option(help="Run each combination with this many seeds. Two or more give confidence intervals.")
+        int, Option(help="Run each combination with this many seeds. Two or more give each figure a range.")
     ] = 1,
     capacity: Annotated[
         bool, Option("--capacity", help="Search each combination for the highest load that meets the SLO.")
     ] = False,
-    name: Annotated[str, Option(help="A name for the result. By default it is the scenario's.")] = "",
+    name: Annotated[str, Option(help="A name for the result. By default it says what was asked.")] = "",
     server: RunOnServerOption = None,
     wait: Annotated[
         bool, Option(help="Wait for the result. --no-wait prints the id at once, and needs --server.")
@@ -73,16 +82,19 @@ def run(
 ) -> None:
     """Simulate every combination of the values given, on this machine or on a server's workers."""
     from controlplane.cli import simulations
+    from controlplane.cli.whatif_request import prepare_whatif
 
     if not wait and not server:
         raise InputError("--no-wait needs --server")
     options = {
         "vary": _varied_values(policies or [], vary or []),
         "faults": [_parse_fault(fault) for fault in faults or []],
+        "load": load,
+        "baseline": baseline,
         "seeds": seeds,
         "find_capacity": capacity,
     }
-    request = simulations.prepare(scenario, cluster, trace, settings or [], options, name)
+    request = prepare_whatif(scenario, cluster, trace, settings or [], options, name)
     output = ResultOutput(as_json, csv, html, request.files)
     if server and not wait:
         started = simulations.start_on_server(request, server)

@@ -93,8 +93,8 @@ def _scale_of_classes(scenario: Scenario) -> LoadScale:
 
     def changes_at(multiple: float, part: Workload) -> dict[str, object]:
         if not _is_population(part):
-            rate = part.rate * multiple if part.rate else None
-            return {"rate": rate, "time_scale": part.time_scale * multiple if part.trace else part.time_scale}
+            key = "rate" if part.rate else "time_scale"
+            return {key: getattr(part, key) * multiple}
         duration_s = min(MAX_DURATION_S, max(part.duration_s or shortest_s, arrivals_s / multiple))
         return {"agents": whole_agents(part.agents * multiple), "duration_s": duration_s}
 

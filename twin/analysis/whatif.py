@@ -6,6 +6,7 @@ from pydantic import Field
 
 from twin.analysis.capacity import Capacity, find_capacity
 from twin.analysis.metrics import Metric, MetricValues, class_metrics_of, metrics_of
+from twin.analysis.refusals import require_trace_follows_its_settings
 from twin.errors import InputError
 from twin.schema import Spec
 from twin.simulator.results.result import Result
@@ -31,6 +32,7 @@ def run_point(
 ) -> RunOutcome:
     """Simulate the scenario as it is, or search for its highest load and report the run at that load."""
     try:
+        require_trace_follows_its_settings(scenario)
         if search_capacity:
             return _run_at_capacity(scenario, progress)
         return _run_as_given(scenario, progress)

@@ -10,10 +10,23 @@ from twin.errors import InputError
 
 
 @cache
-def entries(kind: str) -> dict[str, dict[str, Any]]:
-    """Return every entry of a kind, by its lower-case name. The result is shared, so do not change it."""
+def _as_written(kind: str) -> dict[str, dict[str, Any]]:
     text = files(__name__).joinpath(f"{kind}.yaml").read_text(encoding="utf-8")
     return dict(yaml.load(text, yaml.CSafeLoader))
+
+
+@cache
+def entries(kind: str) -> dict[str, dict[str, Any]]:
+    """Return every entry of a kind, by its lower-case name. The result is shared, so do not change it."""
+    return {
+        name: {key: value for key, value in written.items() if key != "description"}
+        for name, written in _as_written(kind).items()
+    }
+
+
+def descriptions(kind: str) -> dict[str, str]:
+    """Return the line that describes each entry of a kind, for the entries that have one."""
+    return {name: each["description"] for name, each in _as_written(kind).items() if "description" in each}
 
 
 def entry(kind: str, name: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from twin.reporting.metric_formats import LOAD_UNITS, METRIC_FORMATS, SINGULAR_L
 from twin.reporting.result_tables import ABSENT, DESPITE_A_MISS
 from twin.reporting.text_table import TextTable
 from twin.simulator.results.result import ClassResult
-from twin.specs.study import as_typed
+from twin.specs.study import BASELINE_SETTINGS, as_typed, short_key
 from twin.units import UNKNOWN, seconds
 
 RUN_KEY = "run"
@@ -21,16 +21,16 @@ _ALWAYS_PRESENT = re.compile(r"\w+|workload\.classes\.[\w-]+")
 
 def point_label(settings: Settings) -> str:
     """Return a short name for a point, such as `adaptive, agents=64` or `rollouts.agents=512`."""
+    if settings == BASELINE_SETTINGS:
+        return "baseline"
     parts = []
     for key, value in settings.items():
-        _, _, within_section = key.partition(".")
-        short_key = within_section.removeprefix("classes.") or key
         if _is_unchanged(key, value):
-            parts.append(f"{short_key} unchanged")
+            parts.append(f"{short_key(key)} unchanged")
         elif key in SELF_EXPLAINING_KEYS:
             parts.append(as_typed(value))
         else:
-            parts.append(f"{short_key}={as_typed(value)}")
+            parts.append(f"{short_key(key)}={as_typed(value)}")
     return ", ".join(parts) or "the scenario"
 
 

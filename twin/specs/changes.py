@@ -31,14 +31,17 @@ def with_preset_filled_in(data: ScenarioData) -> ScenarioData:
     return dict(merged(base, own))
 
 
-def changed(data: ScenarioData, changes: Sequence[ScenarioData], trace: str | None = None) -> ScenarioData:
+def changed(
+    data: ScenarioData, changes: Sequence[ScenarioData], trace: str | None = None, keeps_pace: bool = False
+) -> ScenarioData:
     """Return the scenario with the trace and the changes.
 
     The trace replaces the workload, and the changes apply to that. A workload with classes keeps them
-    all, and the trace goes to the one class that plays a trace.
+    all, and the trace goes to the one class that plays a trace. With `keeps_pace`, a workload that already
+    plays a trace keeps its other keys.
     """
     if trace is None:
-        for change in changes:
+        for change in sorted(changes, key=_depth):
             data = _with_change(data, change)
         return data
     without_trace = changed(data, changes)
@@ -46,7 +49,9 @@ def changed(data: ScenarioData, changes: Sequence[ScenarioData], trace: str | No
         if any(map(_sets_a_classes_trace, changes)):
             raise InputError("both a trace and a setting of a class's trace are given; give only one of them")
         return _with_trace_in_its_class(without_trace, trace)
-    return changed(data | {"workload": {"trace": trace}}, changes)
+    workload = data.get("workload")
+    kept = workload if keeps_pace and isinstance(workload, dict) and workload.get("trace") else {}
+    return changed(data | {"workload": kept | {"trace": trace}}, changes)
 
 
 def as_given(scenario: Scenario) -> ScenarioData:
@@ -58,6 +63,18 @@ def as_given(scenario: Scenario) -> ScenarioData:
     elif "preset" not in policy.model_fields_set:
         data["policy"] = policy.model_dump(mode="json", exclude_unset=True)
     return data
+
+
+def _depth(change: ScenarioData) -> int:
+    """Return how deep a change lies. One that replaces a whole part must come before those inside it."""
+    if _classes_in(change):
+        return 0
+    depth = 0
+    value: Any = change
+    while isinstance(value, dict) and len(value) == 1:
+        [value] = value.values()
+        depth += 1
+    return depth
 
 
 def _with_change(data: ScenarioData, change: ScenarioData) -> ScenarioData:

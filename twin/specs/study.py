@@ -1,5 +1,6 @@
 """A study is a what-if: one scenario, with some of its settings varied."""
 
+from collections.abc import Iterator
 from itertools import product
 from math import prod
 from textwrap import shorten
@@ -10,6 +11,7 @@ from pydantic import Field, model_validator
 from twin.errors import InputError, explained_pattern, validated
 from twin.schema import Spec
 from twin.specs.changes import as_given, changed, changes_of
+from twin.specs.load_multiple import LoadMultiple, with_load
 from twin.specs.scenario import Scenario
 
 MAX_RUNS = 256
@@ -17,16 +19,24 @@ MAX_VALUE_CHARS = 400
 """A message shortens a value to this length, and marks the place."""
 _KEY_PATTERN = explained_pattern(r"^\w+(\.[\w-]+){0,7}$", "Write a dotted key, such as workload.agents")
 Key = Annotated[str, Field(pattern=_KEY_PATTERN, max_length=120)]
+LOAD_KEY = "load"
+"""A sweep takes this key too, whose values are multiples of the scenario's load."""
+BASELINE_SETTINGS = {"baseline": True}
+"""These stand for the settings of the point that has none of a what-if's changes."""
 
 
 class SweepPoint(NamedTuple):
     settings: dict[str, Any]
     scenario: Scenario
 
+    @property
+    def is_baseline(self) -> bool:
+        return self.settings == BASELINE_SETTINGS
+
 
 class Variation(Spec):
     vary: dict[Key, Annotated[list[Any], Field(min_length=1)]] = Field(
-        {}, max_length=8, description="Run every combination of these values of dotted keys."
+        {}, max_length=8, description="Run every combination of these values of dotted keys, or of `load`."
     )
     seeds: int = Field(1, ge=1, le=32)
     find_capacity: bool = Field(
@@ -43,21 +53,63 @@ class Variation(Spec):
         return self
 
 
+class _Load(Spec):
+    load: LoadMultiple = 1
+
+
 class Study(Variation):
     scenario: Scenario
+    load: LoadMultiple = Field(1, exclude_if=lambda load: load == 1)
+    """Every point has this many times the load that the scenario and its own settings give it."""
+    baseline: Scenario | None = Field(None, exclude_if=lambda baseline: baseline is None)
 
     def points(self) -> list[SweepPoint]:
-        """Return a point for each combination of values, and each seed."""
+        """Return a point for the baseline and for each combination of values, with each seed."""
+        baseline = [SweepPoint(dict(BASELINE_SETTINGS), self.baseline)] if self.baseline else []
         points = []
+        for settings, scenario in [*baseline, *self.combinations()]:
+            if not set(scenario.workload.traces) <= set(self.scenario.workload.traces):
+                raise InputError(f"{label_of(settings)}: the trace cannot be varied")
+            points += [SweepPoint(settings, _with_later_seed(scenario, later)) for later in range(self.seeds)]
+        return points
+
+    def combinations(self) -> Iterator[SweepPoint]:
+        """Yield a point for each combination of values, with its first seed."""
         base = as_given(self.scenario)
         for values in product(*self.vary.values()):
             settings = dict(zip(self.vary, values, strict=True))
-            scenario = validated(Scenario, changed(base, changes_of(settings)), label_of(settings))
-            if not set(scenario.workload.traces) <= set(self.scenario.workload.traces):
-                raise InputError(f"{label_of(settings)}: the trace cannot be varied")
-            seeds = range(scenario.seed, scenario.seed + self.seeds)
-            points += [SweepPoint(settings, scenario.model_copy(update={"seed": seed})) for seed in seeds]
-        return points
+            label = label_of(settings)
+            scenario = validated(Scenario, changed(base, changes_of(_scenario_settings(settings))), label)
+            own_load = validated(_Load, {LOAD_KEY: settings.get(LOAD_KEY, 1)}).load
+            yield SweepPoint(settings, with_load(scenario, self.load * own_load))
+
+
+def _scenario_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the load, and any setting inside a part that this point removes, which would put it back."""
+    removed = tuple(f"{key}." for key, value in settings.items() if says_none(value))
+    return {key: value for key, value in settings.items() if key != LOAD_KEY and not key.startswith(removed)}
+
+
+def says_none(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.lower() == "none")
+
+
+def _with_later_seed(scenario: Scenario, later: int) -> Scenario:
+    """The first seed plays a trace as it is. Later ones resample it, or they would all play the same."""
+    if not later:
+        return scenario
+    workload = scenario.workload
+    parts = [part.model_copy(update={"resample": part.trace is not None}) for part in workload.parts]
+    workload = workload.model_copy(update={"classes": tuple(parts)}) if workload.classes else parts[0]
+    return scenario.model_copy(update={"seed": scenario.seed + later, "workload": workload})
+
+
+def short_key(key: str) -> str:
+    """Return a key without its section, as `decode.nodes` or `rollouts.agents`. The SLO's keys keep it."""
+    section, _, within_section = key.partition(".")
+    if section == "slo":
+        return key
+    return within_section.removeprefix("classes.") or key
 
 
 def label_of(settings: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ from twin.simulator.results.record import CompletedRequests, RunCounts
 from twin.simulator.results.trust import outside_fit
 from twin.specs.cluster import ClusterSpec, Storage
 from twin.specs.hardware import Hardware
+from twin.specs.idle_keys import PAIR_SWITCHES as PAIR_SWITCHES
 from twin.specs.policy import Policy
 from twin.specs.scenario import Scenario
 from twin.units import seconds
@@ -14,20 +15,6 @@ COLD_START_TTFT_SHARE = 0.5
 """A cold start dominates a run if it has this share of all TTFT, and far more than its share of requests."""
 LOST_HITS_SHARE = 0.25
 """Lost hits are worth a warning once they are this share of the tokens that were computed."""
-PAIR_SWITCHES = (
-    "second_path",
-    "read_by",
-    "split_reads",
-    "overtakes",
-    "read_ahead_s",
-    "alpha_s",
-    "loading",
-    "local_cache",
-    "keep_in",
-    "keep_s",
-    "copy_with",
-)
-"""These switches act only on prefill and decode pools."""
 
 
 def assumptions(scenario: Scenario, use: Mapping[str, float]) -> Iterator[str]:
