@@ -9,7 +9,10 @@ from pydantic import BaseModel, ValidationError
 
 M = TypeVar("M", bound=BaseModel)
 Labels = Mapping[str, str]
-"""Each dotted key, written without the positions in lists, maps to the flag or the field that gives it."""
+"""Each dotted key, written without the positions in lists, maps to the flag or the field that gives it.
+
+An empty label stands for a key that the user never sees, such as the one that holds a whole form.
+"""
 
 MAX_PROBLEMS_SHOWN = 3
 _RULE_BY_PATTERN: dict[str, str] = {}
@@ -28,8 +31,8 @@ _RULE_BY_KIND = {
     "multiple_of": "must be a multiple of {multiple_of}",
     "finite_number": "must be a finite number",
     "int_parsing_size": "is too large",
-    "too_long": "takes at most {max_length}, and {actual_length} are given",
-    "too_short": "needs at least {min_length}",
+    "too_long": "has too many values; give at most {max_length}",
+    "too_short": "has too few values; give at least {min_length}",
     "string_too_long": "must have at most {max_length} characters",
     "string_too_short": "must have at least {min_length} characters",
     "string_pattern_mismatch": "has a character or a form that is not allowed",
@@ -72,9 +75,10 @@ class Problem(NamedTuple):
         """Return the problem with a label for the longest start of its location that has one, or None."""
         keys = [part for part in self.location if isinstance(part, str)]
         for length in range(len(keys), 0, -1):
-            if label := labels.get(".".join(keys[:length])):
+            label = labels.get(".".join(keys[:length]))
+            if label is not None:
                 inner_key = ".".join(keys[length:])
-                return Problem((f"{label}, {inner_key}" if inner_key else label,), self.text)
+                return Problem((", ".join(filter(None, [label, inner_key])),), self.text)
         return None
 
     def __str__(self) -> str:
@@ -171,9 +175,7 @@ def _rule_of(kind: str, context: Mapping[str, Any]) -> str:
 
 
 def _readable(value: Any) -> Any:
-    """Return a limit as people write it. Pydantic gives no length for a list that it stopped reading."""
-    if value is None:
-        return "more"
+    """Return a limit as people write it."""
     if isinstance(value, int | float):
         return f"{value:,.12g}"
     return value

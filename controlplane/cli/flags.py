@@ -22,5 +22,5 @@ FLAG_OF_KEY: Labels = {
     "plan.draft_tokens": "--mtp",
     "plan.storage_nics": "--storage-nics",
     "plan.policies": "--policy",
-    "plan": "the plan",
+    "plan": "",
 }

@@ -64,7 +64,7 @@ def test_a_point_that_does_not_fit_is_reported_beside_those_that_do():
         ("--vary workload.agnets=1,2", "did you mean agents"),
         ("--vary workload.agents", "KEY=VALUE"),
         ("--vary seed=1,2,3,4,5,6,7,8,9 --seeds 32", "288 runs"),
-        ("--fault {kind:flood}", "faults.0"),
+        ("--fault {kind:flood}", "--fault: unknown key"),
         ("--fault x", "as in '{kind: flush, at_s: 60}'"),
         ("--cluster demo", "either a scenario or --cluster"),
     ],
