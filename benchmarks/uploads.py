@@ -104,7 +104,7 @@ class Watchers:
                 with suppress(psutil.NoSuchProcess):
                     for member in process.family():
                         command = " ".join(member.cmdline())
-                        for word in "uvicorn", "trace_check", "celery":
+                        for word in "uvicorn", "side_process", "celery":
                             if word in command:
                                 self._note(word, member.memory_info().rss / 1e6)
 
@@ -134,7 +134,7 @@ def measure(database: str, stack: Stack) -> list[TargetResult]:
 
     print(
         f"{database}: {uploaded['requests']:,} requests were uploaded in {uploaded_at - started_at:.0f} s, "
-        f"and checked in {worst['trace_check']:.0f} MB. The what-if took {ended_at - uploaded_at:.0f} s, "
+        f"and checked in {worst['side_process']:.0f} MB. The what-if took {ended_at - uploaded_at:.0f} s, "
         f"and its worker {worst['celery']:.0f} MB."
     )
     figures = [

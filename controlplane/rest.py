@@ -1,11 +1,14 @@
 """The API's routers share this pagination, these error replies and these ETags."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
 from typing import Annotated, Any
 
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse, StreamingHttpResponse
+from django.middleware.gzip import GZipMiddleware
 from ninja import Field, Schema
 from ninja.pagination import LimitOffsetPagination
 
@@ -16,6 +19,7 @@ View = Callable[[HttpRequest], HttpResponse]
 Number = Annotated[int, Field(ge=0, lt=2**31)]
 """A number from a client must fit the database's integer columns."""
 
+ZIP = "application/zip"
 NO_DATABASE = "the database does not answer; try again"
 DEFAULT_PAGE_ITEMS = 100
 MAX_PAGE_ITEMS = 1000
@@ -78,6 +82,28 @@ def errors_as_json(view: View) -> View:
         return response
 
     return middleware
+
+
+class GZipUnlessStreamed(GZipMiddleware):
+    """A streamed reply is a zip file already, and would be compressed again in the sockets' event loop."""
+
+    def process_response(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
+        return response if response.streaming else super().process_response(request, response)
+
+
+def streamed_download(request: HttpRequest, file_name: str, pieces: Iterator[bytes]) -> StreamingHttpResponse:
+    """Return a zip file to save. Under ASGI, Django would gather a plain iterator's pieces before sending."""
+
+    def next_piece() -> bytes | None:
+        return next(pieces, None)
+
+    async def pieces_from_a_thread() -> AsyncIterator[bytes]:
+        while (piece := await sync_to_async(next_piece)()) is not None:
+            yield piece
+
+    content = pieces_from_a_thread() if isinstance(request, ASGIRequest) else pieces
+    headers = {"Content-Disposition": f'attachment; filename="{file_name}"'}
+    return StreamingHttpResponse(content, content_type=ZIP, headers=headers)
 
 
 def set_etag(response: HttpResponse, revision: int) -> None:

@@ -101,7 +101,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "controlplane.access.proxy.client_address",
     "django.middleware.security.SecurityMiddleware",
-    "django.middleware.gzip.GZipMiddleware",
+    "controlplane.rest.GZipUnlessStreamed",
     "django.middleware.http.ConditionalGetMiddleware",
     "controlplane.rest.errors_as_json",
     "django.contrib.sessions.middleware.SessionMiddleware",

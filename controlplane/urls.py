@@ -13,7 +13,7 @@ from controlplane.metrics import metrics
 from controlplane.sockets.agent import AgentSocket
 from controlplane.sockets.base import Socket
 from controlplane.sockets.browser import BrowserSocket
-from controlplane.whatif.views import upload_trace
+from controlplane.whatif.views import download_deployment, upload_trace
 from dashboard.cluster.push import live_update
 from dashboard.views import dashboard, session
 from twin.specs.messages import SOCKET_PATH
@@ -30,6 +30,7 @@ urlpatterns = [
     path("logout", LogoutView.as_view()),
     path("session", session),
     path("traces", upload_trace),
+    path("simulations/<int:number>/choices/<int:position>/deployment", download_deployment),
     re_path("", dashboard),
 ]
 

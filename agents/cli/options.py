@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from twin.errors import InputError, validated
+from twin.errors import InputError, labelled, validated
 
 if TYPE_CHECKING:
     from agents.link.uplink import Uplink
@@ -82,4 +82,6 @@ def uplink_to(
         "follows_plans": kind in KINDS_THAT_FOLLOW_PLANS,
         "clock": 0,  # The uplink sets this each time that it connects.
     }
-    return Uplink(server, read_secret("TWINPATH_TOKEN"), validated(Hello, hello), Spool(spool))
+    token = read_secret("TWINPATH_TOKEN")
+    with labelled({"cluster": "--cluster"}):
+        return Uplink(server, token, validated(Hello, hello), Spool(spool))

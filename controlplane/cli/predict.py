@@ -213,6 +213,9 @@ def model(
 
 
 def _run_simulator(scenario: "Scenario") -> "Result":
+    from controlplane.cli.local_size import check_size
+
+    check_size([scenario])
     with progress_bar(scenario.policy.preset) as progress:
         return twin.simulate(scenario, progress)
 

@@ -27,6 +27,7 @@ from controlplane.whatif.schemas import (
 )
 from twin.analysis.observation import Observation
 from twin.analysis.planner.search import plan
+from twin.analysis.refusals import require_some_point_fits
 from twin.analysis.simulation_input import resolve_request
 from twin.analysis.simulation_result import (
     PointRun,
@@ -42,7 +43,6 @@ from twin.io.files import load_scenario_with_files
 from twin.io.records import trace_files
 from twin.io.text import parse_setting
 from twin.io.workers import run_in_workers
-from twin.schema import brief
 from twin.specs.changes import as_given
 from twin.specs.scenario import Scenario
 from twin.specs.simulation_request import SimulationRequest, is_inside_swept
@@ -86,18 +86,18 @@ def prepare(
         changes = dict(parse_setting(setting) for setting in settings)
         swept_keys = options.get("vary", {})
         body["set"] = {key: value for key, value in changes.items() if is_inside_swept(key, swept_keys)}
-        if loaded.workload.trace:
-            # A request's trace replaces the whole workload, so the workload's other keys are set again.
-            workload = brief(loaded.workload)
-            body["set"] |= {f"workload.{key}": value for key, value in workload.items() if key != "trace"}
     else:
         traces = [trace] if trace else []
         files = trace_files(trace) if trace else []
         body["cluster"] = cluster
         body["set"] = dict(parse_setting(setting) for setting in settings)
+    return PreparedRequest(request_from(body), body, traces, files)
+
+
+def request_from(body: dict[str, Any]) -> SimulationRequest:
+    """Validate a request that was made from flags, so that a refusal names the flag."""
     with labelled(FLAG_OF_KEY):
-        request = validated(SimulationRequest, body)
-    return PreparedRequest(request, body, traces, files)
+        return validated(SimulationRequest, body)
 
 
 def run_to_end(prepared: PreparedRequest, server: str | None, force: bool = False) -> SimulationResult:
@@ -107,8 +107,6 @@ def run_to_end(prepared: PreparedRequest, server: str | None, force: bool = Fals
     """
     if not server:
         return _run_here(prepared, force)
-    if force:
-        raise InputError("--force does not lift a server's limits; leave out --server, or --force")
     started = start_on_server(prepared, server)
     print(f"Simulation {started.id} has started, and goes on if you stop this command.", file=sys.stderr)
     return wait_for(server, started.id)
@@ -186,6 +184,7 @@ def _observe(cluster: str) -> Observation:
 def _run_points(study: Study, force: bool) -> list[PointRun]:
     """Run the points in parallel, with a process for each core."""
     points = study.points()
+    require_some_point_fits(points)
     scenarios = [point.scenario for point in points]
     check_size(scenarios, study.find_capacity, may_refuse=not force)
     with progress_bar("simulating") as progress:

@@ -76,6 +76,9 @@ def run(
     wait: Annotated[
         bool, Option(help="Wait for the result. --no-wait prints the id at once, and needs --server.")
     ] = True,
+    force: Annotated[
+        bool, Option("--force", help="Run on this machine even if that is over 200 million requests.")
+    ] = False,
     as_json: JsonOption = False,
     csv: CsvOption = None,
     html: HtmlOption = None,
@@ -86,6 +89,8 @@ def run(
 
     if not wait and not server:
         raise InputError("--no-wait needs --server")
+    if force and server:
+        raise InputError("--force does not lift a server's limits; leave out --server, or --force")
     options = {
         "vary": _varied_values(policies or [], vary or []),
         "faults": [_parse_fault(fault) for fault in faults or []],
@@ -100,7 +105,7 @@ def run(
         started = simulations.start_on_server(request, server)
         print_json(started.model_dump(mode="json") if as_json else started.id)
     else:
-        output.write(simulations.run_to_end(request, server))
+        output.write(simulations.run_to_end(request, server, force))
 
 
 @whatif.command("list")

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from controlplane.cli.simulations import PreparedRequest, prepare
-from twin.errors import InputError, validated
+from controlplane.cli.simulations import PreparedRequest, prepare, request_from
+from twin.errors import InputError
 from twin.io.files import inline_files
 from twin.io.text import parse_setting
 from twin.reporting.whatif_title import title_of
 from twin.schema import brief, nested
-from twin.specs.simulation_request import SimulationRequest, is_inside_swept
+from twin.specs.simulation_request import is_inside_swept
 
 
 def prepare_whatif(
@@ -26,7 +26,7 @@ def prepare_whatif(
     prepared = prepare(scenario, cluster, trace, settings, options | {"vary": {}})
     typed = dict(parse_setting(setting) for setting in settings)
     body = prepared.body | {"vary": options["vary"], "set": typed}
-    title = title_of(validated(SimulationRequest, body), trace.name if trace else None, scenario)
+    title = title_of(request_from(body), trace.name if trace else None, scenario)
 
     if scenario and settings:
         names_files = any(inline_files(nested(*parse_setting(each)), Path()) for each in settings)
@@ -42,7 +42,7 @@ def prepare_whatif(
         else:  # The settings are already in the scenario.
             body["set"] = {key: value for key, value in typed.items() if is_inside_swept(key, body["vary"])}
     body["name"] = name or title
-    return prepared._replace(request=validated(SimulationRequest, body), body=body)
+    return prepared._replace(request=request_from(body), body=body)
 
 
 def _starting_point(scenario: str, trace: Path | None, changed: PreparedRequest) -> Any:

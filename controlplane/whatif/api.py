@@ -1,16 +1,22 @@
 from typing import Annotated, Any
 
 from django.db.models import QuerySet
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from ninja import Header, Router, Status
 from ninja.pagination import paginate
 
 from controlplane.access.api_request import ApiRequest
 from controlplane.errors import Conflict, NotFound
-from controlplane.rest import Pagination, refusals
-from controlplane.whatif import services, stored_request, uploads
+from controlplane.rest import ZIP, Pagination, refusals, streamed_download
+from controlplane.whatif import choices, services, stored_request, uploads
 from controlplane.whatif.models import Simulation, Trace
-from controlplane.whatif.schemas import EndedSimulation, SimulationSummary, UploadedTrace
+from controlplane.whatif.schemas import (
+    CreatedCluster,
+    EndedSimulation,
+    NewCluster,
+    SimulationSummary,
+    UploadedTrace,
+)
 from twin.reporting.exports import MEDIA_TYPES, ExportFormat, export
 from twin.specs.simulation_request import SimulationRequest
 
@@ -18,11 +24,8 @@ router = Router(tags=["simulations"])
 
 _TEXT = {"schema": {"type": "string"}}
 _ALSO_REPLIES_WITH_TEXT = {"responses": {200: {"content": {"text/csv": _TEXT, "text/html": _TEXT}}}}
-_TAKES_A_FILE: dict[str, Any] = {
-    "requestBody": {
-        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-    }
-}
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+_TAKES_A_FILE: dict[str, Any] = {"requestBody": {"content": {"application/octet-stream": _FILE}}}
 
 
 @router.get("simulations", response=list[SimulationSummary])
@@ -68,6 +71,28 @@ def read_simulation_request(request: ApiRequest, number: int) -> HttpResponse:
     """Return the request as it was asked. Change it and post it to `simulations` to run it again."""
     asked = services.read_request(request.auth, number)
     return HttpResponse(stored_request.as_text(asked), content_type=MEDIA_TYPES["json"])
+
+
+@router.get(
+    "simulations/{int:number}/choices/{int:position}/deployment",
+    response={200: None, **refusals(Conflict)},
+    openapi_extra={"responses": {200: {"content": {ZIP: _FILE}}}},
+)
+def download_deployment(request: ApiRequest, number: int, position: int) -> StreamingHttpResponse:
+    """Download a zip of the files that deploy one row of the result, counted from 0, with its trace."""
+    download = choices.deployment(request.auth, number, position)
+    return streamed_download(request, download.file_name, download.content)
+
+
+@router.post(
+    "simulations/{int:number}/choices/{int:position}/cluster",
+    response={201: CreatedCluster, **refusals(Conflict)},
+)
+def create_cluster_from_choice(
+    request: ApiRequest, number: int, position: int, body: NewCluster
+) -> Status[CreatedCluster]:
+    """Create a cluster with the pools, the policy and the SLO of one row of the result, counted from 0."""
+    return Status(201, choices.create_cluster(request.auth, number, position, body))
 
 
 @router.post("simulations/{int:number}/cancel", response=SimulationSummary)

@@ -3,8 +3,11 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from controlplane.replies import Reply
 from twin.analysis.simulation_result import PlanResult, RunState, SimulationKind, WhatIfResult
+from twin.schema import Name, Spec
 
 MIB = 2**20
 MAX_TRACE_BYTES = 256 * MIB
@@ -89,3 +92,15 @@ class UploadedTrace(Reply):
     size_bytes: int | None = None
     """The file had this size as it was sent."""
     created_at: datetime | None = None
+
+
+class NewCluster(Spec):
+    name: Name
+    simulated: bool = Field(True, description="If this is false, the cluster waits for real engines.")
+
+
+class CreatedCluster(Reply):
+    name: str
+    simulated: bool
+    notes: list[str]
+    """The notes say how the cluster differs from the choice, and what to do next."""

@@ -11,7 +11,7 @@ from controlplane.access.actors import Actor
 from controlplane.errors import Busy, Conflict, NotFound, Refusal
 from controlplane.predictions import services as predictions
 from controlplane.whatif import stored_request, uploads
-from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation
+from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation, Trace
 from controlplane.whatif.schemas import (
     EndedPlan,
     EndedSimulation,
@@ -20,6 +20,7 @@ from controlplane.whatif.schemas import (
     SimulationSummary,
 )
 from twin.analysis.planner.recommendation import Recommendation
+from twin.analysis.refusals import require_some_point_fits
 from twin.analysis.run_size import require_affordable
 from twin.analysis.simulation_input import SimulationInput, resolve_request
 from twin.analysis.simulation_result import PointRun, ResultHeader, RunState, plan_result, whatif_result
@@ -29,14 +30,18 @@ from twin.specs.simulation_request import SimulationRequest
 from twin.specs.study import Study, SweepPoint
 
 MAX_UNFINISHED = 32
+MAX_NAME_CHARS = 200
 
 StoredOutcome = TypeVar("StoredOutcome", RunOutcome, Recommendation)
 
 
-def start(actor: Actor, request: SimulationRequest, once: str | None = None) -> SimulationSummary:
+def start(
+    actor: Actor, request: SimulationRequest, once: str | None = None, title: str = ""
+) -> SimulationSummary:
     """Store the simulation with a queued row for each run. A worker finds them within a second.
 
     If the actor has made the same request with the same key `once` before, return that simulation instead.
+    The `title` names a simulation whose request has no name.
     """
     actor.require("operator")
     fingerprint = stored_request.fingerprint(actor, once, request) if once else None
@@ -56,11 +61,14 @@ def start(actor: Actor, request: SimulationRequest, once: str | None = None) -> 
 
     if isinstance(task, Study):
         points = task.points()
+        require_some_point_fits(points)
         require_affordable(points, trace.requests if trace else 0, task.find_capacity)
     else:
         points = [SweepPoint(settings={}, scenario=task.scenario)]
     try:
-        simulation = _store(actor, request, fingerprint, resolved, points)
+        simulation = _store(
+            actor, request, request.name or title[:MAX_NAME_CHARS], fingerprint, resolved, points
+        )
     except IntegrityError:
         if simultaneous := _started_with(actor, fingerprint):
             return simultaneous
@@ -104,6 +112,10 @@ def read_summary(actor: Actor, number: int) -> SimulationSummary:
 def read_request(actor: Actor, number: int) -> SimulationRequest:
     """Return the request as it was asked, with its trace's id, so that it can be changed and run again."""
     return stored_request.request_of(_get(actor, number))
+
+
+def trace_of(actor: Actor, number: int) -> Trace | None:
+    return _get(actor, number).trace
 
 
 def read(actor: Actor, number: int) -> EndedSimulation | SimulationSummary:
@@ -158,11 +170,11 @@ def _started_with(actor: Actor, fingerprint: str | None) -> SimulationSummary | 
 def _store(
     actor: Actor,
     request: SimulationRequest,
+    name: str,
     fingerprint: str | None,
     resolved: SimulationInput,
     points: list[SweepPoint],
 ) -> Simulation:
-    name = request.name
     simulation = Simulation.objects.create(
         name=name,
         request=stored_request.as_text(request),

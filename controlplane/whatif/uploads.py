@@ -22,11 +22,12 @@ from django.utils import timezone
 from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.errors import NotFound, Refusal, TooLarge
+from controlplane.whatif import side_process
 from controlplane.whatif.models import Trace, TraceChunk
 from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB, TRACE_TOO_LARGE, UploadedTrace
-from controlplane.whatif.trace_check import count_requests
 from twin.errors import InputError
 from twin.io.records import GZIP_MAGIC
+from twin.workloads.trace_size import count_requests
 
 CHUNK_BYTES = MIB
 MAX_NAME_CHARS = 200
@@ -55,7 +56,7 @@ def store(actor: Actor, name: str, content: Readable | bytes) -> UploadedTrace:
         if not size_bytes:
             raise Refusal(f"{name} is empty")
         _require_within_limit_unzipped(path, name)
-        requests = count_requests(path)
+        requests = side_process.call(count_requests, path)
         trace = Trace.objects.create(name=name, requests=requests)
         _store_chunks(trace, path)
     with transaction.atomic():

@@ -1,14 +1,16 @@
-"""A signed-in browser sends traces here. It has a session and a CSRF token, where the API takes a bearer."""
+"""A signed-in browser sends and fetches large files here. It has a session, where the API takes a token."""
 
 from http import HTTPStatus
 
-from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.views.decorators.http import require_POST
+from django.contrib.auth.decorators import login_required
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.views.decorators.http import require_GET, require_POST
 
 from controlplane.access.actors import actor_for
 from controlplane.errors import Refusal
-from controlplane.rest import failure
-from controlplane.whatif import uploads
+from controlplane.rest import failure, streamed_download
+from controlplane.whatif import choices, uploads
+from twin.errors import InputError
 
 SIGNED_OUT = "you are signed out; sign in, and upload the trace again"
 
@@ -23,3 +25,13 @@ def upload_trace(request: HttpRequest) -> HttpResponse:
     except Refusal as refusal:
         return failure(refusal.status, str(refusal))
     return JsonResponse(trace.model_dump(mode="json"), status=HTTPStatus.CREATED)
+
+
+@require_GET
+@login_required
+def download_deployment(request: HttpRequest, number: int, position: int) -> HttpResponseBase:
+    try:
+        download = choices.deployment(actor_for(request.user), number, position)
+    except InputError as error:
+        return failure(error.status if isinstance(error, Refusal) else Refusal.status, str(error))
+    return streamed_download(request, download.file_name, download.content)

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from threading import Event, Lock, Thread
 
+import orjson
 from django.db import Error as DjangoDatabaseError
 from django.db import connection
 from django.db.models import F, Q, QuerySet
@@ -22,6 +23,7 @@ from twin.analysis.planner.search import plan
 from twin.analysis.run_size import with_trace_at
 from twin.analysis.whatif import RunOutcome, run_point
 from twin.errors import InputError
+from twin.schema import Spec
 from twin.specs.scenario import Scenario
 from twin.specs.sizing import PlannerInput
 
@@ -77,12 +79,19 @@ def claim() -> Run | None:
     return None
 
 
+def _in_json(text: str) -> str:
+    """Return the text as it is written between the quotes of a JSON string."""
+    return orjson.dumps(text).decode()[1:-1]
+
+
 class Lease:
     """One worker's hold on a run that it has claimed."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._progress = 0.0
+        self._trace_copy = ""
+        """The run's uploaded trace was read from this temporary path."""
         self._revoked = Event()
 
     def execute(self) -> None:
@@ -103,7 +112,7 @@ class Lease:
             self._finish(state="failed", error=message)
         else:
             refused = isinstance(outcome, RunOutcome) and outcome.refused is not None
-            self._finish(state="done", outcome=outcome.model_dump_json(), refused=refused)
+            self._finish(state="done", outcome=self._as_json(outcome), refused=refused)
 
     def _row_if_held(self) -> QuerySet[Run]:
         """Return a query that matches the run only while this lease still holds it."""
@@ -111,6 +120,12 @@ class Lease:
 
     def _finish(self, **fields: str | bool) -> None:
         self._row_if_held().update(progress=1, version=version("twinpath"), **fields)
+
+    def _as_json(self, outcome: Spec) -> str:
+        """Return the outcome as it is stored. Its scenarios and messages name the upload, not the copy."""
+        text = outcome.model_dump_json()
+        trace = self._run.simulation.trace
+        return text.replace(_in_json(self._trace_copy), _in_json(trace.name)) if trace else text
 
     def _simulate(self) -> RunOutcome | Recommendation:
         simulation = self._run.simulation
@@ -131,7 +146,8 @@ class Lease:
             yield scenario
             return
         with uploads.temporary_file(trace) as path:
-            yield with_trace_at(scenario, str(path))
+            self._trace_copy = str(path)
+            yield with_trace_at(scenario, self._trace_copy)
 
     def _report_progress(self, progress: float) -> None:
         """The simulator calls this often, so it is also where a revoked run is stopped."""

@@ -40,8 +40,10 @@ def test_every_operation_declares_a_typed_reply(document, responses):
     untyped = []
     for label, by_status in responses.items():
         [success] = [status for status in by_status if status.startswith("2")]
-        schema = by_status[success].get("content", {}).get("application/json", {}).get("schema", {})
-        if success != "204" and not names_its_fields(schema, document):
+        content = by_status[success].get("content", {})
+        schema = content.get("application/json", {}).get("schema", {})
+        is_a_file = content == {"application/zip": {"schema": {"type": "string", "format": "binary"}}}
+        if success != "204" and not is_a_file and not names_its_fields(schema, document):
             untyped.append(label)
     assert responses
     assert untyped == []

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from controlplane.access.actors import COMMAND_LINE
-from controlplane.whatif import services, uploads
+from controlplane.whatif import services, uploads, worker
 from controlplane.whatif.models import Run, Simulation
 from tests.controlplane.test_simulations import SMALL, STORED, restore, start
 from tests.support import TURNS
@@ -72,3 +72,31 @@ def test_a_simulation_that_the_release_stored_can_be_run_again(operator, name):
     ):
         assert new_settings == old_settings
         assert (new["seed"], new["workload"]["agents"]) == (old["seed"], old["workload"]["agents"])
+
+
+TOO_SMALL = {"scenario": "paper-660b", "set": {"workload.agents": 2, "cluster.decode.ep": 1}}
+
+
+def test_a_layout_that_does_not_fit_is_refused_at_the_start(operator):
+    response = operator("POST", "simulations", TOO_SMALL)
+    assert (response.status_code, "HBM" in response.json()["detail"]) == (422, True), response.content
+    assert not Simulation.objects.exists()
+
+
+def test_a_whatif_has_failed_only_if_none_of_its_runs_gave_figures(operator):
+    sweep = start(
+        operator, scenario="paper-660b", set={"workload.agents": 2}, vary={"cluster.decode.ep": [1, 32]}
+    )
+    # That this trace's prompt fits no engine shows only once a worker has read it.
+    trace = uploads.store(COMMAND_LINE, "long.csv", f"{TURNS}a,99000000,5,0,\n".encode())
+    hopeless = start(operator, scenario="paper-27b", trace=trace.id, seeds=2)
+    worker.work()
+    assert [each["state"] for each in operator.get("simulations")["items"]] == ["failed", "done"]
+    assert [bool(row["refused"]) for row in operator.get(sweep)["rows"]] == [True, False]
+    found = operator.get(hopeless)
+    assert (found["run_counts"]["failed"], found["errors"]) == (2, [found["rows"][0]["refused"]])
+
+
+def test_a_title_names_a_simulation_but_stays_out_of_its_request():
+    started = services.start(COMMAND_LINE, SimulationRequest(**SMALL), title="Four agents")
+    assert (started.name, services.read_request(COMMAND_LINE, started.id).name) == ("Four agents", "")

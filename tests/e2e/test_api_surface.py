@@ -145,6 +145,7 @@ def read_everything(call, server):
     assert call("GET", f"simulations/{server.simulation}")["rows"]
     for kind in "json", "csv", "html":
         call("GET", f"simulations/{server.simulation}/export", format=kind)
+    call("GET", f"simulations/{server.simulation}/choices/0/deployment")
 
 
 def change_the_live_cluster(call):
@@ -178,7 +179,7 @@ def create_change_and_delete_a_cluster(call):
     call("DELETE", "clusters/new")
 
 
-def run_simulations(call):
+def run_simulations(call, server):
     call("POST", "traces", TRACE, name="turns.csv")
     what_if = SMALL_RUN | {"vary": {"policy": ["stock", "adaptive"]}, "seeds": 2}
     planning = {"scenario": "paper-660b", "plan": {"gpus": 32}}
@@ -187,6 +188,9 @@ def run_simulations(call):
         eventually(lambda route=route: call("GET", route)["state"] == "done", within_s=240)
         call("GET", f"{route}/export")
         assert call("GET", f"{route}/request") == request
+
+    new_cluster = {"name": "chosen", "simulated": False}
+    call("POST", f"simulations/{server.simulation}/choices/0/cluster", new_cluster)
 
     long_run = {"scenario": "paper-27b", "set": {"workload.agents": 5000}, "seeds": 4}
     route = f"simulations/{call('POST', 'simulations', long_run)['id']}"
@@ -212,6 +216,7 @@ FUZZING_SETTINGS = """
 "path.node" = "prefill-0"
 "path.part" = "prefill-0"
 "path.number" = {simulation}
+"path.position" = 0
 
 [[operations]]
 include-path = "/api/v1/clusters/{{name}}/instances/{{part}}"
@@ -272,7 +277,7 @@ def test_every_operation_answers_2xx_as_documented(server):
     read_everything(call, server)
     change_the_live_cluster(call)
     create_change_and_delete_a_cluster(call)
-    run_simulations(call)
+    run_simulations(call, server)
     manage_access(call)
     assert server.operations() - call.succeeded == set()
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import typer
+from pydantic import ValidationError
 from typer.core import TyperGroup
 
-from twin.errors import InputError
+from twin.errors import InputError, explain
 
 BAD_INPUT_EXIT_CODE = 2
 
@@ -23,6 +24,11 @@ class _InputErrorGroup(TyperGroup):
         except InputError as error:
             print(f"error: {error}", file=sys.stderr)
             raise typer.Exit(BAD_INPUT_EXIT_CODE) from None
+        except typer.BadParameter as error:
+            # Typer checks an option's value with Pydantic, and passes its wording on.
+            if isinstance(error.__cause__, ValidationError):
+                error.message = explain(error.__cause__)
+            raise
 
 
 def command_line(help_text: str) -> typer.Typer:

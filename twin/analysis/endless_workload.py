@@ -1,0 +1,118 @@
+"""A simulated cluster plays a fixed number of agents without end. This turns any workload into that."""
+
+from typing import NamedTuple
+
+from twin.analysis.run_size import whole_agents
+from twin.errors import InputError
+from twin.simulator.results.result import ClassResult, Result
+from twin.simulator.run import simulate
+from twin.specs.definition import MAX_SIMULATED_AGENTS
+from twin.specs.scenario import Scenario
+from twin.specs.workload import Workload
+from twin.units import per_second, seconds
+from twin.workloads.summary import as_generated
+
+MIN_DURATION_S = 60
+TRIAL_REQUESTS = 5000
+"""The run that finds how long a request takes has about this many requests."""
+
+
+class EndlessWorkload(NamedTuple):
+    workload: Workload
+    notes: list[str]
+    """The notes say how it differs from the scenario's own."""
+
+
+def endless_workload(scenario: Scenario) -> EndlessWorkload:
+    """Return generated agents that offer the scenario's cluster about the same load as its workload does."""
+    parts = scenario.workload.parts
+    if all(_is_a_population(part) for part in parts):
+        endless = [part.unpaced().model_copy(update={"agents": part.agents}) for part in parts]
+        return EndlessWorkload(_joined(scenario, endless), notes=[])
+
+    rates = [part.requests_per_s for part in parts]
+    if None in rates:
+        rates = [_served_per_s(each) for each in _results_by_part(scenario)]
+    known_rates = [rate or 0 for rate in rates]
+    generated = [_generated(scenario, part) for part in parts]
+    endless, notes = _at_rates(scenario, generated, known_rates)
+    if scenario.workload.traces:
+        notes.insert(
+            0,
+            "A simulated cluster cannot replay a trace. Its agents draw their requests from the trace's "
+            "length distributions, at the trace's hit rate, so its figures will differ from the result's.",
+        )
+    return EndlessWorkload(_joined(scenario, endless), notes)
+
+
+def _is_a_population(part: Workload) -> bool:
+    return part.trace is None and not part.rate and not part.requests_per_s
+
+
+def _generated(scenario: Scenario, part: Workload) -> Workload:
+    """Return the part with no pace, and with a trace's histograms in place of the trace."""
+    part = part.unpaced()
+    if part.trace is None:
+        return part
+    summary = as_generated(scenario.model_copy(update={"workload": part})).scenario.workload
+    return part.model_copy(update=dict(summary))  # A class keeps its name, its priority and its SLO.
+
+
+def _at_rates(
+    scenario: Scenario, parts: list[Workload], rates: list[float]
+) -> tuple[list[Workload], list[str]]:
+    """Give each part the agents that send its rate. By Little's law, that is the rate times a turn's time."""
+    duration_s = max(MIN_DURATION_S, TRIAL_REQUESTS / sum(rates))
+    paced = [
+        part.model_copy(update={"requests_per_s": rate, "duration_s": duration_s})
+        for part, rate in zip(parts, rates, strict=True)
+    ]
+    results = _results_by_part(scenario.model_copy(update={"workload": _joined(scenario, paced)}))
+    in_flight = [rate * _request_s(result) for rate, result in zip(rates, results, strict=True)]
+    pausing = [rate * part.pause_s for rate, part in zip(rates, parts, strict=True)]
+
+    room = MAX_SIMULATED_AGENTS - len(parts) - sum(in_flight)  # Each part's agents may be rounded up.
+    if room < 0:
+        raise InputError(
+            f"this load keeps {sum(in_flight):,.0f} requests in flight, and a simulated cluster has at most "
+            f"{MAX_SIMULATED_AGENTS:,} agents; create the cluster for real engines, or use a what-if"
+        )
+    pause_share = 1 if sum(pausing) <= room else room / sum(pausing)
+    endless = []
+    for part, busy, idle in zip(parts, in_flight, pausing, strict=True):
+        pauses = {"tool_s": part.tool_s * pause_share, "think_s": part.think_s * pause_share}
+        endless.append(part.model_copy(update={"agents": whole_agents(busy + idle * pause_share), **pauses}))
+
+    agents = sum(part.agents for part in endless)
+    notes = [f"It has {agents:,} agents, which send about {per_second(sum(rates))} requests a second."]
+    if pause_share < 1:
+        notes.append(
+            f"A simulated cluster has at most {MAX_SIMULATED_AGENTS:,} agents, so to keep that rate their "
+            f"mean pause is cut to {seconds(room / sum(rates))}. Fewer prefixes then compete for the caches."
+        )
+    return endless, notes
+
+
+def _results_by_part(scenario: Scenario) -> list[Result | ClassResult]:
+    result = simulate(scenario)
+    return [result.classes[each.name] for each in scenario.workload.classes] or [result]
+
+
+def _served_per_s(result: Result | ClassResult) -> float:
+    if result.steady:
+        return result.steady.requests_per_s
+    if not result.jct_s:
+        raise InputError("the scenario completes no request, so it gives no load for a simulated cluster")
+    return result.requests.completed / result.jct_s
+
+
+def _request_s(result: Result | ClassResult) -> float:
+    latencies = result.steady or result
+    output_tokens = result.tokens["output"] / max(1, result.requests.completed)
+    return (latencies.ttft_s.mean or 0) + output_tokens * (latencies.tpot_s.mean or 0)
+
+
+def _joined(scenario: Scenario, parts: list[Workload]) -> Workload:
+    if scenario.workload.classes:
+        return scenario.workload.model_copy(update={"classes": tuple(parts)})
+    return parts[0]
