@@ -12,6 +12,7 @@ from controlplane.errors import Busy, Conflict, NotFound, Refusal
 from controlplane.predictions import services as predictions
 from controlplane.whatif import stored_request, uploads
 from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation, Trace
+from controlplane.whatif.outcomes import refusal_in
 from controlplane.whatif.schemas import (
     EndedPlan,
     EndedSimulation,
@@ -204,7 +205,7 @@ def _with_results(simulation: Simulation, summary: SimulationSummary) -> EndedSi
     errors = {run.error for run in runs if run.error}
     if summary.state == "failed":
         outcomes = [_stored_outcome(run, RunOutcome) for run in runs if run.refused]
-        errors |= {outcome.refused for outcome in outcomes if outcome and outcome.refused}
+        errors |= {refusal for outcome in outcomes if outcome and (refusal := refusal_in(outcome))}
     header = ResultHeader(
         name=summary.name,
         state=summary.state,

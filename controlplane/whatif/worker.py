@@ -18,6 +18,7 @@ from django.db.models import F, Q, QuerySet
 
 from controlplane.whatif import uploads
 from controlplane.whatif.models import Run
+from controlplane.whatif.outcomes import refusal_in
 from twin.analysis.planner.recommendation import Recommendation
 from twin.analysis.planner.search import plan
 from twin.analysis.run_size import with_trace_at
@@ -111,7 +112,7 @@ class Lease:
             message = f"Twinpath hit an internal error ({type(error).__name__}); see the worker's log"
             self._finish(state="failed", error=message)
         else:
-            refused = isinstance(outcome, RunOutcome) and outcome.refused is not None
+            refused = isinstance(outcome, RunOutcome) and refusal_in(outcome) is not None
             self._finish(state="done", outcome=self._as_json(outcome), refused=refused)
 
     def _row_if_held(self) -> QuerySet[Run]:

@@ -94,7 +94,17 @@ def test_a_whatif_has_failed_only_if_none_of_its_runs_gave_figures(operator):
     assert [each["state"] for each in operator.get("simulations")["items"]] == ["failed", "done"]
     assert [bool(row["refused"]) for row in operator.get(sweep)["rows"]] == [True, False]
     found = operator.get(hopeless)
-    assert (found["run_counts"]["failed"], found["errors"]) == (2, [found["rows"][0]["refused"]])
+    [error] = found["errors"]
+    assert (found["run_counts"]["failed"], "every request was rejected: too long" in error) == (2, True)
+
+    # A rate cannot pace a trace that has timestamps, so here each run is refused as a whole.
+    stamped = uploads.store(
+        COMMAND_LINE, "t.jsonl", b'{"timestamp": 0, "input_length": 9, "output_length": 1}'
+    )
+    refused = start(operator, scenario="paper-27b", trace=stamped.id, set={"workload.rate": 2})
+    worker.work()
+    found = operator.get(refused)
+    assert (found["state"], found["errors"]) == ("failed", [found["rows"][0]["refused"]])
 
 
 def test_a_title_names_a_simulation_but_stays_out_of_its_request():

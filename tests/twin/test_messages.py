@@ -89,7 +89,7 @@ def test_an_enormous_run_is_warned_of_and_can_be_forced(capsys, write):
     check_size([scenario_of()], may_refuse=True)
     assert capsys.readouterr().err == ""
     long_trace = scenario_of(trace=write("t.csv", TURNS + "a,9,1,0,\n" * 999_999))
-    with pytest.raises(InputError, match="about 256 million requests.*--force"):
+    with pytest.raises(InputError, match=r"about 256 million requests.*--force"):
         check_size([long_trace] * 256, may_refuse=True)
     check_size([long_trace] * 256)
     assert "Warning: this simulates about 256 million requests" in capsys.readouterr().err
