@@ -2,7 +2,7 @@
 
 import os
 
-from controlplane.cli import access, calibrate, manifests, plan, predict, server, whatif
+from controlplane.cli import access, cache, calibrate, manifests, plan, predict, server, whatif
 from twin.io.console import command_line
 
 # Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
@@ -26,6 +26,7 @@ _TWIN_COMMANDS = (
     predict.compare,
     predict.estimate,
     predict.model,
+    cache.cache,
     plan.plan,
     calibrate.calibrate,
 )

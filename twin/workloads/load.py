@@ -130,7 +130,7 @@ def _load(workload: Workload, seed: int, block_tokens: int) -> LoadedWorkload:
         trajectories = [turns.trajectory() for turns in tables]
     return LoadedWorkload(
         trajectories=trajectories,
-        starts_s=_start_times(trajectories, workload, seed),
+        starts_s=start_times(trajectories, workload, seed),
         traffic=means.mean_prompt,
         expected_requests=means.mean_turns * len(trajectories),
         notes=notes,
@@ -169,7 +169,7 @@ def paced_mix(scenario: Scenario) -> Mix:
     ]
 
 
-def _start_times(trajectories: list[Trajectory], workload: Workload, seed: int) -> list[float]:
+def start_times(trajectories: list[Trajectory], workload: Workload, seed: int) -> list[float]:
     """Return each trajectory's start, from 0: its time in the trace, or else a Poisson arrival, or else 0."""
     if workload.rate:
         rng = np.random.default_rng([seed, _ARRIVALS_STREAM])
