@@ -120,3 +120,25 @@ def test_pauses_are_cut_where_a_rate_needs_more_agents_than_a_simulated_cluster_
     assert 95 <= sum(each.agents for each in workload.classes) <= 100
     assert "mean pause is cut" in notes[-1]
     assert served_per_s(scenario.model_copy(update={"workload": workload})) == pytest.approx(6, rel=0.15)
+
+
+def test_histograms_that_are_more_work_than_their_trace_load_the_cluster_as_it_does(monkeypatch, write):
+    """Long prompts add little here, and one is too long for any engine."""
+    monkeypatch.setattr(endless, "TRIAL_REQUESTS", 1000)
+    prompts = [(200_000, 199_900)] * 5 + [(10_000, 0)] * 45
+    turns = [
+        f"{agent},{tokens},50,{hit},5\n" for agent, (tokens, hit) in enumerate(prompts) for _ in range(20)
+    ]
+    trace = write("t.csv", TURNS + "".join(turns) + "long,9000000,50,8999000,5\n")
+    scenario = scenario_of(
+        "h200-colocated", trace=trace, workload__requests_per_s=2, workload__duration_s=500
+    )
+    workload, notes = endless.endless_workload(scenario)
+    assert workload.longest_tokens < 300_000
+    assert "times the work of the trace's" in notes[1]
+
+    live = with_each_part(
+        scenario.model_copy(update={"workload": workload}), lambda part: {"duration_s": 2000}
+    )
+    spare = [twin.simulate(each).headroom.load_ratio for each in (live, scenario)]
+    assert spare[0] == pytest.approx(spare[1], rel=0.35)

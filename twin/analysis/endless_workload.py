@@ -1,8 +1,10 @@
 """A simulated cluster plays a fixed number of agents without end. This turns any workload into that."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from twin.analysis.run_size import whole_agents
+from twin.analysis.run_size import MAX_DURATION_S, whole_agents
+from twin.cost.memory import MemoryLimits
 from twin.errors import InputError
 from twin.simulator.results.result import ClassResult, Result
 from twin.simulator.run import simulate
@@ -13,6 +15,8 @@ from twin.units import per_second, seconds
 from twin.workloads.summary import as_generated
 
 MIN_DURATION_S = 60
+SAME_CAPACITY_SHARE = 0.9
+"""Two workloads whose highest request rates are this close are taken to load a cluster alike."""
 TRIAL_REQUESTS = 5000
 """The run that finds how long a request takes has about this many requests."""
 
@@ -30,19 +34,30 @@ def endless_workload(scenario: Scenario) -> EndlessWorkload:
         endless = [part.unpaced().model_copy(update={"agents": part.agents}) for part in parts]
         return EndlessWorkload(_joined(scenario, endless), notes=[])
 
-    rates = [part.requests_per_s for part in parts]
-    if None in rates:
-        rates = [_served_per_s(each) for each in _results_by_part(scenario)]
-    known_rates = [rate or 0 for rate in rates]
+    own = simulate(scenario)
+    results = _by_part(scenario, own)
+    rates = [
+        part.requests_per_s or _served_per_s(result) for part, result in zip(parts, results, strict=True)
+    ]
     generated = [_generated(scenario, part) for part in parts]
-    endless, notes = _at_rates(scenario, generated, known_rates)
+    trial = _trial(scenario, generated, rates)
+    notes = []
     if scenario.workload.traces:
-        notes.insert(
-            0,
+        notes.append(
             "A simulated cluster cannot replay a trace. Its agents draw their requests from the trace's "
-            "length distributions, at the trace's hit rate, so its figures will differ from the result's.",
+            "length distributions, at the trace's hit rate, so its figures will differ from the result's."
         )
-    return EndlessWorkload(_joined(scenario, endless), notes)
+        # Histograms give the longest prompts their full share of new tokens, which few traces do.
+        capacity_share = _capacity_share(trial, own)
+        if capacity_share < SAME_CAPACITY_SHARE:
+            notes.append(
+                f"Those requests take {1 / capacity_share:.1f} times the work of the trace's. To load the "
+                f"cluster as the result does, fewer are sent than its {per_second(sum(rates))} a second."
+            )
+            rates = [rate * capacity_share for rate in rates]
+            trial = _trial(scenario, generated, rates)
+    endless, agent_notes = _with_agents(generated, rates, _by_part(scenario, trial))
+    return EndlessWorkload(_joined(scenario, endless), notes + agent_notes)
 
 
 def _is_a_population(part: Workload) -> bool:
@@ -55,19 +70,42 @@ def _generated(scenario: Scenario, part: Workload) -> Workload:
     if part.trace is None:
         return part
     summary = as_generated(scenario.model_copy(update={"workload": part})).scenario.workload
-    return part.model_copy(update=dict(summary))  # A class keeps its name, its priority and its SLO.
+    # A class keeps its name, its priority and its SLO.
+    return _without_what_cannot_fit(scenario, part.model_copy(update=dict(summary)))
 
 
-def _at_rates(
-    scenario: Scenario, parts: list[Workload], rates: list[float]
-) -> tuple[list[Workload], list[str]]:
-    """Give each part the agents that send its rate. By Little's law, that is the rate times a turn's time."""
-    duration_s = max(MIN_DURATION_S, TRIAL_REQUESTS / sum(rates))
+def _without_what_cannot_fit(scenario: Scenario, part: Workload) -> Workload:
+    """Drop the histogram's longest prompts while an engine would reject them, as it does the trace's."""
+    limits = MemoryLimits(scenario.cluster, scenario.policy.switches())
+    while part.observed and len(part.observed.prompt_tokens) > 1:
+        with suppress(InputError):
+            limits.require(part.longest_tokens or 0)
+            break
+        shorter = part.observed.model_copy(update={"prompt_tokens": part.observed.prompt_tokens[:-1]})
+        part = part.model_copy(update={"observed": shorter})
+    return part
+
+
+def _trial(scenario: Scenario, parts: list[Workload], rates: list[float]) -> Result:
+    duration_s = min(MAX_DURATION_S, max(MIN_DURATION_S, TRIAL_REQUESTS / sum(rates)))
     paced = [
         part.model_copy(update={"requests_per_s": rate, "duration_s": duration_s})
         for part, rate in zip(parts, rates, strict=True)
     ]
-    results = _results_by_part(scenario.model_copy(update={"workload": _joined(scenario, paced)}))
+    return simulate(scenario.model_copy(update={"workload": _joined(scenario, paced)}))
+
+
+def _capacity_share(result: Result, other: Result) -> float:
+    """Return the highest request rate that one run's workload allows, over that of the other's."""
+    if result.headroom is None or other.headroom is None:
+        return 1
+    return result.headroom.requests_per_s / other.headroom.requests_per_s
+
+
+def _with_agents(
+    parts: list[Workload], rates: list[float], results: list[Result | ClassResult]
+) -> tuple[list[Workload], list[str]]:
+    """Give each part the agents that send its rate. By Little's law, that is the rate times a turn's time."""
     in_flight = [rate * _request_s(result) for rate, result in zip(rates, results, strict=True)]
     pausing = [rate * part.pause_s for rate, part in zip(rates, parts, strict=True)]
 
@@ -93,8 +131,7 @@ def _at_rates(
     return endless, notes
 
 
-def _results_by_part(scenario: Scenario) -> list[Result | ClassResult]:
-    result = simulate(scenario)
+def _by_part(scenario: Scenario, result: Result) -> list[Result | ClassResult]:
     return [result.classes[each.name] for each in scenario.workload.classes] or [result]
 
 
