@@ -31,9 +31,7 @@ class AdviceInput(AdviceGoal):
         for pool in self.scenario.cluster.pools.values():
             if self.offer_for(pool.hardware) is None:
                 name = pool.hardware.preset or "a node with the same GPUs"
-                raise ValueError(
-                    f"today's fleet has no price, so nothing can be set beside it; price {name} too"
-                )
+                raise ValueError(f"today's fleet has no price to compare with; give that of {name} too")
         return self
 
     @model_validator(mode="after")

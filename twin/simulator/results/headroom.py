@@ -12,12 +12,12 @@ import numpy as np
 from twin.cost.instance import InstanceCost
 from twin.cost.packing import new_tokens
 from twin.cost.throughput import colocated_batch, decode_batch, prompt_tokens_per_s
+from twin.cost.typical import typical_answer, typical_prompt
 from twin.simulator.results.bottleneck import RESOURCES, ResourceKind
 from twin.simulator.results.record import CompletedRequests
 from twin.simulator.results.result import Headroom
 from twin.specs.roles import DISAGGREGATED_ROLES, Role
 from twin.specs.scenario import Scenario
-from twin.specs.traffic import MeanPrompt, MeanRequest
 from twin.specs.workload import Slo
 from twin.units import per_second
 
@@ -110,8 +110,8 @@ def _pool_capacities(scenario: Scenario, done: CompletedRequests) -> Iterator[tu
         if not served.arrived_s.size:
             continue
         cost = InstanceCost.of(cluster, role)
-        prompt = _typical_prompt(served)
-        answer = _typical_answer(served)
+        prompt = typical_prompt(served.input_tokens, served.hit_tokens)
+        answer = typical_answer(served.input_tokens, served.output_tokens)
         match role:
             case "prefill":
                 prompt_tokens = prompt.hit_tokens + new_tokens(prompt)
@@ -122,18 +122,3 @@ def _pool_capacities(scenario: Scenario, done: CompletedRequests) -> Iterator[tu
                 rate = colocated_batch(cost, switches, answer, slo, prompt).requests_per_s
         share_of_requests = served.arrived_s.size / done.arrived_s.size
         yield role, rate * pool.gpus / cost.layout.gpus / share_of_requests
-
-
-def _typical_prompt(done: CompletedRequests) -> MeanPrompt:
-    """Return a prompt with the mean's new tokens, each of which attends to as much as the mean one did."""
-    new = (done.input_tokens - done.hit_tokens).clip(1)
-    attended_tokens = np.average(done.hit_tokens + new / 2, weights=new)
-    hit_tokens = max(0, float(attended_tokens - new.mean() / 2))
-    return MeanPrompt(hit_tokens + float(new.mean()), hit_tokens)
-
-
-def _typical_answer(done: CompletedRequests) -> MeanRequest:
-    """Return a request with the mean's output, each token of which has the context that the mean one had."""
-    outputs = done.output_tokens.clip(1)
-    context_tokens = np.average(done.input_tokens + outputs / 2, weights=outputs)
-    return MeanRequest(float(context_tokens - outputs.mean() / 2), 0, float(outputs.mean()))

@@ -68,7 +68,8 @@ class Sessions:
             input_tokens=float(self.input_tokens.mean()),
             hit_tokens=float(self.hit_tokens.mean()),
             output_tokens=float(self.output_tokens.mean()),
-            pause_s=float(waits_s.mean()) if waits_s.size else 0,
+            # A few waits of hours would set the mean, although caches and retention live on the short ones.
+            pause_s=float(np.median(waits_s)) if waits_s.size else 0,
         )
 
     @cached_property
@@ -98,11 +99,16 @@ class Sessions:
         until_next_s = np.roll(self.idle_s, -1)
         return np.array([np.mean(context_tokens * until_next_s.clip(0, each)) for each in HORIZONS_S])
 
+    @property
+    def starts_span_s(self) -> float:
+        """The trace's timestamps cover this long a time, which is 0 if it has none."""
+        return max(self._starts_s) - min(self._starts_s)
+
     def recorded_times_s(self) -> Floats | None:
         """Return when each turn would be sent to a typical cluster, if the trace has timestamps."""
-        starts_s = np.array(self._starts_s)
-        if not np.ptp(starts_s):
+        if not self.starts_span_s:
             return None
+        starts_s = np.array(self._starts_s)
         elapsed_s = np.nan_to_num(self.idle_s, posinf=0).cumsum()
         return elapsed_s + (starts_s - starts_s.min() - elapsed_s[self.first_turns]).repeat(self.turn_counts)
 

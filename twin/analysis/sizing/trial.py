@@ -1,0 +1,142 @@
+"""A trial is one simulation of a design at a request rate. It says whether that met the SLO, and why not."""
+
+from collections.abc import Callable
+from math import ceil, gcd
+from typing import Literal, NamedTuple
+
+from twin.analysis.sizing.demand import RUN_REQUESTS, Demand
+from twin.analysis.sizing.design import fewest_nodes, with_cluster, with_nodes
+from twin.simulator.results.bottleneck import RESOURCES
+from twin.simulator.results.result import ClassResult, Distribution, Result
+from twin.simulator.run import simulate
+from twin.specs.roles import Role
+from twin.specs.scenario import Scenario
+
+Stage = Role | Literal["storage"]
+"""A request passes through these stages, and the slowest of them sets the cluster's rate."""
+
+SEARCH_REQUESTS = 2 * RUN_REQUESTS
+"""A search simulates a slice of a design if the whole would take more requests than this."""
+MIN_SLICE_ENGINES = 4
+"""A slice keeps this many engines, since fewer would even out the load much less well than the whole."""
+LOST_HITS_SHARE = 0.1
+"""A larger cache is worth trying once this share of the computed tokens had been computed before."""
+
+
+class Slice(NamedTuple):
+    design: Scenario
+    factor: float
+    """The whole design has this many times the nodes and the store, and serves that many times the rate."""
+
+
+class Limit(NamedTuple):
+    stage: Stage
+    description: str
+
+
+class Latencies(NamedTuple):
+    """Each is the SLO's statistic, after the warm-up."""
+
+    ttft_s: float | None
+    tpot_s: float | None
+
+
+class Trial(NamedTuple):
+    scenario: Scenario
+    """This is the whole design at the whole rate, even if only a slice was simulated."""
+    result: Result
+    factor: float = 1
+
+    @property
+    def meets_slo(self) -> bool:
+        return self.result.steady.within_slo if self.result.steady else False
+
+    @property
+    def requests_per_s(self) -> float:
+        """The design was asked to serve this rate."""
+        return sum(part.requests_per_s or 0 for part in self.scenario.workload.parts)
+
+    @property
+    def served_share(self) -> float:
+        steady = self.result.steady
+        return steady.requests_per_s * self.factor / self.requests_per_s if steady else 0
+
+    @property
+    def ttft_ratio(self) -> float:
+        """This is TTFT as a multiple of its limit, in the class where that is highest."""
+        return max((latencies_of(each).ttft_s or 0) / each.slo.ttft_s for each in self._judged)
+
+    @property
+    def tpot_ratio(self) -> float:
+        return max((latencies_of(each).tpot_s or 0) / each.slo.tpot_s for each in self._judged)
+
+    @property
+    def loses_hits(self) -> bool:
+        tokens = self.result.tokens
+        lost_tokens = (self.result.reusable_tokens or 0) - tokens["hit"]
+        return lost_tokens > LOST_HITS_SHARE * (tokens["input"] - tokens["hit"])
+
+    @property
+    def limit(self) -> Limit:
+        """The limit is the saturated resource or, if there is none, the latency that is nearer to the SLO."""
+        cluster = self.scenario.cluster
+        if self.result.bottleneck_resource:
+            resource = RESOURCES[self.result.bottleneck_resource]
+            if resource.is_storage or resource.role is None:
+                return Limit("storage", resource.description)
+            role = resource.role if resource.role in cluster.pools else cluster.prefilling_role
+            return Limit(role, resource.description)
+        if self.tpot_ratio > self.ttft_ratio:
+            return Limit(cluster.decoding_role, "the SLO's limit on TPOT")
+        cause = ", with evicted prefixes to compute again" if self.loses_hits else ""
+        return Limit(cluster.prefilling_role, f"the SLO's limit on TTFT{cause}")
+
+    @property
+    def _judged(self) -> list[Result | ClassResult]:
+        return [*self.result.classes.values()] or [self.result]
+
+
+def latencies_of(result: Result | ClassResult) -> Latencies:
+    def statistic(distribution: Distribution) -> float | None:
+        return distribution.p99 if result.slo.statistic == "p99" else distribution.mean
+
+    measured = result.steady or result
+    return Latencies(statistic(measured.ttft_s), statistic(measured.tpot_s))
+
+
+def run_trial(
+    design: Scenario,
+    demand: Demand,
+    requests_per_s: float,
+    progress: Callable[[float], None],
+    most_requests: float = SEARCH_REQUESTS,
+) -> Trial:
+    part = slice_of(design, demand, requests_per_s, most_requests)
+    result = simulate(demand.on(part.design, requests_per_s / part.factor), progress)
+    return Trial(demand.on(design, requests_per_s), result, part.factor)
+
+
+def slice_of(design: Scenario, demand: Demand, requests_per_s: float, most_requests: float) -> Slice:
+    """Return a smaller copy of the design, with its pools in the same proportions, if that saves time."""
+    wanted_factor = requests_per_s * demand.settling_s / most_requests
+    if wanted_factor <= 1 or demand.shares_prefixes:
+        return Slice(design, 1)
+    cluster = design.cluster
+    # The design is so many equal units, each with whole instances in every pool.
+    units = gcd(
+        *(
+            pool.nodes // fewest_nodes(pool.hardware, cluster.layout(role))
+            for role, pool in cluster.pools.items()
+        )
+    )
+    engines = min(pool.gpus // pool.tp for pool in cluster.pools.values())
+    kept_units = min(units, ceil(max(units / wanted_factor, units * MIN_SLICE_ENGINES / engines)))
+    factor = units / kept_units
+    smaller = with_nodes(
+        design, {role: pool.nodes // units * kept_units for role, pool in cluster.pools.items()}
+    )
+    if store := cluster.store:
+        capacity_gb = store.capacity_gb and store.capacity_gb / factor
+        sliced = store.model_copy(update={"gb_per_s": store.gb_per_s / factor, "capacity_gb": capacity_gb})
+        smaller = with_cluster(smaller, storage=sliced)
+    return Slice(smaller, factor)
