@@ -1,5 +1,6 @@
 """The planner searches for the deployments that serve a workload best.
 
-`starting_scenario` says what is planned for. `candidates` rates every deployment in closed form, and
-`evaluation` simulates one. `search` alternates between the two, and `recommendation` holds what it finds.
+`variants` lists what may be chosen, `candidates` rates every deployment in closed form, and `evaluation`
+simulates one. `hardware_search` alternates between the two for one kind of hardware. `search` sets the kinds
+side by side, `verdict` says which wins, and `recommendation` holds what is found.
 """

@@ -1,121 +1,119 @@
-"""This module finds one candidate's capacity by simulation."""
+"""This module finds one candidate's capacity by simulation, and then its figures at the rate it may promise."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from twin.analysis.capacity import CapacityAndRun, LoadPoint, find_capacity
-from twin.analysis.planner.candidates import Stage
-from twin.analysis.planner.recommendation import Deployment, PoolLayout
-from twin.analysis.run_size import STEADY_TURNS, scale_down, with_workload
-from twin.cost.throughput import estimate_capacity
+from twin.analysis.planner.recommendation import Deployment
+from twin.analysis.sizing.costs import HOURS_IN_MONTH, monthly_costs
+from twin.analysis.sizing.demand import Demand, typed_rate
+from twin.analysis.sizing.design import buffering_roles, hardware_name, pool_layouts, with_hardware
+from twin.analysis.sizing.highest_rate import RateSearch
+from twin.analysis.sizing.promise import Bounds, capacity_error, caveats_of, run_whole, tpot_range, ttft_range
+from twin.analysis.sizing.trial import Trial, latencies_of
+from twin.analysis.uncertainty import range_around
+from twin.cost.cache_capacity import caching_roles
 from twin.schema import brief
-from twin.simulator.results.bottleneck import RESOURCES
-from twin.simulator.results.notes import assumptions
-from twin.simulator.results.result import Result
-from twin.simulator.results.trust import warnings_at_any_load
-from twin.specs.cluster import ClusterSpec
-from twin.specs.roles import Role
+from twin.simulator.results.bottleneck import SATURATED
+from twin.specs.prices import Prices
 from twin.specs.scenario import Scenario
-from twin.specs.traffic import MeanRequest
-from twin.specs.workload import Slo
 
-QUICK_SEARCH_RUNS = 5
-TARGET_REQUESTS = 25_000
-"""The cluster is scaled down until a run at its estimated capacity has about this many requests."""
 SECONDS_PER_HOUR = 3600
+MAX_CONFIRMATIONS = 4
+BACK_OFF = 0.94
+"""If the whole deployment misses the SLO at the rate that a search found, this share of it is tried."""
 
 
-class Evaluation(NamedTuple):
-    """The stage and the deployment are None if no load meets the SLO."""
+def search_capacity(
+    design: Scenario,
+    demand: Demand,
+    first_rate: float,
+    buffer_sizes_gb: Sequence[float],
+    progress: Callable[[float], None],
+) -> RateSearch:
+    """Search for the design's highest rate. While a buffer is full at that rate, try a larger one."""
+    search = RateSearch(design, demand, progress)
+    search.run(first_rate)
+    roles = buffering_roles(design)
+    for buffer_gb in buffer_sizes_gb:
+        missed = search.lowest_missed
+        if not (roles and missed) or buffer_gb <= design.cluster.pool(roles[0]).hardware.buffer_gb:
+            continue
+        if all(missed.result.use.mean.get(f"{role}_buffer", 0) < SATURATED for role in roles):
+            break
+        larger = RateSearch(with_hardware(design, roles, buffer_gb=buffer_gb), demand, progress)
+        larger.run(missed.requests_per_s)
+        if larger.requests_per_s <= search.requests_per_s:
+            break
+        search = larger
+    return search
 
+
+@dataclass(eq=False)
+class Evaluation:
+    """A candidate that meets the SLO at some rate."""
+
+    at_capacity: Trial
+    bottleneck: str
+    gpus: int
+    hardware_cost: float
     requests_per_s: float
-    """No headroom has been taken off this capacity."""
-    limiting_stage: Stage | None
-    deployment: Deployment | None
-    warnings: list[str]
-    assumptions: list[str]
+    """This rate leaves the headroom."""
+    hourly_cost: float = 0
+    at_rate: Trial | None = None
+    """Only a candidate that is to be shown is simulated again, whole and at that rate."""
 
+    @property
+    def is_colocated(self) -> bool:
+        return self.at_capacity.scenario.cluster.colocated is not None
 
-class LimitingStage(NamedTuple):
-    stage: Stage
-    description: str
+    def price(self, demand: Demand, prices: Prices) -> None:
+        costs = monthly_costs(self.at_capacity.scenario, demand, self.requests_per_s, prices)
+        others = (costs.dram.cost_per_month or 0) + (costs.storage.cost_per_month or 0)
+        self.hourly_cost = self.hardware_cost + others / HOURS_IN_MONTH
 
+    def confirm(self, demand: Demand, progress: Callable[[float], None]) -> bool:
+        """Simulate the whole deployment at its rate, or at a lower one if it must. Return whether one holds."""
+        for _ in range(MAX_CONFIRMATIONS):
+            trial = run_whole(self.at_capacity.scenario, demand, self.requests_per_s, progress)
+            if trial.meets_slo:
+                self.at_rate = trial
+                return True
+            self.requests_per_s = typed_rate(BACK_OFF * self.requests_per_s)
+        return False
 
-def evaluate(
-    scenario: Scenario,
-    demand: MeanRequest,
-    gpus: int,
-    cost_per_hour: float | None = None,
-    headroom: float = 0,
-    progress: Callable[[float], None] = lambda share: None,
-) -> Evaluation:
-    """Search a scaled-down copy of the candidate for its capacity, and return that of the whole."""
-    estimate = estimate_capacity(scenario, demand)
-    requests = STEADY_TURNS * estimate.requests_per_s * estimate.cycle_s
-    scaled = scale_down(scenario, requests / TARGET_REQUESTS)
-    found = _search_capacity(scaled.scenario, progress)
-    # Any run at capacity is near saturation, so that warning would say nothing.
-    warnings = warnings_at_any_load(found.result)
-    best = found.capacity.best
-    if best is None or not best.output_tokens_per_s:
-        return Evaluation(0, limiting_stage=None, deployment=None, warnings=warnings, assumptions=[])
-
-    requests_per_s = scaled.factor * best.requests_per_s
-    output_tokens_per_s = scaled.factor * best.output_tokens_per_s * (1 - headroom)
-    hours_per_million_tokens = 1e6 / SECONDS_PER_HOUR / output_tokens_per_s
-    limit = _limiting_stage(found.result, best, scenario.slo)
-    at_capacity = with_workload(
-        scenario.model_copy(update={"workload": found.scenario.workload}),
-        agents=scaled.factor * found.scenario.workload.agents,
-    )
-    cluster = scenario.cluster
-    hardware = cluster.pool("decode").hardware  # Every pool of a candidate has the same hardware.
-    deployment = Deployment(
-        hardware=hardware.preset or "custom",
-        gpus=gpus,
-        sides=_pool_layouts(cluster),
-        precision=cluster.precision or cluster.model.precision,
-        draft_tokens=cluster.mtp.draft_tokens,
-        storage_nics=hardware.storage_nics if cluster.store else 0,
-        policy=scenario.policy.preset,
-        requests_per_s=requests_per_s * (1 - headroom),
-        output_tokens_per_s=output_tokens_per_s,
-        ttft_s=best.ttft_s,
-        tpot_s=best.tpot_s,
-        gpu_hours_per_million_tokens=gpus * hours_per_million_tokens,
-        cost_per_hour=cost_per_hour,
-        cost_per_million_tokens=None if cost_per_hour is None else cost_per_hour * hours_per_million_tokens,
-        bottleneck=limit.description,
-        scenario=brief(at_capacity),
-    )
-    # The run's own list would leave out the store's bandwidth, which was scaled down with the cluster.
-    defaults = list(assumptions(scenario, found.result.use.mean))
-    return Evaluation(requests_per_s, limit.stage, deployment, warnings, defaults)
-
-
-def _search_capacity(scenario: Scenario, progress: Callable[[float], None]) -> CapacityAndRun:
-    """Try a short search first, and a full one only if the short one finds no load that meets the SLO."""
-    found = find_capacity(scenario, progress, max_runs=QUICK_SEARCH_RUNS)
-    if found.capacity.best is None:
-        return find_capacity(scenario, progress)
-    return found
-
-
-def _limiting_stage(result: Result, point: LoadPoint, slo: Slo) -> LimitingStage:
-    """Blame the saturated resource or, if there is none, the latency that is nearer to its limit."""
-    if result.bottleneck_resource:
-        resource = RESOURCES[result.bottleneck_resource]
-        if resource.is_storage or resource.role is None:
-            return LimitingStage("storage", resource.description)
-        return LimitingStage(resource.role, resource.description)
-    if (point.tpot_s or 0) / slo.tpot_s > (point.ttft_s or 0) / slo.ttft_s:
-        return LimitingStage("decode", "the SLO's limit on TPOT")
-    return LimitingStage("prefill", "the SLO's limit on TTFT")
-
-
-def _pool_layouts(cluster: ClusterSpec) -> dict[Role, PoolLayout]:
-    layouts = {}
-    for role, pool in cluster.pools.items():
-        layout = cluster.layout(role)
-        layouts[role] = PoolLayout(nodes=pool.nodes, tp=layout.tp, dp=layout.dp, ep=layout.ep)
-    return layouts
+    def deployment(self, demand: Demand, is_priced: bool) -> Deployment:
+        """Return the row of a confirmed candidate. Every row counts the demand's own tokens in a request."""
+        trial = self.at_rate or self.at_capacity
+        scenario = trial.scenario
+        cluster = scenario.cluster
+        hardware = cluster.pool(cluster.prefilling_role).hardware
+        output_tokens_per_s = self.requests_per_s * max(1, demand.mean_request.output_tokens)
+        hours_per_million_tokens = 1e6 / SECONDS_PER_HOUR / output_tokens_per_s
+        latencies = latencies_of(trial.result)
+        return Deployment(
+            hardware=hardware_name(cluster),
+            gpus=self.gpus,
+            sides=pool_layouts(cluster),
+            precision=cluster.precision or cluster.model.precision,
+            draft_tokens=cluster.mtp.draft_tokens,
+            storage_nics=hardware.storage_nics if cluster.store else 0,
+            policy=scenario.policy.preset,
+            requests_per_s=self.requests_per_s,
+            output_tokens_per_s=output_tokens_per_s,
+            ttft_s=latencies.ttft_s,
+            tpot_s=latencies.tpot_s,
+            gpu_hours_per_million_tokens=self.gpus * hours_per_million_tokens,
+            cost_per_hour=self.hourly_cost if is_priced else None,
+            cost_per_million_tokens=self.hourly_cost * hours_per_million_tokens if is_priced else None,
+            bottleneck=self.bottleneck,
+            scenario=brief(scenario),
+            dram_cache_gb=hardware.dram_cache_gb if caching_roles(cluster, scenario.policy) else None,
+            buffer_gb=hardware.buffer_gb if buffering_roles(scenario) else None,
+            hit_rate=trial.hit_rate,
+            requests_per_s_range=Bounds.of(
+                range_around(self.requests_per_s, capacity_error(scenario, demand))
+            ),
+            ttft_range_s=ttft_range(trial, demand),
+            tpot_range_s=tpot_range(trial, demand),
+            caveats=list(caveats_of(trial, demand)),
+        )

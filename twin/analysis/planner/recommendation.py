@@ -4,29 +4,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from twin.analysis.sizing.design import PoolLayout
+from twin.analysis.sizing.promise import Bounds
 from twin.schema import Spec
 from twin.specs.roles import Role
-from twin.units import counted
-
-
-class PoolLayout(Spec):
-    """A pool's number of nodes, and the parallelism of each of its instances."""
-
-    nodes: int
-    tp: int
-    dp: int
-    ep: int
-
-    @property
-    def parallelism(self) -> str:
-        return f"TP{self.tp} DP{self.dp} EP{self.ep}"
-
-    def __str__(self) -> str:
-        return f"{counted(self.nodes, 'node')} of {self.parallelism}"
 
 
 class Deployment(Spec):
-    """A cluster that the planner simulated. Its rates are what it serves within the SLO, less headroom."""
+    """A cluster that the planner simulated, with its figures at the rate that leaves the headroom."""
 
     hardware: str
     gpus: int
@@ -43,7 +28,19 @@ class Deployment(Spec):
     cost_per_hour: float | None
     cost_per_million_tokens: float | None = Field(description="The tokens are output tokens")
     bottleneck: str
-    scenario: dict[str, Any] = Field(description="The deployment at its capacity, for `twinpath simulate`")
+    scenario: dict[str, Any] = Field(description="The deployment at that rate, for `twinpath simulate`")
+    # A result of the first release lacks the rest.
+    dram_cache_gb: float | None = Field(None, description="Each node that caches prefixes has this much")
+    buffer_gb: float | None = Field(None, description="Each node has this buffer, if the policy uses one")
+    hit_rate: float | None = None
+    requests_per_s_range: Bounds | None = None
+    ttft_range_s: Bounds | None = None
+    tpot_range_s: Bounds | None = None
+    caveats: list[str] = []
+
+    @property
+    def is_colocated(self) -> bool:
+        return "colocated" in self.sides
 
     @property
     def hourly_cost(self) -> float:
@@ -66,6 +63,9 @@ class Recommendation(Spec):
         description="The Pareto front, cheapest first: nothing simulated is both cheaper and faster"
     )
     by_hardware: list[Deployment] = Field(description="The best of each kind of hardware, the best first")
+    by_pools: list[Deployment] = Field(
+        [], description="The best colocated and the best disaggregated deployment, the better first"
+    )
     too_close_to_call: bool
     screened: int = Field(description="How many deployments were rated in closed form")
     simulated: int = Field(description="How many deployments were simulated")
@@ -74,5 +74,9 @@ class Recommendation(Spec):
 
     @property
     def shortlist(self) -> list[Deployment]:
-        """The shortlist is the Pareto front, and then any kind of hardware's best that is not on it."""
-        return self.front + [deployment for deployment in self.by_hardware if deployment not in self.front]
+        """The shortlist is the Pareto front, with the best of each kind, cheapest first."""
+        listed: list[Deployment] = []
+        for deployment in [*self.front, *self.by_hardware, *self.by_pools]:
+            if deployment not in listed:
+                listed.append(deployment)
+        return sorted(listed, key=lambda deployment: deployment.hourly_cost)

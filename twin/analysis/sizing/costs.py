@@ -5,10 +5,9 @@ from math import ceil
 from pydantic import Field
 
 from twin.analysis.sizing.demand import Demand
+from twin.analysis.sizing.design import buffering_roles
 from twin.cost.cache_capacity import caching_roles
 from twin.schema import Spec
-from twin.specs.hardware import Hardware
-from twin.specs.policy import Policy
 from twin.specs.prices import Prices
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
@@ -53,8 +52,7 @@ def monthly_costs(design: Scenario, demand: Demand, requests_per_s: float, price
         gpus.append(_hourly(pool.gpus, offer.gpu_hour if offer else None))
         nic_count = pool.nodes * pool.hardware.storage_nics if cluster.store else 0
         nics.append(_hourly(nic_count, (offer.storage_nic_hour or None) if offer else None))
-        caches = role in caching_roles(cluster, design.policy)
-        dram_gb += pool.nodes * node_dram_gb(pool.hardware, role, design.policy, caches)
+        dram_gb += pool.nodes * node_dram_gb(design, role)
     storage_tb = store_gb(design, demand, requests_per_s) / 1000
     return Costs(
         gpus=_summed(gpus),
@@ -64,10 +62,12 @@ def monthly_costs(design: Scenario, demand: Demand, requests_per_s: float, price
     )
 
 
-def node_dram_gb(hardware: Hardware, role: Role, policy: Policy, caches: bool) -> float:
-    """Return the DRAM that one node gives to KV, in its prefix cache and its buffer."""
-    has_buffer = policy.uses_buffers and role != "colocated"
-    return (hardware.dram_cache_gb if caches else 0) + (hardware.buffer_gb if has_buffer else 0)
+def node_dram_gb(design: Scenario, role: Role) -> float:
+    """Return the DRAM that one of a pool's nodes gives to KV, in its prefix cache and its buffer."""
+    hardware = design.cluster.pool(role).hardware
+    cache_gb = hardware.dram_cache_gb if role in caching_roles(design.cluster, design.policy) else 0
+    buffer_gb = hardware.buffer_gb if role in buffering_roles(design) else 0
+    return cache_gb + buffer_gb
 
 
 def store_gb(design: Scenario, demand: Demand, requests_per_s: float) -> float:

@@ -69,10 +69,18 @@ class Demand:
         parts = zip(self._workload.parts, self.sessions, strict=True)
         return max((_work_error(sessions) for part, sessions in parts if part.trace), default=0)
 
+    def describe(self) -> str:
+        mean = self.mean_request
+        played = "The trace is replayed turn by turn" if self._workload.traces else "They are generated"
+        return (
+            f"{played}, with a mean of {mean.input_tokens:,.0f} prompt tokens and {mean.output_tokens:,.0f} "
+            f"output tokens. Caches of any size could hit {mean.hit_tokens / max(1, mean.input_tokens):.1%} of "
+            "the prompt tokens."
+        )
+
     def mix(self, requests_per_s: float) -> Mix:
-        return [
-            (each, share * requests_per_s) for each, share in zip(self.sessions, self._shares, strict=True)
-        ]
+        rates = [share * requests_per_s for share in self._shares]
+        return list(zip(self.sessions, rates, strict=True))
 
     def on(self, design: Scenario, requests_per_s: float) -> Scenario:
         """Return the scenario in which that design serves this demand, at that rate."""

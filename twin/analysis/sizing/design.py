@@ -48,6 +48,11 @@ def hardware_name(cluster: ClusterSpec) -> str:
     return " and ".join(dict.fromkeys(names))
 
 
+def buffering_roles(design: Scenario) -> list[Role]:
+    """Return the pools whose KV passes through DRAM buffers."""
+    return [role for role in design.cluster.pools if design.policy.uses_buffers and role != "colocated"]
+
+
 def gpus_of(cluster: ClusterSpec) -> int:
     return sum(pool.gpus for pool in cluster.pools.values())
 
@@ -92,6 +97,10 @@ def with_hardware(design: Scenario, roles: list[Role], **changes: object) -> Sce
 def fewest_nodes(hardware: Hardware, layout: Layout) -> int:
     """Return the fewest nodes that whole instances fill. A pool has a multiple of that number."""
     return lcm(hardware.gpus, layout.gpus) // hardware.gpus
+
+
+def node_step(cluster: ClusterSpec, role: Role) -> int:
+    return fewest_nodes(cluster.pool(role).hardware, cluster.layout(role))
 
 
 def instance_layouts(cluster: ClusterSpec, hardware: Hardware) -> Iterator[Layout]:

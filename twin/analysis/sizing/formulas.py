@@ -145,12 +145,14 @@ class PoolFormula:
 
     @cached_property
     def _seconds_per_term(self) -> Floats:
-        """A lone prompt takes this long for each new token, and for each pair of tokens in its attention."""
+        """A prompt takes this long for each new token, and for each pair of tokens in its attention.
+
+        Engines in lockstep wait for each other's prompts, so each is timed as if all had one.
+        """
+        cost = self._cost
         new_tokens = np.array(FITTED_LENGTHS, dtype=float)
-        times_s = [
-            self._cost.prefill_pass(uniform_batch(self._cost, MeanPrompt(tokens, 0), 1, engines=1)).seconds
-            for tokens in new_tokens
-        ]
+        batches = [uniform_batch(cost, MeanPrompt(tokens, 0), 1, cost.layout.dp) for tokens in new_tokens]
+        times_s = [cost.prefill_pass(batch).seconds for batch in batches]
         return np.asarray(np.linalg.solve(_work_terms(new_tokens, 0 * new_tokens), times_s).clip(0))
 
 

@@ -26,6 +26,18 @@ class RateSearch:
         self.highest_met: Trial | None = None
         self.lowest_missed: Trial | None = None
 
+    @property
+    def requests_per_s(self) -> float:
+        """This is the highest rate that met the SLO, or 0 if none did."""
+        return self.highest_met.requests_per_s if self.highest_met else 0
+
+    @property
+    def limiting_trial(self) -> Trial:
+        """The run just past the highest rate shows best what gives way."""
+        trial = self.lowest_missed or self.highest_met
+        assert trial, "The search has not been run."
+        return trial
+
     def run(self, first_rate: float) -> None:
         rate: float | None = max(LOWEST_RATE, first_rate)
         while rate and rate >= LOWEST_RATE and self._trials < MAX_TRIALS:

@@ -7,6 +7,7 @@ from twin.analysis.sizing.demand import Demand
 from twin.analysis.sizing.trial import Trial, latencies_of, run_trial
 from twin.analysis.uncertainty import Range, known_error, range_around
 from twin.cost.instance import InstanceCost
+from twin.deploy.obstacles import obstacles
 from twin.schema import Spec
 from twin.simulator.results.trust import outside_fit
 from twin.specs.scenario import Scenario
@@ -85,6 +86,7 @@ def caveats_of(trial: Trial, demand: Demand) -> Iterator[str]:
         )
     if rejected := trial.result.requests.rejected:
         yield f"{rejected / trial.result.requests.submitted:.1%} of the requests are too long for its memory."
+    yield from obstacles(trial.scenario)
     if trial.factor > 1:
         yield (
             f"Its latencies are those of a copy with {1 / trial.factor:.0%} of the nodes and of the rate, so "

@@ -35,12 +35,10 @@ def states_its_rate(workload: Workload, sessions: Sessions) -> bool:
 
 
 def stated_rates(scenario: Scenario, progress: Callable[[float], None]) -> list[StatedRate]:
-    """Return the rate of each class. That of a number of agents is what the scenario's cluster serves them."""
+    """Return the rate of each class. That of a number of agents is what today's cluster serves them."""
     parts = scenario.workload.parts
-    rates = {
-        part: _arrival_rate(part, each) for part, each in zip(parts, class_sessions(scenario), strict=True)
-    }
-    arriving = {part: rate for part, rate in rates.items() if rate}
+    rates = map(_arrival_rate, parts, class_sessions(scenario))
+    arriving = {part: rate for part, rate in zip(parts, rates, strict=True) if rate}
     served = _served_rates(scenario, arriving, progress) if len(arriving) < len(parts) else {}
     return [(arriving | served)[part] for part in parts]
 
@@ -74,7 +72,7 @@ def _busiest_rate(sessions: Sessions, times_s: Floats, speed: float) -> StatedRa
 def _served_rates(
     scenario: Scenario, arriving: dict[Workload, StatedRate], progress: Callable[[float], None]
 ) -> dict[Workload, StatedRate]:
-    """Keep the agents at work on the scenario's cluster, beside the other classes, and measure their rates."""
+    """Keep the agents at work on today's cluster, beside the other classes, and measure their rates."""
     parts = scenario.workload.parts
     sessions = dict(zip(parts, class_sessions(scenario), strict=True))
     populations = [part for part in parts if part not in arriving]
@@ -93,9 +91,7 @@ def _served_rates(
         rate = measured.steady.requests_per_s if measured.steady else 0
         rate = rate or measured.requests.completed / (measured.jct_s or 1)
         if not rate:
-            raise InputError(
-                "today's fleet serves none of these requests; give the demand in requests a second"
-            )
+            raise InputError("today's fleet serves none of these requests, so give the demand as a rate")
         source = f"what today's fleet serves to {counted(part.agents, 'agent')} that are always at work"
         served[part] = StatedRate(typed_rate(rate), source)
     return served

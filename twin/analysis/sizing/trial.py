@@ -5,7 +5,7 @@ from math import ceil, gcd
 from typing import Literal, NamedTuple
 
 from twin.analysis.sizing.demand import RUN_REQUESTS, Demand
-from twin.analysis.sizing.design import fewest_nodes, with_cluster, with_nodes
+from twin.analysis.sizing.design import node_step, with_cluster, with_nodes
 from twin.simulator.results.bottleneck import RESOURCES
 from twin.simulator.results.result import ClassResult, Distribution, Result
 from twin.simulator.run import simulate
@@ -71,6 +71,11 @@ class Trial(NamedTuple):
         return max((latencies_of(each).tpot_s or 0) / each.slo.tpot_s for each in self._judged)
 
     @property
+    def hit_rate(self) -> float | None:
+        tokens = self.result.tokens
+        return tokens["hit"] / tokens["input"] if tokens["input"] else None
+
+    @property
     def loses_hits(self) -> bool:
         tokens = self.result.tokens
         lost_tokens = (self.result.reusable_tokens or 0) - tokens["hit"]
@@ -123,18 +128,12 @@ def slice_of(design: Scenario, demand: Demand, requests_per_s: float, most_reque
         return Slice(design, 1)
     cluster = design.cluster
     # The design is so many equal units, each with whole instances in every pool.
-    units = gcd(
-        *(
-            pool.nodes // fewest_nodes(pool.hardware, cluster.layout(role))
-            for role, pool in cluster.pools.items()
-        )
-    )
+    units = gcd(*(pool.nodes // node_step(cluster, role) for role, pool in cluster.pools.items()))
     engines = min(pool.gpus // pool.tp for pool in cluster.pools.values())
     kept_units = min(units, ceil(max(units / wanted_factor, units * MIN_SLICE_ENGINES / engines)))
     factor = units / kept_units
-    smaller = with_nodes(
-        design, {role: pool.nodes // units * kept_units for role, pool in cluster.pools.items()}
-    )
+    nodes = {role: pool.nodes // units * kept_units for role, pool in cluster.pools.items()}
+    smaller = with_nodes(design, nodes)
     if store := cluster.store:
         capacity_gb = store.capacity_gb and store.capacity_gb / factor
         sliced = store.model_copy(update={"gb_per_s": store.gb_per_s / factor, "capacity_gb": capacity_gb})
