@@ -57,3 +57,9 @@ def share(part: float | None, whole: float | None = 1) -> str:
 def counted(count: int, noun: str) -> str:
     """Format a count with its noun, as `1 node` or `2 nodes`."""
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed(things: list[str]) -> str:
+    """Join things as a sentence lists them, as `a, b and c`."""
+    *others, last = things
+    return f"{', '.join(others)} and {last}" if others else last

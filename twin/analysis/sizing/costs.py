@@ -14,8 +14,7 @@ from twin.specs.scenario import Scenario
 from twin.workloads.paced.footprint import tokens_used_within
 
 HOURS_IN_MONTH = 730
-STORE_HORIZON_S = 3600
-"""A store whose size is not given is taken to keep every prefix for an hour after its last use."""
+ITEM_NAMES = {"gpus": "GPUs", "dram": "DRAM", "storage": "storage", "nics": "storage NICs"}
 
 
 class CostItem(Spec):
@@ -78,9 +77,9 @@ def store_gb(design: Scenario, demand: Demand, requests_per_s: float) -> float:
 
 
 def needed_store_gb(design: Scenario, demand: Demand, requests_per_s: float) -> float:
-    """Return the size, in whole TB, of a store that holds every prefix for `STORE_HORIZON_S`."""
+    """Return the size, in whole TB, of a store that loses hardly any hit."""
     cluster = design.cluster
-    tokens = tokens_used_within(STORE_HORIZON_S, demand.mix(requests_per_s))
+    tokens = tokens_used_within(demand.store_horizon_s, demand.mix(requests_per_s))
     return 1000 * max(1, ceil(tokens * cluster.model.kv_bytes_per_token(cluster.kv_dtype) / 1e12))
 
 

@@ -25,6 +25,10 @@ LONGEST_TTFT_LIMIT_S = 10
 """A run lasts for that many times the SLO's TTFT, up to this one, so that an overload has time to show."""
 MAX_DURATION_S = 1e6
 
+STORE_HORIZONS_S = tuple(3600 * hours for hours in (1, 2, 4, 8, 24))
+LOST_TOKENS_SHARE = 0.05
+"""A store keeps prefixes for the first of those times at which its misses add only this share of compute."""
+
 _BOOTSTRAP_SAMPLES = 200
 _MOST_BOOTSTRAP_SESSIONS = 20_000
 
@@ -68,6 +72,11 @@ class Demand:
         """Another trace of the same traffic would be this much heavier or lighter, 19 times in 20."""
         parts = zip(self._workload.parts, self.sessions, strict=True)
         return max((_work_error(sessions) for part, sessions in parts if part.trace), default=0)
+
+    @cached_property
+    def store_horizon_s(self) -> float:
+        """A store that keeps each prefix for this long loses few hits."""
+        return max(map(_store_horizon_s, self.sessions))
 
     def describe(self) -> str:
         mean = self.mean_request
@@ -130,6 +139,15 @@ def typed_rate(requests_per_s: float) -> float:
 
 def _tidy(requests_per_s: float) -> float:
     return float(f"{requests_per_s:.6g}")
+
+
+def _store_horizon_s(sessions: Sessions) -> float:
+    computed_tokens = (sessions.input_tokens - sessions.hit_tokens).sum()
+    for horizon_s in STORE_HORIZONS_S:
+        is_lost = (sessions.idle_s > horizon_s) & np.isfinite(sessions.idle_s)
+        if sessions.hit_tokens[is_lost].sum() <= LOST_TOKENS_SHARE * computed_tokens:
+            return horizon_s
+    return STORE_HORIZONS_S[-1]
 
 
 def _work_error(sessions: Sessions) -> float:

@@ -57,6 +57,10 @@ def gpus_of(cluster: ClusterSpec) -> int:
     return sum(pool.gpus for pool in cluster.pools.values())
 
 
+def nodes_of(cluster: ClusterSpec) -> dict[Role, int]:
+    return {role: pool.nodes for role, pool in cluster.pools.items()}
+
+
 def pool_of(cluster: ClusterSpec, hardware: Hardware, layout: Layout, nodes: int) -> PoolSpec:
     """Return a pool whose layout is spelled out, so that it stays the same at any number of nodes."""
     has_experts = cluster.model.experts is not None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twin.analysis.sizing.demand import Demand
+from twin.analysis.sizing.design import fewest_nodes
 from twin.cost.cache_capacity import caching_roles, follows_prefixes, pool_cache_tokens, store_tokens
 from twin.cost.instance import InstanceCost
 from twin.cost.memory import pool_limits
@@ -107,6 +108,13 @@ class PoolFormula:
             return rate
         return max(rate, rate_that_fits(HORIZON_STEPS[first_too_long]))
 
+    def nodes_for(self, requests_per_s: float, most_nodes: int) -> int | None:
+        """Return the fewest nodes that serve this rate, or None if that many do not."""
+        step = fewest_nodes(self._cost.hardware, self._cost.layout)
+        sizes = range(step, most_nodes + 1, step)
+        position = bisect_left(sizes, requests_per_s, key=self.requests_per_s)
+        return sizes[position] if position < len(sizes) else None
+
     def _cache_tokens(self, nodes: int) -> float:
         cluster = self._design.cluster
         policy = self._design.policy
@@ -154,6 +162,16 @@ class PoolFormula:
         batches = [uniform_batch(cost, MeanPrompt(tokens, 0), 1, cost.layout.dp) for tokens in new_tokens]
         times_s = [cost.prefill_pass(batch).seconds for batch in batches]
         return np.asarray(np.linalg.solve(_work_terms(new_tokens, 0 * new_tokens), times_s).clip(0))
+
+
+def design_rate(design: Scenario, sample: TurnSample) -> float:
+    """Return the rate of a whole design, leaving out its storage."""
+    cluster = design.cluster
+    rates = {
+        role: PoolFormula(design, role, cluster.layout(role), sample).requests_per_s(pool.nodes)
+        for role, pool in cluster.pools.items()
+    }
+    return min(rates.get("prefill", 0), rates.get("decode", 0)) + rates.get("colocated", 0)
 
 
 def _work_terms(new_tokens: Floats, hit_tokens: Floats) -> Floats:

@@ -49,7 +49,9 @@ class Trial(NamedTuple):
 
     @property
     def meets_slo(self) -> bool:
-        return self.result.steady.within_slo if self.result.steady else False
+        """The SLO must hold after the warm-up, and also over the whole run, which has twice the requests."""
+        steady = self.result.steady
+        return bool(steady and steady.within_slo and self.result.slo.met)
 
     @property
     def requests_per_s(self) -> float:

@@ -1,0 +1,175 @@
+"""The advisor sizes each change for the demand, then the changes that helped together, and chooses one."""
+
+from contextlib import suppress
+from math import inf
+
+from twin.analysis.advice.changes import (
+    DUALPATH,
+    PREFILL_ONLY,
+    RESIZE,
+    Change,
+    DoesNotApply,
+    Effect,
+    changes_for,
+    reads_layerwise,
+)
+from twin.analysis.advice.demand_rate import DemandRate, demand_rate_of
+from twin.analysis.advice.fleet_sizer import FleetSizer
+from twin.analysis.advice.fleets import Fleet, is_deployable, option_of
+from twin.analysis.advice.notes import advice_notes
+from twin.analysis.advice.options import TODAY, Advice, Option, RuledOut
+from twin.analysis.advice.verdict import LEAST_SAVING, choose, verdict_of
+from twin.analysis.progress import Progress, part_of
+from twin.cost.memory import MemoryLimits
+from twin.simulator.results.notes import assumptions
+from twin.specs.advice import AdviceInput
+from twin.specs.scenario import Scenario
+from twin.units import listed
+from twin.workloads.paced.sessions import remembering_sessions
+
+TOGETHER = "together"
+DEMAND_SHARE = 0.08
+"""Settling the demand takes about this share of the time."""
+BUSY_READS = 0.4
+"""Reading faster saves no node while every link on the way from the store has less than this utilisation."""
+MAX_LEADER_CHECKS = 5
+
+
+@remembering_sessions()
+def advise(goal: AdviceInput, progress: Progress = lambda share: None) -> Advice:
+    MemoryLimits(goal.scenario.cluster, goal.scenario.policy)  # This refuses weights that do not fit.
+    rate = demand_rate_of(goal, part_of(progress, 0, DEMAND_SHARE))
+    return Advisor(goal, rate, part_of(progress, DEMAND_SHARE, 1)).advise()
+
+
+class Advisor:
+    def __init__(self, goal: AdviceInput, rate: DemandRate, progress: Progress) -> None:
+        self._goal = goal
+        self._rate = rate
+        self._share_done = 0.0
+        self._sizer = FleetSizer(goal, rate, lambda share_of_run: progress(self._share_done))
+        self._today = self._sizer.measure_today()
+        self._fleets: dict[str, Fleet] = {}
+        self._ruled_out: list[RuledOut] = []
+
+    def advise(self) -> Advice:
+        todays_hardware = [pool.hardware for pool in self._today.design.cluster.pools.values()]
+        others = [each.hardware for each in self._goal.offers if not all(map(each.is_for, todays_hardware))]
+        changes = changes_for(others)
+        for change in changes:
+            self._try_alone(change)
+            self._share_done += 1 / (len(changes) + 2)
+        self._try_together(changes)
+        self._share_done += 1 / (len(changes) + 2)
+        self._check_the_leader()
+
+        options = self._options()
+        recommended = choose(options)
+        at_demand = self._today.at_demand
+        return Advice(
+            verdict=verdict_of(options, recommended, self._dualpath_helps()),
+            recommended=recommended.name if recommended else None,
+            requests_per_s=self._rate.requests_per_s,
+            demand=self._rate.describe(),
+            options=options,
+            ruled_out=self._ruled_out,
+            notes=list(advice_notes(self._goal, self._rate, self._today, options)),
+            defaults=list(assumptions(at_demand.scenario, at_demand.result.use.mean)),
+        )
+
+    @property
+    def _unchanged(self) -> Fleet | None:
+        """This is today's design at the size that the demand needs, if there is such a size."""
+        return self._today if self._rate.is_todays_capacity else self._fleets.get(RESIZE)
+
+    @property
+    def _one_read_path(self) -> Fleet | None:
+        """This fleet differs from DualPath only in that its prefill nodes do all of the reading."""
+        return self._unchanged if reads_layerwise(self._today.design) else self._fleets.get(PREFILL_ONLY)
+
+    def _try_alone(self, change: Change) -> None:
+        try:
+            self._fleets[change.name] = self._fleet_with(change)
+        except DoesNotApply as reason:
+            self._ruled_out.append(RuledOut(name=change.name, title=change.title, reason=str(reason)))
+
+    def _fleet_with(self, change: Change) -> Fleet:
+        """Size a change. Where its cause says what it can save, that overrules the noise between runs."""
+        sizer = self._sizer
+        if change.name == RESIZE and self._rate.is_todays_capacity:
+            raise DoesNotApply("The demand was taken from today's size, so that size is right by definition.")
+        designs = change.designs(sizer.today, sizer.layouts)
+
+        parent = self._one_read_path if Effect.NEEDS_CONNECTOR in change.effects else self._unchanged
+        if parent and Effect.SPEEDS_READS in change.effects and parent.read_use < BUSY_READS:
+            on_parent, *_ = change.designs(parent.design, sizer.layouts)
+            caveat = f"It saves no node, since reads use only {parent.read_use:.0%} of their busiest link."
+            return sizer.as_large_as(parent, change.name, change.title, on_parent)._replace(caveat=caveat)
+
+        fleet = sizer.cheapest(change.name, change.title, designs, like=parent)
+        if parent and Effect.NEVER_SLOWS in change.effects and fleet.gpus > parent.gpus:
+            return sizer.as_large_as(parent, change.name, change.title, designs[0])
+        return fleet
+
+    def _try_together(self, changes: list[Change]) -> None:
+        """Make the cheapest change, and add each other that helped by itself and can be added to it."""
+        helpful = [change for change in changes if self._saves(self._fleets.get(change.name))]
+        exclusive = [change for change in helpful if Effect.ADDS_TO_OTHERS not in change.effects]
+        made = sorted(exclusive, key=lambda change: self._cost_of(change.name))[:1]
+        base = self._fleets[made[0].name] if made else self._unchanged
+        design = base.design if base else self._sizer.today
+        for change in helpful:
+            if change not in exclusive and (added := self._added(change, design)):
+                design = added
+                made.append(change)
+        if len(made) < 2:
+            return
+
+        first, *others = [change.title for change in changes if change in made]
+        title = listed([first, *(each[0].lower() + each[1:] for each in others)])
+        cost_to_beat = min(self._cost_of(change.name) for change in made)
+        try:
+            self._fleets[TOGETHER] = self._sizer.cheapest(TOGETHER, title, [design], base, cost_to_beat)
+        except DoesNotApply:
+            reason = "Together they cost no less than the best of them alone."
+            self._ruled_out.append(RuledOut(name=TOGETHER, title=title, reason=reason))
+
+    def _saves(self, fleet: Fleet | None) -> bool:
+        if fleet is None or not is_deployable(fleet.design, self._today.design):
+            return False
+        unchanged_cost = self._sizer.cost_of(self._unchanged.design) if self._unchanged else inf
+        return self._sizer.cost_of(fleet.design) < unchanged_cost
+
+    def _added(self, change: Change, design: Scenario) -> Scenario | None:
+        with suppress(DoesNotApply):
+            [added] = change.designs(design, self._sizer.layouts)
+            if is_deployable(added, self._today.design):
+                return added
+        return None
+
+    def _check_the_leader(self) -> None:
+        """The cheapest of many options may only have been lucky, so it must also serve other samples."""
+        for _ in range(MAX_LEADER_CHECKS):
+            leader = choose(self._options())
+            if leader is None or leader.name == TODAY or self._fleets[leader.name].other_samples:
+                return
+            self._fleets[leader.name] = self._sizer.checked_on_other_samples(self._fleets[leader.name])
+
+    def _dualpath_helps(self) -> bool | None:
+        """Return whether the second read path saves anything, or None if the fleet has it already."""
+        today = self._today.design
+        if reads_layerwise(today) and today.policy.second_path:
+            return None
+        if DUALPATH not in self._fleets:
+            return False
+        rivals = [self._unchanged, self._one_read_path, self._fleets.get("shared-store")]
+        rival_cost = min((self._sizer.cost_of(rival.design) for rival in rivals if rival), default=inf)
+        return self._cost_of(DUALPATH) <= (1 - LEAST_SAVING) * rival_cost
+
+    def _options(self) -> list[Option]:
+        today = self._today
+        changed = [fleet for fleet in self._fleets.values() if fleet.design != today.design]
+        return [option_of(fleet, today, self._rate, self._goal) for fleet in [today, *changed]]
+
+    def _cost_of(self, name: str) -> float:
+        return self._sizer.cost_of(self._fleets[name].design)
