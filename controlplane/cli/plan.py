@@ -1,11 +1,18 @@
 """The `plan` command. It imports the twin only when it runs, so that `--help` is quick."""
 
-from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
 
 from typer import Option
 
-from controlplane.cli.output import CsvOption, HtmlOption, JsonOption, ResultOutput
+from controlplane.cli.bundle_output import OutOption
+from controlplane.cli.output import CsvOption, HtmlOption, JsonOption
+from controlplane.cli.price_options import (
+    DramPriceOption,
+    HeadroomOption,
+    StorageNicPriceOption,
+    StoragePriceOption,
+    parse_prices,
+)
 from controlplane.cli.scenario_options import (
     ClusterOption,
     OptionalScenarioArgument,
@@ -14,12 +21,6 @@ from controlplane.cli.scenario_options import (
     TraceOption,
 )
 from twin.errors import InputError
-
-
-class _ParsedOffer(NamedTuple):
-    body: dict[str, Any]
-    file: Path | None
-    """The hardware was read from this file, unless it is in the catalog."""
 
 
 def plan(
@@ -39,8 +40,10 @@ def plan(
             "hgx-h200=3.5. Repeat it to compare several.",
         ),
     ] = None,
-    storage_nic_price: Annotated[float, Option(help="The price of one storage NIC for an hour.")] = 0,
-    headroom: Annotated[float, Option(help="The share of capacity to leave unused, from 0 to 0.9.")] = 0.2,
+    storage_nic_price: StorageNicPriceOption = 0,
+    dram_price: DramPriceOption = None,
+    storage_price: StoragePriceOption = None,
+    headroom: HeadroomOption = 0.2,
     whole_racks: Annotated[
         bool, Option("--whole-racks", help="Pay for whole NVLink domains, even if some nodes stay idle.")
     ] = False,
@@ -57,49 +60,47 @@ def plan(
     policy: Annotated[
         list[str] | None, Option(help="A policy preset, such as dualpath. Repeat it to try several.")
     ] = None,
+    pools: Annotated[
+        list[str] | None, Option(help="Try only colocated or only disaggregated pools. By default both.")
+    ] = None,
+    dram_cache_gb: Annotated[
+        list[float] | None,
+        Option(help="A size for each node's prefix cache in DRAM. Repeat it to try several."),
+    ] = None,
+    buffer_gb: Annotated[
+        list[float] | None, Option(help="A size for each node's DRAM buffer. Repeat it to try several.")
+    ] = None,
     trace: TraceOption = None,
     settings: SettingsOption = None,
     server: RunOnServerOption = None,
     as_json: JsonOption = False,
     csv: CsvOption = None,
     html: HtmlOption = None,
+    out: OutOption = None,
 ) -> None:
     """Find the best deployments for a scenario's model, workload and SLO.
 
     Give --gpus, --requests-per-s, or both.
     """
     from controlplane.cli import simulations
+    from controlplane.cli.decisions import run_and_write
 
     if gpus is None and requests_per_s is None:
         raise InputError("give --gpus, --requests-per-s, or both")
-    offers = [_parse_offer(text, storage_nic_price) for text in hardware or []]
+    prices = parse_prices(hardware or [], storage_nic_price, dram_price, storage_price)
     goal = {
         "gpus": gpus,
         "requests_per_s": requests_per_s,
         "headroom": headroom,
         "whole_racks": whole_racks,
-        "offers": [offer.body for offer in offers],
+        **prices.body,
         "precisions": [name.lower() for name in precision or []],
         "draft_tokens": mtp or [],
         "storage_nics": storage_nics or [],
         "policies": policy or [],
+        "pools": [name.lower() for name in pools or []],
+        "dram_cache_gb": dram_cache_gb or [],
+        "buffer_gb": buffer_gb or [],
     }
     request = simulations.prepare(scenario, cluster, trace, settings or [], {"plan": goal})
-    hardware_files = [offer.file for offer in offers if offer.file]
-    output = ResultOutput(as_json, csv, html, request.files + hardware_files)
-    output.write(simulations.run_to_end(request, server))
-
-
-def _parse_offer(text: str, storage_nic_price: float) -> _ParsedOffer:
-    """Return a hardware offer, from `NODE` or `NODE=PRICE`."""
-    from twin.io.files import DESCRIPTION_SUFFIXES, read_mapping
-
-    node, _, price = text.partition("=")
-    node = node.strip()
-    file = Path(node) if node.lower().endswith(DESCRIPTION_SUFFIXES) else None
-    body = {
-        "hardware": read_mapping(file) if file else node,
-        "gpu_hour": price.strip() or None,
-        "storage_nic_hour": storage_nic_price,
-    }
-    return _ParsedOffer(body, file)
+    run_and_write(request._replace(files=request.files + prices.files), server, as_json, csv, html, out)

@@ -1,12 +1,16 @@
-"""The planner's recommendation as a table of text and notes."""
+"""The planner's recommendation as a table of text, as notes, and as the same rows for a CSV file."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from twin.analysis.planner.recommendation import Deployment, Recommendation
+from twin.reporting.csv_text import CsvRecord
+from twin.reporting.ranges import bounds_cells, common_caveats, with_range
 from twin.reporting.text_table import TextTable
-from twin.specs.roles import DISAGGREGATED_ROLES, Role
-from twin.units import UNKNOWN, counted, number, per_second, seconds
+from twin.specs.roles import ROLES
+from twin.units import counted, number, per_second, seconds
+
+_RANGE_FIELDS = {"requests_per_s": "requests_per_s_range", "ttft_s": "ttft_range_s", "tpot_s": "tpot_range_s"}
 
 
 class PlanColumn(NamedTuple):
@@ -19,41 +23,77 @@ def plan_table(recommendation: Recommendation) -> TextTable:
     """Return a row for each deployment on the shortlist."""
     deployments = recommendation.shortlist
     columns = _columns(is_priced=any(deployment.cost_per_hour for deployment in deployments))
+    labelled = zip(recommendation.labels, deployments, strict=True)
     return TextTable(
-        headings=[column.heading for column in columns],
-        rows=[[column.cell(deployment) for column in columns] for deployment in deployments],
+        headings=["deployment", *(column.heading for column in columns)],
+        rows=[[label, *(column.cell(deployment) for column in columns)] for label, deployment in labelled],
         numeric_headings=[column.heading for column in columns if column.is_numeric],
     )
+
+
+def plan_caveats(recommendation: Recommendation) -> dict[str, list[str]]:
+    """Return a section that gives each caveat once, with the numbers of the rows that it is about."""
+    rows_by_caveat: dict[str, list[str]] = {}
+    deployments = recommendation.shortlist
+    common = common_caveats([deployment.caveats for deployment in deployments])
+    for row, deployment in enumerate(deployments, start=1):
+        for caveat in deployment.caveats:
+            if caveat not in common:
+                rows_by_caveat.setdefault(caveat, []).append(str(row))
+    lines = [f"Every row: {caveat}" for caveat in common]
+    for caveat, rows in rows_by_caveat.items():
+        lines.append(f"{'Rows' if len(rows) > 1 else 'Row'} {', '.join(rows)}: {caveat}")
+    return {"Caveats": lines} if lines else {}
 
 
 def plan_notes(recommendation: Recommendation) -> list[str]:
     search = (
         f"The planner rated {recommendation.screened:,} deployments with formulas, and simulated "
         f"{recommendation.simulated} of them. The table leaves out any that is slower than a cheaper one, "
-        "unless it is the best of its hardware."
+        "unless it is the best of its hardware or of its kind of pools."
     )
     return [search, *recommendation.notes]
 
 
+def plan_records(recommendation: Recommendation) -> list[CsvRecord]:
+    deployments = recommendation.shortlist
+    roles = [role for role in ROLES if any(role in deployment.sides for deployment in deployments)]
+    records = []
+    for deployment in deployments:
+        record: CsvRecord = deployment.model_dump(exclude={"sides", "scenario", *_RANGE_FIELDS.values()})
+        record["caveats"] = " ".join(deployment.caveats)
+        for role in roles:
+            for key in "nodes", "tp", "dp", "ep":
+                record[f"{role}_{key}"] = getattr(deployment.sides.get(role), key, None)
+        for column, field in _RANGE_FIELDS.items():
+            record |= bounds_cells(column, getattr(deployment, field))
+        records.append(record | {"best": deployment == recommendation.best})
+    return records
+
+
 def _columns(is_priced: bool) -> list[PlanColumn]:
     cost_heading = f"{'cost' if is_priced else 'GPU-hours'} per million output tokens"
+    hourly = PlanColumn(
+        "cost an hour", lambda deployment: number(deployment.cost_per_hour, 2), is_numeric=True
+    )
     return [
-        PlanColumn("hardware", lambda deployment: deployment.hardware),
-        PlanColumn("GPUs", lambda deployment: str(deployment.gpus), is_numeric=True),
-        *(_pool_column(role) for role in DISAGGREGATED_ROLES),
+        PlanColumn("pools", _pools),
         PlanColumn("settings", _settings),
-        PlanColumn(
-            "requests a second", lambda deployment: per_second(deployment.requests_per_s), is_numeric=True
-        ),
-        PlanColumn("TTFT", lambda deployment: seconds(deployment.ttft_s), is_numeric=True),
-        PlanColumn("TPOT", lambda deployment: seconds(deployment.tpot_s), is_numeric=True),
+        PlanColumn("requests a second", _rate, is_numeric=True),
+        PlanColumn("TTFT", lambda each: with_range(each.ttft_s, each.ttft_range_s, seconds), is_numeric=True),
+        PlanColumn("TPOT", lambda each: with_range(each.tpot_s, each.tpot_range_s, seconds), is_numeric=True),
+        *([hourly] if is_priced else []),
         PlanColumn(cost_heading, _token_cost, is_numeric=True),
         PlanColumn("bottleneck", lambda deployment: deployment.bottleneck),
     ]
 
 
-def _pool_column(role: Role) -> PlanColumn:
-    return PlanColumn(f"{role} pool", lambda deployment: str(deployment.sides.get(role, UNKNOWN)))
+def _pools(deployment: Deployment) -> str:
+    return "; ".join(f"{role}: {layout}" for role, layout in deployment.sides.items())
+
+
+def _rate(deployment: Deployment) -> str:
+    return with_range(deployment.requests_per_s, deployment.requests_per_s_range, per_second)
 
 
 def _token_cost(deployment: Deployment) -> str:
@@ -64,6 +104,11 @@ def _token_cost(deployment: Deployment) -> str:
 
 def _settings(deployment: Deployment) -> str:
     mtp = counted(deployment.draft_tokens, "MTP draft token") if deployment.draft_tokens else "no MTP"
+    settings = [deployment.policy, deployment.precision, mtp]
+    if deployment.dram_cache_gb:
+        settings.append(f"{number(deployment.dram_cache_gb)} GB DRAM cache")
+    if deployment.buffer_gb:
+        settings.append(f"{number(deployment.buffer_gb)} GB buffer")
     nics = deployment.storage_nics
-    storage = f"{counted(nics, 'storage NIC')} per node" if nics else "no store"
-    return f"{deployment.policy}, {deployment.precision}, {mtp}, {storage}"
+    settings.append(f"{counted(nics, 'storage NIC')} per node" if nics else "no store")
+    return ", ".join(settings)

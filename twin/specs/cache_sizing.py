@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from twin.schema import Positive, Spec
+from twin.specs.scenario import Scenario
 
 MAX_ASKED_SIZES = 64
 
@@ -23,3 +24,7 @@ class CacheOptions(Spec):
     tpot_s: float | None = Field(
         None, ge=0, le=1e3, description="Each token of an answer takes this long. By default that is 25 ms."
     )
+
+
+class CacheInput(CacheOptions):
+    scenario: Scenario

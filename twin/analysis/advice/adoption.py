@@ -39,8 +39,8 @@ def _memory_steps(today: Scenario, design: Scenario) -> Iterator[str]:
         cache_gb = design.cluster.pool(role).hardware.dram_cache_gb
         if cache_gb > today_gb:
             yield (
-                f"Offload KV to {number(cache_gb)} GB of DRAM on each {role} node, against {number(today_gb)} GB "
-                "today. Check that the nodes have that much to spare."
+                f"Offload KV to {number(cache_gb)} GB of DRAM on each {role} node, against "
+                f"{number(today_gb)} GB today. Check that the nodes have that much to spare."
             )
 
 
@@ -61,7 +61,7 @@ def _storage_steps(today: ClusterSpec, cluster: ClusterSpec) -> Iterator[str]:
 
 def _engine_steps(today: ClusterSpec, cluster: ClusterSpec) -> Iterator[str]:
     if cluster.kv_dtype != today.kv_dtype:
-        yield "Restart the engines with an FP8 KV cache. Run your evaluations first, since it changes answers."
+        yield "Restart the engines with an FP8 KV cache. It changes answers, so run your evaluations first."
     precision = cluster.precision or cluster.model.precision
     if precision != (today.precision or today.model.precision):
         yield f"Get a checkpoint in {precision}, since the new GPUs lack today's precision."
@@ -81,8 +81,8 @@ def _connector_steps(today: Scenario, design: Scenario) -> Iterator[str]:
     had_buffers = bool(buffering_roles(today))
     if not had_buffers:
         yield (
-            f"Install Twinpath's connector in vLLM, with {number(buffer_gb)} GB of DRAM for its buffers on each "
-            "node, and send requests through Twinpath's gateway. Neither has run on a GPU yet."
+            f"Install Twinpath's connector in vLLM, with {number(buffer_gb)} GB of DRAM for its buffers "
+            "on each node, and send requests through Twinpath's gateway. Neither has run on a GPU yet."
         )
     elif buffer_gb > today.cluster.pool(roles[0]).hardware.buffer_gb:
         yield f"Raise each node's DRAM buffer to {number(buffer_gb)} GB."

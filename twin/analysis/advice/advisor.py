@@ -19,8 +19,11 @@ from twin.analysis.advice.fleets import Fleet, is_deployable, option_of
 from twin.analysis.advice.notes import advice_notes
 from twin.analysis.advice.options import TODAY, Advice, Option, RuledOut
 from twin.analysis.advice.verdict import LEAST_SAVING, choose, verdict_of
+from twin.analysis.cache_curve.curve import cache_curve
+from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.progress import Progress, part_of
 from twin.cost.memory import MemoryLimits
+from twin.errors import InputError
 from twin.simulator.results.notes import assumptions
 from twin.specs.advice import AdviceInput
 from twin.specs.scenario import Scenario
@@ -73,6 +76,7 @@ class Advisor:
             demand=self._rate.describe(),
             options=options,
             ruled_out=self._ruled_out,
+            cache=_cache_curve_of(at_demand.scenario),
             notes=list(advice_notes(self._goal, self._rate, self._today, options)),
             defaults=list(assumptions(at_demand.scenario, at_demand.result.use.mean)),
         )
@@ -173,3 +177,11 @@ class Advisor:
 
     def _cost_of(self, name: str) -> float:
         return self._sizer.cost_of(self._fleets[name].design)
+
+
+def _cache_curve_of(today: Scenario) -> CacheCurve | None:
+    """Return the curve, unless the model or the workload has no prefixes to cache."""
+    try:
+        return cache_curve(today)
+    except InputError:
+        return None

@@ -60,12 +60,12 @@ def _todays_capacity(goal: AdviceInput, demand: Demand, progress: Progress) -> D
     search.run(design_rate(goal.scenario, TurnSample(demand)) or FIRST_RATE)
     if not search.requests_per_s:
         raise InputError(
-            "the trace has no timestamps, and today's fleet meets the SLO at no rate, so the demand is unknown; "
-            f"the limit is {search.limiting_trial.limit.description}; give the demand in requests a second, "
-            "or relax the SLO"
+            "the trace has no timestamps, and today's fleet meets the SLO at no rate, so the demand is "
+            f"unknown; the limit is {search.limiting_trial.limit.description}; give the demand in requests "
+            "a second, or relax the SLO"
         )
     source = (
-        "which is what today's fleet can serve within the SLO, less the headroom. The trace has no timestamps "
-        "to say otherwise, so give the real demand if you know it"
+        "which is what today's fleet can serve within the SLO, less the headroom. The trace has no "
+        "timestamps to say otherwise, so give the real demand if you know it"
     )
     return DemandRate(demand, typed_rate(search.requests_per_s * (1 - goal.headroom)), source, True)

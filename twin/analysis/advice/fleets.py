@@ -19,7 +19,7 @@ from twin.specs.prices import Prices
 from twin.specs.scenario import Scenario
 
 LARGEST_ERROR = 0.75
-"""A capacity may be off by no more than this share in the range of GPUs, which would otherwise have no end."""
+"""The range of GPUs takes a capacity to be off by at most this share, or else it would have no end."""
 
 
 class Fleet(NamedTuple):

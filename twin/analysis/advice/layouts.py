@@ -31,7 +31,7 @@ class LayoutChooser:
         return [design]
 
     def ranked(self, design: Scenario, role: Role) -> list[Layout]:
-        """Return a pool's layouts, those that need the fewest nodes first, and then the smallest instances."""
+        """Return a pool's layouts, by the nodes that they need and then by their engines in lockstep."""
         cluster = design.cluster
         ranks = {}
         for layout in instance_layouts(cluster, cluster.pool(role).hardware):

@@ -42,7 +42,7 @@ class Sized(NamedTuple):
 
 
 class NodeSearch:
-    """Each design is sized from a first guess. That is by the formulas, corrected by the designs before it."""
+    """A design's first guess comes from the formulas, corrected by the designs that were sized before it."""
 
     def __init__(
         self,

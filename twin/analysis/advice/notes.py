@@ -15,8 +15,8 @@ def advice_notes(goal: AdviceInput, rate: DemandRate, today: Fleet, options: lis
     demand = rate.demand
     cluster = today.design.cluster
     yield (
-        f"Each option is the smallest fleet found that meets the SLO with {goal.headroom:.0%} of its capacity "
-        "to spare. Its latencies are those at the demand."
+        f"Each option is the smallest fleet found that meets the SLO with {goal.headroom:.0%} of its "
+        "capacity to spare. Its latencies are those at the demand."
     )
     if today.at_demand.meets_slo and not today.sized.met and not rate.is_todays_capacity:
         yield "Today's fleet meets the SLO, but has less headroom than the options do."
@@ -26,7 +26,7 @@ def advice_notes(goal: AdviceInput, rate: DemandRate, today: Fleet, options: lis
         yield f"Today's store has no stated size, so it is counted as keeping each prefix for {horizon}."
     yield f"Every option serves the same requests. {demand.describe()}"
     yield describe_ranges(today.design, demand)
-    yield "The options share most of that error, so the ratio between two of them is surer than either figure."
+    yield "The options share much of that error, so the ratio between two is surer than either figure."
     if goal.scenario.faults:
         yield "The scenario's faults are left out. Open an option as a what-if to try them."
     yield from demand.notes

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
+from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.sizing.costs import Costs
 from twin.analysis.sizing.design import PoolLayout
 from twin.analysis.sizing.promise import Bounds
@@ -19,7 +20,7 @@ class ClassLatencies(Spec):
 
 
 class Option(Spec):
-    """A fleet that serves the demand. Every option but today's is the smallest found that leaves the headroom."""
+    """A fleet that serves the demand. All but today's are the smallest found that leave the headroom."""
 
     name: str
     title: str
@@ -66,9 +67,15 @@ class Advice(Spec):
     demand: str | None = Field(None, description="This sentence says where the demand comes from")
     options: list[Option] = Field([], description="Today comes first, and then the least effort first")
     ruled_out: list[RuledOut] = []
+    cache: CacheCurve | None = Field(None, description="The hit rate against the cache's size, at the demand")
     notes: list[str] = []
     defaults: list[str] = Field([], description="The defaults that today's figures rest on")
 
     @property
-    def recommended_option(self) -> Option | None:
-        return next((option for option in self.options if option.name == self.recommended), None)
+    def labels(self) -> list[str]:
+        """Each option has a label, which marks the recommended one and any that cannot be deployed."""
+        labels = []
+        for option in self.options:
+            mark = "" if option.is_deployable else " (not deployable yet)"
+            labels.append(option.title + (" (recommended)" if option.name == self.recommended else mark))
+        return labels

@@ -1,4 +1,4 @@
-"""This module finds one candidate's capacity by simulation, and then its figures at the rate it may promise."""
+"""This module finds one candidate's capacity by simulation, and then its figures at a safe rate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ class Evaluation:
         self.hourly_cost = self.hardware_cost + others / HOURS_IN_MONTH
 
     def confirm(self, demand: Demand, progress: Callable[[float], None]) -> bool:
-        """Simulate the whole deployment at its rate, or at a lower one if it must. Return whether one holds."""
+        """Simulate the whole deployment at its rate, or else at a lower one. Return whether any holds."""
         for _ in range(MAX_CONFIRMATIONS):
             trial = run_whole(self.at_capacity.scenario, demand, self.requests_per_s, progress)
             if trial.meets_slo:

@@ -83,9 +83,9 @@ class HardwareSearch:
         subject = f"{self._offer.hardware.preset or 'custom'}: no deployment of up to {self._max_gpus:,} GPUs"
         if not len(self.candidates):
             return (
-                f"{subject} holds the model and a request of {self._sample.demand.longest_tokens:,} tokens, in "
-                "a precision that the GPU has, and serves even one request within the SLO. Allow more GPUs, "
-                "offer other hardware, or relax the SLO."
+                f"{subject} holds the model and a request of {self._sample.demand.longest_tokens:,} "
+                "tokens, in a precision that the GPU has, and serves even one request within the SLO. "
+                "Allow more GPUs, offer other hardware, or relax the SLO."
             )
         load = "the target rate" if self._goal.requests_per_s else "any load"
         return f"{subject} was found to serve {load} within the SLO."

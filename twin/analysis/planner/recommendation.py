@@ -80,3 +80,12 @@ class Recommendation(Spec):
             if deployment not in listed:
                 listed.append(deployment)
         return sorted(listed, key=lambda deployment: deployment.hourly_cost)
+
+    @property
+    def labels(self) -> list[str]:
+        """Each row of the shortlist has a label, which marks the winner."""
+        labels = []
+        for row, deployment in enumerate(self.shortlist, start=1):
+            mark = " (best)" if deployment == self.best else ""
+            labels.append(f"{row}. {deployment.gpus} GPUs of {deployment.hardware}{mark}")
+        return labels

@@ -139,8 +139,8 @@ def _pareto_front(evaluations: list[Evaluation], best: Evaluation | None) -> lis
 
 def _notes(goal: PlannerInput, demand: Demand) -> Iterator[str]:
     yield (
-        f"Each rate leaves {goal.headroom:.0%} of the deployment's capacity unused, as headroom. The latencies "
-        "are those at that rate, and the bottleneck is the one at capacity."
+        f"Each rate leaves {goal.headroom:.0%} of the deployment's capacity unused, as headroom. The "
+        "latencies are those at that rate, and the bottleneck is the one at capacity."
     )
     yield f"Every row serves the same requests. {demand.describe()}"
     yield f"Every deployment has memory for the longest request, of {demand.longest_tokens:,} tokens."

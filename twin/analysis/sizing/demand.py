@@ -80,11 +80,11 @@ class Demand:
 
     def describe(self) -> str:
         mean = self.mean_request
+        hit_rate = mean.hit_tokens / max(1, mean.input_tokens)
         played = "The trace is replayed turn by turn" if self._workload.traces else "They are generated"
         return (
             f"{played}, with a mean of {mean.input_tokens:,.0f} prompt tokens and {mean.output_tokens:,.0f} "
-            f"output tokens. Caches of any size could hit {mean.hit_tokens / max(1, mean.input_tokens):.1%} of "
-            "the prompt tokens."
+            f"output tokens. Unlimited caches would hit {hit_rate:.1%} of the prompt tokens."
         )
 
     def mix(self, requests_per_s: float) -> Mix:

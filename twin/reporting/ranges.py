@@ -1,0 +1,25 @@
+"""Figures with their ranges, and the caveats of several rows, as a plan and the advice both show them."""
+
+from collections.abc import Callable
+
+from twin.analysis.sizing.promise import Bounds
+
+
+def with_range(value: float | None, bounds: Bounds | None, formatted: Callable[[float | None], str]) -> str:
+    """Return a cell such as `48 (32 to 80)`."""
+    if bounds is None:
+        return formatted(value)
+    return f"{formatted(value)} ({formatted(bounds.low)} to {formatted(bounds.high)})"
+
+
+def common_caveats(caveats_by_row: list[list[str]]) -> list[str]:
+    """Return the caveats that every row has, so that they can be said once."""
+    first, *others = caveats_by_row or [[]]
+    return [caveat for caveat in first if all(caveat in caveats for caveats in others)]
+
+
+def bounds_cells(column: str, bounds: Bounds | None) -> dict[str, object]:
+    return {
+        f"{column}_low": bounds.low if bounds else None,
+        f"{column}_high": bounds.high if bounds else None,
+    }
