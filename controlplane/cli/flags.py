@@ -2,6 +2,16 @@
 
 from twin.errors import Labels
 
+_FLAG_OF_GOALS_KEY = {
+    "requests_per_s": "--requests-per-s",
+    "headroom": "--headroom",
+    "offers": "--hardware",
+    "offers.hardware": "--hardware",
+    "offers.gpu_hour": "the price in --hardware",
+    "offers.storage_nic_hour": "--storage-nic-price",
+    "dram_gb_month": "--dram-price",
+    "storage_tb_month": "--storage-price",
+}
 FLAG_OF_KEY: Labels = {
     "name": "--name",
     "cluster": "--cluster",
@@ -12,15 +22,14 @@ FLAG_OF_KEY: Labels = {
     "load": "--load",
     "faults": "--fault",
     "plan.gpus": "--gpus",
-    "plan.requests_per_s": "--requests-per-s",
-    "plan.headroom": "--headroom",
-    "plan.offers": "--hardware",
-    "plan.offers.hardware": "--hardware",
-    "plan.offers.gpu_hour": "the price in --hardware",
-    "plan.offers.storage_nic_hour": "--storage-nic-price",
     "plan.precisions": "--precision",
     "plan.draft_tokens": "--mtp",
     "plan.storage_nics": "--storage-nics",
     "plan.policies": "--policy",
+    "plan.pools": "--pools",
+    "plan.dram_cache_gb": "--dram-cache-gb",
+    "plan.buffer_gb": "--buffer-gb",
     "plan": "",
+    "advise": "",
+    **{f"{goal}.{key}": flag for goal in ("plan", "advise") for key, flag in _FLAG_OF_GOALS_KEY.items()},
 }

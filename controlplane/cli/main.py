@@ -2,7 +2,7 @@
 
 import os
 
-from controlplane.cli import access, cache, calibrate, manifests, plan, predict, server, whatif
+from controlplane.cli import access, advise, cache, calibrate, manifests, plan, predict, server, whatif
 from twin.io.console import command_line
 
 # Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
@@ -22,6 +22,7 @@ _CONTROL_PLANE_GROUPS = (server.serve, access.token, access.user)
 
 _TWIN_PANEL = "The twin"
 _TWIN_COMMANDS = (
+    advise.advise,
     predict.simulate,
     predict.compare,
     predict.estimate,

@@ -17,23 +17,21 @@ from controlplane.cli.local_size import check_size
 from controlplane.cli.output import progress_bar
 from controlplane.cli.remote import connect
 from controlplane.whatif.schemas import (
+    ENDED_BY_KIND,
     MAX_TRACE_BYTES,
     TRACE_TOO_LARGE,
-    EndedPlan,
     EndedSimulation,
-    EndedWhatIf,
     SimulationSummary,
     UploadedTrace,
 )
+from twin.analysis import questions
 from twin.analysis.observation import Observation
-from twin.analysis.planner.search import plan
 from twin.analysis.refusals import require_some_point_fits
 from twin.analysis.simulation_input import resolve_request
 from twin.analysis.simulation_result import (
     PointRun,
     ResultHeader,
     SimulationResult,
-    plan_result,
     whatif_result,
 )
 from twin.analysis.whatif import RunOutcome, run_point
@@ -133,9 +131,7 @@ def wait_for(server: str, number: int) -> EndedSimulation:
             progress(summary.progress)
             time.sleep(POLL_INTERVAL_S)
             summary = api.get(route, SimulationSummary)
-    if summary.kind == "plan":
-        return api.get(route, EndedPlan)
-    return api.get(route, EndedWhatIf)
+    return api.get(route, ENDED_BY_KIND[summary.kind])
 
 
 def _upload(server: str, trace: Path) -> UploadedTrace:
@@ -170,8 +166,10 @@ def _run_here(prepared: PreparedRequest, force: bool) -> SimulationResult:
     )
     if isinstance(task, Study):
         return whatif_result(header, _run_points(task, force))
-    with progress_bar("planning") as progress:
-        return plan_result(header, plan(task, progress))
+    kind = questions.kind_of(task)
+    with progress_bar(kind) as progress:
+        answer = questions.answer(task, progress)
+    return questions.result_of(kind, header, answer.model_dump_json())
 
 
 def _observe(cluster: str) -> Observation:

@@ -85,7 +85,7 @@ def create_cluster(actor: Actor, number: int, position: int, new: NewCluster) ->
 def _rows_of(result: EndedSimulation) -> list[tuple[str, Json]]:
     if isinstance(result, EndedWhatIf):
         return [(label_of(run.settings), run.scenario) for run in result.first_runs()]
-    return []
+    return [(choice.label, choice.scenario) for choice in result.choices]
 
 
 def _endless_workload(choice: Choice) -> EndlessWorkload:

@@ -6,7 +6,14 @@ from typing import Literal
 from pydantic import Field
 
 from controlplane.replies import Reply
-from twin.analysis.simulation_result import PlanResult, RunState, SimulationKind, WhatIfResult
+from twin.analysis.simulation_result import (
+    AdviceResult,
+    CacheResult,
+    PlanResult,
+    RunState,
+    SimulationKind,
+    WhatIfResult,
+)
 from twin.schema import Name, Spec
 
 MIB = 2**20
@@ -44,7 +51,7 @@ class RunsByState(Reply):
 
 
 class SimulationSummary(Reply):
-    """A stored what-if or plan, without its input or results."""
+    """A stored simulation, without its input or results."""
 
     id: int
     name: str
@@ -75,7 +82,25 @@ class EndedPlan(PlanResult, SimulationSummary):
     kind: Literal["plan"] = "plan"
 
 
-EndedSimulation = EndedWhatIf | EndedPlan
+class EndedAdvice(AdviceResult, SimulationSummary):
+    """Stored advice that has ended, with its input and its options."""
+
+    kind: Literal["advice"] = "advice"
+
+
+class EndedCacheCurve(CacheResult, SimulationSummary):
+    """A stored cache curve that has ended, with its input."""
+
+    kind: Literal["cache"] = "cache"
+
+
+EndedSimulation = EndedWhatIf | EndedPlan | EndedAdvice | EndedCacheCurve
+ENDED_BY_KIND: dict[SimulationKind, type[EndedSimulation]] = {
+    "study": EndedWhatIf,
+    "plan": EndedPlan,
+    "advice": EndedAdvice,
+    "cache": EndedCacheCurve,
+}
 
 
 class SimulationPage(Reply):

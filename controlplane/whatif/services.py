@@ -1,7 +1,7 @@
-"""These services start, read, cancel and delete simulations. A simulation is a what-if or a plan."""
+"""These services start, read, cancel and delete simulations. A simulation is a what-if or a question."""
 
 from importlib.metadata import version
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from django.db import IntegrityError, transaction
 from django.db.models import Avg, Count, Q, QuerySet
@@ -14,17 +14,16 @@ from controlplane.whatif import stored_request, uploads
 from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation, Trace
 from controlplane.whatif.outcomes import refusal_in
 from controlplane.whatif.schemas import (
-    EndedPlan,
+    ENDED_BY_KIND,
     EndedSimulation,
-    EndedWhatIf,
     RunsByState,
     SimulationSummary,
 )
-from twin.analysis.planner.recommendation import Recommendation
+from twin.analysis import questions
 from twin.analysis.refusals import require_some_point_fits
 from twin.analysis.run_size import require_affordable
 from twin.analysis.simulation_input import SimulationInput, resolve_request
-from twin.analysis.simulation_result import PointRun, ResultHeader, RunState, plan_result, whatif_result
+from twin.analysis.simulation_result import PointRun, ResultHeader, RunState, SimulationResult, whatif_result
 from twin.analysis.whatif import RunOutcome
 from twin.schema import MAYBE_NEWER
 from twin.specs.simulation_request import SimulationRequest
@@ -32,8 +31,6 @@ from twin.specs.study import Study, SweepPoint
 
 MAX_UNFINISHED = 32
 MAX_NAME_CHARS = 200
-
-StoredOutcome = TypeVar("StoredOutcome", RunOutcome, Recommendation)
 
 
 def start(
@@ -180,7 +177,7 @@ def _store(
         name=name,
         request=stored_request.as_text(request),
         fingerprint=fingerprint,
-        kind="study" if isinstance(resolved.task, Study) else "plan",
+        kind="study" if isinstance(resolved.task, Study) else questions.kind_of(resolved.task),
         input=resolved.task.model_dump(mode="json"),
         assumptions=resolved.assumptions,
         trace_id=request.trace,
@@ -204,7 +201,7 @@ def _with_results(simulation: Simulation, summary: SimulationSummary) -> EndedSi
     versions = sorted({run.version for run in runs if run.version})
     errors = {run.error for run in runs if run.error}
     if summary.state == "failed":
-        outcomes = [_stored_outcome(run, RunOutcome) for run in runs if run.refused]
+        outcomes = [_stored_outcome(run) for run in runs if run.refused]
         errors |= {refusal for outcome in outcomes if outcome and (refusal := refusal_in(outcome))}
     header = ResultHeader(
         name=summary.name,
@@ -214,12 +211,13 @@ def _with_results(simulation: Simulation, summary: SimulationSummary) -> EndedSi
         assumptions=simulation.assumptions,
         errors=sorted(errors),
     )
-    if summary.kind == "plan":
+    result: SimulationResult
+    if summary.kind == "study":
+        result = whatif_result(header, [_point_run(run) for run in runs])
+    else:
         [run] = runs
-        plan = plan_result(header, _stored_outcome(run, Recommendation))
-        return EndedPlan(**dict(summary) | dict(plan))
-    whatif = whatif_result(header, [_point_run(run) for run in runs])
-    return EndedWhatIf(**dict(summary) | dict(whatif))
+        result = questions.result_of(summary.kind, header, run.outcome)
+    return ENDED_BY_KIND[summary.kind](**dict(summary) | dict(result))
 
 
 def _point_run(run: Run) -> PointRun:
@@ -229,10 +227,10 @@ def _point_run(run: Run) -> PointRun:
         state=run.state,
         attempts=run.attempt,
         scenario=run.scenario,
-        outcome=_stored_outcome(run, RunOutcome),
+        outcome=_stored_outcome(run),
     )
 
 
-def _stored_outcome(run: Run, model: type[StoredOutcome]) -> StoredOutcome | None:
+def _stored_outcome(run: Run) -> RunOutcome | None:
     """Return what the run's worker stored. That worker may have been of another version than this one."""
-    return model.model_validate_json(run.outcome, context=MAYBE_NEWER) if run.outcome else None
+    return RunOutcome.model_validate_json(run.outcome, context=MAYBE_NEWER) if run.outcome else None

@@ -19,14 +19,12 @@ from django.db.models import F, Q, QuerySet
 from controlplane.whatif import uploads
 from controlplane.whatif.models import Run
 from controlplane.whatif.outcomes import refusal_in
-from twin.analysis.planner.recommendation import Recommendation
-from twin.analysis.planner.search import plan
+from twin.analysis import questions
 from twin.analysis.run_size import with_trace_at
 from twin.analysis.whatif import RunOutcome, run_point
 from twin.errors import InputError
 from twin.schema import Spec
 from twin.specs.scenario import Scenario
-from twin.specs.sizing import PlannerInput
 
 log = logging.getLogger(__name__)
 
@@ -128,13 +126,15 @@ class Lease:
         trace = self._run.simulation.trace
         return text.replace(_in_json(self._trace_copy), _in_json(trace.name)) if trace else text
 
-    def _simulate(self) -> RunOutcome | Recommendation:
+    def _simulate(self) -> RunOutcome | questions.Answer:
         simulation = self._run.simulation
         with self._scenario() as scenario:
-            if simulation.kind == "plan":
-                goal = PlannerInput.model_validate(simulation.input | {"scenario": scenario})
-                return plan(goal, self._report_progress)
-            return run_point(scenario, simulation.input["find_capacity"], self._report_progress)
+            if simulation.kind == "study":
+                return run_point(scenario, simulation.input["find_capacity"], self._report_progress)
+            question = questions.INPUTS[simulation.kind].model_validate(
+                simulation.input | {"scenario": scenario}
+            )
+            return questions.answer(question, self._report_progress)
 
     @contextmanager
     def _scenario(self) -> Iterator[Scenario]:

@@ -3,7 +3,7 @@
 The command line and the server both answer it here, so that a new kind is one more case in each function.
 """
 
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from twin.analysis.advice.advisor import advise
 from twin.analysis.advice.options import Advice
@@ -22,7 +22,7 @@ from twin.specs.sizing import PlannerInput
 QuestionKind = Literal["plan", "advice", "cache"]
 Answer = Recommendation | Advice | CacheCurve
 Stored = TypeVar("Stored", Recommendation, Advice, CacheCurve)
-INPUTS: dict[QuestionKind, type[Question]] = {
+INPUTS: dict[str, type[Question]] = {
     "plan": PlannerInput,
     "advice": AdviceInput,
     "cache": CacheInput,
@@ -30,7 +30,7 @@ INPUTS: dict[QuestionKind, type[Question]] = {
 
 
 def kind_of(question: Question) -> QuestionKind:
-    return next(kind for kind, spec in INPUTS.items() if isinstance(question, spec))
+    return next(kind for kind in get_args(QuestionKind) if isinstance(question, INPUTS[kind]))
 
 
 def answer(question: Question, progress: Progress) -> Answer:

@@ -1,4 +1,4 @@
-"""The result of a what-if or a plan. The command line and the server both build it here.
+"""The result of a simulation of any kind. The command line and the server both build it here.
 
 Its JSON form is public. Scenarios and inputs stay plain JSON, exactly as they were run, so that a result
 still opens after a later version has changed what a scenario may hold.
@@ -7,10 +7,12 @@ still opens after a later version has changed what a scenario may hold.
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from twin.analysis.advice.options import Advice
+from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.capacity import Capacity
 from twin.analysis.metrics import Metric, MetricValues
 from twin.analysis.planner.recommendation import Recommendation
@@ -21,7 +23,7 @@ from twin.specs.fault import Fault
 
 CONFIDENCE = 0.95
 
-SimulationKind = Literal["study", "plan"]
+SimulationKind = Literal["study", "plan", "advice", "cache"]
 """A study is a what-if."""
 RunState = Literal["queued", "running", "done", "failed", "cancelled"]
 Settings = dict[str, Any]
@@ -93,8 +95,16 @@ class ResultRow(Spec):
         return interval.mean if interval else None
 
 
+class Choice(NamedTuple):
+    """A choice is a row of a plan or of the advice, which can be tried as a what-if, or deployed."""
+
+    label: str
+    scenario: dict[str, Any]
+    is_recommended: bool
+
+
 class ResultHeader(Spec):
-    """A what-if's result and a plan's result both have these fields."""
+    """Every kind of result has these fields."""
 
     name: str
     basis: Literal["simulated"] = "simulated"
@@ -103,6 +113,11 @@ class ResultHeader(Spec):
     input: dict[str, Any] = Field(description="The scenario in full, and what was asked about it")
     assumptions: list[str] = Field(description="What was assumed in turning a live cluster into the scenario")
     errors: list[str] = Field(description="Why any runs failed")
+
+    @property
+    def choices(self) -> list[Choice]:
+        """The choices are in the order of the rows of the result's table."""
+        return []
 
 
 class WhatIfResult(ResultHeader):
@@ -131,28 +146,58 @@ class WhatIfResult(ResultHeader):
         return [Fault.model_construct(**fault) for fault in recorded]
 
 
-class PlanResult(ResultHeader):
+class OneAnswer(ResultHeader):
+    """A plan, the advice and a cache curve each have one answer, in place of a what-if's rows."""
+
+    rows: list[ResultRow] = Field([], description="Only a what-if has any")
+    runs: list[PointRun] = Field([], description="Only a what-if has any")
+
+
+class PlanResult(OneAnswer):
     kind: Literal["plan"] = "plan"
     answer: Recommendation | None = Field(description="It is null if the plan failed or was cancelled")
-    rows: list[ResultRow] = Field([], description="A plan has none")
-    runs: list[PointRun] = Field([], description="A plan has none")
+
+    @property
+    def has_figures(self) -> bool:
+        return self.answer is not None
+
+    @property
+    def choices(self) -> list[Choice]:
+        if self.answer is None:
+            return []
+        rows = zip(self.answer.labels, self.answer.shortlist, strict=True)
+        return [Choice(label, row.scenario, row == self.answer.best) for label, row in rows]
+
+
+class AdviceResult(Advice, OneAnswer):
+    kind: Literal["advice"] = "advice"
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.options)
+
+    @property
+    def choices(self) -> list[Choice]:
+        rows = zip(self.labels, self.options, strict=True)
+        return [Choice(label, option.scenario, option.name == self.recommended) for label, option in rows]
+
+
+class CacheResult(OneAnswer):
+    kind: Literal["cache"] = "cache"
+    answer: CacheCurve | None = Field(description="It is null if the run failed or was cancelled")
 
     @property
     def has_figures(self) -> bool:
         return self.answer is not None
 
 
-SimulationResult = WhatIfResult | PlanResult
+SimulationResult = WhatIfResult | PlanResult | AdviceResult | CacheResult
 
 
 def whatif_result(header: ResultHeader, runs: list[PointRun]) -> WhatIfResult:
     """Return the result of these runs, with a row for each combination of the varied values."""
     rows = [_row(seeds) for seeds in _by_point(runs)]
     return WhatIfResult(**dict(header), rows=rows, runs=runs)
-
-
-def plan_result(header: ResultHeader, answer: Recommendation | None) -> PlanResult:
-    return PlanResult(**dict(header), answer=answer)
 
 
 def _by_point(runs: list[PointRun]) -> list[list[PointRun]]:

@@ -21,6 +21,10 @@ def title_of(request: SimulationRequest, trace: str | None = None, start: str | 
         subject += f" on {trace}"
     if request.plan:
         subject = f"Plan for {subject}"
+    elif request.advise:
+        subject = f"Advice for {subject}"
+    elif request.cache:
+        subject = f"Cache size for {subject}"
     elif request.find_capacity:
         subject = f"Capacity of {subject}"
     if changes := describe_changes(request):

@@ -1,4 +1,4 @@
-"""The request for a what-if run or for a plan, as the API takes it."""
+"""The request for a what-if, a plan, the advice or a cache curve, as the API takes it."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 
 from twin.errors import InputError, validated
 from twin.schema import Name
+from twin.specs.advice import AdviceGoal, AdviceInput
+from twin.specs.cache_sizing import CacheInput, CacheOptions
 from twin.specs.changes import ScenarioData, changed, changes_of, with_preset_filled_in
 from twin.specs.fault import MAX_FAULTS, Fault
 from twin.specs.idle_keys import idle_keys, idle_workload_keys
@@ -16,6 +18,9 @@ from twin.specs.setting_keys import value_at
 from twin.specs.sizing import PlannerGoal, PlannerInput
 from twin.specs.study import LOAD_KEY, Key, Study, Variation, says_none
 from twin.specs.workload import Workload
+
+Question = PlannerInput | AdviceInput | CacheInput
+"""Each of these has one answer, where a what-if has a result for each of its points."""
 
 
 class SimulationRequest(Variation):
@@ -41,15 +46,21 @@ class SimulationRequest(Variation):
         (), max_length=MAX_FAULTS, description="Add these faults to the scenario's own."
     )
     plan: PlannerGoal | None = Field(None, description="Ask the planner to meet this goal.")
+    advise: AdviceGoal | None = Field(None, description="Ask what to change in the fleet, at these prices.")
+    cache: CacheOptions | None = Field(None, description="Ask for the hit rate against the cache's size.")
 
     @model_validator(mode="after")
     def _asks_one_thing(self) -> Self:
         if (self.scenario is None) == (self.cluster is None):
             raise ValueError("give either scenario or cluster")
-        if self.plan and (self.vary or self.faults or self.find_capacity or self.seeds > 1):
-            raise ValueError("a plan takes no vary, seeds, faults or find_capacity")
-        if self.plan and (self.baseline or self.load != 1):
-            raise ValueError("a plan takes no baseline or load; give its goal a request rate instead")
+        goals = {"a plan": self.plan, "the advice": self.advise, "a cache curve": self.cache}
+        asked = [name for name, goal in goals.items() if goal]
+        if len(asked) > 1:
+            raise ValueError("give only one of plan, advise and cache")
+        if asked and (self.vary or self.faults or self.find_capacity or self.seeds > 1):
+            raise ValueError(f"{asked[0]} takes no vary, seeds, faults or find_capacity")
+        if asked and (self.baseline or self.load != 1):
+            raise ValueError(f"{asked[0]} takes no baseline or load; give it a request rate instead")
         return self
 
     @model_validator(mode="after")
@@ -61,7 +72,7 @@ class SimulationRequest(Variation):
             raise ValueError("a capacity search chooses the load itself, so leave the load as it is")
         return self
 
-    def about(self, base: Any, trace: str | None = None) -> Study | PlannerInput:
+    def about(self, base: Any, trace: str | None = None) -> Study | Question:
         """Apply the request to `base`, a scenario as JSON. `trace` is the name of the trace to play."""
         data = with_preset_filled_in({"preset": base} if isinstance(base, str) else base)
         scenario = validated(
@@ -69,10 +80,11 @@ class SimulationRequest(Variation):
         )
         given = {key: getattr(scenario, key) for key in scenario.model_fields_set}
         scenario = validated(Scenario, given | {"faults": scenario.faults + self.faults}, "scenario")
-        if self.plan:
-            # The planner chooses the cluster and the policy, so only the workload's keys can be judged.
-            self._refuse_idle(idle_workload_keys(scenario), data, scenario)
-            return validated(PlannerInput, dict(self.plan) | {"scenario": scenario})
+        for goal, question in (self.plan, PlannerInput), (self.advise, AdviceInput), (self.cache, CacheInput):
+            if goal:
+                # These try other clusters and policies, so only the workload's keys can be judged.
+                self._refuse_idle(idle_workload_keys(scenario), data, scenario)
+                return validated(question, dict(goal) | {"scenario": scenario})
         return self._study(scenario, data, trace)
 
     def _study(self, scenario: Scenario, data: ScenarioData, trace: str | None) -> Study:
