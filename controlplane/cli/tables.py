@@ -44,12 +44,18 @@ def show_simulation(result: "SimulationResult") -> None:
 
     presentation = presentation_of(result)
     title = f"{result.name}, simulated"
+    if presentation.verdict:
+        _console.print(presentation.verdict, style="bold", end="\n\n")
+    if presentation.lead:
+        _console.print(presentation.lead, end="\n\n")
     if presentation.table.rows:
         _print_table(title, presentation.table)
     for class_title, class_table in presentation.class_tables.items():
         _print_table(class_title, class_table)
-    if presentation.verdict:
-        _console.print(presentation.verdict, style="bold", end="\n\n")
+    for section_title, lines in presentation.sections.items():
+        _console.print(section_title, style="table.title")
+        _show_notes(lines)
+        _console.print()
     if result.state != "done":
         _console.print(f"The simulation's state is {result.state}: not every run finished.", style="bold")
     _show_notes(presentation.notes)

@@ -24,7 +24,9 @@ def options_table(advice: Advice) -> TextTable:
         cells["SLO"] = "met" if option.meets_slo else "missed"
         cells["what limits it"] = option.limited_by
         rows.append(cells)
-    return _table_of(rows, text_headings=["option", "SLO", "what limits it"])
+    table = _table_of(rows, text_headings=["option", "SLO", "what limits it"])
+    names = [option.name for option in advice.options]
+    return table._replace(marked_row=names.index(advice.recommended) if advice.recommended else None)
 
 
 def further_tables(advice: Advice) -> dict[str, TextTable]:

@@ -1,11 +1,23 @@
-"""A what-if's or a plan's result as the text of a file."""
+"""A simulation's result as the text of a file."""
 
 from typing import Literal
 
+from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.metrics import Metric
-from twin.analysis.planner.recommendation import Deployment
-from twin.analysis.simulation_result import PlanResult, ResultRow, SimulationResult, WhatIfResult
+from twin.analysis.planner.recommendation import Recommendation
+from twin.analysis.simulation_result import (
+    AdviceResult,
+    CacheResult,
+    PlanResult,
+    ResultRow,
+    SimulationResult,
+    WhatIfResult,
+)
+from twin.reporting.advice_tables import advice_records
+from twin.reporting.cache_tables import cache_records
 from twin.reporting.csv_text import CsvRecord, class_prefix, csv_text
+from twin.reporting.plan_tables import plan_records
+from twin.reporting.presentation import presentation_of
 from twin.reporting.whatif_tables import cluster_columns
 from twin.specs.study import as_typed
 
@@ -30,19 +42,17 @@ def export(result: SimulationResult, file_format: ExportFormat) -> str:
 
 
 def to_csv(result: SimulationResult) -> str:
-    """Return a line for each point, or each deployment on the front. Unknown figures are empty."""
-    if isinstance(result, PlanResult):
-        front = result.answer.front if result.answer else []
-        return csv_text([_deployment_record(deployment) for deployment in front])
-    return csv_text(_point_records(result))
-
-
-def _deployment_record(deployment: Deployment) -> CsvRecord:
-    record: CsvRecord = deployment.model_dump(exclude={"sides", "scenario"})
-    for role, layout in deployment.sides.items():
-        for key, value in layout:
-            record[f"{role}_{key}"] = value
-    return record
+    """Return a line for each row of the result's table. Unknown figures are empty."""
+    match result:
+        case WhatIfResult():
+            return csv_text(_point_records(result))
+        case PlanResult(answer=Recommendation() as recommendation) if recommendation.shortlist:
+            return csv_text(plan_records(recommendation))
+        case AdviceResult(has_figures=True):
+            return csv_text(advice_records(result))
+        case CacheResult(answer=CacheCurve() as curve):
+            return csv_text(cache_records(curve))
+    return csv_text([{"state": result.state, "reason": presentation_of(result).verdict}])
 
 
 def _point_records(result: WhatIfResult) -> list[CsvRecord]:

@@ -28,6 +28,7 @@ def plan_table(recommendation: Recommendation) -> TextTable:
         headings=["deployment", *(column.heading for column in columns)],
         rows=[[label, *(column.cell(deployment) for column in columns)] for label, deployment in labelled],
         numeric_headings=[column.heading for column in columns if column.is_numeric],
+        marked_row=deployments.index(recommendation.best) if recommendation.best else None,
     )
 
 

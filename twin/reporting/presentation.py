@@ -1,11 +1,31 @@
-"""What the terminal, the dashboard and the HTML report show of a what-if or a plan."""
+"""What the terminal, the dashboard and the HTML report show of a result."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from twin.analysis.simulation_result import PlanResult, SimulationResult, WhatIfResult
+from twin.analysis.cache_curve.result import CacheCurve
+from twin.analysis.planner.recommendation import Recommendation
+from twin.analysis.simulation_result import (
+    AdviceResult,
+    CacheResult,
+    PlanResult,
+    ResultHeader,
+    SimulationResult,
+    WhatIfResult,
+)
+from twin.reporting.advice_charts import cost_chart
+from twin.reporting.advice_tables import (
+    adoption_sections,
+    advice_notes,
+    describe_today,
+    further_tables,
+    options_table,
+)
+from twin.reporting.cache_charts import cache_charts, hit_rate_chart
+from twin.reporting.cache_tables import cache_notes, cache_table, cache_verdict
 from twin.reporting.charts import TitledFigure
 from twin.reporting.plan_charts import pareto_chart
-from twin.reporting.plan_tables import plan_notes, plan_table
+from twin.reporting.plan_tables import plan_caveats, plan_notes, plan_table
 from twin.reporting.text_table import TextTable
 from twin.reporting.whatif_charts import whatif_charts
 from twin.reporting.whatif_notes import whatif_defaults, whatif_notes
@@ -17,17 +37,41 @@ class Presentation(NamedTuple):
     """Only a plan has a verdict, which says what to deploy."""
     table: TextTable
     class_tables: dict[str, TextTable]
-    """A what-if has a table for each workload class, by its title."""
+    """These are further tables by their titles, such as one for each workload class of a what-if."""
     notes: list[str]
     defaults: list[str]
     """The figures rest on these values, which the scenario left as they were."""
     charts: list[TitledFigure]
+    lead: str | None = None
+    """The lead follows the verdict, and says what was asked."""
+    sections: Mapping[str, list[str]] = {}
+    """Each title has some sentences, such as the steps to adopt an option."""
 
 
 def presentation_of(result: SimulationResult) -> Presentation:
-    if isinstance(result, PlanResult):
-        return _present_plan(result)
-    return _present_whatif(result)
+    match result:
+        case WhatIfResult():
+            return _present_whatif(result)
+        case PlanResult(answer=Recommendation() as recommendation):
+            return _present_plan(recommendation, result.assumptions)
+        case AdviceResult(has_figures=True):
+            return _present_advice(result)
+        case CacheResult(answer=CacheCurve() as curve):
+            return _present_cache_curve(curve, result.assumptions)
+    return Presentation(
+        verdict=describe_no_answer(result),
+        table=TextTable(headings=[], rows=[]),
+        class_tables={},
+        notes=result.errors + result.assumptions,
+        defaults=[],
+        charts=[],
+    )
+
+
+def describe_no_answer(result: ResultHeader) -> str:
+    if result.state == "cancelled":
+        return "This was cancelled before it had an answer."
+    return f"This has no answer: {'; '.join(result.errors).removesuffix('.') or result.state}."
 
 
 def _present_whatif(result: WhatIfResult) -> Presentation:
@@ -41,19 +85,40 @@ def _present_whatif(result: WhatIfResult) -> Presentation:
     )
 
 
-def _present_plan(result: PlanResult) -> Presentation:
-    recommendation = result.answer
-    if recommendation is None:
-        notes = result.errors + result.assumptions
-        no_table = TextTable(headings=[], rows=[])
-        return Presentation(
-            verdict=None, table=no_table, class_tables={}, notes=notes, defaults=[], charts=[]
-        )
+def _present_plan(recommendation: Recommendation, assumptions: list[str]) -> Presentation:
     return Presentation(
         verdict=recommendation.verdict,
         table=plan_table(recommendation),
         class_tables={},
-        notes=plan_notes(recommendation) + result.assumptions,
+        notes=plan_notes(recommendation) + assumptions,
         defaults=recommendation.assumptions,
         charts=[pareto_chart(recommendation)],
+        sections=plan_caveats(recommendation),
+    )
+
+
+def _present_advice(advice: AdviceResult) -> Presentation:
+    charts = [cost_chart(advice)]
+    if advice.cache and advice.cache.knee_gb:
+        charts.append(hit_rate_chart(advice.cache))
+    return Presentation(
+        verdict=advice.verdict,
+        table=options_table(advice),
+        class_tables=further_tables(advice),
+        notes=advice.assumptions + advice_notes(advice),
+        defaults=advice.defaults,
+        charts=charts,
+        lead=describe_today(advice),
+        sections=adoption_sections(advice),
+    )
+
+
+def _present_cache_curve(curve: CacheCurve, assumptions: list[str]) -> Presentation:
+    return Presentation(
+        verdict=cache_verdict(curve),
+        table=cache_table(curve),
+        class_tables={},
+        notes=cache_notes(curve) + assumptions,
+        defaults=[],
+        charts=cache_charts(curve),
     )

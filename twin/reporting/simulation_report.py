@@ -1,10 +1,12 @@
-"""The HTML report of a what-if or a plan."""
+"""The HTML report of a simulation."""
 
 import json
 
-from twin.analysis.simulation_result import PlanResult, SimulationResult
+from twin.analysis.simulation_result import SimulationResult
 from twin.reporting.presentation import presentation_of
 from twin.reporting.rendering import chart_html, render
+
+DEFAULT_NAMES = {"study": "What-if", "plan": "Plan", "advice": "Advice", "cache": "Cache size"}
 
 
 def simulation_report(result: SimulationResult) -> str:
@@ -13,14 +15,16 @@ def simulation_report(result: SimulationResult) -> str:
         chart.title: chart_html(chart.figure, include_plotly=position == 0)
         for position, chart in enumerate(presentation.charts)
     }
-    is_plan = isinstance(result, PlanResult)
-    default_name = "Plan" if is_plan else "What-if"
+    tables = {"": presentation.table, **presentation.class_tables}
+    if result.kind == "study":
+        tables = {title: table.narrowed() for title, table in tables.items()}
     return render(
         "simulation.html",
-        name=result.name or default_name,
+        name=result.name or DEFAULT_NAMES[result.kind],
         verdict=presentation.verdict,
-        table=presentation.table if is_plan else presentation.table.narrowed(),
-        class_tables={title: table.narrowed() for title, table in presentation.class_tables.items()},
+        lead=presentation.lead,
+        tables=tables,
+        sections=presentation.sections,
         notes=presentation.notes,
         defaults=presentation.defaults,
         charts=charts,

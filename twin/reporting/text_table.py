@@ -11,11 +11,17 @@ class TextTable(NamedTuple):
     rows: list[list[str]]
     numeric_headings: Collection[str] = ()
     """The columns under these headings hold figures, which line up on the right."""
+    marked_row: int | None = None
+    """The row at this position is the recommended one."""
 
     def narrowed(self) -> "TextTable":
         """Return the table on its side if it has only a few rows and more columns, or else as it is."""
         rows_with_headings = len(self.rows) + 1
-        if len(self.rows) > MAX_TRANSPOSED_ROWS or rows_with_headings >= len(self.headings):
+        if (
+            self.marked_row is not None
+            or len(self.rows) > MAX_TRANSPOSED_ROWS
+            or rows_with_headings >= len(self.headings)
+        ):
             return self
         headings, *rows = (list(column) for column in zip(self.headings, *self.rows, strict=True))
         return TextTable(headings, rows, numeric_headings=headings[1:])
