@@ -2,19 +2,22 @@
 
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 import twin
 from benchmarks.common import TargetResult, finish, markdown_table
 from twin.analysis.planner.candidates import Candidates
-from twin.analysis.planner.evaluation import evaluate
-from twin.analysis.planner.recommendation import Deployment
+from twin.analysis.planner.evaluation import search_capacity
+from twin.analysis.planner.recommendation import Recommendation
 from twin.analysis.planner.search import plan
+from twin.analysis.sizing.demand import Demand
+from twin.analysis.sizing.design import LARGE_BUFFER_GB, PoolLayout, pool_layouts, with_nodes
+from twin.analysis.sizing.formulas import TurnSample, design_rate
 from twin.specs.prices import HardwareOffer
+from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
 from twin.specs.sizing import PlannerInput
-from twin.workloads.load import mean_request
+from twin.workloads.paced.sessions import remembering_sessions
 
 RACK_GPUS = 72
 RACK_NODES = 18
@@ -51,36 +54,49 @@ SMALL_CASES = [
 ]
 
 
+class Served(NamedTuple):
+    pools: list[str]
+    requests_per_s: float
+    bottleneck: str
+
+
 def candidates_of(scenario: Scenario, gpus: int) -> Candidates:
     goal = PlannerInput(scenario=scenario, gpus=gpus)
     offer = HardwareOffer(hardware=scenario.cluster.pool("decode").hardware)
-    return Candidates(goal, offer, mean_request(scenario), scenario.workload.longest_tokens or 0, gpus)
+    return Candidates(goal, offer, TurnSample(Demand(scenario)), gpus)
 
 
-def fastest_planned(scenario: Scenario, gpus: int) -> Deployment | None:
-    return plan(PlannerInput(scenario=scenario, gpus=gpus, headroom=0)).best
+@remembering_sessions()
+def served_by(design: Scenario) -> Served:
+    """Search one design for its highest rate, as the planner does."""
+    demand = Demand(design)
+    buffers_gb = [LARGE_BUFFER_GB]
+    search = search_capacity(
+        design, demand, design_rate(design, TurnSample(demand)), buffers_gb, lambda _: None
+    )
+    pools = _pool_phrases(pool_layouts(design.cluster))
+    return Served(pools, search.requests_per_s, search.limiting_trial.limit.description)
 
 
-def fastest_published(scenario: Scenario) -> Deployment:
+def fastest_planned(scenario: Scenario, gpus: int) -> Recommendation:
+    return plan(PlannerInput(scenario=scenario, gpus=gpus, headroom=0))
+
+
+def fastest_published(scenario: Scenario) -> Served:
     """Return the scenario's own layouts, at the split of the rack that serves most."""
-    cluster = scenario.cluster
-    demand = mean_request(scenario)
-    deployments = []
-    for decode_nodes in PUBLISHED_DECODE_NODES:
-        pools = {
-            "prefill": cluster.pool("prefill").model_copy(update={"nodes": RACK_NODES - decode_nodes}),
-            "decode": cluster.pool("decode").model_copy(update={"nodes": decode_nodes}),
-        }
-        split = scenario.model_copy(update={"cluster": cluster.model_copy(update=pools)})
-        deployment = evaluate(split, demand, RACK_GPUS).deployment
-        if deployment:
-            deployments.append(deployment)
-    return max(deployments, key=lambda deployment: deployment.requests_per_s)
+    splits = [
+        with_nodes(scenario, {"prefill": RACK_NODES - decode_nodes, "decode": decode_nodes})
+        for decode_nodes in PUBLISHED_DECODE_NODES
+    ]
+    return max(map(served_by, splits), key=lambda served: served.requests_per_s)
 
 
-def table_row(workload: str, chosen_by: str, deployment: Deployment) -> list[str]:
-    pools = [str(layout) for layout in deployment.sides.values()]
-    return [workload, chosen_by, *pools, f"{deployment.requests_per_s:.0f}", deployment.bottleneck]
+def _pool_phrases(pools: dict[Role, PoolLayout]) -> list[str]:
+    return [f"{role}: {layout}" for role, layout in pools.items()]
+
+
+def table_row(workload: str, chosen_by: str, served: Served) -> list[str]:
+    return [workload, chosen_by, "; ".join(served.pools), f"{served.requests_per_s:.0f}", served.bottleneck]
 
 
 def compare_with_published(workloads: dict[str, Scenario]) -> dict[str, float]:
@@ -91,10 +107,11 @@ def compare_with_published(workloads: dict[str, Scenario]) -> dict[str, float]:
         started = time.perf_counter()
         planned = fastest_planned(scenario, RACK_GPUS)
         planning_s[name] = time.perf_counter() - started
-        if planned:
-            rows.append(table_row(name, "the planner", planned))
+        for row in planned.by_pools:
+            served = Served(_pool_phrases(row.sides), row.requests_per_s, row.bottleneck)
+            rows.append(table_row(name, "the planner", served))
         rows.append(table_row(name, "as published", fastest_published(scenario)))
-    headings = ["workload", "layout", "prefill pool", "decode pool", "requests a second", "bottleneck"]
+    headings = ["workload", "layout", "pools", "requests a second", "bottleneck"]
     print(markdown_table(headings, rows), end="\n\n")
     return planning_s
 
@@ -123,14 +140,11 @@ def planning_speed(planning_s: dict[str, float]) -> TargetResult:
 def share_of_best(case: SmallCase) -> TargetResult:
     """Compare the rate of the planner's choice with the highest rate of any candidate."""
     scenario = twin.load_scenario(case.preset, settings=case.settings)
-    planned = fastest_planned(scenario, case.gpus)
+    planned = fastest_planned(scenario, case.gpus).best
     candidates = candidates_of(scenario, case.gpus)
-    scenarios = [candidates.scenario(index) for index in range(len(candidates))]
+    designs = [candidates.design(index) for index in range(len(candidates))]
     with ProcessPoolExecutor() as executor:
-        evaluations = executor.map(
-            partial(evaluate, demand=mean_request(scenario), gpus=case.gpus), scenarios
-        )
-        best_rate = max(evaluation.requests_per_s for evaluation in evaluations)
+        best_rate = max(served.requests_per_s for served in executor.map(served_by, designs))
     share = planned.requests_per_s / best_rate if planned else 0
     return TargetResult(
         name=f"{case.name}: against the best of all {len(candidates)}",

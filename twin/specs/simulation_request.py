@@ -21,6 +21,11 @@ from twin.specs.workload import Workload
 
 Question = PlannerInput | AdviceInput | CacheInput
 """Each of these has one answer, where a what-if has a result for each of its points."""
+_QUESTION_OF_GOAL: dict[type, type[Question]] = {
+    PlannerGoal: PlannerInput,
+    AdviceGoal: AdviceInput,
+    CacheOptions: CacheInput,
+}
 
 
 class SimulationRequest(Variation):
@@ -80,11 +85,11 @@ class SimulationRequest(Variation):
         )
         given = {key: getattr(scenario, key) for key in scenario.model_fields_set}
         scenario = validated(Scenario, given | {"faults": scenario.faults + self.faults}, "scenario")
-        for goal, question in (self.plan, PlannerInput), (self.advise, AdviceInput), (self.cache, CacheInput):
-            if goal:
-                # These try other clusters and policies, so only the workload's keys can be judged.
-                self._refuse_idle(idle_workload_keys(scenario), data, scenario)
-                return validated(question, dict(goal) | {"scenario": scenario})
+        goal = self.plan or self.advise or self.cache
+        if goal:
+            # These try other clusters and policies, so only the workload's keys can be judged.
+            self._refuse_idle(idle_workload_keys(scenario), data, scenario)
+            return validated(_QUESTION_OF_GOAL[type(goal)], dict(goal) | {"scenario": scenario})
         return self._study(scenario, data, trace)
 
     def _study(self, scenario: Scenario, data: ScenarioData, trace: str | None) -> Study:

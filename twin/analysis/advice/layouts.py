@@ -58,4 +58,4 @@ def with_layout(design: Scenario, role: Role, layout: Layout) -> Scenario:
     pool = cluster.pool(role)
     step = fewest_nodes(pool.hardware, layout)
     nodes = max(step, pool.nodes // step * step)
-    return with_cluster(design, **{role: pool_of(cluster, pool.hardware, layout, nodes)})
+    return with_cluster(design, **{str(role): pool_of(cluster, pool.hardware, layout, nodes)})

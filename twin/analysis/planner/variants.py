@@ -92,7 +92,7 @@ def _variant_designs(goal: PlannerInput, hardware: Hardware, longest_tokens: int
             goal.scenario.model_copy(update={"policy": policy}),
             precision=precision,
             mtp=Mtp(draft_tokens=draft_tokens, acceptance=cluster.mtp.acceptance),
-            **{role: pool if role in ROLES_OF_POOLS[pools] else None for role in ROLES},
+            **{str(role): pool if role in ROLES_OF_POOLS[pools] else None for role in ROLES},
         )
 
 

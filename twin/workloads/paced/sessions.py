@@ -110,7 +110,8 @@ class Sessions:
             return None
         starts_s = np.array(self._starts_s)
         elapsed_s = np.nan_to_num(self.idle_s, posinf=0).cumsum()
-        return elapsed_s + (starts_s - starts_s.min() - elapsed_s[self.first_turns]).repeat(self.turn_counts)
+        offsets_s = starts_s - starts_s.min() - elapsed_s[self.first_turns]
+        return np.asarray(elapsed_s + offsets_s.repeat(self.turn_counts))
 
     def by_session(self, values: Floats) -> Floats:
         """Return the sum of the turns' values in each session."""
