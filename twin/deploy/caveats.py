@@ -44,6 +44,8 @@ def _stock_caveats(scenario: Scenario) -> Iterator[str]:
     if cluster.store:
         size = f" down to {cluster.store.capacity_gb:,g} GB" if cluster.store.capacity_gb else ""
         yield f"These commands evict nothing from the store, so let the store expire its oldest files{size}."
+        if len({pool.tp for pool in cluster.pools.values()}) > 1:
+            yield "Pools that differ in TP may not find each other's KV in the store, and then recompute it."
     elif cluster.prefill and scenario.policy.loading != "background":
         yield "KV goes from GPU to GPU when a prompt is done, and not through the simulated DRAM buffers."
 
