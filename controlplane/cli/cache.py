@@ -8,13 +8,21 @@ from typer import Argument, Option
 from controlplane.cli.output import CsvOption, HtmlOption, JsonOption, print_json, progress_bar
 from controlplane.cli.predict import KvDtypeChoice
 from controlplane.cli.scenario_options import SettingsOption, TraceOption
-from twin.errors import InputError, validated
+from twin.errors import InputError, labelled, validated
 from twin.io.console import require_writable
 
 if TYPE_CHECKING:
     from twin.analysis.cache_curve.curve import CachedWorkload
     from twin.analysis.cache_curve.result import CacheCurve
     from twin.specs.scenario import Scenario
+
+_FLAGS_OF_OPTIONS = {
+    "capacities_gb": "--capacity-gb",
+    "requests_per_s": "--requests-per-s",
+    "ttft_s": "--ttft-s",
+    "tpot_s": "--tpot-s",
+}
+_FLAGS_OF_PACE = {"workload.rate": "--rate", "workload.max_think_s": "--max-think-s"}
 
 
 class _Subject(NamedTuple):
@@ -62,16 +70,24 @@ def cache(
     from twin.analysis.cache_curve.curve import cache_curve
     from twin.specs.cache_sizing import CacheOptions
 
-    asked = {"capacities_gb": capacity_gb or [], "requests_per_s": requests_per_s, "ttft_s": ttft_s}
-    options = validated(CacheOptions, asked | {"tpot_s": tpot_s})
+    asked = {
+        "capacities_gb": capacity_gb or [],
+        "requests_per_s": requests_per_s,
+        "ttft_s": ttft_s,
+        "tpot_s": tpot_s,
+    }
+    with labelled(_FLAGS_OF_OPTIONS):
+        options = validated(CacheOptions, asked)
     pace = {"workload.rate": rate, "workload.max_think_s": max_think_s}
-    changes = [*(settings or []), *(f"{key}={value}" for key, value in pace.items() if value is not None)]
+    given_pace = {key: value for key, value in pace.items() if value is not None}
+    changes = [*(settings or []), *(f"{key}={value}" for key, value in given_pace.items())]
     if requests_per_s is not None:
         _refuse_another_pace(changes)
-    if scenario is None:
-        subject = _load_trace_and_model(trace, model, kv_dtype or KvDtypeChoice.BF16, changes)
-    else:
-        subject = _load_scenario(scenario, trace, model, kv_dtype, changes)
+    with labelled({key: _FLAGS_OF_PACE[key] for key in given_pace}):
+        if scenario is None:
+            subject = _load_trace_and_model(trace, model, kv_dtype or KvDtypeChoice.BF16, changes)
+        else:
+            subject = _load_scenario(scenario, trace, model, kv_dtype, changes)
     require_writable({"--csv": csv, "--html": html}, subject.files)
 
     with progress_bar("cache curve") as progress:
@@ -125,9 +141,9 @@ def _load_trace_and_model(
                 f"with no scenario, --set takes only keys such as workload.time_scale, not {key}"
             )
     data = with_settings({"workload": {"trace": str(trace)}}, settings)
-    cached = CachedWorkload(
-        validated(Workload, data["workload"], "workload"), load_model(model), kv_dtype.value
-    )
+    with labelled({key.removeprefix("workload."): key for key in settings}):
+        workload = validated(Workload, data["workload"])
+    cached = CachedWorkload(workload, load_model(model), kv_dtype.value)
     model_files = checkpoint_files(Path(model)) if Path(model).exists() else []
     name = f"Prefix cache for {trace.name} on {Path(model).name}"
     return _Subject(cached, name, [*trace_files(trace), *model_files])

@@ -68,7 +68,9 @@ def test_the_terminal_the_csv_and_the_report_give_the_same_answer(trace, tmp_pat
     assert "&lt;b&gt;turns.csv" in report
     with (tmp_path / "curve.csv").open() as file:
         records = list(csv.DictReader(file))
-    assert [float(each["hit_rate"]) for each in records] == [each["hit_rate"] for each in answer(*asked)["curve"]]
+    assert [float(each["hit_rate"]) for each in records] == [
+        each["hit_rate"] for each in answer(*asked)["curve"]
+    ]
     assert {each["read_gb_per_s"] for each in records} == {""}
 
 
@@ -93,7 +95,7 @@ def test_a_trace_with_no_hits_says_so(write, tmp_path):
         (["--model", "qwen3-32b", "--ttft-s", "nan"], "--ttft-s"),
         (["--model", "qwen3-32b", "--rate", "1", "--requests-per-s", "1"], "give only one of them"),
         (["--model", "qwen3-32b", "--set", "cluster.kv_dtype=fp8"], "with no scenario"),
-        (["--model", "qwen3-32b", "--set", "workload.time_scale=2"], "no times for time_scale"),
+        (["--model", "qwen3-32b", "--set", "workload.time_scale=2"], "time_scale has no effect"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(trace, arguments, message):

@@ -226,7 +226,7 @@ def test_classes_share_the_cache_but_not_their_block_ids(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "workload", "message"),
-    [({}, {"rate": 2}, "has its own times"), ({"ttft_s": 1}, {}, "no request of this workload waits")],
+    [({}, {"rate": 2}, "rate has no effect"), ({"ttft_s": 1}, {}, "no request of this workload waits")],
 )
 def test_a_pace_that_would_have_no_effect_is_refused(tmp_path, options, workload, message):
     path = write_lines(tmp_path / "trace.jsonl", alternating_requests([0, 1]))

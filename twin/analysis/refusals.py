@@ -8,6 +8,7 @@ from twin.specs.scenario import Scenario
 from twin.specs.study import SweepPoint, label_of
 from twin.specs.workload import Workload
 from twin.workloads.traces import read_trace
+from twin.workloads.trajectory import Trajectory
 
 
 def require_some_point_fits(points: list[SweepPoint]) -> None:
@@ -36,11 +37,11 @@ def require_trace_follows_its_settings(scenario: Scenario) -> None:
     """Refuse a rate for a trace whose timestamps overrule it, and a speed for a trace that has none."""
     for part in scenario.workload.parts:
         if part.trace is not None and (part.rate or part.time_scale != 1):
-            _require_pace_applies(part, Path(part.trace))
+            require_pace_applies(part, read_trace(Path(part.trace), notes=[]))
 
 
-def _require_pace_applies(part: Workload, trace: Path) -> None:
-    starts_s = [each.start_s for each in read_trace(trace, notes=[]) if not each.is_sub_agent]
+def require_pace_applies(part: Workload, trajectories: list[Trajectory]) -> None:
+    starts_s = [each.start_s for each in trajectories if not each.is_sub_agent]
     if part.rate and None not in starts_s:
         raise InputError(
             "rate has no effect, since the trace has timestamps; remove it, and use time_scale to play "

@@ -69,6 +69,9 @@ def cache_curve(
     for size_gb in sizes_gb:
         points.append(_point(hits, size_gb, token_gb, requests_per_s, marks.get(size_gb, [])))
         progress(_SHARE_DONE_WHEN_MEASURED + (1 - _SHARE_DONE_WHEN_MEASURED) * len(points) / len(sizes_gb))
+    assumptions = [*paced.notes, *_assumptions(cached, paced, hits)]
+    if isinstance(subject, Scenario) and subject.faults:
+        assumptions.append("The scenario's faults are left out.")
     return CacheCurve(
         kv_dtype=cached.kv_dtype,
         kv_bytes_per_token=token_bytes,
@@ -80,7 +83,7 @@ def cache_curve(
         knee_gb=knee_gb,
         distinct_gb=hits.distinct_tokens * token_gb if paced.steady_rates is None else None,
         curve=points,
-        assumptions=[*paced.notes, *_assumptions(cached, paced, hits)],
+        assumptions=assumptions,
     )
 
 

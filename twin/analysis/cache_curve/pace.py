@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from twin.analysis.cache_curve.timeline import MAX_REQUESTS, Delays, Floats, Timeline, TimelineBuilder
+from twin.analysis.refusals import require_pace_applies
 from twin.errors import InputError
 from twin.specs.cache_sizing import CacheOptions
 from twin.specs.workload import Workload
@@ -113,8 +114,7 @@ def _play(
     seed: int,
 ) -> _PlayedClass:
     has_timestamps = len({each.start_s for each in trajectories if each.start_s is not None}) > 1
-    if workload.rate and all(each.start_s is not None for each in trajectories):
-        raise InputError("the trace has its own times, so rate has no effect; use time_scale or remove it")
+    require_pace_applies(workload, trajectories)
     starts_s = np.array(start_times(trajectories, workload, seed))
     if workload.requests_per_s:
         starts_s = _starts_at_request_rate(trajectories, starts_s, workload.requests_per_s)
