@@ -63,6 +63,8 @@ def start(
         require_affordable(points, trace.requests if trace else 0, task.find_capacity)
     else:
         points = [SweepPoint(settings={}, scenario=task.scenario)]
+        if request.advise:  # The advice sets every option beside today's fleet, so that must run.
+            require_some_point_fits(points)
     try:
         simulation = _store(
             actor, request, request.name or title[:MAX_NAME_CHARS], fingerprint, resolved, points

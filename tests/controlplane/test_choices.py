@@ -14,7 +14,7 @@ from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.rest import streamed_download
-from controlplane.whatif import uploads, worker
+from controlplane.whatif import services, uploads, worker
 from controlplane.whatif.zip_stream import zipped
 from tests.controlplane.test_simulations import SMALL, start
 from tests.controlplane.test_uploads import browser
@@ -64,6 +64,19 @@ def test_the_unzipped_scenario_reproduces_its_row(operator, tmp_path, trace_name
     assert [again.ttft_s.model_dump() == each for each in promised] == [False, True]
     assert operator("GET", f"{route}/choices/2/deployment").status_code == 404
     assert browser(None).get(f"/{route}/choices/1/deployment").status_code == 302
+
+
+def test_a_plans_row_downloads_with_the_trace_that_it_was_planned_on(operator, tmp_path):
+    trace = uploads.store(COMMAND_LINE, "turns.csv.gz", trace_bytes())
+    goal = {"gpus": 8, "pools": ["colocated"]}
+    route = start(operator, scenario="paper-qwen32b", trace=trace.id, plan=goal)
+    worker.work()
+    row = services.read_result(COMMAND_LINE, operator.get(route)["id"]).answer.shortlist[0]
+    assert row.scenario["workload"]["trace"] == "turns.csv.gz"
+
+    ZipFile(BytesIO(operator("GET", f"{route}/choices/0/deployment").getvalue())).extractall(tmp_path)
+    again = twin.simulate(twin.load_scenario(tmp_path / "scenario.yaml"))
+    assert again.steady.ttft_s.mean == pytest.approx(row.ttft_s)
 
 
 def test_a_zip_is_sent_before_its_last_piece_has_been_read():

@@ -77,8 +77,9 @@ def test_a_simulation_that_the_release_stored_can_be_run_again(operator, name):
 TOO_SMALL = {"scenario": "paper-660b", "set": {"workload.agents": 2, "cluster.decode.ep": 1}}
 
 
-def test_a_layout_that_does_not_fit_is_refused_at_the_start(operator):
-    response = operator("POST", "simulations", TOO_SMALL)
+@pytest.mark.parametrize("question", [{}, {"advise": {}}])
+def test_a_layout_that_does_not_fit_is_refused_at_the_start(operator, question):
+    response = operator("POST", "simulations", TOO_SMALL | question)
     assert (response.status_code, "HBM" in response.json()["detail"]) == (422, True), response.content
     assert not Simulation.objects.exists()
 

@@ -50,6 +50,7 @@ class Server:
     """The cluster `c` has had one policy and steady traffic since this time."""
     simulation: int
     """This simulation has finished."""
+    agent_token: str
 
     def operations(self):
         return {result.ok().label for result in self.schema.get_all_operations()}
@@ -71,7 +72,8 @@ def server():
         api.put("users/someone", json={"role": "viewer"}).raise_for_status()
         twin = ["twinpath-agent", "twin", "--server", stack.urls[0], "--cluster", "c"]
         stack.start("twin", *twin, TWINPATH_TOKEN=stack.token("agent", "--cluster", "c"))
-        with agent_socket(stack, stack.token("agent"), "real") as socket:
+        agent_token = stack.token("agent")
+        with agent_socket(stack, agent_token, "real") as socket:
             report(socket, sample(1))
 
         trace = api.post("traces", content=TRACE).json()["id"]
@@ -88,7 +90,7 @@ def server():
         eventually(lambda: has_items("clusters/c/drift"), within_s=240)
         eventually(lambda: has_items("clusters/c/observations", since=steady_since), within_s=240)
         schema = schemathesis.openapi.from_dict(api.get("openapi.json").json())
-        yield Server(stack, token, api, schema, steady_since, simulation)
+        yield Server(stack, token, api, schema, steady_since, simulation, agent_token)
 
 
 def path_parameters(template, path):
@@ -134,6 +136,9 @@ def read_everything(call, server):
     for route in "policy", "qos", "placement", "scaling", "scenario", "nodes/prefill-0", "instances/p0":
         call("GET", f"clusters/c/{route}")
 
+    # The inventory is read from the last sample, which is kept for only two minutes.
+    with agent_socket(server.stack, server.agent_token, "real") as socket:
+        report(socket, sample(2))
     for cluster in "clusters/c", "clusters/real":
         call("GET", cluster)
         assert call("GET", f"{cluster}/status")["nodes"]
