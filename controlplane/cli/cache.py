@@ -81,13 +81,14 @@ def cache(
     pace = {"workload.rate": rate, "workload.max_think_s": max_think_s}
     given_pace = {key: value for key, value in pace.items() if value is not None}
     changes = [*(settings or []), *(f"{key}={value}" for key, value in given_pace.items())]
-    if requests_per_s is not None:
-        _refuse_another_pace(changes)
+    if scenario is not None and kv_dtype:
+        changes.append(f"cluster.kv_dtype={kv_dtype}")
+    _refuse_overruled_changes(changes, has_request_rate=requests_per_s is not None)
     with labelled({key: _FLAGS_OF_PACE[key] for key in given_pace}):
         if scenario is None:
             subject = _load_trace_and_model(trace, model, kv_dtype or KvDtypeChoice.BF16, changes)
         else:
-            subject = _load_scenario(scenario, trace, model, kv_dtype, changes)
+            subject = _load_scenario(scenario, trace, model, changes)
     require_writable({"--csv": csv, "--html": html}, subject.files)
 
     with progress_bar("cache curve") as progress:
@@ -99,24 +100,23 @@ def cache(
     _write_files(curve, subject.name, csv, html)
 
 
-def _refuse_another_pace(changes: list[str]) -> None:
+def _refuse_overruled_changes(changes: list[str], has_request_rate: bool) -> None:
     from twin.io.text import parse_setting
     from twin.specs.workload import PACE_KEYS
 
-    for key, _ in map(parse_setting, changes):
-        if key.removeprefix("workload.") in PACE_KEYS:
+    keys = [key for key, _ in map(parse_setting, changes)]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise InputError(f"{key} is given twice, by --set or by its own option; give it once")
+        if has_request_rate and key.removeprefix("workload.") in PACE_KEYS:
             raise InputError(f"--requests-per-s sets the pace, so {key} has no effect; give only one of them")
 
 
-def _load_scenario(
-    name: str, trace: Path | None, model: str | None, kv_dtype: KvDtypeChoice | None, changes: list[str]
-) -> _Subject:
+def _load_scenario(name: str, trace: Path | None, model: str | None, changes: list[str]) -> _Subject:
     from twin.io.files import load_scenario_with_files
 
     if model is not None:
         raise InputError("the scenario names the model; remove --model, or use --set cluster.model=NAME")
-    if kv_dtype:
-        changes = [*changes, f"cluster.kv_dtype={kv_dtype}"]
     scenario, files = load_scenario_with_files(name, trace, settings=changes)
     return _Subject(scenario, f"Prefix cache for {Path(name).name}", files)
 

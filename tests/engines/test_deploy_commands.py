@@ -8,8 +8,9 @@ from tests.engines.rig import require_engines, run_beside_vllm
 from twin.deploy.bundle import deployment_files
 
 CHECK_COMMANDS = """
-import json, sys
+import dataclasses, json, sys, typing
 from vllm.config import KVTransferConfig
+from vllm.config.speculative import SpeculativeConfig, SpeculativeMethod
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.cli.serve import ServeSubcommand
@@ -34,8 +35,12 @@ for label, arguments in json.load(open(sys.argv[1])).items():
     for part in [KVTransferConfig(**part) for part in parts] + ([transfer] if transfer else []):
         KVConnectorFactory.get_connector_class(part)
 
-    # The small model has no MTP layer, and a CPU cannot quantise it.
     speculation = engine.speculative_config
+    if speculation:
+        assert speculation["method"] in typing.get_args(SpeculativeMethod), label
+        assert set(speculation) <= {field.name for field in dataclasses.fields(SpeculativeConfig)}, label
+
+    # The small model has no MTP layer, and a CPU cannot quantise it.
     engine.speculative_config = None
     engine.quantization = None
     engine.hf_overrides = json.loads(sys.argv[2])

@@ -91,6 +91,7 @@ def test_a_trace_with_no_hits_says_so(write, tmp_path):
     [
         ([], "give --trace and --model, or a scenario"),
         (["paper-27b", "--model", "qwen3-32b"], "the scenario names the model"),
+        (["paper-27b", "--kv-dtype", "fp8", "--set", "cluster.kv_dtype=bf16"], "given twice"),
         (["--model", "qwen3-32b", "--capacity-gb", "-1"], "--capacity-gb"),
         (["--model", "qwen3-32b", "--ttft-s", "nan"], "--ttft-s"),
         (["--model", "qwen3-32b", "--rate", "1", "--requests-per-s", "1"], "give only one of them"),

@@ -228,6 +228,11 @@ def test_the_readme_names_a_router_that_takes_the_pools():
     assert "higher goes first: 1 for people, 0 for rollouts" in classes
 
 
+def test_the_readme_warns_of_requests_beyond_the_models_context():
+    assert "serves up to 65,536 tokens" in deployment_files(scenario_shaped("a drafter"), "a")["README.md"]
+    assert "serves up to" not in deployment_files(scenario_shaped("DualPath"), "a")["README.md"]
+
+
 def test_a_users_text_stays_text(tmp_path):
     files = deployment_files(scenario_shaped("DualPath"), "-- Friday's $(touch made) plan\n`touch made`")
     model = "/models/Friday's $(touch made) *"

@@ -129,6 +129,14 @@ def _checkpoint_step(scenario: Scenario) -> str:
         f"Set `MODEL` to the folder or Hugging Face name of a checkpoint of {model.preset or 'your model'}, "
         f"with {weights} and a config that allows {model.max_positions:,} positions."
     )
+    longest_tokens = scenario.workload.longest_tokens or 0
+    if longest_tokens > model.max_positions:
+        text += (
+            f" **The engines refuse longer requests, and the simulation serves up to {longest_tokens:,} "
+            "tokens**; for a checkpoint with a longer context, raise `cluster.model.max_positions`."
+        )
+    elif scenario.workload.traces:
+        text += " The engines refuse any longer request of the trace, which the simulation serves."
     if needs.quantises_on_loading(cluster):
         text += " The engine turns the weights into fp8; with an fp8 checkpoint, remove `--quantization`."
     if cluster.mtp.draft_tokens and not needs.needs_drafter(cluster):

@@ -1,6 +1,6 @@
 """A cache curve as charts, and as a plot in plain text."""
 
-from math import log
+from math import ceil, floor, log, log10
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from twin.units import share
 
 PLOT_COLUMNS = 64
 PLOT_ROWS = 12
+MOST_DECADES_WITH_HALF_TICKS = 6
 MARK_SYMBOLS = ("diamond", "square", "triangle-up", "circle", "star", "cross")
 
 
@@ -24,7 +25,7 @@ def hit_rate_chart(curve: CacheCurve) -> TitledFigure:
     marked = [point for point in curve.curve if point.marks]
     markers = [_marker(point, MARK_SYMBOLS[index % len(MARK_SYMBOLS)]) for index, point in enumerate(marked)]
     y_axis = axis("share of input tokens that hit", range=[0, 1.03], tickformat=".0%", hoverformat=".1%")
-    return TitledFigure("Hit rate against cache size", figure([line, *markers], _size_axis(), y_axis))
+    return TitledFigure("Hit rate against cache size", figure([line, *markers], _size_axis(curve), y_axis))
 
 
 def bandwidth_chart(curve: CacheCurve) -> TitledFigure:
@@ -39,7 +40,7 @@ def bandwidth_chart(curve: CacheCurve) -> TitledFigure:
         writes = [point.write_gb_per_s for point in points]
     lines = [_line("read", curve, reads), _line("write", curve, writes)]
     return TitledFigure(
-        "Reads and writes against cache size", figure(lines, _size_axis(), axis_from_zero(unit))
+        "Reads and writes against cache size", figure(lines, _size_axis(curve), axis_from_zero(unit))
     )
 
 
@@ -80,5 +81,11 @@ def _marker(point: CachePoint, symbol: str) -> PlotlyJson:
     }
 
 
-def _size_axis() -> PlotlyJson:
-    return axis("cache size (GB, log scale)", type="log", tickformat=",~r")
+def _size_axis(curve: CacheCurve) -> PlotlyJson:
+    """Return a log axis with few enough ticks to label each with its unit."""
+    first_decade = floor(log10(curve.curve[0].capacity_gb))
+    decades = range(first_decade, ceil(log10(curve.curve[-1].capacity_gb)) + 1)
+    steps = (1,) if len(decades) > MOST_DECADES_WITH_HALF_TICKS else (1, 3)
+    ticks_gb = [step * 10.0**decade for decade in decades for step in steps]
+    labels = [gigabytes(tick_gb) for tick_gb in ticks_gb]
+    return axis("cache size (log scale)", type="log", tickvals=ticks_gb, ticktext=labels, ticksuffix=" GB")

@@ -166,7 +166,8 @@ def _steady_rates(played: list[_PlayedClass], workload: Workload) -> Floats:
 
 def _start_note(workload: Workload, trajectories: int, has_timestamps: bool, has_sessions: bool) -> str:
     if workload.requests_per_s:
-        return f"Requests come at {per_second(workload.requests_per_s)} a second."
+        starts = "The trace's times are stretched" if has_timestamps else "Trajectories start evenly"
+        return f"{starts}, so as to keep up {per_second(workload.requests_per_s)} requests a second."
     if workload.duration_s:
         return f"{workload.agents:,} agents are at work at all times."
     if has_timestamps:
