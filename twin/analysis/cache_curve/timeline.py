@@ -18,7 +18,7 @@ Ints = NDArray[np.int64]
 NO_REQUEST = -1
 MAX_REQUESTS = 20_000_000
 MAX_BLOCK_IDS = 200_000_000
-"""The work takes about 250 bytes for each request, and 30 for each block id."""
+"""The work takes about 400 bytes for each request, and 30 for each block id."""
 
 
 class Delays(NamedTuple):
