@@ -213,6 +213,9 @@ def model(
 
 
 def _run_simulator(scenario: "Scenario") -> "Result":
+    from twin.analysis.refusals import require_trace_follows_its_settings
+
+    require_trace_follows_its_settings(scenario)
     from controlplane.cli.local_size import check_size
 
     check_size([scenario])
@@ -221,8 +224,10 @@ def _run_simulator(scenario: "Scenario") -> "Result":
 
 
 def _run_reference_model(scenario: "Scenario", timeline: Path | None) -> "Result":
+    from twin.analysis.refusals import require_trace_follows_its_settings
     from twin.simulator.reference.run import simulate_reference
 
+    require_trace_follows_its_settings(scenario)
     with progress_bar("reference model") as progress:
         return simulate_reference(scenario, progress, timeline)
 

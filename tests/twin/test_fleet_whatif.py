@@ -149,7 +149,7 @@ def test_capacity_scales_all_classes_until_one_misses_its_own_slo(fleet):
     assert column(presentation.table, "highest load that meets the SLO")[0].endswith(
         "times each class's load"
     )
-    assert "0: With more load, the SLO is first missed by people." in presentation.notes
+    assert "With more load, the SLO is first missed by people." in presentation.notes
     charts = dict(presentation.charts)
     assert charts["TPOT of people against load"]["layout"]["shapes"][0]["y0"] == 0.02
     assert charts["TPOT of rollouts against load"]["layout"]["shapes"][0]["y0"] == 1

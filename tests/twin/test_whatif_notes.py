@@ -84,9 +84,11 @@ def test_a_small_rate_shows_its_digits(rate, text):
 def test_the_measured_time_is_given_and_a_mean_that_rests_on_one_request_is_flagged(write):
     def notes_with(last_row):
         trace = trace_of(write, range(0, 201, 10), last_row=last_row)
-        return " ".join(whatif_notes(whatif_of({"trace": trace}, slo={"ttft_s": 0.1})))
+        rollouts = {"name": "rollouts", "preset": "agent-32k", "agents": 1, "duration_s": 20}
+        workload = {"classes": [{"name": "people", "trace": trace}, rollouts]}
+        return " ".join(whatif_notes(whatif_of(workload, slo={"ttft_s": 0.1})))
 
     even = notes_with("")
-    assert "measured from 100 s to 200 s" in even
+    assert "latencies of people are measured from 100 s to 200 s" in even
     assert "a few slow requests" not in even
     assert "a few slow requests among the 11 that were measured" in notes_with("x,30000,5,0,115,\n")

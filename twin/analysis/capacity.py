@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from twin.analysis.load_scale import LoadKey, LoadScale, load_scale
+from twin.analysis.refusals import require_a_request_served
 from twin.schema import Spec
 from twin.simulator.results.result import ClassResult, Result
 from twin.simulator.run import simulate
@@ -29,6 +30,8 @@ class Latencies(Spec):
     ttft_s: float | None
     tpot_s: float | None
     within_slo: bool
+    """The latencies are within their limits, no backlog grows, and requests are answered as fast as sent."""
+    falls_behind: bool = Field(False, exclude_if=lambda falls_behind: not falls_behind)
 
 
 class LoadPoint(Latencies):
@@ -36,6 +39,7 @@ class LoadPoint(Latencies):
 
     load: float
     requests_per_s: float
+    offered_requests_per_s: float | None = Field(None, exclude_if=lambda rate: rate is None)
     output_tokens_per_s: float
     classes: dict[str, Latencies] = Field({}, exclude_if=lambda classes: not classes)
 
@@ -130,6 +134,7 @@ class CapacitySearch:
     def _run(self, load: float) -> None:
         scenario = self._scale.scenario_at(load)
         result = simulate(scenario, self._report_progress)
+        require_a_request_served(result)
         self._runs[load] = SearchRun(_load_point(load, result), scenario, result)
 
     def _report_progress(self, share_of_run: float) -> None:
@@ -172,22 +177,34 @@ class CapacitySearch:
 
 def _load_point(load: float, result: Result) -> LoadPoint:
     rates = result.steady or result.throughput
+    classes = {name: _latencies(each) for name, each in result.classes.items()}
+    overall = _latencies(result)
+    if classes:
+        verdicts = {
+            "within_slo": all(each.within_slo for each in classes.values()),
+            "falls_behind": any(each.falls_behind for each in classes.values()),
+        }
+        overall = overall.model_copy(update=verdicts)
     return LoadPoint(
-        **dict(_latencies(result)),
+        **dict(overall),
         load=load,
         requests_per_s=rates.requests_per_s or 0,
         output_tokens_per_s=rates.output_tokens_per_s or 0,
-        classes={name: _latencies(each) for name, each in result.classes.items()},
+        offered_requests_per_s=result.steady.offered_requests_per_s if result.steady else None,
+        classes=classes,
     )
 
 
 def _latencies(result: Result | ClassResult) -> Latencies:
     """Return the figures after warm-up. A run too short to have a steady state is judged as a whole."""
     latencies = result.steady or result
+    meets_slo = result.steady.within_slo if result.steady else result.slo.met
+    falls_behind = result.steady is not None and result.steady.falls_behind
     return Latencies(
         ttft_s=getattr(latencies.ttft_s, result.slo.statistic),
         tpot_s=getattr(latencies.tpot_s, result.slo.statistic),
-        within_slo=result.steady.within_slo if result.steady else result.slo.met,
+        within_slo=meets_slo and not falls_behind,
+        falls_behind=falls_behind,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 from twin.analysis.run_size import (
@@ -19,13 +20,16 @@ from twin.analysis.run_size import (
 from twin.cost.throughput import estimate_capacity
 from twin.errors import InputError
 from twin.specs.scenario import Scenario
-from twin.specs.workload import Workload, WorkloadClass
+from twin.specs.workload import MIN_PACED_REQUESTS, Workload, WorkloadClass
 from twin.workloads.load import load_workload, mean_request
 
 MAX_RATE = 1e6
 """This bounds both the arrival rate and a trace's speed-up."""
 MIN_CLASS_MULTIPLE = 0.001
 """Classes are thinned no further, since a run lasts longer the slower its trajectories arrive."""
+ENOUGH_PACED_REQUESTS = 32_000
+LONGEST_ARRIVALS_S = 1e7
+"""No search spreads arrivals over longer. Far beyond that, the clock is too coarse to time a request."""
 
 
 class LoadKey(StrEnum):
@@ -33,9 +37,10 @@ class LoadKey(StrEnum):
 
     AGENTS = "workload.agents"
     ARRIVAL_RATE = "workload.rate"
+    REQUEST_RATE = "workload.requests_per_s"
     TRACE_SPEED = "workload.time_scale"
     CLASSES = "workload.classes"
-    """The load is a multiple of every class's own: of its agents, its rate or its trace's speed."""
+    """The load is a multiple of every class's own: of its agents, its rates or its trace's speed."""
 
 
 class LoadScale(NamedTuple):
@@ -57,10 +62,10 @@ def load_scale(scenario: Scenario) -> LoadScale:
     workload = scenario.workload
     if workload.classes:
         return _scale_of_classes(scenario)
-    if workload.trace and not workload.rate and max(load_workload(scenario).starts_s) > 0:
-        return _scale_of_key(scenario, LoadKey.TRACE_SPEED, workload.time_scale, MAX_RATE)
+    if workload.requests_per_s:
+        return _scale_of_request_rate(scenario, workload.requests_per_s)
     if workload.trace or workload.rate:
-        return _scale_of_key(scenario, LoadKey.ARRIVAL_RATE, workload.rate or 1, MAX_RATE)
+        return _scale_of_arrivals(scenario)
 
     estimate = estimate_capacity(scenario, mean_request(scenario))
     if not workload.duration_s:
@@ -81,6 +86,33 @@ def _scale_of_key(scenario: Scenario, key: LoadKey, first_load: float, max_load:
     return LoadScale(key, scenario_at, first_load, max_load)
 
 
+def _scale_of_arrivals(scenario: Scenario) -> LoadScale:
+    workload = scenario.workload
+    starts_s = load_workload(scenario).starts_s
+    if not workload.rate and max(starts_s) > 0:
+        scale = _scale_of_key(scenario, LoadKey.TRACE_SPEED, workload.time_scale, MAX_RATE)
+        return scale._replace(min_load=workload.time_scale * max(starts_s) / LONGEST_ARRIVALS_S)
+    scale = _scale_of_key(scenario, LoadKey.ARRIVAL_RATE, workload.rate or 1, MAX_RATE)
+    return scale._replace(min_load=len(starts_s) / LONGEST_ARRIVALS_S)
+
+
+def _scale_of_request_rate(scenario: Scenario, first_rate: float) -> LoadScale:
+    """A run keeps its duration, unless a higher rate would make it larger than it needs to be."""
+    workload = scenario.workload
+    most_requests = max(workload.paced_requests, ENOUGH_PACED_REQUESTS)
+
+    def scenario_at(rate: float) -> Scenario:
+        duration_s = min(workload.duration_s or 1, ceil(most_requests / rate))
+        return with_workload(scenario, requests_per_s=rate, duration_s=duration_s)
+
+    return LoadScale(LoadKey.REQUEST_RATE, scenario_at, first_rate, MAX_RATE, _lowest_request_rate(workload))
+
+
+def _lowest_request_rate(workload: Workload) -> float:
+    """Return the rate at which the workload's duration holds just enough requests."""
+    return MIN_PACED_REQUESTS / (workload.duration_s or 1)
+
+
 def _scale_of_classes(scenario: Scenario) -> LoadScale:
     """Multiply all classes together.
 
@@ -92,6 +124,8 @@ def _scale_of_classes(scenario: Scenario) -> LoadScale:
     shortest_s = max((_steady_duration_s(scenario, each) for each in populations), default=0)
 
     def changes_at(multiple: float, part: Workload) -> dict[str, object]:
+        if part.requests_per_s:
+            return {"requests_per_s": max(_lowest_request_rate(part), part.requests_per_s * multiple)}
         if not _is_population(part):
             key = "rate" if part.rate else "time_scale"
             return {key: getattr(part, key) * multiple}
@@ -102,20 +136,20 @@ def _scale_of_classes(scenario: Scenario) -> LoadScale:
         return with_each_part(scenario, partial(changes_at, multiple))
 
     max_load = 1.0
-    if _population_requests(scenario_at(max_load)) > MAX_RUN_REQUESTS:
+    if _requests_of_set_durations(scenario_at(max_load)) > MAX_RUN_REQUESTS:
         raise InputError(
             f"keeping the agents of {' and '.join(each.name for each in populations)} at work would take "
             f"over {MAX_RUN_REQUESTS:,} requests at each load; use fewer agents or a shorter duration_s, "
             "or let the other classes arrive in less time"
         )
-    while max_load < MAX_RATE and _population_requests(scenario_at(2 * max_load)) <= MAX_RUN_REQUESTS:
+    while max_load < MAX_RATE and _requests_of_set_durations(scenario_at(2 * max_load)) <= MAX_RUN_REQUESTS:
         max_load *= 2
     return LoadScale(LoadKey.CLASSES, scenario_at, 1, max_load, MIN_CLASS_MULTIPLE)
 
 
 def _is_population(workload: Workload) -> bool:
     """A population's load is its number of agents. Any other workload's load is how fast it arrives."""
-    return not (workload.trace or workload.rate)
+    return not (workload.trace or workload.rate or workload.requests_per_s)
 
 
 def _arrivals_last_s(scenario: Scenario) -> float:
@@ -139,10 +173,10 @@ def _steady_duration_s(scenario: Scenario, population: WorkloadClass) -> float:
     return steady_duration_s(*estimate_capacity(alone, mean_request(alone)))
 
 
-def _population_requests(scenario: Scenario) -> float:
-    """Return about how many requests the populations send. The other classes send as many at any load."""
-    populations = tuple(each for each in scenario.workload.classes if _is_population(each))
-    return expected_requests(with_workload(scenario, classes=populations)) if populations else 0
+def _requests_of_set_durations(scenario: Scenario) -> float:
+    """Return about how many requests are sent for a set time. Other classes send as many at any load."""
+    lasting = tuple(each for each in scenario.workload.classes if each.duration_s)
+    return expected_requests(with_workload(scenario, classes=lasting)) if lasting else 0
 
 
 def _alone(scenario: Scenario, workload_class: WorkloadClass) -> Scenario:

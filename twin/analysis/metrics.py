@@ -32,9 +32,23 @@ class Metric(StrEnum):
     POSSIBLE_HIT_RATE = "possible_hit_rate"
     COLOCATED_READ_SHARE = "colocated_share"
     COLOCATED_REQUEST_SHARE = "colocated_request_share"
+    WHOLE_RUN_TTFT_P99 = "whole_run_ttft_p99_s"
+    """Figures that leave out a warm-up have this beside them, so that nothing in the warm-up is hidden."""
 
 
 MetricValues = dict[Metric, float | None]
+SHARES = (
+    Metric.SLO_ATTAINMENT,
+    Metric.SLO_MET,
+    Metric.HIT_RATE,
+    Metric.POSSIBLE_HIT_RATE,
+    Metric.PREFILL_READ_SHARE,
+    Metric.DECODE_READ_SHARE,
+    Metric.COLOCATED_READ_SHARE,
+    Metric.RETAINED_SHARE,
+    Metric.COLOCATED_REQUEST_SHARE,
+)
+"""These metrics cannot exceed 1."""
 
 
 def metrics_of(result: Result, after_warm_up: bool) -> MetricValues:
@@ -69,18 +83,21 @@ def class_metrics_of(result: ClassResult, after_warm_up: bool) -> MetricValues:
 
 def _request_metrics(result: Result | ClassResult, steady: Steady | None) -> MetricValues:
     latencies = steady or result
+    backlog_grows = result.steady is not None and result.steady.backlog_growing
+    whole_run: MetricValues = {Metric.WHOLE_RUN_TTFT_P99: result.ttft_s.p99} if steady else {}
     return {
         Metric.TTFT_MEAN: latencies.ttft_s.mean,
         Metric.TTFT_P99: latencies.ttft_s.p99,
         Metric.TPOT_MEAN: latencies.tpot_s.mean,
         Metric.TPOT_P99: latencies.tpot_s.p99,
         Metric.SLO_ATTAINMENT: result.slo.attainment,
-        Metric.SLO_MET: float(steady.within_slo if steady else result.slo.met),
+        Metric.SLO_MET: float(steady.within_slo if steady else result.slo.met and not backlog_grows),
         Metric.REJECTED: result.requests.rejected,
         Metric.RETRIES: result.requests.retries,
         Metric.FAILED: result.requests.failed,
         Metric.PREEMPTED: result.requests.preempted,
         Metric.HIT_RATE: _share(result.tokens["hit"], result.tokens["input"]),
+        **whole_run,
     }
 
 

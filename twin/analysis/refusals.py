@@ -1,9 +1,10 @@
-"""What can be known, without simulating, to keep a scenario from running as it is written."""
+"""What keeps a point of a what-if from running as it is written."""
 
 from pathlib import Path
 
 from twin.cost.memory import MemoryLimits
 from twin.errors import InputError
+from twin.simulator.results.result import Result
 from twin.specs.scenario import Scenario
 from twin.specs.study import SweepPoint, label_of
 from twin.specs.workload import Workload
@@ -31,6 +32,13 @@ def _require_fit(scenario: Scenario) -> None:
     for part in scenario.workload.parts:
         if part.preset or part.benchmark:
             limits.require(part.longest_tokens or 0)
+
+
+def require_a_request_served(result: Result) -> None:
+    """Refuse a run in which every request was rejected, since it has no figures."""
+    if not result.requests.completed and result.requests.rejected_because:
+        reason, *_ = result.requests.rejected_because
+        raise InputError(f"every request is rejected: {reason}")
 
 
 def require_trace_follows_its_settings(scenario: Scenario) -> None:

@@ -45,8 +45,10 @@ def expected_requests(scenario: Scenario, trace_requests: int = 0) -> float:
 
 
 def _requests_of(workload: Workload, block_tokens: int, trace_requests: int, burst_agents: int) -> float:
+    if workload.requests_per_s:
+        return workload.paced_requests + TYPICAL_TURNS_IN_TRACE_AGENT * burst_agents
     if workload.trace:
-        return trace_requests + TYPICAL_TURNS_IN_TRACE_AGENT * burst_agents
+        return trace_requests * workload.trace_load + TYPICAL_TURNS_IN_TRACE_AGENT * burst_agents
 
     turns_in_trajectory = profile_generated(workload, 0, block_tokens).mean_turns
     if workload.duration_s:

@@ -6,7 +6,7 @@ still opens after a later version has changed what a scenario may hold.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -14,14 +14,14 @@ from pydantic import Field
 from twin.analysis.advice.options import Advice
 from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.capacity import Capacity
-from twin.analysis.metrics import Metric, MetricValues
+from twin.analysis.metrics import SHARES, Metric, MetricValues
 from twin.analysis.planner.recommendation import Recommendation
+from twin.analysis.uncertainty import KnownError, known_error_of, range_around, sampling_error
 from twin.analysis.whatif import RunOutcome
 from twin.schema import Spec
 from twin.simulator.results.result import Result
 from twin.specs.fault import Fault
-
-CONFIDENCE = 0.95
+from twin.specs.study import BASELINE_SETTINGS
 
 SimulationKind = Literal["study", "plan", "advice", "cache"]
 """A study is a what-if."""
@@ -52,16 +52,24 @@ class PointRun(Spec):
     def capacity(self) -> Capacity | None:
         return self.outcome.capacity if self.outcome else None
 
+    @property
+    def faults(self) -> list[Fault]:
+        """The scenario's faults were valid when it ran, so they are not validated again."""
+        return [Fault.model_construct(**fault) for fault in self.scenario.get("faults", [])]
+
 
 class MeanInterval(Spec):
-    """A metric's mean over seeds, with Student's 95% interval if there is more than one seed.
+    """A metric's mean over seeds. With more than one seed, it has an interval and may have a range.
 
-    The interval shows how the seeds differ. It does not include the twin's own error.
+    From `low` to `high` is Student's 95% interval, which shows only how the seeds differ. The range also
+    includes the twin's known error, so only the metrics for which that has been measured have one.
     """
 
     mean: float
     low: float | None = None
     high: float | None = None
+    range_low: float | None = Field(None, exclude_if=lambda bound: bound is None)
+    range_high: float | None = Field(None, exclude_if=lambda bound: bound is None)
 
     @property
     def half_width(self) -> float | None:
@@ -84,6 +92,15 @@ class ResultRow(Spec):
     )
     bottleneck: str | None
     refused: str | None
+    after_warm_up: bool = Field(
+        False,
+        exclude_if=lambda after_warm_up: not after_warm_up,
+        description="The rates and latencies leave out a warm-up. Otherwise they cover the whole run.",
+    )
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.settings == BASELINE_SETTINGS
 
     def interval(self, metric: Metric, class_name: str | None = None) -> MeanInterval | None:
         """Return a figure of the whole workload, or of one class. A class that the point lacks has none."""
@@ -139,12 +156,6 @@ class WhatIfResult(ResultHeader):
         seeds = _by_point(self.runs)
         return [next((run for run in runs if run.result), runs[0]) for runs in seeds]
 
-    @property
-    def faults(self) -> list[Fault]:
-        """The scenario's faults were valid when it ran, so they are not validated again."""
-        recorded = self.input.get("scenario", {}).get("faults", [])
-        return [Fault.model_construct(**fault) for fault in recorded]
-
 
 class OneAnswer(ResultHeader):
     """A plan, the advice and a cache curve each have one answer, in place of a what-if's rows."""
@@ -195,8 +206,12 @@ SimulationResult = WhatIfResult | PlanResult | AdviceResult | CacheResult
 
 
 def whatif_result(header: ResultHeader, runs: list[PointRun]) -> WhatIfResult:
-    """Return the result of these runs, with a row for each combination of the varied values."""
-    rows = [_row(seeds) for seeds in _by_point(runs)]
+    """Return the result of these runs, with a row for each combination of the varied values.
+
+    If one run's figures must cover the whole of it, so do those of the runs that it is compared with.
+    """
+    whole_runs = any(not run.outcome.after_warm_up for run in runs if run.outcome)
+    rows = [_row(seeds, whole_runs) for seeds in _by_point(runs)]
     return WhatIfResult(**dict(header), rows=rows, runs=runs)
 
 
@@ -208,8 +223,10 @@ def _by_point(runs: list[PointRun]) -> list[list[PointRun]]:
     return list(seeds_of_point.values())
 
 
-def _row(runs: list[PointRun]) -> ResultRow:
+def _row(runs: list[PointRun], whole_runs: bool) -> ResultRow:
     outcomes = [run.outcome for run in runs if run.outcome]
+    if whole_runs:
+        outcomes = [outcome.over_whole_run() for outcome in outcomes]
     results = [outcome.result for outcome in outcomes if outcome.result]
     refusals = [outcome.refused for outcome in outcomes if outcome.refused]
 
@@ -218,25 +235,27 @@ def _row(runs: list[PointRun]) -> ResultRow:
         for name, figures in outcome.classes.items():
             seeds_of_class[name].append(figures)
 
+    error = known_error_of(results[0]) if results else None
     return ResultRow(
         settings=runs[0].settings,
         seeds=len(results),
-        figures=_over_seeds([outcome.figures for outcome in outcomes]),
-        classes={name: _over_seeds(seeds) for name, seeds in seeds_of_class.items()},
+        figures=_over_seeds([outcome.figures for outcome in outcomes], error),
+        classes={name: _over_seeds(seeds, error) for name, seeds in seeds_of_class.items()},
         bottleneck=results[0].bottleneck if results else None,
         refused=refusals[0] if refusals else None,
+        after_warm_up=any(outcome.leaves_out_a_warm_up for outcome in outcomes),
     )
 
 
-def _over_seeds(seeds: list[MetricValues]) -> Figures:
-    values_of = defaultdict[Metric, list[float | None]](list)
-    for figures in seeds:
-        for metric, value in figures.items():
-            values_of[metric].append(value)
-    return {metric: _mean_interval(values) for metric, values in values_of.items()}
+def _over_seeds(seeds: list[MetricValues], error: KnownError | None) -> Figures:
+    ran = [figures for figures in seeds if figures]
+    metrics = dict.fromkeys(metric for figures in ran for metric in figures)
+    return {metric: _mean_interval(metric, [each.get(metric) for each in ran], error) for metric in metrics}
 
 
-def _mean_interval(values: Sequence[float | None]) -> MeanInterval | None:
+def _mean_interval(
+    metric: Metric, values: Sequence[float | None], error: KnownError | None
+) -> MeanInterval | None:
     """Return the mean of the seeds' values with its interval, or None if any of them is unknown."""
     known = [value for value in values if value is not None]
     if len(known) < len(values):
@@ -244,10 +263,12 @@ def _mean_interval(values: Sequence[float | None]) -> MeanInterval | None:
     if len(known) == 1:
         return MeanInterval(mean=known[0])
 
-    from scipy.special import stdtrit  # SciPy is slow to import, and most what-ifs have one seed.
-
-    degrees_of_freedom = len(known) - 1
-    t_value = float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2))
-    half_width = t_value * stdev(known) / len(known) ** 0.5
     mean = fmean(known)
-    return MeanInterval(mean=mean, low=mean - half_width, high=mean + half_width)
+    half_width = sampling_error(known)
+    high = min(1, mean + half_width) if metric in SHARES else mean + half_width
+    interval = MeanInterval(mean=mean, low=max(0, mean - half_width), high=high)
+    relative_error = error.of(metric) if error else None
+    if relative_error is None:
+        return interval
+    joined = range_around(mean, relative_error, half_width)
+    return interval.model_copy(update={"range_low": joined.low, "range_high": joined.high})

@@ -8,6 +8,7 @@ from math import hypot, sqrt
 from statistics import stdev
 from typing import NamedTuple
 
+from twin.analysis.metrics import Metric
 from twin.simulator.results.result import Result
 from twin.simulator.results.trust import is_inside_fit
 from twin.specs.scenario import Scenario
@@ -28,6 +29,22 @@ class KnownError(NamedTuple):
     def jct(self) -> float:
         """A job's completion time is its work divided by the throughput, so the two share one error."""
         return self.throughput
+
+    def of(self, metric: Metric) -> float | None:
+        """Return a metric's error, or None if no measurement has been compared with it."""
+        match metric:
+            case Metric.TTFT_MEAN | Metric.TTFT_P99 | Metric.WHOLE_RUN_TTFT_P99:
+                return self.ttft
+            case Metric.TPOT_MEAN | Metric.TPOT_P99:
+                return self.tpot
+            case Metric.JCT:
+                return self.jct
+            case Metric.REQUESTS_PER_S | Metric.OUTPUT_TOKENS_PER_S:
+                return self.throughput
+            case Metric.CAPACITY_LOAD | Metric.CAPACITY_REQUESTS_PER_S:
+                return self.throughput
+            case _:
+                return None
 
     def describe(self) -> str:
         return (

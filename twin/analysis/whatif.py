@@ -6,7 +6,7 @@ from pydantic import Field
 
 from twin.analysis.capacity import Capacity, find_capacity
 from twin.analysis.metrics import Metric, MetricValues, class_metrics_of, metrics_of
-from twin.analysis.refusals import require_trace_follows_its_settings
+from twin.analysis.refusals import require_a_request_served, require_trace_follows_its_settings
 from twin.errors import InputError
 from twin.schema import Spec
 from twin.simulator.results.result import Result
@@ -25,6 +25,24 @@ class RunOutcome(Spec):
     classes: dict[str, MetricValues] = Field({}, description="The figures of each workload class, by name")
     result: Result | None = None
     capacity: Capacity | None = None
+    after_warm_up: bool = Field(True, description="The rates and latencies leave out any warm-up")
+
+    @property
+    def leaves_out_a_warm_up(self) -> bool:
+        if self.result is None or not self.after_warm_up:
+            return False
+        return self.result.steady is not None or any(each.steady for each in self.result.classes.values())
+
+    def over_whole_run(self) -> "RunOutcome":
+        """Return the outcome with figures that leave nothing out. A search's stay those that it judged."""
+        if self.result is None or self.capacity or not self.after_warm_up:
+            return self
+        figures = metrics_of(self.result, after_warm_up=False) | {Metric.JCT: self.figures[Metric.JCT]}
+        classes = {
+            name: each | {Metric.JCT: self.classes[name][Metric.JCT]}
+            for name, each in _class_figures(self.result, after_warm_up=False).items()
+        }
+        return self.model_copy(update={"figures": figures, "classes": classes, "after_warm_up": False})
 
 
 def run_point(
@@ -42,15 +60,27 @@ def run_point(
 
 def _run_as_given(scenario: Scenario, progress: Callable[[float], None]) -> RunOutcome:
     result = simulate(scenario, progress)
-    figures = metrics_of(result, after_warm_up=True)
-    classes = _class_figures(result)
+    require_a_request_served(result)
+    after_warm_up = _holds_a_steady_load(scenario)
+    figures = metrics_of(result, after_warm_up)
+    classes = _class_figures(result, after_warm_up)
     # The completion time of a run of fixed duration says nothing about the cluster.
     if any(part.duration_s for part in scenario.workload.parts):
         figures[Metric.JCT] = None
     for each in scenario.workload.classes:
         if each.duration_s:
             classes[each.name][Metric.JCT] = None
-    return RunOutcome(figures=figures, classes=classes, result=result)
+    return RunOutcome(figures=figures, classes=classes, result=result, after_warm_up=after_warm_up)
+
+
+def _holds_a_steady_load(scenario: Scenario) -> bool:
+    """Return whether the run is meant to show a steady state, of which its start and its end are no part.
+
+    Every moment counts in a trace that is played as recorded, and in a run in which a fault comes or goes.
+    """
+    if any(fault.is_an_event for fault in scenario.faults):
+        return False
+    return any(part.rate or part.duration_s for part in scenario.workload.parts)
 
 
 def _run_at_capacity(scenario: Scenario, progress: Callable[[float], None]) -> RunOutcome:
@@ -61,12 +91,12 @@ def _run_at_capacity(scenario: Scenario, progress: Callable[[float], None]) -> R
         Metric.CAPACITY_REQUESTS_PER_S: best.requests_per_s if best else None,
     }
     figures |= metrics_of(found.result, after_warm_up=True)
-    classes = _class_figures(found.result)
+    classes = _class_figures(found.result, after_warm_up=True)
     for each in [figures, *classes.values()]:
         each[Metric.JCT] = None  # The search chose how long the run lasts.
     del figures[Metric.LOAD_RATIO]  # The search has measured what that figure estimates.
     return RunOutcome(figures=figures, classes=classes, result=found.result, capacity=found.capacity)
 
 
-def _class_figures(result: Result) -> dict[str, MetricValues]:
-    return {name: class_metrics_of(each, after_warm_up=True) for name, each in result.classes.items()}
+def _class_figures(result: Result, after_warm_up: bool) -> dict[str, MetricValues]:
+    return {name: class_metrics_of(each, after_warm_up) for name, each in result.classes.items()}

@@ -60,11 +60,16 @@ def _point_records(result: WhatIfResult) -> list[CsvRecord]:
     clusters = cluster_columns(result)
     figures = [_figure_cells(row) for row in result.rows]
     empty_figures: CsvRecord = dict.fromkeys(column for cells in figures for column in cells)
+    empty_settings: CsvRecord = dict.fromkeys(key for row in result.rows for key in row.settings)
+    has_warm_up = any(row.after_warm_up for row in result.rows)
     records = []
     for position, row in enumerate(result.rows):
-        settings = {key: _setting_cell(value) for key, value in row.settings.items()}
+        settings = empty_settings | {key: _setting_cell(value) for key, value in row.settings.items()}
         cluster = {heading.lower(): cells[position] for heading, cells in clusters.items()}
-        outcome = {"bottleneck": row.bottleneck, "refused": row.refused}
+        outcome: CsvRecord = {"after_warm_up": row.after_warm_up} if has_warm_up else {}
+        if result.state != "done":
+            outcome |= {"state": result.state, "errors": " ".join(result.errors)}
+        outcome |= {"bottleneck": row.bottleneck, "refused": row.refused}
         records.append(
             {**settings, **cluster, "seeds": row.seeds, **empty_figures, **figures[position], **outcome}
         )
@@ -85,4 +90,7 @@ def _figure_cells(row: ResultRow) -> CsvRecord:
             if interval and interval.half_width is not None and metric is not Metric.SLO_MET:
                 cells[f"{column}_low"] = interval.low
                 cells[f"{column}_high"] = interval.high
+            if interval and interval.range_high is not None:
+                cells[f"{column}_range_low"] = interval.range_low
+                cells[f"{column}_range_high"] = interval.range_high
     return cells

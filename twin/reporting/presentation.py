@@ -30,11 +30,12 @@ from twin.reporting.text_table import TextTable
 from twin.reporting.whatif_charts import whatif_charts
 from twin.reporting.whatif_notes import whatif_defaults, whatif_notes
 from twin.reporting.whatif_tables import class_tables, whatif_table
+from twin.reporting.whatif_verdict import whatif_verdict
 
 
 class Presentation(NamedTuple):
     verdict: str | None
-    """Only a plan has a verdict, which says what to deploy."""
+    """The verdict is the answer in a sentence or two, or says why there is none."""
     table: TextTable
     class_tables: dict[str, TextTable]
     """These are further tables by their titles, such as one for each workload class of a what-if."""
@@ -76,10 +77,10 @@ def describe_no_answer(result: ResultHeader) -> str:
 
 def _present_whatif(result: WhatIfResult) -> Presentation:
     return Presentation(
-        verdict=None,
+        verdict=whatif_verdict(result),
         table=whatif_table(result),
         class_tables=class_tables(result),
-        notes=result.errors + whatif_notes(result) + result.assumptions,
+        notes=whatif_notes(result) + result.assumptions,
         defaults=whatif_defaults(result),
         charts=whatif_charts(result),
     )

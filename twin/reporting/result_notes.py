@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from twin.analysis.metrics import has_store
 from twin.reporting.overlap import overlap_notes
-from twin.reporting.remarks import merged_remarks
+from twin.reporting.remarks import merged_remarks, merged_warnings
 from twin.simulator.results.result import Result
 from twin.units import seconds
 
@@ -36,7 +36,7 @@ def notes(results: list[Result], labels: Sequence[str] = ()) -> list[str]:
         )
     lines += merged_remarks(labels, [list(_rejections(result)) for result in results])
     lines += merged_remarks(labels, [list(overlap_notes(result, after_warm_up=False)) for result in results])
-    lines += merged_remarks(labels, [result.warnings for result in results])
+    lines += merged_warnings(labels, [result.warnings for result in results])
     lines += merged_remarks(labels, [[slo_note(result)] for result in results])
     if any(result.headroom for result in results):
         lines.append(HEADROOM_NOTE)

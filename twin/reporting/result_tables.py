@@ -47,7 +47,9 @@ def _throughput_rows(results: list[Result], baseline_label: str) -> RowFormats:
     if len(results) > 1:
         rows[f"speed-up over {baseline_label}"] = lambda result: _speed_up(result, baseline)
     rows["requests a second"] = lambda result: per_second(result.throughput.requests_per_s, 2)
-    rows["output tokens a second"] = lambda result: number(result.throughput.output_tokens_per_s)
+    if any(result.steady for result in results):
+        rows["  after warm-up"] = lambda result: per_second(_rate_after_warm_up(result), 2)
+    rows["output tokens a second"] = lambda result: per_second(result.throughput.output_tokens_per_s, 0)
     return rows
 
 
@@ -212,11 +214,15 @@ def _load_that_fits(result: Result) -> str:
     if not ratio:
         return "none"
     meets_slo = result.slo.met and (result.steady is None or result.steady.within_slo)
-    return f"{ratio:,.1f}x this load{DESPITE_A_MISS if ratio > 1 and not meets_slo else ''}"
+    return f"{per_second(ratio)}x this load{DESPITE_A_MISS if ratio > 1 and not meets_slo else ''}"
 
 
 def _rate_that_fits(result: Result) -> str:
     return per_second(result.headroom.requests_per_s) if result.headroom else UNKNOWN
+
+
+def _rate_after_warm_up(result: Result) -> float | None:
+    return result.steady.requests_per_s if result.steady else None
 
 
 def _latencies_after_warm_up(result: Result | ClassResult) -> str:

@@ -3,9 +3,9 @@
 import re
 
 from twin.analysis.metrics import Metric
-from twin.analysis.simulation_result import PointRun, ResultRow, Settings, WhatIfResult
+from twin.analysis.simulation_result import MeanInterval, PointRun, ResultRow, Settings, WhatIfResult
 from twin.reporting.cluster_outline import outline_of
-from twin.reporting.metric_formats import LOAD_UNITS, METRIC_FORMATS, SINGULAR_LOAD_UNITS
+from twin.reporting.metric_formats import METRIC_FORMATS, load_with_unit
 from twin.reporting.result_tables import ABSENT, DESPITE_A_MISS
 from twin.reporting.text_table import TextTable
 from twin.simulator.results.result import ClassResult
@@ -17,6 +17,32 @@ RUN_KEY = "run"
 SELF_EXPLAINING_KEYS = ("policy", "cluster", RUN_KEY)
 _ALWAYS_PRESENT = re.compile(r"\w+|workload\.classes\.[\w-]+")
 """`{}` leaves a section or a class as it is. Any other key may be absent, and `{}` then adds its defaults."""
+WINDOW_HEADING = "rates and latencies cover"
+SEARCH_METRICS = (Metric.CAPACITY_LOAD, Metric.CAPACITY_REQUESTS_PER_S)
+
+
+def row_labels(result: WhatIfResult) -> list[str]:
+    """Return each row's label. It leaves out the keys that have one value, unless there are no others."""
+    keys = varied_keys(result.rows)
+    has_baseline = any(row.is_baseline for row in result.rows)
+    labels = []
+    for row in result.rows:
+        if has_baseline and not row.settings:
+            labels.append("with the change")
+        else:
+            varied = {key: value for key, value in row.settings.items() if key in keys}
+            labels.append(point_label(varied or row.settings))
+    return labels
+
+
+def varied_keys(rows: list[ResultRow]) -> list[str]:
+    """Return the keys in which the rows differ, the baseline aside."""
+    values_of: dict[str, set[str]] = {}
+    for row in rows:
+        if not row.is_baseline:
+            for key, value in row.settings.items():
+                values_of.setdefault(key, set()).add(repr(value))
+    return [key for key, values in values_of.items() if len(values) > 1]
 
 
 def point_label(settings: Settings) -> str:
@@ -91,16 +117,46 @@ def _terms(result: ClassResult) -> str:
 
 def _table(result: WhatIfResult, text_columns: dict[str, list[str]], class_name: str | None) -> TextTable:
     metrics = [metric for metric in METRIC_FORMATS if _is_worth_showing(metric, result.rows, class_name)]
-    labels = [METRIC_FORMATS[metric].label for metric in metrics]
+    labels = {metric: METRIC_FORMATS[metric].label for metric in metrics}
+    runs = result.first_runs()
+    if any(row.after_warm_up for row in result.rows):
+        windows = [_window_text(row, run, class_name) for row, run in zip(result.rows, runs, strict=True)]
+        text_columns = text_columns | {WINDOW_HEADING: windows}
+        if Metric.SLO_ATTAINMENT in labels:
+            labels[Metric.SLO_ATTAINMENT] += ", whole run"
+    if not metrics:
+        text_columns = text_columns | {
+            "outcome": [_why_no_figures(*each) for each in zip(result.rows, runs, strict=True)]
+        }
+
     rows = []
-    for position, (row, run) in enumerate(zip(result.rows, result.first_runs(), strict=True)):
+    for position, (label, row, run) in enumerate(zip(row_labels(result), result.rows, runs, strict=True)):
         texts = [column[position] for column in text_columns.values()]
         cells = [_cell(row, metric, class_name, run) for metric in metrics]
-        rows.append([point_label(row.settings), *texts, *cells])
-    return TextTable(["", *text_columns, *labels], rows, numeric_headings=labels)
+        if cells and not row.figures:
+            cells[0] = _why_no_figures(row, run)
+        rows.append([label, *texts, *cells])
+    return TextTable(
+        ["", *text_columns, *labels.values()], rows, numeric_headings=[WINDOW_HEADING, *labels.values()]
+    )
+
+
+def _window_text(row: ResultRow, run: PointRun, class_name: str | None) -> str:
+    if run.result is None:
+        return UNKNOWN
+    part = run.result if class_name is None else run.result.classes.get(class_name)
+    if part is None:
+        return ABSENT
+    return "after warm-up" if row.after_warm_up and part.steady else "the whole run"
+
+
+def _why_no_figures(row: ResultRow, run: PointRun) -> str:
+    return "cannot run" if row.refused else run.state
 
 
 def _is_worth_showing(metric: Metric, rows: list[ResultRow], class_name: str | None) -> bool:
+    if metric is Metric.CAPACITY_LOAD and class_name is None:
+        return any(metric in row.figures for row in rows)
     means = [row.mean(metric, class_name) for row in rows]
     if METRIC_FORMATS[metric].zero_is_news:
         return any(mean is not None for mean in means)
@@ -110,26 +166,34 @@ def _is_worth_showing(metric: Metric, rows: list[ResultRow], class_name: str | N
 def _cell(row: ResultRow, metric: Metric, class_name: str | None, run: PointRun) -> str:
     interval = row.interval(metric, class_name)
     if interval is None:
+        if metric is Metric.CAPACITY_LOAD and run.capacity:
+            return "none in some seeds" if run.capacity.best else "none meets the SLO"
         return ABSENT if _is_absent(row, metric, class_name) else UNKNOWN
-    format_value = METRIC_FORMATS[metric].format
-    text = format_value(interval.mean)
-    if interval.half_width is not None and metric is not Metric.SLO_MET:
-        text += f" ± {format_value(interval.half_width)}"
+    text = METRIC_FORMATS[metric].format(interval.mean)
+    if metric is Metric.CAPACITY_LOAD and run.capacity:
+        text = load_with_unit(interval.mean, run.capacity.key)
+    if metric in SEARCH_METRICS and run.capacity and not run.capacity.bounded:
+        text = f"at least {text}"
+    text += _range_text(interval, metric)
     if metric is Metric.SLO_MET and not interval.mean and backlog_grows(run, class_name):
         text += ": the backlog grows"
     if metric is Metric.LOAD_RATIO and interval.mean > 1 and not row.mean(Metric.SLO_MET):
         text += DESPITE_A_MISS
-    if metric is Metric.CAPACITY_LOAD and run.capacity:
-        # The unit depends on the kind of workload at that point.
-        units = SINGULAR_LOAD_UNITS if text == "1" else LOAD_UNITS
-        text += f" {units[run.capacity.key]}"
     return text
 
 
+def _range_text(interval: MeanInterval, metric: Metric) -> str:
+    if interval.range_low is None or interval.range_high is None:
+        return ""
+    format_value = METRIC_FORMATS[metric].format
+    low = format_value(interval.range_low) if interval.range_low else "0"
+    high = format_value(interval.range_high)
+    _, space, unit = high.partition(" ")
+    return f" ({low.removesuffix(space + unit)} to {high})"
+
+
 def _is_absent(row: ResultRow, metric: Metric, class_name: str | None) -> bool:
-    """Return whether the point ran, but lacks the class, or the part of a cluster that has the metric."""
+    """Return whether the point ran, but lacks the class, the part or the search that has the metric."""
     if not row.figures:
         return False
-    if class_name is not None:
-        return class_name not in row.classes
-    return METRIC_FORMATS[metric].needs_part and metric not in row.figures
+    return metric not in (row.figures if class_name is None else row.classes.get(class_name, {}))

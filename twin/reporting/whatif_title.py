@@ -3,6 +3,7 @@
 from textwrap import shorten
 from typing import Any
 
+from twin.reporting.remarks import listed
 from twin.specs.simulation_request import SimulationRequest
 from twin.specs.study import as_typed, short_key
 
@@ -27,21 +28,19 @@ def title_of(request: SimulationRequest, trace: str | None = None, start: str | 
         subject = f"Cache size for {subject}"
     elif request.find_capacity:
         subject = f"Capacity of {subject}"
-    if changes := describe_changes(request):
+    if changes := _describe_changes(request):
         subject += f" with {changes}"
     if request.vary:
         subject += ", comparing " + " and ".join(_sweep(key, values) for key, values in request.vary.items())
     return shorten(subject, MAX_TITLE_CHARS, placeholder=" …")
 
 
-def describe_changes(request: SimulationRequest) -> str:
+def _describe_changes(request: SimulationRequest) -> str:
     """Return what the request changes at every point, or nothing if it changes nothing."""
     changes = [] if request.load == 1 else [f"{request.load:g} times the load"]
     changes += [_setting(key, value) for key, value in request.set.items()]
     changes += [f"{fault} at {fault.at_s:g} s" for fault in request.faults]
-    if len(changes) < 2:
-        return "".join(changes)
-    return f"{', '.join(changes[:-1])} and {changes[-1]}"
+    return listed(changes)
 
 
 def _starting_point(request: SimulationRequest) -> str:

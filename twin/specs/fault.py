@@ -54,6 +54,11 @@ class Fault(Spec):
             raise ValueError(f"speed must be {SLOWEST} or more, or 0 for down")
         return self
 
+    @property
+    def is_an_event(self) -> bool:
+        """The fault comes or goes during a run. Any other is a state that lasts throughout."""
+        return bool(self.at_s or self.for_s) or self.kind in ("flush", "burst")
+
     def require_in(self, topology: Topology) -> None:
         names = [node.name for node in topology.nodes]
         if self.node and self.node not in names:

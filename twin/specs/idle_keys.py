@@ -34,17 +34,18 @@ def idle_workload_keys(scenario: Scenario) -> dict[str, str]:
     return {
         f"{prefix}.{key}": reason
         for prefix, part in zip(prefixes, workload.parts, strict=True)
-        for key, reason in _of_part(part)
+        for key, reason in idle_keys_of(part)
     }
 
 
-def _of_part(part: Workload) -> Iterator[IdleKey]:
+def idle_keys_of(part: Workload) -> Iterator[IdleKey]:
+    """Yield the idle keys of one class, or of a workload with no classes, by their own names."""
     if part.requests_per_s:
         for key in ("agents", "rate", "time_scale", "trace_load"):
             yield key, "requests_per_s sets the load"
     if part.trace is not None:
         return
-    yield "time_scale", "the workload plays no trace; give its load as a multiple instead"
+    yield "time_scale", "the workload plays no trace; to change its load, give agents or a multiple"
     if not part.think_s:
         yield "think_share", "think_s is 0"
     if not part.pause_s:

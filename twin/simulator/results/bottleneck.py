@@ -163,9 +163,11 @@ def describe_growing_backlog(pressure: Mapping[str, float]) -> str:
     )
 
 
-def describe_pace(jct_set_by: str, is_steady: bool) -> str:
+def describe_pace(jct_set_by: str, is_steady: bool, is_paced: bool) -> str:
     """Say what sets the pace where nothing is a limit. A steady population has a fixed number of agents."""
-    if is_steady:
+    if is_paced:
+        pace = "the workload's request rate"
+    elif is_steady:
         pace = "the number of agents and the time that each takes for a turn"
     elif jct_set_by == "cluster":
         pace = "each turn's own latency"

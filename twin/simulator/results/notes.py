@@ -7,8 +7,10 @@ from twin.simulator.results.trust import outside_fit
 from twin.specs.cluster import ClusterSpec, Storage
 from twin.specs.hardware import Hardware
 from twin.specs.idle_keys import PAIR_SWITCHES as PAIR_SWITCHES
+from twin.specs.idle_keys import idle_keys_of
 from twin.specs.policy import Policy
 from twin.specs.scenario import Scenario
+from twin.specs.workload import Workload
 from twin.units import seconds
 
 COLD_START_TTFT_SHARE = 0.5
@@ -59,11 +61,28 @@ def _has_windows_in_stock_caches(scenario: Scenario) -> bool:
 
 
 def run_warnings(scenario: Scenario, done: CompletedRequests, counts: RunCounts) -> Iterator[str]:
+    yield from _late_faults(scenario, done)
     yield from _cold_start(done)
     yield from _lost_hits(scenario, done, counts)
     yield from _idle_pools(scenario, done)
     yield from _idle_switches(scenario)
+    yield from _idle_workload_keys(scenario)
     yield from _model_warnings(scenario.cluster, done)
+
+
+def _late_faults(scenario: Scenario, done: CompletedRequests) -> Iterator[str]:
+    """Name each fault that begins when the run is over, or when its load has stopped."""
+    end_s = float(done.finished_s.max(initial=0))
+    durations_s = [part.duration_s or end_s for part in scenario.workload.parts]
+    load_ends_s = min(end_s, max(durations_s))
+    for fault in scenario.faults:
+        if fault.at_s < load_ends_s or not fault.at_s:
+            continue
+        what_ends = "the last answer" if load_ends_s == end_s else "the load stops"
+        yield (
+            f"The fault '{fault}' begins at {seconds(fault.at_s)}, after {what_ends} at "
+            f"{seconds(load_ends_s)}, so this result does not show it. Lower its at_s, or run for longer."
+        )
 
 
 def _cold_start(done: CompletedRequests) -> Iterator[str]:
@@ -119,9 +138,9 @@ def _idle_pools(scenario: Scenario, done: CompletedRequests) -> Iterator[str]:
         return
     threshold = f"{scenario.policy.disaggregate_tokens:,} uncached tokens (policy.disaggregate_tokens)"
     if done.is_colocated.all():
-        yield f"Prefill and decode served nothing, since no request had {threshold}."
+        yield f"Prefill and decode served nothing, since no request had {threshold}. Lower that."
     elif not done.is_colocated.any():
-        yield f"The colocated pool served nothing, since every request had {threshold}."
+        yield f"The colocated pool served nothing, since every request had {threshold}. Raise that."
 
 
 def _idle_switches(scenario: Scenario) -> Iterator[str]:
@@ -147,14 +166,24 @@ def _idle_switches(scenario: Scenario) -> Iterator[str]:
         yield "disaggregate_tokens has no effect unless a colocated pool stands beside prefill and decode."
 
 
+def _idle_workload_keys(scenario: Scenario) -> Iterator[str]:
+    for part in scenario.workload.parts:
+        for key, reason in idle_keys_of(part):
+            if getattr(part, key) != Workload.model_fields[key].default:
+                yield f"The workload's {key} has no effect, since {reason}."
+
+
 def _model_warnings(cluster: ClusterSpec, done: CompletedRequests) -> Iterator[str]:
     yield from cluster.model.warnings_with(cluster.kv_dtype)
     pools = cluster.pools.values()
     lengths = done.input_tokens + done.output_tokens
     too_long = int((lengths > cluster.model.max_positions).sum())
     if too_long:
-        yield f"{too_long:,} requests pass the model's limit of {cluster.model.max_positions:,} positions."
+        yield (
+            f"{too_long:,} requests pass the model's limit of {cluster.model.max_positions:,} positions. "
+            "An engine would refuse them; if yours is set up for more, raise cluster.model.max_positions."
+        )
     if cluster.model.experts is None and any(pool.ep or pool.dp for pool in pools):
-        yield "The model has no experts, so ep and dp are ignored and each engine runs alone."
+        yield "The model has no experts, so ep and dp are ignored and each engine runs alone. Remove them."
     gpus = [pool.hardware.gpu for pool in pools]
     yield from outside_fit(cluster.calibration, gpus, lengths.max(initial=0))

@@ -9,6 +9,11 @@ JctCause = Literal["cluster", "arrivals", "think time"]
 TokenKind = Literal["input", "hit", "output"]
 
 
+BEHIND_SHARE = 0.05
+BEHIND_REQUESTS = 5
+"""The number of requests under way varies by itself, so a shortfall counts only if it passes both."""
+
+
 class Distribution(Spec):
     mean: float | None = None
     p50: float | None = None
@@ -52,8 +57,12 @@ class Window(Spec):
     from_s: float
     to_s: float
 
+    @property
+    def length_s(self) -> float:
+        return self.to_s - self.from_s
+
     def share_before(self, time_s: float) -> float:
-        return min(1, max(0, time_s - self.from_s) / (self.to_s - self.from_s))
+        return min(1, max(0, time_s - self.from_s) / self.length_s)
 
 
 class Steady(Spec):
@@ -72,6 +81,20 @@ class Steady(Spec):
     """The latencies are those of this many requests, which were sent in the window."""
     ttft_standard_error_s: float | None = None
     """This is the least error of the mean, since requests that queue together are not independent."""
+
+    @property
+    def offered_requests_per_s(self) -> float | None:
+        if self.window is None or self.requests is None:
+            return None
+        return self.requests / self.window.length_s
+
+    @property
+    def falls_behind(self) -> bool:
+        """Clearly fewer requests were answered in the window than were sent in it."""
+        if self.window is None or self.requests is None:
+            return False
+        shortfall = self.requests - self.requests_per_s * self.window.length_s
+        return shortfall > max(BEHIND_SHARE * self.requests, BEHIND_REQUESTS)
 
 
 class ClassResult(Spec):

@@ -30,6 +30,7 @@ from twin.workloads.load import LoadedWorkload
 
 DIGITS = 4
 """Series are rounded to this many decimals, which keeps a result small."""
+RATE_DIGITS = 7
 
 
 def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Result:
@@ -55,7 +56,8 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
     judged = _judged_classes(classes, done) or [JudgedRequests(None, slo, done, ttft, tpot, steady)]
     misses_tpot = any(each.misses_tpot for each in judged)
     headroom = estimate_headroom(scenario, done, busy_requests_per_s, use.pressure, misses_tpot)
-    pace = describe_pace(jct_set_by, is_steady=not load.trajectories)
+    is_paced = all(part.requests_per_s for part in scenario.workload.parts)
+    pace = describe_pace(jct_set_by, is_steady=not load.trajectories, is_paced=is_paced)
     limit = verdict(judged, bottleneck, use, headroom, pace, loses_hits(done, counts))
     longest_tokens = (done.input_tokens + done.output_tokens).max(initial=0)
     return Result(
@@ -233,7 +235,9 @@ def _timeline(ends_s: list[float], done: CompletedRequests) -> Timeline:
     means_s = [
         round(sum_s / count, DIGITS) if count else None for sum_s, count in zip(sums_s, counts, strict=True)
     ]
-    return Timeline(requests_per_s=(counts / interval_s).round(DIGITS).tolist(), ttft_s=means_s)
+    # A slow trace's rates are too small for a fixed number of decimals.
+    rates = [float(f"{count / interval_s:.{RATE_DIGITS}g}") for count in counts]
+    return Timeline(requests_per_s=rates, ttft_s=means_s)
 
 
 def _jct_set_by(load: LoadedWorkload, record: RunRecord, jct_s: float | None) -> JctCause:

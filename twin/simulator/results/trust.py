@@ -10,6 +10,7 @@ from twin.specs.hardware import Gpu
 
 CROWDED_USE = 0.5
 """Past this utilisation of a shared link, the fast simulator's latencies stray from the reference model's."""
+CALIBRATE = "To fit the twin to your own measurements, use `twinpath calibrate`."
 
 
 def trust_of(calibration: Calibration, inside_fit: bool | None = None) -> Trust:
@@ -30,15 +31,21 @@ def outside_fit(calibration: Calibration, gpus: Iterable[Gpu], context_tokens: f
     """Yield a warning for each way in which a prediction goes beyond what its parameters were fitted to."""
     fit = calibration.fit
     if fit is None:
-        yield "The parameters come from spec sheets and round guesses; none was fitted to a measurement."
+        yield (
+            "The parameters come from spec sheets and round guesses; none was fitted to a measurement. "
+            + CALIBRATE
+        )
         return
     for name in sorted({gpu.preset or "custom" for gpu in gpus} - set(fit.gpus)):
         fitted = ", ".join(fit.gpus)
-        yield f"The GPU {name} is outside what was fitted ({fitted}), so only its spec sheet describes it."
+        yield (
+            f"The GPU {name} is outside what was fitted ({fitted}), so only its spec sheet describes it. "
+            f"{CALIBRATE}"
+        )
     if context_tokens > fit.max_context_tokens:
         yield (
             f"Contexts reach {context_tokens:,.0f} tokens, outside what was fitted "
-            f"(up to {fit.max_context_tokens:,})."
+            f"(up to {fit.max_context_tokens:,}). {CALIBRATE}"
         )
 
 
@@ -51,7 +58,8 @@ def near_saturation(what: str, use: float) -> str:
 def saturation_warnings(bottleneck: str | None, mean_use: dict[str, float]) -> list[str]:
     if bottleneck is None:
         return []
-    return [near_saturation(RESOURCES[bottleneck].description, mean_use[bottleneck])]
+    warning = near_saturation(RESOURCES[bottleneck].description, mean_use[bottleneck])
+    return [f"{warning} Rely on the throughput, and lower the load before you judge latency."]
 
 
 def crowded_link(mean_use: dict[str, float]) -> str | None:
