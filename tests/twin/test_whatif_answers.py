@@ -147,6 +147,12 @@ def test_figures_that_leave_out_a_warm_up_are_labelled():
     assert records(result)[0]["after_warm_up"] == "True"
 
 
+def test_a_result_from_before_the_labels_gets_them_too():
+    [run] = whatif(steady()).runs
+    older = run.model_copy(update={"outcome": run.outcome.model_copy(update={"after_warm_up": None})})
+    assert column(whatif_result(HEADER, [older]), "rates and latencies cover") == ["after warm-up"]
+
+
 def test_a_stamped_trace_has_the_figures_that_compare_gives(stamped):
     scenario = scenario_of(trace=stamped())
     [row] = whatif(scenario).rows

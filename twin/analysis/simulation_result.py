@@ -7,7 +7,7 @@ still opens after a later version has changed what a scenario may hold.
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -156,6 +156,17 @@ class WhatIfResult(ResultHeader):
         seeds = _by_point(self.runs)
         return [next((run for run in runs if run.result), runs[0]) for runs in seeds]
 
+    def with_older_rows_labelled(self) -> Self:
+        """Return the result with `after_warm_up` set in the rows whose runs are too old to say it."""
+        rows = []
+        for row, run in zip(self.rows, self.first_runs(), strict=True):
+            outcome = run.outcome
+            if outcome and outcome.after_warm_up is None and outcome.leaves_out_a_warm_up:
+                rows.append(row.model_copy(update={"after_warm_up": True}))
+            else:
+                rows.append(row)
+        return self.model_copy(update={"rows": rows})
+
 
 class OneAnswer(ResultHeader):
     """A plan, the advice and a cache curve each have one answer, in place of a what-if's rows."""
@@ -210,7 +221,7 @@ def whatif_result(header: ResultHeader, runs: list[PointRun]) -> WhatIfResult:
 
     If one run's figures must cover the whole of it, so do those of the runs that it is compared with.
     """
-    whole_runs = any(not run.outcome.after_warm_up for run in runs if run.outcome)
+    whole_runs = any(run.outcome.after_warm_up is False for run in runs if run.outcome)
     rows = [_row(seeds, whole_runs) for seeds in _by_point(runs)]
     return WhatIfResult(**dict(header), rows=rows, runs=runs)
 
@@ -243,7 +254,7 @@ def _row(runs: list[PointRun], whole_runs: bool) -> ResultRow:
         classes={name: _over_seeds(seeds, error) for name, seeds in seeds_of_class.items()},
         bottleneck=results[0].bottleneck if results else None,
         refused=refusals[0] if refusals else None,
-        after_warm_up=any(outcome.leaves_out_a_warm_up for outcome in outcomes),
+        after_warm_up=any(outcome.after_warm_up and outcome.leaves_out_a_warm_up for outcome in outcomes),
     )
 
 

@@ -25,11 +25,15 @@ class RunOutcome(Spec):
     classes: dict[str, MetricValues] = Field({}, description="The figures of each workload class, by name")
     result: Result | None = None
     capacity: Capacity | None = None
-    after_warm_up: bool = Field(True, description="The rates and latencies leave out any warm-up")
+    after_warm_up: bool | None = Field(
+        None,
+        exclude_if=lambda after_warm_up: after_warm_up is None,
+        description="The rates and latencies leave out any warm-up. Older outcomes all do, and do not say.",
+    )
 
     @property
     def leaves_out_a_warm_up(self) -> bool:
-        if self.result is None or not self.after_warm_up:
+        if self.result is None or self.after_warm_up is False:
             return False
         return self.result.steady is not None or any(each.steady for each in self.result.classes.values())
 
@@ -95,7 +99,9 @@ def _run_at_capacity(scenario: Scenario, progress: Callable[[float], None]) -> R
     for each in [figures, *classes.values()]:
         each[Metric.JCT] = None  # The search chose how long the run lasts.
     del figures[Metric.LOAD_RATIO]  # The search has measured what that figure estimates.
-    return RunOutcome(figures=figures, classes=classes, result=found.result, capacity=found.capacity)
+    return RunOutcome(
+        figures=figures, classes=classes, result=found.result, capacity=found.capacity, after_warm_up=True
+    )
 
 
 def _class_figures(result: Result, after_warm_up: bool) -> dict[str, MetricValues]:

@@ -52,7 +52,7 @@ class Presentation(NamedTuple):
 def presentation_of(result: SimulationResult) -> Presentation:
     match result:
         case WhatIfResult():
-            return _present_whatif(result)
+            return _present_whatif(result.with_older_rows_labelled())
         case PlanResult(answer=Recommendation() as recommendation):
             return _present_plan(recommendation, result.assumptions)
         case AdviceResult(has_figures=True):
