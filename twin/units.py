@@ -63,3 +63,8 @@ def listed(things: list[str]) -> str:
     """Join things as a sentence lists them, as `a, b and c`."""
     *others, last = things
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def uncapitalised(title: str) -> str:
+    """Return a title as it reads in the middle of a sentence."""
+    return title[:1].lower() + title[1:]

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
+from math import inf
 
 from twin.control.thresholds import scenario_plan
 from twin.simulator.monitor import Monitor
@@ -37,10 +38,15 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def simulate(scenario: Scenario, progress: Callable[[float], None] | None = None) -> Result:
-    """Simulate a scenario. Now and then, `progress` is told the share of the run that is done."""
+def simulate(
+    scenario: Scenario, progress: Callable[[float], None] | None = None, most_under_way: float = inf
+) -> Result:
+    """Simulate a scenario. Now and then, `progress` is told the share of the run that is done.
+
+    Sessions at a set request rate stop sending once more than `most_under_way` requests are unanswered.
+    """
     load = load_workload(scenario)
-    twin = build(scenario, load)
+    twin = build(scenario, load, most_under_way)
     monitor = Monitor(twin.hardware, twin.instances, twin.batching, twin.dispatcher.scheduler)
     use = UseRecorder(monitor.read(0), least_duration_s=max(load.starts_s))
     last_start_s = max(load.starts_s)
@@ -53,7 +59,7 @@ def simulate(scenario: Scenario, progress: Callable[[float], None] | None = None
     return result.model_copy(update={"warnings": result.warnings + crowding_warnings(result.use.mean)})
 
 
-def build(scenario: Scenario, load: LoadedWorkload) -> Twin:
+def build(scenario: Scenario, load: LoadedWorkload, most_under_way: float = inf) -> Twin:
     """Return a twin with the scenario's agents and faults scheduled, ready for its clock to run."""
     cluster = scenario.cluster
     workload = scenario.workload
@@ -63,7 +69,10 @@ def build(scenario: Scenario, load: LoadedWorkload) -> Twin:
     for part, part_load, agent_class in zip(workload.parts, load.parts, twin.agents.classes, strict=True):
         if part.preset or part.benchmark:
             twin.limits.require(part.longest_tokens or 0)
-        _start_agents(twin, part, part_load, agent_class)
+        if part_load.paced:
+            PacedAgents(twin.clock, twin.agents, agent_class, part_load.paced, most_under_way)
+        else:
+            _start_agents(twin, part, part_load, agent_class)
 
     # Without a slow NIC, steering would only measure the rates that the plan already assumes.
     if plan.switches.steer and any(fault.kind == "nic" for fault in scenario.faults):
@@ -73,9 +82,6 @@ def build(scenario: Scenario, load: LoadedWorkload) -> Twin:
 
 
 def _start_agents(twin: Twin, workload: Workload, load: LoadedWorkload, agent_class: AgentClass) -> None:
-    if load.paced:
-        PacedAgents(twin.clock, twin.agents, agent_class, load.paced)
-        return
     if not load.trajectories:
         trajectories = SteadyTrajectories(workload, load.seed, twin.cluster.block_tokens)
         population = Population(twin.clock, twin.agents, agent_class, trajectories, workload.agents)

@@ -6,6 +6,7 @@ from math import inf
 from twin.analysis.advice.changes import (
     DUALPATH,
     PREFILL_ONLY,
+    PREFIX_ROUTING,
     RESIZE,
     Change,
     DoesNotApply,
@@ -22,12 +23,13 @@ from twin.analysis.advice.verdict import LEAST_SAVING, choose, verdict_of
 from twin.analysis.cache_curve.curve import cache_curve
 from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.progress import Progress, part_of
+from twin.cost.cache_capacity import caching_roles
 from twin.cost.memory import MemoryLimits
 from twin.errors import InputError
 from twin.simulator.results.notes import assumptions
 from twin.specs.advice import AdviceInput
 from twin.specs.scenario import Scenario
-from twin.units import listed
+from twin.units import listed, uncapitalised
 from twin.workloads.paced.sessions import remembering_sessions
 
 TOGETHER = "together"
@@ -87,9 +89,25 @@ class Advisor:
         return self._today if self._rate.is_todays_capacity else self._fleets.get(RESIZE)
 
     @property
+    def _base(self) -> Fleet | None:
+        """Later changes start from this fleet.
+
+        If the engines cache prefixes already, routing to them is only a setting, so it is kept if it helps.
+        """
+        today = self._today.design
+        routed = self._fleets.get(PREFIX_ROUTING)
+        if caching_roles(today.cluster, today.policy) and self._saves(routed, against=self._unchanged):
+            return routed
+        return self._unchanged
+
+    @property
+    def _base_design(self) -> Scenario:
+        return self._base.design if self._base else self._today.design
+
+    @property
     def _one_read_path(self) -> Fleet | None:
         """This fleet differs from DualPath only in that its prefill nodes do all of the reading."""
-        return self._unchanged if reads_layerwise(self._today.design) else self._fleets.get(PREFILL_ONLY)
+        return self._base if reads_layerwise(self._today.design) else self._fleets.get(PREFILL_ONLY)
 
     def _try_alone(self, change: Change) -> None:
         try:
@@ -102,9 +120,9 @@ class Advisor:
         sizer = self._sizer
         if change.name == RESIZE and self._rate.is_todays_capacity:
             raise DoesNotApply("The demand was taken from today's size, so that size is right by definition.")
-        designs = change.designs(sizer.today, sizer.layouts)
+        designs = change.designs(self._base_design, sizer.layouts)
 
-        parent = self._one_read_path if Effect.NEEDS_CONNECTOR in change.effects else self._unchanged
+        parent = self._one_read_path if Effect.NEEDS_CONNECTOR in change.effects else self._base
         if parent and Effect.SPEEDS_READS in change.effects and parent.read_use < BUSY_READS:
             on_parent, *_ = change.designs(parent.design, sizer.layouts)
             caveat = f"It saves no node, since reads use only {parent.read_use:.0%} of their busiest link."
@@ -116,33 +134,35 @@ class Advisor:
         return fleet
 
     def _try_together(self, changes: list[Change]) -> None:
-        """Make the cheapest change, and add each other that helped by itself and can be added to it."""
-        helpful = [change for change in changes if self._saves(self._fleets.get(change.name))]
-        exclusive = [change for change in helpful if Effect.ADDS_TO_OTHERS not in change.effects]
-        made = sorted(exclusive, key=lambda change: self._cost_of(change.name))[:1]
-        base = self._fleets[made[0].name] if made else self._unchanged
-        design = base.design if base else self._sizer.today
-        for change in helpful:
-            if change not in exclusive and (added := self._added(change, design)):
+        """Combine the changes that helped by themselves: those that add up, and then the best of the rest."""
+        helpful = [change for change in changes if self._saves(self._fleets.get(change.name), self._base)]
+        additions = [change for change in helpful if Effect.ADDS_TO_OTHERS in change.effects]
+        others = [change for change in helpful if change not in additions]
+        self._try_combination(None, additions)
+        if others:
+            self._try_combination(min(others, key=lambda change: self._cost_of(change.name)), additions)
+
+    def _try_combination(self, first: Change | None, additions: list[Change]) -> None:
+        """Keep the combination only if it costs less than every option so far that can be deployed."""
+        start = self._fleets[first.name] if first else self._base
+        design = start.design if start else self._today.design
+        made = [first] if first else []
+        for change in additions:
+            if added := self._added(change, design):
                 design = added
                 made.append(change)
         if len(made) < 2:
             return
+        title = listed([made[0].title, *(uncapitalised(change.title) for change in made[1:])])
+        rivals = [name for name, fleet in self._fleets.items() if self._saves(fleet, against=None)]
+        with suppress(DoesNotApply):
+            cost_to_beat = min(map(self._cost_of, rivals))
+            self._fleets[TOGETHER] = self._sizer.cheapest(TOGETHER, title, [design], start, cost_to_beat)
 
-        first, *others = [change.title for change in changes if change in made]
-        title = listed([first, *(each[0].lower() + each[1:] for each in others)])
-        cost_to_beat = min(self._cost_of(change.name) for change in made)
-        try:
-            self._fleets[TOGETHER] = self._sizer.cheapest(TOGETHER, title, [design], base, cost_to_beat)
-        except DoesNotApply:
-            reason = "Together they cost no less than the best of them alone."
-            self._ruled_out.append(RuledOut(name=TOGETHER, title=title, reason=reason))
-
-    def _saves(self, fleet: Fleet | None) -> bool:
+    def _saves(self, fleet: Fleet | None, against: Fleet | None) -> bool:
         if fleet is None or not is_deployable(fleet.design, self._today.design):
             return False
-        unchanged_cost = self._sizer.cost_of(self._unchanged.design) if self._unchanged else inf
-        return self._sizer.cost_of(fleet.design) < unchanged_cost
+        return against is None or self._sizer.cost_of(fleet.design) < self._sizer.cost_of(against.design)
 
     def _added(self, change: Change, design: Scenario) -> Scenario | None:
         with suppress(DoesNotApply):
@@ -166,7 +186,7 @@ class Advisor:
             return None
         if DUALPATH not in self._fleets:
             return False
-        rivals = [self._unchanged, self._one_read_path, self._fleets.get("shared-store")]
+        rivals = [self._base, self._one_read_path, self._fleets.get("shared-store")]
         rival_cost = min((self._sizer.cost_of(rival.design) for rival in rivals if rival), default=inf)
         return self._cost_of(DUALPATH) <= (1 - LEAST_SAVING) * rival_cost
 

@@ -30,6 +30,7 @@ OTHER_LAYOUTS = 3
 """This many other layouts are tried, shared among the pools."""
 MOST_STORAGE_NICS = 4
 DUALPATH = "dualpath"
+PREFIX_ROUTING = "prefix-routing"
 RESIZE = "resize"
 PREFILL_ONLY = "prefill-only"
 KEPT_SWITCHES = ("batch_sequences", "class_overtakes", "cache_windows", "retries", "lanes")
@@ -66,7 +67,7 @@ def changes_for(other_hardware: list[Hardware]) -> list[Change]:
     more_nics = adds | Effect.SPEEDS_READS | Effect.NEVER_SLOWS
     return [
         Change(RESIZE, "Change only the number of nodes", lambda design, _: [design]),
-        Change("prefix-routing", "Route by prefix", _route_by_prefix, adds),
+        Change(PREFIX_ROUTING, "Route by prefix", _route_by_prefix, adds),
         Change("more-dram", "Enlarge the DRAM cache", _enlarge_dram_cache, adds | Effect.NEVER_SLOWS),
         Change("shared-store", "Add a shared store", _add_store, adds),
         Change("fp8-kv", "Keep KV in FP8", _use_fp8_kv, adds | Effect.NEVER_SLOWS),

@@ -11,10 +11,9 @@ from twin.analysis.advice.options import TODAY
 from twin.analysis.progress import Progress
 from twin.analysis.sizing.costs import monthly_costs, needed_store_gb
 from twin.analysis.sizing.demand import typed_rate
-from twin.analysis.sizing.design import gpus_of, nodes_of, with_cluster, with_nodes
+from twin.analysis.sizing.design import gpus_of, instances_of, nodes_of, with_cluster, with_nodes
 from twin.analysis.sizing.formulas import TurnSample
-from twin.analysis.sizing.promise import run_whole
-from twin.analysis.sizing.trial import Trial, run_trial
+from twin.analysis.sizing.trial import Trial, run_trial, run_whole
 from twin.cost.memory import MemoryLimits
 from twin.specs.advice import AdviceInput
 from twin.specs.scenario import Scenario
@@ -66,10 +65,12 @@ class FleetSizer:
         best = None
         failure = "No layout holds the longest request and can meet the SLO."
         for design in map(self._with_store_size, designs):
-            has_todays_pools = design.cluster.pools == self.today.cluster.pools
-            if not (has_todays_pools or self.layouts.holds_requests(design)):
+            is_like_today = instances_of(design.cluster) == instances_of(self.today.cluster)
+            if not (is_like_today or self.layouts.holds_requests(design)):
                 continue
-            most_nodes = nodes_of(like.design.cluster) if like and like.has_instances_of(design) else None
+            most_nodes = None
+            if like and instances_of(like.design.cluster) == instances_of(design.cluster):
+                most_nodes = nodes_of(like.design.cluster)
             sized = self._search.fewest_nodes(design, cost_to_beat, most_nodes)
             if sized.met:
                 best = sized
@@ -139,4 +140,4 @@ class FleetSizer:
 
 def _describe_failure(missed: Trial) -> str:
     gpus = gpus_of(missed.scenario.cluster)
-    return f"It misses the SLO even on {gpus:,} GPUs, where the limit is {missed.limit.description}."
+    return f"It misses the SLO even on {gpus:,} GPUs, held back by {missed.limit.description}."

@@ -18,6 +18,7 @@ from twin.specs.cluster import ClusterSpec
 from twin.specs.prices import Prices
 from twin.specs.scenario import Scenario
 
+KEEPS_UP_SHARE = 0.9
 LARGEST_ERROR = 0.75
 """The range of GPUs takes a capacity to be off by at most this share, or else it would have no end."""
 
@@ -47,9 +48,6 @@ class Fleet(NamedTuple):
         use = (self.sized.met or self.at_demand).result.use.mean
         return max(share for name, share in use.items() if RESOURCES[name].kind is ResourceKind.LINK)
 
-    def has_instances_of(self, design: Scenario) -> bool:
-        return _instances_of(design.cluster) == _instances_of(self.design.cluster)
-
 
 def is_deployable(design: Scenario, today: Scenario) -> bool:
     """Today's fleet evidently runs, so whatever stands in its way too is not held against a design."""
@@ -71,6 +69,11 @@ def option_of(fleet: Fleet, today: Fleet, rate: DemandRate, prices: Prices) -> O
         low, high = (costs.per_month + node_cost * (count / gpus - 1) for _, count in gpus_range)
         cost_range = Bounds(low=low, high=high)
     caveats = [fleet.caveat] if fleet.caveat else []
+    if trial.served_share < KEEPS_UP_SHARE and not trial.meets_slo:
+        caveats.append(
+            f"It serves only {trial.served_share:.0%} of the demand, so its latencies grow for as long as the "
+            "run lasts."
+        )
     caveats += caveats_of(trial, demand)
     if missed := sum(not each.meets_slo for each in fleet.other_samples):
         caveats.append(
@@ -103,10 +106,6 @@ def option_of(fleet: Fleet, today: Fleet, rate: DemandRate, prices: Prices) -> O
         is_deployable=is_deployable(design, today.design),
         scenario=brief(design),
     )
-
-
-def _instances_of(cluster: ClusterSpec) -> list[object]:
-    return [(role, pool.hardware.gpu, cluster.layout(role)) for role, pool in cluster.pools.items()]
 
 
 def _gpus_range(cluster: ClusterSpec, capacity_error: float) -> Bounds:

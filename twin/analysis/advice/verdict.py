@@ -5,7 +5,7 @@ from math import inf
 from twin.analysis.advice.changes import RESIZE
 from twin.analysis.advice.options import TODAY, Option
 from twin.analysis.sizing.costs import ITEM_NAMES, CostItem
-from twin.units import listed, number
+from twin.units import listed, number, uncapitalised
 
 LEAST_SAVING = 0.05
 """A change is worth more effort only if it saves this share of the cost."""
@@ -35,7 +35,7 @@ def verdict_of(options: list[Option], recommended: Option | None, dualpath_helps
     cheapest = min((option for option in options if option.meets_slo), key=_cost_of, default=None)
     cost_to_beat = (1 - LEAST_SAVING) * _cost_of(recommended) if recommended else inf
     if cheapest and _cost_of(cheapest) < cost_to_beat:
-        change = cheapest.title[0].lower() + cheapest.title[1:]
+        change = uncapitalised(cheapest.title)
         clauses.append(f"to {change} would take {cheapest.gpus:,} GPUs, but real engines cannot run that yet")
     elif dualpath_helps is False and not (recommended and recommended.uses_dualpath):
         clauses.append("DualPath will not help you")

@@ -8,8 +8,8 @@ from twin.analysis.sizing.costs import HOURS_IN_MONTH, monthly_costs
 from twin.analysis.sizing.demand import Demand, typed_rate
 from twin.analysis.sizing.design import buffering_roles, hardware_name, pool_layouts, with_hardware
 from twin.analysis.sizing.highest_rate import RateSearch
-from twin.analysis.sizing.promise import Bounds, capacity_error, caveats_of, run_whole, tpot_range, ttft_range
-from twin.analysis.sizing.trial import Trial, latencies_of
+from twin.analysis.sizing.promise import Bounds, capacity_error, caveats_of, tpot_range, ttft_range
+from twin.analysis.sizing.trial import Trial, latencies_of, run_whole
 from twin.analysis.uncertainty import range_around
 from twin.cost.cache_capacity import caching_roles
 from twin.schema import brief

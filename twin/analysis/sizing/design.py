@@ -7,7 +7,7 @@ from twin.cost.precision import usable_precisions
 from twin.models.precision import Precision
 from twin.schema import Spec
 from twin.specs.cluster import ClusterSpec, Layout, PoolSpec
-from twin.specs.hardware import Hardware
+from twin.specs.hardware import Gpu, Hardware
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
 from twin.units import counted
@@ -59,6 +59,11 @@ def gpus_of(cluster: ClusterSpec) -> int:
 
 def nodes_of(cluster: ClusterSpec) -> dict[Role, int]:
     return {role: pool.nodes for role, pool in cluster.pools.items()}
+
+
+def instances_of(cluster: ClusterSpec) -> list[tuple[Role, Gpu, Layout]]:
+    """Return what each pool is made of, leaving out how many there are."""
+    return [(role, pool.hardware.gpu, cluster.layout(role)) for role, pool in cluster.pools.items()]
 
 
 def pool_of(cluster: ClusterSpec, hardware: Hardware, layout: Layout, nodes: int) -> PoolSpec:

@@ -1,10 +1,10 @@
 """What may be said of a design that has been simulated: how far off its figures may be, and its caveats."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import hypot
 
 from twin.analysis.sizing.demand import Demand
-from twin.analysis.sizing.trial import Trial, latencies_of, run_trial
+from twin.analysis.sizing.trial import Trial, latencies_of
 from twin.analysis.uncertainty import Range, known_error, range_around
 from twin.cost.instance import InstanceCost
 from twin.deploy.obstacles import obstacles
@@ -12,8 +12,6 @@ from twin.schema import Spec
 from twin.simulator.results.trust import outside_fit
 from twin.specs.scenario import Scenario
 
-WHOLE_RUN_REQUESTS = 150_000
-"""Reported figures come from a run of the whole design, unless that would take more requests than this."""
 NEARLY_FULL_HBM = 0.85
 """Past this share of the usable HBM in weights, an engine's overheads decide how much KV fits."""
 STANDARD_ERRORS_IN_RANGE = 2
@@ -26,13 +24,6 @@ class Bounds(Spec):
     @classmethod
     def of(cls, found: Range) -> "Bounds":
         return cls(low=found.low, high=found.high)
-
-
-def run_whole(
-    design: Scenario, demand: Demand, requests_per_s: float, progress: Callable[[float], None]
-) -> Trial:
-    """Simulate the scenario that a user will download, so that it gives the same figures again."""
-    return run_trial(design, demand, requests_per_s, progress, WHOLE_RUN_REQUESTS)
 
 
 def capacity_error(design: Scenario, demand: Demand) -> float:

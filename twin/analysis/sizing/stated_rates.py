@@ -9,10 +9,11 @@ from twin.analysis.run_size import steady_duration_s, with_each_part
 from twin.analysis.sizing.demand import class_sessions, typed_rate
 from twin.cost.throughput import estimate_capacity
 from twin.errors import InputError
+from twin.simulator.results.result import Result
 from twin.simulator.run import simulate
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Workload, WorkloadClass
-from twin.units import counted, seconds
+from twin.units import counted, per_second, seconds
 from twin.workloads.paced.sessions import Floats, Sessions
 
 BUSY_SHARE = 0.1
@@ -85,16 +86,23 @@ def _served_rates(
         return changes | {"agents": part.agents, "duration_s": duration_s}
 
     result = simulate(with_each_part(scenario, steady).model_copy(update={"faults": ()}), progress)
-    served = {}
-    for part in populations:
-        measured = result.classes[part.name] if isinstance(part, WorkloadClass) else result
-        rate = measured.steady.requests_per_s if measured.steady else 0
-        rate = rate or measured.requests.completed / (measured.jct_s or 1)
-        if not rate:
-            raise InputError("today's fleet serves none of these requests, so give the demand as a rate")
-        source = f"what today's fleet serves to {counted(part.agents, 'agent')} that are always at work"
-        served[part] = StatedRate(typed_rate(rate), source)
-    return served
+    return {part: _rate_of_population(part, result, sessions[part]) for part in populations}
+
+
+def _rate_of_population(population: Workload, result: Result, sessions: Sessions) -> StatedRate:
+    """Agents that a cluster holds up send fewer requests, so the SLO sets the least that they demand."""
+    measured = result.classes[population.name] if isinstance(population, WorkloadClass) else result
+    slo = measured.slo
+    agents = counted(population.agents, "agent")
+    cycle_s = population.pause_s + slo.ttft_s + slo.tpot_s * sessions.mean_request.output_tokens
+    served_rate = measured.steady.requests_per_s if measured.steady else 0
+    if served_rate >= population.agents / cycle_s:
+        return StatedRate(typed_rate(served_rate), f"what today's fleet serves to {agents} at work")
+    source = (
+        f"the least that {agents} at work send if they are answered within the SLO. Today's fleet holds them "
+        f"to {per_second(served_rate)}"
+    )
+    return StatedRate(typed_rate(population.agents / cycle_s), source)
 
 
 def _steady_duration_s(scenario: Scenario, population: Workload, sessions: Sessions) -> float:

@@ -1,9 +1,9 @@
 """A trial is one simulation of a design at a request rate. It says whether that met the SLO, and why not."""
 
-from collections.abc import Callable
 from math import ceil, gcd
 from typing import Literal, NamedTuple
 
+from twin.analysis.progress import Progress
 from twin.analysis.sizing.demand import RUN_REQUESTS, Demand
 from twin.analysis.sizing.design import node_step, with_cluster, with_nodes
 from twin.simulator.results.bottleneck import RESOURCES
@@ -17,10 +17,23 @@ Stage = Role | Literal["storage"]
 
 SEARCH_REQUESTS = 2 * RUN_REQUESTS
 """A search simulates a slice of a design if the whole would take more requests than this."""
+WHOLE_RUN_REQUESTS = 150_000
+"""Reported figures come from a run of the whole design, unless that would take more requests than this."""
 MIN_SLICE_ENGINES = 4
 """A slice keeps this many engines, since fewer would even out the load much less well than the whole."""
 LOST_HITS_SHARE = 0.1
 """A larger cache is worth trying once this share of the computed tokens had been computed before."""
+
+OVERLOAD = 3
+LEAST_OVERLOAD_REQUESTS = 100
+"""A search gives up on a run with that multiple of the requests under way that the SLO allows, plus these."""
+_CAUSE_BY_PHASE = {
+    "schedule": "the front end and the router's queue",
+    "read_wait": "loading cached KV",
+    "read": "loading cached KV",
+    "prefill_wait": "queueing behind long prompts",
+    "prefill": "computing the prompts",
+}
 
 
 class Slice(NamedTuple):
@@ -46,12 +59,14 @@ class Trial(NamedTuple):
     """This is the whole design at the whole rate, even if only a slice was simulated."""
     result: Result
     factor: float = 1
+    gave_up: bool = False
+    """The cluster fell so far behind that the run was ended early."""
 
     @property
     def meets_slo(self) -> bool:
         """The SLO must hold after the warm-up, and also over the whole run, which has twice the requests."""
         steady = self.result.steady
-        return bool(steady and steady.within_slo and self.result.slo.met)
+        return bool(steady and steady.within_slo and self.result.slo.met and not self.gave_up)
 
     @property
     def requests_per_s(self) -> float:
@@ -95,8 +110,11 @@ class Trial(NamedTuple):
             return Limit(role, resource.description)
         if self.tpot_ratio > self.ttft_ratio:
             return Limit(cluster.decoding_role, "the SLO's limit on TPOT")
-        cause = ", with evicted prefixes to compute again" if self.loses_hits else ""
-        return Limit(cluster.prefilling_role, f"the SLO's limit on TTFT{cause}")
+        phases_s = self.result.ttft_phases_s
+        cause = _CAUSE_BY_PHASE[max(phases_s, key=lambda phase: phases_s[phase] or 0)]
+        if self.loses_hits:
+            cause = "computing lost prefixes again"
+        return Limit(cluster.prefilling_role, f"the SLO's limit on TTFT, through {cause}")
 
     @property
     def _judged(self) -> list[Result | ClassResult]:
@@ -111,14 +129,23 @@ def latencies_of(result: Result | ClassResult) -> Latencies:
     return Latencies(statistic(measured.ttft_s), statistic(measured.tpot_s))
 
 
-def run_trial(
-    design: Scenario,
-    demand: Demand,
-    requests_per_s: float,
-    progress: Callable[[float], None],
-    most_requests: float = SEARCH_REQUESTS,
-) -> Trial:
-    part = slice_of(design, demand, requests_per_s, most_requests)
+def run_trial(design: Scenario, demand: Demand, requests_per_s: float, progress: Progress) -> Trial:
+    """Find out quickly whether the design meets the SLO: on a slice, and only until it is overloaded."""
+    part = slice_of(design, demand, requests_per_s, SEARCH_REQUESTS)
+    scenario = demand.on(part.design, requests_per_s / part.factor)
+    longest_allowed_s = max(
+        slo.ttft_s + slo.tpot_s * sessions.mean_request.output_tokens
+        for slo, sessions in zip(scenario.slos, demand.sessions, strict=True)
+    )
+    most_under_way = OVERLOAD * longest_allowed_s * requests_per_s / part.factor + LEAST_OVERLOAD_REQUESTS
+    result = simulate(scenario, progress, most_under_way)
+    gave_up = result.requests.submitted < sum(each.paced_requests for each in scenario.workload.parts)
+    return Trial(demand.on(design, requests_per_s), result, part.factor, gave_up)
+
+
+def run_whole(design: Scenario, demand: Demand, requests_per_s: float, progress: Progress) -> Trial:
+    """Simulate the scenario that a user will download, so that it gives the same figures again."""
+    part = slice_of(design, demand, requests_per_s, WHOLE_RUN_REQUESTS)
     result = simulate(demand.on(part.design, requests_per_s / part.factor), progress)
     return Trial(demand.on(design, requests_per_s), result, part.factor)
 
