@@ -196,6 +196,7 @@ def test_a_grid_has_a_line_for_each_point_and_colours_from_zero():
     result = whatif(steady(agents=2, duration_s=5), vary=vary, baseline=True)
     lines = chart(result, "TTFT over time")["data"]
     assert len({(line["line"]["color"], line["line"]["dash"]) for line in lines}) == 10
+    assert presentation_of(result).verdict.startswith("No point is clearly best: throughput is")
     title, figure = presentation_of(result).charts[0]
     [cells] = figure["data"]
     assert (cells["zmin"], len(cells["z"]), title.endswith("for the baseline")) == (0, 9, True)
@@ -213,6 +214,13 @@ def test_a_search_accepts_no_load_that_it_does_not_serve(stamped):
     capacity = find_capacity(scenario).capacity
     assert capacity.best.requests_per_s > 0.93 * capacity.best.load  # The trace has one request a second.
     assert any(probe.falls_behind and probe.ttft_s < 60 for probe in capacity.probes)
+
+
+def test_a_trace_that_ends_before_the_cluster_fills_gives_a_lower_bound(stamped):
+    scenario = scenario_of("h200-colocated", trace=stamped(requests=100, output_tokens=600))
+    result = whatif(scenario, find_capacity=True)
+    assert column(result, "capacity in requests a second")[0].startswith("at least")
+    assert presentation_of(result).verdict.endswith("too short to show whether more would fit.")
 
 
 def test_a_search_varies_a_set_request_rate(stamped):

@@ -55,6 +55,11 @@ class Capacity(Spec):
     probes: list[LoadPoint]
     """Every load that was tried is here, the lightest first."""
 
+    @property
+    def next_heavier(self) -> LoadPoint | None:
+        """This is the lightest load that was tried above the best one."""
+        return next((point for point in self.probes if self.best and point.load > self.best.load), None)
+
 
 class CapacityAndRun(NamedTuple):
     """The scenario and the result are those of the best load or, if there is none, of the lightest."""

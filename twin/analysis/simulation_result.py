@@ -53,6 +53,20 @@ class PointRun(Spec):
         return self.outcome.capacity if self.outcome else None
 
     @property
+    def is_too_short_for_capacity(self) -> bool:
+        """The search stopped because answers lagged, although nothing was full at the load that it found."""
+        heavier = self.capacity.next_heavier if self.capacity else None
+        if not (heavier and heavier.falls_behind and self.result):
+            return False
+        slo = self.result.slo
+        is_quick = (heavier.ttft_s or 0) <= slo.ttft_s and (heavier.tpot_s or 0) <= slo.tpot_s
+        return is_quick and self.result.bottleneck_resource is None
+
+    @property
+    def capacity_is_a_lower_bound(self) -> bool:
+        return self.is_too_short_for_capacity or (self.capacity is not None and not self.capacity.bounded)
+
+    @property
     def faults(self) -> list[Fault]:
         """The scenario's faults were valid when it ran, so they are not validated again."""
         return [Fault.model_construct(**fault) for fault in self.scenario.get("faults", [])]

@@ -129,9 +129,9 @@ def _over_time(lines: list[_Line]) -> list[TitledFigure]:
         traces = [
             {
                 "name": escape(line.label),
-                "mode": "lines",
+                "mode": "lines+markers",  # An interval with no first token has no TTFT, so some stand alone.
+                "marker": {"size": 3},
                 "line": line.style,
-                "connectgaps": True,  # An interval with no first token has no TTFT.
                 "x": [interval.ends_s for interval in intervals],
                 "y": [values_of(interval) for interval in intervals],
             }

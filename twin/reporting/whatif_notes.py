@@ -206,12 +206,12 @@ def _describe_search(capacity: Capacity) -> Iterator[str]:
     yield f"The capacity search {varied}. The other figures are at the load that it found."
     if not capacity.bounded:
         yield "Even the heaviest load that was tried meets the SLO, so the capacity is a lower bound."
-    heavier = [point for point in capacity.probes if point.load > capacity.best.load]
-    if heavier and heavier[0].classes:
-        names = [name for name, each in heavier[0].classes.items() if not each.within_slo]
+    heavier = capacity.next_heavier
+    if heavier and heavier.classes:
+        names = [name for name, each in heavier.classes.items() if not each.within_slo]
         if names:
             yield f"With more load, the SLO is first missed by {' and '.join(names)}."
-    if heavier and heavier[0].falls_behind:
+    if heavier and heavier.falls_behind:
         yield (
             "With more load, requests are answered more slowly than they are sent. A short workload does "
             "that sooner, since it ends before the cluster has filled. To play a trace for longer, set "

@@ -172,7 +172,7 @@ def _cell(row: ResultRow, metric: Metric, class_name: str | None, run: PointRun)
     text = METRIC_FORMATS[metric].format(interval.mean)
     if metric is Metric.CAPACITY_LOAD and run.capacity:
         text = load_with_unit(interval.mean, run.capacity.key)
-    if metric in SEARCH_METRICS and run.capacity and not run.capacity.bounded:
+    if metric in SEARCH_METRICS and run.capacity_is_a_lower_bound:
         text = f"at least {text}"
     text += _range_text(interval, metric)
     if metric is Metric.SLO_MET and not interval.mean and backlog_grows(run, class_name):

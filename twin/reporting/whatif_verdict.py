@@ -26,6 +26,10 @@ class _Measure(NamedTuple):
     def text(self, value: float) -> str:
         return f"{per_second(value)} requests a second" if self.is_rate else seconds(value)
 
+    def short_text(self, value: float) -> str:
+        """Format a figure for a sentence in which another one already has a rate's unit."""
+        return per_second(value) if self.is_rate else seconds(value)
+
 
 CAPACITY = _Measure(Metric.CAPACITY_REQUESTS_PER_S, "capacity", is_rate=True)
 JCT = _Measure(Metric.JCT, "job completion time", is_rate=False)
@@ -53,7 +57,7 @@ class _Point(NamedTuple):
 
 
 def whatif_verdict(whatif: WhatIfResult) -> str:
-    return " ".join(filter(None, [_describe_end(whatif), _answer(whatif)]))
+    return " ".join(filter(None, [_describe_end(whatif), _answer(whatif), _describe_short_workload(whatif)]))
 
 
 def headline_metric(whatif: WhatIfResult) -> Metric:
@@ -68,6 +72,12 @@ def _describe_end(whatif: WhatIfResult) -> str | None:
         return f"This what-if was cancelled when {states['done']} of its {runs} runs had finished."
     if states["failed"] and whatif.has_figures:
         return f"{states['failed']} of the {runs} runs failed."
+    return None
+
+
+def _describe_short_workload(whatif: WhatIfResult) -> str | None:
+    if any(run.is_too_short_for_capacity for run in whatif.first_runs()):
+        return "The workload is too short to show whether more would fit."
     return None
 
 
@@ -119,10 +129,9 @@ def _describe_capacity(point: _Point) -> str:
     if load is None:
         return "Only some of the seeds found a load that meets the SLO."
     rate = CAPACITY.text(point.value(CAPACITY))
-    bound = "up to" if capacity.bounded else "at least"
-    if capacity.key is LoadKey.REQUEST_RATE:
-        return f"The cluster serves {bound} {rate} within the SLO."
-    return f"The cluster serves {bound} {rate} within the SLO, at {load_with_unit(load, capacity.key)}."
+    bound = "at least" if point.run.capacity_is_a_lower_bound else "up to"
+    at_load = "" if capacity.key is LoadKey.REQUEST_RATE else f", at {load_with_unit(load, capacity.key)}"
+    return f"The cluster serves {bound} {rate} within the SLO{at_load}."
 
 
 def _describe_searches_beside_runs(points: list[_Point]) -> str:
@@ -150,7 +159,8 @@ def _describe_change(baseline: _Point, point: _Point) -> str:
     if changes:
         sentence = f"Against the baseline, {' and '.join(changes)}."
     else:
-        sentence = f"The change makes no clear difference: {headline.name} is {_figure(point, headline)}."
+        span = _span([baseline, point], headline)
+        sentence = f"The change makes no clear difference: {headline.name} is {span}."
     if point.run.capacity:
         return sentence
     adverb = "still " if point.meets_slo == baseline.meets_slo else "now "
@@ -161,8 +171,7 @@ def _describe_change(baseline: _Point, point: _Point) -> str:
 def _change(before: _Point, after: _Point, measure: _Measure) -> str:
     old = before.value(measure)
     verb = "rises" if after.value(measure) > old else "falls"
-    old_text = per_second(old) if measure.is_rate else seconds(old)
-    return f"{measure.name} {verb} from {old_text} to {_figure(after, measure)}"
+    return f"{measure.name} {verb} from {measure.short_text(old)} to {_figure(after, measure)}"
 
 
 def _describe_best(points: list[_Point], baseline: _Point | None) -> str:
@@ -175,7 +184,7 @@ def _describe_best(points: list[_Point], baseline: _Point | None) -> str:
     measures = [headline] if headline is CAPACITY else [headline, TTFT_MEAN, TPOT_MEAN]
     measure = next((each for each in measures if any(_differ(compared[0], p, each) for p in compared)), None)
     if measure is None:
-        return f"The points hardly differ: {headline.name} is about {_figure(points[0], headline)} at each."
+        return f"No point is clearly best: {headline.name} is {_span(compared, headline)}."
 
     sign = -1 if measure.is_rate else 1
     best = min(candidates, key=lambda point: sign * point.value(measure))
@@ -188,7 +197,7 @@ def _describe_best(points: list[_Point], baseline: _Point | None) -> str:
     other = baseline or min(others, key=lambda point: sign * point.value(measure), default=None)
     if other is None or not other.value(measure):
         return f"{sentence}."
-    other_value = per_second(other.value(measure)) if measure.is_rate else _figure(other, measure)
+    other_value = measure.short_text(other.value(measure))
     return f"{sentence}, against {other_value} for {'the baseline' if baseline else _named([other.label])}."
 
 
@@ -200,7 +209,7 @@ def _count_within_slo(whatif: WhatIfResult, points: list[_Point]) -> str:
     elif missing:
         sentence = f"The SLO is missed{at_any_load} by {_named(missing)}"
     elif at_any_load:
-        sentence = "Each capacity is the highest rate within the SLO"
+        sentence = "Every point that ran has a load that meets the SLO"
     else:
         sentence = "Every point that ran meets the SLO"
     refused = sum(bool(row.refused) and not row.figures for row in whatif.rows)
@@ -260,6 +269,13 @@ def _headline(points: list[_Point]) -> _Measure:
 
 def _figure(point: _Point, measure: _Measure) -> str:
     return measure.text(point.value(measure))
+
+
+def _span(points: list[_Point], measure: _Measure) -> str:
+    values = [point.value(measure) for point in points]
+    lowest = measure.short_text(min(values))
+    highest = measure.text(max(values))
+    return highest if lowest == measure.short_text(max(values)) else f"from {lowest} to {highest}"
 
 
 def _ratio_between(one: _Point, other: _Point, measure: _Measure) -> float:
