@@ -235,6 +235,10 @@ parameters = {{"path.name" = "c", "query.since" = {steady_since}}}
 include-name = ["DELETE /api/v1/clusters/{{name}}", "DELETE /api/v1/simulations/{{number}}"]
 parameters = {{"path.name" = "absent", "path.number" = 0}}
 
+[[operations]]  # Each of these calls starts a process.
+include-name = ["POST /api/v1/traces", "POST /api/v1/simulations/{{number}}/choices/{{position}}/cluster"]
+generation = {{max-examples = 5}}
+
 [[operations]]  # Covering every key of every body takes minutes, so bodies are only fuzzed.
 include-method = ["POST", "PUT"]
 phases = {{coverage = {{enabled = false}}}}
