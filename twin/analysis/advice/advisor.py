@@ -8,12 +8,15 @@ from twin.analysis.advice.changes import (
     PREFILL_ONLY,
     PREFIX_ROUTING,
     RESIZE,
+    RETENTION,
+    SHARED_STORE,
     Change,
     DoesNotApply,
     Effect,
     changes_for,
     reads_layerwise,
 )
+from twin.analysis.advice.combination import TOGETHER, Combination
 from twin.analysis.advice.demand_rate import DemandRate, demand_rate_of
 from twin.analysis.advice.fleet_sizer import FleetSizer
 from twin.analysis.advice.fleets import Fleet, is_deployable, option_of
@@ -29,10 +32,9 @@ from twin.errors import InputError
 from twin.simulator.results.notes import assumptions
 from twin.specs.advice import AdviceInput
 from twin.specs.scenario import Scenario
-from twin.units import listed, uncapitalised
 from twin.workloads.paced.sessions import remembering_sessions
 
-TOGETHER = "together"
+COMBINATIONS = 2
 DEMAND_SHARE = 0.08
 """Settling the demand takes about this share of the time."""
 BUSY_READS = 0.4
@@ -134,42 +136,26 @@ class Advisor:
         return fleet
 
     def _try_together(self, changes: list[Change]) -> None:
-        """Combine the changes that helped by themselves: those that add up, and then the best of the rest."""
+        """Combine the changes that helped by themselves: those that add up, alone and on the best other."""
         helpful = [change for change in changes if self._saves(self._fleets.get(change.name), self._base)]
         additions = [change for change in helpful if Effect.ADDS_TO_OTHERS in change.effects]
         others = [change for change in helpful if change not in additions]
-        self._try_combination(None, additions)
-        if others:
-            self._try_combination(min(others, key=lambda change: self._cost_of(change.name)), additions)
+        others.sort(key=lambda change: self._cost_of(change.name))
+        starts = [Combination(self._base, self._base_design, [])]
+        for change in others:
+            fleet = self._fleets[change.name]
+            starts.append(Combination(fleet, fleet.design, [change]))
 
-    def _try_combination(self, first: Change | None, additions: list[Change]) -> None:
-        """Keep the combination only if it costs less than every option so far that can be deployed."""
-        start = self._fleets[first.name] if first else self._base
-        design = start.design if start else self._today.design
-        made = [first] if first else []
-        for change in additions:
-            if added := self._added(change, design):
-                design = added
-                made.append(change)
-        if len(made) < 2:
-            return
-        title = listed([made[0].title, *(uncapitalised(change.title) for change in made[1:])])
-        rivals = [name for name, fleet in self._fleets.items() if self._saves(fleet, against=None)]
-        with suppress(DoesNotApply):
-            cost_to_beat = min(map(self._cost_of, rivals))
-            self._fleets[TOGETHER] = self._sizer.cheapest(TOGETHER, title, [design], start, cost_to_beat)
+        combinations = [start.with_each(additions, self._sizer) for start in starts]
+        for combination in [each for each in combinations if len(each.changes) > 1][:COMBINATIONS]:
+            rivals = [name for name, fleet in self._fleets.items() if self._saves(fleet, against=None)]
+            with suppress(DoesNotApply):
+                self._fleets[TOGETHER] = combination.sized(self._sizer, min(map(self._cost_of, rivals)))
 
     def _saves(self, fleet: Fleet | None, against: Fleet | None) -> bool:
         if fleet is None or not is_deployable(fleet.design, self._today.design):
             return False
         return against is None or self._sizer.cost_of(fleet.design) < self._sizer.cost_of(against.design)
-
-    def _added(self, change: Change, design: Scenario) -> Scenario | None:
-        with suppress(DoesNotApply):
-            [added] = change.designs(design, self._sizer.layouts)
-            if is_deployable(added, self._today.design):
-                return added
-        return None
 
     def _check_the_leader(self) -> None:
         """The cheapest of many options may only have been lucky, so it must also serve other samples."""
@@ -180,15 +166,14 @@ class Advisor:
             self._fleets[leader.name] = self._sizer.checked_on_other_samples(self._fleets[leader.name])
 
     def _dualpath_helps(self) -> bool | None:
-        """Return whether the second read path saves anything, or None if the fleet has it already."""
+        """Return whether DualPath, with or without retention, saves anything. None means it is in use."""
         today = self._today.design
         if reads_layerwise(today) and today.policy.second_path:
             return None
-        if DUALPATH not in self._fleets:
-            return False
-        rivals = [self._base, self._one_read_path, self._fleets.get("shared-store")]
+        costs = [self._cost_of(name) for name in (DUALPATH, RETENTION) if name in self._fleets]
+        rivals = [self._base, self._one_read_path, self._fleets.get(SHARED_STORE)]
         rival_cost = min((self._sizer.cost_of(rival.design) for rival in rivals if rival), default=inf)
-        return self._cost_of(DUALPATH) <= (1 - LEAST_SAVING) * rival_cost
+        return any(cost <= (1 - LEAST_SAVING) * rival_cost for cost in costs)
 
     def _options(self) -> list[Option]:
         today = self._today

@@ -32,6 +32,8 @@ MOST_STORAGE_NICS = 4
 DUALPATH = "dualpath"
 PREFIX_ROUTING = "prefix-routing"
 RESIZE = "resize"
+RETENTION = "retention"
+SHARED_STORE = "shared-store"
 PREFILL_ONLY = "prefill-only"
 KEPT_SWITCHES = ("batch_sequences", "class_overtakes", "cache_windows", "retries", "lanes")
 """These describe the engines and the fabric, so they stay as they are under another preset."""
@@ -69,7 +71,7 @@ def changes_for(other_hardware: list[Hardware]) -> list[Change]:
         Change(RESIZE, "Change only the number of nodes", lambda design, _: [design]),
         Change(PREFIX_ROUTING, "Route by prefix", _route_by_prefix, adds),
         Change("more-dram", "Enlarge the DRAM cache", _enlarge_dram_cache, adds | Effect.NEVER_SLOWS),
-        Change("shared-store", "Add a shared store", _add_store, adds),
+        Change(SHARED_STORE, "Add a shared store", _add_store, adds),
         Change("fp8-kv", "Keep KV in FP8", _use_fp8_kv, adds | Effect.NEVER_SLOWS),
         Change("mtp", "Decode with MTP", _use_mtp, adds),
         Change("layout", "Change the layout", _change_layout),
@@ -77,7 +79,7 @@ def changes_for(other_hardware: list[Hardware]) -> list[Change]:
         Change("disaggregation", "Disaggregate prefill and decode", _disaggregate),
         Change(PREFILL_ONLY, "Give prefill a pool that loads KV layerwise from a store", _read_on_prefill),
         Change(DUALPATH, "Adopt DualPath", _adopt_dualpath, second_path),
-        Change("retention", "Adopt DualPath with KV retention", _retain_kv, second_path),
+        Change(RETENTION, "Adopt DualPath with KV retention", _retain_kv, second_path),
         Change("more-storage-nics", "Double the storage NICs", _double_storage_nics, more_nics),
         *(_move_to(hardware) for hardware in other_hardware),
     ]

@@ -86,6 +86,18 @@ class FleetSizer:
         same_size = with_nodes(self._with_store_size(design), nodes_of(other.design.cluster))
         return Fleet(name, title, self._confirmed(same_size), other.sized)
 
+    def on_the_same_nodes(self, fleet: Fleet, title: str, design: Scenario) -> Fleet | None:
+        """Return the design on the fleet's nodes, if it leaves the headroom there too."""
+        trial = self._run_with_headroom(
+            with_nodes(self._with_store_size(design), nodes_of(fleet.design.cluster))
+        )
+        at_demand = self._run_at_demand(self._with_store_bandwidth(trial)) if trial.meets_slo else trial
+        return (
+            Fleet(fleet.name, title, at_demand, fleet.sized._replace(met=trial))
+            if at_demand.meets_slo
+            else None
+        )
+
     def checked_on_other_samples(self, fleet: Fleet) -> Fleet:
         """Return the fleet with its runs on other samples. If one misses the SLO, return a larger fleet."""
         own_seed = fleet.design.seed

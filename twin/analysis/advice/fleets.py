@@ -71,8 +71,8 @@ def option_of(fleet: Fleet, today: Fleet, rate: DemandRate, prices: Prices) -> O
     caveats = [fleet.caveat] if fleet.caveat else []
     if trial.served_share < KEEPS_UP_SHARE and not trial.meets_slo:
         caveats.append(
-            f"It serves only {trial.served_share:.0%} of the demand, so its latencies grow for as long as the "
-            "run lasts."
+            f"It serves only {trial.served_share:.0%} of the demand, so its latencies grow for as long as "
+            "the run lasts."
         )
     caveats += caveats_of(trial, demand)
     if missed := sum(not each.meets_slo for each in fleet.other_samples):
