@@ -19,18 +19,19 @@ from twin.specs.scenario import Scenario
 from twin.specs.sizing import PlannerInput
 
 
-@pytest.fixture(autouse=True)
-def short_runs(monkeypatch):
+@pytest.fixture(autouse=True, scope="module")
+def short_runs():
     """These workloads have no long tails, so a third of the usual requests gives steady means."""
-    monkeypatch.setattr(demand, "RUN_REQUESTS", 2000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(demand, "RUN_REQUESTS", 2000)
+        yield
 
 
 @pytest.fixture(scope="module")
-def planned(tmp_path_factory):
-    """This is the command's result for two offers of one node, with the folder that `--out` filled."""
-    out = tmp_path_factory.mktemp("plan") / "out"
-    arguments = "plan paper-qwen32b --gpus 24 --hardware hgx-h200=3 --hardware hgx-h200=3.1 --json --out"
-    return PlanResult.model_validate_json(command("twinpath", *arguments.split(), out).stdout), out
+def planned(short_runs):
+    offers = [{"hardware": "hgx-h200", "gpu_hour": price} for price in (3, 3.1)]
+    answer = plan(PlannerInput(scenario=scenario_of("paper-qwen32b"), gpus=24, offers=offers))
+    return PlanResult(name="", state="done", version="", input={}, assumptions=[], errors=[], answer=answer)
 
 
 def test_every_screened_layout_is_valid_within_budget_and_holds_the_longest_request():
@@ -48,7 +49,7 @@ def test_every_screened_layout_is_valid_within_budget_and_holds_the_longest_requ
 
 
 def test_the_answer_is_a_front_with_the_best_of_each_kind_of_pools(planned):
-    answer = planned[0].answer
+    answer = planned.answer
     best = answer.best
     assert answer.too_close_to_call
     assert re.search(rf"^{best.gpus} GPUs .* for {3 * best.gpus}.00 an hour", answer.verdict)
@@ -63,9 +64,9 @@ def test_the_answer_is_a_front_with_the_best_of_each_kind_of_pools(planned):
 
 
 def test_every_row_has_the_same_requests_and_the_latencies_of_its_own_rate(planned):
-    rows = planned[0].answer.shortlist
+    rows = planned.answer.shortlist
     assert len({round(row.output_tokens_per_s / row.requests_per_s, 6) for row in rows}) == 1
-    for row in planned[0].answer.by_pools:
+    for row in planned.answer.by_pools:
         steady = twin.simulate(Scenario.model_validate(row.scenario)).steady
         assert steady.within_slo
         assert steady.requests_per_s == pytest.approx(row.requests_per_s, rel=0.03)
@@ -75,7 +76,7 @@ def test_every_row_has_the_same_requests_and_the_latencies_of_its_own_rate(plann
 
 
 def test_the_table_and_the_csv_hold_the_same_rows_and_mark_the_winner(planned):
-    result, _ = planned
+    result = planned
     table = presentation_of(result).table
     rows = list(csv.DictReader(StringIO(export(result, "csv"))))
     hourly = table.headings.index("cost an hour")
@@ -87,10 +88,13 @@ def test_the_table_and_the_csv_hold_the_same_rows_and_mark_the_winner(planned):
     assert all(each in result.answer.shortlist for each in result.answer.by_hardware)
 
 
-def test_the_written_scenario_reproduces_the_best_row(planned):
-    result, out = planned
+def test_the_written_scenario_reproduces_the_best_row(tmp_path):
+    out = tmp_path / "out"
+    printed = command("twinpath", "plan", "paper-qwen32b", "--gpus", 8, "--json", "--out", out).stdout
+    best = json.loads(printed)["answer"]["best"]
     steady = json.loads(command("twinpath", "simulate", out / "scenario.yaml", "--json").stdout)["steady"]
-    assert steady["ttft_s"]["mean"] == result.answer.best.ttft_s
+    assert steady["ttft_s"]["mean"] == best["ttft_s"]
+    assert steady["requests_per_s"] == pytest.approx(best["requests_per_s"], rel=0.03)
     assert {"manifest.yaml", "vllm.sh"} <= {path.name for path in out.iterdir()}
 
 

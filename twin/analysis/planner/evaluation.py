@@ -73,6 +73,9 @@ class Evaluation:
 
     def confirm(self, demand: Demand, progress: Callable[[float], None]) -> bool:
         """Simulate the whole deployment at its rate, or else at a lower one. Return whether any holds."""
+        if self.at_capacity.factor == 1 and self.at_capacity.requests_per_s == self.requests_per_s:
+            self.at_rate = self.at_capacity
+            return True
         for _ in range(MAX_CONFIRMATIONS):
             trial = run_whole(self.at_capacity.scenario, demand, self.requests_per_s, progress)
             if trial.meets_slo:

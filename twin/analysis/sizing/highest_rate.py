@@ -12,6 +12,8 @@ TOLERANCE = 1.06
 FIRST_STEP = 1.12
 """The first step changes the rate by at least this ratio. Each later one is the square of the last."""
 LARGEST_STEP = 4
+LEAST_SHARE = 0.7
+"""An overload lowers the rate to no less than this share, unless the steps have grown longer than that."""
 LOWEST_RATE = 0.01
 
 
@@ -58,10 +60,12 @@ class RateSearch:
             return float((met.requests_per_s * missed.requests_per_s) ** 0.5)
         step = min(LARGEST_STEP, FIRST_STEP ** (2 ** (self._trials - 1)))
         if met:
-            slack = 1 / max(met.ttft_ratio, met.tpot_ratio, 1 / LARGEST_STEP**2)
-            return float(last.requests_per_s * max(step, slack**0.5))
+            # The step is as long as both the latencies and the busiest resource leave room for.
+            latency_room = max(met.ttft_ratio, met.tpot_ratio, 1 / LARGEST_STEP**2) ** -0.5
+            resource_room = 1 / max(*met.result.use.pressure.values(), 1 / LARGEST_STEP)
+            return float(last.requests_per_s * max(step, min(latency_room, resource_room)))
         # An overloaded cluster shows what it can serve, although it may then serve less than it could.
-        return float(last.requests_per_s * min(1 / step, max(last.served_share, 1 / 2)))
+        return float(last.requests_per_s * min(1 / step, max(last.served_share, LEAST_SHARE)))
 
     def _report_progress(self, share_of_trial: float) -> None:
         self._progress(1 - 0.7 ** (self._trials + share_of_trial))

@@ -75,8 +75,8 @@ class Trial(NamedTuple):
 
     @property
     def served_share(self) -> float:
-        steady = self.result.steady
-        return steady.requests_per_s * self.factor / self.requests_per_s if steady else 0
+        rates = self.result.throughput if self.gave_up else self.result.steady or self.result.throughput
+        return (rates.requests_per_s or 0) * self.factor / self.requests_per_s
 
     @property
     def ttft_ratio(self) -> float:
