@@ -108,7 +108,7 @@ def test_a_steady_population_starts_in_turns_in_proportion_to_their_length():
 
 
 def read(write, content, name="trace"):
-    return read_trace(write(name, content), [])
+    return [each._replace(turns=list(each.turns)) for each in read_trace(write(name, content), [])]
 
 
 def test_the_turns_table(write):

@@ -108,6 +108,15 @@ class TurnTable:
     def set_think_times(self, think_s: ArrayLike) -> None:
         self.think_s = array("d", np.asarray(think_s, np.double).tobytes())
 
+    def append(self, turn: Turn) -> None:
+        """Add a turn that has no block ids."""
+        if self.think_s is None:
+            self.think_s = array("d", repeat(0.0, len(self)))
+        self.input_tokens.append(turn.input_tokens)
+        self.output_tokens.append(turn.output_tokens)
+        self.hit_tokens.append(turn.hit_tokens)
+        self.think_s.append(turn.think_s)
+
     def __len__(self) -> int:
         return len(self.input_tokens)
 

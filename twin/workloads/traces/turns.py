@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from twin.io.records import Record
 from twin.workloads.trace_format import TraceFormat, refuse_totals
-from twin.workloads.trajectory import Trajectory, Turn
+from twin.workloads.trajectory import Trajectory, Turn, TurnTable
 
 COLUMNS = ("trajectory", "input_tokens", "output_tokens", "hit_tokens")
 
 
 def read(records: Iterable[Record], notes: list[str]) -> Iterator[Trajectory]:
-    turns_by_trajectory = defaultdict[str, list[Turn]](list)
+    turns_by_trajectory = defaultdict[str, TurnTable](lambda: TurnTable([], [], []))
     starts_s: dict[str, float] = {}
     for record in records:
         name = record.text("trajectory")
