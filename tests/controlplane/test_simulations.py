@@ -53,7 +53,12 @@ def test_a_result_that_an_earlier_version_stored_opens_and_exports(operator, nam
     outcomes = [found["answer"]] if name == "plan" else [run["outcome"] for run in found["runs"]]
     assert_contains(outcomes, [json.loads(run["outcome"]) for run in stored["runs"]])
     assert operator.get(f"{route}/export") == found
-    assert operator("GET", f"{route}/export?format=csv").text == stored["csv"]
+    exported = operator("GET", f"{route}/export?format=csv").text
+    if name == "plan":  # It has gained columns, which follow those that it had.
+        pairs = zip(exported.splitlines(), stored["csv"].splitlines(), strict=True)
+        assert all(line.startswith(f"{earlier},") for line, earlier in pairs)
+    else:
+        assert exported == stored["csv"]
     assert f"<h1>{name}, simulated</h1>" in operator("GET", f"{route}/export?format=html").text
 
 
@@ -148,7 +153,8 @@ def test_an_uploaded_trace_is_played_and_a_bad_one_named(operator):
             {"set": {"workload.classes": [ROLLOUTS | {"name": name, "agents": 40_000} for name in "ab"]}},
             "the most is 10,000,000",
         ),
-        ({"set": {"workload.classes": [ROLLOUTS, ROLLOUTS | {"name": "b"}]}, "plan": {"gpus": 16}}, "b=none"),
+        ({"plan": {"gpus": 16}, "advise": {}}, "only one of plan, advise and cache"),
+        ({"advise": {}, "seeds": 2}, "the advice takes no vary"),
         ({"set": {"cluster.model": "/etc/hostname"}}, "is not one of the models"),
         ({"set": {"workload.agents": 1_000_000}}, "the most is 10,000,000"),
         ({"set": {"workload.agents": 50_000}, "seeds": 32}, "requests in all"),

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import scenario_of
 from twin import InputError, simulate
+from twin.analysis.sizing.demand import Demand
 from twin.simulator.reference.run import simulate_reference
-from twin.workloads.summary import as_generated
 from twin.workloads.traces import read_trace
 
 both_simulators = pytest.mark.parametrize("run", [simulate, simulate_reference])
@@ -137,7 +137,7 @@ def test_the_end_of_a_burst_ends_its_sub_agents_too(trace, run):
 
 def test_the_planner_samples_the_turns_of_sub_agents_too(trace):
     path = trace(request(0), marker(1, request(0, output_tokens=900)))
-    assert as_generated(scenario_of(trace=path)).longest_tokens == 1000
+    assert Demand(scenario_of(trace=path)).longest_tokens == 1000
 
 
 def test_published_sub_agents_start_as_soon_as_their_parent_is_answered(data):

@@ -12,7 +12,7 @@ from twin.specs.definition import MAX_SIMULATED_AGENTS
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Workload
 from twin.units import per_second, seconds
-from twin.workloads.summary import as_generated
+from twin.workloads.summary import summarised_trace
 
 MIN_DURATION_S = 60
 SAME_CAPACITY_SHARE = 0.9
@@ -69,7 +69,7 @@ def _generated(scenario: Scenario, part: Workload) -> Workload:
     part = part.unpaced()
     if part.trace is None:
         return part
-    summary = as_generated(scenario.model_copy(update={"workload": part})).scenario.workload
+    summary = summarised_trace(scenario.model_copy(update={"workload": part}))
     # A class keeps its name, its priority and its SLO.
     return _without_what_cannot_fit(scenario, part.model_copy(update=dict(summary)))
 

@@ -13,6 +13,7 @@ from twin.models.attention.grouped_query import GroupedQueryAttention
 from twin.specs.cluster import ClusterSpec
 from twin.specs.policy import Switches
 from twin.specs.scenario import Scenario
+from twin.units import listed
 
 Engine = Literal["vllm", "sglang"]
 ENGINES: tuple[Engine, ...] = get_args(Engine)
@@ -109,7 +110,7 @@ def _vllm_gaps(scenario: Scenario) -> Iterator[str]:
     if cluster.prefill and connector.is_asked_for(scenario):
         yield (
             f"The DualPath connector does not work with {' or '.join(connector.refusals(cluster))}, so the "
-            f"commands start stock vLLM, without {_listed(_connector_features(scenario))}."
+            f"commands start stock vLLM, without {listed(_connector_features(scenario))}."
         )
     elif cluster.prefill and scenario.policy.keep_in != "none":
         yield "KV retention needs the DualPath connector, which needs a store, so vLLM retains nothing."
@@ -135,7 +136,7 @@ def _connector_gaps(scenario: Scenario) -> Iterator[str]:
 
 def _sglang_gaps(scenario: Scenario) -> Iterator[str]:
     if scenario.cluster.prefill and (features := _connector_features(scenario)):
-        yield f"The DualPath connector is for vLLM only, so SGLang runs without {_listed(features)}."
+        yield f"The DualPath connector is for vLLM only, so SGLang runs without {listed(features)}."
 
 
 def _connector_features(scenario: Scenario) -> list[str]:
@@ -178,8 +179,3 @@ def _prompts_too_long(cluster: ClusterSpec, policy: Switches, longest_tokens: in
 
 def _one_divides_the_other(one: int, other: int) -> bool:
     return one % other == 0 or other % one == 0
-
-
-def _listed(things: list[str]) -> str:
-    *others, last = things
-    return f"{', '.join(others)} and {last}" if others else last

@@ -5,9 +5,8 @@ from typing import Any
 from twin.analysis.advice.options import TODAY, Advice, Option
 from twin.analysis.sizing.costs import CostItem
 from twin.reporting.csv_text import CsvRecord, class_prefix
-from twin.reporting.ranges import bounds_cells, common_caveats, with_range
+from twin.reporting.fleet_cells import bounds_cells, common_caveats, describe_pools, pool_cells, with_range
 from twin.reporting.text_table import TextTable
-from twin.specs.roles import ROLES
 from twin.units import number, seconds, share
 
 
@@ -43,7 +42,7 @@ def describe_today(advice: Advice) -> str:
     classes = scenario["workload"]["classes"]
     slos = [f"{_slo(each['slo'] or scenario['slo'])} for {each['name']}" for each in classes]
     return (
-        f"Today {today.gpus:,} GPUs of {today.hardware} serve {model} ({_pools(today)}). "
+        f"Today {today.gpus:,} GPUs of {today.hardware} serve {model} ({describe_pools(today.pools)}). "
         f"The SLO is {'; '.join(slos) or _slo(scenario['slo'])}. {advice.demand}"
     )
 
@@ -68,7 +67,6 @@ def advice_notes(advice: Advice) -> list[str]:
 
 
 def advice_records(advice: Advice) -> list[CsvRecord]:
-    roles = [role for role in ROLES if any(role in option.pools for option in advice.options)]
     records = []
     for option in advice.options:
         record: CsvRecord = {
@@ -79,9 +77,7 @@ def advice_records(advice: Advice) -> list[CsvRecord]:
             record |= bounds_cells(field.replace("_range", ""), getattr(option, field))
         for key, item in option.costs:
             record |= {f"{key}_amount": item.amount, f"{key}_cost_per_month": item.cost_per_month}
-        for role in roles:
-            for key in "nodes", "tp", "dp", "ep":
-                record[f"{role}_{key}"] = getattr(option.pools.get(role), key, None)
+        record |= pool_cells(option.pools)
         for name, latencies in option.classes.items():
             record |= {f"{class_prefix(name)}{key}": value for key, value in latencies}
         record["recommended"] = option.name == advice.recommended
@@ -96,7 +92,7 @@ def _costs_table(advice: Advice) -> TextTable:
         rows.append(
             {
                 "option": label,
-                "pools": _pools(option),
+                "pools": describe_pools(option.pools),
                 "hit rate": share(option.hit_rate),
                 "GPUs": _item(costs.gpus, f"{number(costs.gpus.amount)} in {option.hardware}"),
                 "DRAM": _item(costs.dram, f"{number(costs.dram.amount / 1000, 1)} TB"),
@@ -136,10 +132,6 @@ def _item(item: CostItem, amount: str) -> str:
 def _change_in_cost(option: Option) -> str:
     percent = round(100 * option.saving)
     return f"{abs(percent)}% {'less' if percent > 0 else 'more'}" if percent else "the same"
-
-
-def _pools(option: Option) -> str:
-    return "; ".join(f"{role}: {layout}" for role, layout in option.pools.items())
 
 
 def _slo(slo: dict[str, Any]) -> str:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from twin.analysis.planner.recommendation import Deployment, Recommendation
 from twin.reporting.csv_text import CsvRecord
-from twin.reporting.ranges import bounds_cells, common_caveats, with_range
+from twin.reporting.fleet_cells import bounds_cells, common_caveats, describe_pools, pool_cells, with_range
 from twin.reporting.text_table import TextTable
-from twin.specs.roles import ROLES
 from twin.units import counted, number, per_second, seconds
 
 _RANGE_FIELDS = {"requests_per_s": "requests_per_s_range", "ttft_s": "ttft_range_s", "tpot_s": "tpot_range_s"}
@@ -57,15 +56,12 @@ def plan_notes(recommendation: Recommendation) -> list[str]:
 
 
 def plan_records(recommendation: Recommendation) -> list[CsvRecord]:
-    deployments = recommendation.shortlist
-    roles = [role for role in ROLES if any(role in deployment.sides for deployment in deployments)]
+    """Return the table's rows. The first release's columns come first, for programs that count columns."""
     records = []
-    for deployment in deployments:
+    for deployment in recommendation.shortlist:
         record: CsvRecord = deployment.model_dump(exclude={"sides", "scenario", *_RANGE_FIELDS.values()})
-        record["caveats"] = " ".join(deployment.caveats)
-        for role in roles:
-            for key in "nodes", "tp", "dp", "ep":
-                record[f"{role}_{key}"] = getattr(deployment.sides.get(role), key, None)
+        later = {key: record.pop(key) for key in ("dram_cache_gb", "buffer_gb", "hit_rate", "caveats")}
+        record |= pool_cells(deployment.sides) | later | {"caveats": " ".join(deployment.caveats)}
         for column, field in _RANGE_FIELDS.items():
             record |= bounds_cells(column, getattr(deployment, field))
         records.append(record | {"best": deployment == recommendation.best})
@@ -78,7 +74,7 @@ def _columns(is_priced: bool) -> list[PlanColumn]:
         "cost an hour", lambda deployment: number(deployment.cost_per_hour, 2), is_numeric=True
     )
     return [
-        PlanColumn("pools", _pools),
+        PlanColumn("pools", lambda deployment: describe_pools(deployment.sides)),
         PlanColumn("settings", _settings),
         PlanColumn("requests a second", _rate, is_numeric=True),
         PlanColumn("TTFT", lambda each: with_range(each.ttft_s, each.ttft_range_s, seconds), is_numeric=True),
@@ -87,10 +83,6 @@ def _columns(is_priced: bool) -> list[PlanColumn]:
         PlanColumn(cost_heading, _token_cost, is_numeric=True),
         PlanColumn("bottleneck", lambda deployment: deployment.bottleneck),
     ]
-
-
-def _pools(deployment: Deployment) -> str:
-    return "; ".join(f"{role}: {layout}" for role, layout in deployment.sides.items())
 
 
 def _rate(deployment: Deployment) -> str:

@@ -1,14 +1,12 @@
 """A trace reduced to histograms, from which a steady load of any size can be generated."""
 
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Bin, Observed, Workload
-from twin.units import seconds
 from twin.workloads.load import load_workload
 
 BIN_COUNT = 64
@@ -20,25 +18,8 @@ DEFAULT_MAX_THINK_S = 60
 """Waits are cut to this, because a wait of hours is an agent that has left, not one that holds memory."""
 
 
-class GeneratedScenario(NamedTuple):
-    scenario: Scenario
-    longest_tokens: int
-    """The longest request has this many tokens, its input and output together."""
-    notes: list[str]
-    """The notes tell the user what was assumed."""
-
-
-def as_generated(scenario: Scenario) -> GeneratedScenario:
-    """Return the scenario with a generated workload that has no rate or duration, for a caller to set."""
-    workload = scenario.workload
-    if workload.trace is not None:
-        return _summarise_trace(scenario)
-    unpaced = workload.model_copy(update={"rate": None, "duration_s": None})
-    generated = scenario.model_copy(update={"workload": unpaced})
-    return GeneratedScenario(generated, workload.longest_tokens or 0, notes=[])
-
-
-def _summarise_trace(scenario: Scenario) -> GeneratedScenario:
+def summarised_trace(scenario: Scenario) -> Workload:
+    """Return a generated workload with the lengths, the hit rate and the mean pause of a trace."""
     load = load_workload(scenario)
     turns = load.turns()
     inputs = np.array([turn.input_tokens for turn in turns], dtype=float)
@@ -53,15 +34,7 @@ def _summarise_trace(scenario: Scenario) -> GeneratedScenario:
     observed = Observed(
         prompt_tokens=_histogram(inputs), output_tokens=_histogram(outputs), hit_rate=hit_rate
     )
-    note = (
-        "The planner does not replay this trace. It samples requests from the trace's length distributions, "
-        f"with {hit_rate:.1%} of prompt tokens cached and a mean pause of {seconds(pause_s)} between turns."
-    )
-    return GeneratedScenario(
-        scenario=scenario.model_copy(update={"workload": Workload(observed=observed, tool_s=pause_s)}),
-        longest_tokens=int((inputs + outputs).max()),
-        notes=[*load.notes, note],
-    )
+    return Workload(observed=observed, tool_s=pause_s)
 
 
 def _histogram(lengths: NDArray[np.float64]) -> list[Bin]:

@@ -5,9 +5,10 @@ from math import ceil
 
 import numpy as np
 
+from twin.errors import InputError
 from twin.specs.scenario import Scenario
 from twin.specs.traffic import MeanRequest
-from twin.specs.workload import MIN_PACED_REQUESTS, Slo
+from twin.specs.workload import MAX_PACED_REQUESTS, MIN_PACED_REQUESTS, Slo
 from twin.workloads.load import seeds_of
 from twin.workloads.paced.footprint import Mix
 from twin.workloads.paced.sessions import Sessions, sessions_of
@@ -94,6 +95,11 @@ class Demand:
     def on(self, design: Scenario, requests_per_s: float) -> Scenario:
         """Return the scenario in which that design serves this demand, at that rate."""
         duration_s = self.duration_s(requests_per_s)
+        if requests_per_s * duration_s > MAX_PACED_REQUESTS:
+            raise InputError(
+                f"a run at {requests_per_s:,.0f} requests a second would have over {MAX_PACED_REQUESTS:,} "
+                "requests; size a part of the fleet for its share of the demand"
+            )
         parts = [
             part.unpaced().model_copy(update={"requests_per_s": _tidy(rate), "duration_s": duration_s})
             for part, (_, rate) in zip(self._workload.parts, self.mix(requests_per_s), strict=True)

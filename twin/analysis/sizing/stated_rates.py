@@ -16,6 +16,7 @@ from twin.specs.workload import Workload, WorkloadClass
 from twin.units import counted, per_second, seconds
 from twin.workloads.paced.sessions import Floats, Sessions
 
+MAX_AGENTS_AT_WORK = 100_000
 BUSY_SHARE = 0.1
 SHORTEST_BUSY_S = 60
 LONGEST_BUSY_S = 3600
@@ -77,6 +78,10 @@ def _served_rates(
     parts = scenario.workload.parts
     sessions = dict(zip(parts, class_sessions(scenario), strict=True))
     populations = [part for part in parts if part not in arriving]
+    if sum(part.agents for part in populations) > MAX_AGENTS_AT_WORK:
+        raise InputError(
+            f"over {MAX_AGENTS_AT_WORK:,} agents take too long to simulate; give the demand as a rate"
+        )
     duration_s = max(_steady_duration_s(scenario, part, sessions[part]) for part in populations)
 
     def steady(part: Workload) -> dict[str, object]:

@@ -1,8 +1,10 @@
-"""Figures with their ranges, and the caveats of several rows, as a plan and the advice both show them."""
+"""The cells that the rows of a plan and of the advice have in common: ranges, pools and caveats."""
 
 from collections.abc import Callable
 
+from twin.analysis.sizing.design import PoolLayout
 from twin.analysis.sizing.promise import Bounds
+from twin.specs.roles import ROLES, Role
 
 
 def with_range(value: float | None, bounds: Bounds | None, formatted: Callable[[float | None], str]) -> str:
@@ -22,4 +24,17 @@ def bounds_cells(column: str, bounds: Bounds | None) -> dict[str, object]:
     return {
         f"{column}_low": bounds.low if bounds else None,
         f"{column}_high": bounds.high if bounds else None,
+    }
+
+
+def describe_pools(pools: dict[Role, PoolLayout]) -> str:
+    return "; ".join(f"{role}: {layout}" for role, layout in pools.items())
+
+
+def pool_cells(pools: dict[Role, PoolLayout]) -> dict[str, object]:
+    """Return the CSV cells of every role. Those of a pool that is not there are empty."""
+    return {
+        f"{role}_{key}": getattr(pools.get(role), key, None)
+        for role in ROLES
+        for key in PoolLayout.model_fields
     }
