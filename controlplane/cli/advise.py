@@ -55,5 +55,8 @@ def advise(
 
     prices = parse_prices(hardware or [], storage_nic_price, dram_price, storage_price)
     goal = {"requests_per_s": requests_per_s, "headroom": headroom, **prices.body}
-    request = simulations.prepare(scenario, cluster, trace, settings or [], {"advise": goal})
+    name = f"Advice for {scenario or cluster}" + (f" on {trace.name}" if trace else "")
+    request = simulations.prepare(
+        scenario, cluster, trace, settings or [], {"advise": goal}, name[: simulations.MAX_NAME_CHARS]
+    )
     run_and_write(request._replace(files=request.files + prices.files), server, as_json, csv, html, out)

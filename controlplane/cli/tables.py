@@ -119,7 +119,7 @@ def _column_width(text: TextTable, index: int) -> int:
     cells = [row[index] for row in text.rows]
     words = " ".join([text.headings[index], *cells]).split()
     longest_word = max(map(len, words), default=0)
-    longest_cell = max(map(len, cells), default=0)
+    longest_cell = max((len(line) for cell in cells for line in cell.splitlines()), default=0)
     if index != LABEL_COLUMN:
         longest_cell = min(longest_cell, WRAP_CELLS_AT_CHARS)
     return min(MAX_COLUMN_CHARS, max(longest_word, longest_cell))

@@ -8,10 +8,10 @@ from twin.specs.roles import ROLES, Role
 
 
 def with_range(value: float | None, bounds: Bounds | None, formatted: Callable[[float | None], str]) -> str:
-    """Return a cell such as `48 (32 to 80)`."""
+    """Return a cell such as `48`, with `(32 to 80)` on a second line."""
     if bounds is None:
         return formatted(value)
-    return f"{formatted(value)} ({formatted(bounds.low)} to {formatted(bounds.high)})"
+    return f"{formatted(value)}\n({formatted(bounds.low)} to {formatted(bounds.high)})"
 
 
 def common_caveats(caveats_by_row: list[list[str]]) -> list[str]:

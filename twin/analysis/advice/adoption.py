@@ -15,6 +15,7 @@ def steps_to_adopt(today: Scenario, design: Scenario) -> list[str]:
         *_routing_steps(today, design),
         *_memory_steps(today, design),
         *_storage_steps(today.cluster, design.cluster),
+        *_balancing_steps(today, design),
         *_engine_steps(today.cluster, design.cluster),
         *_connector_steps(today, design),
         *_pool_steps(today.cluster, design.cluster),
@@ -30,6 +31,15 @@ def _routing_steps(today: Scenario, design: Scenario) -> Iterator[str]:
         and design.policy.local_cache > today.policy.local_cache
     ):
         yield "Turn on prefix caching in the prefill engines."
+
+
+def _balancing_steps(today: Scenario, design: Scenario) -> Iterator[str]:
+    if follows_prefixes(design.policy) and design.cluster.store and not today.cluster.store:
+        yield (
+            f"Have the router move a session once its engine has {design.policy.beta_s:g} s more of prompts "
+            "to compute than another, since any engine can then load its prefix. Much of the saving may rest "
+            "on that, and a router that only counts requests does not do it."
+        )
 
 
 def _memory_steps(today: Scenario, design: Scenario) -> Iterator[str]:
