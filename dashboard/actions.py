@@ -77,12 +77,12 @@ def navigate(href: str) -> None:
 
 def on_error(error: Exception) -> None:
     """Show a callback's error as a notice. The page stays as it is, with all that was typed into it."""
-    if isinstance(error, InputError):
-        notify(f"Refused: {error}", "bad")
-    elif isinstance(error, DjangoDatabaseError):
-        notify("The database is not answering. Try again in a moment.", "bad")
-    else:
-        log.error("a dashboard callback failed", exc_info=error)
-        notify(
-            f"Twinpath hit an internal error ({type(error).__name__}). The server's log has the cause.", "bad"
-        )
+    notify(f"Refused: {error}" if isinstance(error, InputError) else report_failure(error), "bad")
+
+
+def report_failure(error: Exception) -> str:
+    """Log an error that is not the user's doing, and return what to tell the user."""
+    if isinstance(error, DjangoDatabaseError):
+        return "The database is not answering. Try again in a moment."
+    log.error("a dashboard callback failed", exc_info=error)
+    return f"Twinpath hit an internal error ({type(error).__name__}). The server's log has the cause."

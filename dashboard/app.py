@@ -1,12 +1,13 @@
 """The Dash application: the frame that every page shares, and the callback that fills it from the URL."""
 
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import unquote
 
-from dash import Dash, Input, Output, dcc, html
+from dash import ClientsideFunction, Dash, Input, Output, dcc, html
 
 from dashboard import context
 from dashboard.actions import on_error
+from dashboard.drafts import FormValues
 from dashboard.glossary import glossary
 from dashboard.query import parse_query
 from dashboard.routes import page_at
@@ -30,6 +31,7 @@ app.layout = html.Div(
     [
         dcc.Location(id="url", refresh="callback-nav"),
         dcc.Store(id="reload"),
+        dcc.Store(id="visit"),
         html.Header(id="bar"),
         html.Div(id="connection", role="status"),
         html.Div(id="notice", role="alert"),
@@ -39,17 +41,30 @@ app.layout = html.Div(
 )
 
 
-@app.callback(
-    Output("bar", "children"),
-    Output("page", "children"),
+class Visit(TypedDict):
+    """The browser asks for a page with this, which assets/drafts.js puts together."""
+
+    pathname: str
+    search: str | None
+    reloaded_at: float | None
+    draft: FormValues
+
+
+app.clientside_callback(
+    ClientsideFunction("drafts", "visit"),
+    Output("visit", "data"),
     Input("url", "pathname"),
     Input("url", "search"),
     Input("reload", "data"),
 )
-def show_page(pathname: str, search: str | None, reloaded_at: float | None) -> tuple[list[Any], html.Div]:
+
+
+@app.callback(Output("bar", "children"), Output("page", "children"), Input("visit", "data"))
+def show_page(visit: Visit) -> tuple[list[Any], html.Div]:
     actor = context.actor.get()
-    path = unquote(pathname).rstrip("/")
-    content = page_at(actor, path, parse_query(search))
+    context.draft.set(visit["draft"])
+    path = unquote(visit["pathname"]).rstrip("/")
+    content = page_at(actor, path, parse_query(visit["search"]))
     # A new key makes React build the page anew, so that nothing typed into the last one is carried over.
-    page = html.Div(content, className="page", key=f"{path}{search}{reloaded_at}")
+    page = html.Div(content, className="page", key=f"{path}{visit['search']}{visit['reloaded_at']}")
     return top_bar(actor, path), page

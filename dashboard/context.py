@@ -1,6 +1,7 @@
 """Facts about the current request. `dashboard.views` sets them, since Dash callbacks get no request."""
 
 from contextvars import ContextVar
+from typing import Any
 
 from controlplane.access.actors import Actor
 
@@ -8,3 +9,5 @@ actor = ContextVar[Actor]("actor")
 csrf_token = ContextVar[str]("csrf_token")
 origin = ContextVar[str]("origin")
 """The origin is the control plane's scheme, host and port, as the browser knows them."""
+draft = ContextVar[dict[str, Any]]("draft")
+"""The draft is what was typed into the page's form, if the user comes back to it. `dashboard.app` sets it."""

@@ -39,6 +39,20 @@ def dropdown(element_id: str, options: Any, value: str) -> dcc.Dropdown:
     return dcc.Dropdown(id=element_id, options=options, value=value, clearable=False, searchable=searchable)
 
 
+def optional_dropdown(element_id: str, options: dict[str, str], value: str | None) -> dcc.Dropdown:
+    """Return a single choice that may be left empty. The options map each value to its label."""
+    searchable = len(options) > MAX_OPTIONS_WITHOUT_SEARCH
+    return dcc.Dropdown(id=element_id, options=options, value=value, placeholder="", searchable=searchable)
+
+
+def described_checklist(element_id: str, lines: dict[str, str], value: Sequence[str] = ()) -> dcc.Checklist:
+    """Return a column of check boxes. Each is labelled with its value and the line that describes it."""
+    options: Any = [
+        {"value": name, "label": [html.Span(name), html.Small(line)]} for name, line in lines.items()
+    ]
+    return dcc.Checklist(id=element_id, options=options, value=list(value), className="described")
+
+
 def checklist(element_id: str, options: Any, value: Sequence[str] = ()) -> dcc.Checklist:
     """Return a row of check boxes. The options are a list of values, or a dict from value to label."""
     return dcc.Checklist(id=element_id, options=options, value=list(value), inline=True)
@@ -51,11 +65,22 @@ def non_blank_lines(text: str | None) -> list[str]:
 
 def parse_number(label: str, text: str | None, low: float = 0, high: float = 1e9) -> float:
     """Return the number that a user typed, or raise an `InputError` that begins with the label."""
-    error = InputError(f"{label} must be a number from {low:,.0f} to {high:,.0f}, with no commas or unit")
     try:
         value = float(text or "")
     except ValueError:
-        raise error from None
+        raise InputError(f"{label} must be a number, such as 2 or 0.5, with no commas or unit") from None
     if not low <= value <= high:
-        raise error
+        raise InputError(f"{label} must be a number from {low:,.0f} to {high:,.0f}")
     return value
+
+
+def parse_whole_number(label: str, text: str | None, low: float = 0, high: float = 1e9) -> int:
+    value = parse_number(label, text, low, high)
+    if not value.is_integer():
+        raise InputError(f"{label} must be a whole number")
+    return int(value)
+
+
+def number_text(value: float | None) -> str:
+    """Return a number as a user would type it, or nothing for one that is not given."""
+    return "" if value is None else f"{value:.12g}"

@@ -7,6 +7,7 @@ from typing import Any
 from dash import dcc, html
 
 from controlplane.access.actors import Actor
+from dashboard.actions import report_failure
 from dashboard.pages import (
     access,
     alerts,
@@ -59,4 +60,6 @@ def page_at(actor: Actor, path: str, query: Query) -> list[Any]:
             return layout(actor, query, *match.groups())
         except InputError as refusal:
             return [empty_state("This page cannot be shown", html.P(str(refusal)), back)]
+        except Exception as error:  # With no content to put in its place, "Loading…" would stay for ever.
+            return [empty_state("This page cannot be shown", html.P(report_failure(error)), back)]
     return [empty_state("No page has this address", back)]

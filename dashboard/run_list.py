@@ -1,4 +1,4 @@
-"""The list of stored what-ifs, or of the planner's stored results."""
+"""The list of a page's stored results."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -20,18 +20,16 @@ MAX_COMPARED = 8
 STATE_TONES: dict[RunState, Tone] = {"done": "good", "failed": "bad"}
 
 
-def run_list(actor: Actor, query: Query, kind: SimulationKind, path: str) -> html.Section:
+def run_list(actor: Actor, query: Query, kinds: list[SimulationKind], title: str, path: str) -> html.Section:
     """Return the card that lists one page of simulations. `path` is that of the page which shows it."""
-    page, page_links = paginate(simulations.all_simulations(actor).filter(kind=kind), query, path)
+    page, page_links = paginate(simulations.all_simulations(actor).filter(kind__in=kinds), query, path)
     rows = [_table_row(simulations.summarise(simulation)) for simulation in page]
     if_empty = "None yet. Fill in the form to start one." if actor.may("operator") else "None yet."
     listing = table(["", "Name", "State", "Started by", "Started at"], rows, if_empty)
-    if kind == "plan":
-        return card("Plans", listing, page_links)
     compare_button = None
-    if len(rows) >= MIN_COMPARED:
+    if "study" in kinds and len(rows) >= MIN_COMPARED:
         compare_button = row(action_button("Compare those ticked", "compare"))
-    return card("Runs", listing, compare_button, page_links)
+    return card(title, listing, compare_button, page_links)
 
 
 def state_indicator(state: RunState) -> html.Span:
@@ -51,7 +49,7 @@ def _table_row(summary: SimulationSummary) -> list[Any]:
 def _id_cell(summary: SimulationSummary) -> dcc.Checklist | str:
     """Return the id, with a check box if the simulation is a what-if that has results to compare."""
     label = f"#{summary.id}"
-    if summary.kind == "plan" or not summary.run_counts.done:
+    if summary.kind != "study" or not summary.run_counts.done:
         return label
     return dcc.Checklist(
         id={"compare": summary.id}, options=[{"label": label, "value": summary.id}], value=[]

@@ -1,6 +1,5 @@
-// What every page needs: the theme, confirmations, dismissing notices, the tab's title, and uploads.
+// What every page needs: the theme, confirmations, dismissing notices, and the tab's title.
 (() => {
-  const MAX_UPLOAD_CHARS = 7e6; // An upload travels as base64, which must fit in one request.
   const TITLE_CHECK_MS = 1000;
   const rootStyle = document.documentElement.style;
 
@@ -28,17 +27,8 @@
     document.title = heading ? `${heading} · Twinpath` : "Twinpath";
   }
 
-  // Dash calls this with a chosen file, as a data URL. A file that is too large is sent as its name alone, so
-  // that the server can say so.
-  function picked(dataUrl, name) {
-    if (dataUrl.length > MAX_UPLOAD_CHARS) return { name };
-    const [, base64 = ""] = dataUrl.split(",");
-    return { name, base64 };
-  }
-
   rootStyle.colorScheme = localStorage.theme ?? "";
   // Listening in the capture phase lets a refused confirmation stop the click before Dash sees it.
   document.addEventListener("click", onClick, { capture: true });
   setInterval(updateTitle, TITLE_CHECK_MS);
-  window.dash_clientside = { ...window.dash_clientside, twinpath: { picked } };
 })();

@@ -2,100 +2,128 @@
 
 from typing import Any
 
-from dash import State, html
+from dash import html
 
 from controlplane.access.actors import Actor
-from dashboard import starting_point
 from dashboard.actions import action, action_button
-from dashboard.forms import checklist, field, non_blank_lines, text_area, text_input
+from dashboard.drafts import FormPart, FormValues, text_of
+from dashboard.forms import (
+    checklist,
+    described_checklist,
+    field,
+    non_blank_lines,
+    parse_whole_number,
+    text_area,
+    text_input,
+)
 from dashboard.query import Query
 from dashboard.run_list import run_list
-from dashboard.widgets import card, grid, heading, row
-from twin import catalog
+from dashboard.starting_point import submit
+from dashboard.starting_point.fields import POLICY_LINES
+from dashboard.starting_point.form import form_page, keys_area, read_load
+from dashboard.starting_point.reading import StartingPoint
+from dashboard.starting_point.refill import form_values, one_line
+from dashboard.starting_point.settings import require_not_varied
+from dashboard.widgets import card, grid, heading
+from twin.errors import InputError
 from twin.io.text import parse_setting, parse_text
+from twin.specs.simulation_request import SimulationRequest
 
 EXAMPLE_FAULT = "{kind: flush, at_s: 60}"
 EXAMPLE_SWEEP = "cluster.kv_dtype=bf16,fp8"
-EXAMPLE_CLASSES = (
-    "{name: people, priority: 1, trace: uploaded, slo: {ttft_s: 2}}\n"
-    "{name: rollouts, preset: agent-64k, agents: 512, duration_s: 600}"
-)
+POLICIES_LABEL = "Compare policies"
+LABELS = {"vary": "Sweep", "faults": "Faults", "seeds": "Seeds"}
+DEFAULTS = {"baseline": ["yes"], "seeds": "1"}
+OWN = FormPart(["policies", "sweep", "faults", "seeds", "capacity", "baseline"])
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:
     title = heading("What-if", lead="Try a change in the twin before you make it.")
-    runs = run_list(actor, query, "study", "/whatif")
+    runs = run_list(actor, query, ["study"], "Runs", "/whatif")
     if not actor.may("operator"):
         return [title, runs]
-    return [title, grid(_form(actor, query), runs)]
+    values = form_values(actor, query, DEFAULTS, _values_of)
+    controls = [
+        checklist("baseline", {"yes": "Also run the starting point, unchanged"}, values["baseline"]),
+        action_button("Start", "start-whatif", primary=True),
+    ]
+    form = form_page(
+        actor,
+        values,
+        [_comparison_card(values)],
+        controls,
+        fleet_title="Change the fleet",
+        summary_title="What will run",
+        sets_load=True,
+    )
+    return [title, form, runs]
 
 
-def _form(actor: Actor, query: Query) -> html.Section:
+def _comparison_card(values: FormValues) -> html.Section:
+    capacity = {"yes": "Find the highest load that meets the SLO"}
     return card(
-        "New run",
-        *starting_point.fields(actor, query),
+        "Compare and stress",
+        field(POLICIES_LABEL, described_checklist("policies", POLICY_LINES, values.get("policies", []))),
         field(
-            "Workload classes",
-            text_area("workload-classes", rows=2, placeholder=EXAMPLE_CLASSES),
-            "Optional. Write one class on each line, to replace the workload. "
-            "The class with the key trace plays the trace above.",
+            LABELS["vary"],
+            keys_area("sweep", values, EXAMPLE_SWEEP),
+            "Write one KEY=A,B on each line, and type any word to see the keys. Every combination runs, and "
+            "two keys give a heat map. Name presets' clusters as in cluster=h200-colocated,h200-disaggregated.",
         ),
         field(
-            "Compare policies",
-            checklist("policies", list(catalog.entries("policies"))),
-            "If you tick none, the run uses the policy of the cluster or preset.",
-        ),
-        field(
-            "Sweep",
-            text_area("sweep", rows=2, placeholder=EXAMPLE_SWEEP),
-            "Write one KEY=A,B on each line. Every combination runs, and two keys give a heat map. "
-            "Name a class as in workload.classes.rollouts.agents=64,512, and a preset's cluster as in "
-            "cluster=h200-colocated,h200-disaggregated.",
-        ),
-        field(
-            "Faults",
-            text_area("faults", rows=2, placeholder=EXAMPLE_FAULT),
+            LABELS["faults"],
+            text_area("faults", values.get("faults") or "", rows=2, placeholder=EXAMPLE_FAULT),
             "Write one fault on each line. The kinds are nic, node, store, flush and burst. "
             "A node is named after its pool, as in {kind: node, node: colocated-0, at_s: 60, for_s: 30}.",
         ),
         grid(
-            field("Seeds", text_input("seeds", 1), "Two or more give confidence intervals."),
-            field("Capacity", checklist("capacity", {"yes": "Find the highest load that meets the SLO"})),
+            field(LABELS["seeds"], text_input("seeds", values["seeds"]), "Each seed is one more run."),
+            field("Capacity", checklist("capacity", capacity, values.get("capacity", []))),
         ),
-        row(action_button("Start", "start-whatif", primary=True)),
+        note="Optional.",
     )
 
 
-@action(
-    "start-whatif",
-    start_from=starting_point.STATES,
-    classes=State("workload-classes", "value"),
-    policies=State("policies", "value"),
-    sweep=State("sweep", "value"),
-    faults=State("faults", "value"),
-    seeds=State("seeds", "value"),
-    capacity=State("capacity", "value"),
-)
-def start(
-    actor: Actor,
-    target: str,
-    start_from: starting_point.StartingPoint,
-    classes: str,
-    policies: list[str],
-    sweep: str,
-    faults: str,
-    seeds: str,
-    capacity: list[str],
-) -> None:
-    vary = {"policy": policies} if policies else {}
-    for line in non_blank_lines(sweep):
-        key, values = parse_setting(line, "Sweep", many=True)
-        vary[key] = values
-    options = {
+@action("start-whatif", values=submit.STATES | OWN.states)
+def start(actor: Actor, target: str, values: FormValues) -> None:
+    submit.start(actor, values, _request_keys, LABELS)
+
+
+def _request_keys(values: FormValues, point: StartingPoint) -> dict[str, Any]:
+    vary = {}
+    label_by_key = {}
+    if values["policies"]:
+        vary["policy"] = values["policies"]
+        label_by_key["policy"] = POLICIES_LABEL
+    for line in non_blank_lines(values["sweep"]):
+        key, swept = parse_setting(line, LABELS["vary"], many=True)
+        if label_by_key.get(key) == POLICIES_LABEL:
+            raise InputError(f"{POLICIES_LABEL} and Sweep both list policies; leave them out of one")
+        if key in vary:
+            raise InputError(f"Sweep has two lines for {key}; put all of its values on one line")
+        vary[key] = swept
+        label_by_key[key] = LABELS["vary"]
+    require_not_varied(point.settings, label_by_key)
+    return {
         "vary": vary,
-        "faults": [parse_text(line, "a fault") for line in non_blank_lines(faults)],
-        "seeds": seeds,
-        "find_capacity": bool(capacity),
+        "load": read_load(values),
+        "faults": [parse_text(line, LABELS["faults"]) for line in non_blank_lines(values["faults"])],
+        "seeds": parse_whole_number(LABELS["seeds"], text_of(values, "seeds") or "1"),
+        "find_capacity": bool(values["capacity"]),
+        "baseline": bool(values["baseline"]),
     }
-    listed_classes = [parse_text(line, "a class") for line in non_blank_lines(classes)]
-    starting_point.start(actor, start_from, options, listed_classes)
+
+
+def _values_of(request: SimulationRequest) -> FormValues:
+    swept = dict(request.vary)
+    are_ticked = all(isinstance(each, str) and each in POLICY_LINES for each in swept.get("policy", []))
+    policies = swept.pop("policy", []) if are_ticked else []
+    faults = [fault.model_dump(mode="json", exclude_none=True) for fault in request.faults]
+    return {
+        "policies": policies,
+        "sweep": "\n".join(f"{key}={','.join(map(one_line, each))}" for key, each in swept.items()),
+        "faults": "\n".join(map(one_line, faults)),
+        "seeds": str(request.seeds),
+        "capacity": ["yes"] if request.find_capacity else [],
+        "baseline": ["yes"] if request.baseline else [],
+    }

@@ -1,0 +1,113 @@
+"""Keeps the summary, the grey values of empty fields and the visible pools in step with what is typed."""
+
+from typing import Any
+
+from dash import Output, callback, html, no_update
+
+from dashboard import context
+from dashboard.drafts import FormValues, text_of
+from dashboard.forms import number_text
+from dashboard.starting_point import shape
+from dashboard.starting_point.fields import POLICY, PRECISION, SCENARIO_FIELDS, ScenarioField
+from dashboard.starting_point.form import SHARED, read_load
+from dashboard.starting_point.keys import KeyEntry, key_entries
+from dashboard.starting_point.reading import applied_to, cluster_of
+from dashboard.starting_point.settings import in_form_words
+from dashboard.starting_point.sources import Source, read_source
+from dashboard.starting_point.summary import misfit, summary
+from dashboard.widgets import capitalised
+from twin.errors import InputError
+from twin.specs.roles import ROLES
+from twin.specs.scenario import Scenario
+
+SHAPE_IDS = ("source", "pools", "store")
+"""These controls decide which parts the scenario has. No choice of theirs makes a scenario invalid."""
+
+
+@callback(
+    output={
+        "summary": Output("summary", "children"),
+        "placeholders": {
+            element_id: Output(element_id, "placeholder")
+            for element_id in ["pools", "store", *(field.id for field in SCENARIO_FIELDS)]
+        },
+        "hidden_pools": {role: Output(f"{role}-pool", "hidden") for role in ROLES},
+    },
+    inputs={"values": SHARED.inputs},
+)
+def preview(values: FormValues) -> dict[str, Any]:
+    try:
+        source = read_source(context.actor.get(), text_of(values, "source"))
+        outline = _outline(source, values)
+    except InputError as error:
+        return {
+            "summary": _problem(str(error), values),
+            "placeholders": dict.fromkeys(["pools", "store", *(field.id for field in SCENARIO_FIELDS)], ""),
+            "hidden_pools": dict.fromkeys(ROLES, no_update),
+        }
+    try:
+        point = applied_to(source, values)
+        scenario = point.scenario
+        shown = [summary(scenario, point.trace, read_load(values)), _problem(misfit(scenario), values)]
+    except InputError as error:
+        scenario = outline
+        shown = [_problem(str(error), values)]
+    roles = shape.chosen_roles(values, cluster_of(source))
+    return {
+        "summary": shown,
+        "placeholders": _placeholders(scenario),
+        "hidden_pools": {role: role not in roles for role in ROLES},
+    }
+
+
+@callback(Output("keys", "data"), inputs={"values": {name: SHARED.inputs[name] for name in SHAPE_IDS}})
+def list_keys(values: FormValues) -> list[KeyEntry]:
+    try:
+        return key_entries(_outline(read_source(context.actor.get(), text_of(values, "source")), values))
+    except InputError:
+        return []  # The summary says what is wrong with the source.
+
+
+def _outline(source: Source, values: FormValues) -> Scenario:
+    """Return the source with the chosen pools and store, and with none of the other changes."""
+    try:
+        return applied_to(source, {name: values.get(name) for name in SHAPE_IDS}).scenario
+    except InputError:  # A fault of the source may name a node of a pool that has gone.
+        return applied_to(source, {}).scenario
+
+
+def _problem(message: str | None, values: FormValues) -> html.P | None:
+    if message is None:
+        return None
+    return html.P(capitalised(in_form_words(message, values, {})), className="problem")
+
+
+def _placeholders(scenario: Scenario) -> dict[str, str]:
+    """Return the value that holds for each field, which the field shows while it is empty."""
+    cluster = scenario.cluster
+    data = scenario.model_dump(mode="json")
+    for role in cluster.pools:
+        data["cluster"][role] |= vars(cluster.layout(role))
+    placeholders = {field.id: _value_text(field, data, scenario) for field in SCENARIO_FIELDS}
+    placeholders[PRECISION.id] = cluster.precision or cluster.model.precision
+    placeholders[POLICY.id] = (POLICY.options or {})[scenario.policy.preset]
+    placeholders["pools"] = shape.POOL_SHAPES[shape.shape_of(cluster)].label
+    placeholders["store"] = shape.STORE_OPTIONS["shared" if cluster.store else "none"]
+    if cluster.store is None:
+        placeholders["storage-nics"] = ""
+    elif cluster.store.capacity_gb is None:
+        placeholders["store-size"] = "unlimited"
+    return placeholders
+
+
+def _value_text(field: ScenarioField, data: dict[str, Any], scenario: Scenario) -> str:
+    texts = []
+    for key in field.keys(scenario.cluster.pools):
+        value: Any = data
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if isinstance(value, dict):
+            texts.append(value["preset"] or "custom")
+        elif value is not None:
+            texts.append(value if isinstance(value, str) else number_text(value))
+    return " and ".join(dict.fromkeys(texts))

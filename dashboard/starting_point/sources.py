@@ -1,0 +1,96 @@
+"""What a form can start from. A source is written as its kind and its name, such as `cluster demo`."""
+
+from typing import Any, NamedTuple
+
+from controlplane.access.actors import Actor
+from controlplane.clusters import services as clusters
+from controlplane.predictions import services as predictions
+from controlplane.whatif import services as simulations
+from controlplane.whatif import uploads
+from controlplane.whatif.schemas import UploadedTrace
+from dashboard.choices import read_choice
+from dashboard.query import Query, query_value, whole_number
+from twin import catalog
+from twin.errors import InputError
+from twin.schema import brief
+from twin.specs.changes import ScenarioData, with_preset_filled_in
+from twin.specs.simulation_request import SimulationRequest
+
+DEFAULT_PRESET = "h200-colocated"
+"""Most fleets are colocated, so this preset needs the fewest changes to describe one."""
+
+
+class Source(NamedTuple):
+    scenario: ScenarioData
+    request_keys: dict[str, Any]
+    """These keys of a `SimulationRequest` name the source."""
+    trace: UploadedTrace | None = None
+    """An earlier result's choice plays this trace, unless the form has another."""
+
+
+def source_options(actor: Actor, selected: str) -> dict[str, str]:
+    """Return the label of each live cluster that has a twin, of each preset, and of the selected source."""
+    options = {}
+    for name in _clusters_with_twins(actor):
+        options[f"cluster {name}"] = f"{name}, as it is now"
+    for name in catalog.entries("scenarios"):
+        options[f"scenario {name}"] = f"the preset {name}"
+    if selected in options:
+        return options
+    return {selected: _label_of_other(actor, selected)} | options
+
+
+def first_source(actor: Actor, query: Query) -> str:
+    """Return the source that the query names, by `cluster` or by `run` and `choice`, or else a default."""
+    if "choice" in query:
+        return f"choice {query_value(query, 'run')} {query_value(query, 'choice')}"
+    if "cluster" in query:
+        return f"cluster {query_value(query, 'cluster')}"
+    names = _clusters_with_twins(actor)
+    return f"cluster {names[0]}" if names else f"scenario {DEFAULT_PRESET}"
+
+
+def source_of_request(request: SimulationRequest, number: int) -> str:
+    """Return the source from which the stored simulation with this number started."""
+    if request.cluster:
+        return f"cluster {request.cluster}"
+    return f"scenario {request.scenario}" if isinstance(request.scenario, str) else f"run {number}"
+
+
+def read_source(actor: Actor, source: str) -> Source:
+    match source.split():
+        case ["cluster", name]:
+            return Source(brief(predictions.observe_now(actor, name).scenario), {"cluster": name})
+        case ["scenario", name]:
+            return Source(with_preset_filled_in({"preset": name}), {"scenario": name})
+        case ["choice", number, position]:
+            scenario = read_choice(actor, number, position).scenario
+            played = simulations.read_request(actor, whole_number(number)).trace
+            return Source(scenario, {"scenario": scenario}, stored_trace(played))
+        case ["run", number]:
+            given = simulations.read_request(actor, whole_number(number)).scenario
+            if isinstance(given, dict):
+                return Source(with_preset_filled_in(given), {"scenario": given})
+    raise InputError("Start from: choose a cluster or a preset")
+
+
+def stored_trace(number: int | None) -> UploadedTrace | None:
+    if number is None:
+        return None
+    trace = uploads.get(number)
+    return UploadedTrace(id=trace.pk, name=trace.name, requests=trace.requests)
+
+
+def _clusters_with_twins(actor: Actor) -> list[str]:
+    return list(clusters.every(actor).exclude(serving=None).values_list("name", flat=True))
+
+
+def _label_of_other(actor: Actor, source: str) -> str:
+    match source.split():
+        case ["choice", number, position]:
+            return f"{read_choice(actor, number, position).label}, from #{number}"
+        case ["run", number]:
+            return f"the starting point of #{number}"
+        case ["cluster", name]:
+            return f"{name}, which has no twin"
+    return source
