@@ -3,14 +3,14 @@
 from typing import Any, TypedDict
 from urllib.parse import unquote
 
-from dash import ClientsideFunction, Dash, Input, Output, dcc, html
+from dash import ClientsideFunction, Dash, Input, Output, dcc, html, no_update
 
 from dashboard import context
-from dashboard.actions import on_error
+from dashboard.actions import on_error, report_failure
 from dashboard.drafts import FormValues
 from dashboard.glossary import glossary
 from dashboard.query import parse_query
-from dashboard.routes import page_at
+from dashboard.routes import cannot_be_shown, page_at
 from dashboard.top_bar import top_bar
 
 _INDEX_HTML = """<!doctype html><html lang="en">
@@ -64,7 +64,12 @@ def show_page(visit: Visit) -> tuple[list[Any], html.Div]:
     actor = context.actor.get()
     context.draft.set(visit["draft"])
     path = unquote(visit["pathname"]).rstrip("/")
-    content = page_at(actor, path, parse_query(visit["search"]))
+    bar: Any = no_update
+    try:
+        bar = top_bar(actor, path)
+        content = page_at(actor, path, parse_query(visit["search"]))
+    except Exception as error:  # With nothing to put in its place, "Loading…" would stay for ever.
+        content = cannot_be_shown(report_failure(error))
     # A new key makes React build the page anew, so that nothing typed into the last one is carried over.
     page = html.Div(content, className="page", key=f"{path}{visit['search']}{visit['reloaded_at']}")
-    return top_bar(actor, path), page
+    return bar, page

@@ -7,7 +7,6 @@ from typing import Any
 from dash import dcc, html
 
 from controlplane.access.actors import Actor
-from dashboard.actions import report_failure
 from dashboard.pages import (
     access,
     alerts,
@@ -50,7 +49,6 @@ ROUTES: dict[str, Callable[..., list[Any]]] = {
 
 def page_at(actor: Actor, path: str, query: Query) -> list[Any]:
     """Return the content of the page at a path, which has no trailing slash."""
-    back = dcc.Link("Go to the fleet", href="/")
     for pattern, layout in ROUTES.items():
         match = re.fullmatch(pattern, path)
         if not match:
@@ -59,7 +57,13 @@ def page_at(actor: Actor, path: str, query: Query) -> list[Any]:
             actor.require("viewer")
             return layout(actor, query, *match.groups())
         except InputError as refusal:
-            return [empty_state("This page cannot be shown", html.P(str(refusal)), back)]
-        except Exception as error:  # With no content to put in its place, "Loading…" would stay for ever.
-            return [empty_state("This page cannot be shown", html.P(report_failure(error)), back)]
-    return [empty_state("No page has this address", back)]
+            return cannot_be_shown(str(refusal))
+    return [empty_state("No page has this address", _way_out())]
+
+
+def cannot_be_shown(reason: str) -> list[Any]:
+    return [empty_state("This page cannot be shown", html.P(reason), _way_out())]
+
+
+def _way_out() -> dcc.Link:
+    return dcc.Link("Go to the fleet", href="/")

@@ -15,12 +15,11 @@
       const requests = trace.requests.toLocaleString("en");
       return { text: `${trace.name}: ${requests} requests`, content: trace };
     }
-    if (request.status === 0) return { error: "the connection was lost, or the file is too large; try again" };
+    if (request.status === 0) return { error: "the connection was lost; try again" };
     return { error: trace?.detail ?? `the server answered ${request.status}; reload the page, and try again` };
   }
 
   function sendTrace(file) {
-    upload?.abort();
     const request = new XMLHttpRequest();
     upload = request;
     const { drafts, set_props } = dash_clientside;
@@ -38,7 +37,7 @@
       if (!formIsShown()) return;
       const isSent = loaded === total;
       const percent = Math.floor((100 * loaded) / total);
-      set_props("trace-note", { children: isSent ? `Reading ${file.name}…` : `Uploading ${file.name}: ${percent}%` });
+      set_props("trace-note", { children: isSent ? `Checking ${file.name}…` : `Uploading ${file.name}: ${percent}%` });
       set_props("trace-progress", { value: isSent ? null : String(loaded / total) });
     };
     request.onload = finish;
@@ -57,11 +56,17 @@
     event.stopPropagation();
     const files = [...(event.dataTransfer ?? event.target).files];
     if (event.type === "change") event.target.value = ""; // The same file can then be chosen again.
-    if (files.length === 1) sendTrace(files[0]);
-    if (files.length > 1) {
-      upload?.abort();
-      dash_clientside.set_props("trace", { data: { error: "choose one file, not several" } });
-    }
+    if (files.length === 0) return;
+    upload?.abort();
+    const { maxBytes, tooLarge } = event.target.closest("[data-max-bytes]").dataset;
+    const [file] = files;
+    if (files.length > 1) refuseTrace("choose one file, not several");
+    else if (file.size > Number(maxBytes)) refuseTrace(`${file.name} ${tooLarge}`);
+    else sendTrace(file);
+  }
+
+  function refuseTrace(error) {
+    dash_clientside.set_props("trace", { data: { error } });
   }
 
   // Dash calls this with a picker's state. It returns the picker's text and class, and whether its Remove

@@ -22,7 +22,7 @@ MAX_HEADROOM_PERCENT = 90
 
 def layout(actor: Actor, query: Query) -> list[Any]:
     title = heading("Planner", lead="Find the best deployment for a model, a workload and an SLO.")
-    plans = run_list(actor, query, "plan", "/planner")
+    plans = run_list(actor, query, ["plan"], "Plans", "/planner")
     if not actor.may("operator"):
         return [title, plans]
     return [title, grid(_form(actor, query), plans)]

@@ -20,7 +20,7 @@ from dashboard.query import Query
 from dashboard.run_list import run_list
 from dashboard.starting_point import submit
 from dashboard.starting_point.fields import POLICY_LINES
-from dashboard.starting_point.form import form_page, keys_area, read_load
+from dashboard.starting_point.form import LOAD_LABEL, form_page, keys_area, read_load
 from dashboard.starting_point.reading import StartingPoint
 from dashboard.starting_point.refill import form_values, one_line
 from dashboard.starting_point.settings import require_not_varied
@@ -32,7 +32,7 @@ from twin.specs.simulation_request import SimulationRequest
 EXAMPLE_FAULT = "{kind: flush, at_s: 60}"
 EXAMPLE_SWEEP = "cluster.kv_dtype=bf16,fp8"
 POLICIES_LABEL = "Compare policies"
-LABELS = {"vary": "Sweep", "faults": "Faults", "seeds": "Seeds"}
+LABELS = {"vary": "Sweep", "faults": "Faults", "seeds": "Seeds", "load": LOAD_LABEL}
 DEFAULTS = {"baseline": ["yes"], "seeds": "1"}
 OWN = FormPart(["policies", "sweep", "faults", "seeds", "capacity", "baseline"])
 

@@ -86,7 +86,7 @@ def _source_card(actor: Actor, values: FormValues, sets_load: bool) -> html.Sect
                 dropdown("source", source_options(actor, selected), selected),
                 "For a fleet that is not listed, take any preset and describe yours below.",
             ),
-            trace_picker(values),
+            trace_picker(actor, values),
         ),
         grid(load, *_controls(fields.SLO_FIELDS, values), kind="fields"),
         note="A field that you leave empty keeps the value that it shows in grey.",

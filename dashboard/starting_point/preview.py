@@ -12,7 +12,7 @@ from dashboard.starting_point.fields import POLICY, PRECISION, SCENARIO_FIELDS, 
 from dashboard.starting_point.form import SHARED, read_load
 from dashboard.starting_point.keys import KeyEntry, key_entries
 from dashboard.starting_point.reading import applied_to, cluster_of
-from dashboard.starting_point.settings import in_form_words
+from dashboard.starting_point.refusals import in_form_words
 from dashboard.starting_point.sources import Source, read_source
 from dashboard.starting_point.summary import misfit, summary
 from dashboard.widgets import capitalised
@@ -20,17 +20,15 @@ from twin.errors import InputError
 from twin.specs.roles import ROLES
 from twin.specs.scenario import Scenario
 
+OPTIONAL_IDS = ["pools", "store", *(field.id for field in SCENARIO_FIELDS)]
 SHAPE_IDS = ("source", "pools", "store")
-"""These controls decide which parts the scenario has. No choice of theirs makes a scenario invalid."""
+"""These controls decide which parts the scenario has."""
 
 
 @callback(
     output={
         "summary": Output("summary", "children"),
-        "placeholders": {
-            element_id: Output(element_id, "placeholder")
-            for element_id in ["pools", "store", *(field.id for field in SCENARIO_FIELDS)]
-        },
+        "placeholders": {element_id: Output(element_id, "placeholder") for element_id in OPTIONAL_IDS},
         "hidden_pools": {role: Output(f"{role}-pool", "hidden") for role in ROLES},
     },
     inputs={"values": SHARED.inputs},
@@ -41,17 +39,18 @@ def preview(values: FormValues) -> dict[str, Any]:
         outline = _outline(source, values)
     except InputError as error:
         return {
-            "summary": _problem(str(error), values),
-            "placeholders": dict.fromkeys(["pools", "store", *(field.id for field in SCENARIO_FIELDS)], ""),
+            "summary": _problem(str(error)),
+            "placeholders": dict.fromkeys(OPTIONAL_IDS, ""),
             "hidden_pools": dict.fromkeys(ROLES, no_update),
         }
     try:
-        point = applied_to(source, values)
+        with in_form_words(values):
+            point = applied_to(source, values)
         scenario = point.scenario
-        shown = [summary(scenario, point.trace, read_load(values)), _problem(misfit(scenario), values)]
+        shown = [summary(scenario, point.trace, read_load(values)), _problem(misfit(scenario))]
     except InputError as error:
         scenario = outline
-        shown = [_problem(str(error), values)]
+        shown = [_problem(str(error))]
     roles = shape.chosen_roles(values, cluster_of(source))
     return {
         "summary": shown,
@@ -76,10 +75,10 @@ def _outline(source: Source, values: FormValues) -> Scenario:
         return applied_to(source, {}).scenario
 
 
-def _problem(message: str | None, values: FormValues) -> html.P | None:
+def _problem(message: str | None) -> html.P | None:
     if message is None:
         return None
-    return html.P(capitalised(in_form_words(message, values, {})), className="problem")
+    return html.P(capitalised(message), className="problem")
 
 
 def _placeholders(scenario: Scenario) -> dict[str, str]:

@@ -53,7 +53,7 @@ def one_line(value: Any) -> str:
 def _shared_values(actor: Actor, request: SimulationRequest, number: int) -> FormValues:
     source = source_of_request(request, number)
     values: FormValues = {"source": source, "run-name": request.name}
-    if trace := stored_trace(request.trace):
+    if trace := stored_trace(actor, request.trace):
         values["trace"] = trace_state(trace)
     if request.load != 1:
         values["load-multiple"] = number_text(request.load)

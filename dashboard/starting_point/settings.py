@@ -1,6 +1,5 @@
 """Turns the form's values into the settings of a request, and words a refusal with the form's labels."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -20,7 +19,6 @@ from twin.errors import InputError
 from twin.io.text import parse_setting, parse_text
 from twin.schema import merged
 from twin.specs.cluster import ClusterSpec
-from twin.specs.roles import ROLES
 from twin.specs.study import as_typed
 
 CLASSES_LABEL = "Workload classes"
@@ -87,25 +85,6 @@ def require_not_varied(settings: Iterable[Setting], label_by_varied_key: dict[st
                 f"{setting.label} and {label_by_varied_key[setting.key]} both give {setting.key}; "
                 "leave it out of one of them"
             )
-
-
-def in_form_words(message: str, values: FormValues, page_labels: dict[str, str]) -> str:
-    """Replace each key in a message by its field's label, unless the user typed that key."""
-    label_by_key = dict(page_labels)
-    for field in SCENARIO_FIELDS:
-        for key in field.keys(ROLES):
-            label_by_key[key] = field.full_label
-            label_by_key[key.removeprefix("cluster.")] = field.full_label
-    typed = text_of(values, "settings") + text_of(values, "sweep")
-
-    def reworded(match: re.Match[str]) -> str:
-        key = match.group()
-        # A word with no dot is a key only where it is the subject of what follows.
-        is_key = "." in key or message[match.end() :].startswith(":")
-        return label_by_key.get(key, key) if is_key and key not in typed else key
-
-    message = re.sub(r"^(scenario: )?(cluster: )?", "", message)
-    return re.sub(r"\w+(?:\.[\w-]+)*+(?!=)", reworded, message)
 
 
 def _model_settings(values: FormValues, start: ClusterSpec) -> list[Setting]:

@@ -66,7 +66,7 @@ def read_source(actor: Actor, source: str) -> Source:
         case ["choice", number, position]:
             scenario = read_choice(actor, number, position).scenario
             played = simulations.read_request(actor, whole_number(number)).trace
-            return Source(scenario, {"scenario": scenario}, stored_trace(played))
+            return Source(scenario, {"scenario": scenario}, stored_trace(actor, played))
         case ["run", number]:
             given = simulations.read_request(actor, whole_number(number)).scenario
             if isinstance(given, dict):
@@ -74,11 +74,8 @@ def read_source(actor: Actor, source: str) -> Source:
     raise InputError("Start from: choose a cluster or a preset")
 
 
-def stored_trace(number: int | None) -> UploadedTrace | None:
-    if number is None:
-        return None
-    trace = uploads.get(number)
-    return UploadedTrace(id=trace.pk, name=trace.name, requests=trace.requests)
+def stored_trace(actor: Actor, number: int | None) -> UploadedTrace | None:
+    return None if number is None else uploads.describe(uploads.get(actor, number))
 
 
 def _clusters_with_twins(actor: Actor) -> list[str]:

@@ -1,8 +1,17 @@
 """The control that takes a trace. assets/uploads.js streams the file to the server, past Dash."""
 
-from dash import html
+from typing import Any
 
-from controlplane.whatif.schemas import UploadedTrace
+from dash import Input, Output, callback, html
+from dash.exceptions import PreventUpdate
+
+from controlplane.access.actors import Actor
+from controlplane.whatif import uploads
+from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB, TRACE_TOO_LARGE, UploadedTrace
+from dashboard import context
+from dashboard.forms import field, optional_dropdown
+from dashboard.query import whole_number
+from dashboard.widgets import format_time, stack
 from dashboard.drafts import FormValues
 from dashboard.starting_point.file_picker import FileState, file_picker, register_file_picker
 from twin.errors import InputError, validated
@@ -11,12 +20,37 @@ TRACE_LABEL = "Trace"
 PROMPT = "Drop a trace here, or choose one"
 HINT = (
     "Optional. It replaces the workload. A table of turns, or a Mooncake, Azure, Claude Code or other "
-    "known format, plain or gzipped."
+    f"trace, plain or gzipped, of up to {MAX_TRACE_BYTES // MIB} MiB."
 )
+MAX_EARLIER_TRACES = 12
 
 
-def trace_picker(values: FormValues) -> html.Div:
-    return file_picker("trace", "upload", TRACE_LABEL, HINT, values.get("trace"))
+def trace_picker(actor: Actor, values: FormValues) -> html.Div:
+    """Return the control, with a list of the latest uploads if there are any."""
+    limit: dict[str, Any] = {"data-max-bytes": MAX_TRACE_BYTES, "data-too-large": TRACE_TOO_LARGE}
+    picker = file_picker("trace", "upload", TRACE_LABEL, HINT, values.get("trace"))
+    earlier = {
+        str(trace.pk): f"{trace.name}, uploaded at {format_time(trace.created_at)}"
+        for trace in uploads.every(actor)[:MAX_EARLIER_TRACES]
+    }
+    if not earlier:
+        return stack(picker, **limit)
+    choice = optional_dropdown("earlier-trace", earlier, None)
+    return stack(picker, field("Or an earlier upload", choice), **limit)
+
+
+@callback(
+    Output("trace", "data"),
+    Output("earlier-trace", "value"),
+    Input("earlier-trace", "value"),
+    prevent_initial_call=True,
+)
+def choose_earlier(number: str | None) -> tuple[FileState, None]:
+    """Move the chosen trace into the picker, which is then the one place that says what is played."""
+    if number is None:
+        raise PreventUpdate
+    trace = uploads.get(context.actor.get(), whole_number(number))
+    return trace_state(uploads.describe(trace)), None
 
 
 def uploaded_trace(values: FormValues) -> UploadedTrace | None:
@@ -31,7 +65,7 @@ def uploaded_trace(values: FormValues) -> UploadedTrace | None:
 
 
 def trace_state(trace: UploadedTrace) -> FileState:
-    return {"text": f"{trace.name}: {trace.requests:,} requests", "content": trace.model_dump()}
+    return {"text": f"{trace.name}: {trace.requests:,} requests", "content": trace.model_dump(mode="json")}
 
 
 register_file_picker("trace", PROMPT)
