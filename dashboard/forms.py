@@ -10,14 +10,14 @@ from twin.errors import InputError
 MAX_OPTIONS_WITHOUT_SEARCH = 12
 
 
-def field(label: str, control: Any, hint: str = "") -> html.Div:
+def field(label: str, control: Any, hint: str = "", *, hidden: bool = False) -> html.Div:
     """Return a control with its label above it and a hint below it."""
     parts = [html.Label(label, htmlFor=control.id), control, html.Small(hint)]
     if not isinstance(control, dcc.Dropdown):
-        return html.Div(parts, className="field")
+        return html.Div(parts, className="field", hidden=hidden)
     # Dash names a dropdown by its value, which hides the label from a screen reader, so a group carries it.
     group: dict[str, Any] = {"role": "group", "aria-label": label}
-    return html.Div(parts, className="field", **group)
+    return html.Div(parts, className="field", hidden=hidden, **group)
 
 
 def text_input(element_id: str, value: object = "", **props: Any) -> dcc.Input:
@@ -72,6 +72,10 @@ def parse_number(label: str, text: str | None, low: float = 0, high: float = 1e9
     if not low <= value <= high:
         raise InputError(f"{label} must be a number from {low:,.0f} to {high:,.0f}")
     return value
+
+
+def optional_number(label: str, text: str) -> float | None:
+    return parse_number(label, text) if text else None
 
 
 def parse_whole_number(label: str, text: str | None, low: float = 0, high: float = 1e9) -> int:

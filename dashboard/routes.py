@@ -9,6 +9,7 @@ from dash import dcc, html
 from controlplane.access.actors import Actor
 from dashboard.pages import (
     access,
+    advice,
     alerts,
     audit,
     fabric,
@@ -36,6 +37,7 @@ ROUTES: dict[str, Callable[..., list[Any]]] = {
     "/clusters/([^/]+)/scheduler": scheduler.layout,
     "/clusters/([^/]+)/policy": policy.layout,
     "/clusters/([^/]+)/fabric": fabric.layout,
+    "/advice": advice.layout,
     "/whatif": whatif.layout,
     "/planner": planner.layout,
     r"/runs/(\d{1,18})": result.layout,

@@ -28,6 +28,7 @@ def _sections(actor: Actor) -> dict[str, str]:
     firing_count = firing().count() if actor.may("viewer") else 0
     sections = {
         "/": "Fleet",
+        "/advice": "Advice",
         "/whatif": "What-if",
         "/planner": "Planner",
         "/alerts": f"Alerts ({firing_count})" if firing_count else "Alerts",

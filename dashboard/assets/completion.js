@@ -1,5 +1,5 @@
 // Offers a scenario's dotted keys while one is typed into a box with the class "keys".
-// dashboard/starting_point/keys.py lists them.
+// dashboard/starting_point/preview.py lists them.
 (() => {
   const MAX_SUGGESTIONS = 8;
   const list = Object.assign(document.createElement("div"), { id: "suggestions", role: "listbox" });

@@ -20,7 +20,7 @@ from dashboard.query import Query
 from dashboard.run_list import run_list
 from dashboard.starting_point import submit
 from dashboard.starting_point.fields import POLICY_LINES
-from dashboard.starting_point.form import LOAD_LABEL, form_page, keys_area, read_load
+from dashboard.starting_point.form import LOAD_LABEL, FormKind, form_page, keys_area, read_load
 from dashboard.starting_point.reading import StartingPoint
 from dashboard.starting_point.refill import form_values, one_line
 from dashboard.starting_point.settings import require_not_varied
@@ -47,15 +47,7 @@ def layout(actor: Actor, query: Query) -> list[Any]:
         checklist("baseline", {"yes": "Also run the starting point, unchanged"}, values["baseline"]),
         action_button("Start", "start-whatif", primary=True),
     ]
-    form = form_page(
-        actor,
-        values,
-        [_comparison_card(values)],
-        controls,
-        fleet_title="Change the fleet",
-        summary_title="What will run",
-        sets_load=True,
-    )
+    form = form_page(actor, FormKind.WHAT_IF, values, [_comparison_card(values)], controls)
     return [title, form, runs]
 
 

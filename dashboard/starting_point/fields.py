@@ -8,13 +8,13 @@ from dashboard.forms import number_text, parse_number, parse_whole_number
 from twin import catalog
 from twin.models.attention.base import KvDtype
 from twin.models.precision import Precision
-from twin.specs.roles import ROLES, Role
+from twin.specs.roles import DISAGGREGATED_ROLES, ROLES, Role
 
 SETTINGS_LABEL = "Other changes"
-EXAMPLE_SETTING = "cluster.mtp.acceptance=0.7"
+EXAMPLE_SETTING = "policy.batch_tokens=4096"
 """The form's examples apply to a cluster with any pools, and with or without a store."""
 EACH_POOL = "{role}"
-"""A field whose key has this part sets that key in every pool."""
+"""A field whose key has this part sets that key in each of its `pools` that the cluster has."""
 MAX_TYPED_NUMBER = 1e12
 
 POLICY_LINES = {
@@ -38,6 +38,7 @@ class ScenarioField:
     parse: Callable[[str, str, float, float], float] = parse_number
     role: Role | None = None
     """The field is shown, and takes effect, only if the cluster has this pool."""
+    pools: tuple[Role, ...] = ROLES
 
     @property
     def full_label(self) -> str:
@@ -47,7 +48,7 @@ class ScenarioField:
     def keys(self, roles: Iterable[Role]) -> list[str]:
         """Return the dotted keys that the field sets in a cluster with these pools."""
         if EACH_POOL in self.key:
-            return [self.key.format(role=role) for role in roles]
+            return [self.key.format(role=role) for role in roles if role in self.pools]
         return [self.key] if self.role is None or self.role in roles else []
 
     def value_of(self, text: str) -> str | float:
@@ -98,12 +99,14 @@ MEMORY_FIELDS = [
         "DRAM cache (GB a node)",
         f"cluster.{EACH_POOL}.hardware.dram_cache_gb",
         "The engines offload prefixes to it.",
+        pools=("prefill", "colocated"),
     ),
     ScenarioField(
         "buffer",
         "Buffer (GB a node)",
         f"cluster.{EACH_POOL}.hardware.buffer_gb",
         "Stock engines have none.",
+        pools=DISAGGREGATED_ROLES,
     ),
 ]
 STORE_FIELDS = [

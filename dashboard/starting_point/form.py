@@ -1,6 +1,7 @@
 """The controls of the shared form, in their cards, and the frame that a page puts its own cards into."""
 
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import Any
 from uuid import uuid4
 
@@ -32,32 +33,54 @@ SHARED = FormPart(
 NAME = FormPart(["run-name"])
 
 
-def form_page(
-    actor: Actor,
-    values: FormValues,
-    own_cards: list[Any],
-    buttons: list[Any],
-    *,
-    fleet_title: str,
-    summary_title: str,
-    sets_load: bool = False,
-) -> html.Div:
-    """Return the whole form: the shared cards, then the page's own, and beside them the summary and buttons.
+class FormKind(StrEnum):
+    ADVICE = "advice"
+    WHAT_IF = "what-if"
+    PLAN = "plan"
 
-    Only a page that `sets_load` shows the fields for the load and for classes.
-    """
+
+FLEET_TITLES = {
+    FormKind.ADVICE: "Today's fleet",
+    FormKind.WHAT_IF: "Change the fleet",
+    FormKind.PLAN: "Model and store",
+}
+SUMMARY_TITLES = {
+    FormKind.ADVICE: "Today",
+    FormKind.WHAT_IF: "What will run",
+    FormKind.PLAN: "What to plan for",
+}
+_LOAD_IDS = {"load-multiple", "workload-classes"}
+_CHOSEN_BY_THE_PLANNER = {
+    *("pools", "precision", "draft-tokens", "dram-cache", "buffer", "storage-nics", "policy"),
+    *(each.id for pool in fields.POOL_FIELDS.values() for each in pool),
+}
+UNUSED_IDS = {
+    FormKind.ADVICE: _LOAD_IDS,
+    FormKind.WHAT_IF: set(),
+    FormKind.PLAN: _LOAD_IDS | _CHOSEN_BY_THE_PLANNER,
+}
+"""A page hides these fields, unless the request that is being edited has filled them."""
+
+
+def form_page(
+    actor: Actor, kind: FormKind, values: FormValues, own_cards: list[Any], controls: list[Any]
+) -> html.Div:
+    """Return the whole form: the shared cards and the page's own, and beside them the summary and controls."""
+    hidden = {element_id for element_id in UNUSED_IDS[kind] if not values.get(element_id)}
     cards = [
-        _source_card(actor, values, sets_load),
-        _fleet_card(values, fleet_title),
+        _source_card(actor, values, hidden),
+        _fleet_card(FLEET_TITLES[kind], values, hidden),
         *own_cards,
-        _keys_card(values, sets_load),
+        _keys_card(values, hidden),
     ]
     panel = card(
-        summary_title,
+        SUMMARY_TITLES[kind],
         html.Div(id="summary", role="status"),
-        field("Name", text_input("run-name", values.get("run-name"), placeholder="optional", maxLength=200)),
-        *buttons,
+        field("Name", text_input("run-name", values.get("run-name"), placeholder="optional")),
+        *controls,
         dcc.Store(id="form-key", data=uuid4().hex),
+        dcc.Store(id="form-kind", data=kind.value),
+        dcc.Store(id="own-hardware"),
         className="beside",
     )
     return html.Div([stack(*cards), panel], className="form")
@@ -73,11 +96,10 @@ def keys_area(element_id: str, values: FormValues, example: str) -> dcc.Textarea
     return text_area(element_id, values.get(element_id) or "", rows=2, placeholder=example, className="keys")
 
 
-def _source_card(actor: Actor, values: FormValues, sets_load: bool) -> html.Section:
+def _source_card(actor: Actor, values: FormValues, hidden: set[str]) -> html.Section:
     selected = text_of(values, "source")
     load_input = text_input("load-multiple", values.get("load-multiple"), placeholder="1")
-    load = field(LOAD_LABEL, load_input, "2 is twice the workload's own.")
-    load.hidden = not sets_load
+    load = field(LOAD_LABEL, load_input, "2 is twice the workload's own.", hidden="load-multiple" in hidden)
     return card(
         "Starting point",
         grid(
@@ -88,52 +110,53 @@ def _source_card(actor: Actor, values: FormValues, sets_load: bool) -> html.Sect
             ),
             trace_picker(actor, values),
         ),
-        grid(load, *_controls(fields.SLO_FIELDS, values), kind="fields"),
+        grid(load, *_controls(fields.SLO_FIELDS, values, hidden), kind="fields"),
         note="A field that you leave empty keeps the value that it shows in grey.",
     )
 
 
-def _fleet_card(values: FormValues, title: str) -> html.Section:
+def _fleet_card(title: str, values: FormValues, hidden: set[str]) -> html.Section:
     shapes = {name: each.label for name, each in shape.POOL_SHAPES.items()}
     pools = field(
         shape.POOLS_LABEL,
         optional_dropdown("pools", shapes, values.get("pools")),
         "A colocated engine both prefills and decodes.",
+        hidden="pools" in hidden,
     )
     store = field(shape.STORE_LABEL, optional_dropdown("store", shape.STORE_OPTIONS, values.get("store")))
     parallelism = html.Small(
         "TP is the GPUs of one engine. A model with experts also has DP, the engines of one replica, "
         "and EP, the groups that a replica divides its experts into."
     )
+    hides_pools = all(each.id in hidden for pool in fields.POOL_FIELDS.values() for each in pool)
     return card(
         title,
-        grid(*_controls(fields.MODEL_FIELDS, values), kind="fields"),
+        grid(*_controls(fields.MODEL_FIELDS, values, hidden), kind="fields"),
         model_picker(values),
         html.Hr(),
-        grid(pools, *_controls([fields.CALIBRATION, *fields.MEMORY_FIELDS], values), kind="fields"),
-        *(_pool_row(role, values) for role in ROLES),
-        parallelism,
+        grid(pools, *_controls([fields.CALIBRATION, *fields.MEMORY_FIELDS], values, hidden), kind="fields"),
+        stack(*(_pool_row(role, values) for role in ROLES), parallelism, hidden=hides_pools),
         html.Hr(),
-        grid(store, *_controls(fields.STORE_FIELDS, values), kind="fields"),
-        *_controls([fields.POLICY], values),
+        grid(store, *_controls(fields.STORE_FIELDS, values, hidden), kind="fields"),
+        *_controls([fields.POLICY], values, hidden),
     )
 
 
 def _pool_row(role: Role, values: FormValues) -> html.Fieldset:
     """Return a pool's fields. They are hidden until the preview finds that the cluster has the pool."""
-    parts = [html.Legend(f"{role.capitalize()} pool"), *_controls(fields.POOL_FIELDS[role], values)]
+    parts = [html.Legend(f"{role.capitalize()} pool"), *_controls(fields.POOL_FIELDS[role], values, hidden=set())]
     return html.Fieldset(parts, id=f"{role}-pool", className=f"pool {role}", hidden=True)
 
 
-def _keys_card(values: FormValues, sets_load: bool) -> html.Section:
+def _keys_card(values: FormValues, hidden: set[str]) -> html.Section:
     classes = field(
         CLASSES_LABEL,
         text_area(
             "workload-classes", values.get("workload-classes") or "", rows=2, placeholder=EXAMPLE_CLASSES
         ),
         "Write one class on each line, to replace the workload. The class with the key trace plays the trace.",
+        hidden="workload-classes" in hidden,
     )
-    classes.hidden = not sets_load
     settings = field(
         fields.SETTINGS_LABEL,
         keys_area("settings", values, fields.EXAMPLE_SETTING),
@@ -142,12 +165,12 @@ def _keys_card(values: FormValues, sets_load: bool) -> html.Section:
     return card("Anything else", settings, classes, dcc.Store(id="keys"), note="Optional.")
 
 
-def _controls(scenario_fields: Iterable[ScenarioField], values: FormValues) -> list[html.Div]:
+def _controls(scenario_fields: Iterable[ScenarioField], values: FormValues, hidden: set[str]) -> list[html.Div]:
     controls = []
     for each in scenario_fields:
         value = values.get(each.id)
         control = optional_dropdown(each.id, each.options, value) if each.options else text_input(each.id, value)
-        controls.append(field(each.label, control, each.hint))
+        controls.append(field(each.label, control, each.hint, hidden=each.id in hidden))
     return controls
 
 

@@ -1,17 +1,17 @@
-"""Keeps the summary, the grey values of empty fields and the visible pools in step with what is typed."""
+"""Keeps the summary, the grey values, the visible pools and the offered keys in step with what is typed."""
 
 from typing import Any
 
-from dash import Output, callback, html, no_update
+from dash import Output, State, callback, html, no_update
 
 from dashboard import context
 from dashboard.drafts import FormValues, text_of
 from dashboard.forms import number_text
 from dashboard.starting_point import shape
 from dashboard.starting_point.fields import POLICY, PRECISION, SCENARIO_FIELDS, ScenarioField
-from dashboard.starting_point.form import SHARED, read_load
-from dashboard.starting_point.keys import KeyEntry, key_entries
+from dashboard.starting_point.form import SHARED, FormKind, read_load
 from dashboard.starting_point.reading import applied_to, cluster_of
+from dashboard.starting_point.refill import one_line
 from dashboard.starting_point.refusals import in_form_words
 from dashboard.starting_point.sources import Source, read_source
 from dashboard.starting_point.summary import misfit, summary
@@ -19,6 +19,7 @@ from dashboard.widgets import capitalised
 from twin.errors import InputError
 from twin.specs.roles import ROLES
 from twin.specs.scenario import Scenario
+from twin.specs.setting_keys import SettingKey, setting_keys
 
 OPTIONAL_IDS = ["pools", "store", *(field.id for field in SCENARIO_FIELDS)]
 SHAPE_IDS = ("source", "pools", "store")
@@ -30,10 +31,12 @@ SHAPE_IDS = ("source", "pools", "store")
         "summary": Output("summary", "children"),
         "placeholders": {element_id: Output(element_id, "placeholder") for element_id in OPTIONAL_IDS},
         "hidden_pools": {role: Output(f"{role}-pool", "hidden") for role in ROLES},
+        "hardware": Output("own-hardware", "data"),
+        "keys": Output("keys", "data"),
     },
-    inputs={"values": SHARED.inputs},
+    inputs={"values": SHARED.inputs, "kind": State("form-kind", "data")},
 )
-def preview(values: FormValues) -> dict[str, Any]:
+def preview(values: FormValues, kind: str) -> dict[str, Any]:
     try:
         source = read_source(context.actor.get(), text_of(values, "source"))
         outline = _outline(source, values)
@@ -42,29 +45,43 @@ def preview(values: FormValues) -> dict[str, Any]:
             "summary": _problem(str(error)),
             "placeholders": dict.fromkeys(OPTIONAL_IDS, ""),
             "hidden_pools": dict.fromkeys(ROLES, no_update),
+            "hardware": no_update,
+            "keys": [],
         }
+    shown: list[Any]
     try:
         with in_form_words(values):
             point = applied_to(source, values)
         scenario = point.scenario
-        shown = [summary(scenario, point.trace, read_load(values)), _problem(misfit(scenario))]
+        with_layout = kind != FormKind.PLAN  # The planner chooses the layout.
+        shown = [
+            summary(scenario, point.trace, read_load(values), with_layout=with_layout),
+            _problem(misfit(scenario) if with_layout else None),
+        ]
     except InputError as error:
-        scenario = outline
+        scenario = _while_invalid(source, values) or outline
         shown = [_problem(str(error))]
     roles = shape.chosen_roles(values, cluster_of(source))
     return {
         "summary": shown,
         "placeholders": _placeholders(scenario),
         "hidden_pools": {role: role not in roles for role in ROLES},
+        "hardware": [pool.hardware.preset for pool in scenario.cluster.pools.values()],
+        "keys": [_suggestion(each) for each in setting_keys(scenario)],
     }
 
 
-@callback(Output("keys", "data"), inputs={"values": {name: SHARED.inputs[name] for name in SHAPE_IDS}})
-def list_keys(values: FormValues) -> list[KeyEntry]:
+def _while_invalid(source: Source, values: FormValues) -> Scenario | None:
+    """Return the scenario without its dotted keys, one of which is often only half typed."""
     try:
-        return key_entries(_outline(read_source(context.actor.get(), text_of(values, "source")), values))
+        return applied_to(source, values | {"settings": ""}).scenario
     except InputError:
-        return []  # The summary says what is wrong with the source.
+        return None
+
+
+def _suggestion(setting: SettingKey) -> dict[str, str]:
+    value = "" if setting.value is None else one_line(setting.value).removesuffix(".0")
+    return {"key": setting.key, "value": value, "description": setting.description}
 
 
 def _outline(source: Source, values: FormValues) -> Scenario:

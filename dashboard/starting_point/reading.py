@@ -34,7 +34,8 @@ def read_form(actor: Actor, values: FormValues) -> StartingPoint:
 def applied_to(source: Source, values: FormValues) -> StartingPoint:
     trace = uploaded_trace(values) or source.trace
     settings = settings_of(values, cluster_of(source))
-    data = changed(source.scenario, changes_of(as_mapping(settings)), trace.name if trace else None)
+    changes = changes_of(as_mapping(settings))
+    data = changed(source.scenario, changes, trace.name if trace else None, keeps_pace=True)
     scenario = validated(Scenario, data)
     require_effect(values, scenario.cluster)
     return StartingPoint(source, trace, settings, scenario)

@@ -1,11 +1,12 @@
 """Words a refusal with the form's labels, in place of the keys of a request."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dashboard.drafts import FormValues
+from dashboard.drafts import FormValues, text_of
 from dashboard.forms import non_blank_lines
-from dashboard.starting_point.fields import POOL_FIELDS, SCENARIO_FIELDS, SETTINGS_LABEL
+from dashboard.starting_point.fields import SCENARIO_FIELDS, SETTINGS_LABEL
 from dashboard.starting_point.settings import CLASSES_LABEL
 from twin.errors import InputError, Labels, labelled
 from twin.specs.roles import ROLES
@@ -28,12 +29,16 @@ def in_form_words(values: FormValues, own_labels: Labels | None = None) -> Itera
         with labelled({**SHARED_LABELS, **(own_labels or {}), **typed_labels}):
             yield
     except InputError as error:
-        raise InputError(with_pool_labels(str(error))) from None
+        raise InputError(_with_labels(str(error), values)) from None
 
 
-def with_pool_labels(message: str) -> str:
-    """Reword the rules about a whole layout, which have keys such as `decode.tp` as their subjects."""
-    for fields in POOL_FIELDS.values():
-        for field in fields:
-            message = message.replace(f" {field.key.removeprefix('cluster.')} is", f" {field.full_label} is")
+def _with_labels(message: str, values: FormValues) -> str:
+    """Reword the rules about several values at once, which have keys such as `decode.tp` in their text."""
+    typed = text_of(values, "settings") + text_of(values, "sweep")
+    for field in SCENARIO_FIELDS:
+        for key in field.keys(ROLES):
+            short_key = key.removeprefix("cluster.")
+            if "." in short_key and short_key not in typed:
+                as_subject = rf"(cluster\.)?{re.escape(short_key)}(?= )"
+                message = re.sub(as_subject, field.full_label, message)
     return message

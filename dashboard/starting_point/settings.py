@@ -7,6 +7,7 @@ from dashboard.drafts import FormValues, text_of
 from dashboard.forms import non_blank_lines
 from dashboard.starting_point import shape
 from dashboard.starting_point.fields import (
+    MEMORY_FIELDS,
     MODEL,
     POOL_FIELDS,
     PRECISION,
@@ -66,6 +67,9 @@ def require_effect(values: FormValues, cluster: ClusterSpec) -> None:
                 raise InputError(
                     f"{field.label} has no effect without a shared store; empty it, or choose a store"
                 )
+    for field in MEMORY_FIELDS:
+        if text_of(values, field.id) and not field.keys(cluster.pools):
+            raise InputError(f"{field.label} has no effect without a {field.pools[0]} pool; empty it")
     if cluster.model.experts:
         return
     for role in cluster.pools:

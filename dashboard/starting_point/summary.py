@@ -18,11 +18,12 @@ from twin.units import counted, per_second, seconds, size
 BYTES_PER_GB = 1e9
 
 
-def summary(scenario: Scenario, trace: UploadedTrace | None, load: float = 1) -> html.Dl:
+def summary(scenario: Scenario, trace: UploadedTrace | None, load: float, *, with_layout: bool) -> html.Dl:
     cluster = scenario.cluster
     lines = {"Model": _model_text(cluster)}
-    for role in cluster.pools:
-        lines[role.capitalize()] = _pool_text(cluster, role)
+    if with_layout:
+        for role in cluster.pools:
+            lines[role.capitalize()] = _pool_text(cluster, role)
     lines["Cache"] = _cache_text(scenario)
     workload = _workload_text(scenario.workload, trace)
     lines["Load"] = workload if load == 1 else f"{number_text(load)} times this: {workload}"
@@ -86,9 +87,9 @@ def _workload_text(workload: Workload, trace: UploadedTrace | None) -> str:
         requests = "requests like those measured"
     else:
         requests = f"{workload.preset} turns" if workload.preset else "a benchmark's requests"
-    requests_per_s = getattr(workload, "requests_per_s", None)
-    if requests_per_s:
-        return f"{requests}, at {per_second(requests_per_s)} a second"
+    if workload.requests_per_s:
+        rate = per_second(workload.requests_per_s)
+        return f"{requests}, played at {rate} a second for {seconds(workload.duration_s)}"
     if workload.rate:
         return f"{requests}, with {per_second(workload.rate)} new trajectories a second"
     return requests if workload.trace else f"{workload.agents:,} agents that send {requests}"
