@@ -18,10 +18,18 @@ from twin.errors import InputError
 MIN_COMPARED = 2
 MAX_COMPARED = 8
 STATE_TONES: dict[RunState, Tone] = {"done": "good", "failed": "bad"}
+FORM_PATHS: dict[SimulationKind, str] = {
+    "advice": "/advice",
+    "cache": "/advice",
+    "study": "/whatif",
+    "plan": "/planner",
+}
+"""Each kind of simulation is started, and listed, on the page at this path."""
 
 
-def run_list(actor: Actor, query: Query, kinds: list[SimulationKind], title: str, path: str) -> html.Section:
+def run_list(actor: Actor, query: Query, title: str, path: str) -> html.Section:
     """Return the card that lists one page of simulations. `path` is that of the page which shows it."""
+    kinds = [kind for kind, form_path in FORM_PATHS.items() if form_path == path]
     page, page_links = paginate(simulations.all_simulations(actor).filter(kind__in=kinds), query, path)
     rows = [_table_row(simulations.summarise(simulation)) for simulation in page]
     if_empty = "None yet. Fill in the form to start one." if actor.may("operator") else "None yet."

@@ -6,13 +6,17 @@ from dash import dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.alerts.services import firing
+from controlplane.whatif import services as simulations
 from dashboard import context
+from dashboard.query import whole_number
+from dashboard.run_list import FORM_PATHS
 from dashboard.widgets import nav_link
+from twin.errors import InputError
 
 
 def top_bar(actor: Actor, path: str) -> list[Any]:
     labels_by_href = _sections(actor)
-    current_href = path if path in labels_by_href else _parent_section(path)
+    current_href = path if path in labels_by_href else _parent_section(actor, path)
     links = [nav_link(label, href, current=href == current_href) for href, label in labels_by_href.items()]
     csrf_token = dcc.Input(type="hidden", name="csrfmiddlewaretoken", value=context.csrf_token.get())
     return [
@@ -39,5 +43,11 @@ def _sections(actor: Actor) -> dict[str, str]:
     return sections
 
 
-def _parent_section(path: str) -> str:
-    return "/whatif" if path.startswith("/runs") else "/"
+def _parent_section(actor: Actor, path: str) -> str:
+    """Return the section that a page belongs to. A result belongs to the page that starts its kind."""
+    if not path.startswith("/runs"):
+        return "/"
+    try:
+        return FORM_PATHS[simulations.read_summary(actor, whole_number(path.removeprefix("/runs/"))).kind]
+    except InputError:  # This is the comparison, or a result that is not there.
+        return "/whatif"

@@ -10,7 +10,7 @@ from dashboard.forms import dropdown, field, text_input
 from dashboard.widgets import grid
 from twin.errors import validated
 from twin.schema import Spec
-from twin.simulator.results.notes import PAIR_SWITCHES
+from twin.specs.idle_keys import PAIR_SWITCHES
 from twin.specs.isolation import Isolation
 from twin.specs.policy import EngineSettings, FabricSettings, Policy, SchedulerSettings
 from twin.telemetry.shape import ClusterShape

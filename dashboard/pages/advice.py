@@ -27,7 +27,7 @@ def layout(actor: Actor, query: Query) -> list[Any]:
     title = heading(
         "Advice", lead="Describe today's fleet, and see what would serve the same demand for less."
     )
-    answers = run_list(actor, query, ["advice", "cache"], "Earlier advice", "/advice")
+    answers = run_list(actor, query, "Earlier advice", "/advice")
     if not actor.may("operator"):
         return [title, answers]
     values = form_values(actor, query, {}, _values_of)

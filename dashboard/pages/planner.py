@@ -61,7 +61,7 @@ OWN = FormPart(
 
 def layout(actor: Actor, query: Query) -> list[Any]:
     title = heading("Planner", lead="Find the best new deployment for a model, a workload and an SLO.")
-    plans = run_list(actor, query, ["plan"], "Plans", "/planner")
+    plans = run_list(actor, query, "Plans", "/planner")
     if not actor.may("operator"):
         return [title, plans]
     values = form_values(actor, query, DEFAULTS, _values_of)

@@ -39,7 +39,7 @@ OWN = FormPart(["policies", "sweep", "faults", "seeds", "capacity", "baseline"])
 
 def layout(actor: Actor, query: Query) -> list[Any]:
     title = heading("What-if", lead="Try a change in the twin before you make it.")
-    runs = run_list(actor, query, ["study"], "Runs", "/whatif")
+    runs = run_list(actor, query, "Runs", "/whatif")
     if not actor.may("operator"):
         return [title, runs]
     values = form_values(actor, query, DEFAULTS, _values_of)
@@ -82,7 +82,7 @@ def start(actor: Actor, target: str, values: FormValues) -> None:
 
 
 def _request_keys(values: FormValues, point: StartingPoint) -> dict[str, Any]:
-    vary = {}
+    vary: dict[str, list[Any]] = {}
     label_by_key = {}
     if values["policies"]:
         vary["policy"] = values["policies"]
@@ -91,9 +91,7 @@ def _request_keys(values: FormValues, point: StartingPoint) -> dict[str, Any]:
         key, swept = parse_setting(line, LABELS["vary"], many=True)
         if label_by_key.get(key) == POLICIES_LABEL:
             raise InputError(f"{POLICIES_LABEL} and Sweep both list policies; leave them out of one")
-        if key in vary:
-            raise InputError(f"Sweep has two lines for {key}; put all of its values on one line")
-        vary[key] = swept
+        vary.setdefault(key, []).extend(swept)
         label_by_key[key] = LABELS["vary"]
     require_not_varied(point.settings, label_by_key)
     return {

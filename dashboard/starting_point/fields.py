@@ -17,14 +17,7 @@ EACH_POOL = "{role}"
 """A field whose key has this part sets that key in each of its `pools` that the cluster has."""
 MAX_TYPED_NUMBER = 1e12
 
-POLICY_LINES = {
-    "stock": "vLLM or SGLang as they are today, with a prefix cache in HBM and DRAM.",
-    "basic": "The DualPath paper's baseline: prefill reads all KV, and placement is round robin.",
-    "prefill-only": "DualPath's scheduler and layerwise loading, but only prefill reads from the store.",
-    "dualpath": "Decode nodes also read KV from the store, and pass it to prefill.",
-    "adaptive": "DualPath with KV retention, split reads, and steering around slow nodes.",
-    "oracle": "DualPath with I/O that takes no time. It is a bound, and cannot be deployed.",
-}
+POLICY_LINES = catalog.descriptions("policies")
 
 
 @dataclass(frozen=True)

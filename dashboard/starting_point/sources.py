@@ -21,6 +21,8 @@ DEFAULT_PRESET = "h200-colocated"
 
 
 class Source(NamedTuple):
+    name: str
+    """A result's title calls the source this."""
     scenario: ScenarioData
     request_keys: dict[str, Any]
     """These keys of a `SimulationRequest` name the source."""
@@ -60,17 +62,17 @@ def source_of_request(request: SimulationRequest, number: int) -> str:
 def read_source(actor: Actor, source: str) -> Source:
     match source.split():
         case ["cluster", name]:
-            return Source(brief(predictions.observe_now(actor, name).scenario), {"cluster": name})
+            return Source(name, brief(predictions.observe_now(actor, name).scenario), {"cluster": name})
         case ["scenario", name]:
-            return Source(with_preset_filled_in({"preset": name}), {"scenario": name})
+            return Source(name, with_preset_filled_in({"preset": name}), {"scenario": name})
         case ["choice", number, position]:
-            scenario = read_choice(actor, number, position).scenario
+            choice = read_choice(actor, number, position)
             played = simulations.read_request(actor, whole_number(number)).trace
-            return Source(scenario, {"scenario": scenario}, stored_trace(actor, played))
+            return Source(f"{choice.label} (from #{number})", choice.scenario, {"scenario": choice.scenario}, stored_trace(actor, played))
         case ["run", number]:
             given = simulations.read_request(actor, whole_number(number)).scenario
             if isinstance(given, dict):
-                return Source(with_preset_filled_in(given), {"scenario": given})
+                return Source(f"The starting point of #{number}", with_preset_filled_in(given), {"scenario": given})
     raise InputError("Start from: choose a cluster or a preset")
 
 

@@ -1,0 +1,84 @@
+"""Draws a result's `Presentation`: the answer first, then the tables, the charts and the notes."""
+
+from typing import Any
+
+from dash import html
+
+from dashboard.plots import graph, styled
+from dashboard.tables import NumericColumn, table
+from dashboard.widgets import bullets, card, grid, stack
+from twin.analysis.simulation_result import SimulationResult, WhatIfResult
+from twin.reporting.presentation import Presentation
+from twin.reporting.text_table import TextTable
+
+CHART_HEIGHT_PX = 280
+MAX_NOTES = 60
+MAX_COLUMNS_SIDE_BY_SIDE = 4
+
+
+def result_cards(result: SimulationResult, presentation: Presentation, choices: Any = None) -> list[Any]:
+    """Return the cards. `choices` is a card that stands in place of the main table and of its rows' sections."""
+    if not result.has_figures:
+        return [_no_result(result, presentation)]
+    parts: list[Any] = []
+    if presentation.verdict:
+        is_whole = result.state == "done" and not _has_refused_row(result)
+        tone = "answer" if is_whole else "bad"
+        parts.append(html.Div(html.H2(presentation.verdict), id="answer", className=f"verdict {tone}"))
+    is_whatif = isinstance(result, WhatIfResult)
+    main_table = presentation.table.narrowed() if is_whatif else presentation.table
+    parts.append(choices or _table_card("Figures", main_table, id="figures"))
+    parts += _further_tables(presentation, may_turn=is_whatif)
+    charts = [
+        card(chart.title, graph(styled(chart.figure), CHART_HEIGHT_PX)) for chart in presentation.charts
+    ]
+    remarks = [
+        card(title, bullets(_shortened(lines)))
+        for title, lines in _remarks(presentation, with_sections=choices is None).items()
+        if lines
+    ]
+    return [*parts, grid(*charts), grid(*remarks)]
+
+
+def _no_result(result: SimulationResult, presentation: Presentation) -> html.Div:
+    fallback = "It was cancelled before any run had ended." if result.state == "cancelled" else "Nothing ran."
+    verdict = presentation.verdict or fallback
+    reasons = [note for note in presentation.notes if note.lower().rstrip(".") not in verdict.lower()]
+    return html.Div([html.H2(verdict), bullets(_shortened(reasons))], id="answer", className="verdict bad")
+
+
+def _has_refused_row(result: SimulationResult) -> bool:
+    return isinstance(result, WhatIfResult) and any(row.refused for row in result.rows)
+
+
+def _further_tables(presentation: Presentation, *, may_turn: bool) -> list[html.Div]:
+    tables = {
+        title: each.narrowed() if may_turn else each for title, each in presentation.class_tables.items()
+    }
+    if not tables:
+        return []
+    cards = [_table_card(title, each) for title, each in tables.items()]
+    are_narrow = all(len(each.headings) <= MAX_COLUMNS_SIDE_BY_SIDE for each in tables.values())
+    return [html.Div(grid(*cards) if are_narrow else stack(*cards), id="classes")]
+
+
+def _remarks(presentation: Presentation, *, with_sections: bool) -> dict[str, list[str]]:
+    sections = getattr(presentation, "sections", {}) if with_sections else {}
+    return {
+        **sections,
+        "Notes": presentation.notes,
+        "Defaults that this result rests on": presentation.defaults,
+    }
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    if len(lines) <= MAX_NOTES:
+        return lines
+    return [*lines[:MAX_NOTES], f"The HTML report has {len(lines) - MAX_NOTES:,} more."]
+
+
+def _table_card(title: str, text: TextTable, **props: Any) -> html.Section:
+    columns = [NumericColumn(name) if name in text.numeric_headings else name for name in text.headings]
+    rows = [[html.Span(label, className="row-label"), *cells] for label, *cells in text.rows]
+    drawn = table(columns, rows, if_empty="No deployment meets the SLO.")
+    return card(title, drawn, basis="simulated", **props)
