@@ -14,7 +14,7 @@ from dashboard.actions import action, action_button
 from dashboard.cluster.header import CLUSTER_NAME
 from dashboard.forms import dropdown, field, parse_number, text_input
 from dashboard.widgets import capitalised, card, format_time, row
-from twin.errors import InputError, validated
+from twin.errors import InputError, labelled, validated
 from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import REQUIRED_KEYS, STORAGE_KINDS, Fault
 from twin.specs.workload import MAX_CLASSES, Workload
@@ -114,7 +114,8 @@ def set_load(actor: Actor, _target: str, cluster_name: str, typed: list[str | No
     edited = [number for number in boxes if str(typed[number]) != shown[number]]
     for number in edited or boxes:
         parts[number]["agents"] = typed[number]
-    definition = validated(ClusterDefinition, document)
+    with labelled({"workload.agents": "Agents", "workload.classes.agents": "Agents"}):
+        definition = validated(ClusterDefinition, document)
     clusters.replace(actor, cluster_name, definition, cluster.revision)
 
     assert definition.workload
@@ -138,7 +139,8 @@ def inject_fault(
     parameters: dict[str, object] = {name: typed[name] for name in REQUIRED_KEYS[kind]}
     if "speed" in parameters:
         parameters["speed"] = parse_number("the remaining speed", typed["speed"], high=100) / 100
-    fault = validated(Fault, {"kind": kind, "for_s": duration_s or None, **parameters})
+    with labelled({"for_s": "Duration (s)", "agents": "Extra agents"}):
+        fault = validated(Fault, {"kind": kind, "for_s": duration_s or None, **parameters})
     injected = faults.inject(actor, cluster_name, fault)
     _refresh_fault_list(actor, cluster_name)
     return f"The fault is injected: {injected.summary}."

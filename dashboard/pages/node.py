@@ -17,7 +17,7 @@ from dashboard.query import Query
 from dashboard.tables import Column, NumericColumn, table
 from dashboard.widgets import Tone, card, empty_state, grid, indicator, row
 from twin.specs.sample import GpuSample, InstanceSample, NicSample, NodeSample
-from twin.units import UNKNOWN, number, share, size
+from twin.units import UNKNOWN, number, per_second, share, size
 
 REFRESH_MS = 2000
 MAX_ENGINES_SHOWN = 64
@@ -131,7 +131,7 @@ def _engine_rows(instance: InstanceSample) -> list[list[Any]]:
             number(engine.waiting),
             number(engine.running),
             share(engine.kv_usage),
-            number(engine.preemptions_per_s, 1),
+            per_second(engine.preemptions_per_s),
             instance.state,
         ]
         for engine in instance.engines

@@ -32,7 +32,7 @@ from dashboard.cluster.time_chart import ChartPoint, with_gaps
 from dashboard.cluster.time_range import DEFAULT_WINDOW_S, ViewedRange, parse_time, range_picker, show_range
 from dashboard.plots import Figure, empty_figure, graph
 from dashboard.query import Query, parse_query
-from dashboard.widgets import card, format_time, grid
+from dashboard.widgets import capitalised, card, format_time, grid
 from twin.analysis.observation import MIN_REQUESTS
 from twin.specs.workload import Slo
 from twin.telemetry.cluster_state import DiagnosedFigures
@@ -166,11 +166,17 @@ def _predictions_card(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> ht
     shared_legend = PREDICTION_CHARTS[0].legend()
     return card(
         title,
+        html.P(_pause_text(cluster), id="predictions-pause", className="warning"),
         shared_legend,
         grid(*charts, kind="thirds"),
         note="Each minute, the twin simulates the traffic of the last two minutes.",
         id="predictions",
     )
+
+
+def _pause_text(cluster: Cluster) -> str | None:
+    reason = drift.why_paused(cluster)
+    return f"{capitalised(reason).removesuffix('.')}." if reason else None
 
 
 def _update_triggers(cluster: Cluster, viewed: ViewedRange) -> list[Any]:
@@ -253,6 +259,7 @@ def redraw_slow_panels(_ticks: int, cluster_name: str, search: str | None, drawn
         set_props("faults", {"children": fault_list(actor, cluster)})
     if cluster.serving:
         _draw(_prediction_figures(actor, cluster, viewed))
+        set_props("predictions-pause", {"children": _pause_text(cluster)})
     status = telemetry.status_of(cluster)
     if PanelSet.of(status).key == drawn_panels:
         history = telemetry.read_node_history(actor, cluster_name, viewed.since, viewed.until)

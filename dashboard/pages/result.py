@@ -9,7 +9,7 @@ from controlplane.whatif import services as simulations
 from controlplane.whatif.schemas import EndedSimulation, SimulationSummary
 from dashboard import context
 from dashboard.actions import action, action_button, navigate, reload_page, report_failure
-from dashboard.query import Query, whole_number
+from dashboard.query import Query
 from dashboard.results.cards import result_cards
 from dashboard.results.choice_table import choices_card
 from dashboard.results.comparison import comparison

@@ -7,8 +7,8 @@ from dash import dcc, html
 
 from controlplane.access.actors import Actor
 from dashboard.actions import action_button
+from dashboard.choices import Choice
 from dashboard.widgets import badge, bullets, card
-from twin.analysis.simulation_result import Choice
 from twin.reporting.presentation import Presentation
 from twin.reporting.text_table import TextTable
 

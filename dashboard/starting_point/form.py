@@ -144,7 +144,10 @@ def _fleet_card(title: str, values: FormValues, hidden: set[str]) -> html.Sectio
 
 def _pool_row(role: Role, values: FormValues) -> html.Fieldset:
     """Return a pool's fields. They are hidden until the preview finds that the cluster has the pool."""
-    parts = [html.Legend(f"{role.capitalize()} pool"), *_controls(fields.POOL_FIELDS[role], values, hidden=set())]
+    parts = [
+        html.Legend(f"{role.capitalize()} pool"),
+        *_controls(fields.POOL_FIELDS[role], values, hidden=set()),
+    ]
     return html.Fieldset(parts, id=f"{role}-pool", className=f"pool {role}", hidden=True)
 
 
@@ -165,11 +168,15 @@ def _keys_card(values: FormValues, hidden: set[str]) -> html.Section:
     return card("Anything else", settings, classes, dcc.Store(id="keys"), note="Optional.")
 
 
-def _controls(scenario_fields: Iterable[ScenarioField], values: FormValues, hidden: set[str]) -> list[html.Div]:
+def _controls(
+    scenario_fields: Iterable[ScenarioField], values: FormValues, hidden: set[str]
+) -> list[html.Div]:
     controls = []
     for each in scenario_fields:
         value = values.get(each.id)
-        control = optional_dropdown(each.id, each.options, value) if each.options else text_input(each.id, value)
+        control = (
+            optional_dropdown(each.id, each.options, value) if each.options else text_input(each.id, value)
+        )
         controls.append(field(each.label, control, each.hint, hidden=each.id in hidden))
     return controls
 

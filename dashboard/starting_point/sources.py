@@ -68,11 +68,18 @@ def read_source(actor: Actor, source: str) -> Source:
         case ["choice", number, position]:
             choice = read_choice(actor, number, position)
             played = simulations.read_request(actor, whole_number(number)).trace
-            return Source(f"{choice.label} (from #{number})", choice.scenario, {"scenario": choice.scenario}, stored_trace(actor, played))
+            return Source(
+                f"{choice.label} (from #{number})",
+                choice.scenario,
+                {"scenario": choice.scenario},
+                stored_trace(actor, played),
+            )
         case ["run", number]:
             given = simulations.read_request(actor, whole_number(number)).scenario
             if isinstance(given, dict):
-                return Source(f"The starting point of #{number}", with_preset_filled_in(given), {"scenario": given})
+                return Source(
+                    f"The starting point of #{number}", with_preset_filled_in(given), {"scenario": given}
+                )
     raise InputError("Start from: choose a cluster or a preset")
 
 

@@ -9,11 +9,11 @@ from controlplane.access.actors import Actor
 from controlplane.whatif import uploads
 from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB, TRACE_TOO_LARGE, UploadedTrace
 from dashboard import context
+from dashboard.drafts import FormValues
 from dashboard.forms import field, optional_dropdown
 from dashboard.query import whole_number
-from dashboard.widgets import format_time, stack
-from dashboard.drafts import FormValues
 from dashboard.starting_point.file_picker import FileState, file_picker, register_file_picker
+from dashboard.widgets import format_time, stack
 from twin.errors import InputError, validated
 
 TRACE_LABEL = "Trace"
@@ -58,7 +58,9 @@ def uploaded_trace(values: FormValues) -> UploadedTrace | None:
     if not state:
         return None
     if "uploading" in state:
-        raise InputError(f"{TRACE_LABEL}: {state['uploading']} is still being uploaded; wait until it is read")
+        raise InputError(
+            f"{TRACE_LABEL}: {state['uploading']} is still being uploaded; wait until it is read"
+        )
     if "error" in state:
         raise InputError(f"{TRACE_LABEL}: the file was refused; remove it, or choose another")
     return validated(UploadedTrace, state.get("content"), TRACE_LABEL)
