@@ -37,7 +37,13 @@ def run_list(actor: Actor, query: Query, title: str, path: str) -> html.Section:
     compare_button = None
     if "study" in kinds and len(rows) >= MIN_COMPARED:
         compare_button = row(action_button("Compare those ticked", "compare"))
-    return card(title, listing, compare_button, page_links)
+    return card(title, listing, compare_button, page_links, id="run-list")
+
+
+def list_button(actor: Actor) -> html.Button | None:
+    """Return a button that scrolls past the form to the list (see assets/page.js). A viewer has no form."""
+    target: dict[str, Any] = {"data-scroll-to": "run-list"}
+    return html.Button("Earlier results", **target) if actor.may("operator") else None
 
 
 def state_indicator(state: RunState) -> html.Span:

@@ -18,6 +18,7 @@
     const button = event.target.closest("button");
     const question = button?.dataset.confirm;
     if (question && !confirm(question)) event.stopPropagation();
+    if (button?.dataset.scrollTo) document.getElementById(button.dataset.scrollTo).scrollIntoView();
     if (button?.id === "theme") toggleTheme();
     if (event.target.closest("#notice, a")) dash_clientside.set_props("notice", { children: null });
   }

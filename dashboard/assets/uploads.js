@@ -69,13 +69,13 @@
     dash_clientside.set_props("trace", { data: { error } });
   }
 
-  // Dash calls this with a picker's state. It returns the picker's text and class, and whether its Remove
-  // button and its progress bar are hidden.
-  function describe(state, prompt) {
-    if (!state) return [prompt, "", true, true];
-    if (state.uploading) return [`Uploading ${state.uploading}…`, "", false, false];
-    if (state.error) return [`Refused: ${state.error}`, "refused", false, true];
-    return [state.text, "chosen", false, true];
+  // Dash calls this with a picker's state. It returns the text and the class of the line about the file, and
+  // whether that line and the progress bar are hidden.
+  function describe(state) {
+    if (!state) return ["", "file", true, true];
+    if (state.uploading) return [`Uploading ${state.uploading}…`, "file", false, false];
+    if (state.error) return [`Refused: ${state.error}`, "file refused", false, true];
+    return [state.text, "file chosen", false, true];
   }
 
   // Dash calls this when a picker's Remove button is pressed.

@@ -9,7 +9,7 @@ from dashboard.actions import action, action_button
 from dashboard.drafts import FormPart, FormValues, text_of
 from dashboard.forms import field, number_text, optional_number, text_input
 from dashboard.query import Query
-from dashboard.run_list import run_list
+from dashboard.run_list import list_button, run_list
 from dashboard.starting_point import submit
 from dashboard.starting_point.form import FormKind, form_page
 from dashboard.starting_point.headroom import headroom_field, headroom_text, read_headroom
@@ -25,7 +25,9 @@ OWN = FormPart(["advice-demand", "advice-headroom"])
 
 def layout(actor: Actor, query: Query) -> list[Any]:
     title = heading(
-        "Advice", lead="Describe today's fleet, and see what would serve the same demand for less."
+        "Advice",
+        list_button(actor),
+        lead="Describe today's fleet, and see what would serve the same demand for less.",
     )
     answers = run_list(actor, query, "Earlier advice", "/advice")
     if not actor.may("operator"):

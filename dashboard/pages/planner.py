@@ -18,7 +18,7 @@ from dashboard.forms import (
     text_input,
 )
 from dashboard.query import Query
-from dashboard.run_list import run_list
+from dashboard.run_list import list_button, run_list
 from dashboard.starting_point import submit
 from dashboard.starting_point.fields import POLICY_LINES
 from dashboard.starting_point.form import FormKind, form_page
@@ -60,7 +60,9 @@ OWN = FormPart(
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:
-    title = heading("Planner", lead="Find the best new deployment for a model, a workload and an SLO.")
+    title = heading(
+        "Planner", list_button(actor), lead="Find the best new deployment for a model, a workload and an SLO."
+    )
     plans = run_list(actor, query, "Plans", "/planner")
     if not actor.may("operator"):
         return [title, plans]

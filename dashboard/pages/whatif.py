@@ -17,7 +17,7 @@ from dashboard.forms import (
     text_input,
 )
 from dashboard.query import Query
-from dashboard.run_list import run_list
+from dashboard.run_list import list_button, run_list
 from dashboard.starting_point import submit
 from dashboard.starting_point.fields import POLICY_LINES
 from dashboard.starting_point.form import LOAD_LABEL, FormKind, form_page, keys_area, read_load
@@ -38,7 +38,7 @@ OWN = FormPart(["policies", "sweep", "faults", "seeds", "capacity", "baseline"])
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:
-    title = heading("What-if", lead="Try a change in the twin before you make it.")
+    title = heading("What-if", list_button(actor), lead="Try a change in the twin before you make it.")
     runs = run_list(actor, query, "Runs", "/whatif")
     if not actor.may("operator"):
         return [title, runs]
@@ -60,7 +60,7 @@ def _comparison_card(values: FormValues) -> html.Section:
             LABELS["vary"],
             keys_area("sweep", values, EXAMPLE_SWEEP),
             "Write one KEY=A,B on each line, and type any word to see the keys. Every combination runs, and "
-            "two keys give a heat map. Name presets' clusters as in cluster=h200-colocated,h200-disaggregated.",
+            "two keys give a heat map. Try load=1,2,4 or cluster=h200-colocated,h200-disaggregated.",
         ),
         field(
             LABELS["faults"],

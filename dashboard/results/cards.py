@@ -17,7 +17,7 @@ MAX_COLUMNS_SIDE_BY_SIDE = 4
 
 
 def result_cards(result: SimulationResult, presentation: Presentation, choices: Any = None) -> list[Any]:
-    """Return the cards. `choices` is a card that stands in place of the main table and of its rows' sections."""
+    """Return the cards. The card of `choices` stands in place of the main table and its sections."""
     if not result.has_figures:
         return [_no_result(result, presentation)]
     parts: list[Any] = []

@@ -45,7 +45,10 @@ class ScenarioField:
         return [self.key] if self.role is None or self.role in roles else []
 
     def value_of(self, text: str) -> str | float:
-        return text if self.options else self.parse(self.full_label, text, 0, MAX_TYPED_NUMBER)
+        if self.options:
+            return text
+        number = self.parse(self.full_label, text, 0, MAX_TYPED_NUMBER)
+        return int(number) if number == int(number) else number  # A title then says 2, as was typed, not 2.0.
 
     def text_for(self, value: Any) -> str | None:
         """Return what the field holds when it sets this value, or None if it cannot set it."""
@@ -76,14 +79,16 @@ MODEL_FIELDS = [
     MODEL,
     PRECISION,
     ScenarioField("kv-dtype", "KV dtype", "cluster.kv_dtype", options=_named(get_args(KvDtype))),
-    ScenarioField("draft-tokens", "MTP draft tokens", "cluster.mtp.draft_tokens", parse=parse_whole_number),
+    ScenarioField(
+        "calibration", "Engine", "cluster.calibration", options=_named(catalog.entries("calibrations"))
+    ),
 ]
-CALIBRATION = ScenarioField(
-    "calibration",
-    "Engine",
-    "cluster.calibration",
-    "The twin uses timings fitted to it.",
-    options=_named(catalog.entries("calibrations")),
+DRAFT_TOKENS = ScenarioField(
+    "draft-tokens",
+    "MTP draft tokens",
+    "cluster.mtp.draft_tokens",
+    "0 turns MTP off.",
+    parse=parse_whole_number,
 )
 POOL_FIELDS = {role: _pool_fields(role) for role in ROLES}
 MEMORY_FIELDS = [
@@ -125,7 +130,7 @@ POLICY = ScenarioField(
 )
 SCENARIO_FIELDS = [
     *MODEL_FIELDS,
-    CALIBRATION,
+    DRAFT_TOKENS,
     *(field for fields in POOL_FIELDS.values() for field in fields),
     *MEMORY_FIELDS,
     *STORE_FIELDS,

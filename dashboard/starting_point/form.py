@@ -50,10 +50,10 @@ SUMMARY_TITLES = {
     FormKind.PLAN: "What to plan for",
 }
 _LOAD_IDS = {"load-multiple", "workload-classes"}
-_CHOSEN_BY_THE_PLANNER = {
-    *("pools", "precision", "draft-tokens", "dram-cache", "buffer", "storage-nics", "policy"),
-    *(each.id for pool in fields.POOL_FIELDS.values() for each in pool),
+_LAYOUT_IDS = {"pools", fields.DRAFT_TOKENS.id} | {
+    each.id for group in [fields.MEMORY_FIELDS, *fields.POOL_FIELDS.values()] for each in group
 }
+_CHOSEN_BY_THE_PLANNER = _LAYOUT_IDS | {"precision", "storage-nics", "policy"}
 UNUSED_IDS = {
     FormKind.ADVICE: _LOAD_IDS,
     FormKind.WHAT_IF: set(),
@@ -65,7 +65,7 @@ UNUSED_IDS = {
 def form_page(
     actor: Actor, kind: FormKind, values: FormValues, own_cards: list[Any], controls: list[Any]
 ) -> html.Div:
-    """Return the whole form: the shared cards and the page's own, and beside them the summary and controls."""
+    """Return the whole form: the shared cards and the page's own, beside the summary and the controls."""
     hidden = {element_id for element_id in UNUSED_IDS[kind] if not values.get(element_id)}
     cards = [
         _source_card(actor, values, hidden),
@@ -128,14 +128,18 @@ def _fleet_card(title: str, values: FormValues, hidden: set[str]) -> html.Sectio
         "TP is the GPUs of one engine. A model with experts also has DP, the engines of one replica, "
         "and EP, the groups that a replica divides its experts into."
     )
-    hides_pools = all(each.id in hidden for pool in fields.POOL_FIELDS.values() for each in pool)
+    layout = stack(
+        html.Hr(),
+        grid(pools, *_controls([fields.DRAFT_TOKENS, *fields.MEMORY_FIELDS], values, hidden), kind="fields"),
+        *(_pool_row(role, values) for role in ROLES),
+        parallelism,
+        hidden=hidden >= _LAYOUT_IDS,
+    )
     return card(
         title,
         grid(*_controls(fields.MODEL_FIELDS, values, hidden), kind="fields"),
         model_picker(values),
-        html.Hr(),
-        grid(pools, *_controls([fields.CALIBRATION, *fields.MEMORY_FIELDS], values, hidden), kind="fields"),
-        stack(*(_pool_row(role, values) for role in ROLES), parallelism, hidden=hides_pools),
+        layout,
         html.Hr(),
         grid(store, *_controls(fields.STORE_FIELDS, values, hidden), kind="fields"),
         *_controls([fields.POLICY], values, hidden),
@@ -157,7 +161,7 @@ def _keys_card(values: FormValues, hidden: set[str]) -> html.Section:
         text_area(
             "workload-classes", values.get("workload-classes") or "", rows=2, placeholder=EXAMPLE_CLASSES
         ),
-        "Write one class on each line, to replace the workload. The class with the key trace plays the trace.",
+        "Write one class on each line, to replace the workload. A class with the key trace plays the trace.",
         hidden="workload-classes" in hidden,
     )
     settings = field(

@@ -5,23 +5,30 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dash import ClientsideFunction, Input, Output, State, callback, clientside_callback, html, set_props
+from dash import ClientsideFunction, Input, Output, State, callback, clientside_callback, dcc, html, set_props
 
 from dashboard import context
 from dashboard.drafts import FormValues
-from dashboard.starting_point.file_picker import FileState, file_picker, register_file_picker
+from dashboard.starting_point.file_picker import FilePicker, FileState
+from dashboard.widgets import stack
 from twin.errors import InputError, validated
 from twin.io.checkpoints import CONFIG_FILE, read_checkpoint
 from twin.models.model import Model
 from twin.models.quantisation.sources import COMPANION_FILES
 
 CONFIG_LABEL = "Model's config.json"
-PROMPT = "Drop a config.json here, or choose one"
-HINT = "For a model that is not in the list. Choose any hf_quant_config.json together with it."
+PICKER = FilePicker(
+    name="config",
+    upload_id="config-upload",
+    label=CONFIG_LABEL,
+    prompt="Drop a config.json here, or choose one",
+    hint="For a model that is not in the list. If it has an hf_quant_config.json, choose both together.",
+    takes_several=True,
+)
 
 
 def model_picker(values: FormValues) -> html.Div:
-    return file_picker("config", "config-upload", CONFIG_LABEL, HINT, values.get("config"), multiple=True)
+    return stack(PICKER.control(values), dcc.Store(id="config-picked"))
 
 
 def uploaded_model(values: FormValues) -> Model | None:
@@ -38,8 +45,6 @@ def model_state(name: str, model: Model) -> FileState:
     return {"text": text, "content": model.model_dump(mode="json")}
 
 
-register_file_picker("config", PROMPT)
-
 # The browser checks the files' size first, and leaves out the content of any that is too large to send.
 clientside_callback(
     ClientsideFunction("uploads", "pickedFiles"),
@@ -55,14 +60,14 @@ def read_picked(files: list[dict[str, Any]]) -> None:
     context.actor.get().require("operator")
     state: FileState
     try:
-        state = _read(files)
+        state = read_files(files)
     except InputError as error:
         state = {"error": str(error)}
     set_props("config", {"data": state})
     set_props("config-upload", {"contents": None})  # Otherwise the same file could not be chosen again.
 
 
-def _read(files: list[dict[str, Any]]) -> FileState:
+def read_files(files: list[dict[str, Any]]) -> FileState:
     """Read the files as the command line does, from a folder in which they have names that we choose."""
     configs = [file["name"] for file in files if file["name"] not in COMPANION_FILES]
     if len(configs) != 1:

@@ -27,9 +27,9 @@ class MonthlyPrice(NamedTuple):
         return optional_number(self.label, text_of(values, self.id))
 
 
-DRAM = MonthlyPrice("price-dram", "DRAM (a GB-month)")
-STORAGE = MonthlyPrice("price-storage", "Storage (a TB-month)")
-STORAGE_NIC = MonthlyPrice("price-nic", "Storage NIC (a month)")
+DRAM = MonthlyPrice("price-dram", "Price of DRAM (a GB-month)")
+STORAGE = MonthlyPrice("price-storage", "Price of storage (a TB-month)")
+STORAGE_NIC = MonthlyPrice("price-nic", "Price of a storage NIC (a month)")
 MONTHLY_PRICES = (DRAM, STORAGE, STORAGE_NIC)
 PRICE_LABELS = {
     "offers": "Hardware and prices",
@@ -61,8 +61,8 @@ def prices_card(values: FormValues, *, keeps_own_hardware: bool) -> html.Section
     return card(
         "Hardware and prices",
         offered,
-        grid(*gpu_prices, kind="fields"),
-        grid(*monthly_prices, kind="fields"),
+        grid(*gpu_prices, kind="thirds"),
+        grid(*monthly_prices, kind="thirds"),
         dcc.Store(id="keeps-own-hardware", data=keeps_own_hardware),
         note="Use any one currency. With no prices, costs are compared in GPUs.",
     )
@@ -123,4 +123,4 @@ def _priced_hardware(own: list[str], ticked: list[str], keeps_own_hardware: bool
 
 
 def _gpu_price_label(name: str) -> str:
-    return f"GPU-hour on {'your own nodes' if name == CUSTOM else name}"
+    return f"Price of a GPU-hour, {'your own nodes' if name == CUSTOM else name}"

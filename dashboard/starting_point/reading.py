@@ -5,7 +5,13 @@ from typing import Any, NamedTuple
 from controlplane.access.actors import Actor
 from controlplane.whatif.schemas import UploadedTrace
 from dashboard.drafts import FormValues, text_of
-from dashboard.starting_point.settings import Setting, as_mapping, require_effect, settings_of
+from dashboard.starting_point.settings import (
+    Setting,
+    as_mapping,
+    require_choices_hold,
+    require_effect,
+    settings_of,
+)
 from dashboard.starting_point.sources import Source, read_source
 from dashboard.starting_point.trace_file import uploaded_trace
 from twin.errors import validated
@@ -37,6 +43,7 @@ def applied_to(source: Source, values: FormValues) -> StartingPoint:
     changes = changes_of(as_mapping(settings))
     data = changed(source.scenario, changes, trace.name if trace else None, keeps_pace=True)
     scenario = validated(Scenario, data)
+    require_choices_hold(values, scenario.cluster)
     require_effect(values, scenario.cluster)
     return StartingPoint(source, trace, settings, scenario)
 

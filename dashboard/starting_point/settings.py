@@ -59,9 +59,22 @@ def field_settings(values: FormValues, start: ClusterSpec) -> list[Setting]:
     return settings
 
 
+def require_choices_hold(values: FormValues, cluster: ClusterSpec) -> None:
+    """Refuse changes that overrule a choice which sets nothing, since the starting point already has it."""
+    outcomes = {
+        "pools": (shape.POOLS_LABEL, shape.shape_of(cluster)),
+        "store": (shape.STORE_LABEL, "shared" if cluster.store else "none"),
+        MODEL.id: (MODEL.label, cluster.model.preset),
+    }
+    for element_id, (label, outcome) in outcomes.items():
+        chosen = text_of(values, element_id)
+        if chosen and chosen != outcome:
+            raise InputError(f"{label} says {chosen}, but another change makes it {outcome}; keep only one")
+
+
 def require_effect(values: FormValues, cluster: ClusterSpec) -> None:
     """Refuse a field that the resulting cluster has no use for."""
-    if text_of(values, "store") == "none" or not cluster.store:
+    if not cluster.store:
         for field in STORE_FIELDS:
             if text_of(values, field.id):
                 raise InputError(
@@ -127,7 +140,7 @@ def _require_agreement(settings: list[Setting]) -> None:
                 raise InputError(f"{CONFIG_LABEL} and {other.label} each give a model; clear one of them")
             if whole.value == "none" and other.key.startswith(f"{whole.key}."):
                 raise InputError(
-                    f"{whole.label} removes {whole.key}, but {other.label} sets a part of it; keep one of them"
+                    f"{whole.label} removes {whole.key}, but {other.label} sets a part of it; keep only one"
                 )
 
 

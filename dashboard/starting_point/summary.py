@@ -58,7 +58,8 @@ def _pool_text(cluster: ClusterSpec, role: Role) -> str:
     pool = cluster.pool(role)
     layout = cluster.layout(role)
     nodes = counted(pool.nodes, f"{pool.hardware.preset or 'custom'} node")
-    return f"{nodes} ({counted(pool.gpus, 'GPU')}), as {counted(pool.gpus // layout.gpus, 'replica')} of {layout}"
+    replicas = counted(pool.gpus // layout.gpus, "replica")
+    return f"{nodes} ({counted(pool.gpus, 'GPU')}), as {replicas} of {layout}"
 
 
 def _cache_text(scenario: Scenario) -> str:

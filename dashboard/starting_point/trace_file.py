@@ -12,15 +12,18 @@ from dashboard import context
 from dashboard.drafts import FormValues
 from dashboard.forms import field, optional_dropdown
 from dashboard.query import whole_number
-from dashboard.starting_point.file_picker import FileState, file_picker, register_file_picker
+from dashboard.starting_point.file_picker import FilePicker, FileState
 from dashboard.widgets import format_time, stack
 from twin.errors import InputError, validated
 
 TRACE_LABEL = "Trace"
-PROMPT = "Drop a trace here, or choose one"
-HINT = (
-    "Optional. It replaces the workload. A table of turns, or a Mooncake, Azure, Claude Code or other "
-    f"trace, plain or gzipped, of up to {MAX_TRACE_BYTES // MIB} MiB."
+PICKER = FilePicker(
+    name="trace",
+    upload_id="upload",
+    label=TRACE_LABEL,
+    prompt="Drop a trace here, or choose one",
+    hint="Optional. It replaces the workload. A table of turns, or a Mooncake, Azure, Claude Code or other "
+    f"trace, plain or gzipped, of up to {MAX_TRACE_BYTES // MIB} MiB.",
 )
 MAX_EARLIER_TRACES = 12
 
@@ -28,7 +31,7 @@ MAX_EARLIER_TRACES = 12
 def trace_picker(actor: Actor, values: FormValues) -> html.Div:
     """Return the control, with a list of the latest uploads if there are any."""
     limit: dict[str, Any] = {"data-max-bytes": MAX_TRACE_BYTES, "data-too-large": TRACE_TOO_LARGE}
-    picker = file_picker("trace", "upload", TRACE_LABEL, HINT, values.get("trace"))
+    picker = PICKER.control(values)
     earlier = {
         str(trace.pk): f"{trace.name}, uploaded at {format_time(trace.created_at)}"
         for trace in uploads.every(actor)[:MAX_EARLIER_TRACES]
@@ -68,6 +71,3 @@ def uploaded_trace(values: FormValues) -> UploadedTrace | None:
 
 def trace_state(trace: UploadedTrace) -> FileState:
     return {"text": f"{trace.name}: {trace.requests:,} requests", "content": trace.model_dump(mode="json")}
-
-
-register_file_picker("trace", PROMPT)
