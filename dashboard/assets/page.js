@@ -17,7 +17,8 @@
   function onClick(event) {
     const button = event.target.closest("button");
     const question = button?.dataset.confirm;
-    if (question && !confirm(question)) event.stopPropagation();
+    const repeatsAnAction = event.detail > 1 && button?.id.includes('"action"'); // It is a double click's second.
+    if (repeatsAnAction || (question && !confirm(question))) event.stopPropagation();
     if (button?.dataset.scrollTo) document.getElementById(button.dataset.scrollTo).scrollIntoView();
     if (button?.id === "theme") toggleTheme();
     if (event.target.closest("#notice, a")) dash_clientside.set_props("notice", { children: null });

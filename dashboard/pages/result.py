@@ -6,12 +6,12 @@ from dash import Input, Output, State, callback, dcc, html, set_props
 
 from controlplane.access.actors import Actor
 from controlplane.whatif import services as simulations
-from controlplane.whatif.schemas import EndedSimulation, SimulationSummary
+from controlplane.whatif.schemas import EndedSimulation, EndedWhatIf, SimulationSummary
 from dashboard import context
 from dashboard.actions import action, action_button, navigate, reload_page, report_failure
 from dashboard.query import Query
 from dashboard.results.cards import result_cards
-from dashboard.results.choice_table import choices_card
+from dashboard.results.choice_table import choices_card, whatif_steps_card
 from dashboard.results.comparison import comparison
 from dashboard.run_list import FORM_PATHS, state_indicator
 from dashboard.widgets import card, empty_state, format_time, heading, stack
@@ -82,13 +82,13 @@ def _ended_page(actor: Actor, simulation: EndedSimulation) -> list[Any]:
 
 def _cards(actor: Actor, simulation: EndedSimulation) -> list[Any]:
     presentation = presentation_of(simulation)
+    if isinstance(simulation, EndedWhatIf):
+        steps = whatif_steps_card(actor, simulation.id, simulation) if simulation.has_figures else None
+        return [*result_cards(simulation, presentation), steps]
     choices = getattr(simulation, "choices", [])
-    if not choices:
-        return result_cards(simulation, presentation)
     title = "Deployments" if simulation.kind == "plan" else "Options"
-    return result_cards(
-        simulation, presentation, choices_card(actor, title, simulation.id, choices, presentation)
-    )
+    table = choices_card(actor, title, simulation.id, choices, presentation) if choices else None
+    return result_cards(simulation, presentation, table)
 
 
 @callback(

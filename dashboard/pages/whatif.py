@@ -24,6 +24,7 @@ from dashboard.starting_point.form import LOAD_LABEL, FormKind, form_page, keys_
 from dashboard.starting_point.reading import StartingPoint
 from dashboard.starting_point.refill import form_values, one_line
 from dashboard.starting_point.settings import require_not_varied
+from dashboard.starting_point.summary import misfit
 from dashboard.widgets import card, grid, heading
 from twin.errors import InputError
 from twin.io.text import parse_setting, parse_text
@@ -94,6 +95,8 @@ def _request_keys(values: FormValues, point: StartingPoint) -> dict[str, Any]:
         vary.setdefault(key, []).extend(swept)
         label_by_key[key] = LABELS["vary"]
     require_not_varied(point.settings, label_by_key)
+    if not vary and (reason := misfit(point.scenario)):
+        raise InputError(reason)  # Only the baseline would run, and the what-if would seem to be done.
     return {
         "vary": vary,
         "load": read_load(values),

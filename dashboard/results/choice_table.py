@@ -6,8 +6,11 @@ from typing import Any
 from dash import dcc, html
 
 from controlplane.access.actors import Actor
-from dashboard.actions import action_button
-from dashboard.choices import Choice
+from dashboard.tables import table
+from twin.analysis.simulation_result import WhatIfResult
+from twin.reporting.whatif_tables import point_label
+
+Choice = Any
 from dashboard.widgets import badge, bullets, card
 from twin.reporting.presentation import Presentation
 from twin.reporting.text_table import TextTable
@@ -21,7 +24,8 @@ def choices_card(
     head = html.Tr([html.Th(heading, className=_alignment(text, heading)) for heading in text.headings])
     bodies = []
     for position, (choice, cells) in enumerate(zip(choices, text.rows, strict=True)):
-        footer = [html.Div(_next_steps(actor, number, position, choice), className="next-steps")]
+        mark = badge("recommended") if choice.is_recommended else None
+        footer: list[Any] = [html.Div([*_next_steps(actor, number, position), mark], className="next-steps")]
         if steps := presentation.sections.get(choice.label):
             summary = html.Summary("What it takes")
             footer.append(html.Details([summary, bullets(steps)], open=choice.is_recommended))
@@ -30,6 +34,16 @@ def choices_card(
         bodies.append(html.Tbody(rows, className="recommended" if choice.is_recommended else "", **name))
     drawn = html.Div(html.Table([html.Thead(head), *bodies]), className="table choices")
     return card(title, drawn, basis="simulated", id="figures")
+
+
+def whatif_steps_card(actor: Actor, number: int, result: WhatIfResult) -> html.Section:
+    """Return the same steps for each point of a what-if that ran. Its own table may lie on its side."""
+    rows = []
+    for position, row in enumerate(result.rows):
+        if row.figures:
+            steps = html.Div(_next_steps(actor, number, position), className="next-steps")
+            rows.append([point_label(row.settings) if row.settings else "this run", steps])
+    return card("Take it further", table(["Run", ""], rows), id="next-steps")
 
 
 def _figures_row(text: TextTable, cells: list[str]) -> html.Tr:
@@ -45,13 +59,12 @@ def _alignment(text: TextTable, heading: str) -> str:
     return "numeric" if heading in text.numeric_headings else ""
 
 
-def _next_steps(actor: Actor, number: int, position: int, choice: Choice) -> list[Any]:
-    query = f"run={number}&choice={position}"
+def _next_steps(actor: Actor, number: int, position: int) -> list[Any]:
     steps: list[Any] = []
     if actor.may("operator"):
-        steps.append(dcc.Link("Try it in a what-if", href=f"/whatif?{query}", className="button"))
-        steps.append(dcc.Link("Create a cluster", href=f"/new?{query}", className="button"))
-    steps.append(action_button("Download the deployment", "download-deployment", f"{number} {position}"))
-    if choice.is_recommended:
-        steps.append(badge("recommended"))
-    return steps
+        whatif_href = f"/whatif?run={number}&choice={position}"
+        cluster_href = f"/runs/{number}/choices/{position}/cluster"
+        steps.append(dcc.Link("Try it in a what-if", href=whatif_href, className="button"))
+        steps.append(dcc.Link("Create a cluster", href=cluster_href, className="button"))
+    zip_href = f"/simulations/{number}/choices/{position}/deployment"
+    return [*steps, html.A("Download the deployment", href=zip_href, download="", className="button")]

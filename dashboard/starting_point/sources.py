@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.predictions import services as predictions
+from controlplane.whatif import choices, uploads
 from controlplane.whatif import services as simulations
-from controlplane.whatif import uploads
 from controlplane.whatif.schemas import UploadedTrace
-from dashboard.choices import read_choice
 from dashboard.query import Query, query_value, whole_number
 from twin import catalog
 from twin.errors import InputError
 from twin.schema import brief
-from twin.specs.changes import ScenarioData, with_preset_filled_in
+from twin.specs.changes import ScenarioData, as_given, with_preset_filled_in
 from twin.specs.simulation_request import SimulationRequest
 
 DEFAULT_PRESET = "h200-colocated"
@@ -66,13 +65,11 @@ def read_source(actor: Actor, source: str) -> Source:
         case ["scenario", name]:
             return Source(name, with_preset_filled_in({"preset": name}), {"scenario": name})
         case ["choice", number, position]:
-            choice = read_choice(actor, number, position)
-            played = simulations.read_request(actor, whole_number(number)).trace
+            choice = choices.get(actor, whole_number(number), whole_number(position))
+            scenario = as_given(choice.scenario)
+            trace = uploads.describe(choice.trace) if choice.trace else None
             return Source(
-                f"{choice.label} (from #{number})",
-                choice.scenario,
-                {"scenario": choice.scenario},
-                stored_trace(actor, played),
+                f"{choice.label or 'The run'} (from #{number})", scenario, {"scenario": scenario}, trace
             )
         case ["run", number]:
             given = simulations.read_request(actor, whole_number(number)).scenario
@@ -92,11 +89,5 @@ def _clusters_with_twins(actor: Actor) -> list[str]:
 
 
 def _label_of_other(actor: Actor, source: str) -> str:
-    match source.split():
-        case ["choice", number, position]:
-            return f"{read_choice(actor, number, position).label}, from #{number}"
-        case ["run", number]:
-            return f"the starting point of #{number}"
-        case ["cluster", name]:
-            return f"{name}, which has no twin"
-    return source
+    kind, _, name = source.partition(" ")
+    return f"{name}, which has no twin" if kind == "cluster" else read_source(actor, source).name

@@ -26,5 +26,5 @@ def test_a_page_that_fails_shows_an_error(db, monkeypatch, caplog):
 
 def test_an_address_that_names_nothing_says_why(db):
     assert "no simulation has the id 7" in shown("/whatif", "?edit=7")
-    assert "no simulation has the id 7" in shown("/new", "?run=7&choice=0")
+    assert "no simulation has the id 7" in shown("/whatif", "?run=7&choice=0")
     assert "where a number should be" in shown("/runs/compare", "?id=x")

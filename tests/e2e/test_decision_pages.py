@@ -36,7 +36,9 @@ def pool_field(page, label):
     return page.get_by_role("group", name="Colocated pool").get_by_label(label, exact=True)
 
 
-def test_a_form_survives_wrong_files_a_refusal_a_reload_and_a_layout_that_does_not_fit(api, visit, page, write):
+def test_a_form_survives_wrong_files_a_refusal_a_reload_and_a_layout_that_does_not_fit(
+    api, visit, page, write
+):
     visit("/whatif")
     summary = page.locator("#summary")
     expect(summary).to_contain_text("16 hgx-h200 nodes (128 GPUs)")
@@ -55,14 +57,17 @@ def test_a_form_survives_wrong_files_a_refusal_a_reload_and_a_layout_that_does_n
     press(page, "Start")
     expect(page.locator("#notice")).to_contain_text("TP of the colocated pool sets cluster.colocated.tp to 1")
     page.get_by_label("Other changes").fill("")
-    page.get_by_text("Also run the starting point").click()
     page.reload()
     expect(summary).to_contain_text(re.compile("TP1 DP1 EP1.*t.csv.*does not fit"))
+    press(page, "Start")
+    expect(page.locator("#notice")).to_contain_text("does not fit")
 
+    pool_field(page, "EP").fill("")
+    page.get_by_label("Sweep").fill("cluster.precision=fp8,bf16")
     before = api.get("simulations").json()["count"]
     page.get_by_role("button", name="Start", exact=True).dblclick()
-    expect(page.locator("#answer")).to_contain_text("does not fit")
-    expect(page.locator(".heading .indicator.bad")).to_have_text("failed")
+    expect(page.locator("#answer.bad")).to_be_visible()
+    expect(page.locator("main")).to_contain_text("does not fit")
     assert api.get("simulations").json()["count"] == before + 1
     page.go_back()
     expect(pool_field(page, "TP")).to_have_value("1")
@@ -72,7 +77,9 @@ def test_a_form_survives_wrong_files_a_refusal_a_reload_and_a_layout_that_does_n
     expect(summary).to_contain_text(re.compile("TP4 DP1 EP4.*1,024 agents"))
 
 
-def test_a_what_if_stands_beside_its_baseline_and_is_edited_and_compared_with_a_search(api, visit, page, write):
+def test_a_what_if_stands_beside_its_baseline_and_is_edited_and_compared_with_a_search(
+    api, visit, page, write
+):
     visit("/whatif")
     page.set_input_files("#config-upload input", write("config.json", json.dumps(SMALL_CONFIG)))
     page.set_input_files("#upload input", write("t.csv", TWO_TURNS))
