@@ -83,6 +83,13 @@ MODEL_FIELDS = [
         "calibration", "Engine", "cluster.calibration", options=_named(catalog.entries("calibrations"))
     ),
 ]
+CONTEXT = ScenarioField(
+    "context",
+    "Longest context (tokens)",
+    "cluster.model.max_positions",
+    "vLLM calls this --max-model-len.",
+    parse=parse_whole_number,
+)
 DRAFT_TOKENS = ScenarioField(
     "draft-tokens",
     "MTP draft tokens",
@@ -130,6 +137,7 @@ POLICY = ScenarioField(
 )
 SCENARIO_FIELDS = [
     *MODEL_FIELDS,
+    CONTEXT,
     DRAFT_TOKENS,
     *(field for fields in POOL_FIELDS.values() for field in fields),
     *MEMORY_FIELDS,

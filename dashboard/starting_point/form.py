@@ -138,7 +138,7 @@ def _fleet_card(title: str, values: FormValues, hidden: set[str]) -> html.Sectio
     return card(
         title,
         grid(*_controls(fields.MODEL_FIELDS, values, hidden), kind="fields"),
-        model_picker(values),
+        grid(model_picker(values), *_controls([fields.CONTEXT], values, hidden)),
         layout,
         html.Hr(),
         grid(store, *_controls(fields.STORE_FIELDS, values, hidden), kind="fields"),

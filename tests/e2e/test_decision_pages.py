@@ -63,7 +63,7 @@ def test_a_form_survives_wrong_files_a_refusal_a_reload_and_a_layout_that_does_n
     expect(page.locator("#notice")).to_contain_text("does not fit")
 
     pool_field(page, "EP").fill("")
-    page.get_by_label("Sweep").fill("cluster.precision=fp8,bf16")
+    page.get_by_label("Sweep").fill("cluster.colocated.ep=1,4")
     before = api.get("simulations").json()["count"]
     page.get_by_role("button", name="Start", exact=True).dblclick()
     expect(page.locator("#answer.bad")).to_be_visible()
@@ -86,7 +86,7 @@ def test_a_what_if_stands_beside_its_baseline_and_is_edited_and_compared_with_a_
     expect(page.locator("#summary")).to_contain_text(re.compile("1.5 billion parameters.*t.csv"))
     changes = page.get_by_label("Other changes")
     changes.press_sequentially("batch_tok")
-    expect(page.get_by_role("listbox")).to_contain_text("policy.batch_tokens=8192")
+    expect(page.locator("#suggestions")).to_contain_text("policy.batch_tokens=8192")
     changes.press("Enter")
     changes.press_sequentially("2048")
     expect(changes).to_have_value("policy.batch_tokens=2048")
