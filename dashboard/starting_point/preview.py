@@ -8,9 +8,9 @@ from dashboard import context
 from dashboard.drafts import FormValues, text_of
 from dashboard.forms import number_text
 from dashboard.starting_point import shape
-from dashboard.starting_point.fields import POLICY, PRECISION, SCENARIO_FIELDS, ScenarioField
+from dashboard.starting_point.fields import POLICY, PRECISION, SCENARIO_FIELDS, STORE_FIELDS, ScenarioField
 from dashboard.starting_point.form import SHARED, FormKind, read_load
-from dashboard.starting_point.reading import applied_to, cluster_of
+from dashboard.starting_point.reading import StartingPoint, applied_to, cluster_of
 from dashboard.starting_point.refill import one_line
 from dashboard.starting_point.refusals import in_form_words
 from dashboard.starting_point.sources import Source, read_source
@@ -48,22 +48,22 @@ def preview(values: FormValues, kind: str) -> dict[str, Any]:
             "hardware": no_update,
             "keys": [],
         }
-    shown: list[Any]
+    with_layout = kind != FormKind.PLAN  # The planner chooses the layout.
+    point: StartingPoint | None
     try:
         with in_form_words(values):
             point = applied_to(source, values)
-        scenario = point.scenario
-        with_layout = kind != FormKind.PLAN  # The planner chooses the layout.
-        shown = [
-            summary(scenario, point.trace, read_load(values), with_layout=with_layout),
-            _problem(misfit(scenario) if with_layout else None),
-        ]
+        load = read_load(values)
+        problem = misfit(point.scenario) if with_layout else None
     except InputError as error:
-        scenario = _while_invalid(source, values) or outline
-        shown = [_problem(str(error))]
+        point = _without_the_unfinished(source, values)
+        load = 1
+        problem = str(error)
+    scenario = point.scenario if point else outline
+    lines = summary(scenario, point.trace, load, with_layout=with_layout) if point else None
     roles = shape.chosen_roles(values, cluster_of(source))
     return {
-        "summary": shown,
+        "summary": [lines, _problem(problem)],
         "placeholders": _placeholders(scenario),
         "hidden_pools": {role: role not in roles for role in ROLES},
         "hardware": [pool.hardware.preset for pool in scenario.cluster.pools.values()],
@@ -71,10 +71,11 @@ def preview(values: FormValues, kind: str) -> dict[str, Any]:
     }
 
 
-def _while_invalid(source: Source, values: FormValues) -> Scenario | None:
-    """Return the scenario without its dotted keys, one of which is often only half typed."""
+def _without_the_unfinished(source: Source, values: FormValues) -> StartingPoint | None:
+    """Read the form without the dotted keys, which may be half typed, and any file that is not there yet."""
+    missing_files = [name for name in ("trace", "config") if "content" not in (values.get(name) or {})]
     try:
-        return applied_to(source, values | {"settings": ""}).scenario
+        return applied_to(source, values | dict.fromkeys(["settings", *missing_files]))
     except InputError:
         return None
 
@@ -110,9 +111,11 @@ def _placeholders(scenario: Scenario) -> dict[str, str]:
     placeholders["pools"] = shape.POOL_SHAPES[shape.shape_of(cluster)].label
     placeholders["store"] = shape.STORE_OPTIONS["shared" if cluster.store else "none"]
     if cluster.store is None:
-        placeholders["storage-nics"] = ""
+        placeholders |= {field.id: "no store" for field in STORE_FIELDS}
     elif cluster.store.capacity_gb is None:
         placeholders["store-size"] = "unlimited"
+    if not (cluster.prefill and scenario.policy.uses_buffers):
+        placeholders["buffer"] = "not used"
     return placeholders
 
 

@@ -2,8 +2,11 @@
 
 from typing import Any, NamedTuple
 
+from django.db.models import QuerySet
+
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
+from controlplane.clusters.models import Cluster
 from controlplane.predictions import services as predictions
 from controlplane.whatif import choices, uploads
 from controlplane.whatif import services as simulations
@@ -32,7 +35,7 @@ class Source(NamedTuple):
 def source_options(actor: Actor, selected: str) -> dict[str, str]:
     """Return the label of each live cluster that has a twin, of each preset, and of the selected source."""
     options = {}
-    for name in _clusters_with_twins(actor):
+    for name in _clusters_with_twins(actor).values_list("name", flat=True):
         options[f"cluster {name}"] = f"{name}, as it is now"
     for name in catalog.entries("scenarios"):
         options[f"scenario {name}"] = f"the preset {name}"
@@ -47,8 +50,8 @@ def first_source(actor: Actor, query: Query) -> str:
         return f"choice {query_value(query, 'run')} {query_value(query, 'choice')}"
     if "cluster" in query:
         return f"cluster {query_value(query, 'cluster')}"
-    names = _clusters_with_twins(actor)
-    return f"cluster {names[0]}" if names else f"scenario {DEFAULT_PRESET}"
+    real_cluster = _clusters_with_twins(actor).filter(simulated=False).first()
+    return f"cluster {real_cluster.name}" if real_cluster else f"scenario {DEFAULT_PRESET}"
 
 
 def source_of_request(request: SimulationRequest, number: int) -> str:
@@ -84,8 +87,8 @@ def stored_trace(actor: Actor, number: int | None) -> UploadedTrace | None:
     return None if number is None else uploads.describe(uploads.get(actor, number))
 
 
-def _clusters_with_twins(actor: Actor) -> list[str]:
-    return list(clusters.every(actor).exclude(serving=None).values_list("name", flat=True))
+def _clusters_with_twins(actor: Actor) -> QuerySet[Cluster]:
+    return clusters.every(actor).exclude(serving=None)
 
 
 def _label_of_other(actor: Actor, source: str) -> str:
