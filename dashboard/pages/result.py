@@ -83,11 +83,9 @@ def _ended_page(actor: Actor, simulation: EndedSimulation) -> list[Any]:
 def _cards(actor: Actor, simulation: EndedSimulation) -> list[Any]:
     presentation = presentation_of(simulation)
     if isinstance(simulation, EndedWhatIf):
-        steps = whatif_steps_card(actor, simulation.id, simulation) if simulation.has_figures else None
+        steps = whatif_steps_card(actor, simulation) if simulation.has_figures else None
         return [*result_cards(simulation, presentation), steps]
-    choices = getattr(simulation, "choices", [])
-    title = "Deployments" if simulation.kind == "plan" else "Options"
-    table = choices_card(actor, title, simulation.id, choices, presentation) if choices else None
+    table = choices_card(actor, simulation, presentation) if simulation.choices else None
     return result_cards(simulation, presentation, table)
 
 

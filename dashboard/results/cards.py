@@ -8,6 +8,7 @@ from dashboard.plots import graph, styled
 from dashboard.tables import NumericColumn, table
 from dashboard.widgets import bullets, card, grid, stack
 from twin.analysis.simulation_result import SimulationResult, WhatIfResult
+from twin.reporting.charts import TitledFigure
 from twin.reporting.presentation import Presentation
 from twin.reporting.text_table import TextTable
 
@@ -16,28 +17,33 @@ MAX_NOTES = 60
 MAX_COLUMNS_SIDE_BY_SIDE = 4
 
 
-def result_cards(result: SimulationResult, presentation: Presentation, choices: Any = None) -> list[Any]:
-    """Return the cards. The card of `choices` stands in place of the main table and its sections."""
+def result_cards(
+    result: SimulationResult, presentation: Presentation, choices: html.Section | None = None
+) -> list[Any]:
+    """Return the cards. The card of `choices` stands in place of the main table and its rows' sections."""
     if not result.has_figures:
         return [_no_result(result, presentation)]
-    parts: list[Any] = []
-    if presentation.verdict:
-        is_whole = result.state == "done" and not _has_refused_row(result)
-        tone = "answer" if is_whole else "bad"
-        parts.append(html.Div(html.H2(presentation.verdict), id="answer", className=f"verdict {tone}"))
     is_whatif = isinstance(result, WhatIfResult)
     main_table = presentation.table.narrowed() if is_whatif else presentation.table
-    parts.append(choices or _table_card("Figures", main_table, id="figures"))
-    parts += _further_tables(presentation, may_turn=is_whatif)
-    charts = [
-        card(chart.title, graph(styled(chart.figure), CHART_HEIGHT_PX)) for chart in presentation.charts
+    labels = {choice.label for choice in result.choices}
+    sections = {title: lines for title, lines in presentation.sections.items() if title not in labels}
+    remarks = {"Notes": presentation.notes, "Defaults that this result rests on": presentation.defaults}
+    return [
+        _answer(result, presentation),
+        _table_card("Figures", main_table, id="figures") if choices is None else choices,
+        *_list_cards(sections),
+        *_further_tables(presentation, may_turn=is_whatif),
+        grid(*map(_chart_card, presentation.charts)),
+        *_list_cards(remarks),
     ]
-    remarks = [
-        card(title, bullets(_shortened(lines)))
-        for title, lines in _remarks(presentation, with_sections=choices is None).items()
-        if lines
-    ]
-    return [*parts, grid(*charts), grid(*remarks)]
+
+
+def _answer(result: SimulationResult, presentation: Presentation) -> html.Div | None:
+    if not presentation.verdict:
+        return None
+    is_whole = result.state == "done" and not _has_refused_row(result)
+    lines = [html.H2(presentation.verdict), html.P(presentation.lead)]
+    return html.Div(lines, id="answer", className="verdict answer" if is_whole else "verdict bad")
 
 
 def _no_result(result: SimulationResult, presentation: Presentation) -> html.Div:
@@ -62,13 +68,13 @@ def _further_tables(presentation: Presentation, *, may_turn: bool) -> list[html.
     return [html.Div(grid(*cards) if are_narrow else stack(*cards), id="classes")]
 
 
-def _remarks(presentation: Presentation, *, with_sections: bool) -> dict[str, list[str]]:
-    sections = getattr(presentation, "sections", {}) if with_sections else {}
-    return {
-        **sections,
-        "Notes": presentation.notes,
-        "Defaults that this result rests on": presentation.defaults,
-    }
+def _chart_card(chart: TitledFigure) -> html.Section:
+    height_px = chart.figure["layout"].get("height", CHART_HEIGHT_PX)
+    return card(chart.title, graph(styled(chart.figure), height_px))
+
+
+def _list_cards(lines_by_title: dict[str, list[str]]) -> list[html.Section]:
+    return [card(title, bullets(_shortened(lines))) for title, lines in lines_by_title.items() if lines]
 
 
 def _shortened(lines: list[str]) -> list[str]:

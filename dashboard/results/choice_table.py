@@ -1,47 +1,44 @@
 """The table of a plan's rows or an advice's options. Beneath each row is what can be done with it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from dash import dcc, html
 
 from controlplane.access.actors import Actor
+from controlplane.whatif.schemas import EndedSimulation, EndedWhatIf
 from dashboard.tables import table
-from twin.analysis.simulation_result import WhatIfResult
-from twin.reporting.whatif_tables import point_label
-
-Choice = Any
 from dashboard.widgets import badge, bullets, card
 from twin.reporting.presentation import Presentation
 from twin.reporting.text_table import TextTable
+from twin.reporting.whatif_tables import point_label
 
 
-def choices_card(
-    actor: Actor, title: str, number: int, choices: Sequence[Choice], presentation: Presentation
-) -> html.Section:
-    """Return the card for the choices of the simulation with this number."""
+def choices_card(actor: Actor, result: EndedSimulation, presentation: Presentation) -> html.Section:
+    is_plan = result.kind == "plan"
     text = presentation.table
     head = html.Tr([html.Th(heading, className=_alignment(text, heading)) for heading in text.headings])
     bodies = []
-    for position, (choice, cells) in enumerate(zip(choices, text.rows, strict=True)):
+    for position, (choice, cells) in enumerate(zip(result.choices, text.rows, strict=True)):
         mark = badge("recommended") if choice.is_recommended else None
-        footer: list[Any] = [html.Div([*_next_steps(actor, number, position), mark], className="next-steps")]
-        if steps := presentation.sections.get(choice.label):
-            summary = html.Summary("What it takes")
-            footer.append(html.Details([summary, bullets(steps)], open=choice.is_recommended))
+        footer: list[Any] = [
+            html.Div([*_next_steps(actor, result.id, position), mark], className="next-steps")
+        ]
+        if lines := presentation.sections.get(choice.label):
+            summary = html.Summary("Caveats" if is_plan else "What it takes, and caveats")
+            footer.append(html.Details([summary, bullets(lines)], open=is_plan or choice.is_recommended))
         rows = [_figures_row(text, cells), html.Tr(html.Td(footer, colSpan=len(cells)))]
         name: dict[str, Any] = {"aria-label": choice.label}
         bodies.append(html.Tbody(rows, className="recommended" if choice.is_recommended else "", **name))
     drawn = html.Div(html.Table([html.Thead(head), *bodies]), className="table choices")
-    return card(title, drawn, basis="simulated", id="figures")
+    return card("Deployments" if is_plan else "Options", drawn, basis="simulated", id="figures")
 
 
-def whatif_steps_card(actor: Actor, number: int, result: WhatIfResult) -> html.Section:
+def whatif_steps_card(actor: Actor, result: EndedWhatIf) -> html.Section:
     """Return the same steps for each point of a what-if that ran. Its own table may lie on its side."""
     rows = []
     for position, row in enumerate(result.rows):
         if row.figures:
-            steps = html.Div(_next_steps(actor, number, position), className="next-steps")
+            steps = html.Div(_next_steps(actor, result.id, position), className="next-steps")
             rows.append([point_label(row.settings) if row.settings else "this run", steps])
     return card("Take it further", table(["Run", ""], rows), id="next-steps")
 

@@ -49,10 +49,10 @@ def _title(request: SimulationRequest, point: StartingPoint) -> str:
     trace_name = point.trace.name if point.trace else None
     cluster = point.scenario.cluster
     model = cluster.model.preset or "your model"
-    if getattr(request, "advise", None):
+    if request.advise:
         fleet = request.cluster or f"{outline_of(cluster.model_dump()).gpus_text} serving {model}"
         title = f"Advice for {fleet}"
-    elif getattr(request, "cache", None):
+    elif request.cache:
         title = f"Cache size for {model}"
     elif request.plan:
         title = f"Plan for {model}, {_goal_text(request.plan)}"
