@@ -3,7 +3,7 @@
 from typing import Any, TypedDict
 from urllib.parse import unquote
 
-from dash import ClientsideFunction, Dash, Input, Output, dcc, html, no_update
+from dash import ClientsideFunction, Dash, Input, Output, clientside_callback, dcc, html, no_update
 
 from dashboard import context
 from dashboard.actions import on_error, report_failure
@@ -50,7 +50,7 @@ class Visit(TypedDict):
     draft: FormValues
 
 
-app.clientside_callback(
+clientside_callback(
     ClientsideFunction("drafts", "visit"),
     Output("visit", "data"),
     Input("url", "pathname"),

@@ -87,7 +87,7 @@ def _candidates(settings: dict[str, Any]) -> list[FormValues]:
     """Return each field's value that might be behind the settings. Later fields depend on earlier ones."""
     candidates: list[FormValues] = [{"pools": name} for name in shape.POOL_SHAPES]
     candidates += [{"store": name} for name in shape.STORE_OPTIONS]
-    model_candidates = []
+    model_candidates: list[FormValues] = []
     for field in SCENARIO_FIELDS:
         for key in field.keys(ROLES):
             if text := field.text_for(settings.get(key)):

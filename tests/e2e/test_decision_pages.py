@@ -2,14 +2,17 @@
 
 import json
 import re
+from zipfile import ZipFile
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.controlplane.test_starting_point import SMALL_CONFIG
-from tests.support import TURNS
+from tests.support import TURNS, command
+from twin.units import seconds
 
 TWO_TURNS = f"{TURNS}a,9000,5,0,\na,9900,5,8960,1\n"
+ADVICE_TIMEOUT_MS = 300_000
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +114,76 @@ def test_a_what_if_stands_beside_its_baseline_and_is_edited_and_compared_with_a_
     expect(page.locator("#figures")).to_be_visible()
     visit(f"/runs/compare?id={number}&id={search}")
     expect(page.locator("#figures")).to_contain_text(re.compile(f"#{number}.*#{search}"))
+
+
+def agent_turns(agents=24, turns=8):
+    """Return a table of turns in which each agent's context grows, and all but its new part is cached."""
+    lines = []
+    for agent in range(agents):
+        context = 0
+        for turn in range(turns):
+            prompt = context + (1500 if turn else 12_000 + 500 * agent)
+            lines.append(f"agent-{agent},{prompt},{30 + agent},{context},{2 if turn else ''}")
+            context = prompt + 30 + agent
+    return TURNS + "\n".join(lines)
+
+
+def test_a_fleet_and_a_trace_lead_to_advice_and_to_a_deployment_that_keeps_its_promise(
+    api, visit, page, write, tmp_path
+):
+    visit("/")
+    page.get_by_role("link", name="Advice").click()
+    page.set_input_files("#upload input", write("turns.csv", agent_turns()))
+    choose(page, "Model", "llama-3.3-70b")
+    choose(page, "KV dtype", "bf16")
+    choose(page, "Hardware", "hgx-h100")
+    pool_field(page, "Nodes").fill("3")
+    pool_field(page, "TP").fill("8")
+    page.get_by_label("Demand (requests a second)").fill("2")
+    page.get_by_label("Price of a GPU-hour, hgx-h100").fill("2.5")
+    expect(page.locator("#summary")).to_contain_text(
+        re.compile("3 hgx-h100 nodes.*192 requests of turns.csv")
+    )
+    press(page, "Get advice")
+    expect(page.locator("h1")).to_have_text("Advice for 24 H100 serving llama-3.3-70b, on turns.csv")
+    expect(page.locator("#answer")).to_be_visible(timeout=ADVICE_TIMEOUT_MS)
+    advice_url = page.url
+    advice = api.get(f"simulations/{advice_url.rpartition('/')[2]}").json()
+    [promised] = [option for option in advice["options"] if option["name"] == advice["recommended"]]
+    expect(page.locator("#answer h2")).to_have_text(advice["verdict"])
+    expect(page.locator("#figures tbody").first).to_contain_text("43,800")  # 24 GPUs x 2.5 x 730 hours
+    recommended = page.locator("#figures .recommended")
+
+    with page.expect_download() as download:
+        recommended.get_by_role("link", name="Download the deployment").click()
+    with ZipFile(download.value.path()) as files:
+        files.extractall(tmp_path / "deployment")
+        assert {"scenario.yaml", "manifest.yaml", "turns.csv"} <= set(files.namelist())
+    run = command("twinpath", "simulate", tmp_path / "deployment/scenario.yaml", "--json")
+    assert run.returncode == 0, run.stderr
+    simulated = json.loads(run.stdout)
+    assert simulated["ttft_s"]["mean"] == pytest.approx(promised["ttft_s"])
+    assert simulated["tpot_s"]["mean"] == pytest.approx(promised["tpot_s"])
+
+    recommended.get_by_role("link", name="Try it in a what-if").click()
+    page.get_by_label("Load (a multiple)").fill("1.5")
+    press(page, "Start")
+    expect(page.locator("h1")).to_contain_text("1.5 times the load")
+    baseline_ttft = page.locator("#figures").get_by_role("row", name="TTFT mean").get_by_role("cell").nth(1)
+    expect(baseline_ttft).to_contain_text(seconds(promised["ttft_s"]))
+
+    page.goto(advice_url)
+    recommended.get_by_role("link", name="Create a cluster").click()
+    page.get_by_label("Name").fill("chosen")
+    press(page, "Create")
+    expect(page.get_by_role("link", name="Open chosen")).to_be_visible()
+    created = api.get("clusters/chosen").json()["cluster"]
+    assert created["kv_dtype"] == promised["scenario"]["cluster"]["kv_dtype"]
+
+    page.goto(advice_url)
+    page.get_by_role("link", name="Edit and run again").click()
+    expect(pool_field(page, "Nodes")).to_have_value("3")
+    expect(page.get_by_label("Price of a GPU-hour, hgx-h100")).to_have_value("2.5")
+    press(page, "Size the cache")
+    expect(page.locator("h1")).to_have_text("Cache size for llama-3.3-70b, on turns.csv")
+    expect(page.locator("#answer")).to_contain_text("hit")
