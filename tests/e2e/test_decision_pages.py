@@ -32,7 +32,7 @@ def press(page, name):
 
 def choose(page, label, option):
     page.get_by_role("group", name=label, exact=True).get_by_role("button").first.click()
-    page.get_by_role("option", name=option, exact=True).click()
+    page.get_by_role("dialog").get_by_role("option", name=option, exact=True).click()
 
 
 def pool_field(page, label):
