@@ -7,7 +7,7 @@ from dash import html
 from dashboard.plots import graph, styled
 from dashboard.tables import NumericColumn, table
 from dashboard.widgets import bullets, card, grid, stack
-from twin.analysis.simulation_result import SimulationResult, WhatIfResult
+from twin.analysis.simulation_result import CacheResult, SimulationResult, WhatIfResult
 from twin.reporting.charts import TitledFigure
 from twin.reporting.presentation import Presentation
 from twin.reporting.text_table import TextTable
@@ -28,14 +28,14 @@ def result_cards(
     labels = {choice.label for choice in result.choices}
     sections = {title: lines for title, lines in presentation.sections.items() if title not in labels}
     remarks = {"Notes": presentation.notes, "Defaults that this result rests on": presentation.defaults}
-    return [
-        _answer(result, presentation),
+    tables = [
         _table_card("Figures", main_table, id="figures") if choices is None else choices,
         *_list_cards(sections),
         *_further_tables(presentation, may_turn=is_whatif),
-        grid(*map(_chart_card, presentation.charts)),
-        *_list_cards(remarks),
     ]
+    charts = grid(*map(_chart_card, presentation.charts))
+    figures = [charts, *tables] if isinstance(result, CacheResult) else [*tables, charts]
+    return [_answer(result, presentation), *figures, *_list_cards(remarks)]
 
 
 def _answer(result: SimulationResult, presentation: Presentation) -> html.Div | None:

@@ -7,7 +7,7 @@ from dash import dcc, html
 from controlplane.access.actors import Actor
 from controlplane.whatif.schemas import EndedSimulation, EndedWhatIf
 from dashboard.tables import table
-from dashboard.widgets import badge, bullets, card
+from dashboard.widgets import bullets, card
 from twin.reporting.presentation import Presentation
 from twin.reporting.text_table import TextTable
 from twin.reporting.whatif_tables import point_label
@@ -19,14 +19,14 @@ def choices_card(actor: Actor, result: EndedSimulation, presentation: Presentati
     head = html.Tr([html.Th(heading, className=_alignment(text, heading)) for heading in text.headings])
     bodies = []
     for position, (choice, cells) in enumerate(zip(result.choices, text.rows, strict=True)):
-        mark = badge("recommended") if choice.is_recommended else None
-        footer: list[Any] = [
-            html.Div([*_next_steps(actor, result.id, position), mark], className="next-steps")
-        ]
+        footer = _next_steps(actor, result.id, position)
         if lines := presentation.sections.get(choice.label):
             summary = html.Summary("Caveats" if is_plan else "What it takes, and caveats")
             footer.append(html.Details([summary, bullets(lines)], open=is_plan or choice.is_recommended))
-        rows = [_figures_row(text, cells), html.Tr(html.Td(footer, colSpan=len(cells)))]
+        rows = [
+            _figures_row(text, cells),
+            html.Tr(html.Td(html.Div(footer, className="next-steps"), colSpan=len(cells))),
+        ]
         name: dict[str, Any] = {"aria-label": choice.label}
         bodies.append(html.Tbody(rows, className="recommended" if choice.is_recommended else "", **name))
     drawn = html.Div(html.Table([html.Thead(head), *bodies]), className="table choices")
@@ -48,8 +48,15 @@ def _figures_row(text: TextTable, cells: list[str]) -> html.Tr:
     drawn = []
     for heading, cell in zip(text.headings, cells, strict=True):
         label: dict[str, Any] = {"data-heading": heading}
-        drawn.append(html.Td(cell, className=_alignment(text, heading), **label))
+        content = _with_quiet_range(cell) if heading in text.numeric_headings else cell
+        drawn.append(html.Td(content, className=_alignment(text, heading), **label))
     return html.Tr(drawn)
+
+
+def _with_quiet_range(cell: str) -> html.Span | str:
+    """Put what follows a figure in brackets beneath it, so that the figures of a column line up."""
+    figure, bracket, rest = cell.partition(" (")
+    return html.Span([figure, html.Small(f"{bracket}{rest}")]) if bracket else cell
 
 
 def _alignment(text: TextTable, heading: str) -> str:

@@ -71,9 +71,8 @@ def read_source(actor: Actor, source: str) -> Source:
             choice = choices.get(actor, whole_number(number), whole_number(position))
             scenario = as_given(choice.scenario)
             trace = uploads.describe(choice.trace) if choice.trace else None
-            return Source(
-                f"{choice.label or 'The run'} (from #{number})", scenario, {"scenario": scenario}, trace
-            )
+            name = f"“{choice.label}” of #{number}" if choice.label else f"The run of #{number}"
+            return Source(name, scenario, {"scenario": scenario}, trace)
         case ["run", number]:
             given = simulations.read_request(actor, whole_number(number)).scenario
             if isinstance(given, dict):
