@@ -47,7 +47,8 @@ def _parent_section(actor: Actor, path: str) -> str:
     """Return the section that a page belongs to. A result belongs to the page that starts its kind."""
     if not path.startswith("/runs"):
         return "/"
+    number, _, _ = path.removeprefix("/runs/").partition("/")
     try:
-        return FORM_PATHS[simulations.read_summary(actor, whole_number(path.removeprefix("/runs/"))).kind]
+        return FORM_PATHS[simulations.read_summary(actor, whole_number(number)).kind]
     except InputError:  # This is the comparison, or a result that is not there.
         return "/whatif"

@@ -161,7 +161,7 @@ def test_a_fleet_and_a_trace_lead_to_advice_and_to_a_deployment_that_keeps_its_p
         assert {"scenario.yaml", "manifest.yaml", "turns.csv"} <= set(files.namelist())
     run = command("twinpath", "simulate", tmp_path / "deployment/scenario.yaml", "--json")
     assert run.returncode == 0, run.stderr
-    simulated = json.loads(run.stdout)
+    simulated = json.loads(run.stdout)["steady"]
     assert simulated["ttft_s"]["mean"] == pytest.approx(promised["ttft_s"])
     assert simulated["tpot_s"]["mean"] == pytest.approx(promised["tpot_s"])
 
