@@ -14,15 +14,14 @@ from twin.reporting.whatif_tables import point_label
 
 
 def choices_card(actor: Actor, result: EndedSimulation, presentation: Presentation) -> html.Section:
-    is_plan = result.kind == "plan"
     text = presentation.table
     head = html.Tr([html.Th(heading, className=_alignment(text, heading)) for heading in text.headings])
     bodies = []
     for position, (choice, cells) in enumerate(zip(result.choices, text.rows, strict=True)):
         footer = _next_steps(actor, result.id, position)
         if lines := presentation.sections.get(choice.label):
-            summary = html.Summary("Caveats" if is_plan else "What it takes, and caveats")
-            footer.append(html.Details([summary, bullets(lines)], open=is_plan or choice.is_recommended))
+            summary = html.Summary("What it takes, and caveats")
+            footer.append(html.Details([summary, bullets(lines)], open=choice.is_recommended))
         rows = [
             _figures_row(text, cells),
             html.Tr(html.Td(html.Div(footer, className="next-steps"), colSpan=len(cells))),
@@ -30,7 +29,7 @@ def choices_card(actor: Actor, result: EndedSimulation, presentation: Presentati
         name: dict[str, Any] = {"aria-label": choice.label}
         bodies.append(html.Tbody(rows, className="recommended" if choice.is_recommended else "", **name))
     drawn = html.Div(html.Table([html.Thead(head), *bodies]), className="table choices")
-    return card("Deployments" if is_plan else "Options", drawn, basis="simulated", id="figures")
+    return card("Deployments" if result.kind == "plan" else "Options", drawn, basis="simulated", id="figures")
 
 
 def whatif_steps_card(actor: Actor, result: EndedWhatIf) -> html.Section:
@@ -39,7 +38,7 @@ def whatif_steps_card(actor: Actor, result: EndedWhatIf) -> html.Section:
     for position, row in enumerate(result.rows):
         if row.figures:
             steps = html.Div(_next_steps(actor, result.id, position), className="next-steps")
-            rows.append([point_label(row.settings) if row.settings else "this run", steps])
+            rows.append([point_label(row.settings), steps])
     return card("Take it further", table(["Run", ""], rows), id="next-steps")
 
 
