@@ -17,13 +17,18 @@ SIGNED_OUT = "you are signed out; sign in, and upload the trace again"
 
 @require_POST
 def upload_trace(request: HttpRequest) -> HttpResponse:
-    """Store the body as a trace with the query's `name`, and reply as the API's `traces` does."""
+    """Store the body as a trace with the query's `name`, and reply as the API's `traces` does.
+
+    A file that is no trace gets 200 with the cause. The form expects that, so it is no error for the
+    browser to log.
+    """
     if not request.user.is_authenticated:
         return failure(HTTPStatus.UNAUTHORIZED, SIGNED_OUT)
     try:
         trace = uploads.store(actor_for(request.user), request.GET.get("name", ""), request)
     except Refusal as refusal:
-        return failure(refusal.status, str(refusal))
+        is_no_trace = refusal.status == HTTPStatus.UNPROCESSABLE_ENTITY
+        return failure(HTTPStatus.OK if is_no_trace else refusal.status, str(refusal))
     return JsonResponse(trace.model_dump(mode="json"), status=HTTPStatus.CREATED)
 
 

@@ -70,7 +70,9 @@ def _comparison_card(values: FormValues) -> html.Section:
             "A node is named after its pool, as in {kind: node, node: colocated-0, at_s: 60, for_s: 30}.",
         ),
         grid(
-            field(LABELS["seeds"], text_input("seeds", values["seeds"]), "Each seed is one more run."),
+            field(
+                LABELS["seeds"], text_input("seeds", values["seeds"]), "Two or more give each figure a range."
+            ),
             field("Capacity", checklist("capacity", capacity, values.get("capacity", []))),
         ),
         note="Optional.",

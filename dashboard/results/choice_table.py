@@ -10,7 +10,7 @@ from dashboard.tables import table
 from dashboard.widgets import bullets, card
 from twin.reporting.presentation import Presentation
 from twin.reporting.text_table import TextTable
-from twin.reporting.whatif_tables import point_label
+from twin.reporting.whatif_tables import row_labels
 
 
 def choices_card(actor: Actor, result: EndedSimulation, presentation: Presentation) -> html.Section:
@@ -35,10 +35,10 @@ def choices_card(actor: Actor, result: EndedSimulation, presentation: Presentati
 def whatif_steps_card(actor: Actor, result: EndedWhatIf) -> html.Section:
     """Return the same steps for each point of a what-if that ran. Its own table may lie on its side."""
     rows = []
-    for position, row in enumerate(result.rows):
+    for position, (label, row) in enumerate(zip(row_labels(result), result.rows, strict=True)):
         if row.figures:
             steps = html.Div(_next_steps(actor, result.id, position), className="next-steps")
-            rows.append([point_label(row.settings), steps])
+            rows.append([label, steps])
     return card("Take it further", table(["Run", ""], rows), id="next-steps")
 
 
@@ -54,7 +54,7 @@ def _figures_row(text: TextTable, cells: list[str]) -> html.Tr:
 
 def _with_quiet_range(cell: str) -> html.Span | str:
     """Put what follows a figure in brackets beneath it, so that the figures of a column line up."""
-    figure, bracket, rest = cell.partition(" (")
+    figure, bracket, rest = " ".join(cell.split()).partition(" (")
     return html.Span([figure, html.Small(f"{bracket}{rest}")]) if bracket else cell
 
 

@@ -50,7 +50,6 @@ def test_a_form_survives_wrong_files_a_refusal_a_reload_and_a_layout_that_does_n
         expect(page.locator(f"#{name}-note")).to_contain_text(re.compile("Refused: .*bad.csv"))
         page.click(f"#{name}-remove")
         expect(page.locator(f"#{name}-note")).to_be_hidden()
-    page.problems.clear()  # Chromium logs the refused upload.
     page.set_input_files("#upload input", write("t.csv", TWO_TURNS))
     expect(summary).to_contain_text("the 2 requests of t.csv")
 
