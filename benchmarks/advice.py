@@ -15,9 +15,9 @@ from twin.specs.scenario import Scenario
 SHORT_TRACE_TURNS = 5000
 MAX_ADVICE_S = 180
 OFFERS = [{"hardware": "hgx-h200", "gpu_hour": 3.5}, {"hardware": "hgx-b200", "gpu_hour": 6}]
-UNSEEN_SEEDS = range(100, 110)
+UNSEEN_SEEDS = range(100, 120)
 """The advice has simulated none of these samples."""
-MIN_SAMPLES_WITHIN_SLO = 9
+MIN_SAMPLES_WITHIN_SLO = 18
 
 
 def timed_advice(name: str, preset: str, trace: Path) -> tuple[Advice, TargetResult]:

@@ -12,11 +12,14 @@ def cache_report(curve: CacheCurve, name: str) -> str:
         for position, chart in enumerate(cache_charts(curve))
     }
     return render(
-        "cache.html",
+        "simulation.html",
         name=name,
         verdict=cache_verdict(curve),
         charts=charts,
-        table=cache_table(curve),
+        lead=None,
+        tables={"": cache_table(curve)},
+        sections={},
+        input=None,
         notes=cache_notes(curve),
         defaults=[],
     )

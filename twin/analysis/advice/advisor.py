@@ -39,7 +39,7 @@ DEMAND_SHARE = 0.08
 """Settling the demand takes about this share of the time."""
 BUSY_READS = 0.4
 """Reading faster saves no node while every link on the way from the store has less than this utilisation."""
-MAX_LEADER_CHECKS = 5
+MAX_LEADER_CHECKS = 8
 
 
 @remembering_sessions()

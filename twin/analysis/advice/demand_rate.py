@@ -7,12 +7,16 @@ from twin.analysis.sizing.demand import Demand, class_sessions, typed_rate
 from twin.analysis.sizing.formulas import TurnSample, design_rate
 from twin.analysis.sizing.highest_rate import RateSearch
 from twin.analysis.sizing.stated_rates import stated_rates, states_its_rate
+from twin.analysis.sizing.trial import run_whole
 from twin.errors import InputError
 from twin.specs.advice import AdviceInput
 from twin.units import per_second
 
 FIRST_RATE = 1
 """The search for today's capacity starts here if the formulas give no rate."""
+
+MAX_BACK_OFFS = 3
+BACK_OFF = 0.85
 
 
 class DemandRate(NamedTuple):
@@ -64,8 +68,16 @@ def _todays_capacity(goal: AdviceInput, demand: Demand, progress: Progress) -> D
             f"unknown; the limit is {search.limiting_trial.limit.description}; give the demand in requests "
             "a second, or relax the SLO"
         )
+    rate = typed_rate(search.requests_per_s * (1 - goal.headroom))
+    # Where TTFT is near its limit at any load, a lighter run can miss the SLO that a heavier one met.
+    for _ in range(MAX_BACK_OFFS):
+        if run_whole(goal.scenario, demand, rate, lambda share: progress(1)).meets_slo:
+            break
+        rate = typed_rate(BACK_OFF * rate)
+    else:
+        rate = search.requests_per_s
     source = (
         "which is what today's fleet can serve within the SLO, less the headroom. The trace has no "
         "timestamps to say otherwise, so give the real demand if you know it"
     )
-    return DemandRate(demand, typed_rate(search.requests_per_s * (1 - goal.headroom)), source, True)
+    return DemandRate(demand, rate, source, is_todays_capacity=True)

@@ -19,7 +19,7 @@ from twin.specs.advice import AdviceInput
 from twin.specs.scenario import Scenario
 
 MAX_REGROWTHS = 3
-OTHER_SAMPLES = 2
+OTHER_SAMPLES = 4
 STORE_BANDWIDTH_MARGIN = 3
 """A new store gets this multiple of its mean traffic, since reads come in bursts."""
 LEAST_STORE_NODES = 4
@@ -101,15 +101,15 @@ class FleetSizer:
     def checked_on_other_samples(self, fleet: Fleet) -> Fleet:
         """Return the fleet with its runs on other samples. If one misses the SLO, return a larger fleet."""
         own_seed = fleet.design.seed
-        seeds = range(own_seed + 1, own_seed + 1 + OTHER_SAMPLES)
-        samples = tuple(self._run_at_demand(fleet.design.model_copy(update={"seed": seed})) for seed in seeds)
-        missed = next((trial for trial in samples if not trial.meets_slo), None)
-        larger = grown(missed) if missed else None
-        if larger and fleet.regrowths < MAX_REGROWTHS:
-            trial = self._run_at_demand(larger.model_copy(update={"seed": own_seed}))
-            if trial.meets_slo:
+        samples = []
+        for seed in range(own_seed + 1, own_seed + 1 + OTHER_SAMPLES):
+            sample = self._run_at_demand(fleet.design.model_copy(update={"seed": seed}))
+            samples.append(sample)
+            larger = None if sample.meets_slo or fleet.regrowths >= MAX_REGROWTHS else grown(sample)
+            trial = self._run_at_demand(larger.model_copy(update={"seed": own_seed})) if larger else None
+            if trial and trial.meets_slo:
                 return fleet._replace(at_demand=trial, regrowths=fleet.regrowths + 1)
-        return fleet._replace(other_samples=samples)
+        return fleet._replace(other_samples=tuple(samples))
 
     def _with_store_size(self, design: Scenario) -> Scenario:
         store = design.cluster.store

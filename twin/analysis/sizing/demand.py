@@ -16,6 +16,9 @@ from twin.workloads.steady import TYPICAL_TPOT_S, TYPICAL_TTFT_S
 
 RUN_REQUESTS = 6000
 """A run has at least this many requests, to steady its means."""
+UNEVEN_SAMPLING_ERROR = 0.1
+UNEVEN_RUN_LENGTH = 1.6
+"""A trace whose work rests on a few sessions, and so has that sampling error, runs this much longer."""
 MAX_LONE_REQUESTS = 15_000
 """A trace of lone requests starts cold, so a run plays all of it, up to this many."""
 MIN_CLASS_REQUESTS = 50 * MIN_PACED_REQUESTS
@@ -112,6 +115,8 @@ class Demand:
 
     def duration_s(self, requests_per_s: float) -> int:
         requests = max(RUN_REQUESTS, MIN_CLASS_REQUESTS / max(0.01, min(self._shares)))
+        if self.sampling_error > UNEVEN_SAMPLING_ERROR:
+            requests = max(requests, UNEVEN_RUN_LENGTH * RUN_REQUESTS)
         if self.shares_prefixes:
             requests = max(requests, min(MAX_LONE_REQUESTS, sum(map(len, self.sessions))))
         scarcest_class_s = MIN_PACED_REQUESTS / min(self._shares) / requests_per_s
