@@ -1,5 +1,6 @@
 """The page that shows several what-ifs side by side."""
 
+from textwrap import shorten
 from typing import Any
 
 from dash import dcc, html
@@ -15,6 +16,8 @@ from twin.analysis.simulation_result import ResultHeader, WhatIfResult, whatif_r
 from twin.errors import InputError
 from twin.reporting.presentation import presentation_of
 from twin.reporting.whatif_tables import RUN_KEY, point_label
+
+MAX_LABEL_CHARS = 40
 
 
 def comparison(actor: Actor, query: Query) -> list[Any]:
@@ -38,8 +41,12 @@ def _combined(whatifs: list[EndedWhatIf]) -> WhatIfResult:
     """Return one what-if that has all of their runs, each labelled with the what-if that it came from."""
     runs = []
     for whatif in whatifs:
+        has_baseline = any(row.is_baseline for row in whatif.rows)
+        plain_label = (
+            "with the change" if has_baseline else shorten(whatif.name, MAX_LABEL_CHARS, placeholder=" …")
+        )
         for run in whatif.runs:
-            label = point_label(run.settings) if run.settings else whatif.name
+            label = point_label(run.settings) if run.settings else plain_label
             runs.append(run.model_copy(update={"settings": {RUN_KEY: f"#{whatif.id} {label}"}}))
     header = ResultHeader(name="", state="done", version="", input={}, assumptions=[], errors=[])
     return whatif_result(header, runs)

@@ -115,6 +115,29 @@ def test_a_what_if_stands_beside_its_baseline_and_is_edited_and_compared_with_a_
     expect(page.locator("#figures")).to_contain_text(re.compile(f"#{number}.*#{search}"))
 
 
+def test_a_plans_fields_reach_the_planner_and_come_back_to_be_edited(api, visit, page):
+    visit("/planner")
+    page.get_by_label("GPU budget").fill("1")
+    page.get_by_label("DRAM caches (GB a node)").fill("256 1024")
+    page.locator("#offered").get_by_text("hgx-b200").click()
+    page.get_by_label("Price of a GPU-hour, hgx-b200").fill("6")
+    press(page, "Plan")
+    expect(page.locator("#notice")).to_contain_text("GPU budget: must be at least 2")
+    page.get_by_label("GPU budget").fill("64")
+    press(page, "Plan")
+    expect(page.locator("h1")).to_have_text("Plan for qwen3-235b-a22b, within 64 GPUs")
+    route = f"simulations/{page.url.rpartition('/')[2]}"
+    api.post(f"{route}/cancel").raise_for_status()
+    asked = api.get(route).json()["input"]
+    assert (asked["gpus"], asked["dram_cache_gb"]) == (64, [256, 1024])
+    assert [(offer["hardware"]["preset"], offer["gpu_hour"]) for offer in asked["offers"]] == [
+        ("hgx-b200", 6)
+    ]
+    page.get_by_role("link", name="Edit and run again").click()
+    expect(page.get_by_label("DRAM caches (GB a node)")).to_have_value("256 1024")
+    expect(page.get_by_label("Price of a GPU-hour, hgx-b200")).to_have_value("6")
+
+
 def agent_turns(agents=24, turns=8):
     """Return a table of turns in which each agent's context grows, and all but its new part is cached."""
     lines = []
