@@ -51,8 +51,10 @@ def _pools(scenario: Scenario) -> str:
 
 def _reproduction(scenario: Scenario) -> str:
     text = "`twinpath simulate scenario.yaml` runs the simulation again."
+    if any(part.requests_per_s for part in scenario.workload.parts):
+        text += " The promised figures are those after the warm-up, which its JSON has under `steady`."
     if scenario.workload.traces:
-        text += " The trace is not in this folder: put it where that file says, or give it with `--trace`."
+        text += " It needs the trace at the path that the file gives."
     return text
 
 

@@ -68,7 +68,9 @@ def cache_notes(curve: CacheCurve) -> list[str]:
             "well only if each request returns to its prefix; running requests take part of the HBM, too."
         )
     if curve.requests_per_s is None:
-        notes.append("The request rate is unknown, and so is the bandwidth. Give requests_per_s to see it.")
+        notes.append(
+            "The request rate is unknown, and so is the bandwidth. Give the requests a second to see it."
+        )
     return notes + curve.assumptions
 
 

@@ -26,7 +26,10 @@ def advice_notes(goal: AdviceInput, rate: DemandRate, today: Fleet, options: lis
         yield f"Today's store has no stated size, so it is counted as keeping each prefix for {horizon}."
     yield f"Every option serves the same requests. {demand.describe()}"
     yield describe_ranges(today.design, demand)
-    yield "The options share much of that error, so the ratio between two is surer than either figure."
+    yield (
+        "The options share much of that error, so the ratio between two is surer than either figure. Where a "
+        "range of TTFT passes the SLO, the real fleet may need more GPUs, up to the top of their range."
+    )
     if goal.scenario.faults:
         yield "The scenario's faults are left out. Open an option as a what-if to try them."
     yield from demand.notes

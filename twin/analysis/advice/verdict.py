@@ -38,7 +38,9 @@ def verdict_of(options: list[Option], recommended: Option | None, dualpath_helps
         change = uncapitalised(cheapest.title)
         clauses.append(f"to {change} would take {cheapest.gpus:,} GPUs, but real engines cannot run that yet")
     elif dualpath_helps is False and not (recommended and recommended.uses_dualpath):
-        clauses.append("DualPath will not help you")
+        # An option with DualPath may beat today through what comes with it, such as the store.
+        beats_today = any(option.uses_dualpath and option.saving > 0 for option in options)
+        clauses.append("DualPath will not help you" + (" beyond that" if beats_today else ""))
     return "; ".join(clauses) + "."
 
 
