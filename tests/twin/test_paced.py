@@ -101,3 +101,9 @@ def test_the_reference_model_agrees(sessions_with_breaks):
 def test_a_pace_that_cannot_take_effect_is_refused(settings, message):
     with pytest.raises(twin.InputError, match=message):
         scenario_of("paper-660b", **settings)
+
+
+def test_another_trace_is_played_at_the_scenario_s_own_request_rate(sessions_with_breaks, write):
+    workload = "{trace: elsewhere.csv, requests_per_s: 2, duration_s: 10}"
+    scenario = write("s.yaml", f"preset: paper-27b\nworkload: {workload}\n".replace("{", "{preset: null, "))
+    assert twin.simulate(twin.load_scenario(scenario, sessions_with_breaks)).requests.completed == 20

@@ -38,7 +38,7 @@ def changed(
 
     The trace replaces the workload, and the changes apply to that. A workload with classes keeps them
     all, and the trace goes to the one class that plays a trace. With `keeps_pace`, a workload that already
-    plays a trace keeps its other keys.
+    plays a trace keeps its other keys. One that plays it at a set request rate always does.
     """
     if trace is None:
         for change in sorted(changes, key=_depth):
@@ -50,7 +50,13 @@ def changed(
             raise InputError("both a trace and a setting of a class's trace are given; give only one of them")
         return _with_trace_in_its_class(without_trace, trace)
     workload = data.get("workload")
-    kept = workload if keeps_pace and isinstance(workload, dict) and workload.get("trace") else {}
+    kept = {}
+    if (
+        isinstance(workload, dict)
+        and workload.get("trace")
+        and (keeps_pace or workload.get("requests_per_s"))
+    ):
+        kept = workload
     return changed(data | {"workload": kept | {"trace": trace}}, changes)
 
 
