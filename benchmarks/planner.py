@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import twin
@@ -13,6 +14,7 @@ from twin.analysis.planner.search import plan
 from twin.analysis.sizing.demand import Demand
 from twin.analysis.sizing.design import LARGE_BUFFER_GB, PoolLayout, pool_layouts, with_nodes
 from twin.analysis.sizing.formulas import TurnSample, design_rate
+from twin.analysis.sizing.trial import run_trial
 from twin.specs.prices import HardwareOffer
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
@@ -24,6 +26,8 @@ RACK_NODES = 18
 PUBLISHED_DECODE_NODES = (4, 8, 12, 16)
 """The published decode layout is EP16, which takes four nodes for each instance."""
 
+BATCHES = 8
+LEAST_GAIN = 1.02
 MIN_SHARE_OF_BEST = 0.95
 MIN_CANDIDATES = 10_000
 MAX_RATING_S = 2
@@ -137,15 +141,27 @@ def planning_speed(planning_s: dict[str, float]) -> TargetResult:
     )
 
 
+@remembering_sessions()
+def highest_rate_above(requests_per_s: float, designs: list[Scenario]) -> float:
+    """Return the highest rate of any design. One that cannot beat the given rate needs only one run."""
+    for design in designs:
+        demand = Demand(design)
+        if run_trial(design, demand, LEAST_GAIN * requests_per_s, lambda _: None).meets_slo:
+            requests_per_s = max(LEAST_GAIN * requests_per_s, served_by(design).requests_per_s)
+    return requests_per_s
+
+
 def share_of_best(case: SmallCase) -> TargetResult:
     """Compare the rate of the planner's choice with the highest rate of any candidate."""
     scenario = twin.load_scenario(case.preset, settings=case.settings)
     planned = fastest_planned(scenario, case.gpus).best
     candidates = candidates_of(scenario, case.gpus)
     designs = [candidates.design(index) for index in range(len(candidates))]
+    planned_rate = planned.requests_per_s if planned else 0
     with ProcessPoolExecutor() as executor:
-        best_rate = max(served.requests_per_s for served in executor.map(served_by, designs))
-    share = planned.requests_per_s / best_rate if planned else 0
+        batches = [designs[start::BATCHES] for start in range(BATCHES)]
+        best_rate = max(executor.map(partial(highest_rate_above, planned_rate), batches))
+    share = planned_rate / best_rate
     return TargetResult(
         name=f"{case.name}: against the best of all {len(candidates)}",
         figure=f"{share:.1%}",

@@ -18,7 +18,7 @@ from twin.specs.cluster import ClusterSpec
 from twin.specs.prices import Prices
 from twin.specs.scenario import Scenario
 
-KEEPS_UP_SHARE = 0.9
+FAR_BEHIND_SHARE = 0.9
 LARGEST_ERROR = 0.75
 """The range of GPUs takes a capacity to be off by at most this share, or else it would have no end."""
 
@@ -69,7 +69,7 @@ def option_of(fleet: Fleet, today: Fleet, rate: DemandRate, prices: Prices) -> O
         low, high = (costs.per_month + node_cost * (count / gpus - 1) for _, count in gpus_range)
         cost_range = Bounds(low=low, high=high)
     caveats = [fleet.caveat] if fleet.caveat else []
-    if trial.served_share < KEEPS_UP_SHARE and not trial.meets_slo:
+    if trial.served_share < FAR_BEHIND_SHARE and not trial.meets_slo:
         caveats.append(
             f"It serves only {trial.served_share:.0%} of the demand, so its latencies grow for as long as "
             "the run lasts."

@@ -24,6 +24,7 @@ MIN_SLICE_ENGINES = 4
 LOST_HITS_SHARE = 0.1
 """A larger cache is worth trying once this share of the computed tokens had been computed before."""
 
+KEEPS_UP_SHARE = 0.98
 OVERLOAD = 3
 LEAST_OVERLOAD_REQUESTS = 100
 """A search gives up on a run with that multiple of the requests under way that the SLO allows, plus these."""
@@ -64,9 +65,15 @@ class Trial(NamedTuple):
 
     @property
     def meets_slo(self) -> bool:
-        """The SLO must hold after the warm-up, and also over the whole run, which has twice the requests."""
+        """The SLO must hold after the warm-up, and also over the whole run, which has twice the requests.
+
+        A saturated cluster must keep up too, since buffers can hide its backlog for as long as a run lasts.
+        """
         steady = self.result.steady
-        return bool(steady and steady.within_slo and self.result.slo.met and not self.gave_up)
+        if self.gave_up or not (steady and steady.within_slo and self.result.slo.met):
+            return False
+        rejected_share = self.result.requests.rejected / self.result.requests.submitted
+        return not self.result.bottleneck_resource or self.served_share + rejected_share >= KEEPS_UP_SHARE
 
     @property
     def requests_per_s(self) -> float:

@@ -6,8 +6,7 @@ from twin.simulator.results.record import CompletedRequests, RunCounts
 from twin.simulator.results.trust import outside_fit
 from twin.specs.cluster import ClusterSpec, Storage
 from twin.specs.hardware import Hardware
-from twin.specs.idle_keys import PAIR_SWITCHES
-from twin.specs.idle_keys import idle_keys_of
+from twin.specs.idle_keys import PAIR_SWITCHES, idle_keys_of
 from twin.specs.policy import Policy
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Workload
