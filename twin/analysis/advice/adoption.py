@@ -25,11 +25,8 @@ def steps_to_adopt(today: Scenario, design: Scenario) -> list[str]:
 def _routing_steps(today: Scenario, design: Scenario) -> Iterator[str]:
     if follows_prefixes(design.policy) and not follows_prefixes(today.policy):
         yield "Put a cache-aware router in front of the engines, so that a session returns to its own engine."
-    if (
-        design.cluster.prefill
-        and today.cluster.prefill
-        and design.policy.local_cache > today.policy.local_cache
-    ):
+    has_prefill = design.cluster.prefill and today.cluster.prefill
+    if has_prefill and design.policy.local_cache and not today.policy.local_cache:
         yield "Turn on prefix caching in the prefill engines."
 
 

@@ -168,7 +168,8 @@ def _adopt_dualpath(design: Scenario, layouts: LayoutChooser) -> list[Scenario]:
     if reads_layerwise(design) and design.policy.second_path:
         raise DoesNotApply("The fleet uses DualPath already.")
     if reads_layerwise(design):
-        return [_with_switches(design, second_path=True)]
+        preset = DUALPATH if design.policy.preset == PREFILL_ONLY else design.policy.preset
+        return [_with_switches(design, preset=preset, second_path=True)]
     return _with_connector(design, layouts, DUALPATH)
 
 

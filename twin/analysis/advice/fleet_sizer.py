@@ -88,15 +88,13 @@ class FleetSizer:
 
     def on_the_same_nodes(self, fleet: Fleet, title: str, design: Scenario) -> Fleet | None:
         """Return the design on the fleet's nodes, if it leaves the headroom there too."""
-        trial = self._run_with_headroom(
-            with_nodes(self._with_store_size(design), nodes_of(fleet.design.cluster))
-        )
-        at_demand = self._run_at_demand(self._with_store_bandwidth(trial)) if trial.meets_slo else trial
-        return (
-            Fleet(fleet.name, title, at_demand, fleet.sized._replace(met=trial))
-            if at_demand.meets_slo
-            else None
-        )
+        same_size = with_nodes(self._with_store_size(design), nodes_of(fleet.design.cluster))
+        with_headroom = self._run_with_headroom(same_size)
+        if not with_headroom.meets_slo:
+            return None
+        at_demand = self._run_at_demand(self._with_store_bandwidth(with_headroom))
+        sized = Sized(with_headroom, fleet.sized.missed)
+        return Fleet(fleet.name, title, at_demand, sized) if at_demand.meets_slo else None
 
     def checked_on_other_samples(self, fleet: Fleet) -> Fleet:
         """Return the fleet with its runs on other samples. If one misses the SLO, return a larger fleet."""

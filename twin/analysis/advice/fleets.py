@@ -11,7 +11,7 @@ from twin.analysis.sizing.costs import monthly_costs
 from twin.analysis.sizing.design import gpus_of, hardware_name, node_step, pool_layouts
 from twin.analysis.sizing.promise import Bounds, capacity_error, caveats_of, tpot_range, ttft_range
 from twin.analysis.sizing.trial import Trial, latencies_of
-from twin.deploy.obstacles import obstacles
+from twin.deploy.obstacles import best_engine, obstacles, starts_on
 from twin.schema import brief
 from twin.simulator.results.bottleneck import RESOURCES, ResourceKind
 from twin.specs.cluster import ClusterSpec
@@ -51,6 +51,8 @@ class Fleet(NamedTuple):
 
 def is_deployable(design: Scenario, today: Scenario) -> bool:
     """Today's fleet evidently runs, so whatever stands in its way too is not held against a design."""
+    if starts_on(today, best_engine(today)) and not starts_on(design, best_engine(design)):
+        return False
     return len(obstacles(design)) <= len(obstacles(today))
 
 

@@ -64,8 +64,8 @@ def _arrival_rate(part: Workload, sessions: Sessions) -> StatedRate | None:
 
 
 def _busiest_rate(sessions: Sessions, times_s: Floats, speed: float) -> StatedRate:
-    span_s = sessions.starts_span_s
-    window_s = min(span_s, float(np.clip(BUSY_SHARE * span_s, SHORTEST_BUSY_S, LONGEST_BUSY_S)))
+    busy_s = np.clip(BUSY_SHARE * sessions.starts_span_s, SHORTEST_BUSY_S, LONGEST_BUSY_S)
+    window_s = float(min(busy_s, times_s[-1] - times_s[0]))
     requests_within = np.searchsorted(times_s, times_s + window_s) - np.arange(len(times_s))
     rate = float(requests_within.max()) / window_s * speed
     return StatedRate(typed_rate(rate), f"the rate in the trace's busiest {seconds(window_s / speed)}")
