@@ -10,6 +10,7 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift
 from tests.controlplane.test_effective_policy import ENGINE
+from tests.controlplane.test_page_failures import shown
 from twin.specs.definition import ClusterDefinition
 
 STEP_S = 5
@@ -81,9 +82,11 @@ def test_with_a_whole_pool_unseen_earlier_traffic_is_used_and_drift_says_why_it_
     found = operator.get("clusters/c/drift")
     assert len(found["items"]) == 1
     assert "no predictions: the agent decode-0 has stopped reporting" in found["note"]
+    assert "no predictions: the agent decode-0 has stopped reporting" in shown("/clusters/c")
     run(30)
     drift.refresh(cluster)
     assert operator.get("clusters/c/drift")["note"] is None
+    assert "no predictions" not in shown("/clusters/c")
 
 
 def test_a_node_is_lost_if_a_live_agent_sees_its_engines_dead_unless_that_leaves_no_instance(operator, run):
