@@ -48,6 +48,8 @@ def show_simulation(result: "SimulationResult") -> None:
         _console.print(presentation.verdict, style="bold", end="\n\n")
     if presentation.lead:
         _console.print(presentation.lead, end="\n\n")
+    if presentation.warning:
+        _console.print(presentation.warning, style="yellow", end="\n\n")
     if presentation.table.rows:
         _print_table(title, presentation.table)
     for class_title, class_table in presentation.class_tables.items():

@@ -43,6 +43,8 @@ def _answer(result: SimulationResult, presentation: Presentation) -> html.Div | 
         return None
     is_whole = result.state == "done" and not _has_refused_row(result)
     lines = [html.H2(presentation.verdict), html.P(presentation.lead)]
+    if presentation.warning:
+        lines.append(html.P(presentation.warning, className="warning"))
     return html.Div(lines, id="answer", className="verdict answer" if is_whole else "verdict bad")
 
 

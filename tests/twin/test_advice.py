@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from io import StringIO
 
 import pytest
@@ -108,6 +109,21 @@ def test_the_table_the_csv_and_the_report_hold_the_same_options(storage_bound):
     report = export(storage_bound, "html")
     assert all(option.title in report for option in storage_bound.options)
     assert "<b>x" not in report.partition("<script")[0]
+
+
+def test_the_report_gives_the_prices_the_tail_and_the_requests_that_the_model_would_refuse(storage_bound):
+    report = export(storage_bound, "html")
+    assert "3 a GPU-hour on hgx-h200, 0.5 an hour for each of its storage NICs" in report
+    assert "2 a GB-month of DRAM and 50 a TB-month of storage" in report
+    assert all(option.ttft_p99_s > option.ttft_s for option in storage_bound.options)
+    assert "TTFT p99" in report
+    assert storage_bound.warning is None
+
+    chat = {"workload__preset": "null", "workload__observed": CHAT, "cluster__model__max_positions": 1350}
+    advice = advice_for(scenario_of("paper-qwen32b", **ONE_COLOCATED_NODE, **chat), requests_per_s=5)
+    # Requests have 600 to 1,600 tokens on average, so a quarter of them are over the limit.
+    assert re.match(r"2\d% of the requests are longer than the model's context of 1,350", advice.warning)
+    assert "real engines would refuse them" in export(advice, "html")
 
 
 def test_a_fleet_that_cannot_shrink_is_told_to_change_nothing_and_to_skip_dualpath():

@@ -1,10 +1,14 @@
 """A deployment's files describe the scenario that was simulated, or say how they differ from it."""
 
+import re
+import shlex
 import subprocess
 from collections import Counter
 
 import pytest
 import yaml
+from sglang_router.launch_router import parse_router_args as parse_sglang_router
+from vllm_router.launch_router import parse_router_args as parse_vllm_router
 
 import twin
 from controlplane.cli.bundle_output import BundleOutput
@@ -226,6 +230,35 @@ def test_the_readme_names_a_router_that_takes_the_pools():
     ]
     assert "lower goes first: -1 for people, 0 for rollouts" in classes
     assert "higher goes first: 1 for people, 0 for rollouts" in classes
+
+
+def parsed_routers(shape):
+    """Return the settings of each router that the README starts, as that router's own parser reads them."""
+    parsers = {
+        "vllm-router": parse_vllm_router,
+        "python3 -m sglang_router.launch_router": parse_sglang_router,
+    }
+    text = deployment_files(scenario_shaped(shape), "agents")["README.md"]
+    blocks = [block.replace("\\\n", "").strip() for block in re.findall("```shell(.*?)```", text, re.DOTALL)]
+    return [
+        parse(shlex.split(block.removeprefix(program)))
+        for block in blocks
+        for program, parse in parsers.items()
+        if block.startswith(program)
+    ]
+
+
+@every_shape
+def test_the_routers_take_their_commands(shape):
+    routers = parsed_routers(shape)
+    assert bool(routers) == bool(scenario_shaped(shape).cluster.colocated)
+    assert all(router.worker_urls or (router.prefill_urls and router.decode_urls) for router in routers)
+
+
+def test_only_with_a_store_does_the_router_move_sessions_readily():
+    with_store = parsed_routers("colocated with DRAM and a store")
+    assert [router.balance_abs_threshold for router in with_store] == [2, 2]
+    assert [router.balance_abs_threshold for router in parsed_routers("colocated with DRAM")] == [64, 64]
 
 
 def test_the_readme_warns_of_requests_beyond_the_models_context():

@@ -6,7 +6,7 @@ from twin.deploy import needs
 from twin.deploy.obstacles import Engine
 from twin.deploy.processes import Process, processes_of
 from twin.deploy.shell import Command, Option
-from twin.specs.policy import PlacementName, Policy
+from twin.specs.policy import PlacementName
 from twin.specs.roles import DISAGGREGATED_ROLES, Role
 from twin.specs.scenario import Scenario
 
@@ -26,6 +26,11 @@ NEAREST_ROUTER_POLICY: dict[PlacementName, str] = {
     "random": "random",
 }
 """Both routers have these policies."""
+STORE_IMBALANCE_REQUESTS = 2
+"""With a store, `cache_aware` gives up affinity once two engines' loads differ by this many requests.
+
+At its default of 64, a few long prompts hold up an engine's sessions, which the simulated router would move.
+"""
 
 
 def gateway_command(name: str) -> Command:
@@ -35,6 +40,8 @@ def gateway_command(name: str) -> Command:
 def colocated_router_command(scenario: Scenario, engine: Engine) -> Command:
     """Return the command of the engine's own router, in front of the colocated pool."""
     options = _router_options(scenario, engine, ["colocated"], port_offset=0)
+    if _moves_sessions(scenario):
+        options.append(("--balance-abs-threshold", STORE_IMBALANCE_REQUESTS))
     options.append(("--worker-urls",))
     options += [(head.url,) for head in _heads(scenario, "colocated")]
     return Command(_ROUTER_PROGRAMS[engine], options)
@@ -73,6 +80,11 @@ def _router_options(
     return options
 
 
+def _moves_sessions(scenario: Scenario) -> bool:
+    """Return whether the simulated router takes sessions off a busy engine, as the store has their KV."""
+    return scenario.policy.placement == "affinity" and scenario.cluster.store is not None
+
+
 def _heads(scenario: Scenario, role: Role) -> list[Process]:
     return [each for each in processes_of(scenario.cluster) if each.is_head and each.instance.role == role]
 
@@ -80,7 +92,7 @@ def _heads(scenario: Scenario, role: Role) -> list[Process]:
 def routing_remarks(scenario: Scenario, engine: Engine) -> Iterator[str]:
     """Yield what the user must know to route requests as they were simulated."""
     if scenario.cluster.colocated:
-        yield from _placement_remarks(scenario.policy)
+        yield from _placement_remarks(scenario)
     if needs.has_priorities(scenario):
         sign = -1 if engine == "vllm" else 1
         values = ", ".join(f"{sign * each.priority} for {each.name}" for each in scenario.workload.classes)
@@ -91,9 +103,18 @@ def routing_remarks(scenario: Scenario, engine: Engine) -> Iterator[str]:
         )
 
 
-def _placement_remarks(policy: Policy) -> Iterator[str]:
+def _placement_remarks(scenario: Scenario) -> Iterator[str]:
+    policy = scenario.policy
     nearest = NEAREST_ROUTER_POLICY[policy.placement]
-    if policy.placement == "scored":
+    if _moves_sessions(scenario):
+        yield (
+            f"**Much of what the store saves may rest on the router.** The simulated one moves a session "
+            f"once its engine has {policy.beta_s:g} s more of prompts to compute than another, as llm-d's "
+            "`prefix-cache-affinity-filter` does with `maxTTFTPenaltyMs`. This router counts only requests, "
+            "so `--balance-abs-threshold` is set low instead. It then moves more sessions, and may read "
+            "several times as much from the store. At its default, TTFT can be twice what was simulated."
+        )
+    elif policy.placement == "scored":
         yield (
             "The simulated placement is that of llm-d's endpoint picker, with the weights "
             f"{policy.prefix_weight:g} for the prefix cache, {policy.queue_weight:g} for the queue and "

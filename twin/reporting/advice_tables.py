@@ -19,6 +19,8 @@ def options_table(advice: Advice) -> TextTable:
             cells["cost a month"] = with_range(option.cost_per_month, option.cost_per_month_range, number)
         cells["against today"] = "" if option.name == TODAY else _change_in_cost(option)
         cells["TTFT"] = with_range(option.ttft_s, option.ttft_range_s, seconds)
+        if option.scenario["slo"]["statistic"] == "mean":
+            cells["TTFT p99"] = seconds(option.ttft_p99_s)
         cells["TPOT"] = seconds(option.tpot_s)
         cells["SLO"] = "met" if option.meets_slo else "missed"
         cells["what limits it"] = option.limited_by

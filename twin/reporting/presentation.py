@@ -45,6 +45,8 @@ class Presentation(NamedTuple):
     charts: list[TitledFigure]
     lead: str | None = None
     """The lead follows the verdict, and says what was asked."""
+    warning: str | None = None
+    """The warning comes before the figures, since it limits all of them."""
     sections: Mapping[str, list[str]] = {}
     """Each title has some sentences, such as the steps to adopt an option."""
 
@@ -94,6 +96,7 @@ def _present_plan(recommendation: Recommendation, assumptions: list[str]) -> Pre
         notes=plan_notes(recommendation) + assumptions,
         defaults=recommendation.assumptions,
         charts=[pareto_chart(recommendation)],
+        warning=recommendation.warning,
         sections=plan_caveats(recommendation),
     )
 
@@ -110,6 +113,7 @@ def _present_advice(advice: AdviceResult) -> Presentation:
         defaults=advice.defaults,
         charts=charts,
         lead=describe_today(advice),
+        warning=advice.warning,
         sections=adoption_sections(advice),
     )
 

@@ -23,6 +23,7 @@ def simulation_report(result: SimulationResult) -> str:
         name=result.name or DEFAULT_NAMES[result.kind],
         verdict=presentation.verdict,
         lead=presentation.lead,
+        warning=presentation.warning,
         tables=tables,
         sections=presentation.sections,
         notes=presentation.notes,

@@ -26,6 +26,7 @@ from twin.analysis.advice.verdict import LEAST_SAVING, choose, verdict_of
 from twin.analysis.cache_curve.curve import cache_curve
 from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.progress import Progress, part_of
+from twin.analysis.sizing.promise import describe_context_overrun
 from twin.cost.cache_capacity import caching_roles
 from twin.cost.memory import MemoryLimits
 from twin.errors import InputError
@@ -78,6 +79,7 @@ class Advisor:
             recommended=recommended.name if recommended else None,
             requests_per_s=self._rate.requests_per_s,
             demand=self._rate.describe(),
+            warning=describe_context_overrun(self._today.design, self._rate.demand),
             options=options,
             ruled_out=self._ruled_out,
             cache=_cache_curve_of(at_demand.scenario),

@@ -93,6 +93,7 @@ def option_of(fleet: Fleet, today: Fleet, rate: DemandRate, prices: Prices) -> O
         meets_slo=trial.meets_slo,
         requests_per_s=trial.served_share * trial.requests_per_s,
         **latencies_of(result)._asdict(),
+        ttft_p99_s=(result.steady or result).ttft_s.p99,
         classes={
             name: ClassLatencies(**latencies_of(each)._asdict()) for name, each in result.classes.items()
         },

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from twin.analysis.advice.demand_rate import DemandRate
 from twin.analysis.advice.fleets import Fleet
 from twin.analysis.advice.options import Option
-from twin.analysis.sizing.costs import ITEM_NAMES
+from twin.analysis.sizing.costs import ITEM_NAMES, describe_prices
 from twin.analysis.sizing.promise import describe_ranges
 from twin.specs.advice import AdviceInput
 from twin.units import listed, seconds
@@ -20,6 +20,8 @@ def advice_notes(goal: AdviceInput, rate: DemandRate, today: Fleet, options: lis
     )
     if today.at_demand.meets_slo and not today.sized.met and not rate.is_todays_capacity:
         yield "Today's fleet meets the SLO, but has less headroom than the options do."
+    if goal.are_given:
+        yield describe_prices(goal)
     yield from _unpriced(options)
     if cluster.store and cluster.store.capacity_gb is None:
         horizon = seconds(demand.store_horizon_s)

@@ -36,6 +36,7 @@ class Option(Spec):
     requests_per_s: float = Field(description="It served this rate, after the warm-up")
     ttft_s: float | None = Field(description="The latencies are the SLO's statistic, at the demand")
     tpot_s: float | None
+    ttft_p99_s: float | None = Field(None, description="This is the tail, which an SLO on the mean hides")
     classes: dict[str, ClassLatencies] = {}
     hit_rate: float | None
     limited_by: str = Field(description="This gives way first, with more load or with fewer nodes")
@@ -65,6 +66,7 @@ class Advice(Spec):
     recommended: str | None = Field(None, description="This names an option. `today` means no change")
     requests_per_s: float | None = Field(None, description="This is the demand that every option serves")
     demand: str | None = Field(None, description="This sentence says where the demand comes from")
+    warning: str | None = Field(None, description="This must be read before any of the figures")
     options: list[Option] = Field([], description="Today comes first, and then the least effort first")
     ruled_out: list[RuledOut] = []
     cache: CacheCurve | None = Field(None, description="The hit rate against the cache's size, at the demand")

@@ -58,6 +58,7 @@ class Recommendation(Spec):
 
     basis: Literal["simulated"] = "simulated"
     verdict: str
+    warning: str | None = Field(None, description="This must be read before any of the figures")
     best: Deployment | None
     front: list[Deployment] = Field(
         description="The Pareto front, cheapest first: nothing simulated is both cheaper and faster"

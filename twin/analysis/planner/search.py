@@ -9,9 +9,10 @@ from twin.analysis.planner.hardware_search import TIE_SHARE, HardwareSearch, bes
 from twin.analysis.planner.recommendation import Recommendation
 from twin.analysis.planner.verdict import verdict_of
 from twin.analysis.progress import Progress, part_of
+from twin.analysis.sizing.costs import describe_prices
 from twin.analysis.sizing.demand import Demand
 from twin.analysis.sizing.formulas import TurnSample
-from twin.analysis.sizing.promise import describe_ranges
+from twin.analysis.sizing.promise import describe_context_overrun, describe_ranges
 from twin.analysis.sizing.stated_rates import stated_rates
 from twin.errors import InputError
 from twin.simulator.results.notes import assumptions
@@ -49,6 +50,7 @@ def plan(goal: PlannerInput, progress: Callable[[float], None] = lambda share: N
     defaults = [each for trial in trials for each in assumptions(trial.scenario, trial.result.use.mean)]
     return Recommendation(
         verdict=verdict.text,
+        warning=describe_context_overrun(goal.scenario, demand),
         best=by_hardware[0] if by_hardware else None,
         front=[rows[evaluation] for evaluation in shortlist.front],
         by_hardware=by_hardware,
@@ -142,6 +144,8 @@ def _notes(goal: PlannerInput, demand: Demand) -> Iterator[str]:
         f"Each rate leaves {goal.headroom:.0%} of the deployment's capacity unused, as headroom. The "
         "latencies are those at that rate, and the bottleneck is the one at capacity."
     )
+    if goal.are_given:
+        yield describe_prices(goal)
     yield f"Every row serves the same requests. {demand.describe()}"
     yield f"Every deployment has memory for the longest request, of {demand.longest_tokens:,} tokens."
     yield describe_ranges(goal.scenario, demand)

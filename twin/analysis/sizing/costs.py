@@ -11,6 +11,7 @@ from twin.schema import Spec
 from twin.specs.prices import Prices
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
+from twin.units import listed
 from twin.workloads.paced.footprint import tokens_used_within
 
 HOURS_IN_MONTH = 730
@@ -59,6 +60,21 @@ def monthly_costs(design: Scenario, demand: Demand, requests_per_s: float, price
         storage=_monthly(storage_tb, prices.storage_tb_month),
         nics=_summed(nics),
     )
+
+
+def describe_prices(prices: Prices) -> str:
+    """Return the prices that were given, so that a reader of the report can check its sums."""
+    phrases = []
+    for offer in prices.offers:
+        node = offer.hardware.preset or "the custom node"
+        phrases.append(f"{offer.gpu_hour:,g} a GPU-hour on {node}")
+        if offer.storage_nic_hour:
+            phrases.append(f"{offer.storage_nic_hour:,g} an hour for each of its storage NICs")
+    if prices.dram_gb_month is not None:
+        phrases.append(f"{prices.dram_gb_month:,g} a GB-month of DRAM")
+    if prices.storage_tb_month is not None:
+        phrases.append(f"{prices.storage_tb_month:,g} a TB-month of storage")
+    return f"The prices are {listed(phrases)}. A month has {HOURS_IN_MONTH} hours."
 
 
 def node_dram_gb(design: Scenario, role: Role) -> float:

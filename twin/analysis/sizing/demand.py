@@ -85,11 +85,20 @@ class Demand:
     def describe(self) -> str:
         mean = self.mean_request
         hit_rate = mean.hit_tokens / max(1, mean.input_tokens)
-        played = "The trace is replayed turn by turn" if self._workload.traces else "They are generated"
+        played = "They are generated"
+        if self._workload.traces:
+            parts = zip(self._workload.parts, self.sessions, strict=True)
+            requests = sum(len(sessions) for part, sessions in parts if part.trace)
+            played = f"The trace's {requests:,} requests are replayed turn by turn"
         return (
             f"{played}, with a mean of {mean.input_tokens:,.0f} prompt tokens and {mean.output_tokens:,.0f} "
             f"output tokens. Unlimited caches would hit {hit_rate:.1%} of the prompt tokens."
         )
+
+    def share_longer_than(self, tokens: int) -> float:
+        """Return the share of the requests whose prompt and answer together have more tokens than that."""
+        shares = [np.mean(each.input_tokens + each.output_tokens > tokens) for each in self.sessions]
+        return float(np.average(shares, weights=self._shares))
 
     def mix(self, requests_per_s: float) -> Mix:
         rates = [share * requests_per_s for share in self._shares]

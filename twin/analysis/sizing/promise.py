@@ -58,6 +58,19 @@ def describe_ranges(design: Scenario, demand: Demand) -> str:
     )
 
 
+def describe_context_overrun(design: Scenario, demand: Demand) -> str | None:
+    """Return a warning if the figures count on requests that the model, as it is set up, would refuse."""
+    limit = design.cluster.model.max_positions
+    too_long = demand.share_longer_than(limit)
+    if not too_long:
+        return None
+    how_many = "Under 1%" if too_long < 0.01 else f"{too_long:.0%}"
+    return (
+        f"{how_many} of the requests are longer than the model's context of {limit:,} tokens, and real "
+        f"engines would refuse them. The figures assume a context of {demand.longest_tokens:,} tokens."
+    )
+
+
 def caveats_of(trial: Trial, demand: Demand) -> Iterator[str]:
     cluster = trial.scenario.cluster
     for role in cluster.pools:
@@ -70,11 +83,6 @@ def caveats_of(trial: Trial, demand: Demand) -> Iterator[str]:
             )
     gpus = [pool.hardware.gpu for pool in cluster.pools.values()]
     yield from outside_fit(cluster.calibration, gpus, demand.longest_tokens)
-    if demand.longest_tokens > cluster.model.max_positions:
-        yield (
-            f"The longest request has {demand.longest_tokens:,} tokens, and an engine would refuse any past "
-            f"the model's limit of {cluster.model.max_positions:,}. The twin serves them."
-        )
     if rejected := trial.result.requests.rejected:
         yield f"{rejected / trial.result.requests.submitted:.1%} of the requests are too long for its memory."
     yield from obstacles(trial.scenario)
