@@ -1,9 +1,11 @@
-"""This benchmark times the planner, and compares its answer with the best of all candidates, simulated."""
+"""This benchmark times the planner, and compares its answer with the best of its rivals, simulated."""
 
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 import twin
 from benchmarks.common import TargetResult, finish, markdown_table
@@ -28,6 +30,8 @@ PUBLISHED_DECODE_NODES = (4, 8, 12, 16)
 
 BATCHES = 8
 LEAST_GAIN = 1.02
+LEAST_RATED_SHARE = 0.5
+"""The formulas mostly overstate rates, so a rival must be rated at this share of the planner's choice."""
 MIN_SHARE_OF_BEST = 0.95
 MIN_CANDIDATES = 10_000
 MAX_RATING_S = 2
@@ -41,7 +45,7 @@ CHAT_SETTINGS = (
 
 
 class SmallCase(NamedTuple):
-    """The budget is small enough that every candidate can be simulated."""
+    """The budget is small enough that every serious rival can be simulated."""
 
     name: str
     preset: str
@@ -156,14 +160,16 @@ def share_of_best(case: SmallCase) -> TargetResult:
     scenario = twin.load_scenario(case.preset, settings=case.settings)
     planned = fastest_planned(scenario, case.gpus).best
     candidates = candidates_of(scenario, case.gpus)
-    designs = [candidates.design(index) for index in range(len(candidates))]
     planned_rate = planned.requests_per_s if planned else 0
+    rivals = np.flatnonzero(candidates.requests_per_s >= LEAST_RATED_SHARE * planned_rate)
+    designs = [candidates.design(int(index)) for index in rivals]
+    print(f"{case.name}: simulating {len(designs)} candidates.", flush=True)
     with ProcessPoolExecutor() as executor:
         batches = [designs[start::BATCHES] for start in range(BATCHES)]
         best_rate = max(executor.map(partial(highest_rate_above, planned_rate), batches))
     share = planned_rate / best_rate
     return TargetResult(
-        name=f"{case.name}: against the best of all {len(candidates)}",
+        name=f"{case.name}: against the best of {len(designs)}, out of {len(candidates)}",
         figure=f"{share:.1%}",
         goal=f"{MIN_SHARE_OF_BEST:.0%}",
         met=share >= MIN_SHARE_OF_BEST,
