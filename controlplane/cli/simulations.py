@@ -36,7 +36,7 @@ from twin.analysis.simulation_result import (
 )
 from twin.analysis.whatif import RunOutcome, run_point
 from twin.errors import InputError, labelled, validated
-from twin.io.api import ApiClient
+from twin.io.api import ApiClient, Unreachable
 from twin.io.files import load_scenario_with_files
 from twin.io.records import trace_files
 from twin.io.text import parse_setting
@@ -49,6 +49,8 @@ from twin.units import size
 
 MAX_NAME_CHARS = 200
 POLL_INTERVAL_S = 0.5
+RESTART_S = 120
+"""A simulation outlives a restart of the server, so a waiting command allows the server this long."""
 SLOW_UPLOAD_BYTES = 10_000_000
 UPLOAD_TIMEOUT_S = 900
 """A server reads the whole of a trace before it answers, and may have others to read first."""
@@ -127,10 +129,18 @@ def wait_for(server: str, number: int) -> EndedSimulation:
     route = f"simulations/{number}"
     with progress_bar(f"simulation {number}") as progress:
         summary = api.get(route, SimulationSummary)
+        answered_at = time.monotonic()
         while not summary.has_ended:
             progress(summary.progress)
             time.sleep(POLL_INTERVAL_S)
-            summary = api.get(route, SimulationSummary)
+            try:
+                summary = api.get(route, SimulationSummary)
+                answered_at = time.monotonic()
+            except Unreachable as error:
+                if time.monotonic() - answered_at > RESTART_S:
+                    raise InputError(
+                        f"{error}; once it is back, run `twinpath whatif show {number}`"
+                    ) from None
     return api.get(route, ENDED_BY_KIND[summary.kind])
 
 
@@ -152,7 +162,7 @@ def _upload(server: str, trace: Path) -> UploadedTrace:
 
 def _run_here(prepared: PreparedRequest, force: bool) -> SimulationResult:
     request = prepared.request
-    observation = _observe(request.cluster) if request.cluster else None
+    observation = _observe(request.cluster, needs_traffic=not prepared.traces) if request.cluster else None
     # Where several classes play traces, the scenario already names each one's file.
     trace = str(prepared.traces[0]) if len(prepared.traces) == 1 else None
     task, assumptions = resolve_request(request, observation, trace)
@@ -172,11 +182,11 @@ def _run_here(prepared: PreparedRequest, force: bool) -> SimulationResult:
     return questions.result_of(kind, header, answer.model_dump_json())
 
 
-def _observe(cluster: str) -> Observation:
+def _observe(cluster: str, needs_traffic: bool) -> Observation:
     start_django()
     from controlplane.predictions.services import observe_now  # Django must be started first.
 
-    return observe_now(COMMAND_LINE, cluster)
+    return observe_now(COMMAND_LINE, cluster, needs_traffic)
 
 
 def _run_points(study: Study, force: bool) -> list[PointRun]:

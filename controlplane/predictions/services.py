@@ -24,6 +24,7 @@ from twin.analysis.observation import (
     TooLittleTraffic,
     observe,
     observe_declared_workload,
+    observe_idle,
 )
 from twin.analysis.observed_faults import NodeSpeeds
 from twin.analysis.prediction import predict
@@ -46,10 +47,17 @@ REHEARSAL_WAIT_S = 20
 _rehearsing = Lock()
 
 
-def observe_now(actor: Actor, name: str) -> Observation:
-    """Return the cluster as it is now, as the start of a what-if run."""
+def observe_now(actor: Actor, name: str, needs_traffic: bool = True) -> Observation:
+    """Return the cluster as it is now, as the start of a what-if run. One with a trace needs no traffic."""
     cluster = clusters.get(actor, name)
-    observation = _observe_last_window(cluster, load_state(cluster))
+    state = load_state(cluster)
+    try:
+        observation = _observe_last_window(cluster, state)
+    except TooLittleTraffic:
+        if needs_traffic:
+            raise
+        policy = effective.current(cluster, state, time.time()).policy
+        observation = observe_idle(rows.definition(cluster), policy)
     # The adaptive policy uses every capability that an engine can lack, so it finds all of the limits.
     limits = effective.capabilities_of(cluster).permit(Policy(preset="adaptive").switches()).reasons
     return observation.assuming(

@@ -12,7 +12,6 @@ from controlplane.errors import Busy, Conflict, NotFound, Refusal
 from controlplane.predictions import services as predictions
 from controlplane.whatif import stored_request, uploads
 from controlplane.whatif.models import UNFINISHED_STATES, Run, Simulation, Trace
-from controlplane.whatif.outcomes import refusal_in
 from controlplane.whatif.schemas import (
     ENDED_BY_KIND,
     EndedSimulation,
@@ -25,6 +24,7 @@ from twin.analysis.run_size import require_affordable
 from twin.analysis.simulation_input import SimulationInput, resolve_request
 from twin.analysis.simulation_result import PointRun, ResultHeader, RunState, SimulationResult, whatif_result
 from twin.analysis.whatif import RunOutcome
+from twin.reporting.whatif_title import title_of
 from twin.schema import MAYBE_NEWER
 from twin.specs.simulation_request import SimulationRequest
 from twin.specs.study import Study, SweepPoint
@@ -39,7 +39,7 @@ def start(
     """Store the simulation with a queued row for each run. A worker finds them within a second.
 
     If the actor has made the same request with the same key `once` before, return that simulation instead.
-    The `title` names a simulation whose request has no name.
+    The `title` names a simulation whose request has no name. By default it says what was asked.
     """
     actor.require("operator")
     fingerprint = stored_request.fingerprint(actor, once, request) if once else None
@@ -49,8 +49,10 @@ def start(
     if unfinished.count() >= MAX_UNFINISHED:
         raise Busy(f"the server already has {MAX_UNFINISHED} unfinished simulations; wait, or cancel one")
 
-    observation = predictions.observe_now(actor, request.cluster) if request.cluster else None
     trace = None if request.trace is None else uploads.get(actor, request.trace)
+    observation = None
+    if request.cluster:
+        observation = predictions.observe_now(actor, request.cluster, needs_traffic=trace is None)
     trace_name = trace.name if trace else None
     resolved = resolve_request(request, observation, trace_name)
     task = resolved.task
@@ -65,10 +67,9 @@ def start(
         points = [SweepPoint(settings={}, scenario=task.scenario)]
         if request.advise:  # The advice sets every option beside today's fleet, so that must run.
             require_some_point_fits(points)
+    name = request.name or title[:MAX_NAME_CHARS] or title_of(request, trace_name)
     try:
-        simulation = _store(
-            actor, request, request.name or title[:MAX_NAME_CHARS], fingerprint, resolved, points
-        )
+        simulation = _store(actor, request, name, fingerprint, resolved, points)
     except IntegrityError:
         if simultaneous := _started_with(actor, fingerprint):
             return simultaneous
@@ -204,7 +205,7 @@ def _with_results(simulation: Simulation, summary: SimulationSummary) -> EndedSi
     errors = {run.error for run in runs if run.error}
     if summary.state == "failed":
         outcomes = [_stored_outcome(run) for run in runs if run.refused]
-        errors |= {refusal for outcome in outcomes if outcome and (refusal := refusal_in(outcome))}
+        errors |= {outcome.refused for outcome in outcomes if outcome and outcome.refused}
     header = ResultHeader(
         name=summary.name,
         state=summary.state,

@@ -18,7 +18,6 @@ from django.db.models import F, Q, QuerySet
 
 from controlplane.whatif import uploads
 from controlplane.whatif.models import Run
-from controlplane.whatif.outcomes import refusal_in
 from twin.analysis import questions
 from twin.analysis.run_size import with_trace_at
 from twin.analysis.whatif import RunOutcome, run_point
@@ -110,7 +109,7 @@ class Lease:
             message = f"Twinpath hit an internal error ({type(error).__name__}); see the worker's log"
             self._finish(state="failed", error=message)
         else:
-            refused = isinstance(outcome, RunOutcome) and refusal_in(outcome) is not None
+            refused = isinstance(outcome, RunOutcome) and outcome.refused is not None
             self._finish(state="done", outcome=self._as_json(outcome), refused=refused)
 
     def _row_if_held(self) -> QuerySet[Run]:

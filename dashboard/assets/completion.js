@@ -1,8 +1,9 @@
 // Offers a scenario's dotted keys while one is typed into a box with the class "keys".
 // dashboard/starting_point/preview.py lists them.
 (() => {
-  const MAX_SUGGESTIONS = 8;
+  const MAX_SUGGESTIONS = 60;
   const list = Object.assign(document.createElement("div"), { id: "suggestions", role: "listbox" });
+  list.onmousedown = (event) => event.preventDefault(); // The box keeps the focus, even on the scroll bar.
   let entries = [];
   let suggestions = [];
   let activeIndex = 0;
@@ -23,7 +24,7 @@
     const found = new Set([
       ...entries.filter((entry) => entry.key.startsWith(typed)),
       ...entries.filter((entry) => hasAllWords(entry.key)),
-      ...entries.filter((entry) => hasAllWords(`${entry.key} ${entry.description.toLowerCase()}`)),
+      ...entries.filter((entry) => hasAllWords(`${entry.key} ${entry.value} ${entry.description.toLowerCase()}`)),
     ]);
     return [...found].slice(0, MAX_SUGGESTIONS);
   }
@@ -35,10 +36,7 @@
       Object.assign(document.createElement("code"), { textContent: `${entry.key}=${entry.value}` }),
       Object.assign(document.createElement("small"), { textContent: entry.description }),
     );
-    option.onmousedown = (event) => {
-      event.preventDefault(); // The box keeps the focus.
-      accept(entry);
-    };
+    option.onmousedown = () => accept(entry);
     return option;
   }
 
@@ -55,6 +53,8 @@
     list.style.width = `${place.width}px`;
     document.body.append(list);
     box.setAttribute("aria-activedescendant", `suggestion-${activeIndex}`);
+    const active = list.children[activeIndex];
+    list.scrollTop = active.offsetTop + active.offsetHeight - list.clientHeight;
   }
 
   function close() {

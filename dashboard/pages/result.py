@@ -57,12 +57,13 @@ def _under_way_page(actor: Actor, summary: SimulationSummary) -> list[Any]:
 
 def _progress(summary: SimulationSummary) -> list[Any]:
     counts = summary.run_counts
+    share_done = min(summary.progress, 0.99)  # Rounding must not make an unfinished simulation read 100%.
     if summary.state == "queued":
-        text = "Waiting for a worker."
+        text = "Waiting for a worker, which takes earlier simulations first."
     elif counts.total == 1:
-        text = f"{summary.progress:.0%} done."
+        text = f"{share_done:.0%} done."
     else:
-        text = f"{summary.progress:.0%}: {counts.done} of {counts.total} runs done, {counts.running} running."
+        text = f"{share_done:.0%}: {counts.done} of {counts.total} runs done, {counts.running} running."
     return [html.Progress(value=str(summary.progress), max="1"), html.P(text)]
 
 

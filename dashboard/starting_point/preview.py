@@ -5,7 +5,7 @@ from typing import Any
 from dash import Output, State, callback, html, no_update
 
 from dashboard import context
-from dashboard.drafts import FormValues, text_of
+from dashboard.drafts import FormValues
 from dashboard.forms import number_text
 from dashboard.starting_point import shape
 from dashboard.starting_point.fields import POLICY, PRECISION, SCENARIO_FIELDS, STORE_FIELDS, ScenarioField
@@ -13,7 +13,7 @@ from dashboard.starting_point.form import SHARED, FormKind, read_load
 from dashboard.starting_point.reading import StartingPoint, applied_to, cluster_of
 from dashboard.starting_point.refill import one_line
 from dashboard.starting_point.refusals import in_form_words
-from dashboard.starting_point.sources import Source, read_source
+from dashboard.starting_point.sources import Source, source_of_form
 from dashboard.starting_point.summary import misfit, summary
 from dashboard.widgets import capitalised
 from twin.errors import InputError
@@ -38,7 +38,7 @@ SHAPE_IDS = ("source", "pools", "store")
 )
 def preview(values: FormValues, kind: str) -> dict[str, Any]:
     try:
-        source = read_source(context.actor.get(), text_of(values, "source"))
+        source = source_of_form(context.actor.get(), values)
         outline = _outline(source, values)
     except InputError as error:
         return {

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from controlplane.access.actors import Actor
 from controlplane.whatif.schemas import UploadedTrace
-from dashboard.drafts import FormValues, text_of
+from dashboard.drafts import FormValues
 from dashboard.starting_point.settings import (
     Setting,
     as_mapping,
@@ -12,7 +12,7 @@ from dashboard.starting_point.settings import (
     require_effect,
     settings_of,
 )
-from dashboard.starting_point.sources import Source, read_source
+from dashboard.starting_point.sources import Source, source_of_form
 from dashboard.starting_point.trace_file import uploaded_trace
 from twin.errors import validated
 from twin.specs.changes import changed, changes_of
@@ -34,7 +34,7 @@ class StartingPoint(NamedTuple):
 
 
 def read_form(actor: Actor, values: FormValues) -> StartingPoint:
-    return applied_to(read_source(actor, text_of(values, "source")), values)
+    return applied_to(source_of_form(actor, values), values)
 
 
 def applied_to(source: Source, values: FormValues) -> StartingPoint:

@@ -58,7 +58,7 @@ def _shared_values(actor: Actor, request: SimulationRequest, number: int) -> For
     if request.load != 1:
         values["load-multiple"] = number_text(request.load)
     try:
-        start = cluster_of(read_source(actor, source))
+        start = cluster_of(read_source(actor, source, needs_traffic=False))
     except InputError:  # The cluster has gone, so no field can say what it changes. The summary says why.
         return values | _typed_values(request.set)
     return values | values_of_settings(request.set, start)

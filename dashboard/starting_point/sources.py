@@ -1,5 +1,6 @@
 """What a form can start from. A source is written as its kind and its name, such as `cluster demo`."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
@@ -11,8 +12,10 @@ from controlplane.predictions import services as predictions
 from controlplane.whatif import choices, uploads
 from controlplane.whatif import services as simulations
 from controlplane.whatif.schemas import UploadedTrace
+from dashboard.drafts import FormValues, text_of
 from dashboard.query import Query, query_value, whole_number
 from twin import catalog
+from twin.analysis.observation import TooLittleTraffic
 from twin.errors import InputError
 from twin.schema import brief
 from twin.specs.changes import ScenarioData, as_given, with_preset_filled_in
@@ -20,6 +23,7 @@ from twin.specs.simulation_request import SimulationRequest
 
 DEFAULT_PRESET = "h200-colocated"
 """Most fleets are colocated, so this preset needs the fewest changes to describe one."""
+MAX_CLUSTERS_TRIED = 4
 
 
 class Source(NamedTuple):
@@ -50,8 +54,11 @@ def first_source(actor: Actor, query: Query) -> str:
         return f"choice {query_value(query, 'run')} {query_value(query, 'choice')}"
     if "cluster" in query:
         return f"cluster {query_value(query, 'cluster')}"
-    real_cluster = _clusters_with_twins(actor).filter(simulated=False).first()
-    return f"cluster {real_cluster.name}" if real_cluster else f"scenario {DEFAULT_PRESET}"
+    for cluster in _clusters_with_twins(actor).filter(simulated=False)[:MAX_CLUSTERS_TRIED]:
+        with suppress(InputError):  # A cluster that serves nothing yet would open the form on an error.
+            predictions.observe_now(actor, cluster.name)
+            return f"cluster {cluster.name}"
+    return f"scenario {DEFAULT_PRESET}"
 
 
 def source_of_request(request: SimulationRequest, number: int) -> str:
@@ -61,10 +68,18 @@ def source_of_request(request: SimulationRequest, number: int) -> str:
     return f"scenario {request.scenario}" if isinstance(request.scenario, str) else f"run {number}"
 
 
-def read_source(actor: Actor, source: str) -> Source:
+def source_of_form(actor: Actor, values: FormValues) -> Source:
+    return read_source(actor, text_of(values, "source"), needs_traffic=not values.get("trace"))
+
+
+def read_source(actor: Actor, source: str, needs_traffic: bool = True) -> Source:
     match source.split():
         case ["cluster", name]:
-            return Source(name, brief(predictions.observe_now(actor, name).scenario), {"cluster": name})
+            try:
+                observation = predictions.observe_now(actor, name, needs_traffic)
+            except TooLittleTraffic as error:
+                raise InputError(f"{error}. Upload a trace, or start from a preset.") from None
+            return Source(name, brief(observation.scenario), {"cluster": name})
         case ["scenario", name]:
             return Source(name, with_preset_filled_in({"preset": name}), {"scenario": name})
         case ["choice", number, position]:

@@ -3,11 +3,17 @@ import json
 import pytest
 
 from controlplane.access.actors import COMMAND_LINE
+from controlplane.clusters.models import Cluster
 from controlplane.whatif import services, uploads, worker
 from controlplane.whatif.models import Run, Simulation
+from dashboard.starting_point.reading import read_form
+from dashboard.starting_point.sources import first_source
+from dashboard.starting_point.trace_file import trace_state
 from tests.controlplane.test_simulations import SMALL, STORED, restore, start
 from tests.support import TURNS
+from twin.errors import InputError
 from twin.specs.simulation_request import SimulationRequest
+from twin.specs.workload import Workload
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -29,6 +35,24 @@ def test_a_start_that_is_repeated_with_its_key_makes_one_simulation(api, operato
         started(api("operator"), SMALL, "k"),
     ]
     assert len({first, *others}) == Simulation.objects.count() == 4
+
+
+def test_a_request_with_no_name_is_titled_by_what_it_asks(operator):
+    assert operator.get(start(operator, **SMALL))["name"] == "paper-27b with agents=4"
+
+
+def test_a_cluster_with_no_traffic_is_no_default_but_plays_a_trace(operator, cluster):
+    Cluster.objects.update(workload=None)
+    assert first_source(COMMAND_LINE, {}) == "scenario h200-colocated"
+    with pytest.raises(InputError, match=r"no recent traffic.*Upload a trace, or start from a preset"):
+        read_form(COMMAND_LINE, {"source": "cluster c"})
+    assert "no recent traffic" in operator("POST", "simulations", {"cluster": "c"}).json()["detail"]
+
+    trace = uploads.store(COMMAND_LINE, "mine.csv", f"{TURNS}a,900,5,0,\n".encode())
+    point = read_form(COMMAND_LINE, {"source": "cluster c", "trace": trace_state(trace)})
+    assert point.scenario.workload == Workload(trace="mine.csv")
+    [(_, scenario)] = scenarios_of(start(operator, cluster="c", trace=trace.id))
+    assert (scenario["workload"]["trace"], scenario["cluster"]["decode"]["nodes"]) == ("mine.csv", 2)
 
 
 def test_two_starts_at_the_same_moment_make_one_simulation(monkeypatch):
@@ -96,7 +120,7 @@ def test_a_whatif_has_failed_only_if_none_of_its_runs_gave_figures(operator):
     assert [bool(row["refused"]) for row in operator.get(sweep)["rows"]] == [True, False]
     found = operator.get(hopeless)
     [error] = found["errors"]
-    assert (found["run_counts"]["failed"], "every request was rejected: too long" in error) == (2, True)
+    assert (found["run_counts"]["failed"], "every request is rejected: too long" in error) == (2, True)
 
     # A rate cannot pace a trace that has timestamps, so here each run is refused as a whole.
     stamped = uploads.store(

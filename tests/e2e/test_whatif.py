@@ -75,6 +75,23 @@ def test_a_run_whose_worker_is_killed_finishes_once(request, mode, count):
     assert requests["completed"] == requests["submitted"]
 
 
+def test_a_waiting_command_outlasts_a_restart_of_the_web_process(production):
+    token = production.token("operator")
+    hold_file(production).touch()
+    number = production.client(token).post("simulations", json=HELD).json()["id"]
+    server = {"TWINPATH_TOKEN": token, "TWINPATH_SERVER": production.urls[0]}
+    waiting = production.start("waiting", "twinpath", "whatif", "show", number, **server)
+    eventually(lambda: f"simulation {number}" in waiting.log.read_text())
+    web = production.processes["web-0"]
+    web.kill()
+    web.start()
+    production.wait_until_ready()
+    hold_file(production).unlink()
+    eventually(lambda: waiting.popen.poll() is not None)
+    assert waiting.popen.returncode == 0
+    assert "The job takes" in waiting.log.read_text()
+
+
 def test_points_fan_out_and_can_be_cancelled(production):
     token = production.token("operator")
     api = production.client(token)

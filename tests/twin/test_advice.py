@@ -12,6 +12,7 @@ from tests.support import TURNS, command, scenario_of
 from twin.analysis import questions
 from twin.analysis.advice.advisor import advise
 from twin.analysis.advice.demand_rate import demand_rate_of
+from twin.analysis.advice.notes import advice_warning
 from twin.analysis.simulation_result import ResultHeader
 from twin.analysis.sizing import demand
 from twin.analysis.sizing.costs import monthly_costs
@@ -117,7 +118,7 @@ def test_the_report_gives_the_prices_the_tail_and_the_requests_that_the_model_wo
     assert "2 a GB-month of DRAM and 50 a TB-month of storage" in report
     assert all(option.ttft_p99_s > option.ttft_s for option in storage_bound.options)
     assert "TTFT p99" in report
-    assert storage_bound.warning is None
+    assert "cannot run today's fleet" not in (storage_bound.warning or "")
 
     chat = {"workload__preset": "null", "workload__observed": CHAT, "cluster__model__max_positions": 1350}
     advice = advice_for(scenario_of("paper-qwen32b", **ONE_COLOCATED_NODE, **chat), requests_per_s=5)
@@ -133,7 +134,22 @@ def test_a_fleet_that_cannot_shrink_is_told_to_change_nothing_and_to_skip_dualpa
     assert advice.verdict.startswith("Change nothing")
     assert advice.verdict.endswith("DualPath will not help you.")
     assert {option.cost_per_month for option in advice.options} == {None}
-    assert "prefix-routing" in [each.name for each in advice.ruled_out]
+    assert {"resize", "prefix-routing"} <= {each.name for each in advice.ruled_out}
+
+
+def test_a_fleet_that_no_public_engine_runs_is_warned_of():
+    scenario = scenario_of("paper-27b")
+    assert "sparse attention, so the commands start stock vLLM" in advice_warning(
+        scenario, demand.Demand(scenario)
+    )
+
+
+def test_no_fleet_grows_for_a_tpot_that_a_lone_request_misses():
+    chat = {"workload__preset": "null", "workload__observed": CHAT, "slo__tpot_s": 0.0001}
+    advice = advice_for(scenario_of("paper-qwen32b", **ONE_COLOCATED_NODE, **chat), requests_per_s=5)
+    assert advice.verdict.startswith("No change that can be deployed meets the SLO")
+    [resize] = [each for each in advice.ruled_out if each.name == "resize"]
+    assert "even on 8 GPUs" in resize.reason
 
 
 def test_a_router_that_scatters_sessions_is_the_first_thing_to_change():

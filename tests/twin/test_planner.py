@@ -13,6 +13,7 @@ from twin.analysis.simulation_result import PlanResult
 from twin.analysis.sizing import demand
 from twin.analysis.sizing.design import gpus_of
 from twin.cost.memory import MemoryLimits
+from twin.errors import InputError
 from twin.reporting.exports import export
 from twin.reporting.presentation import presentation_of
 from twin.specs.scenario import Scenario
@@ -182,3 +183,15 @@ def test_each_class_is_planned_for_with_its_own_slo_and_its_share_of_the_request
 def test_what_the_planner_cannot_plan_is_refused(options, message):
     result = command("twinpath", "plan", "h200-colocated", "--gpus", "16", *options)
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("goal", "reason"),
+    [
+        ({"gpus": 3}, "whole nodes. Allow at least 8 "),
+        ({"gpus": 8, "pools": ["disaggregated"]}, "at least 16 "),
+    ],
+)
+def test_a_budget_below_the_smallest_deployment_says_so(goal, reason):
+    with pytest.raises(InputError, match=reason):
+        plan(PlannerInput(scenario=scenario_of("h200-colocated"), **goal))

@@ -142,7 +142,7 @@ def test_a_missed_ttft_on_an_idle_cluster_is_explained_and_qualifies_the_headroo
     assert "With no limit on TTFT" in missed.bottleneck
     assert "but the SLO is missed" in str(sections([missed]))
     met = run(ttft_s=60)
-    assert "TTFT" not in met.bottleneck
+    assert "TTFT misses" not in met.bottleneck
     assert "but the SLO is missed" not in str(sections([met]))
 
 

@@ -26,6 +26,7 @@ from twin.units import per_second, seconds
 
 HEADER = ResultHeader(name="", state="done", version="", input={}, assumptions=[], errors=[])
 OUTAGE = {"kind": "node", "node": "decode-0", "at_s": 10, "for_s": 25}
+READERS = ("prefill-0", "decode-0")
 BUFFER = "cluster.decode.hardware.buffer_gb"
 
 
@@ -95,6 +96,52 @@ def test_the_best_point_is_the_best_of_those_within_the_slo():
     assert verdict.endswith("for agents=4. The SLO is missed by agents=400.")
 
 
+def test_no_load_and_no_slo_is_called_the_best():
+    loads = presentation_of(whatif(steady(slo__ttft_s=1), vary={"load": [2, 0.5, 50]})).verdict
+    assert loads.startswith("The highest load within the SLO is load=2, at ")
+    assert loads.endswith("The SLO is missed by load=50.")
+    limits = presentation_of(whatif(steady(), vary={"slo.ttft_s": [0.001, 4]}))
+    assert limits.verdict == "The SLO is missed by slo.ttft_s=0.001."
+
+
+def test_more_nodes_are_not_advised_for_a_ttft_that_the_front_end_alone_misses():
+    result = simulate(steady(2, cluster__calibration__request_s=1, slo__ttft_s=0.5))
+    assert "even for the quickest request, so more nodes will not help" in result.bottleneck
+
+
+def test_a_value_that_is_given_twice_is_not_a_second_seed():
+    result = whatif(steady(), vary={"workload.agents": [2, 4, 2]})
+    assert [(row.settings["workload.agents"], row.seeds) for row in result.rows] == [(2, 1), (4, 1)]
+
+
+def test_the_answer_owns_up_to_failed_requests_and_to_a_fault_that_never_came():
+    dead_nics = [{"kind": "nic", "node": node, "speed": 0, "at_s": 10, "for_s": 25} for node in READERS]
+    result = whatif(steady(16, 60), faults=dead_nics, baseline=True)
+    failed = result.runs[1].result.requests.failed
+    assert failed > 1
+    assert f"{failed} requests got no answer (with the change)" in presentation_of(result).verdict
+    late = whatif(steady(), faults=[{"kind": "flush", "at_s": 9999}])
+    assert presentation_of(late).verdict.endswith("so this result does not show it.")
+    assert column(late, "rates and latencies cover") == ["the whole run"]
+
+
+def test_points_of_different_sizes_show_their_gpus():
+    result = whatif(steady(), set={"cluster.decode.nodes": 3}, baseline=True)
+    assert column(result, "GPUs") == ["16 H800", "32 H800"]
+
+
+def test_a_miss_in_the_warm_up_alone_is_called_that(write):
+    """The first prompt is so long that it alone takes the whole run's mean TTFT over the limit."""
+    rows = [f"{n},{2000 if n else 120_000},5,0,,{20 * n}\n" for n in range(100)]
+    trace = write("t.csv", TURNS.replace("\n", ",start_s\n") + "".join(rows))
+    calm = simulate(scenario_of(trace=trace))
+    limit_s = (calm.ttft_s.mean + calm.steady.ttft_s.mean) / 2
+    result = simulate(scenario_of(trace=trace, slo__ttft_s=limit_s))
+    assert result.steady.within_slo
+    assert not result.slo.met
+    assert result.bottleneck.startswith("The SLO is met after the warm-up, but not over the whole run")
+
+
 def test_a_batch_is_judged_by_its_completion_time_unless_the_jobs_differ(write):
     batch = scenario_of(trace=write("t.csv", TURNS + "".join(f"{n},60000,5,59000,\n" for n in range(40))))
     policies = presentation_of(whatif(batch, vary={"policy": ["basic", "dualpath"]})).verdict
@@ -120,6 +167,7 @@ def test_a_search_that_no_load_satisfies_says_which_limit_is_passed(stamped):
         f"No load meets the SLO: even at the lightest, the mean TTFT is {seconds(ttft_s)}, "
         "over its limit of 10 ms."
     )
+    assert chart(result, "TTFT against load")["layout"]["yaxis"]["range"][1] > ttft_s
 
 
 def test_a_result_says_that_it_has_no_figures_and_why(stamped):
@@ -173,7 +221,7 @@ def test_a_search_is_presented_beside_an_ordinary_run(stamped, order):
     assert column(result, "capacity in requests a second")[::order][1] == "n/a"
     assert [line["name"] for line in chart(result, "TTFT against load")["data"]] == ["search"]
     assert [line["name"] for line in chart(result, "TTFT over time")["data"]] == ["plain"]
-    assert "for search. At a given load, the SLO is met by 1 of 1." in presentation_of(result).verdict
+    assert "for search. Of the runs at a set load, 1 of 1 met the SLO." in presentation_of(result).verdict
 
 
 def test_a_sweep_of_the_slo_draws_each_limit(stamped):

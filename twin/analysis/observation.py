@@ -160,13 +160,7 @@ def what_to_declare(name: str, shape: ClusterShape) -> str:
 
 def observe_declared_workload(definition: ClusterDefinition, policy: Policy) -> Observation:
     """Return the cluster under the workload that it declares, for when too little traffic was measured."""
-    parts = {
-        "cluster": definition.cluster,
-        "workload": definition.workload,
-        "policy": policy,
-        "slo": definition.slo,
-    }
-    scenario = validated(Scenario, parts, definition.name)
+    scenario = _as_declared(definition, policy, definition.workload)
     cycle_s = estimate_capacity(scenario, mean_request(scenario)).cycle_s
     return Observation(
         scenario=steady_scenario(scenario, total_agents(scenario.workload) / cycle_s, cycle_s),
@@ -175,6 +169,17 @@ def observe_declared_workload(definition: ClusterDefinition, policy: Policy) -> 
             "Too little traffic has been reported, so the workload is the one that the cluster declares."
         ],
     )
+
+
+def observe_idle(definition: ClusterDefinition, policy: Policy) -> Observation:
+    """Return a cluster that has no traffic. Its workload only stands in for the trace to be played."""
+    scenario = _as_declared(definition, policy, Workload(preset="agent-64k"))
+    return Observation(scenario=scenario, measured=ServingMetrics(), assumptions=[])
+
+
+def _as_declared(definition: ClusterDefinition, policy: Policy, workload: Workload | None) -> Scenario:
+    parts = {"cluster": definition.cluster, "workload": workload, "policy": policy, "slo": definition.slo}
+    return validated(Scenario, parts, definition.name)
 
 
 def _reported_traffic(

@@ -35,8 +35,7 @@ def resolve_request(
         assumptions = _describe_other_load(task, observation.scenario.workload) + assumptions
     measured_rate = observation.measured.requests_per_s
     if isinstance(task, AdviceInput) and measured_rate and _keeps_the_live_demand(request, task):
-        task = task.model_copy(update={"requests_per_s": typed_rate(measured_rate)})
-        assumptions = ["The demand is the rate that the cluster has just been serving.", *assumptions]
+        task = task.model_copy(update={"requests_per_s": typed_rate(measured_rate), "rate_is_measured": True})
     return SimulationInput(task, assumptions)
 
 

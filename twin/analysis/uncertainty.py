@@ -64,8 +64,8 @@ OUTSIDE_FIT = KnownError(
     throughput=0.34,
     ttft=0.79,
     tpot=0.35,
-    basis="The GPU or the length of the contexts is outside what was fitted, so those are its errors on the "
-    "worst job, and on the worst pairs of a model and a GPU, that were left out of a fit.",
+    basis="The GPU or the length of the contexts is outside what was fitted, so those are about its "
+    "largest errors on published runs that it was not fitted to.",
 )
 
 

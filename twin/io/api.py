@@ -16,6 +16,11 @@ from twin.schema import MAYBE_NEWER
 Reply = TypeVar("Reply", bound=BaseModel)
 TIMEOUT_S = 60
 MAX_REPLY_BYTES = 256 * MIB
+PROXY_STATUSES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
+
+
+class Unreachable(InputError):
+    """The server gave no answer, or a proxy answered in its place, so a later request may succeed."""
 
 
 def cluster_route(name: str) -> str:
@@ -57,9 +62,11 @@ class ApiClient:
             message = f"{self._server} answers {error.status}: {_detail(error)}"
             if error.status == HTTPStatus.UNAUTHORIZED:
                 message += "; set TWINPATH_TOKEN to a valid token from `twinpath token create`"
+            if error.status in PROXY_STATUSES:
+                raise Unreachable(message) from None
             raise InputError(message) from None
         except FetchError as error:
-            raise InputError(f"cannot use {self._server}: {error}") from None
+            raise Unreachable(f"cannot use {self._server}: {error}") from None
         except orjson.JSONDecodeError:
             raise InputError(
                 f"cannot use {self._server}: its answer is not JSON. Check that this is Twinpath's address"

@@ -64,7 +64,7 @@ def _read_object(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise InputError(f"{path} does not parse: {error}") from None
+        raise InputError(f"{path} does not parse as JSON, so it is no model's config: {error}") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold a mapping of keys to values")
     return values

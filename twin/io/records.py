@@ -293,8 +293,11 @@ def _bounded_lines(name: str, file: IO[str]) -> Iterator[str]:
 def _find_records(name: str, lines: Iterator[str], headers: Collection[RequiredColumns]) -> Iterator[Record]:
     """Skip any title, up to the first line that is JSON or a header, and return the records from there."""
     filled_lines = ((number, line) for number, line in enumerate(lines, 1) if line.strip(_BLANK_ROW_CHARS))
+    first_line = next(filled_lines, None)
+    if first_line is None:
+        raise NoHeaderError(f"{name} is empty")
     near_misses: list[list[str]] = []
-    for line_number, line in islice(filled_lines, MAX_TITLE_LINES):
+    for line_number, line in islice(chain([first_line], filled_lines), MAX_TITLE_LINES):
         if _JSON_START.match(line):
             return _json_records(name, line_number, line, lines)
         for separator in SEPARATORS:
@@ -309,8 +312,8 @@ def _find_records(name: str, lines: Iterator[str], headers: Collection[RequiredC
     if near_misses:
         fewest_missing = min(near_misses, key=len)
         raise InputError(f"{name}: the header lacks {', '.join(fewest_missing)}; add what is missing")
-    expected = " or ".join(",".join(header) for header in headers)
-    raise NoHeaderError(f"{name} has neither JSON records nor a header with the columns {expected}")
+    example = ",".join(next(iter(headers)))
+    raise NoHeaderError(f"{name} has neither JSON records nor a known header, such as {example}")
 
 
 def _table_records(

@@ -12,16 +12,18 @@ from twin.units import number, seconds, share
 
 def options_table(advice: Advice) -> TextTable:
     is_priced = advice.options[0].cost_per_month is not None
+    today = advice.options[0]
+    statistic = "" if today.classes else today.scenario["slo"]["statistic"]  # Each class has its own.
     rows = []
     for label, option in zip(advice.labels, advice.options, strict=True):
         cells = {"option": label, "GPUs": with_range(option.gpus, option.gpus_range, number)}
         if is_priced:
             cells["cost a month"] = with_range(option.cost_per_month, option.cost_per_month_range, number)
         cells["against today"] = "" if option.name == TODAY else _change_in_cost(option)
-        cells["TTFT"] = with_range(option.ttft_s, option.ttft_range_s, seconds)
-        if option.scenario["slo"]["statistic"] == "mean":
+        cells[f"TTFT {statistic}".strip()] = with_range(option.ttft_s, option.ttft_range_s, seconds)
+        if statistic == "mean":
             cells["TTFT p99"] = seconds(option.ttft_p99_s)
-        cells["TPOT"] = seconds(option.tpot_s)
+        cells[f"TPOT {statistic}".strip()] = seconds(option.tpot_s)
         cells["SLO"] = "met" if option.meets_slo else "missed"
         cells["what limits it"] = option.limited_by
         rows.append(cells)
@@ -125,7 +127,7 @@ def _item(item: CostItem, amount: str) -> str:
     if not item.amount:
         return "none"
     return (
-        f"{amount}, no price"
+        f"{amount}, not priced"
         if item.cost_per_month is None
         else f"{amount}, for {number(item.cost_per_month)}"
     )

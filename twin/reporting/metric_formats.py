@@ -56,7 +56,7 @@ METRIC_FORMATS = {
     Metric.TPOT_P99: MetricFormat("TPOT p99", seconds, "s"),
     Metric.SLO_MET: MetricFormat("SLO", _met, zero_is_news=True),
     Metric.SLO_ATTAINMENT: MetricFormat("requests within the SLO", share, zero_is_news=True),
-    Metric.LOAD_RATIO: MetricFormat("estimated load that fits", _multiple),
+    Metric.LOAD_RATIO: MetricFormat("rough ceiling on the rate, ignoring TTFT", _multiple),
     Metric.HIT_RATE: MetricFormat("prefix cache hit rate", share),
     Metric.POSSIBLE_HIT_RATE: MetricFormat("highest possible hit rate", share),
     Metric.PREFILL_READ_SHARE: MetricFormat("KV read by prefill", share),

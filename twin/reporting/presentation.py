@@ -104,7 +104,8 @@ def _present_plan(recommendation: Recommendation, assumptions: list[str]) -> Pre
 def _present_advice(advice: AdviceResult) -> Presentation:
     charts = [cost_chart(advice)]
     if advice.cache and advice.cache.knee_gb:
-        charts.append(hit_rate_chart(advice.cache))
+        chart = hit_rate_chart(advice.cache)
+        charts.append(chart._replace(title=f"{chart.title}, if the demand goes on without end"))
     return Presentation(
         verdict=advice.verdict,
         table=options_table(advice),

@@ -14,8 +14,8 @@ RETENTION_NOTE = (
     "decode. Retention in HBM needs vLLM's bidirectional NIXL, which Twinpath's gateway does not use."
 )
 HEADROOM_NOTE = (
-    "Time in use does not say how much more load fits, since batches grow with the load. The estimate of "
-    "that load starts from the run's busy part, not from its mean rate. It assumes the same hit rate, and "
+    "Time in use does not say how much more load fits, since batches grow with the load. The rough "
+    "ceiling starts from the run's busy part, not from its mean rate. It assumes the same hit rate, and "
     "leaves out queueing and the limit on TTFT; a what-if's capacity search takes those in."
 )
 

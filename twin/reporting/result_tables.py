@@ -154,7 +154,7 @@ def _use_rows(results: list[Result]) -> RowFormats:
     for name, label in USE_LABELS.items():
         if any(_has_resource(result, name) for result in results):
             rows[label] = _use_of(name)
-    rows["estimated load that fits"] = _load_that_fits
+    rows["rough ceiling on the rate, ignoring TTFT"] = _load_that_fits
     rows["  in requests a second"] = _rate_that_fits
     return rows
 
@@ -214,7 +214,7 @@ def _load_that_fits(result: Result) -> str:
     if not ratio:
         return "none"
     meets_slo = result.slo.met and (result.steady is None or result.steady.within_slo)
-    return f"{per_second(ratio)}x this load{DESPITE_A_MISS if ratio > 1 and not meets_slo else ''}"
+    return f"{per_second(ratio)}x this rate{DESPITE_A_MISS if ratio > 1 and not meets_slo else ''}"
 
 
 def _rate_that_fits(result: Result) -> str:

@@ -29,6 +29,7 @@ def simulation_report(result: SimulationResult) -> str:
         notes=presentation.notes,
         defaults=presentation.defaults,
         charts=charts,
+        has_terms=result.kind in ("advice", "plan"),  # Their readers include those who hold the budget.
         version=result.version,
         input=json.dumps(result.input, indent=1),
     )

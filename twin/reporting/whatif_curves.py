@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from html import escape
+from itertools import chain
 from math import ceil
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from twin.analysis.capacity import Latencies
 from twin.analysis.simulation_result import PointRun, WhatIfResult
@@ -80,7 +81,7 @@ def _latency_curves(
     latency: str,
     seconds_of: Callable[[Latencies | SloOutcome], float | None],
 ) -> PlotlyJson:
-    traces = []
+    traces: list[PlotlyJson] = []
     slos = []
     for line in lines:
         probes = line.run.capacity.probes if line.run.capacity else []
@@ -98,7 +99,10 @@ def _latency_curves(
         )
     limits_s = sorted({seconds_of(slo) or 0 for slo in slos})
     statistics = " or ".join(dict.fromkeys(slo.statistic for slo in slos))
-    y_axis = axis(f"{latency} {statistics} (s)", range=[0, LATENCY_AXIS_IN_SLOS * limits_s[-1]])
+    # Where no load meets the SLO, the axis must still reach the quickest point.
+    quickest_s = min(filter(None, chain.from_iterable(trace["y"] for trace in traces)), default=0)
+    top_s = LATENCY_AXIS_IN_SLOS * max(limits_s[-1], quickest_s)
+    y_axis = axis(f"{latency} {statistics} (s)", range=[0, top_s])
     shapes = [_slo_line(limit_s) for limit_s in limits_s]
     return figure(traces, axis_from_zero("requests sent a second"), y_axis, shapes=shapes)
 
@@ -121,7 +125,7 @@ def _over_time(lines: list[_Line]) -> list[TitledFigure]:
         return []
     series = [_pooled(line) for line in lines]
     faults = dict.fromkeys(
-        fault for line in lines for fault in line.run.faults if fault.at_s < _load_ends_s(line)
+        fault for line in lines for fault in line.run.faults if fault.at_s < line.run.load_ends_s
     )
     shapes = [_fault_line(fault, position) for position, fault in enumerate(faults)]
 
@@ -146,9 +150,12 @@ def _over_time(lines: list[_Line]) -> list[TitledFigure]:
 
 
 def _pooled(line: _Line) -> list[_Interval]:
-    """Return the run's intervals while its load lasts, pooled so that chance does not hide the trend."""
+    """Return the run's intervals, pooled so that chance does not hide the trend.
+
+    They end with the load, since a cluster that drains would seem to recover.
+    """
     timeline = line.result.timeline
-    end_s = _load_ends_s(line)
+    end_s = line.run.load_ends_s
     recorded = map(_Interval, line.result.use.times_s, timeline.requests_per_s, timeline.ttft_s)
     intervals = [interval for interval in recorded if interval.ends_s <= end_s]
     size = max(1, ceil(len(intervals) / MAX_TIME_POINTS))
@@ -159,20 +166,6 @@ def _joined(intervals: list[_Interval]) -> _Interval:
     rates = [interval.requests_per_s for interval in intervals]
     ttft_s = fmean([each.ttft_s or 0 for each in intervals], weights=rates) if any(rates) else None
     return _Interval(intervals[-1].ends_s, fmean(rates), ttft_s)
-
-
-def _load_ends_s(line: _Line) -> float:
-    """Return when a steady load stops. The cluster then drains, which would look like a recovery.
-
-    A batch and a trace that is played as recorded are shown to their end.
-    """
-    workload = line.run.scenario.get("workload", {})
-    parts: list[dict[str, Any]] = workload.get("classes") or [workload]
-    ends_s = [part["duration_s"] for part in parts if part.get("duration_s")]
-    steady = line.result.steady
-    if any(part.get("rate") for part in parts) and steady and steady.window:
-        ends_s.append(steady.window.to_s)
-    return float(max(ends_s, default=line.result.use.times_s[-1]))
 
 
 def _fault_line(fault: Fault, position: int) -> PlotlyJson:

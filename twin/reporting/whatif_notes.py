@@ -10,7 +10,7 @@ from twin.analysis.simulation_result import PointRun, ResultRow, WhatIfResult
 from twin.analysis.uncertainty import known_error_of
 from twin.reporting.overlap import overlap_notes
 from twin.reporting.remarks import merged_remarks, merged_warnings
-from twin.reporting.result_notes import RETENTION_NOTE, slo_note
+from twin.reporting.result_notes import HEADROOM_NOTE, RETENTION_NOTE, slo_note
 from twin.reporting.whatif_tables import backlog_grows, row_labels
 from twin.simulator.results.result import ClassResult, Result, SloOutcome, Steady
 from twin.units import per_second, seconds
@@ -46,6 +46,8 @@ def whatif_notes(whatif: WhatIfResult) -> list[str]:
     notes += _remarks(whatif, lambda _, result: result.warnings, merged_warnings)
     notes += _range_notes(whatif)
     notes += _kv_notes(whatif.rows)
+    if any(row.mean(Metric.LOAD_RATIO) for row in whatif.rows):
+        notes.append(HEADROOM_NOTE)
     slo_notes = {slo_note(run.result) for run in whatif.runs if run.result}
     if len(slo_notes) == 1:  # If the SLO is varied, the points' labels give it.
         notes += slo_notes

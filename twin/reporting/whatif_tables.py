@@ -94,13 +94,14 @@ def class_tables(result: WhatIfResult) -> dict[str, TextTable]:
 
 
 def cluster_columns(result: WhatIfResult) -> dict[str, list[str]]:
-    """Describe each point's cluster if the points differ in their parts, which can change the policy too."""
+    """Give the points' GPUs if those differ, and more if their parts do, which can change the policy too."""
     scenarios = [run.scenario for run in result.first_runs()]
     outlines = [outline_of(scenario.get("cluster", {})) for scenario in scenarios]
+    gpus = [outline.gpus_text for outline in outlines]
     if len({outline.shape for outline in outlines}) < 2:
-        return {}
+        return {"GPUs": gpus} if len(set(gpus)) > 1 else {}
     return {
-        "GPUs": [outline.gpus_text for outline in outlines],
+        "GPUs": gpus,
         "nodes": [outline.nodes_text for outline in outlines],
         "store": [outline.store_text for outline in outlines],
         "policy": [scenario["policy"]["preset"] for scenario in scenarios],
@@ -119,11 +120,11 @@ def _table(result: WhatIfResult, text_columns: dict[str, list[str]], class_name:
     metrics = [metric for metric in METRIC_FORMATS if _is_worth_showing(metric, result.rows, class_name)]
     labels = {metric: METRIC_FORMATS[metric].label for metric in metrics}
     runs = result.first_runs()
-    if any(row.after_warm_up for row in result.rows):
+    if any(run.result and run.result.steady for run in runs):
         windows = [_window_text(row, run, class_name) for row, run in zip(result.rows, runs, strict=True)]
         text_columns = text_columns | {WINDOW_HEADING: windows}
-        if Metric.SLO_ATTAINMENT in labels:
-            labels[Metric.SLO_ATTAINMENT] += ", whole run"
+    if Metric.SLO_ATTAINMENT in labels and any(row.after_warm_up for row in result.rows):
+        labels[Metric.SLO_ATTAINMENT] += ", whole run"
     if not metrics:
         text_columns = text_columns | {
             "outcome": [_why_no_figures(*each) for each in zip(result.rows, runs, strict=True)]

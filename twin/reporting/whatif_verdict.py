@@ -1,6 +1,7 @@
 """A what-if's answer, in the one or two sentences with which its result opens."""
 
 from collections import Counter
+from math import ceil
 from typing import NamedTuple
 
 from twin.analysis.load_scale import LoadKey
@@ -8,9 +9,10 @@ from twin.analysis.metrics import Metric
 from twin.analysis.simulation_result import PointRun, ResultRow, WhatIfResult
 from twin.reporting.metric_formats import load_with_unit
 from twin.reporting.remarks import listed
-from twin.reporting.whatif_tables import backlog_grows, row_labels
+from twin.reporting.whatif_tables import backlog_grows, row_labels, varied_keys
 from twin.simulator.results.result import SloOutcome
-from twin.units import per_second, seconds
+from twin.specs.study import LOAD_KEY
+from twin.units import counted, per_second, seconds
 
 SAME_SHARE = 0.03
 """Figures that differ by less than this share count as the same. The capacity search is no finer."""
@@ -57,7 +59,14 @@ class _Point(NamedTuple):
 
 
 def whatif_verdict(whatif: WhatIfResult) -> str:
-    return " ".join(filter(None, [_describe_end(whatif), _answer(whatif), _describe_short_workload(whatif)]))
+    sentences = [
+        _describe_end(whatif),
+        _answer(whatif),
+        _describe_unserved(whatif),
+        _describe_late_fault(whatif),
+        _describe_short_workload(whatif),
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def headline_metric(whatif: WhatIfResult) -> Metric:
@@ -72,6 +81,27 @@ def _describe_end(whatif: WhatIfResult) -> str | None:
         return f"This what-if was cancelled when {states['done']} of its {runs} runs had finished."
     if states["failed"] and whatif.has_figures:
         return f"{states['failed']} of the {runs} runs failed."
+    return None
+
+
+def _describe_unserved(whatif: WhatIfResult) -> str | None:
+    """The latencies are those of the requests that were answered, so they say nothing of the others."""
+    unserved = {
+        point.label: (point.row.mean(Metric.FAILED) or 0) + (point.row.mean(Metric.REJECTED) or 0)
+        for point in _points_with_figures(whatif)
+    }
+    worst = max(unserved, key=unserved.__getitem__, default=None)
+    if worst is None or not unserved[worst]:
+        return None
+    where = f" ({worst})" if len(unserved) > 1 else ""
+    return f"{counted(ceil(unserved[worst]), 'request')} got no answer{where}, which the latencies leave out."
+
+
+def _describe_late_fault(whatif: WhatIfResult) -> str | None:
+    for run in whatif.first_runs():
+        for fault in run.faults if run.result else []:
+            if fault.at_s and fault.at_s >= run.load_ends_s:
+                return f"The fault '{fault}' comes after the load has ended, so this result does not show it."
     return None
 
 
@@ -95,6 +125,11 @@ def _answer(whatif: WhatIfResult) -> str | None:
         return opening + _describe_alone(points[0])
     if baseline and len(whatif.rows) == 2:
         return _describe_change(baseline, asked[0])
+    keys = varied_keys(whatif.rows)
+    if keys == [LOAD_KEY]:
+        return _describe_loads(whatif, asked)
+    if keys and all(key.startswith("slo.") for key in keys) and not asked[0].run.capacity:
+        return _count_within_slo(whatif, asked)  # The runs differ only in how they are judged.
     return f"{_describe_best(asked, baseline)} {_count_within_slo(whatif, asked)}"
 
 
@@ -142,7 +177,7 @@ def _describe_searches_beside_runs(points: list[_Point]) -> str:
     if best.meets_slo:
         found = f"The highest capacity is {CAPACITY.text(best.value(CAPACITY))}, for {best.label}."
     met = sum(point.meets_slo for point in ordinary)
-    return f"{found} At a given load, the SLO is met by {met} of {len(ordinary)}."
+    return f"{found} Of the runs at a set load, {met} of {len(ordinary)} met the SLO."
 
 
 def _describe_change(baseline: _Point, point: _Point) -> str:
@@ -199,6 +234,16 @@ def _describe_best(points: list[_Point], baseline: _Point | None) -> str:
         return f"{sentence}."
     other_value = measure.short_text(other.value(measure))
     return f"{sentence}, against {other_value} for {'the baseline' if baseline else _named([other.label])}."
+
+
+def _describe_loads(whatif: WhatIfResult, points: list[_Point]) -> str:
+    """No load is better than another, so name the highest that meets the SLO."""
+    within_slo = [point for point in points if point.meets_slo]
+    count = _count_within_slo(whatif, points)
+    if not within_slo:
+        return count
+    highest = max(within_slo, key=lambda point: float(point.row.settings[LOAD_KEY]))
+    return f"The highest load within the SLO is {highest.label}, at {_figure(highest, THROUGHPUT)}. {count}"
 
 
 def _count_within_slo(whatif: WhatIfResult, points: list[_Point]) -> str:

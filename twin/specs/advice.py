@@ -20,6 +20,7 @@ class AdviceGoal(Prices):
 
 class AdviceInput(AdviceGoal):
     scenario: Scenario
+    rate_is_measured: bool = Field(False, description="A live cluster gave `requests_per_s`, and no user")
 
     @model_validator(mode="after")
     def _prices_todays_fleet(self) -> Self:

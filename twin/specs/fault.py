@@ -62,9 +62,8 @@ class Fault(Spec):
     def require_in(self, topology: Topology) -> None:
         names = [node.name for node in topology.nodes]
         if self.node and self.node not in names:
-            raise InputError(
-                f"a fault names the node {self.node}, but the nodes are {names[0]} to {names[-1]}"
-            )
+            known = f"nodes are {names[0]} to {names[-1]}" if len(names) > 1 else f"only node is {names[0]}"
+            raise InputError(f"a fault names the node {self.node}, but the {known}")
 
     def require_store_in(self, cluster: ClusterSpec) -> None:
         if self.kind in STORAGE_KINDS and not cluster.store:

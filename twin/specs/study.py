@@ -6,7 +6,7 @@ from math import prod
 from textwrap import shorten
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from twin.errors import InputError, explained_pattern, validated
 from twin.schema import Spec
@@ -42,6 +42,12 @@ class Variation(Spec):
     find_capacity: bool = Field(
         False, description="Search each point for the highest load that meets the SLO."
     )
+
+    @field_validator("vary")
+    @classmethod
+    def _without_repeats(cls, vary: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        """A value that is given twice is run once, or its runs would pass for two seeds."""
+        return {key: list({repr(each): each for each in values}.values()) for key, values in vary.items()}
 
     @model_validator(mode="after")
     def _is_small_enough(self) -> Self:

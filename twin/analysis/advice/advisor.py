@@ -20,13 +20,12 @@ from twin.analysis.advice.combination import TOGETHER, Combination
 from twin.analysis.advice.demand_rate import DemandRate, demand_rate_of
 from twin.analysis.advice.fleet_sizer import FleetSizer
 from twin.analysis.advice.fleets import Fleet, is_deployable, option_of
-from twin.analysis.advice.notes import advice_notes
+from twin.analysis.advice.notes import advice_notes, advice_warning
 from twin.analysis.advice.options import TODAY, Advice, Option, RuledOut
 from twin.analysis.advice.verdict import LEAST_SAVING, choose, verdict_of
 from twin.analysis.cache_curve.curve import cache_curve
 from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.progress import Progress, part_of
-from twin.analysis.sizing.promise import describe_context_overrun
 from twin.cost.cache_capacity import caching_roles
 from twin.cost.memory import MemoryLimits
 from twin.errors import InputError
@@ -79,7 +78,7 @@ class Advisor:
             recommended=recommended.name if recommended else None,
             requests_per_s=self._rate.requests_per_s,
             demand=self._rate.describe(),
-            warning=describe_context_overrun(self._today.design, self._rate.demand),
+            warning=advice_warning(self._today.design, self._rate.demand),
             options=options,
             ruled_out=self._ruled_out,
             cache=_cache_curve_of(at_demand.scenario),
@@ -133,6 +132,9 @@ class Advisor:
             return sizer.as_large_as(parent, change.name, change.title, on_parent)._replace(caveat=caveat)
 
         fleet = sizer.cheapest(change.name, change.title, designs, like=parent)
+        if change.name == RESIZE and fleet.design == self._today.design:
+            reason = "Today's size is the smallest found that leaves the headroom."
+            self._ruled_out.append(RuledOut(name=change.name, title=change.title, reason=reason))
         if parent and Effect.NEVER_SLOWS in change.effects and fleet.gpus > parent.gpus:
             return sizer.as_large_as(parent, change.name, change.title, designs[0])
         return fleet

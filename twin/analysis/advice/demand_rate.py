@@ -37,11 +37,15 @@ def demand_rate_of(goal: AdviceInput, progress: Progress) -> DemandRate:
         return _rate_of_classes(goal, progress)
     demand = Demand(scenario)
     if goal.requests_per_s:
-        return DemandRate(demand, goal.requests_per_s, "as given")
+        return DemandRate(demand, goal.requests_per_s, _source_of_set_rate(goal))
     if not states_its_rate(workload.parts[0], class_sessions(scenario)[0]):
         return _todays_capacity(goal, demand, progress)
     [stated] = stated_rates(scenario, progress)
     return DemandRate(demand, stated.requests_per_s, f"which is {stated.source}")
+
+
+def _source_of_set_rate(goal: AdviceInput) -> str:
+    return "which the cluster has just been serving" if goal.rate_is_measured else "as given"
 
 
 def _rate_of_classes(goal: AdviceInput, progress: Progress) -> DemandRate:
@@ -54,7 +58,9 @@ def _rate_of_classes(goal: AdviceInput, progress: Progress) -> DemandRate:
     demand = Demand(goal.scenario, rates)
     if goal.requests_per_s:
         return DemandRate(
-            demand, goal.requests_per_s, f"as given, and is shared in these proportions: {parts}"
+            demand,
+            goal.requests_per_s,
+            f"{_source_of_set_rate(goal)}, and is shared in these proportions: {parts}",
         )
     return DemandRate(demand, sum(rates), f"in all: {parts}")
 

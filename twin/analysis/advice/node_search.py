@@ -180,8 +180,10 @@ def _kind_of(design: Scenario, role: Role) -> tuple[Role, bool]:
 
 
 def _pool_to_grow(trial: Trial) -> Role | None:
-    """More nodes bring more storage NICs, but do not make the store itself faster."""
-    if trial.result.bottleneck_resource == "store":
+    """More nodes bring more storage NICs, but make neither the store faster nor a lone request's steps."""
+    headroom = trial.result.headroom
+    misses_tpot_at_any_load = headroom is not None and not headroom.requests_per_s
+    if trial.result.bottleneck_resource == "store" or misses_tpot_at_any_load:
         return None
     stage = trial.limit.stage
     return trial.scenario.cluster.prefilling_role if stage == "storage" else stage

@@ -6,8 +6,11 @@ from twin.analysis.advice.demand_rate import DemandRate
 from twin.analysis.advice.fleets import Fleet
 from twin.analysis.advice.options import Option
 from twin.analysis.sizing.costs import ITEM_NAMES, describe_prices
-from twin.analysis.sizing.promise import describe_ranges
+from twin.analysis.sizing.demand import Demand
+from twin.analysis.sizing.promise import describe_context_overrun, describe_ranges
+from twin.deploy.obstacles import obstacles
 from twin.specs.advice import AdviceInput
+from twin.specs.scenario import Scenario
 from twin.units import listed, seconds
 
 
@@ -36,6 +39,16 @@ def advice_notes(goal: AdviceInput, rate: DemandRate, today: Fleet, options: lis
         yield "The scenario's faults are left out. Open an option as a what-if to try them."
     yield from demand.notes
     yield from cluster.model.warnings_with(cluster.kv_dtype)
+
+
+def advice_warning(today: Scenario, demand: Demand) -> str | None:
+    sentences = [describe_context_overrun(today, demand)]
+    if gaps := obstacles(today):
+        sentences.append(
+            "vLLM and SGLang cannot run today's fleet as it is described. The advice assumes engines of your "
+            f"own that can, and does not hold that against an option. {gaps[0]}"
+        )
+    return " ".join(filter(None, sentences)) or None
 
 
 def _unpriced(options: list[Option]) -> Iterator[str]:

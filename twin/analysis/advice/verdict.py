@@ -38,9 +38,11 @@ def verdict_of(options: list[Option], recommended: Option | None, dualpath_helps
         change = uncapitalised(cheapest.title)
         clauses.append(f"to {change} would take {cheapest.gpus:,} GPUs, but real engines cannot run that yet")
     elif dualpath_helps is False and not (recommended and recommended.uses_dualpath):
-        # An option with DualPath may beat today through what comes with it, such as the store.
-        beats_today = any(option.uses_dualpath and option.saving > 0 for option in options)
-        clauses.append("DualPath will not help you" + (" beyond that" if beats_today else ""))
+        # An option with DualPath may beat today's design through what comes with it, such as the store.
+        todays_design = next((option for option in options if option.name == RESIZE), options[0])
+        cost_of_today = max(_cost_of(todays_design), _cost_of(options[0]))
+        beats_today = any(option.uses_dualpath and _cost_of(option) < cost_of_today for option in options)
+        clauses.append("DualPath will not help you" + (" beyond that" if beats_today and recommended else ""))
     return "; ".join(clauses) + "."
 
 

@@ -57,7 +57,7 @@ def paced_requests(workload: Workload, options: CacheOptions, seed: int, block_t
         played.append(each._replace(notes=[note for note in notes if note != NO_TIMES_NOTE] + each.notes))
     has_sessions = any(each.has_sessions for each in played)
     if not has_sessions and (options.ttft_s is not None or options.tpot_s is not None):
-        raise InputError("no request of this workload waits for an answer, so remove ttft_s and tpot_s")
+        raise InputError("no request of this workload waits for an answer, so give no TTFT and no TPOT")
 
     timeline = builder.timeline()
     prefixes = [f"{each.name}: " for each in workload.classes] or [""]
@@ -137,6 +137,8 @@ def _play(
     notes = [_start_note(workload, len(trajectories), has_timestamps, has_sessions)]
     if has_sessions:
         notes.append(_delay_note(delays))
+    elif workload.trace and workload.max_think_s is not None:
+        notes.append("No request of the trace follows a pause, so the limit on pauses has no effect.")
     return _PlayedClass(requests, span_s, is_timed, _is_steady(workload), has_sessions, notes)
 
 
@@ -186,7 +188,9 @@ def _start_note(workload: Workload, trajectories: int, has_timestamps: bool, has
 
 
 def _delay_note(delays: Delays) -> str:
-    limit = "" if delays.max_think_s == inf else f", of at most {seconds(delays.max_think_s)}"
+    limit = ", however long, so a few long pauses can set the working set"
+    if delays.max_think_s < inf:
+        limit = f", of at most {seconds(delays.max_think_s)}"
     return (
         f"An agent's next turn follows its answer and its think time{limit}. An answer is taken to need "
         f"{seconds(delays.ttft_s)}, and {seconds(delays.tpot_s)} for each token."

@@ -81,6 +81,11 @@ class HardwareSearch:
 
     def explain_failure(self) -> str:
         subject = f"{self._offer.hardware.preset or 'custom'}: no deployment of up to {self._max_gpus:,} GPUs"
+        fewest_nodes = 1 if self._goal.policies_for("colocated") else 2
+        fewest_gpus = fewest_nodes * self._offer.hardware.gpus
+        if self._max_gpus < fewest_gpus:
+            needs = "whole nodes" if fewest_nodes == 1 else "a prefill node and a decode node"
+            return f"{subject} exists, since it needs {needs}. Allow at least {fewest_gpus} GPUs."
         if not len(self.candidates):
             return (
                 f"{subject} holds the model and a request of {self._sample.demand.longest_tokens:,} "

@@ -88,5 +88,5 @@ class Recommendation(Spec):
         labels = []
         for row, deployment in enumerate(self.shortlist, start=1):
             mark = " (best)" if deployment == self.best else ""
-            labels.append(f"{row}. {deployment.gpus} GPUs of {deployment.hardware}{mark}")
+            labels.append(f"Row {row}: {deployment.gpus} GPUs of {deployment.hardware}{mark}")
         return labels

@@ -74,7 +74,8 @@ def describe_prices(prices: Prices) -> str:
         phrases.append(f"{prices.dram_gb_month:,g} a GB-month of DRAM")
     if prices.storage_tb_month is not None:
         phrases.append(f"{prices.storage_tb_month:,g} a TB-month of storage")
-    return f"The prices are {listed(phrases)}. A month has {HOURS_IN_MONTH} hours."
+    terms = f"Costs are in their currency, and a month has {HOURS_IN_MONTH} hours."
+    return f"The prices are {listed(phrases)}. {terms}"
 
 
 def node_dram_gb(design: Scenario, role: Role) -> float:

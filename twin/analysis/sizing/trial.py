@@ -120,7 +120,7 @@ class Trial(NamedTuple):
         phases_s = self.result.ttft_phases_s
         cause = _CAUSE_BY_PHASE[max(phases_s, key=lambda phase: phases_s[phase] or 0)]
         if self.loses_hits:
-            cause = "computing lost prefixes again"
+            cause = "recomputing what the caches have evicted"
         return Limit(cluster.prefilling_role, f"the SLO's limit on TTFT, through {cause}")
 
     @property

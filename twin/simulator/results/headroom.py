@@ -58,17 +58,18 @@ def estimate_headroom(
     return Headroom(load_ratio=round(ratio, 2), requests_per_s=ratio * requests_per_s, limited_by=limited_by)
 
 
-def describe_headroom(headroom: Headroom, misses_ttft: bool) -> str:
+def describe_headroom(headroom: Headroom) -> str:
     resource = RESOURCES[headroom.limited_by]
     ratio = headroom.load_ratio
     if ratio < NO_ROOM_RATIO:
         return f"Little more load fits before TPOT passes its limit or {resource.description} is full."
     load = f"{ratio - 1:.0%} more load" if ratio < 2 else f"{ratio:,.1f} times this load"
-    condition = "With no limit on TTFT, and at this hit rate" if misses_ttft else "At this hit rate"
     return (
-        f"{condition}, up to about {load} fits, and the limit is then {resource.description}. "
+        f"With no limit on TTFT, and at this hit rate, up to about {load} fits, "
+        f"and the limit is then {resource.description}. "
         f"That is {per_second(headroom.requests_per_s)} requests a second, "
-        f"against {per_second(headroom.requests_per_s / ratio)} in the busy part of this run."
+        f"against {per_second(headroom.requests_per_s / ratio)} in the busy part of this run. "
+        "TTFT or cache misses can stop it far sooner, so rely on a capacity search."
     )
 
 

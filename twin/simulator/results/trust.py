@@ -10,6 +10,8 @@ from twin.specs.hardware import Gpu
 
 CROWDED_USE = 0.5
 """Past this utilisation of a shared link, the fast simulator's latencies stray from the reference model's."""
+CONTEXT_MARGIN = 1.05
+"""A context of up to this multiple of the longest fitted one counts as inside, which allows for an answer."""
 CALIBRATE = "To fit the twin to your own measurements, use `twinpath calibrate`."
 
 
@@ -42,7 +44,7 @@ def outside_fit(calibration: Calibration, gpus: Iterable[Gpu], context_tokens: f
             f"The GPU {name} is outside what was fitted ({fitted}), so only its spec sheet describes it. "
             f"{CALIBRATE}"
         )
-    if context_tokens > fit.max_context_tokens:
+    if context_tokens > CONTEXT_MARGIN * fit.max_context_tokens:
         yield (
             f"Contexts reach {context_tokens:,.0f} tokens, outside what was fitted "
             f"(up to {fit.max_context_tokens:,}). {CALIBRATE}"

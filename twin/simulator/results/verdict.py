@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from twin.simulator.results.bottleneck import describe, describe_growing_backlog
 from twin.simulator.results.headroom import describe_headroom, describe_slow_steps
 from twin.simulator.results.record import CompletedRequests
 from twin.simulator.results.result import Distribution, Headroom, SloOutcome, Steady, Use
 
 CACHE_FIRST = "Try a larger prefix cache first, in DRAM or a store, since many tokens are computed again."
+MISSED_IN_WARM_UP = "The SLO is met after the warm-up, but not over the whole run, which is described next."
+NEVER_QUICK_ENOUGH = "even for the quickest request, so more nodes will not help. Relax the limit."
 
 _QUEUEING = "queueing, in bursts or behind long prompts. Add nodes that compute prompts, or raise their tp."
 _LOADING = "loading cached KV. Keep more of it in HBM or DRAM, or read it faster."
@@ -67,8 +71,11 @@ def verdict(
     else:
         sentences = [pace, *_describe_late_first_tokens(slow_to_start)]
         if headroom:
-            sentences.append(describe_headroom(headroom, misses_ttft=bool(slow_to_start)))
-    if loses_hits and (bottleneck or slow_to_decode or slow_to_start):
+            sentences.append(describe_headroom(headroom))
+    slow = slow_to_start + slow_to_decode
+    if slow and not bottleneck and all(each.steady and each.steady.within_slo for each in slow):
+        sentences.insert(0, MISSED_IN_WARM_UP)
+    if loses_hits and (bottleneck or slow):
         sentences.append(CACHE_FIRST)
     return " ".join(sentences)
 
@@ -77,10 +84,17 @@ def _describe_late_first_tokens(slow_to_start: list[JudgedRequests]) -> Iterator
     """Yield a sentence for each cause, which names the classes that it delays most."""
     names_by_cause = defaultdict[str, list[str | None]](list)
     for requests in slow_to_start:
-        total_s = {phase: times_s.sum() for phase, times_s in requests.done.phases_s().items()}
-        longest_phase = max(total_s, key=total_s.__getitem__)
-        names_by_cause[_CAUSE_BY_PHASE[longest_phase]].append(requests.class_name)
+        names_by_cause[_why_late(requests)].append(requests.class_name)
     for cause, names in names_by_cause.items():
         classes = " and of ".join(filter(None, names))
         subject = f"The TTFT of {classes}" if classes else "TTFT"
-        yield f"{subject} misses its limit, and its longest part is {cause}"
+        yield f"{subject} misses its limit, {cause}"
+
+
+def _why_late(requests: JudgedRequests) -> str:
+    phases_s = requests.done.phases_s()
+    longest_phase = max(phases_s, key=lambda phase: phases_s[phase].sum())
+    quickest_s = np.sum(list(phases_s.values()), axis=0).min()
+    if longest_phase == "schedule" and quickest_s > requests.slo.ttft_s:
+        return NEVER_QUICK_ENOUGH
+    return f"and its longest part is {_CAUSE_BY_PHASE[longest_phase]}"
