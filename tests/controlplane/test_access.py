@@ -21,6 +21,7 @@ BODIES = {
     "clusters/c/policy/rollback": {"revision": 1},
     "clusters/c/faults": {"kind": "flush"},
     "simulations": {"scenario": "paper-27b"},
+    "simulations/1/choices/0/cluster": {"name": "chosen"},
     "apply": {"clusters": []},
     "tokens": {"name": "new", "role": "admin"},
     "users/c": {"role": "admin"},
@@ -34,6 +35,7 @@ def routes():
             .replace("{name}", "c")
             .replace("instances/{part}", "instances/p0")
             .replace("{number}", "1")
+            .replace("{position}", "0")
         )
         path = re.sub("{.*?}", "prefill-0", path)
         for method in methods:

@@ -29,10 +29,11 @@ def search_capacity(
     first_rate: float,
     buffer_sizes_gb: Sequence[float],
     progress: Callable[[float], None],
+    least_rate: float = 0,
 ) -> RateSearch:
     """Search for the design's highest rate. While a buffer is full at that rate, try a larger one."""
     search = RateSearch(design, demand, progress)
-    search.run(first_rate)
+    search.run(first_rate, least_rate)
     roles = buffering_roles(design)
     for buffer_gb in buffer_sizes_gb:
         missed = search.lowest_missed
@@ -41,7 +42,7 @@ def search_capacity(
         if all(missed.result.use.mean.get(f"{role}_buffer", 0) < SATURATED for role in roles):
             break
         larger = RateSearch(with_hardware(design, roles, buffer_gb=buffer_gb), demand, progress)
-        larger.run(missed.requests_per_s)
+        larger.run(missed.requests_per_s, least_rate)
         if larger.requests_per_s <= search.requests_per_s:
             break
         search = larger

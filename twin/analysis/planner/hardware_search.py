@@ -29,6 +29,8 @@ OTHER_POOLS_SIMULATIONS = 2
 """Colocated and disaggregated pools each get this many, if they need them to show one deployment."""
 PROMISING_SHARE = 0.95
 """A candidate is simulated if it promises this share of the best rate, since a correction can overshoot."""
+LOSER_SHARE = 0.9
+"""A candidate that misses the SLO at the best rate so far is taken to serve at most this share of it."""
 TIE_SHARE = 0.98
 """A deployment that serves this share of another's rate counts as equally fast."""
 
@@ -100,7 +102,9 @@ class HardwareSearch:
             index = self._next_among(self._untried(), self.evaluations, attempt=len(self.simulated))
             if index is None:
                 return
-            self._simulate(index)
+            # With only a budget, a candidate that is slower than the fastest so far needs no whole search.
+            fastest_capacity = self._with_headroom(_fastest_rate(self.evaluations))
+            self._simulate(index, 0 if self._goal.requests_per_s else TIE_SHARE * fastest_capacity)
 
     def _widen_budget(self) -> None:
         wanted = BUDGET_HEADROOM * self._needed_capacity
@@ -172,19 +176,22 @@ class HardwareSearch:
         """Return the capacity that serves this rate and still leaves the goal's headroom."""
         return requests_per_s / (1 - self._goal.headroom)
 
-    def _simulate(self, index: int) -> None:
+    def _simulate(self, index: int, capacity_to_match: float = 0) -> None:
         candidates = self.candidates
         demand = self._sample.demand
         search = search_capacity(
             candidates.design(index),
             demand,
-            first_rate=float(candidates.requests_per_s[index]),
+            first_rate=capacity_to_match or float(candidates.requests_per_s[index]),
             buffer_sizes_gb=buffer_sizes_gb(self._goal, self._offer.hardware),
             progress=self._report_progress,
+            least_rate=capacity_to_match,
         )
         self.simulated.add(index)
-        limit = search.limiting_trial.limit
-        candidates.correct(index, search.requests_per_s, limit.stage, search.limiting_trial.loses_hits)
+        trial = search.limiting_trial
+        limit = trial.limit
+        capacity = search.requests_per_s or capacity_to_match * min(trial.served_share, LOSER_SHARE)
+        candidates.correct(index, capacity, limit.stage, trial.loses_hits)
         if search.highest_met:
             evaluation = Evaluation(
                 at_capacity=search.highest_met,

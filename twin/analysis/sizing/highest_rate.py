@@ -40,9 +40,11 @@ class RateSearch:
         assert trial, "The search has not been run."
         return trial
 
-    def run(self, first_rate: float) -> None:
-        rate: float | None = max(LOWEST_RATE, first_rate)
-        while rate and rate >= LOWEST_RATE and self._trials < MAX_TRIALS:
+    def run(self, first_rate: float, least_rate: float = 0) -> None:
+        """Search from the first rate, and give up rather than try one below the least."""
+        least_rate = max(LOWEST_RATE, least_rate)
+        rate: float | None = max(least_rate, first_rate)
+        while rate and rate >= least_rate and self._trials < MAX_TRIALS:
             trial = run_trial(self._design, self._demand, typed_rate(rate), self._report_progress)
             self._trials += 1
             if trial.meets_slo:
