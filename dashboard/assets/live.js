@@ -19,13 +19,17 @@
     return new Date(unixTime * 1000).toISOString().slice(0, "2026-01-31T23:15:00".length);
   }
 
+  // Drawing a chart while the user drags across it would cancel the zoom.
+  function isZooming() {
+    return [...document.querySelectorAll(".js-plotly-plot")].some((plot) => plot._dragging);
+  }
+
   // Adds one value to each line of a chart. Returns false if the chart has no lines yet and must be redrawn.
   // This calls Plotly itself, since a trip through Dash's store for each chart would cost more than the drawing.
   function appendPoint(chartId, values, at, windowS) {
     const plot = document.querySelector(`#${chartId} .js-plotly-plot`);
     if (!plot?.data) return true; // Plotly has not drawn it yet.
     if (plot.data.length === 0) return values.every((value) => value === null);
-    if (plot._dragging) return true; // Drawing now would cancel the user's zoom.
 
     const maxPoints = windowS + 1;
     const lines = plot.data.map((line, index) => ({
@@ -96,6 +100,7 @@
     }
 
     updateCharts(message) {
+      if (isZooming()) return; // The next message after the drag catches up.
       const upToDate = !this.hasFallenBehind(message) && this.appendPoints(message);
       if (!upToDate || Date.now() > this.redrawnAtMs + REDRAW_EVERY_MS) {
         this.redrawnAtMs = Date.now();

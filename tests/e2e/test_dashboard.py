@@ -268,6 +268,8 @@ def test_a_simulated_colocated_cluster_is_drawn_live_and_can_be_zoomed(embedded,
         "running", "twinpath-agent", "twin", *options, TWINPATH_TOKEN=embedded.token("agent")
     )
     expect(page.locator("#classes")).to_contain_text("(SLO 1 s)")
+    # The first figures bring a redraw from history. Later seconds are pushed.
+    page.wait_for_function("document.querySelector('#class-rate .js-plotly-plot')?.data?.[0]?.x.length > 5")
     plot_area = page.locator("#class-rate .nsewdrag")
     plot_area.hover(position={"x": 40, "y": 30})
     corner = plot_area.bounding_box()

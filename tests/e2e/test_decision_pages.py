@@ -85,7 +85,7 @@ def test_a_what_if_stands_beside_its_baseline_and_is_edited_and_compared_with_a_
     visit("/whatif")
     page.set_input_files("#config-upload input", write("config.json", json.dumps(SMALL_CONFIG)))
     page.set_input_files("#upload input", write("t.csv", TWO_TURNS))
-    expect(page.locator("#summary")).to_contain_text(re.compile("1.5 billion parameters.*t.csv"))
+    expect(page.locator("#summary")).to_contain_text(re.compile("1.5 billion.*the 2 requests of t.csv"))
     changes = page.get_by_label("Other changes")
     changes.press_sequentially("batch_tok")
     expect(page.locator("#suggestions")).to_contain_text("policy.batch_tokens=8192")

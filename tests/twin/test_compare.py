@@ -141,7 +141,7 @@ def test_simulate_shows_headroom_and_defaults_and_writes_its_files(tmp_path):
     files = ["--csv", tmp_path / "a.csv", "--html", tmp_path / "a.html"]
     printed = twinpath("simulate", "paper-27b", "--set", "workload.agents=2", *files)
     for text in printed, (tmp_path / "a.html").read_text():
-        assert f"{result.headroom.load_ratio:,.1f}x this load" in text
+        assert f"{result.headroom.load_ratio:,.1f}x this rate" in text
         assert "a DRAM buffer of 80 GB" in text
     [record] = csv.DictReader((tmp_path / "a.csv").open())
     assert (float(record["jct_s"]), "7,257 GB/s" in record["assumptions"]) == (result.jct_s, True)

@@ -17,6 +17,8 @@ def cache_report(curve: CacheCurve, name: str) -> str:
         verdict=cache_verdict(curve),
         charts=charts,
         lead=None,
+        warning=None,
+        has_terms=False,
         tables={"": cache_table(curve)},
         sections={},
         input=None,
