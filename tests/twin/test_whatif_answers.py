@@ -123,6 +123,10 @@ def test_the_answer_owns_up_to_failed_requests_and_to_a_fault_that_never_came():
     late = whatif(steady(), faults=[{"kind": "flush", "at_s": 9999}])
     assert presentation_of(late).verdict.endswith("so this result does not show it.")
     assert column(late, "rates and latencies cover") == ["the whole run"]
+    # These agents have all arrived within seconds, and are still at work a minute in.
+    arriving = scenario_of(workload__agents=4, workload__rate=1)
+    in_time = whatif(arriving, faults=[{"kind": "flush", "at_s": 60}])
+    assert "does not show" not in presentation_of(in_time).verdict
 
 
 def test_points_of_different_sizes_show_their_gpus():

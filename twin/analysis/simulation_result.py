@@ -67,16 +67,10 @@ class PointRun(Spec):
         return self.is_too_short_for_capacity or (self.capacity is not None and not self.capacity.bounded)
 
     @property
-    def load_ends_s(self) -> float:
-        """A steady load stops at this time, and the cluster drains. Any other lasts to the run's end."""
-        assert self.result, "A run with no result has no times."
+    def workload_parts(self) -> list[dict[str, Any]]:
+        """These are the workload's classes or, if it has none, the workload itself."""
         workload = self.scenario.get("workload", {})
-        parts: list[dict[str, Any]] = workload.get("classes") or [workload]
-        ends_s = [part["duration_s"] for part in parts if part.get("duration_s")]
-        steady = self.result.steady
-        if any(part.get("rate") for part in parts) and steady and steady.window:
-            ends_s.append(steady.window.to_s)
-        return float(max(ends_s, default=self.result.use.times_s[-1]))
+        return workload.get("classes") or [workload]
 
     @property
     def faults(self) -> list[Fault]:

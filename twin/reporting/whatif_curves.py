@@ -125,7 +125,7 @@ def _over_time(lines: list[_Line]) -> list[TitledFigure]:
         return []
     series = [_pooled(line) for line in lines]
     faults = dict.fromkeys(
-        fault for line in lines for fault in line.run.faults if fault.at_s < line.run.load_ends_s
+        fault for line in lines for fault in line.run.faults if fault.at_s < _load_ends_s(line)
     )
     shapes = [_fault_line(fault, position) for position, fault in enumerate(faults)]
 
@@ -150,12 +150,9 @@ def _over_time(lines: list[_Line]) -> list[TitledFigure]:
 
 
 def _pooled(line: _Line) -> list[_Interval]:
-    """Return the run's intervals, pooled so that chance does not hide the trend.
-
-    They end with the load, since a cluster that drains would seem to recover.
-    """
+    """Return the run's intervals while its load lasts, pooled so that chance does not hide the trend."""
     timeline = line.result.timeline
-    end_s = line.run.load_ends_s
+    end_s = _load_ends_s(line)
     recorded = map(_Interval, line.result.use.times_s, timeline.requests_per_s, timeline.ttft_s)
     intervals = [interval for interval in recorded if interval.ends_s <= end_s]
     size = max(1, ceil(len(intervals) / MAX_TIME_POINTS))
@@ -166,6 +163,19 @@ def _joined(intervals: list[_Interval]) -> _Interval:
     rates = [interval.requests_per_s for interval in intervals]
     ttft_s = fmean([each.ttft_s or 0 for each in intervals], weights=rates) if any(rates) else None
     return _Interval(intervals[-1].ends_s, fmean(rates), ttft_s)
+
+
+def _load_ends_s(line: _Line) -> float:
+    """Return when a steady load stops. The cluster then drains, which would look like a recovery.
+
+    A batch and a trace that is played as recorded are shown to their end.
+    """
+    parts = line.run.workload_parts
+    ends_s = [part["duration_s"] for part in parts if part.get("duration_s")]
+    steady = line.result.steady
+    if any(part.get("rate") for part in parts) and steady and steady.window:
+        ends_s.append(steady.window.to_s)
+    return float(max(ends_s, default=line.result.use.times_s[-1]))
 
 
 def _fault_line(fault: Fault, position: int) -> PlotlyJson:

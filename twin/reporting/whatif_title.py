@@ -54,8 +54,8 @@ def _starting_point(request: SimulationRequest) -> str:
 
 
 def _setting(key: str, value: Any) -> str:
-    if value is None:
-        return f"the default {short_key(key)}"
+    if key == "cluster.precision" and value is None:
+        return "the checkpoint's precision"
     if _is_long(value):
         return f"new {short_key(key)}"
     return f"{short_key(key)}={as_typed(value)}"

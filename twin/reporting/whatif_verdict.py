@@ -99,8 +99,13 @@ def _describe_unserved(whatif: WhatIfResult) -> str | None:
 
 def _describe_late_fault(whatif: WhatIfResult) -> str | None:
     for run in whatif.first_runs():
-        for fault in run.faults if run.result else []:
-            if fault.at_s and fault.at_s >= run.load_ends_s:
+        if run.result is None or run.capacity:
+            continue
+        # Agents that arrive at a rate go on working after the last has come, so only a duration ends a load.
+        end_s = run.result.use.times_s[-1]
+        load_ends_s = max(part.get("duration_s") or end_s for part in run.workload_parts)
+        for fault in run.faults:
+            if fault.at_s and fault.at_s >= load_ends_s:
                 return f"The fault '{fault}' comes after the load has ended, so this result does not show it."
     return None
 

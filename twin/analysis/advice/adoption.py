@@ -35,7 +35,7 @@ def _balancing_steps(today: Scenario, design: Scenario) -> Iterator[str]:
         yield (
             f"Have the router move a session once its engine has {design.policy.beta_s:g} s more of prompts "
             "to compute than another, since any engine can then load its prefix. Much of the saving may rest "
-            "on that, and the engines' own routers need a setting for it, which the deployment's README gives."
+            "on that. The engines' own routers need a setting for it, which the deployment's README gives."
         )
 
 
