@@ -66,6 +66,7 @@ def simulate(
     loaded, files = load_scenario_with_files(scenario, trace, policy, settings or ())
     require_distinct({"--timeline": timeline, "--csv": csv, "--html": html}, files)
     require_writable({"--csv": csv, "--html": html}, files)
+    _warn_of_idle_settings(settings or [], [loaded])
     result = _run_reference_model(loaded, timeline) if reference else _run_simulator(loaded)
     comparison = Comparison([ComparedRun(scenario, loaded, result)])
     if as_json:
@@ -108,6 +109,7 @@ def compare(
     # Everything is loaded first, so that a mistyped name is refused before any run.
     loaded = load_compared(scenarios, policies or [], trace, settings or [], same_workload)
     require_writable({"--csv": csv, "--html": html}, [file for each in loaded for file in each.files])
+    _warn_of_idle_settings(settings or [], [each.scenario for each in loaded])
     runs = []
     for each in loaded:
         try:
@@ -210,6 +212,17 @@ def model(
         print(f"  {label:<34}{value:>20,}")
     for warning in warnings:
         print(f"Warning: {warning}")
+
+
+def _warn_of_idle_settings(settings: list[str], scenarios: "list[Scenario]") -> None:
+    """Such a setting is not refused, since a script may pass the same settings under each policy in turn."""
+    from twin.io.text import parse_setting
+    from twin.specs.idle_keys import idle_in_all
+
+    changes = dict(parse_setting(setting) for setting in settings)
+    for key, reason in idle_in_all(scenarios).items():
+        if key in changes:
+            print(f"Warning: --set {key} has no effect, since {reason}.", file=sys.stderr)
 
 
 def _run_simulator(scenario: "Scenario") -> "Result":

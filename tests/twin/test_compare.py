@@ -208,3 +208,19 @@ def test_a_setting_for_a_pool_that_one_scenario_lacks_says_so(fleet):
         "twinpath", "compare", fleet, "h200-disaggregated", "--set", "cluster.colocated.nodes=2"
     )
     assert "h200-disaggregated: cluster.colocated: give the pool's hardware; a setting" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_idle"),
+    [
+        ("simulate paper-27b --policy stock", True),
+        ("simulate paper-27b --policy dualpath", False),
+        ("compare paper-27b --policy stock", True),
+        ("compare paper-27b --policy stock --policy dualpath", False),
+    ],
+)
+def test_a_setting_that_no_run_has_a_use_for_is_named(arguments, is_idle):
+    key = "cluster.prefill.hardware.buffer_gb"
+    done = command("twinpath", *arguments.split(), "--json", "--set=workload.agents=2", f"--set={key}=100")
+    assert json.loads(done.stdout)
+    assert (f"--set {key} has no effect, since stock engines have no DRAM buffer" in done.stderr) == is_idle

@@ -1,6 +1,6 @@
 """The dotted keys that a scenario accepts but gives nothing to act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Workload
@@ -26,6 +26,12 @@ IdleKey = tuple[str, str]
 def idle_keys(scenario: Scenario) -> dict[str, str]:
     """Return each such key with the reason, which is a clause that can follow "since"."""
     return dict([*_of_cluster(scenario), *_of_policy(scenario)]) | idle_workload_keys(scenario)
+
+
+def idle_in_all(scenarios: Iterable[Scenario]) -> dict[str, str]:
+    """Return the keys that none of the scenarios has a use for, each with the first one's reason."""
+    first, *others = (idle_keys(scenario) for scenario in scenarios)
+    return {key: reason for key, reason in first.items() if all(key in idle for idle in others)}
 
 
 def idle_workload_keys(scenario: Scenario) -> dict[str, str]:

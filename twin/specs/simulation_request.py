@@ -11,7 +11,7 @@ from twin.specs.advice import AdviceGoal, AdviceInput
 from twin.specs.cache_sizing import CacheInput, CacheOptions
 from twin.specs.changes import ScenarioData, changed, changes_of, with_preset_filled_in
 from twin.specs.fault import MAX_FAULTS, Fault
-from twin.specs.idle_keys import idle_keys, idle_workload_keys
+from twin.specs.idle_keys import idle_in_all, idle_workload_keys
 from twin.specs.load_multiple import LoadMultiple
 from twin.specs.scenario import Scenario
 from twin.specs.setting_keys import value_at
@@ -100,7 +100,7 @@ class SimulationRequest(Variation):
         if self.baseline and (self.set or self.vary or self.faults or self.load != 1):
             fields["baseline"] = validated(Scenario, changed(data, [], trace, keeps_pace=True), "baseline")
         study = validated(Study, fields)
-        idle = _idle_at_every_point(study)
+        idle = idle_in_all(point.scenario for point in study.combinations())
         self._refuse_idle(idle, data, scenario)
         for key, values in self.vary.items():
             if key in idle and len(values) > 1:
@@ -114,11 +114,6 @@ class SimulationRequest(Variation):
         for key in self.set:
             if key in idle and not _is_unchanged(key, start, scenario):
                 raise _no_effect(key, idle[key])
-
-
-def _idle_at_every_point(study: Study) -> dict[str, str]:
-    first, *others = (idle_keys(point.scenario) for point in study.combinations())
-    return {key: reason for key, reason in first.items() if all(key in idle for idle in others)}
 
 
 def _searched_keys(workload: Workload) -> list[str]:
