@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from twin.analysis.metrics import has_store
+from twin.analysis.metrics import Metric, has_store
+from twin.reporting.metric_formats import METRIC_FORMATS
 from twin.simulator.results.bottleneck import RESOURCES
 from twin.simulator.results.result import ClassResult, Distribution, Result
 from twin.specs.roles import ROLES, Role
@@ -154,7 +155,7 @@ def _use_rows(results: list[Result]) -> RowFormats:
     for name, label in USE_LABELS.items():
         if any(_has_resource(result, name) for result in results):
             rows[label] = _use_of(name)
-    rows["rough ceiling on the rate, ignoring TTFT"] = _load_that_fits
+    rows[METRIC_FORMATS[Metric.LOAD_RATIO].label] = _load_that_fits
     rows["  in requests a second"] = _rate_that_fits
     return rows
 

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from twin.simulator.results.bottleneck import describe, describe_growing_backlog
 from twin.simulator.results.headroom import describe_headroom, describe_slow_steps
 from twin.simulator.results.record import CompletedRequests
@@ -94,7 +92,6 @@ def _describe_late_first_tokens(slow_to_start: list[JudgedRequests]) -> Iterator
 def _why_late(requests: JudgedRequests) -> str:
     phases_s = requests.done.phases_s()
     longest_phase = max(phases_s, key=lambda phase: phases_s[phase].sum())
-    quickest_s = np.sum(list(phases_s.values()), axis=0).min()
-    if longest_phase == "schedule" and quickest_s > requests.slo.ttft_s:
+    if longest_phase == "schedule" and requests.done.ttft_s.min() > requests.slo.ttft_s:
         return NEVER_QUICK_ENOUGH
     return f"and its longest part is {_CAUSE_BY_PHASE[longest_phase]}"
