@@ -268,12 +268,17 @@ def test_a_simulated_colocated_cluster_is_drawn_live_and_can_be_zoomed(embedded,
         "running", "twinpath-agent", "twin", *options, TWINPATH_TOKEN=embedded.token("agent")
     )
     expect(page.locator("#classes")).to_contain_text("(SLO 1 s)")
-    # The first figures bring a redraw from history. Later seconds are pushed.
+    # A chart that has no data yet cannot be zoomed.
     page.wait_for_function("document.querySelector('#class-rate .js-plotly-plot')?.data?.[0]?.x.length > 5")
     plot_area = page.locator("#class-rate .nsewdrag")
     plot_area.hover(position={"x": 40, "y": 30})
     corner = plot_area.bounding_box()
     page.mouse.down()
+    page.mouse.move(corner["x"] + 80, corner["y"] + 30, steps=5)
+    # A redraw that was asked for before the drag may be answered in the middle of it.
+    with page.expect_response(lambda response: '"redraw.data"' in (response.request.post_data or "")):
+        page.evaluate("dash_clientside.set_props('redraw', {data: 1})")
+    page.wait_for_timeout(1000)
     page.mouse.move(corner["x"] + 160, corner["y"] + 30, steps=5)
     page.mouse.up()
     expect(page).to_have_url(re.compile(r"since=\d+&until=\d+"))
