@@ -1,10 +1,10 @@
 """Follows the topology and the plans that the control plane sends."""
 
 from twin.specs.definition import ClusterDefinition
-from twin.specs.messages import Commands, NewPlan, NewTopology
+from twin.specs.messages import Commands, NewPlan, NewTopology, Peers
 from twin.specs.plan import Plan
 
-Update = NewTopology | NewPlan | Commands
+Update = NewTopology | NewPlan | Commands | Peers
 
 
 class Follower:
@@ -27,6 +27,8 @@ class Follower:
         elif isinstance(update, NewPlan):
             self.plan = update.plan
             self.on_plan(update.plan)
+        elif isinstance(update, Peers):
+            self.on_peers(update)
         else:
             self.on_commands(update)
 
@@ -35,6 +37,9 @@ class Follower:
 
     def on_plan(self, plan: Plan) -> None:
         """Act on a plan. When this returns, the uplink tells the control plane that the plan is followed."""
+
+    def on_peers(self, peers: Peers) -> None:
+        """Act on the load of the cluster's other gateways. Only a gateway is sent it."""
 
     def on_commands(self, commands: Commands) -> None:
         """Act on the faults that are in force. Only a twin agent is sent them."""

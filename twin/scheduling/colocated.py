@@ -7,7 +7,7 @@ whether one more fits.
 from collections import deque
 from typing import Generic
 
-from twin.scheduling.ledger import Ledger
+from twin.scheduling.ledger import EngineLoad, Ledger
 from twin.scheduling.policies.base import PlacementPolicy, PolicyError, Thresholds
 from twin.scheduling.priority import enqueue
 from twin.scheduling.ticket import Stage, TicketT
@@ -39,7 +39,6 @@ class ColocatedScheduler(Generic[TicketT]):
     def submit(self, ticket: TicketT) -> None:
         ticket.stage = Stage.WAITING_FOR_COLOCATED
         ticket.retained_by = None
-        ticket.reserved_tokens = ticket.input_tokens + self._settings.output_reserve_tokens
         enqueue(self.queue, ticket, self._settings.class_overtakes)
 
     def dispatch(self) -> list[TicketT]:
@@ -54,15 +53,20 @@ class ColocatedScheduler(Generic[TicketT]):
                     "which is not a colocated engine in service."
                 )
             ticket = self.queue.popleft()
-            engine.add(ticket.reserved_tokens)
-            engine.prompts += 1
-            engine.prompt_tokens += ticket.input_tokens
-            ticket.placed_on["colocated"] = engine
-            ticket.read_tokens = {"colocated": ticket.hit_tokens}
-            ticket.read_reason = READS_ITS_OWN
-            ticket.stage = Stage.PREFILLING
+            self.place_on(ticket, engine)
             placed.append(ticket)
         return placed
+
+    def place_on(self, ticket: TicketT, engine: EngineLoad) -> None:
+        """Place a ticket that is in no queue."""
+        ticket.reserved_tokens = ticket.input_tokens + self._settings.output_reserve_tokens
+        engine.add(ticket.reserved_tokens)
+        engine.prompts += 1
+        engine.prompt_tokens += ticket.input_tokens
+        ticket.placed_on["colocated"] = engine
+        ticket.read_tokens = {"colocated": ticket.hit_tokens}
+        ticket.read_reason = READS_ITS_OWN
+        ticket.stage = Stage.PREFILLING
 
     def prefill_done(self, ticket: TicketT) -> None:
         engine = ticket.placed_on["colocated"]

@@ -3,24 +3,27 @@
 A caller reports what has happened, then calls `dispatch` and starts the requests that it returns.
 
     a request:    submit -> (dispatch places it) -> read_done -> prefill_done -> finished; or cancel
-    the cluster:  follow, change_engines, engine_failed, engine_recovered, set_outages
+    the cluster:  follow, change_engines, engine_failed, engine_recovered, set_outages, set_peer_loads
 
 One scheduler places requests on prefill and decode, and another on a colocated pool. Around them the
 dispatcher adds the choice between the two, admission, engine health, the switches that the engines permit,
 and a count of its own queue. Like the schedulers, it has no clock and does no I/O.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic
 
 from twin.scheduling.capabilities import Capabilities, Outages
 from twin.scheduling.colocated import ColocatedScheduler
 from twin.scheduling.engine_map import EngineMap
-from twin.scheduling.health import EngineHealth, out_of_service
+from twin.scheduling.health import EngineHealth, avoided_instances, out_of_service
+from twin.scheduling.ledger import EngineLoad
+from twin.scheduling.peers import count_peer_loads
 from twin.scheduling.scheduler import Scheduler
 from twin.scheduling.ticket import Stage, TicketT
 from twin.specs.plan import Plan
-from twin.specs.sample import WaitReason
+from twin.specs.roles import Role
+from twin.specs.sample import PlacedLoad, WaitReason
 
 OVERSIZE_SHARE = 1 / 16
 """A prompt that seems too long for a decode engine is counted as this share of that engine's KV space.
@@ -74,16 +77,9 @@ class Dispatcher(Generic[TicketT]):
         return input_tokens + self.engine_map.state_tokens <= self.engine_map.decode_capacity_tokens
 
     def submit(self, ticket: TicketT) -> None:
-        """Admit a request to the queue.
-
-        If it seems too long for any engine, either the estimate is wrong, as with an image, or the engine
-        will refuse it at once. Waiting for that much room would only block the queue, so the ticket's
-        token counts are lowered, and the engine has the last word.
-        """
+        """Admit a request to the queue."""
         if not self.fits(ticket.input_tokens):
-            ticket.input_tokens = int(OVERSIZE_SHARE * self.engine_map.decode_capacity_tokens)
-            ticket.hit_tokens = min(ticket.hit_tokens, ticket.input_tokens)
-            ticket.reusable_tokens = min(ticket.reusable_tokens, ticket.input_tokens)
+            self._shrink(ticket)
         if ticket.retained_by and self.plan.switches.keep_in == "none":
             ticket.retained_by = None
         self.waiting[ticket] = None
@@ -101,6 +97,19 @@ class Dispatcher(Generic[TicketT]):
             del self.waiting[ticket]
             self.placed[ticket] = None
         return tickets
+
+    def place_on(self, ticket: TicketT, engines: Mapping[Role, EngineLoad]) -> None:
+        """Place a request on engines that the caller has chosen, in place of `submit` and with no wait.
+
+        They are a colocated engine, a prefill and a decode engine, or a decode engine that prefills too.
+        """
+        if not self.fits(ticket.input_tokens):
+            self._shrink(ticket)
+        if "colocated" in engines:
+            self.colocated.place_on(ticket, engines["colocated"])
+        else:
+            self.scheduler.place_on(ticket, engines.get("prefill"), engines["decode"])
+        self.placed[ticket] = None
 
     def read_done(self, ticket: TicketT) -> None:
         if ticket.stage is Stage.PREFILLING:
@@ -138,6 +147,16 @@ class Dispatcher(Generic[TicketT]):
             counts[reason] += len(queue.tickets)
         return counts
 
+    def _shrink(self, ticket: TicketT) -> None:
+        """Lower the token counts of a ticket that seems too long for any engine.
+
+        Either the estimate is wrong, or the engine will refuse the request at once. Waiting for that much
+        room would only block the queue, so the engine has the last word.
+        """
+        ticket.input_tokens = int(OVERSIZE_SHARE * self.engine_map.decode_capacity_tokens)
+        ticket.hit_tokens = min(ticket.hit_tokens, ticket.input_tokens)
+        ticket.reusable_tokens = min(ticket.reusable_tokens, ticket.input_tokens)
+
     def _is_for_colocated(self, ticket: TicketT) -> bool:
         """Return whether a colocated engine is to serve the ticket, and not prefill and decode."""
         if self._colocated_serves and self._pair_serves:
@@ -159,6 +178,11 @@ class Dispatcher(Generic[TicketT]):
         """Turn off the switches that depend on something that has stopped working, and restore the rest."""
         self.outages = outages
         self._update_scheduler()
+
+    def set_peer_loads(self, loads_by_peer: Sequence[Sequence[PlacedLoad]]) -> None:
+        """Count what the cluster's other dispatchers have placed, in place of what they last reported."""
+        count_peer_loads(self.ledger, self.plan, loads_by_peer)
+        self.scheduler.reconsider_queues()
 
     def engine_failed(self, instance: str, health: EngineHealth) -> None:
         """Take an instance out of service. A dead one stays dead until it recovers."""
@@ -202,10 +226,10 @@ class Dispatcher(Generic[TicketT]):
 
         decode = self.ledger.pool("decode")
         was_in_service = set(decode.instances_in_service)
-        avoided_nodes = set(self.plan.avoid)
         for pool in self.ledger.pools.values():
             instances = [self.engine_map.instances[instance.name] for instance in pool.instances]
-            pool.set_out_of_service(out_of_service(instances, self.unhealthy, avoided_nodes))
+            avoided = avoided_instances(instances, self.plan)
+            pool.set_out_of_service(out_of_service(instances, self.unhealthy, avoided))
         self._pair_serves = bool(
             decode.instances_in_service and self.ledger.pool("prefill").instances_in_service
         )

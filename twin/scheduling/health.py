@@ -1,8 +1,9 @@
 """An instance's health decides whether it is given requests."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from enum import Enum
 
+from twin.specs.plan import Plan
 from twin.specs.topology import InstanceSpec
 
 
@@ -16,14 +17,20 @@ class EngineHealth(Enum):
     """The instance does not answer. Requests wait rather than go to it."""
 
 
+def avoided_instances(pool: list[InstanceSpec], plan: Plan) -> set[str]:
+    """Return the names of the instances that are drained, or that run on a node which the plan avoids."""
+    nodes = set(plan.avoid)
+    drained = set(plan.drained_instances)
+    return {each.name for each in pool if each.name in drained or nodes.intersection(each.nodes)}
+
+
 def out_of_service(
-    pool: list[InstanceSpec], unhealthy: Mapping[str, EngineHealth], avoided_nodes: Collection[str]
+    pool: list[InstanceSpec], unhealthy: Mapping[str, EngineHealth], avoided: set[str]
 ) -> set[str]:
     """Return the names of the instances in a pool that are to get no new request.
 
-    An instance on an avoided node is better than a suspect one, and a suspect one is better than none.
+    An instance that the plan avoids is better than a suspect one, and a suspect one is better than none.
     """
-    avoided = {each.name for each in pool if any(node in avoided_nodes for node in each.nodes)}
     suspect_or_dead = {each.name for each in pool if each.name in unhealthy}
     for names in (avoided | suspect_or_dead, suspect_or_dead):
         if len(names) < len(pool):

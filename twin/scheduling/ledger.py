@@ -7,9 +7,21 @@ The paper's engines report `tok`, `seq` and `read_q`. Here those are `EngineLoad
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from math import inf
+from typing import NamedTuple
 
 from twin.scheduling.engine_map import EngineId, EngineMap, MappedEngine, NodeGroup
 from twin.specs.roles import ROLES, Role
+
+
+class PeerLoad(NamedTuple):
+    """This part of an engine's load was placed by the cluster's other gateways."""
+
+    requests: int = 0
+    tokens: int = 0
+    prompt_tokens: int = 0
+
+
+NO_PEER_LOAD = PeerLoad()
 
 
 @dataclass(slots=True, eq=False)
@@ -65,6 +77,15 @@ class EngineLoad:
     """This many of the requests have no first token yet. A decode engine counts none."""
     prompt_tokens: int = 0
     """On a colocated engine, the requests that have no first token yet have prompts of this many tokens."""
+    of_peers: PeerLoad = NO_PEER_LOAD
+
+    def set_peer_load(self, load: PeerLoad) -> None:
+        added_tokens = load.tokens - self.of_peers.tokens
+        self.tokens += added_tokens
+        self.instance.tokens += added_tokens
+        self.requests += load.requests - self.of_peers.requests
+        self.prompt_tokens += load.prompt_tokens - self.of_peers.prompt_tokens
+        self.of_peers = load
 
     def add(self, tokens: int) -> None:
         self.tokens += tokens
@@ -132,6 +153,8 @@ class Ledger:
     """Policies read the ledger, and only the scheduler changes it."""
 
     def __init__(self, engine_map: EngineMap) -> None:
+        self.has_peers = False
+        """Other gateways place requests on the same engines."""
         self._every_pool = {role: PoolLedger() for role in ROLES}
         self.set_engines(engine_map)
 

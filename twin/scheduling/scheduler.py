@@ -44,8 +44,7 @@ class Scheduler(Generic[TicketT]):
 
     def submit(self, ticket: TicketT) -> None:
         """Queue the ticket for decode. With no instance in service, it stays out of every queue."""
-        needed = ticket.input_tokens + self._settings.output_reserve_tokens + self._engine_map.state_tokens
-        ticket.reserved_tokens = min(needed, self.ledger.decode_capacity_tokens)
+        ticket.reserved_tokens = self._tokens_to_reserve(ticket)
         if ticket.retained_by and self._return_to_retained_kv(ticket):
             return
         ticket.retained_by = None
@@ -78,6 +77,17 @@ class Scheduler(Generic[TicketT]):
             self._choose_reader(ticket)
             placed.append(ticket)
         return placed
+
+    def place_on(self, ticket: TicketT, prefill: EngineLoad | None, decode: EngineLoad) -> None:
+        """Place a ticket that is in no queue. With no prefill engine, decode computes the prompt itself."""
+        ticket.reserved_tokens = self._tokens_to_reserve(ticket)
+        decode.add(ticket.reserved_tokens)
+        ticket.placed_on["decode"] = decode
+        if prefill is None:
+            ticket.stage = Stage.DECODING
+            return
+        self._start_prefill(ticket, prefill)
+        self._choose_reader(ticket)
 
     def read_done(self, ticket: TicketT) -> None:
         for node, tokens in ticket.queued_reads:
@@ -112,6 +122,10 @@ class Scheduler(Generic[TicketT]):
         ticket.stage = Stage.WAITING_FOR_DECODE
 
     # The steps of placing a ticket.
+
+    def _tokens_to_reserve(self, ticket: TicketT) -> int:
+        needed = ticket.input_tokens + self._settings.output_reserve_tokens + self._engine_map.state_tokens
+        return min(needed, self.ledger.decode_capacity_tokens)
 
     def _return_to_retained_kv(self, ticket: TicketT) -> bool:
         """Reserve room on the engine that retains the ticket's KV. Return False if it must queue instead."""
@@ -224,6 +238,11 @@ class Scheduler(Generic[TicketT]):
         self._set_read_rates(plan)
         for instance in self._decode.instances:
             self.decode_queues.setdefault(instance, DecodeQueue(instance))
+        self.reconsider_queues()
+
+    def reconsider_queues(self) -> None:
+        """Have the next dispatch look at every decode queue, since any of them may now have room."""
+        for instance in self._decode.instances:
             self._changed_instances[instance] = None
 
     def _read_ahead_limit(self, plan: Plan) -> float | None:

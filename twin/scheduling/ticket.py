@@ -1,4 +1,4 @@
-"""A ticket is a request as the scheduler knows it."""
+"""A ticket is a request as the scheduler has it."""
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
@@ -28,6 +28,7 @@ class Ticket:
     """The caller describes the prompt, and the scheduler fills in the rest."""
 
     __slots__ = (
+        "conversation_key",
         "decode_instance",
         "hit_tokens",
         "input_tokens",
@@ -62,6 +63,8 @@ class Ticket:
         """The ticket of the workload class with the higher priority goes first."""
         self.prefix = prefix
         """These keys name the prompt's successive parts. Prompts that share a key share all before it."""
+        self.conversation_key: int | None = None
+        """This key of the prefix ends the conversation's first turn. Only a gateway knows it."""
         self.retained_by = retained_by
         """This decode engine retains the cached KV. It is cleared if the request must go elsewhere."""
 

@@ -1,4 +1,4 @@
-"""The agents' socket: `Hello`, samples and acknowledgements up; topology, plans and commands down."""
+"""The agents' socket: `Hello`, samples and acknowledgements up; topology, plans and the like down."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from twin.schema import Name
 from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import Fault
 from twin.specs.plan import Plan
-from twin.specs.sample import Message, Sample
+from twin.specs.sample import Message, PlacedLoad, Sample
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 8 * 2**20
@@ -24,6 +24,7 @@ class Hello(Message):
     kind: Literal["node", "prometheus", "twin", "gateway", "probe"]
     boot_id: Name = Field("unknown", description="This run of the agent puts this id on all of its samples.")
     follows_plans: bool = False
+    wants_peers: bool = Field(False, description="The agent is a gateway that can read the message `peers`.")
     clock: float = Field(
         ge=-1e11, le=1e11, description="This is the time now, by the clock that stamps the samples."
     )
@@ -69,6 +70,18 @@ class Commands(Message):
     faults: list[Injected]
 
 
+class Peer(Message):
+    name: Name
+    placed: list[PlacedLoad]
+
+
+class Peers(Message):
+    """A gateway is sent the latest load of each other gateway of its cluster, about once a second."""
+
+    type: Literal["peers"] = "peers"
+    gateways: list[Peer]
+
+
 class Refused(Message):
     """The last message was not accepted. If `fatal`, the socket closes and trying again will not help."""
 
@@ -79,4 +92,4 @@ class Refused(Message):
 
 
 Up = Annotated[Hello | Samples | Following, Field(discriminator="type")]
-Down = Annotated[Stored | NewTopology | NewPlan | Commands | Refused, Field(discriminator="type")]
+Down = Annotated[Stored | NewTopology | NewPlan | Commands | Peers | Refused, Field(discriminator="type")]

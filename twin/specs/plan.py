@@ -20,6 +20,8 @@ class Plan(Spec):
     """This is beta for a colocated pool that stands beside a prefill pool."""
     avoid: tuple[str, ...] = ()
     """An instance that runs on one of these nodes is given no new request."""
+    drained_instances: tuple[str, ...] = ()
+    """These instances are given no new request either, whatever else runs on their nodes."""
     read_bytes_per_s: dict[str, NonNegative] = {}
     """Each node's storage NICs can deliver this. A node that is left out counts at its nominal rate."""
     read_share: dict[str, NonNegative] = {}

@@ -13,6 +13,7 @@ from twin.specs.workload import MAX_CLASSES
 MAX_NICS = 128
 MAX_NODES = 2048
 MAX_INSTANCES = 4096
+MAX_PLACED_LOADS = 16384
 DECODE_READS = "decode-reads"
 """Under this collector's name, a gateway says whether the second path delivers."""
 ENGINES = "engines"
@@ -171,6 +172,16 @@ class ClassSample(Message):
     tpot: Histogram | None = None
 
 
+class PlacedLoad(Message):
+    """One gateway has these unfinished requests on one engine."""
+
+    instance: Name
+    rank: int = Field(ge=0, le=100_000)
+    requests: Total
+    tokens: Total
+    prompt_tokens: Total = Field(0, description="A colocated engine has yet to prefill this many of them.")
+
+
 class Sample(Message):
     boot_id: Name
     sequence: int = Field(ge=1, lt=2**53)
@@ -189,6 +200,9 @@ class Sample(Message):
     )
     queued: dict[WaitReason, NonNegative] | None = Field(
         None, description="These requests are in a gateway's own queue, and no engine has seen them."
+    )
+    placed: list[PlacedLoad] | None = Field(
+        None, max_length=MAX_PLACED_LOADS, description="A gateway lists the engines that have its requests."
     )
     reads: dict[Name, ReadActivity] = Field(
         {}, max_length=MAX_NODES, description="The reads are listed by node."

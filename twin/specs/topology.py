@@ -52,7 +52,9 @@ class InstanceSpec(Spec):
     url: str | None = Field(None, pattern=_URL_PATTERN, max_length=500)
     engine: Literal["vllm", "sglang"] | None = Field(None, description="The gateway needs this and `url`.")
     bootstrap_port: Port | None = Field(
-        None, description="An SGLang prefill instance has this bootstrap port, by default 8998."
+        None,
+        description="A prefill instance has this bootstrap port. SGLang's is 8998 by default. "
+        "On vLLM, give it for MooncakeConnector.",
     )
     connector: Literal["dualpath"] | None = Field(
         None, description="A vLLM instance runs this KV connector. Give it to all instances, or to none."

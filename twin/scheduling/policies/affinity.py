@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from math import inf
 from operator import attrgetter
 
+from twin.scheduling.conversations import ConversationStarts, home_engine
 from twin.scheduling.engine_map import EngineId
 from twin.scheduling.ledger import EngineLoad, Ledger, PoolLedger
 from twin.scheduling.policies.balanced import Balanced
@@ -28,10 +29,12 @@ class SeenPrefixes:
         # A prompt can have thousands of keys, for which cachetools' LRU is several times too slow.
         self._last_engines = OrderedDict[Hashable, EngineId]()
 
-    def engine_of(self, prefix: Sequence[Hashable]) -> EngineLoad | None:
-        """Return the engine that last saw half or more of the prompt, if that engine is in service."""
-        second_half = prefix[len(prefix) // 2 :]
-        for key in reversed(second_half):
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._last_engines
+
+    def engine_of(self, keys: Sequence[Hashable]) -> EngineLoad | None:
+        """Return the engine that last saw the latest known key, if that engine is in service."""
+        for key in reversed(keys):
             if key in self._last_engines:
                 engine = self._pool.engines.get(self._last_engines[key])
                 return engine if engine and engine.in_service else None
@@ -46,6 +49,33 @@ class SeenPrefixes:
             last_engines.popitem(last=False)
 
 
+class PoolAffinity:
+    """This finds the engine of a pool that is likeliest to have a prompt's prefix in its cache."""
+
+    def __init__(self, ledger: Ledger, pool: PoolLedger) -> None:
+        self._ledger = ledger
+        self._pool = pool
+        self._seen = SeenPrefixes(pool)
+        self._starts = ConversationStarts(pool)
+
+    def engine_for(self, ticket: Ticket) -> EngineLoad | None:
+        second_half = ticket.prefix[len(ticket.prefix) // 2 :]
+        if ticket.conversation_key is None:
+            return self._seen.engine_of(second_half)
+        if ticket.conversation_key in self._seen:
+            return self._seen.engine_of(ticket.prefix)
+        if self._ledger.has_peers:
+            return home_engine(ticket.conversation_key, self._pool)
+        # A coding agent's sessions all begin with the same tools and system prompt, which must not herd them.
+        engine = self._seen.engine_of(second_half)
+        return engine if engine and self._starts.may_take_another(engine) else None
+
+    def remember(self, ticket: Ticket, engine: EngineLoad) -> None:
+        if ticket.conversation_key is not None and ticket.conversation_key not in self._seen:
+            self._starts.add(engine)
+        self._seen.remember(ticket.prefix, engine)
+
+
 class PrefixAffinity(Balanced):
     prefill_rule = (
         "This is the least loaded engine. A prompt that was seen before would return to its engine."
@@ -54,19 +84,19 @@ class PrefixAffinity(Balanced):
 
     def __init__(self, ledger: Ledger, seed: int = 0) -> None:
         super().__init__(ledger, seed)
-        self._seen_by_prefill = SeenPrefixes(self.prefill)
-        self._seen_by_colocated = SeenPrefixes(self.colocated)
+        self._prefill_affinity = PoolAffinity(ledger, self.prefill)
+        self._colocated_affinity = PoolAffinity(ledger, self.colocated)
 
     def choose_prefill_engine(self, ticket: Ticket, thresholds: Thresholds) -> EngineLoad | None:
         """Take the engine that last saw half or more of the prompt, unless it is far busier than another.
 
         Otherwise take the least loaded engine. Such routers know nothing of read queues, so alpha is unused.
         """
-        engine = self._seen_by_prefill.engine_of(ticket.prefix)
+        engine = self._prefill_affinity.engine_for(ticket)
         if engine is None or _should_leave(engine, self.prefill, ticket, thresholds, prefill_backlog):
             engine = super().choose_prefill_engine(ticket, thresholds._replace(alpha_tokens=inf))
         if engine:
-            self._seen_by_prefill.remember(ticket.prefix, engine)
+            self._prefill_affinity.remember(ticket, engine)
         return engine
 
     def choose_colocated_engine(self, ticket: Ticket, thresholds: Thresholds) -> EngineLoad | None:
@@ -75,11 +105,11 @@ class PrefixAffinity(Balanced):
         Otherwise take the least loaded engine. Nothing is held back, since a request that waited for the
         first free engine would lose its cached prefix just when the pool can least afford to recompute it.
         """
-        engine = self._seen_by_colocated.engine_of(ticket.prefix)
+        engine = self._colocated_affinity.engine_for(ticket)
         if engine is None or _should_leave(engine, self.colocated, ticket, thresholds, colocated_backlog):
             engine = super().choose_colocated_engine(ticket, thresholds._replace(beta_tokens=inf))
         if engine:
-            self._seen_by_colocated.remember(ticket.prefix, engine)
+            self._colocated_affinity.remember(ticket, engine)
         return engine
 
 

@@ -76,7 +76,10 @@ class PlacementPolicy(ABC):
         """
 
     def has_room(self, decode_engine: EngineLoad, ticket: Ticket) -> bool:
-        return decode_engine.tokens + ticket.reserved_tokens <= self.ledger.decode_capacity_tokens
+        if decode_engine.tokens + ticket.reserved_tokens <= self.ledger.decode_capacity_tokens:
+            return True
+        # Other gateways cannot see this ticket wait, so they would never make room for it.
+        return 0 < decode_engine.requests == decode_engine.of_peers.requests
 
 
 class ReadChoice(NamedTuple):

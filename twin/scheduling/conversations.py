@@ -1,0 +1,57 @@
+"""These rules place a conversation of which a dispatcher has seen no earlier turn.
+
+Both follow consistent hashing with bounded loads (Mirrokni, Thorup and Zadimoghaddam, 2018): a request has a
+first choice, which it gives up if that engine has well over its share.
+"""
+
+from collections import Counter, deque
+from math import ceil
+from zlib import crc32
+
+from twin.scheduling.engine_map import EngineId
+from twin.scheduling.ledger import EngineLoad, PoolLedger
+
+LOAD_BOUND = 1.25
+"""An engine may have this many times the mean load."""
+SPARE_REQUESTS = 4
+"""A home engine may have this many requests more, since small counts differ widely by chance."""
+STARTS_PER_ENGINE = 32
+"""The starts of about this many conversations are remembered for each engine."""
+
+
+class ConversationStarts:
+    """This counts the conversations that have lately begun on each engine of a pool.
+
+    Requests in flight would not do, because an agent that waits for a tool has none.
+    """
+
+    def __init__(self, pool: PoolLedger) -> None:
+        self._pool = pool
+        self._recent = deque[EngineId]()
+        self._counts = Counter[EngineId]()
+
+    def add(self, engine: EngineLoad) -> None:
+        self._recent.append(engine.id)
+        self._counts[engine.id] += 1
+        while len(self._recent) > STARTS_PER_ENGINE * len(self._pool.engines):
+            self._counts[self._recent.popleft()] -= 1
+
+    def may_take_another(self, engine: EngineLoad) -> bool:
+        mean = (len(self._recent) + 1) / len(self._pool.engines)
+        return self._counts[engine.id] < ceil(LOAD_BOUND * mean)
+
+
+def home_engine(conversation_key: int, pool: PoolLedger) -> EngineLoad | None:
+    """Return the engine that every gateway chooses for the conversation, unless that engine is overloaded.
+
+    This is rendezvous hashing, so an engine that joins or leaves moves only its own share of conversations.
+    """
+    engines = [engine for engine in pool.engines.values() if engine.in_service]
+
+    def weight(engine: EngineLoad) -> int:
+        # Python hashes a tuple of integers alike in every process, which is not so for a string.
+        return hash((crc32(engine.id.instance.encode()), engine.id.rank, conversation_key))
+
+    home = max(engines, key=weight)
+    mean_requests = sum(engine.requests for engine in engines) / len(engines)
+    return home if home.requests < LOAD_BOUND * mean_requests + SPARE_REQUESTS else None
