@@ -1,4 +1,4 @@
-"""On the agents' socket, samples come up, and topology, plans and commands go down."""
+"""On the agents' socket, samples come up, and topology, plans, commands and peers' load go down."""
 
 import asyncio
 import time
@@ -17,11 +17,12 @@ from controlplane.sockets.database import query
 from controlplane.sockets.feed import ClusterVersions, FeedSnapshot
 from controlplane.sockets.writer import sample_writer
 from controlplane.telemetry.enrolment import enrol
+from controlplane.telemetry.gateways import peers_of
 from controlplane.telemetry.ingest import Incoming
 from controlplane.telemetry.models import Source
 from controlplane.tokens import services as tokens
 from twin.errors import InputError, explain
-from twin.specs.messages import Following, Hello, Refused, Samples, Stored, Up
+from twin.specs.messages import Following, Hello, Peers, Refused, Samples, Stored, Up
 
 POLICY_VIOLATION = 1008
 """This WebSocket close code tells the agent not to try again."""
@@ -37,6 +38,9 @@ class AgentSocket(Socket):
     _sent_topology = 0
     _sent_plan = 0
     _sent_commands = 0
+    _sent_peers: Peers | None = None
+    _peers_tick: int | None = None
+    """The gateway's peers were last looked up at this tick."""
 
     async def connect(self) -> None:
         self._secret = self.header(b"authorization").removeprefix("Bearer ")
@@ -67,7 +71,9 @@ class AgentSocket(Socket):
         if not isinstance(hello, Hello):
             await self._refuse_and_close("hello must come first, and only once")
             return
-        self._clock_offset_s = time.time() - hello.clock
+        self._hello = hello
+        self._hello_at = time.time()
+        self._clock_offset_s = self._hello_at - hello.clock
         try:
             enrolment = await query(enrol, self._secret, hello, self._clock_offset_s)
         except InputError as error:
@@ -111,8 +117,11 @@ class AgentSocket(Socket):
         versions = snapshot.clusters.get(self._source.cluster_id)
         if versions is None or self._token_id not in snapshot.valid_token_ids:
             await self._refuse_and_close("the token has expired or been revoked")
-        elif self._source.follows_plans:
+            return
+        if self._source.follows_plans:
             await self._send_what_is_new(self._source, versions)
+        if self._hello.wants_peers and self._hello.kind == "gateway":
+            await self._send_peers(self._source, versions.tick)
 
     async def _send_what_is_new(self, source: Source, versions: ClusterVersions) -> None:
         if versions.topology > self._sent_topology:
@@ -124,6 +133,17 @@ class AgentSocket(Socket):
         if source.kind == "twin" and versions.commands > self._sent_commands:
             await self.send_if_open(await query(_commands_message, source.cluster_id))
             self._sent_commands = versions.commands
+
+    async def _send_peers(self, source: Source, tick: int | None) -> None:
+        """Send a gateway its peers at each tick. That it has none is said only once."""
+        if self._sent_peers is not None and tick == self._peers_tick:
+            return
+        self._peers_tick = tick
+        gateways = await query(peers_of, source, self._hello.boot_id, self._hello_at, time.time())
+        peers = Peers(gateways=gateways)
+        if gateways or peers != self._sent_peers:
+            await self.send_if_open(peers.model_dump_json())
+            self._sent_peers = peers
 
     async def _refuse(self, refusal: Refused) -> None:
         await self.send_if_open(refusal.model_dump_json())

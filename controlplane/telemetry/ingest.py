@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from django.db import transaction
 
 from controlplane.telemetry.models import Boot, Source, StoredSample
-from twin.specs.sample import Sample
+from twin.specs.sample import PlacedLoad, Sample
 
 MAX_AHEAD_S = 0.5
 """A sample is never placed further into the future than this, whatever its agent's clock says."""
@@ -21,11 +21,22 @@ class Incoming(NamedTuple):
     taken_at: float
     clock_offset_s: float
     """The agent's clock has this offset now. It is used if the sample's boot has no known offset."""
+    final: bool
+    placed: list[PlacedLoad] | None
     packed: bytes
 
     @classmethod
     def of(cls, source_id: int, sample: Sample, clock_offset_s: float) -> Self:
-        return cls(source_id, sample.boot_id, sample.sequence, sample.taken_at, clock_offset_s, sample.pack())
+        return cls(
+            source_id=source_id,
+            boot_id=sample.boot_id,
+            sequence=sample.sequence,
+            taken_at=sample.taken_at,
+            clock_offset_s=clock_offset_s,
+            final=sample.final,
+            placed=sample.placed,
+            packed=sample.pack(),
+        )
 
 
 class _BootKey(NamedTuple):
@@ -48,17 +59,22 @@ def store(samples: list[Incoming]) -> None:
             clock_offsets_s[key] = boot.clock_offset_s
 
     rows = []
-    advanced_to: dict[_BootKey, int] = {}
+    advanced_boots: dict[_BootKey, Boot] = {}
     for sample in samples:
         key = _BootKey(sample.source_id, sample.boot_id)
         if sample.source_id not in source_ids or sample.sequence <= stored_up_to.get(key, 0):
             continue
         stored_up_to[key] = sample.sequence
-        advanced_to[key] = sample.sequence
         at = min(sample.taken_at + clock_offsets_s.get(key, sample.clock_offset_s), now + MAX_AHEAD_S)
         rows.append(StoredSample(source_id=sample.source_id, at=at, packed=sample.packed))
+        advanced_boots[key] = _boot_after(sample, at, now)
     StoredSample.objects.bulk_create(rows)
-    _record_sequences(advanced_to, now)
+    Boot.objects.bulk_create(
+        advanced_boots.values(),
+        update_conflicts=True,
+        unique_fields=["source", "boot_id"],
+        update_fields=["sequence", "heard_at", "sampled_at", "ended", "placed"],
+    )
 
 
 def _lock_sources(source_ids: set[int]) -> set[int]:
@@ -67,14 +83,14 @@ def _lock_sources(source_ids: set[int]) -> set[int]:
     return set(sources.values_list("pk", flat=True))
 
 
-def _record_sequences(sequences: dict[_BootKey, int], now: float) -> None:
-    boots = [
-        Boot(source_id=key.source_id, boot_id=key.boot_id, sequence=sequence, heard_at=now)
-        for key, sequence in sequences.items()
-    ]
-    Boot.objects.bulk_create(
-        boots,
-        update_conflicts=True,
-        unique_fields=["source", "boot_id"],
-        update_fields=["sequence", "heard_at"],
+def _boot_after(sample: Incoming, at: float, now: float) -> Boot:
+    """Return the boot's row as its newest sample leaves it."""
+    return Boot(
+        source_id=sample.source_id,
+        boot_id=sample.boot_id,
+        sequence=sample.sequence,
+        heard_at=now,
+        sampled_at=at,
+        ended=sample.final,
+        placed=None if sample.placed is None else [load.model_dump() for load in sample.placed],
     )

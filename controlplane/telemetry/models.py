@@ -29,6 +29,9 @@ class Boot(models.Model):
     sequence = models.PositiveBigIntegerField(default=0)
     heard_at = models.FloatField()
     clock_offset_s = models.FloatField(null=True, help_text="Added to the agent's clock to give the server's")
+    sampled_at = models.FloatField(null=True, help_text="When the newest stored sample was taken")
+    ended = models.BooleanField(db_default=False, default=False, help_text="The newest sample was final")
+    placed = models.JSONField(null=True, help_text="The newest sample's PlacedLoads, if it had the key")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["source", "boot_id"], name="one_boot_an_id")]

@@ -38,25 +38,26 @@ class Api:
 class Agent:
     """This agent stores samples as the socket does, at the moments that a test names."""
 
-    def __init__(self, cluster, name="host", follows_plans=False):
+    def __init__(self, cluster, name="host", follows_plans=False, kind="node", boot_id="boot"):
         self.cluster = cluster
         self.name = name
+        self.boot_id = boot_id
         self._sequence = count(1)
         hello = Hello(
             cluster=cluster.name,
             source=name,
-            kind="node",
-            boot_id="boot",
+            kind=kind,
+            boot_id=boot_id,
             clock=0,
             follows_plans=follows_plans,
         )
-        self.source, _ = enrol(tokens.create(COMMAND_LINE, name, "agent"), hello, 0)
+        self.source, _ = enrol(tokens.create(COMMAND_LINE, f"{name}-{boot_id}", "agent"), hello, 0)
 
     def report(self, at, received=1e9, interval_s=1, **more):
         nic = {"name": "eth0", "role": "storage", "speed_bytes_per_s": 5e10, "rx_bytes_per_s": received}
         parts = {"nodes": [{"name": self.name, "role": "prefill", "nics": [nic]}]} | more
         sample = Sample(
-            boot_id="boot", sequence=next(self._sequence), taken_at=at, interval_s=interval_s, **parts
+            boot_id=self.boot_id, sequence=next(self._sequence), taken_at=at, interval_s=interval_s, **parts
         )
         store([Incoming.of(self.source.pk, sample, 0)])
 

@@ -1,5 +1,6 @@
 import json
 import time
+from itertools import count
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -118,6 +119,28 @@ def test_a_follower_gets_the_topology_and_then_plans(embedded, admin, token, nam
         first = answer(socket)["plan"]
         admin.put(f"clusters/{name}/policy", json={"preset": "basic"}).raise_for_status()
         assert answer(socket)["plan"]["number"] == first["number"] + 1
+
+
+def test_a_gateway_is_sent_its_peers_load_until_the_peer_ends(embedded, token, name):
+    placed = [{"instance": "d0", "rank": 0, "requests": 2, "tokens": 900, "prompt_tokens": 0}]
+    with (
+        agent_socket(embedded, token, name, kind="gateway", source="new", wants_peers=True) as listener,
+        agent_socket(embedded, token, name, kind="gateway", source="other") as other,
+    ):
+        assert answer(listener) == {"type": "peers", "gateways": []}
+
+        def next_peers(**more):
+            assert report(other, sample(next(sequence)) | {"placed": placed} | more) == STORED
+            return json.loads(listener.recv(timeout=5))["gateways"]
+
+        sequence = count(1)
+        for _ in range(2):
+            assert next_peers() == [{"name": "other", "placed": placed}]
+        gateways = next_peers(final=True)
+        while gateways:
+            gateways = answer(listener)["gateways"]
+        with pytest.raises(TimeoutError):
+            listener.recv(timeout=1.5)
 
 
 def test_the_browsers_socket_needs_a_session_and_this_origin(embedded, admin, name):

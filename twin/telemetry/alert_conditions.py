@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS
 from twin.specs.workload import Slo
 from twin.telemetry.cluster_state import DIAGNOSIS_WINDOW_S, ClusterState
 from twin.telemetry.figures import Figures
 from twin.telemetry.histograms import Latency
 from twin.units import seconds
+
+_COLLECTORS_WITH_OWN_ALERTS = (DECODE_READS, READ_ENDS, ENGINES)
+"""A failure of one of these is already raised as an outage of a path, or by the diagnosis."""
 
 
 class AlertKey(NamedTuple):
@@ -19,6 +23,7 @@ def active_conditions(state: ClusterState, slo: Slo, now: float) -> dict[AlertKe
     return {
         **_stale_agents(state, now),
         **_path_outages(state, now),
+        **_failed_collectors(state, now),
         **_slo_violations(state, slo, now),
         **_diagnosed_cause(state, now),
     }
@@ -44,6 +49,22 @@ def _path_outages(state: ClusterState, now: float) -> dict[AlertKey, str]:
             "The gateway cannot learn when reads end, so the switches that depend on that are off: "
             f"{outages.read_ends}."
         )
+    return conditions
+
+
+def _failed_collectors(state: ClusterState, now: float) -> dict[AlertKey, str]:
+    """Return a condition for each agent that reports a failure of its own, such as a name in use twice."""
+    conditions = {}
+    for name, source in state.live_sources(now).items():
+        failures = []
+        for key, detail in source.failed_collectors.items():
+            collector = key.removeprefix(f"{name} ")
+            if collector not in _COLLECTORS_WITH_OWN_ALERTS:
+                failures.append(f"{collector}: {detail.removesuffix('.')}")
+        if failures:
+            conditions[AlertKey("collector", name)] = (
+                f"The agent {name} reports a failure of {'; '.join(failures)}."
+            )
     return conditions
 
 

@@ -102,21 +102,32 @@ class ClusterState(Message):
     ) -> ClusterAggregate:
         """Take in a sample that was taken at `at`, by the caller's clock, and return its aggregate.
 
-        A sample that is older than its source's latest changes nothing here, but history still needs it.
+        A sample that is older than its source's latest changes no view here, but history still needs it.
         """
         sample = self.interpret(sample, roles)
         node_aggregates = [NodeAggregate.of(node) for node in sample.nodes]
         aggregate = ClusterAggregate.of(sample, node_aggregates)
-        if source in self.sources and at < self.sources[source].at:
+        latest = self.sources.get(source)
+        if latest and _is_from_a_namesake(sample, at, latest):
+            namesake_at = min(at, latest.at)
+        else:
+            namesake_at = None
+        if latest and at < latest.at:
+            if namesake_at is not None:
+                latest.namesake_at = namesake_at
+                self._add_to_seconds(sample, at, aggregate)
             return aggregate
         if self.declaration.has_store is None and shows_a_store(sample):
             self.store_seen_at = at
         failures = {f"{source} {name}": detail for name, detail in failures_of(sample.collectors).items()}
-        self.sources[source] = SourceView(at=at, interval_s=sample.interval_s, failed_collectors=failures)
-        for second in seconds_covered(sample, at)[-MAX_SECONDS_OF_A_SAMPLE:]:
-            if second not in self.seconds:
-                self.seconds[second] = ClusterAggregate()
-            self.seconds[second].merge(aggregate)
+        self.sources[source] = SourceView(
+            at=at,
+            interval_s=sample.interval_s,
+            boot_id=sample.boot_id,
+            namesake_at=namesake_at,
+            failed_collectors=failures,
+        )
+        self._add_to_seconds(sample, at, aggregate)
         for node, node_aggregate in zip(sample.nodes, node_aggregates, strict=True):
             old_node = self.nodes.get(node.name)
             self.nodes[node.name] = view_node(node, node_aggregate, source, at, sample.interval_s, old_node)
@@ -128,6 +139,12 @@ class ClusterState(Message):
         if sample.final:
             self.drop(source)
         return aggregate
+
+    def _add_to_seconds(self, sample: Sample, at: float, aggregate: ClusterAggregate) -> None:
+        for second in seconds_covered(sample, at)[-MAX_SECONDS_OF_A_SAMPLE:]:
+            if second not in self.seconds:
+                self.seconds[second] = ClusterAggregate()
+            self.seconds[second].merge(aggregate)
 
     def _update_reads(self, sample: Sample) -> None:
         # A sample may give the reads of a node that another source reports.
@@ -166,7 +183,8 @@ class ClusterState(Message):
 
     def complete_until(self, now: float) -> int | None:
         """Return the second up to which every live source has reported, or None if no source is live."""
-        return min((round(source.at) for source in self.live_sources(now).values()), default=None)
+        sources = self.live_sources(now).values()
+        return min((round(source.namesake_at or source.at) for source in sources), default=None)
 
     def failure(self, collector: str, now: float) -> str | None:
         """Return what a live source says is wrong with its collector of that name, if any does."""
@@ -231,6 +249,16 @@ class ClusterState(Message):
 
     def _instance_views(self, now: float) -> list[TrackedInstance]:
         return [view.as_stale() if view.is_stale(now) else view for view in self.instances.values()]
+
+
+def _is_from_a_namesake(sample: Sample, at: float, latest: SourceView) -> bool:
+    """Say whether a sample is from a second agent that runs under the source's name at the same time.
+
+    After a restart the boot differs too, but the new run's intervals start after the old run's last sample.
+    """
+    if latest.boot_id in (None, sample.boot_id):
+        return False
+    return at - sample.interval_s <= latest.at and latest.at - latest.interval_s <= at
 
 
 def _without_forgotten(views: Mapping[str, View], now: float) -> dict[str, View]:

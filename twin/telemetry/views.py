@@ -59,6 +59,9 @@ class LastReport(Message):
 
 
 class SourceView(LastReport):
+    boot_id: str | None = None
+    namesake_at: float | None = None
+    """Another agent runs under the same name, and has reported up to this earlier time."""
     failed_collectors: dict[str, str] = {}
     """Each failure's detail is keyed by "SOURCE COLLECTOR"."""
 
