@@ -80,14 +80,16 @@ def definition_of(
 class SteeredCluster:
     """A cluster on a running control plane, with a gateway that follows its plans."""
 
-    def __init__(self, stack: Stack, definition: ClusterDefinition, gateway_port: int) -> None:
+    def __init__(
+        self, stack: Stack, definition: ClusterDefinition, gateway_port: int, *gateway_options: object
+    ) -> None:
         self.name = definition.name
         self.api = stack.client(stack.token("operator"))
         self.agent_environment = {"TWINPATH_TOKEN": stack.token("agent")}
         self.url = f"http://127.0.0.1:{gateway_port}"
         self.declare(definition)
         options: list[object] = ["--server", stack.urls[0], "--cluster", self.name]
-        options += ["--port", gateway_port, "--max-wait-s", GATEWAY_MAX_WAIT_S]
+        options += ["--port", gateway_port, "--max-wait-s", GATEWAY_MAX_WAIT_S, *gateway_options]
         self.gateway = stack.start(
             f"{self.name}-gateway", "twinpath-agent", "gateway", *options, user=None, **self.agent_environment
         )

@@ -32,6 +32,11 @@ ENVIRONMENT = {
     # At TP1 the worker then runs in the scheduler's process, as on a GPU, and does not spin between steps.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
 }
+TOOL_OPTIONS = [
+    *("--chat-template", Path(__file__).with_name("tools.jinja")),
+    *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
+]
+"""With these, an engine puts tools in its prompts, and finds calls of them in its output."""
 StartProcess = Callable[..., Process]
 
 
@@ -92,9 +97,12 @@ class VllmEngine:
 
     def metric(self, name: str, **labels: str) -> float:
         """Sum the series `vllm:NAME` that have these labels."""
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = [
-            sample for family in families for sample in family.samples if sample.name == f"vllm:{name}"
-        ]
-        assert samples, f"{self.name} has no series vllm:{name}."
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return sum_of_series(self.http, f"vllm:{name}", **labels)
+
+
+def sum_of_series(server: httpx.Client, name: str, **labels: str) -> float:
+    """Sum the series on the server's `/metrics` that have this name and these labels."""
+    families = text_string_to_metric_families(server.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    assert samples, f"{server.base_url} has no series {name}."
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
