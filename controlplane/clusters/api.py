@@ -4,12 +4,13 @@ from ninja import Body, Router, Status
 from ninja.pagination import paginate
 
 from controlplane.access.api_request import ApiRequest
-from controlplane.clusters import services
+from controlplane.clusters import membership, services
 from controlplane.clusters.models import Cluster
 from controlplane.clusters.schemas import ClusterDetail, ClusterSummary, InstanceJson, NodeJson
 from controlplane.errors import Conflict, Stale
 from controlplane.replies import Json
 from controlplane.rest import Pagination, if_match, refusals, set_etag
+from twin.control.membership import NewInstance
 from twin.specs.definition import ClusterDefinition
 
 router = Router(tags=["clusters"])
@@ -62,6 +63,19 @@ def change_node(request: ApiRequest, name: str, part: str, changes: Body[Json]) 
     return services.change_part(request.auth, name, "nodes", part, changes)
 
 
+@router.delete("clusters/{name}/nodes/{part}", response={204: None, **refusals(Conflict)})
+def remove_node(request: ApiRequest, name: str, part: str) -> Status[None]:
+    """Remove a node on which no instance runs."""
+    membership.remove_node(request.auth, name, part)
+    return Status(204, None)
+
+
+@router.post("clusters/{name}/instances", response={201: InstanceJson, **refusals(Conflict)})
+def add_instance(request: ApiRequest, name: str, instance: NewInstance) -> Status[Json]:
+    """Add one instance to its pool, which grows by the nodes in `new_nodes`."""
+    return Status(201, membership.add_instance(request.auth, name, instance))
+
+
 @router.get("clusters/{name}/instances/{part}", response=InstanceJson, operation_id="read_instances")
 def read_instance(request: ApiRequest, name: str, part: str) -> Json:
     return services.get_part(request.auth, name, "instances", part)
@@ -71,3 +85,10 @@ def read_instance(request: ApiRequest, name: str, part: str) -> Json:
 def change_instance(request: ApiRequest, name: str, part: str, changes: Body[Json]) -> Json:
     """Change the keys of an instance that the body names."""
     return services.change_part(request.auth, name, "instances", part, changes)
+
+
+@router.delete("clusters/{name}/instances/{part}", response={204: None, **refusals(Conflict)})
+def remove_instance(request: ApiRequest, name: str, part: str, keep_nodes: bool = False) -> Status[None]:
+    """Remove one instance and, unless `keep_nodes` is set, those of its nodes on which nothing else runs."""
+    membership.remove_instance(request.auth, name, part, keep_nodes)
+    return Status(204, None)

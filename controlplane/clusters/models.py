@@ -1,6 +1,7 @@
 from django.db import models
 
 from controlplane.clusters.schemas import Basis
+from twin.control.drains import Drains
 
 
 class Cluster(models.Model):
@@ -13,12 +14,18 @@ class Cluster(models.Model):
     scaling = models.JSONField(default=dict, help_text="The Scaling settings that are not defaults")
     commands = models.PositiveIntegerField(default=0, help_text="Counts changes to the injected faults")
     drained = models.JSONField(default=list, help_text="The sorted names of the drained nodes")
+    drained_instances = models.JSONField(
+        default=list, db_default=[], help_text="The sorted names of the instances that are drained by name"
+    )
 
     class Meta:
         ordering = ["name"]
 
     def __str__(self) -> str:
         return self.name
+
+    def drains(self) -> Drains:
+        return Drains(tuple(self.drained), tuple(self.drained_instances))
 
     def basis(self) -> Basis:
         """Return where the cluster's figures come from."""

@@ -32,8 +32,12 @@ def stored_policy(cluster: Cluster) -> Policy:
 
 def capabilities(cluster: Cluster) -> Capabilities:
     """Return what the cluster's declared engines can do."""
+    return Capabilities.of(instances(cluster))
+
+
+def instances(cluster: Cluster) -> list[InstanceSpec]:
     # The rows were validated when they were stored, and a tick reads them every second.
-    return Capabilities.of(InstanceSpec.model_construct(**instance) for instance in _instances(cluster))
+    return [InstanceSpec.model_construct(**instance) for instance in _instances(cluster)]
 
 
 def summary(cluster: Cluster) -> Json:
@@ -84,6 +88,7 @@ def store(cluster: Cluster, new: ClusterDefinition) -> None:
     """Save a definition as the cluster's next revision. The caller holds a transaction."""
     topology = new.topology()
     node_names = {node.name for node in topology.nodes}
+    instance_names = {instance.name for instance in topology.instances}
 
     cluster.revision += 1
     cluster.simulated = new.simulated
@@ -92,6 +97,7 @@ def store(cluster: Cluster, new: ClusterDefinition) -> None:
     cluster.slo = brief(new.slo)
     cluster.scaling = new.scaling.model_dump(exclude_defaults=True)
     cluster.drained = sorted(node_names.intersection(cluster.drained))
+    cluster.drained_instances = sorted(instance_names.intersection(cluster.drained_instances))
     cluster.save()
 
     _replace_nodes(cluster, topology.nodes)

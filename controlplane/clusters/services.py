@@ -85,8 +85,9 @@ def replace(
     definition: ClusterDefinition,
     seen_revision: int | None = None,
     policy: Policy | None = None,
+    action: str = "cluster.change",
 ) -> Cluster:
-    """Replace a cluster's definition.
+    """Replace a cluster's definition, and record that in the audit log as `action`.
 
     The model must fit in memory under `policy`, if the caller is about to set one, or else the stored policy.
     A cluster that is declared for the first time, and whose policy nobody has changed, gets its default one.
@@ -102,7 +103,7 @@ def replace(
 
     before = rows.document(cluster)
     rows.store(cluster, definition)
-    audit.record(actor, "cluster.change", name, before, rows.document(cluster))
+    audit.record(actor, action, name, before, rows.document(cluster))
     if first_default:
         revision = cluster.policies.create(number=2, policy=brief(first_default), author=actor.name)
         reason = "this is the default policy for the pools that are now declared"
@@ -143,8 +144,12 @@ def change_part(actor: Actor, name: str, kind: PartKind, part_name: str, changes
     """Change some keys of one node or instance, and return it as it is then stored."""
     document = rows.document(lock(actor, name))
     _find_part(document, kind, part_name).update(changes)
+    new_name = changes.get("name", part_name)
+    if kind == "nodes":
+        for instance in document["instances"]:
+            instance["nodes"] = [new_name if node == part_name else node for node in instance["nodes"]]
     cluster = replace(actor, name, validated(ClusterDefinition, document))
-    return _find_part(rows.document(cluster), kind, changes.get("name", part_name))
+    return _find_part(rows.document(cluster), kind, new_name)
 
 
 def _find_part(document: Json, kind: PartKind, part_name: str) -> Json:

@@ -26,6 +26,7 @@ from twin.analysis.observation import (
     observe_declared_workload,
     observe_idle,
 )
+from twin.analysis.observed_drains import nodes_lost_to
 from twin.analysis.observed_faults import NodeSpeeds
 from twin.analysis.prediction import predict
 from twin.analysis.silent_agents import Silence
@@ -71,8 +72,9 @@ def observe_stretch(
     """Return the cluster under the traffic of that stretch, with its unhealthy nodes as they are now."""
     definition = rows.definition(cluster)
     now = time.time()
-    silence = Silence(definition, state, cluster.drained, now)
-    speeds = _slow_nodes(definition, state, now) | dict.fromkeys([*silence.lost_nodes, *cluster.drained])
+    silence = Silence(definition, state, cluster.drains(), now)
+    drained = nodes_lost_to(cluster.drains(), definition)
+    speeds = _slow_nodes(definition, state, now) | dict.fromkeys([*silence.lost_nodes, *drained.names])
     reported_until = min(until, state.complete_until(now) or until)
     aggregate, span_s = history.total(cluster, since, reported_until, now)
     silence.fill_in(aggregate, since, reported_until)
@@ -82,7 +84,7 @@ def observe_stretch(
         if not silence.agents:
             raise
         raise TooLittleTraffic(f"{silence.describe()}, and {error}") from None
-    return observation.assuming(silence.assumptions() + in_force.assumptions)
+    return observation.assuming(silence.assumptions() + drained.assumptions + in_force.assumptions)
 
 
 def for_calibration(actor: Actor, name: str, since: float | None = None) -> list[Observation]:
@@ -156,7 +158,7 @@ def _observe_last_window(cluster: Cluster, state: ClusterState) -> Observation:
     try:
         return observe_stretch(cluster, state, now - WINDOW_S, now, in_force)
     except TooLittleTraffic:
-        silence = Silence(definition, state, cluster.drained, now)
+        silence = Silence(definition, state, cluster.drains(), now)
         last_seen_at = silence.engines_unseen_since
         if last_seen_at is not None and state.live_sources(now):
             with suppress(TooLittleTraffic):

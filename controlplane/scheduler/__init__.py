@@ -1,1 +1,1 @@
-"""This app makes and keeps each cluster's plans, and drains nodes through them."""
+"""This app makes and keeps each cluster's plans, and drains nodes and instances through them."""

@@ -26,10 +26,23 @@ class EstimatedPlacement(Placement):
     basis: Literal["estimated"]
 
 
-class DrainResult(Reply):
-    node: str
+class DrainProgress(Reply):
     drained: bool
     obeyed: bool
-    """A drain is obeyed only if a live agent follows the cluster's plans."""
+    """A drain is obeyed only if a live agent follows plans, and no gateway is too old for it."""
     followers: list[str]
     note: str
+    requests: int | None
+    """Gateways still have this many requests there. It is null unless every gateway has just reported."""
+    finished: bool
+    """Every gateway has stopped sending requests there, and has none left, so the engines may be stopped."""
+
+
+class NodeDrain(DrainProgress):
+    node: str
+
+
+class InstanceDrain(DrainProgress):
+    instance: str
+    drained_nodes: list[str]
+    """These nodes of the instance are drained, which stops it whatever `drained` says."""

@@ -1,26 +1,23 @@
-"""The scheduler's services make and read plans. A drain reaches whoever places requests in the next plan."""
+"""The scheduler's services make and read plans."""
 
 import time
 
-from django.db import transaction
-
-from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
-from controlplane.errors import Conflict, NotFound
+from controlplane.errors import NotFound
 from controlplane.scheduler.models import StoredPlan
-from controlplane.scheduler.schemas import DrainResult, EstimatedPlacement, PlanInForce
+from controlplane.scheduler.schemas import EstimatedPlacement, PlanInForce
 from controlplane.telemetry.services import live_followers
 from controlplane.telemetry.state import load_state
 from twin.control.placement_preview import preview_placement
 from twin.control.replan import PlanInputs, replan
+from twin.scheduling.capabilities import Capabilities
 from twin.schema import MAYBE_NEWER
 from twin.specs.cluster import ClusterSpec
 from twin.specs.plan import Plan
 from twin.specs.policy import Policy
-from twin.specs.roles import ROLES
 from twin.telemetry.cluster_state import ClusterState
 
 PLANS_KEPT = 1000
@@ -29,12 +26,15 @@ PLANS_KEPT = 1000
 def review(cluster: Cluster, state: ClusterState, now: float) -> None:
     """Store a new plan if one is needed. The tick calls this for a declared cluster, in its transaction."""
     revision = cluster.policies.latest()
+    instances = rows.instances(cluster)
+    drains = cluster.drains()
     inputs = PlanInputs(
         cluster=ClusterSpec.model_validate(cluster.serving),
         switches=Policy.model_validate(revision.policy).switches(),
         policy_revision=revision.number,
-        drained=tuple(cluster.drained),
-        capabilities=rows.capabilities(cluster),
+        drains=drains,
+        idle_nodes=frozenset(drains.idle_nodes(instances)),
+        capabilities=Capabilities.of(instances),
     )
     stored = cluster.plans.first()
     old = Plan.model_validate(stored.plan) if stored else None
@@ -73,38 +73,3 @@ def _latest_plan(cluster: Cluster) -> StoredPlan:
 
 def _parse(stored: StoredPlan) -> Plan:
     return Plan.model_validate(stored.plan, context=MAYBE_NEWER)
-
-
-@transaction.atomic
-def set_drained(actor: Actor, name: str, node: str, drained: bool) -> DrainResult:
-    """Take a node out of service, or return it."""
-    cluster = clusters.lock(actor, name)
-    before = cluster.drained
-    known_nodes = {*cluster.nodes.values_list("name", flat=True), *load_state(cluster).nodes, *before}
-    if node not in known_nodes:
-        raise NotFound(f"{name} has no node named {node!r:.80}, declared or found")
-    if drained:
-        cluster.drained = sorted(set(before) | {node})
-        _require_an_instance_in_each_pool(cluster)
-    else:
-        cluster.drained = sorted(set(before) - {node})
-    if cluster.drained != before:
-        cluster.save(update_fields=["drained"])
-        audit.record(actor, "node.drain" if drained else "node.return", name, before, cluster.drained)
-
-    followers = list(live_followers(cluster)) if cluster.serving else []
-    if followers:
-        note = f"{', '.join(followers)} will follow the next plan"
-    else:
-        note = "nothing follows plans, so this is only advice"
-    return DrainResult(node=node, drained=drained, obeyed=bool(followers), followers=followers, note=note)
-
-
-def _require_an_instance_in_each_pool(cluster: Cluster) -> None:
-    drained = set(cluster.drained)
-    for role in ROLES:
-        nodes_of_instances = cluster.instances.filter(role=role).values_list("nodes", flat=True)
-        if nodes_of_instances and all(drained.intersection(nodes) for nodes in nodes_of_instances):
-            raise Conflict(
-                f"that would leave no {role} instance: an instance stops when any of its nodes is drained"
-            )

@@ -24,7 +24,8 @@ class ClusterStatus(Status):
     basis: Basis = Field(description="The figures are measured, emulated or simulated.")
     mode: Literal["steered", "observed"] = Field(description="It is steered if a live agent follows plans.")
     followers: dict[str, int | None] = Field(description="Each live follower last acknowledged this plan.")
-    drained: list[str]
+    drained: list[str] = Field(description="These nodes are drained.")
+    drained_instances: list[str] = Field(description="These instances are drained by name.")
 
 
 class HistoryPoint(Figures):

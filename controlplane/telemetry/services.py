@@ -39,6 +39,7 @@ def status_of(cluster: Cluster) -> ClusterStatus:
         mode="steered" if followers else "observed",
         followers=followers,
         drained=cluster.drained,
+        drained_instances=cluster.drained_instances,
     )
 
 

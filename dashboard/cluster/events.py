@@ -16,6 +16,11 @@ POLICY_ACTIONS = ("policy.change", "policy.rollback")
 OTHER_ACTION_LABELS = {
     "node.drain": "node drained",
     "node.return": "node back in service",
+    "node.remove": "node removed",
+    "instance.drain": "instance drained",
+    "instance.return": "instance back in service",
+    "instance.add": "instance added",
+    "instance.remove": "instance removed",
     "scaling.apply": "scaled",
     "cluster.change": "cluster edited",
 }

@@ -70,7 +70,7 @@ def node_map(locations: dict[str, NodeLocation], status: ClusterStatus) -> list[
         utilisations = _kv_usage_by_node(all_locations, status)
     tiles_by_group = defaultdict[str, list[dcc.Link]](list)
     for name, location in all_locations.items():
-        tile = _node_tile(status, name, location.role, views.get(name), utilisations.get(name))
+        tile = _node_tile(status, name, location, views.get(name), utilisations.get(name))
         tiles_by_group[location.group_title()].append(tile)
     return [
         html.Div([html.H3(title), html.Div(tiles, className="nodes")], className="rack")
@@ -96,9 +96,10 @@ def _kv_usage_by_node(locations: dict[str, NodeLocation], status: ClusterStatus)
 
 
 def _node_tile(
-    status: ClusterStatus, name: str, role: Role | None, view: NodeView | None, utilisation: float | None
+    status: ClusterStatus, name: str, location: NodeLocation, view: NodeView | None, utilisation: float | None
 ) -> dcc.Link:
-    problem = "drained" if name in status.drained else _problem(view)
+    role = location.role
+    problem = _drain_state(status, name, location) or _problem(view)
     classes = ["node", role, "unhealthy" if problem else None]
     return dcc.Link(
         f"{name}\n{role or 'colocated'}, {problem or share(utilisation)}",
@@ -106,6 +107,13 @@ def _node_tile(
         className=" ".join(filter(None, classes)),
         style={"--use": f"{utilisation or 0:.0%}"},
     )
+
+
+def _drain_state(status: ClusterStatus, name: str, location: NodeLocation) -> str | None:
+    if name in status.drained:
+        return "drained"
+    drained = [each for each in location.instances if each in status.drained_instances]
+    return f"{len(drained)} of {len(location.instances)} drained" if drained else None
 
 
 def _problem(view: NodeView | None) -> str | None:

@@ -54,4 +54,5 @@ def _props_by_id(cluster: Cluster, status: ClusterStatus) -> dict[str, dict[str,
 def _redraw_key(versions: ClusterVersions, status: ClusterStatus) -> str:
     """Return text that changes whenever the charts must be redrawn, as after a fault or a policy change."""
     is_reporting = status.at is not None
-    return f"{versions.topology} {versions.policy} {versions.commands} {status.drained} {is_reporting}"
+    drains = f"{status.drained} {status.drained_instances}"
+    return f"{versions.topology} {versions.policy} {versions.commands} {drains} {is_reporting}"

@@ -1,4 +1,4 @@
-"""One node's page: its NICs, engines, GPUs and collectors, and the button that drains it."""
+"""One node's page: its NICs, engines, GPUs and collectors, and the buttons that drain it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,15 +7,16 @@ from dash import Input, Output, State, callback, dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
-from controlplane.scheduler import services as scheduler
+from controlplane.scheduler import drains
 from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
 from dashboard.actions import action, action_button, reload_page
 from dashboard.cluster.header import CLUSTER_NAME, cluster_header, not_followed_note
+from dashboard.cluster.instance_drains import instance_drains_card
 from dashboard.query import Query
 from dashboard.tables import Column, NumericColumn, table
-from dashboard.widgets import Tone, card, empty_state, grid, indicator, row
+from dashboard.widgets import Tone, card, empty_state, grid, indicator, row, stack
 from twin.specs.sample import GpuSample, InstanceSample, NicSample, NodeSample
 from twin.units import UNKNOWN, number, per_second, share, size
 
@@ -74,14 +75,17 @@ def refresh(_ticks: int, cluster_name: str, node_name: str) -> html.Div:
 
 def _node_cards(actor: Actor, cluster_name: str, node_name: str) -> html.Div:
     detail = telemetry.node_detail(actor, cluster_name, node_name)
+    drains_card = instance_drains_card(actor, cluster_name, node_name)
     if detail.sample is None:
-        return empty_state("This node is not reporting", html.P("Start its agent, or check the agent's log."))
-    return grid(
+        advice = html.P("Start its agent, or check the agent's log.")
+        return stack(drains_card, empty_state("This node is not reporting", advice))
+    reported = grid(
         card("NICs", table(NIC_COLUMNS, map(_nic_row, detail.sample.nics), "The agent reports no NIC.")),
         _engines_card(detail.instances),
         card("GPUs", table(GPU_COLUMNS, map(_gpu_row, detail.sample.gpus), "The agent reports no GPU.")),
         _collectors_card(detail.sample, clusters.get(actor, cluster_name).simulated),
     )
+    return stack(drains_card, reported)
 
 
 def _nic_row(nic: NicSample) -> list[Any]:
@@ -149,13 +153,13 @@ def _collectors_card(sample: NodeSample, is_simulated: bool) -> html.Section:
 
 @action("drain-node", cluster_name=CLUSTER_NAME)
 def drain(actor: Actor, node_name: str, cluster_name: str) -> str:
-    result = scheduler.set_drained(actor, cluster_name, node_name, True)
+    result = drains.set_node_drained(actor, cluster_name, node_name, drained=True)
     reload_page()
     return f"{node_name} is drained: {result.note}."
 
 
 @action("return-node", cluster_name=CLUSTER_NAME)
 def return_to_service(actor: Actor, node_name: str, cluster_name: str) -> str:
-    scheduler.set_drained(actor, cluster_name, node_name, False)
+    drains.set_node_drained(actor, cluster_name, node_name, drained=False)
     reload_page()
     return f"{node_name} is back in service."

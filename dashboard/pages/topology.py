@@ -54,7 +54,7 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
     nodes_card = card(
         "Nodes",
         html.Div(node_map(locations, status), id="nodes"),
-        note=f"A tile shows a node's {tile_figure}. Open one to see the node, or to drain it.",
+        note=f"A tile shows a node's {tile_figure}. Open one to see or drain the node and its instances.",
     )
     left_cards = [card("Instances", html.Div(_instance_list(status), id="instances"))]
     if status.shape.has_read_paths:  # The bounds on the ratio are those of reading from a store.
@@ -113,19 +113,23 @@ def _ratio_check(spec: ClusterSpec | None) -> list[Any]:
 
 
 def _instance_list(status: ClusterStatus) -> list[Any]:
-    not_ready = [instance for instance in status.instances if instance.state != "ready"]
-    ready = [instance for instance in status.instances if instance.state == "ready"]
-    shown = (not_ready + ready)[:MAX_INSTANCES_SHOWN]
+    def is_serving(instance: InstanceView) -> bool:
+        return instance.state == "ready" and instance.name not in status.drained_instances
+
+    shown = sorted(status.instances, key=is_serving)[:MAX_INSTANCES_SHOWN]
+    instance_rows = [_instance_row(each, each.name in status.drained_instances) for each in shown]
     if_empty = "No agent reports an instance. Give each agent --engine URL."
-    parts: list[Any] = [table(INSTANCE_COLUMNS, map(_instance_row, shown), if_empty)]
+    parts: list[Any] = [table(INSTANCE_COLUMNS, instance_rows, if_empty)]
     left_out = len(status.instances) - len(shown)
     if left_out:
         parts.append(html.Small(f"There are {left_out} more. Open a node to see its instances."))
     return parts
 
 
-def _instance_row(instance: InstanceView) -> list[Any]:
+def _instance_row(instance: InstanceView, is_drained: bool) -> list[Any]:
     state_text = f"{instance.state}: {instance.detail}" if instance.detail else instance.state
+    if is_drained:
+        state_text = f"drained, {state_text}"
     return [
         instance.name,
         instance.role or UNKNOWN,
@@ -133,7 +137,7 @@ def _instance_row(instance: InstanceView) -> list[Any]:
         number(instance.waiting),
         number(instance.running),
         share(instance.kv_usage),
-        indicator(state_text, "good" if instance.state == "ready" else "bad"),
+        indicator(state_text, "good" if instance.state == "ready" and not is_drained else "bad"),
     ]
 
 

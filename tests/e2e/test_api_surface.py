@@ -178,7 +178,16 @@ def create_change_and_delete_a_cluster(call):
     call("PATCH", "clusters/new/instances/p0", {"url": "http://p0:8000"})
     call("POST", "clusters/new/nodes/prefill-0/drain")
     call("POST", "clusters/new/nodes/prefill-1/drain", status=409)
+    assert call("GET", "clusters/new/nodes/prefill-0/drain")["drained"]
     call("DELETE", "clusters/new/nodes/prefill-0/drain")
+    joining = call("GET", "clusters/new/instances/p1") | {"name": "p2", "nodes": ["prefill-2"]}
+    call("POST", "clusters/new/instances", joining | {"new_nodes": [{"name": "prefill-2"}]})
+    call("POST", "clusters/new/instances", joining, status=409)
+    call("POST", "clusters/new/instances/p2/drain")
+    assert call("GET", "clusters/new/instances/p2/drain")["drained"]
+    call("DELETE", "clusters/new/instances/p2/drain")
+    call("DELETE", "clusters/new/instances/p2", keep_nodes=True)
+    call("DELETE", "clusters/new/nodes/prefill-2")
     [applied] = call("POST", "apply", {"clusters": [definition | {"policy": "stock"}]})["clusters"]
     assert applied["changes"]
     call("DELETE", "clusters/new")

@@ -119,6 +119,20 @@ def test_draining_pausing_and_the_theme(api, visit, page):
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
 
 
+def test_an_instance_is_drained_from_its_nodes_page(api, visit, page):
+    pool = {"nodes": 1, "hardware": "hgx-h200", "tp": 4}
+    shared = {"name": "shared", "cluster": {"model": "qwen2.5-32b", "colocated": pool}}
+    api.post("clusters", json=shared).raise_for_status()
+    visit("/clusters/shared/nodes/colocated-0")
+    press(page, "Drain c1")
+    expect(page.locator("#node-cards")).to_contain_text("drained, but nothing follows plans")
+    assert api.get("clusters/shared/status").json()["drained_instances"] == ["c1"]
+    page.get_by_role("link", name="Topology").click()
+    page.get_by_role("link", name="1 of 2 drained").click()
+    press(page, "Return c1 to service")
+    expect(page.locator("#notice")).to_contain_text("c1 is back in service")
+
+
 def test_a_typed_range_is_shown_and_a_wrong_one_is_refused(visit, page):
     visit("/clusters/c")
     page.get_by_text("Range", exact=True).click()

@@ -1,8 +1,8 @@
 """An agent that has stopped reporting says nothing about its host, which is most often still serving."""
 
 from collections import Counter
-from collections.abc import Collection
 
+from twin.control.drains import Drains
 from twin.specs.definition import ClusterDefinition
 from twin.specs.roles import Role
 from twin.telemetry.aggregates import ClusterAggregate, EngineAggregate
@@ -17,7 +17,7 @@ class Silence:
     """A silence divides a cluster's silent nodes into those known to be lost, and those that may serve."""
 
     def __init__(
-        self, definition: ClusterDefinition, state: ClusterState, drained: Collection[str], now: float
+        self, definition: ClusterDefinition, state: ClusterState, drains: Drains, now: float
     ) -> None:
         self._now = now
         live_sources = state.live_sources(now)
@@ -28,8 +28,12 @@ class Silence:
         else:
             self.lost_nodes = {node.name for node in silent} & _nodes_of_dead_engines(definition, state, now)
 
-        out = self.lost_nodes.union(drained)
-        in_service = [each.name for each in definition.instances if out.isdisjoint(each.nodes)]
+        out = self.lost_nodes | drains.idle_nodes(definition.instances)
+        in_service = [
+            each.name
+            for each in definition.instances
+            if out.isdisjoint(each.nodes) and not drains.stops(each)
+        ]
         views = [state.instances[name] for name in in_service if name in state.instances]
         self._unseen: list[TrackedInstance] = [
             view for view in views if view.is_stale(now) and view.source not in live_sources

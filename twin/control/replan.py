@@ -3,6 +3,7 @@
 from statistics import median
 from typing import NamedTuple
 
+from twin.control.drains import Drains
 from twin.control.steering import read_rates, read_shares, unhealthy_nodes
 from twin.control.thresholds import make_plan
 from twin.scheduling.capabilities import Capabilities
@@ -28,7 +29,9 @@ class PlanInputs(NamedTuple):
     cluster: ClusterSpec
     switches: Switches
     policy_revision: int
-    drained: tuple[str, ...] = ()
+    drains: Drains = Drains()
+    idle_nodes: frozenset[str] = frozenset()
+    """The drains leave no instance in service on these nodes."""
     capabilities: Capabilities = Capabilities()
 
 
@@ -72,6 +75,7 @@ def replan(inputs: PlanInputs, state: ClusterState, now: float, old: Plan | None
         reasons.append("the mean prompt is assumed, because too few requests have been reported")
     reasons += _routing_reasons(inputs, routing)
     nodes = list(state.nodes.values())
+    not_reading = inputs.idle_nodes.union(routing.avoid)
     return plan.model_copy(
         update={
             "number": old.number + 1 if old else 1,
@@ -81,8 +85,9 @@ def replan(inputs: PlanInputs, state: ClusterState, now: float, old: Plan | None
             "beta_tokens": with_beta.beta_tokens,
             "colocated_beta_tokens": with_beta.colocated_beta_tokens,
             "avoid": routing.avoid,
+            "drained_instances": inputs.drains.instances,
             "read_bytes_per_s": routing.read_rates,
-            "read_share": read_shares(nodes, routing.read_rates, routing.switches, routing.avoid),
+            "read_share": read_shares(nodes, routing.read_rates, routing.switches, not_reading),
             "reasons": tuple(reasons),
         }
     )
@@ -98,7 +103,7 @@ def _routing(inputs: PlanInputs, state: ClusterState, now: float, old: Plan | No
         if inputs.cluster.store:
             rates = read_rates(nodes, inputs.cluster.calibration.storage_efficiency, planned_rates)
         unhealthy = unhealthy_nodes(nodes, switches, now)
-    avoid = tuple(sorted({*inputs.drained, *unhealthy}))
+    avoid = tuple(sorted({*inputs.drains.nodes, *unhealthy}))
     return _Routing(switches, switch_limits, rates, unhealthy, avoid)
 
 
@@ -121,6 +126,7 @@ def _has_routing(plan: Plan, inputs: PlanInputs, routing: _Routing) -> bool:
     return (
         _has_policy(plan, inputs, routing)
         and plan.avoid == routing.avoid
+        and plan.drained_instances == inputs.drains.instances
         and plan.read_bytes_per_s == routing.read_rates
         and plan.connector == inputs.capabilities.connector
         and all(limit in plan.reasons for limit in routing.switch_limits)
@@ -167,7 +173,8 @@ def _prefill_line_rate(
 
 def _routing_reasons(inputs: PlanInputs, routing: _Routing) -> list[str]:
     reasons = list(routing.switch_limits)
-    reasons += [f"{node} is drained" for node in inputs.drained]
+    reasons += [f"{node} is drained" for node in inputs.drains.nodes]
+    reasons += [f"the instance {instance} is drained" for instance in inputs.drains.instances]
     reasons += [f"{node} {problem}" for node, problem in routing.unhealthy.items()]
     if routing.read_rates:
         usual = median(routing.read_rates.values())

@@ -108,10 +108,9 @@ class ClusterState(Message):
         node_aggregates = [NodeAggregate.of(node) for node in sample.nodes]
         aggregate = ClusterAggregate.of(sample, node_aggregates)
         latest = self.sources.get(source)
+        namesake_at = None
         if latest and _is_from_a_namesake(sample, at, latest):
             namesake_at = min(at, latest.at)
-        else:
-            namesake_at = None
         if latest and at < latest.at:
             if namesake_at is not None:
                 latest.namesake_at = namesake_at
