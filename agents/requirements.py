@@ -1,4 +1,4 @@
-"""The gateway, the emulator and the probe refuse the clusters that they cannot serve by these checks."""
+"""An agent refuses the clusters that it cannot serve by these checks."""
 
 from twin.errors import InputError
 from twin.specs.cluster import ClusterSpec

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from agents.cli.options import Settings
+from twin.errors import InputError
 from twin.io.console import require_distinct
 
 
@@ -43,17 +44,57 @@ def emulate(
     speed: Annotated[
         float, Option(min=0.001, max=1e6, help="Run this many times as fast as real engines would.")
     ] = 1,
+    served_model_name: Annotated[
+        str | None, Option(help="Serve the model under this name. By default it is the preset's.")
+    ] = None,
+    max_model_len: Annotated[
+        int | None,
+        Option(min=2, help="The most tokens of a prompt and its answer. By default, a rank's KV cache."),
+    ] = None,
+    max_queued_requests: Annotated[
+        int | None,
+        Option(
+            min=0,
+            help="Refuse a request with 503 if so many are unfinished on a vLLM instance, "
+            "or wait for their first token on an SGLang rank.",
+        ),
+    ] = None,
+    response_store: Annotated[
+        bool,
+        Option(
+            "--response-store",
+            help="Store responses, for previous_response_id. SGLang does so only on colocated instances.",
+        ),
+    ] = False,
+    omit_prefill_cached_tokens: Annotated[
+        bool,
+        Option(
+            "--omit-prefill-cached-tokens",
+            help="Leave remote_prefill_cached_tokens out of vLLM's handover, "
+            "so that decode reports every prompt as cached.",
+        ),
+    ] = False,
 ) -> None:
     """Serve stand-ins for a cluster's engines, with no GPU. Their answers are filler."""
     import uvloop
 
     from agents.emulator import main
     from agents.emulator.fleet import fleet_of, write_manifest
+    from agents.emulator.options import EngineOptions
     from twin.io.files import load_scenario_with_files
 
     loaded, files = load_scenario_with_files(scenario, settings=settings or ())
     require_distinct({"--manifest": manifest, "--store": store}, files)
+    if (store or sysfs) and not loaded.cluster.store:
+        raise InputError("--store and --sysfs need a shared store, and this cluster has storage: none")
     fleet = fleet_of(loaded, cluster, engine.value, port, decode_reads)
     if manifest:
         write_manifest(fleet, manifest)
-    uvloop.run(main.run(fleet, instances or [], store, sysfs, speed))
+    options = EngineOptions(
+        served_model_name=served_model_name,
+        max_model_len=max_model_len,
+        max_queued_requests=max_queued_requests,
+        response_store=response_store,
+        omit_prefill_cached_tokens=omit_prefill_cached_tokens,
+    )
+    uvloop.run(main.run(fleet, options, instances or [], store, sysfs, speed))

@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 import yaml
 
-from agents.requirements import require_pairs_only, require_store
+from agents.requirements import require_store
 from twin.errors import InputError, validated
 from twin.schema import brief
+from twin.specs.cluster import ClusterSpec
 from twin.specs.definition import ClusterDefinition
 from twin.specs.scenario import Scenario
 from twin.specs.topology import InstanceSpec, lay_out
@@ -29,10 +30,8 @@ def fleet_of(
     scenario: Scenario, name: str, engine: EngineName, first_port: int, decode_reads: bool
 ) -> ClusterDefinition:
     """Return the scenario's cluster, with an emulated instance on each port from `first_port` on."""
-    require_pairs_only(scenario.cluster, "the emulator")
-    require_store(scenario.cluster, "the emulator")
-    if decode_reads and engine != "vllm":
-        raise InputError("--decode-reads is for vLLM; SGLang has no path from decode to prefill")
+    if decode_reads:
+        _require_second_path(scenario.cluster, engine)
     topology = lay_out(scenario.cluster)
     if first_port + len(topology.instances) - 1 > MAX_PORT:
         raise InputError(f"--port {first_port} leaves no room for {len(topology.instances)} instances")
@@ -56,6 +55,14 @@ def fleet_of(
         "instances": instances,
     }
     return validated(ClusterDefinition, definition)
+
+
+def _require_second_path(cluster: ClusterSpec, engine: EngineName) -> None:
+    if engine != "vllm":
+        raise InputError("--decode-reads is for vLLM; SGLang has no path from decode to prefill")
+    if not cluster.decode:
+        raise InputError("--decode-reads needs a decode pool, and this cluster has only a colocated pool")
+    require_store(cluster, "--decode-reads")
 
 
 def write_manifest(fleet: ClusterDefinition, path: Path) -> None:

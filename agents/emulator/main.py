@@ -9,6 +9,7 @@ from aiohttp import ClientSession, ClientTimeout, TCPConnector
 
 from agents.emulator.engine import EmulatedEngine
 from agents.emulator.fleet import HOST, port_of
+from agents.emulator.options import EngineOptions
 from agents.emulator.sglang import EmulatedSglang
 from agents.emulator.store import EmulatedStore
 from agents.emulator.timer import EngineTimer
@@ -26,24 +27,28 @@ BYTES_PER_MEGABIT = 125_000
 
 
 async def run(
-    fleet: ClusterDefinition, only: list[str], store_path: Path | None, sysfs: Path | None, speed: float
+    fleet: ClusterDefinition,
+    options: EngineOptions,
+    only: list[str],
+    store_path: Path | None,
+    sysfs: Path | None,
+    speed: float,
 ) -> None:
     engine_map = EngineMap.of(fleet)
     cluster = engine_map.cluster
     instances = _select_instances(fleet, only)
     node_names = {name for instance in instances for name in instance.nodes}
-    line_rates = {
-        node.name: speed * node.storage_bytes_per_s for node in fleet.nodes if node.name in node_names
-    }
+    storage_nodes = [node for node in fleet.nodes if node.name in node_names and cluster.store]
+    line_rates = {node.name: speed * node.storage_bytes_per_s for node in storage_nodes}
     links = {name: Link(rate * cluster.calibration.storage_efficiency) for name, rate in line_rates.items()}
-    store = EmulatedStore(store_path, cluster.block_tokens)
+    store = EmulatedStore(store_path, cluster.block_tokens) if cluster.store else None
     loops = []
     async with AsyncExitStack() as stack:
         session = ClientSession(connector=TCPConnector(limit=0), timeout=ClientTimeout())
         await stack.enter_async_context(session)
         for instance in instances:
             timer = EngineTimer(cluster, _ranks_of(instance, engine_map), links, speed)
-            engine = ENGINES[str(instance.engine)](fleet, instance, timer, store, session)
+            engine = ENGINES[str(instance.engine)](fleet, instance, options, timer, store, session)
             await stack.enter_async_context(serving(engine.application(), HOST, port_of(instance)))
             loops.append(timer.run())
             description = f"emulated {instance.engine} {instance.role} of {engine.model}"

@@ -27,6 +27,7 @@ class MetricNames:
     requests: str
     cached_tokens: str
     source_label: str
+    local_source: str
     storage_source: str
     other_sources: tuple[str, ...] = ()
     tpot: str
@@ -94,7 +95,7 @@ class EngineMetrics:
             self._full(names.cached_tokens), names.cached_tokens, labels, registry=self._registry
         )
         for rank in self._ranks:
-            for source in names.storage_source, *names.other_sources:
+            for source in names.local_source, names.storage_source, *names.other_sources:
                 counter.labels(rank, source)
         return counter
 

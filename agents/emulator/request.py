@@ -1,84 +1,78 @@
-"""A completion request as an emulated engine holds it, and the checks that every engine makes."""
+"""A request as an emulated engine holds it, whichever API it arrived through."""
 
 import time
 from dataclasses import dataclass, field
-from http import HTTPStatus
 from typing import Any
 
-import orjson
-from aiohttp import web
-
-from agents.emulator.store import TOKEN_BYTES
+from agents.emulator.refusal import RefusalError
+from agents.emulator.template import Conversation, ToolCall
+from agents.emulator.tokens import count_tokens
 
 Json = dict[str, Any]
 DEFAULT_MAX_TOKENS = 16
 MAX_SAMPLES = 128
 
 
-@dataclass
+@dataclass(eq=False, kw_only=True)
 class Completion:
     body: Json
-    is_chat: bool
-    rank: int
+    request_id: str
     prompts: list[bytes]
     output_tokens: int
+    """The answer has this length. Filler text always runs to the request's limit."""
+    samples: int = 1
+    conversation: Conversation | None = None
+    forced_call: ToolCall | None = None
+    wants_prompt_logprobs: bool = False
+    given_priority: int | None = None
+    """The request's priority in the engine's own terms, if its API passes one to the scheduler."""
+
+    rank: int = 0
     began_at: float = field(default_factory=time.monotonic)
+    has_kv: bool = False
+    computed_prompt: bool = False
+    """This engine computed the prompt's KV, and did not get it from a prefill engine."""
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    """This many of the prompt's tokens were new to the cache, in whole blocks."""
     reply_fields: Json = field(default_factory=dict)
-    """The protocol adds these to an unstreamed reply."""
+    """The engine's transfer protocol adds these to an unstreamed reply."""
 
     @property
     def prompt_tokens(self) -> int:
-        return sum(max(1, len(prompt) // TOKEN_BYTES) for prompt in self.prompts)
-
-    @property
-    def samples(self) -> int:
-        return self.body.get("n") or 1
+        return sum(count_tokens(prompt) for prompt in self.prompts)
 
     @property
     def choices(self) -> int:
         return len(self.prompts) * self.samples
 
+    @property
+    def is_streamed(self) -> bool:
+        return bool(self.body.get("stream"))
 
-def refusal(message: str, kind: type[web.HTTPError] = web.HTTPBadRequest) -> web.HTTPError:
-    """Return an error in the engines' format, whose type is named like `BadRequestError`."""
-    status = HTTPStatus(kind.status_code)
-    error_type = status.phrase.replace(" ", "").removesuffix("Error") + "Error"
-    error = {"message": message, "type": error_type, "param": None, "code": status.value}
-    return kind(text=orjson.dumps({"error": error}).decode(), content_type="application/json")
+    @property
+    def tool_call(self) -> ToolCall | None:
+        """The call that is the answer. One token cannot hold a call, so such an answer is cut-off text."""
+        return self.forced_call if self.output_tokens > 1 else None
 
 
-def output_tokens_of(body: Json, is_chat: bool) -> int:
-    """Return the answer's length. An emulated answer always runs to the request's limit."""
-    limit = body.get("max_completion_tokens") if is_chat else None
-    if limit is None:
-        limit = body.get("max_tokens")
+def output_tokens_of(limit: object, min_tokens: int | None = None) -> int:
     if limit is None:
         limit = DEFAULT_MAX_TOKENS
-    if type(limit) is not int or limit < 1 or (body.get("min_tokens") or 0) > limit:
-        raise refusal("max_tokens must be at least 1, and no less than min_tokens")
+    if type(limit) is not int or limit < 1 or (min_tokens or 0) > limit:
+        raise RefusalError("max_tokens must be at least 1, and no less than min_tokens")
     return limit
 
 
-def check_samples(body: Json) -> None:
-    if body.get("n") is not None and not 1 <= body["n"] <= MAX_SAMPLES:
-        raise refusal(f"n must be from 1 to {MAX_SAMPLES}")
+def samples_of(body: Json) -> int:
+    samples = body.get("n")
+    if samples is None:
+        return 1
+    if type(samples) is not int or not 1 <= samples <= MAX_SAMPLES:
+        raise RefusalError(f"n must be from 1 to {MAX_SAMPLES}")
+    return samples
 
 
-def prompts_of(body: Json, is_chat: bool) -> list[bytes]:
-    """Return each prompt's text. As with a real chat template, a next turn begins with this one's text."""
-    if is_chat:
-        history = "".join(f"<{message['role']}>{message.get('content')}\n" for message in body["messages"])
-        return [f"{history}<assistant>".encode()]
-    prompt = body["prompt"]
-    is_batch = isinstance(prompt, list) and not isinstance(prompt[0], int)
-    prompts = [_encode(each) for each in prompt] if is_batch else [_encode(prompt)]
-    if not all(prompts):
-        raise refusal("a prompt is empty")
-    return prompts
-
-
-def _encode(prompt: str | list[int]) -> bytes:
-    if isinstance(prompt, str):
-        return prompt.encode()
-    return b"".join((token_id % 256**TOKEN_BYTES).to_bytes(TOKEN_BYTES) for token_id in prompt)
+def priority_of(body: Json) -> int | None:
+    priority = body.get("priority")
+    return None if priority is None else int(priority)

@@ -5,12 +5,22 @@ from bisect import bisect_left
 from hashlib import blake2b
 from pathlib import Path
 
+from agents.emulator.tokens import TOKEN_BYTES
 from twin.errors import InputError
 
-TOKEN_BYTES = 4
-"""The emulator takes every four bytes of text as one token."""
 KEY_BYTES = 12
 MAX_BLOCKS = 2_000_000
+
+
+def block_keys(salt: str, text: bytes, block_tokens: int) -> list[bytes]:
+    """Return a key for each whole block. A key is a hash of the block and of all before it."""
+    block_bytes = block_tokens * TOKEN_BYTES
+    prefix_hash = blake2b(salt.encode(), digest_size=KEY_BYTES)
+    keys = []
+    for end in range(block_bytes, len(text) + 1, block_bytes):
+        prefix_hash.update(text[end - block_bytes : end])
+        keys.append(prefix_hash.digest())
+    return keys
 
 
 class EmulatedStore:
@@ -23,16 +33,6 @@ class EmulatedStore:
             self._db.execute("CREATE TABLE IF NOT EXISTS blocks (key BLOB UNIQUE)")
         except sqlite3.Error as error:
             raise InputError(f"cannot use the store {path}: {error}") from None
-
-    def block_keys(self, salt: str, text: bytes) -> list[bytes]:
-        """Return a key for each whole block. A key is a hash of the block and of all before it."""
-        block_bytes = self._block_tokens * TOKEN_BYTES
-        prefix_hash = blake2b(salt.encode(), digest_size=KEY_BYTES)
-        keys = []
-        for end in range(block_bytes, len(text) + 1, block_bytes):
-            prefix_hash.update(text[end - block_bytes : end])
-            keys.append(prefix_hash.digest())
-        return keys
 
     def held_tokens(self, keys: list[bytes]) -> int:
         return self._block_tokens * self._held_blocks(keys)

@@ -25,6 +25,8 @@ class TimedRequest:
     tokens: int
     """The length of the prompt."""
     cached_tokens: int = 0
+    queue_order: float = 0
+    """Among the prompts that wait, the lowest goes first. Equals go in the order of their arrival."""
     computed_tokens: int = 0
     started: bool = False
     generated_tokens: int = 0
@@ -45,7 +47,8 @@ class EngineTimer:
         """`links` holds each node's storage NICs, which already run `speed` times as fast as real ones."""
         self.cost = InstanceCost.of(cluster, ranks[0].instance.role)
         self._speed = speed
-        self._links = [links[rank.nodes[0].name] for rank in ranks]
+        self._links = links
+        self._node_names = [rank.nodes[0].name for rank in ranks]
         self._token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
         self.loading: list[TimedRequest] = []
         self.waiting: list[TimedRequest] = []
@@ -55,7 +58,7 @@ class EngineTimer:
     async def read(self, rank: int, tokens: int) -> None:
         """Wait while the rank's node reads so many tokens of KV from storage."""
         now = time.monotonic()
-        route = ((self._links[rank], 1),)
+        route = ((self._links[self._node_names[rank]], 1),)
         await _sleep(carry(route, tokens * self._token_bytes, now) - now)
 
     async def prefill(self, request: TimedRequest) -> None:
@@ -121,7 +124,9 @@ class EngineTimer:
         """Pack every rank's waiting prompts. Return the batch, and the requests whose prompts it finishes."""
         batch = PrefillBatch()
         prefilled = []
-        for queue in _by_rank(self.waiting):
+        # A prompt that has begun keeps its place, whatever arrives after it.
+        ordered = sorted(self.waiting, key=lambda request: (not request.started, request.queue_order))
+        for queue in _by_rank(ordered):
             packed = pack(self.cost, PASS_LIMITS, queue)
             batch.add_engine(packed)
             for request, chunk in zip(queue, packed.chunks, strict=False):

@@ -3,21 +3,26 @@
 import asyncio
 from contextlib import suppress
 from functools import cached_property
+from http import HTTPStatus
 from uuid import uuid4
 
 from aiohttp import web
 
-from agents.emulator.engine import EmulatedEngine
+from agents.emulator.apis.chat import VllmChat
+from agents.emulator.apis.completions import VllmCompletions
+from agents.emulator.apis.messages import VllmMessages
+from agents.emulator.apis.responses import VllmResponses
+from agents.emulator.engine import EmulatedEngine, EngineApis, always_answer
 from agents.emulator.fleet import HOST, find_by_side_port, port_of
 from agents.emulator.metrics import MetricNames
-from agents.emulator.request import Completion, Json, refusal
+from agents.emulator.refusal import RefusalError, Stage
+from agents.emulator.request import Completion, Json
 
 LEASE_S = 30
 _HANDOVER_KEYS = ("remote_block_ids", "remote_engine_id", "remote_request_id", "remote_host", "remote_port")
 
 
 class EmulatedVllm(EmulatedEngine):
-    finishes_with_last_token = True
     metric_names = MetricNames(
         prefix="vllm",
         rank_label="engine",
@@ -29,6 +34,7 @@ class EmulatedVllm(EmulatedEngine):
         requests="request_success",
         cached_tokens="prompt_tokens_cached_by_source",
         source_label="source",
+        local_source="local_cache_hit",
         storage_source="disk",
         other_sources=("p2p", "external_unspecified"),
         tpot="request_time_per_output_token_seconds",
@@ -41,8 +47,20 @@ class EmulatedVllm(EmulatedEngine):
         """A lease is the id of a prefilled request whose KV waits for decode to pull it."""
         return set()
 
+    def make_apis(self) -> EngineApis:
+        return EngineApis(
+            chat=VllmChat(self.model),
+            completions=VllmCompletions(self.model),
+            messages=VllmMessages(self.model),
+            responses=VllmResponses(self.model, self.options.response_store),
+        )
+
     def own_routes(self) -> list[web.RouteDef]:
-        return [web.post("/emulated/pull", self._serve_pull), web.post("/emulated/read", self._serve_read)]
+        return [
+            web.get("/health", always_answer({})),
+            web.post("/emulated/pull", self._serve_pull),
+            web.post("/emulated/read", self._serve_read),
+        ]
 
     def requested_rank(self, request: web.Request, body: Json) -> object:
         # vLLM ignores a rank that is not a whole number.
@@ -50,16 +68,35 @@ class EmulatedVllm(EmulatedEngine):
             return int(request.headers["X-data-parallel-rank"])
         return None
 
-    def check(self, body: Json) -> None:
+    def check_model(self, body: Json) -> None:
         if body.get("model") not in (None, self.model):
-            raise refusal(f"the model {body['model']} does not exist", web.HTTPNotFound)
-        if body.get("stream_options") and not body.get("stream"):
-            raise refusal("stream_options needs stream")
+            raise RefusalError(f"the model {body['model']} does not exist", HTTPStatus.NOT_FOUND)
+
+    def check(self, request: web.Request, completion: Completion) -> None:
+        # The header overrides the body. vLLM ignores a header that is not a whole number.
+        with suppress(KeyError, ValueError):
+            completion.given_priority = int(request.headers["X-Vllm-Priority"])
+        _check_transfer_params(completion)
+        self._check_admission(completion)
+        limit = min(self.max_model_len, self.metrics.capacity_tokens)
+        if completion.prompt_tokens + completion.output_tokens > limit:
+            raise RefusalError(f"the prompt and its answer may have at most {limit} tokens")
+
+    def queue_order(self, completion: Completion) -> float:
+        return completion.given_priority or 0
+
+    def _check_admission(self, completion: Completion) -> None:
+        """Apply vLLM's `max_num_queued_reqs`, which counts every sample that waits or runs, on all ranks."""
+        limit = self.options.max_queued_requests
+        if limit is None:
+            return
+        unfinished = sum(each.choices for each in self.in_flight)
+        if unfinished + completion.choices > limit:
+            message = "The engine is currently busy and cannot accept new requests."
+            raise RefusalError(message, HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def obtain_kv(self, completion: Completion) -> None:
         params = completion.body.get("kv_transfer_params") or {}
-        if not isinstance(params, dict):
-            raise refusal("kv_transfer_params must be an object")
         if params.get("do_remote_prefill"):
             await self._pull_from_prefill(completion, params)
             return
@@ -69,7 +106,7 @@ class EmulatedVllm(EmulatedEngine):
         if is_storage_off:
             load = self._load_from_peer(completion, params.get("remote_kv_source"))
         else:
-            load = self.load_from_store(completion)
+            load = self.load_cached(completion)
         await self.prefill(completion, load)
         if params.get("do_remote_decode"):
             completion.reply_fields["kv_transfer_params"] = self._lease_kv(completion)
@@ -79,7 +116,7 @@ class EmulatedVllm(EmulatedEngine):
         lease = uuid4().hex
         self._leases.add(lease)
         asyncio.get_running_loop().call_later(LEASE_S, self._leases.discard, lease)
-        return {
+        handover = {
             "remote_block_ids": [[0]],
             "remote_engine_id": self.instance.name,
             "remote_request_id": lease,
@@ -89,20 +126,23 @@ class EmulatedVllm(EmulatedEngine):
             "do_remote_decode": False,
             "tp_size": self.instance.tp,
             "remote_num_tokens": completion.prompt_tokens,
-            "remote_prefill_cached_tokens": completion.cached_tokens,
         }
+        if not self.options.omit_prefill_cached_tokens:
+            handover["remote_prefill_cached_tokens"] = completion.cached_tokens
+        return handover
 
     async def _pull_from_prefill(self, completion: Completion, params: Json) -> None:
-        for key in _HANDOVER_KEYS:
-            if not params.get(key):
-                raise refusal(f"kv_transfer_params lacks {key}")
         peer = next((each for each in self.fleet.instances if each.name == params["remote_engine_id"]), None)
         pulled = None
         if peer and completion.choices == 1:  # One lease serves one sequence.
             pulled = await self.call_peer(peer, "pull", {"lease": str(params["remote_request_id"])})
         if not pulled:
-            raise refusal("the KV transfer failed", web.HTTPInternalServerError)
-        completion.cached_tokens = params.get("remote_prefill_cached_tokens") or 0
+            raise RefusalError("the KV transfer failed", HTTPStatus.INTERNAL_SERVER_ERROR)
+        # Decode computed none of the prompt, so by its own count all of it was cached.
+        prefill_count = params.get("remote_prefill_cached_tokens")
+        completion.cached_tokens = (
+            prefill_count if isinstance(prefill_count, int) else completion.prompt_tokens
+        )
         self.metrics.count_cached(completion.rank, "external_unspecified", completion.prompt_tokens)
 
     async def _serve_pull(self, request: web.Request) -> web.Response:
@@ -131,3 +171,18 @@ class EmulatedVllm(EmulatedEngine):
         body = await request.json()
         await self.timer.read(body["rank"], body["tokens"])
         return web.json_response({"read": True})
+
+
+def _check_transfer_params(completion: Completion) -> None:
+    params = completion.body.get("kv_transfer_params") or {}
+    if not isinstance(params, dict):
+        raise RefusalError("kv_transfer_params must be an object", stage=Stage.SCHEMA)
+    if not params.get("do_remote_prefill"):
+        return
+    for key in _HANDOVER_KEYS:
+        if not params.get(key):
+            raise RefusalError(f"kv_transfer_params lacks {key}")
+    if completion.wants_prompt_logprobs:
+        # A real engine can die of this. The emulator only refuses, so that a router's mistake shows.
+        message = "decode has no logits for a prompt that was handed over, so it cannot give prompt logprobs"
+        raise RefusalError(message, HTTPStatus.INTERNAL_SERVER_ERROR)

@@ -93,6 +93,24 @@ def test_a_prompt_shares_a_step_with_the_running_requests(waits):
     assert waits[-1] == pytest.approx(mixed.seconds)
 
 
+def test_priority_orders_the_prompts_that_have_not_begun(waits):
+    engine = make_timer("prefill")
+    finished = []
+
+    async def prefill(name, tokens, queue_order):
+        await engine.prefill(TimedRequest(rank=0, tokens=tokens, queue_order=queue_order))
+        finished.append(name)
+
+    async def arrive_during_a_long_prompt():
+        begun = asyncio.create_task(prefill("begun", 10 * 16384, 5))
+        while len(waits) < 2:
+            await asyncio.sleep(0)
+        await asyncio.gather(begun, prefill("low", 16384, 1), prefill("high", 16384, 0))
+
+    serve(engine, arrive_during_a_long_prompt())
+    assert finished == ["begun", "high", "low"]
+
+
 def test_a_request_that_is_cancelled_between_chunks_leaves_the_queue(waits):
     engine = make_timer("prefill")
 
