@@ -143,6 +143,7 @@ def _load_trace_and_model(
     data = with_settings({"workload": {"trace": str(trace)}}, settings)
     with labelled({key.removeprefix("workload."): key for key in settings}):
         workload = validated(Workload, data["workload"])
+    workload.require_source()
     cached = CachedWorkload(workload, load_model(model), kv_dtype.value)
     model_files = checkpoint_files(Path(model)) if Path(model).exists() else []
     name = f"Prefix cache for {trace.name} on {Path(model).name}"

@@ -10,6 +10,7 @@ from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
 from twin.specs.roles import ROLES
 from twin.specs.topology import InstanceSpec, NodeSpec
+from twin.specs.workload import Workload, WorkloadClass
 
 _INSTANCE_COLUMNS = ("name", "role", "nodes", "tp", "dp", "ep", "url")
 """Every other field of an InstanceSpec is stored in the column `options`, if it is set."""
@@ -93,7 +94,7 @@ def store(cluster: Cluster, new: ClusterDefinition) -> None:
     cluster.revision += 1
     cluster.simulated = new.simulated
     cluster.serving = _without_absent_pools(brief(new.cluster)) if new.cluster else None
-    cluster.workload = _only_classes_if_any(brief(new.workload)) if new.workload else None
+    cluster.workload = _workload_json(new.workload) if new.workload else None
     cluster.slo = brief(new.slo)
     cluster.scaling = new.scaling.model_dump(exclude_defaults=True)
     cluster.drained = sorted(node_names.intersection(cluster.drained))
@@ -108,9 +109,17 @@ def _without_absent_pools(spec: Json) -> Json:
     return {key: value for key, value in spec.items() if key not in ROLES or value is not None}
 
 
-def _only_classes_if_any(workload: Json) -> Json:
-    """Leave out the keys that have no effect beside classes, so that nobody is tempted to edit them."""
-    return {"classes": workload["classes"]} if workload["classes"] else workload
+def _workload_json(workload: Workload) -> Json:
+    """Leave out the keys that have no effect, so that nobody is tempted to edit them."""
+    whole: Json = brief(workload)
+    return {"classes": [_class_json(each) for each in workload.classes]} if workload.classes else whole
+
+
+def _class_json(workload_class: WorkloadClass) -> Json:
+    whole: Json = brief(workload_class)
+    if workload_class.has_source:
+        return whole
+    return {key: value for key, value in whole.items() if key not in Workload.model_fields}
 
 
 def _replace_nodes(cluster: Cluster, nodes: tuple[NodeSpec, ...]) -> None:

@@ -164,7 +164,7 @@ def _observe_last_window(cluster: Cluster, state: ClusterState) -> Observation:
             with suppress(TooLittleTraffic):
                 earlier = observe_stretch(cluster, state, last_seen_at - WINDOW_S, last_seen_at, in_force)
                 return earlier.assuming([silence.assumption_of_earlier_traffic()])
-        if not cluster.workload:
+        if not definition.traffic:
             raise
         return observe_declared_workload(definition, in_force.policy).assuming(in_force.assumptions)
 

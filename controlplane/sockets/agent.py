@@ -125,7 +125,10 @@ class AgentSocket(Socket):
 
     async def _send_what_is_new(self, source: Source, versions: ClusterVersions) -> None:
         if versions.topology > self._sent_topology:
-            await self.send_if_open(await query(_topology_message, source.cluster_id, versions.topology))
+            # Gateways began to want peers in the release in which they began to read classes.
+            reads_classes = source.kind == "twin" or self._hello.wants_peers
+            message = await query(_topology_message, source.cluster_id, versions.topology, reads_classes)
+            await self.send_if_open(message)
             self._sent_topology = versions.topology
         if versions.plan and versions.plan > self._sent_plan:
             await self.send_if_open(await query(_plan_message, source.cluster_id, versions.plan))
@@ -158,9 +161,11 @@ def _record_acknowledged_plan(source_id: int, plan_number: int) -> None:
 
 
 @lru_cache(maxsize=16)
-def _topology_message(cluster_id: int, version: int) -> str:
+def _topology_message(cluster_id: int, version: int, reads_classes: bool) -> str:
     """Return the message with a cluster's definition. `version` only keys the cache."""
     definition = rows.document(Cluster.objects.get(pk=cluster_id))
+    if not reads_classes and "classes" in (definition["workload"] or {}):
+        definition["workload"] = None  # An older agent would refuse the whole definition over its classes.
     return orjson.dumps({"type": "topology", "definition": definition}).decode()
 
 

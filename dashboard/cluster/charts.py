@@ -13,7 +13,7 @@ from dashboard.cluster.tiles import whole_ttft_s
 from dashboard.cluster.time_chart import ChartLine, TimeChart, Unit
 from dashboard.plots import OLIVE, PATH_COLOURS, PINK, PURPLE, SKY, SLATE
 from twin.analysis.serving_metrics import ServingMetrics
-from twin.specs.roles import DISAGGREGATED_ROLES, Role
+from twin.specs.roles import Role
 from twin.specs.sample import Phase, Tier
 from twin.telemetry.figures import ByPool, Figures
 from twin.telemetry.histograms import Latency
@@ -109,9 +109,7 @@ def _path_split(roles: Sequence[Role]) -> Chart:
         lines=[
             *_pool_lines(roles, lambda figures: figures.read_bytes_per_s, "read by {role}"),
             ChartLine("retained by decode", lambda figures: figures.kept_bytes_per_s, PATH_COLOURS[RETAINED]),
-            *_pool_lines(
-                DISAGGREGATED_ROLES, lambda figures: figures.asked_bytes_per_s, "asked of {role}", "dot"
-            ),
+            *_pool_lines(roles, lambda figures: figures.asked_bytes_per_s, "asked of {role}", "dot"),
         ],
         labels_events=True,
     )

@@ -26,6 +26,7 @@ COLUMNS: list[Column] = [
     "TPOT",
 ]
 UNREPORTED = "No router reports classes,<br>and engines cannot tell them apart."
+UNTIMED = "No router has timed a class's requests,<br>and engines cannot tell classes apart."
 
 
 def class_table(figures: Figures) -> html.Div:
@@ -64,7 +65,7 @@ def class_charts(names: Sequence[str]) -> list[TimeChart[Figures]]:
 
 
 def _latency_chart(chart_id: str, title: str, lines: list[ChartLine[Figures]]) -> TimeChart[Figures]:
-    return TimeChart(chart_id, title, "% of SLO", lines, if_unreported=UNREPORTED, slo_limit=lambda _: 1)
+    return TimeChart(chart_id, title, "% of SLO", lines, if_unreported=UNTIMED, slo_limit=lambda _: 1)
 
 
 def _lines(names: Sequence[str], read: Callable[[ClassFigures], float | None]) -> list[ChartLine[Figures]]:

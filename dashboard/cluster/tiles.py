@@ -15,10 +15,11 @@ def tiles(figures: DiagnosedFigures, slo: Slo) -> list[html.Div]:
     shape = figures.shape
     ttft = whole_ttft_s(figures, shape)
     ttft_meaning = "at the engines" if ttft and not figures.ttft_s else "first token"
-    has_classes = bool(figures.reported_classes)
     parts = [
-        _latency_tile("TTFT", ttft_meaning, ttft, None if has_classes else slo.ttft_s, slo),
-        _latency_tile("TPOT", "per token", figures.tpot_s, None if has_classes else slo.tpot_s, slo),
+        _latency_tile("TTFT", ttft_meaning, ttft, None if figures.has_ttft_by_class else slo.ttft_s, slo),
+        _latency_tile(
+            "TPOT", "per token", figures.tpot_s, None if figures.has_tpot_by_class else slo.tpot_s, slo
+        ),
         _throughput_tile(figures),
     ]
     if shape.has_store:

@@ -98,9 +98,9 @@ def _cluster_row(cluster: Cluster, status: ClusterStatus, firing_count: int) -> 
 
 
 def _latency_cells(status: ClusterStatus, slo: Slo) -> list[Any]:
-    """Return the cells for TTFT and TPOT. Each has a line for every class, if the cluster reports classes."""
+    """Return the cells for TTFT and TPOT. Each has a line for every class, if classes report latencies."""
     classes = status.reported_classes
-    if not classes:
+    if not (status.has_ttft_by_class or status.has_tpot_by_class):
         ttft = whole_ttft_s(status, status.shape)
         return [latency_cell(ttft, slo, slo.ttft_s), latency_cell(status.tpot_s, slo, slo.tpot_s)]
     ttft_lines = []

@@ -121,6 +121,15 @@ def test_a_follower_gets_the_topology_and_then_plans(embedded, admin, token, nam
         assert answer(socket)["plan"]["number"] == first["number"] + 1
 
 
+def test_only_a_gateway_that_can_read_classes_is_sent_them(embedded, admin, token, name):
+    definition = {"name": name, "workload": {"classes": [{"name": "people"}]}}
+    admin.post("clusters", json=definition).raise_for_status()
+    with agent_socket(embedded, token, name, kind="gateway", follows_plans=True) as released:
+        assert answer(released)["definition"]["workload"] is None
+    with agent_socket(embedded, token, name, kind="gateway", follows_plans=True, wants_peers=True) as socket:
+        assert answer(socket)["definition"]["workload"]["classes"][0]["name"] == "people"
+
+
 def test_a_gateway_is_sent_its_peers_load_until_the_peer_ends(embedded, token, name):
     placed = [{"instance": "d0", "rank": 0, "requests": 2, "tokens": 900, "prompt_tokens": 0}]
     with (

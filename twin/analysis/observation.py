@@ -73,7 +73,7 @@ def observe(
         )
     traffic = _reported_traffic(definition.name, figures, aggregate, span_s)
     measured = measured_metrics(figures)
-    pause_s = mean_pause_s(definition.workload) if definition.workload else ASSUMED_PAUSE_S
+    pause_s = mean_pause_s(definition.traffic) if definition.traffic else ASSUMED_PAUSE_S
     faults = faults_of_nodes(cluster, definition.topology(), speeds) if speeds else []
     pools_out = pools_with_no_instance(cluster, faults)
     faults = without_losses_in(pools_out, cluster, faults)
@@ -160,7 +160,7 @@ def what_to_declare(name: str, shape: ClusterShape) -> str:
 
 def observe_declared_workload(definition: ClusterDefinition, policy: Policy) -> Observation:
     """Return the cluster under the workload that it declares, for when too little traffic was measured."""
-    scenario = _as_declared(definition, policy, definition.workload)
+    scenario = _as_declared(definition, policy, definition.traffic)
     cycle_s = estimate_capacity(scenario, mean_request(scenario)).cycle_s
     return Observation(
         scenario=steady_scenario(scenario, total_agents(scenario.workload) / cycle_s, cycle_s),
@@ -212,17 +212,18 @@ def _describe_traffic(traffic: ReportedTraffic, span_s: int) -> str:
 
 def _describe_agents(scenario: Scenario, definition: ClusterDefinition) -> list[str]:
     workload = scenario.workload
-    declared_classes = {each.name for each in definition.workload.classes} if definition.workload else set()
+    declared_classes = definition.workload.classes if definition.workload else ()
+    with_own_pause = {each.name for each in declared_classes if each.has_source}
     if workload.classes:
         lines = [
-            _describe_population(f"Agents of {each.name}", "their", each, each.name in declared_classes)
+            _describe_population(f"Agents of {each.name}", "their", each, each.name in with_own_pause)
             for each in workload.classes
         ]
         return [
             *lines,
             "Every class is assumed to have the cluster's hit rate, and the shape of its lengths.",
         ]
-    lines = [_describe_population("Agents", "that", workload, definition.workload is not None)]
+    lines = [_describe_population("Agents", "that", workload, definition.traffic is not None)]
     if declared_classes:
         lines.append("No router reports the classes, so they are simulated as one workload.")
     return lines

@@ -32,7 +32,8 @@ def observed_classes(
             continue
         prompt_tokens = reported.prompt_tokens_per_s / rate if reported.prompt_tokens_per_s else None
         output_tokens = reported.output_tokens_per_s / rate if reported.output_tokens_per_s else None
-        pause_s = declared[name].pause_s if name in declared else ASSUMED_PAUSE_S
+        declares_its_pause = name in declared and declared[name].has_source
+        pause_s = declared[name].pause_s if declares_its_pause else ASSUMED_PAUSE_S
         classes.append(
             ObservedClass(
                 name=name,
@@ -40,7 +41,7 @@ def observed_classes(
                 mean_prompt_tokens=prompt_tokens or mean_prompt_tokens,
                 mean_output_tokens=output_tokens or mean_output_tokens,
                 pause_s=pause_s,
-                cycle_s=pause_s + _turn_s(reported, output_tokens or mean_output_tokens),
+                cycle_s=pause_s + _turn_s(reported, figures, output_tokens or mean_output_tokens),
                 settings=declared[name].model_dump(include={"priority", "slo"}) if name in declared else {},
             )
         )
@@ -49,7 +50,10 @@ def observed_classes(
     return classes[:MAX_CLASSES]
 
 
-def _turn_s(figures: ClassFigures, output_tokens: float) -> float:
-    ttft_s = figures.ttft_s.mean if figures.ttft_s else 0
-    tpot_s = figures.tpot_s.mean if figures.tpot_s else 0
+def _turn_s(own: ClassFigures, cluster: Figures, output_tokens: float) -> float:
+    """Return the time of a class's turn. Where it reports no latency of its own, the cluster's stands in."""
+    ttft = own.ttft_s or cluster.best_known_ttft_s
+    tpot = own.tpot_s or cluster.tpot_s
+    ttft_s = ttft.mean if ttft else 0
+    tpot_s = tpot.mean if tpot else 0
     return ttft_s + output_tokens * tpot_s

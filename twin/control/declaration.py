@@ -23,7 +23,7 @@ def declaration_of(definition: ClusterDefinition) -> Declaration:
         has_store=cluster.store is not None,
         slo=definition.slo,
         classes=classes,
-        reuse=_reuse_of(workload, cluster) if workload and not cluster.store else None,
+        reuse=_reuse_of(definition.traffic, cluster) if definition.traffic and not cluster.store else None,
         dram_cache_tokens=_dram_cache_tokens(cluster),
     )
 

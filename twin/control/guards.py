@@ -60,14 +60,17 @@ def _judged_s(latency: Latency | None, slo: Slo) -> float | None:
 
 
 def find_regression(before: SloMetrics, after: SloMetrics, slo: Slo) -> str | None:
-    """Describe how the cluster has got worse, or return None if it has not. A class has its own SLO."""
-    if after.classes:
-        return _class_regression(before.classes, after.classes) or _stall(before, after)
-    return (
-        _latency_regression(f"{slo.statistic} TTFT", before.ttft_s, after.ttft_s, slo.ttft_s)
-        or _latency_regression(f"{slo.statistic} TPOT", before.tpot_s, after.tpot_s, slo.tpot_s)
-        or _stall(before, after)
-    )
+    """Describe how the cluster has got worse, or return None if it has not.
+
+    A class has its own SLO. In a latency that no class reports, all requests are held to the cluster's.
+    """
+    ttft = None
+    tpot = None
+    if all(each.ttft_s is None for each in after.classes.values()):
+        ttft = _latency_regression(f"{slo.statistic} TTFT", before.ttft_s, after.ttft_s, slo.ttft_s)
+    if all(each.tpot_s is None for each in after.classes.values()):
+        tpot = _latency_regression(f"{slo.statistic} TPOT", before.tpot_s, after.tpot_s, slo.tpot_s)
+    return _class_regression(before.classes, after.classes) or ttft or tpot or _stall(before, after)
 
 
 def _class_regression(before: dict[str, ClassLatencies], after: dict[str, ClassLatencies]) -> str | None:

@@ -25,11 +25,18 @@ class ClusterDefinition(Preset):
     name: Name
     simulated: bool = False
     cluster: ClusterSpec | None = None
-    workload: Workload | None = Field(None, description="A simulated cluster plays this without end.")
+    workload: Workload | None = Field(
+        None, description="A simulated cluster plays this without end. A real one may give only its classes."
+    )
     slo: Slo = Field(default_factory=Slo)
     scaling: Scaling = Field(default_factory=Scaling)
     nodes: tuple[NodeSpec, ...] = Field((), max_length=2048)
     instances: tuple[InstanceSpec, ...] = Field((), max_length=16384)
+
+    @property
+    def traffic(self) -> Workload | None:
+        """This is the workload if it says what the requests are, and does not only name their classes."""
+        return self.workload if self.workload and self.workload.has_source else None
 
     def topology(self) -> Topology:
         if self.cluster and not self.nodes:
@@ -83,6 +90,7 @@ class ClusterDefinition(Preset):
             return self
         if not (self.cluster and self.workload):
             raise ValueError("a simulated cluster needs cluster and workload")
+        self.workload.require_source()
         parts = self.workload.parts
         has_a_rate = any(part.rate or part.requests_per_s for part in parts)
         if sum(part.agents for part in parts) > MAX_SIMULATED_AGENTS or has_a_rate:

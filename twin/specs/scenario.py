@@ -37,6 +37,11 @@ class Scenario(Preset):
         return Policy.model_construct(set(policy), **dict(whole))
 
     @model_validator(mode="after")
+    def _workload_can_be_played(self) -> Self:
+        self.workload.require_source()
+        return self
+
+    @model_validator(mode="after")
     def _faults_can_happen(self) -> Self:
         if not self.faults:
             return self

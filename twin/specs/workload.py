@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from twin import catalog
+from twin.errors import InputError
 from twin.schema import Count, CountOrZero, Name, NonNegative, Positive, Spec
 
 Tokens = Annotated[float, Field(ge=0, le=1e7)]
@@ -19,6 +20,7 @@ GENERATOR_KEYS = (
 )
 """These keys shape a generated workload, and would have no effect on a trace."""
 PACE_KEYS = ("agents", "rate", "requests_per_s", "duration_s", "time_scale", "trace_load")
+GIVE_A_SOURCE = "give either preset or trace, or else benchmark, observed or classes"
 MIN_PACED_REQUESTS = 8
 MAX_PACED_REQUESTS = 20_000_000
 MAX_CLASSES = 16
@@ -141,6 +143,13 @@ class Workload(Spec):
         return [part.trace for part in self.parts if part.trace is not None]
 
     @property
+    def has_source(self) -> bool:
+        """The workload says what its requests are. Only a real cluster's classes need not."""
+        if self.classes:
+            return all(each.has_source for each in self.classes)
+        return any(source is not None for source in (self.preset, self.trace, self.observed, self.benchmark))
+
+    @property
     def pause_s(self) -> float:
         """A generated turn waits this long on average before it is sent."""
         return self.tool_s + self.think_share * self.think_s
@@ -189,6 +198,18 @@ class Workload(Spec):
             return self.model_copy(update={"benchmark": self.benchmark.model_copy(update={"requests": None})})
         return self
 
+    def require_source(self) -> None:
+        """Refuse a workload that is to be played, if one of its classes has no source of requests."""
+        for index, each in enumerate(self.classes):
+            if not each.has_source:
+                raise InputError(
+                    f"workload.classes.{index}: give either preset or trace, or else benchmark or observed, "
+                    f"so that {each.name} can be simulated; only a real cluster's classes need none"
+                )
+
+    def _check_lack_of_source(self) -> None:
+        raise ValueError(GIVE_A_SOURCE)
+
     @model_validator(mode="after")
     def _classes_stand_alone(self) -> Self:
         if not self.classes:
@@ -224,8 +245,10 @@ class Workload(Spec):
     def _one_source(self) -> Self:
         if self.classes:
             return self
-        if [self.preset, self.trace, self.observed, self.benchmark].count(None) != 3:
-            raise ValueError("give either preset or trace, or else benchmark, observed or classes")
+        if not self.has_source:
+            self._check_lack_of_source()
+        elif [self.preset, self.trace, self.observed, self.benchmark].count(None) != 3:
+            raise ValueError(GIVE_A_SOURCE)
         if self.duration_s and self.rate:
             raise ValueError("duration_s holds the number of agents steady, so it takes no rate")
         if self.preset is not None:
@@ -266,11 +289,24 @@ class Workload(Spec):
 
 
 class WorkloadClass(Workload):
-    """A class is one of several workloads on a cluster, with its own priority and SLO."""
+    """A class is one of several workloads on a cluster, with its own priority and SLO.
+
+    A real cluster's requests come from its clients, so there a class may have no source.
+    """
 
     name: Name
     priority: int = Field(0, ge=-1000, le=1000, description="The class with the higher priority goes first.")
     slo: Slo | None = Field(None, description="By default this is the SLO of the scenario or the cluster.")
+
+    def without_source(self) -> "WorkloadClass":
+        return WorkloadClass(name=self.name, priority=self.priority, slo=self.slo)
+
+    def _check_lack_of_source(self) -> None:
+        for key, field in Workload.model_fields.items():
+            if getattr(self, key) != field.default:
+                raise ValueError(
+                    f"{key} has no effect on a class with no source; remove it, or give a preset"
+                )
 
 
 def _highest_edge(bins: tuple[Bin, ...]) -> float:

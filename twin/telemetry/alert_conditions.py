@@ -69,7 +69,7 @@ def _failed_collectors(state: ClusterState, now: float) -> dict[AlertKey, str]:
 
 
 def _slo_violations(state: ClusterState, slo: Slo, now: float) -> dict[AlertKey, str]:
-    """Hold each class to its own SLO or, if no class is reported, all requests to the cluster's."""
+    """Hold each class to its own SLO. A latency that no class reports is held to the cluster's SLO."""
     figures = state.figures(now, DIAGNOSIS_WINDOW_S)
     conditions = {}
 
@@ -85,8 +85,9 @@ def _slo_violations(state: ClusterState, slo: Slo, now: float) -> dict[AlertKey,
     for name, each in figures.reported_classes.items():
         check(AlertKey("class_ttft", name), f"TTFT of {name}", each.ttft_s, each.slo.ttft_s, each.slo)
         check(AlertKey("class_tpot", name), f"TPOT of {name}", each.tpot_s, each.slo.tpot_s, each.slo)
-    if not figures.reported_classes:
+    if not figures.has_ttft_by_class:
         check(AlertKey("slo", "ttft"), _ttft_label(figures), figures.best_known_ttft_s, slo.ttft_s, slo)
+    if not figures.has_tpot_by_class:
         check(AlertKey("slo", "tpot"), "TPOT", figures.tpot_s, slo.tpot_s, slo)
     return conditions
 

@@ -156,6 +156,15 @@ class Figures(Message):
             if each.requests_per_s is not None or each.within_slo is not None
         }
 
+    @property
+    def has_ttft_by_class(self) -> bool:
+        """Some class has a TTFT of its own. A gateway cannot time the first token of an unstreamed answer."""
+        return any(each.ttft_s for each in self.classes.values())
+
+    @property
+    def has_tpot_by_class(self) -> bool:
+        return any(each.tpot_s for each in self.classes.values())
+
     def traffic_of(self, role: Role) -> PoolTraffic:
         return self.traffic.of(role) or _NO_TRAFFIC
 
