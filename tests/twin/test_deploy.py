@@ -1,14 +1,10 @@
 """A deployment's files describe the scenario that was simulated, or say how they differ from it."""
 
-import re
-import shlex
 import subprocess
 from collections import Counter
 
 import pytest
 import yaml
-from sglang_router.launch_router import parse_router_args as parse_sglang_router
-from vllm_router.launch_router import parse_router_args as parse_vllm_router
 
 import twin
 from controlplane.cli.bundle_output import BundleOutput
@@ -19,8 +15,10 @@ from twin.deploy.bundle import FILE_NAMES, deployment_files, manifest_of
 from twin.deploy.obstacles import best_engine, obstacles, obstacles_on
 from twin.errors import InputError
 from twin.scheduling.capabilities import Capabilities
+from twin.scheduling.engine_map import EngineMap
 from twin.specs.manifest import Manifest
 
+NO_DRAM_CACHE = "{nodes: 1, hardware: {preset: hgx-h200, dram_cache_gb: 0}}"
 every_shape = pytest.mark.parametrize("shape", SHAPES)
 
 
@@ -163,7 +161,6 @@ def test_a_context_that_may_not_fit_is_left_to_vllm(tmp_path):
         ("paper-qwen32b", {"cluster__model": "qwen3-32b", "cluster__decode__tp": 16}, "across hosts"),
         ("paper-660b", {"cluster__model": "qwen3.5-122b-a10b"}, "state-space"),
         ("paper-qwen32b", {"cluster__decode__hardware__buffer_gb": 0.2}, "under 3 blocks"),
-        ("paper-qwen32b", {"cluster__colocated": "{nodes: 1, hardware: hgx-h200}"}, "gateway does not yet"),
     ],
 )
 def test_no_command_has_a_connector_that_would_refuse_it(name, settings, obstacle):
@@ -218,47 +215,30 @@ def test_an_engine_that_does_not_start_the_layout_gets_no_script():
     assert "does not fit" in too_large["README.md"]
 
 
-def test_the_readme_names_a_router_that_takes_the_pools():
-    pair = deployment_files(scenario_shaped("DualPath"), "agents")["README.md"]
-    assert "twinpath-agent gateway --cluster agents" in pair
-    for shape in "colocated with DRAM", "all three pools":
-        text = deployment_files(scenario_shaped(shape), "agents")["README.md"]
-        assert "twinpath-agent gateway" not in text
-        assert "--policy cache_aware" in text
-    classes = deployment_files(scenario_shaped("colocated with HBM alone, and classes"), "agents")[
-        "README.md"
-    ]
-    assert "lower goes first: -1 for people, 0 for rollouts" in classes
-    assert "higher goes first: 1 for people, 0 for rollouts" in classes
-
-
-def parsed_routers(shape):
-    """Return the settings of each router that the README starts, as that router's own parser reads them."""
-    parsers = {
-        "vllm-router": parse_vllm_router,
-        "python3 -m sglang_router.launch_router": parse_sglang_router,
-    }
-    text = deployment_files(scenario_shaped(shape), "agents")["README.md"]
-    blocks = [block.replace("\\\n", "").strip() for block in re.findall("```shell(.*?)```", text, re.DOTALL)]
-    return [
-        parse(shlex.split(block.removeprefix(program)))
-        for block in blocks
-        for program, parse in parsers.items()
-        if block.startswith(program)
-    ]
-
-
 @every_shape
-def test_the_routers_take_their_commands(shape):
-    routers = parsed_routers(shape)
-    assert bool(routers) == bool(scenario_shaped(shape).cluster.colocated)
-    assert all(router.worker_urls or (router.prefill_urls and router.decode_urls) for router in routers)
+def test_the_gateway_routes_every_layout(shape):
+    scenario = scenario_shaped(shape)
+    files = deployment_files(scenario, "agents")
+    scripts = [name for name in files if name.endswith(".sh")]
+    assert files["README.md"].count("twinpath-agent gateway --cluster agents") == len(scripts)
+    [entry] = manifest_of(scenario, "agents").clusters
+    assert set(EngineMap.of(entry).engines) == set(scenario.cluster.pools)
 
 
-def test_only_with_a_store_does_the_router_move_sessions_readily():
-    with_store = parsed_routers("colocated with DRAM and a store")
-    assert [router.balance_abs_threshold for router in with_store] == [2, 2]
-    assert [router.balance_abs_threshold for router in parsed_routers("colocated with DRAM")] == [64, 64]
+def test_all_three_pools_are_one_service_and_may_have_the_connector():
+    assert "uncached tokens or more" in deployment_files(scenario_shaped("all three pools"), "a")["README.md"]
+    assert obstacles(scenario_shaped("all three pools")) == []
+    scenario = scenario_of("paper-qwen32b", "dualpath", cluster__colocated=NO_DRAM_CACHE)
+    assert obstacles(scenario) == []
+    assert {each.connector for each in manifest_of(scenario, "a").clusters[0].instances} == {"dualpath"}
+
+
+def test_the_manifest_has_the_classes_without_their_traffic():
+    files = deployment_files(scenario_shaped("colocated with HBM alone, and classes"), "agents")
+    [entry] = yaml.safe_load(files["manifest.yaml"])["clusters"]
+    assert entry["workload"] == {"classes": [{"name": "people", "priority": 1}, {"name": "rollouts"}]}
+    assert "TWINPATH_CLASS_KEYS=people=KEY,rollouts=KEY" in files["README.md"]
+    assert "--scheduling-policy priority" in files["vllm.sh"]
 
 
 def test_the_readme_warns_of_requests_beyond_the_models_context():

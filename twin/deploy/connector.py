@@ -40,8 +40,6 @@ def is_used(scenario: Scenario) -> bool:
 def refusals(cluster: ClusterSpec) -> Iterator[str]:
     """Yield each thing in the cluster with which the connector does not start, or cannot be driven."""
     model = cluster.model
-    if cluster.prefill and cluster.colocated:
-        yield "a colocated pool beside prefill and decode, which the gateway does not yet route"
     if cluster.mtp.draft_tokens:
         yield "speculative decoding such as MTP (set cluster.mtp.draft_tokens to 0)"
     if needs.has_recurrent_layers(model):

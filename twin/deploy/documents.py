@@ -8,7 +8,7 @@ import yaml
 
 from twin.schema import brief
 from twin.specs.cluster import ClusterSpec
-from twin.specs.manifest import Manifest
+from twin.specs.manifest import Manifest, ManifestEntry
 from twin.specs.scenario import Scenario
 from twin.specs.workload import Workload
 
@@ -30,18 +30,21 @@ def scenario_yaml(scenario: Scenario, trace_paths: Mapping[str, str]) -> str:
 
 
 def manifest_yaml(manifest: Manifest) -> str:
-    clusters = [
-        {
-            "name": entry.name,
-            "cluster": _cluster_data(entry.cluster) if entry.cluster else None,
-            "policy": brief(entry.policy),
-            "slo": brief(entry.slo),
-            "instances": [instance.model_dump(exclude_none=True) for instance in entry.instances],
-            "nodes": [node.model_dump(exclude_none=True) for node in entry.nodes],
-        }
-        for entry in manifest.clusters
-    ]
+    clusters = [_entry_data(entry) for entry in manifest.clusters]
     return _yaml_text({"version": manifest.version, "clusters": clusters})
+
+
+def _entry_data(entry: ManifestEntry) -> dict[str, Any]:
+    data = {
+        "name": entry.name,
+        "cluster": _cluster_data(entry.cluster) if entry.cluster else None,
+        "workload": _workload_data(entry.workload, trace_paths={}) if entry.workload else None,
+        "policy": brief(entry.policy),
+        "slo": brief(entry.slo),
+        "instances": [instance.model_dump(exclude_none=True) for instance in entry.instances],
+        "nodes": [node.model_dump(exclude_none=True) for node in entry.nodes],
+    }
+    return _without_nulls(data)
 
 
 def _cluster_data(cluster: ClusterSpec) -> dict[str, Any]:

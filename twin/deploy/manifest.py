@@ -8,6 +8,7 @@ from twin.deploy.processes import Process, processes_of
 from twin.specs.manifest import Manifest, ManifestEntry
 from twin.specs.scenario import Scenario
 from twin.specs.topology import InstanceSpec, lay_out
+from twin.specs.workload import Workload
 
 MAX_NAME_CHARS = 63
 DEFAULT_NAME = "cluster"
@@ -30,9 +31,11 @@ def manifest_of(scenario: Scenario, name: str, engine: Engine | None = None) -> 
     if starts_on(scenario, engine):
         has_connector = engine == "vllm" and connector.is_used(scenario)
         instances = [_served_instance(head, engine, has_connector) for head in heads]
+    classes = [each.without_source() for each in scenario.workload.classes]
     entry = ManifestEntry(
         name=cluster_name(name),
         cluster=scenario.cluster,
+        workload=Workload(classes=classes) if classes else None,
         slo=scenario.slo,
         policy=scenario.policy.model_copy(update={"free_io": False}),  # A live cluster refuses free I/O.
         nodes=lay_out(scenario.cluster).nodes,

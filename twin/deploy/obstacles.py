@@ -158,11 +158,6 @@ def _common_gaps(scenario: Scenario) -> Iterator[str]:
         yield "KV never moves in no time, as it does under policy.free_io; choose another policy."
     if cluster.colocated and scenario.policy.peer_cache:
         yield "The commands let no engine read another node's DRAM; turn policy.peer_cache off."
-    if cluster.colocated and cluster.prefill:
-        yield (
-            "No router here chooses between the colocated pool and the prefill and decode pools by a "
-            "request's uncached tokens, so they are two services, and clients must choose between them."
-        )
     yield from _prompts_too_long(cluster, scenario.policy, scenario.workload.longest_tokens)
 
 

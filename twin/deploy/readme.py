@@ -7,13 +7,7 @@ from twin.deploy import connector, needs
 from twin.deploy.caveats import caveats
 from twin.deploy.obstacles import ENGINE_NAMES, Engine, best_engine, obstacles_on, starts_on
 from twin.deploy.processes import address_of, processes_of
-from twin.deploy.routing import (
-    ROUTER_PACKAGES,
-    colocated_router_command,
-    gateway_command,
-    pair_router_command,
-    routing_remarks,
-)
+from twin.deploy.routing import gateway_command, routing_remarks
 from twin.specs.scenario import Scenario
 from twin.units import counted
 
@@ -88,7 +82,7 @@ def _steps(scenario: Scenario, name: str, engine: Engine, manifest: str) -> Iter
         "Under `nodes`, first give each NIC the name that it has on its host.\n\n"
         + _code(f"twinpath apply -f {manifest}")
     )
-    yield "\n\n".join([*_routing_paragraphs(scenario, name, engine), *routing_remarks(scenario, engine)])
+    yield _gateway_step(scenario, name)
 
 
 def _install_step(scenario: Scenario, engine: Engine, has_connector: bool) -> str:
@@ -117,7 +111,7 @@ def _fill_in_step(scenario: Scenario, engine: Engine, manifest: str) -> str:
             f"`{needs.DRAFTER_FOLDER}` is an EAGLE-3 drafter for this model, which has no MTP layer of its "
             f"own. The simulation accepts {scenario.cluster.mtp.acceptance:.0%} of the drafts."
         )
-    files = f"`{SCRIPTS[engine]}`, `{manifest}` and the commands below"
+    files = f"`{SCRIPTS[engine]}` and `{manifest}`"
     return f"Fill in the placeholders in {files}.\n\n{_bullets(placeholders)}"
 
 
@@ -160,22 +154,12 @@ def _start_step(scenario: Scenario, engine: Engine, has_connector: bool) -> str:
     return f"{text}\n\n" + _code(f"sh {SCRIPTS[engine]} {first.name}    # on {first.node}")
 
 
-def _routing_paragraphs(scenario: Scenario, name: str, engine: Engine) -> Iterator[str]:
-    cluster = scenario.cluster
-    use = f"It listens on loopback until you change `--host`, and serves the model `{name}`."
-    if not cluster.colocated:
-        yield f"Start the gateway, with an agent's token in `TWINPATH_TOKEN`. {use}"
-        yield _code(gateway_command(name).text())
-        return
-    yield (
-        "Twinpath's gateway does not yet route a cluster with a colocated pool, so install and start "
-        f"`{ROUTER_PACKAGES[engine]}`. {use}"
+def _gateway_step(scenario: Scenario, name: str) -> str:
+    text = (
+        "Start the gateway, with an agent's token in `TWINPATH_TOKEN`. "
+        f"It listens on loopback until you change `--host`, and serves the model `{name}`."
     )
-    yield _code(colocated_router_command(scenario, engine).text())
-    if cluster.prefill:
-        threshold = f"{scenario.policy.disaggregate_tokens:,} uncached tokens or more"
-        yield f"A second one serves prefill and decode. The simulation sends it requests with {threshold}."
-        yield _code(pair_router_command(scenario, engine).text())
+    return "\n\n".join([text, _code(gateway_command(name).text()), *routing_remarks(scenario)])
 
 
 def _bullets(lines: Iterable[str]) -> str:

@@ -24,7 +24,10 @@ def steps_to_adopt(today: Scenario, design: Scenario) -> list[str]:
 
 def _routing_steps(today: Scenario, design: Scenario) -> Iterator[str]:
     if follows_prefixes(design.policy) and not follows_prefixes(today.policy):
-        yield "Put a cache-aware router in front of the engines, so that a session returns to its own engine."
+        yield (
+            "Put a cache-aware router, such as Twinpath's gateway, in front of the engines, so that a "
+            "session returns to its own engine."
+        )
     has_prefill = design.cluster.prefill and today.cluster.prefill
     if has_prefill and design.policy.local_cache and not today.policy.local_cache:
         yield "Turn on prefix caching in the prefill engines."
@@ -35,7 +38,7 @@ def _balancing_steps(today: Scenario, design: Scenario) -> Iterator[str]:
         yield (
             f"Have the router move a session once its engine has {design.policy.beta_s:g} s more of prompts "
             "to compute than another, since any engine can then load its prefix. Much of the saving may rest "
-            "on that. The engines' own routers need a setting for it, which the deployment's README gives."
+            "on that. Twinpath's gateway does so, exactly as simulated."
         )
 
 
