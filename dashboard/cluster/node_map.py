@@ -101,8 +101,10 @@ def _node_tile(
     role = location.role
     problem = _drain_state(status, name, location) or _problem(view)
     classes = ["node", role, "unhealthy" if problem else None]
+    text = f"{name}\n{role or 'colocated'}, {problem or share(utilisation)}"
     return dcc.Link(
-        f"{name}\n{role or 'colocated'}, {problem or share(utilisation)}",
+        text,
+        title=text,  # A tile is too narrow for the longer states.
         href=f"/clusters/{status.cluster}/nodes/{name}",
         className=" ".join(filter(None, classes)),
         style={"--use": f"{utilisation or 0:.0%}"},
@@ -113,7 +115,7 @@ def _drain_state(status: ClusterStatus, name: str, location: NodeLocation) -> st
     if name in status.drained:
         return "drained"
     drained = [each for each in location.instances if each in status.drained_instances]
-    return f"{len(drained)} of {len(location.instances)} drained" if drained else None
+    return f"{len(drained)} drained" if drained else None
 
 
 def _problem(view: NodeView | None) -> str | None:

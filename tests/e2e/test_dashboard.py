@@ -128,7 +128,7 @@ def test_an_instance_is_drained_from_its_nodes_page(api, visit, page):
     expect(page.locator("#node-cards")).to_contain_text("drained, but nothing follows plans")
     assert api.get("clusters/shared/status").json()["drained_instances"] == ["c1"]
     page.get_by_role("link", name="Topology").click()
-    page.get_by_role("link", name="1 of 2 drained").click()
+    page.get_by_role("link", name="1 drained").click()
     press(page, "Return c1 to service")
     expect(page.locator("#notice")).to_contain_text("c1 is back in service")
 

@@ -126,3 +126,26 @@ def test_of_two_writers_one_wins(webs):
             replies = list(pool.map(write, webs, [turn, turn + 1], [seen, seen]))
             assert sorted(reply.status_code for reply in replies) == [200, 412]
             assert webs[1].get(route).json() == next(reply.json() for reply in replies if reply.is_success)
+
+
+def test_two_operators_neither_undo_each_other_nor_empty_a_pool(webs):
+    pool = {"nodes": 1, "hardware": "hgx-h200", "tp": 8}
+    definition = {"name": "shared", "cluster": {"model": "qwen2.5-32b", "colocated": pool}}
+    webs[0].post("clusters", json=definition).raise_for_status()
+    route = "clusters/shared/instances"
+
+    def add(web, name):
+        instance = {"name": name, "role": "colocated", "tp": 8, "dp": 1, "ep": 1, "nodes": [name]}
+        return web.post(route, json=instance | {"new_nodes": [{"name": name}]}).status_code
+
+    def remove(web, name):
+        return web.delete(f"{route}/{name}").status_code
+
+    with ThreadPoolExecutor(2) as threads:
+        for turn in range(5):
+            [old] = webs[0].get("clusters/shared").json()["instances"]
+            names = [f"a{turn}", f"b{turn}"]
+            assert list(threads.map(add, webs, names)) == [201, 201]
+            assert webs[0].get("clusters/shared").json()["cluster"]["colocated"]["nodes"] == 3
+            assert remove(webs[0], old["name"]) == 204
+            assert sorted(threads.map(remove, webs, names)) == [204, 409]
