@@ -43,12 +43,12 @@ def write_scenario(folder, cluster):
 
 
 class Fleet:
-    """A mixed cluster with no store: a pair, and two colocated instances."""
+    """A mixed cluster: a pair, and two colocated instances."""
 
-    def __init__(self, stack, folder, engine, *options):
+    def __init__(self, stack, folder, engine, *options, storage="none"):
         self.engine = engine
         port = free_ports(4)
-        scenario = write_scenario(folder, MIXED | {"storage": "none"})
+        scenario = write_scenario(folder, MIXED | {"storage": storage})
         arguments = [scenario, "--engine", engine, "--port", port, "--served-model-name", MODEL, *options]
         stack.start(f"emulator-{port}", "twinpath-agent", "emulate", *arguments)
         urls = [f"http://{HOST}:{port + number}" for number in range(4)]
@@ -116,6 +116,16 @@ def test_colocated_engines_with_no_store_share_nothing(fleet):
     body = body_for(CHAT, new_text())
     engines = (fleet.colocated, fleet.colocated, fleet.other)
     assert [cached_of(engine.post(CHAT, json=body)) for engine in engines] == [0, 960, 0]
+
+
+def test_a_colocated_engine_reads_from_the_store_only_what_it_lacks(stack, tmp_path):
+    fleet = Fleet(stack, tmp_path, "vllm", "--speed", 1e6, storage={})
+    body = body_for(CHAT, new_text())
+    engines = (fleet.colocated, fleet.other, fleet.other)
+    assert [cached_of(engine.post(CHAT, json=body)) for engine in engines] == [0, 960, 960]
+    metrics = fleet.other.get("/metrics").text
+    assert 'source="disk"} 960.0' in metrics
+    assert 'source="local_cache_hit"} 960.0' in metrics
 
 
 def test_a_prefix_cache_evicts_the_end_of_the_oldest_sequence():

@@ -10,12 +10,17 @@ from agents.collectors.engine import EngineReader
 from agents.collectors.http import scrape
 from benchmarks.pools import start_lone_gateway, wait_until_healthy
 from benchmarks.ports import free_port, free_ports
-from benchmarks.real.cluster import definition_of
+from benchmarks.real.cluster import BLOCK_TOKENS, definition_of
+from benchmarks.real.engine import SERVED_NAME
 from tests.engines.rig import NO_PREFIX_CACHE, Pair, Rise, cached_of, check, start_engines, tokens
 from tests.support import command
 
 CHAT = "/v1/chat/completions"
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3, "ignore_eos": True}
+MESSAGES = "/v1/messages"
+RESPONSES = "/v1/responses"
+ANTHROPIC_HELLO = {"model": SERVED_NAME, "messages": HELLO["messages"], "max_tokens": 1}
+RESPONSES_HELLO = {"input": "Hello", "max_output_tokens": 1}
 FOR_DECODE = {"max_tokens": 1, "kv_transfer_params": {"do_remote_decode": True}}
 
 
@@ -48,7 +53,9 @@ def real(pair):
 @pytest.fixture(scope="module")
 def emulated(stack):
     port = free_ports(2)
-    stack.start("emulator", "twinpath-agent", "emulate", "paper-27b", "--port", port)
+    options = ["--served-model-name", SERVED_NAME, "--max-model-len", 4096]
+    options += ["--set", f"cluster.storage.block_tokens={BLOCK_TOKENS}"]
+    stack.start("emulator", "twinpath-agent", "emulate", "paper-27b", "--port", port, *options)
     urls = [f"http://127.0.0.1:{port + side}" for side in range(2)]
     wait_until_healthy(*urls)
     return [httpx.Client(base_url=url, trust_env=False, timeout=60) for url in urls]
@@ -141,11 +148,123 @@ def said(choice):
         ("/v1/completions", {"prompt": [5000, 5001], "max_tokens": 1, "stream": True}),
         ("/v1/completions", {"prompt": ""}),
         ("/v1/completions", {"prompt": []}),
+        ("/v1/completions", {"prompt": "Hello", "max_tokens": 0}),
+        ("/v1/completions", {"prompt": "Hello", "max_tokens": 0, "echo": True}),
+        ("/v1/completions", {"prompt": "Hello", "prompt_logprobs": 1, "stream": True}),
     ],
 )
 def test_the_emulator_answers_as_a_real_engine_does(real, emulated, path, body):
     body = {"temperature": 1, "seed": 0, "allowed_token_ids": [5000]} | body
     assert outline(emulated[0].post(path, json=body)) == outline(real[0].post(path, json=body))
+
+
+def events_of(reply):
+    """Return the events of a stream, or a list of the one unstreamed answer."""
+    if not reply.headers["Content-Type"].startswith("text/event-stream"):
+        return [reply.json()]
+    lines = reply.text.split("\n")
+    return [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
+
+
+def assert_within(emulated, real, path=""):
+    """Assert that the real answer has each of the emulated one's fields, with the same type or label."""
+    if isinstance(emulated, dict):
+        for key, value in emulated.items():
+            assert key in real, f"{path}.{key}"
+            assert_within(value, real[key], f"{path}.{key}")
+    elif isinstance(emulated, list):
+        assert len(emulated) == len(real), path
+        for ours, theirs in zip(emulated, real, strict=True):
+            assert_within(ours, theirs, path)
+    elif path.endswith((".type", ".object", ".status", ".stop_reason", ".reason", ".sequence_number")):
+        assert emulated == real, path
+    elif not path.endswith(".param"):
+        assert type(emulated) is type(real), path
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (MESSAGES, ANTHROPIC_HELLO),
+        (MESSAGES, ANTHROPIC_HELLO | FOR_DECODE),
+        (MESSAGES, ANTHROPIC_HELLO | {"stream": True}),
+        (MESSAGES, ANTHROPIC_HELLO | {"max_tokens": 0}),
+        (MESSAGES, ANTHROPIC_HELLO | {"max_tokens": 10**8, "stream": True}),
+        (MESSAGES, ANTHROPIC_HELLO | {"model": "another"}),
+        (MESSAGES, ANTHROPIC_HELLO | {"messages": "Hello"}),
+        (MESSAGES, ANTHROPIC_HELLO | {"thinking": {"type": "enabled", "budget_tokens": 1024}}),
+        (MESSAGES + "/count_tokens", ANTHROPIC_HELLO),
+        (RESPONSES, RESPONSES_HELLO),
+        (RESPONSES, RESPONSES_HELLO | FOR_DECODE),
+        (RESPONSES, RESPONSES_HELLO | {"stream": True}),
+        (RESPONSES, RESPONSES_HELLO | {"max_output_tokens": 0}),
+        (RESPONSES, RESPONSES_HELLO | {"max_output_tokens": 10**8, "stream": True}),
+        (RESPONSES, RESPONSES_HELLO | {"model": "another"}),
+        (RESPONSES, RESPONSES_HELLO | {"previous_response_id": "resp_1"}),
+        (RESPONSES, {}),
+    ],
+)
+def test_the_emulator_speaks_messages_and_responses_as_a_real_engine_does(real, emulated, path, body):
+    ours, theirs = (sides[0].post(path, json=body | {"temperature": 0}) for sides in (emulated, real))
+    assert ours.status_code == theirs.status_code
+    our_events = events_of(ours)
+    their_events = events_of(theirs)
+    if "kv_transfer_params" in body:
+        # The fields of a handover are compared in a test of their own.
+        for events in our_events, their_events:
+            assert events[0].pop("kv_transfer_params")["do_remote_prefill"]
+    assert_within(our_events, their_events)
+
+
+def test_the_emulator_tokenizes_and_names_answers_as_a_real_engine_does(real, emulated):
+    def facts_of(engine):
+        tokenized = engine.post("/tokenize", json={"messages": HELLO["messages"]}).json()
+        counted = engine.post(MESSAGES + "/count_tokens", json=ANTHROPIC_HELLO).json()
+        assert tokenized["count"] == len(tokenized["tokens"]) == counted["input_tokens"]
+        named = {"X-Request-Id": "mine"}
+        return [
+            tokenized["max_model_len"],
+            engine.get("/v1/models").json()["data"][0]["max_model_len"],
+            engine.post(CHAT, json=HELLO, headers=named).json()["id"],
+            engine.post(MESSAGES, json=ANTHROPIC_HELLO, headers=named).json()["id"],
+            engine.post(RESPONSES, json=RESPONSES_HELLO | {"request_id": "resp_mine"}).json()["id"],
+            engine.get(RESPONSES + "/resp_mine").json(),
+        ]
+
+    assert facts_of(emulated[0]) == facts_of(real[0])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"echo": True, "logprobs": 0}, {"echo": True, "logprobs": 1, "max_tokens": 0}, {"prompt_logprobs": 0}],
+)
+def test_the_emulator_scores_a_prompt_as_a_real_engine_does(real, emulated, fields):
+    def outline_of_scores(engine):
+        body = {"prompt": tokens(100, "scored"), "max_tokens": 2, "ignore_eos": True} | fields
+        reply = engine.post("/v1/completions", json=body).json()
+        [choice] = reply["choices"]
+        logprobs = choice["logprobs"] or {}
+        return (
+            {name: [value is None for value in values] for name, values in logprobs.items()},
+            [entry and sorted(next(iter(entry.values()))) for entry in choice["prompt_logprobs"]],
+            [entry and next(iter(entry)) for entry in choice["prompt_logprobs"]],
+            reply["usage"]["completion_tokens"],
+            cached_of(reply),
+        )
+
+    assert outline_of_scores(emulated[0]) == outline_of_scores(real[0])
+
+
+def test_the_emulators_decode_reports_the_cache_as_a_real_one_does(real, emulated):
+    def shares_of_the_prompt(prefill, decode):
+        body = ANTHROPIC_HELLO | {"messages": [{"role": "user", "content": "handed over " * 100}]}
+        handover = prefill.post(MESSAGES, json=body | FOR_DECODE).json()["kv_transfer_params"]
+        del handover["remote_prefill_cached_tokens"]
+        usage = decode.post(MESSAGES, json=body | {"kv_transfer_params": handover}).json()["usage"]
+        del usage["output_tokens"]
+        return {name: round(count / sum(usage.values()), 1) for name, count in usage.items()}
+
+    assert shares_of_the_prompt(*emulated) == shares_of_the_prompt(*real)
 
 
 @pytest.mark.parametrize("header", ["8", "-1", "first"])

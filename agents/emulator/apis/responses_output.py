@@ -20,9 +20,10 @@ class TextItem:
         return self._item("completed", [_text_part(text)])
 
     def opening_events(self) -> list[Event]:
+        empty_part = _text_part("") | {"logprobs": []}
         return [
             Event("response.output_item.added", {"output_index": 0, "item": self._item("in_progress", [])}),
-            Event("response.content_part.added", self._place | {"part": _text_part("")}),
+            Event("response.content_part.added", self._place | {"part": empty_part}),
         ]
 
     def delta_event(self, text: str) -> Event:
