@@ -228,6 +228,7 @@ FUZZING_SETTINGS = """
 [parameters]
 "path.name" = "c"
 "path.node" = "prefill-0"
+"path.instance" = "p0"
 "path.part" = "prefill-0"
 "path.number" = {simulation}
 "path.position" = 0
