@@ -5,7 +5,6 @@ import resource
 import time
 from collections import deque
 from collections.abc import Awaitable
-from contextlib import AbstractAsyncContextManager
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -15,9 +14,10 @@ from aiohttp import ClientSession, TCPConnector
 
 import twin
 from agents.emulator.fleet import fleet_of
-from agents.gateway.prefixes import PrefixIndex
-from agents.gateway.protocols.vllm import prefill_body
-from agents.gateway.serving_cluster import Pair, ServingCluster
+from agents.gateway.apis import completions
+from agents.gateway.placement import Placement
+from agents.gateway.serving_cluster import QueueLimits, ServingCluster
+from agents.gateway.tokens.prefixes import Prompt
 from benchmarks.common import TargetResult, finish
 from benchmarks.pools import plan_for, start_lone_gateway, start_router, wait_until_healthy
 from benchmarks.ports import free_ports
@@ -55,11 +55,6 @@ class AddedLatency(NamedTuple):
 class StreamCounts(NamedTuple):
     most_open: int
     ended_whole: int
-
-
-class _RequestInFlight(NamedTuple):
-    placement: AbstractAsyncContextManager[Pair]
-    pair: Pair
 
 
 def chat_body(tokens: int, **fields: object) -> dict[str, Any]:
@@ -100,7 +95,7 @@ async def measure_added_latency(
         async def call_engines_directly() -> None:
             prefill, decode = fleet.instances
             handoff = {"kv_transfer_params": {"do_remote_decode": True}}
-            reply = await post(prefill.url, prefill_body(body) | handoff)
+            reply = await post(prefill.url, completions.CHAT.for_prefill(body) | handoff)
             await post(decode.url, body | {"kv_transfer_params": reply["kv_transfer_params"]})
 
         for _ in range(ROUNDS):
@@ -137,21 +132,19 @@ async def measure_placements_per_s() -> float:
     scenario = twin.load_scenario("paper-660b", settings=settings)
     fleet = fleet_of(scenario, "c", "vllm", first_port=1, decode_reads=True)
     cluster = ServingCluster(fleet, plan_for(fleet))
-    any_prompt = PrefixIndex().look_up(CHAT, chat_body(1))
-    prompts = [any_prompt._replace(tokens=hit + APPEND_TOKENS, hit_tokens=hit) for hit in HIT_TOKENS]
+    prompts = [Prompt([hit], hit + APPEND_TOKENS, seen_tokens=hit, hit_tokens=hit) for hit in HIT_TOKENS]
+    limits = QueueLimits(requests=1, wait_s=1)
 
-    in_flight = deque[_RequestInFlight]()
+    in_flight = deque[Placement]()
     started_s = time.process_time()
     for number in range(PLACEMENTS):
-        prompt = prompts[number * PROMPT_STRIDE % len(prompts)]
-        # The requests overlap, so they cannot be entered by nested `async with` statements.
-        placement = cluster.pair_for(prompt, within_s=1)
-        in_flight.append(_RequestInFlight(placement, await placement.__aenter__()))
+        placement = Placement(prompts[number * PROMPT_STRIDE % len(prompts)], cluster.has_store)
+        await cluster.place(placement, limits)
+        in_flight.append(placement)
         if len(in_flight) > REQUESTS_IN_PREFILL:
-            cluster.prefilled(in_flight[-REQUESTS_IN_PREFILL].pair)
+            cluster.prefilled(in_flight[-REQUESTS_IN_PREFILL])
         if len(in_flight) > REQUESTS_IN_FLIGHT:
-            oldest = in_flight.popleft()
-            await oldest.placement.__aexit__(None, None, None)
+            cluster.release(in_flight.popleft())
     return PLACEMENTS / (time.process_time() - started_s)
 
 

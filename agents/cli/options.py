@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SERVER = "http://127.0.0.1:8000"
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
+NO_CLUSTER = "say which cluster this is, with --cluster or TWINPATH_CLUSTER"
 KINDS_THAT_FOLLOW_PLANS = ("twin", "gateway", "probe")
 
 Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
@@ -64,8 +65,9 @@ def state_path(file_name: str) -> Path:
 
 
 def uplink_to(
-    server: str, cluster: str | None, source: str, kind: str, spool: Path | None = None
+    server: str, cluster: str | None, source: str, kind: str, spool: Path | None = None, token: str = ""
 ) -> "Uplink":
+    """Return an agent's uplink. By default its token is the one in TWINPATH_TOKEN."""
     from uuid import uuid4
 
     from agents.link.spool import Spool
@@ -73,15 +75,16 @@ def uplink_to(
     from twin.specs.messages import Hello
 
     if not cluster:
-        raise InputError("say which cluster this is, with --cluster or TWINPATH_CLUSTER")
+        raise InputError(NO_CLUSTER)
     hello = {
         "cluster": cluster,
         "source": source,
         "kind": kind,
         "boot_id": uuid4().hex,
         "follows_plans": kind in KINDS_THAT_FOLLOW_PLANS,
+        "wants_peers": kind == "gateway",
         "clock": 0,  # The uplink sets this each time that it connects.
     }
-    token = read_secret("TWINPATH_TOKEN")
+    token = token or read_secret("TWINPATH_TOKEN")
     with labelled({"cluster": "--cluster"}):
         return Uplink(server, token, validated(Hello, hello), Spool(spool))

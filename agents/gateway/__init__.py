@@ -1,12 +1,13 @@
-"""The gateway serves OpenAI's API, and places each request on real prefill and decode engines.
+"""The gateway serves OpenAI's and Anthropic's APIs, and places each request on real engines.
 
 A request passes through these modules:
 
-    routes           authenticates it, and finds its handler
-    completions      checks its body (`bodies`), splits it into parts, and writes the answer
-    relay            estimates its tokens (`prefixes`), waits for engines (`serving_cluster`), and retries
-    protocols/       sends it to the prefill and the decode engine, through `engine_client`
+    front/       authenticates it, reads its body, chooses its cluster and class, and writes the answer
+    apis/        say where its API has the prompt, the usage and the errors
+    tokens/      estimates its tokens, and how many of them are cached
+    relay        waits for engines (`serving_cluster`), and retries while that is safe (`blame`)
+    protocols/   sends it to those engines, as an `attempt`, through `engine_client`
 
-`main` also starts the background tasks: `health`, `connectors`, `reporting`, and the uplink that feeds
-`plan_store`.
+`upstream` holds all that belongs to one cluster, and runs its background tasks: `health`, `model_cards`,
+`connectors`, `reporting`, and the uplink that feeds `plan_store`.
 """

@@ -1,100 +1,116 @@
-"""Checks a client's request body, and splits it into parts that one pair of engines can serve."""
+"""A client's request body. Only the few fields that the gateway reads are parsed.
 
-from typing import Any
+The others, the prompt among them, stay as the bytes that the client sent. So a body is held once, however
+many engines are sent it.
+"""
 
-import orjson
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import msgspec
+from msgspec import Raw
 
 from agents.gateway.errors import Rejection
+from agents.gateway.http_client import Piece
 
 Json = dict[str, Any]
+T = TypeVar("T")
 JSON_TYPE = "application/json"
-CHAT = "/v1/chat/completions"
-COMPLETIONS = "/v1/completions"
 MAX_BODY_BYTES = 64 * 2**20
-MAX_PARTS = 64
-SEED_RANGE = 2**63
-_OPTION_TYPES = {"stream": bool, "stream_options": dict, "n": int}
-_TRANSFER_FIELDS = (
-    "kv_transfer_params",
-    "ec_transfer_params",
-    "kv_hints",
-    "bootstrap_host",
-    "bootstrap_port",
-    "bootstrap_room",
-    "bootstrap_pair_key",
-    "decode_tp_size",
-    "data_parallel_rank",
-    "routed_dp_rank",
-    "disagg_prefill_dp_rank",
-    "rid",
+MAX_CONTAINERS = 500_000
+MAX_COMMAS = 4_000_000
+"""These two bound the memory that parsing takes. A prompt of a million tokens is within both."""
+MAX_FIELDS = 1000
+MAX_READ_FIELD_BYTES = 2**16
+LONG_FIELD_BYTES = 2**12
+"""A field of this length is sent straight from the client's body. A shorter one is quicker to copy."""
+_READ_FIELDS = frozenset(
+    {
+        *("model", "stream", "stream_options", "n", "seed", "priority", "use_beam_search", "best_of"),
+        *("max_tokens", "max_completion_tokens", "max_output_tokens", "min_tokens", "vllm_xargs"),
+        *("echo", "logprobs", "top_logprobs", "prompt_logprobs", "tool_choice", "stop_sequences"),
+        *("previous_response_id", "store", "background", "request_id"),
+    }
+)
+_FIELD_TYPES = {"model": str, "stream": bool, "stream_options": dict, "n": int, "previous_response_id": str}
+_TRANSFER_FIELDS = frozenset(
+    {
+        *("kv_transfer_params", "ec_transfer_params", "kv_hints", "decode_tp_size", "rid"),
+        *("bootstrap_host", "bootstrap_port", "bootstrap_room", "bootstrap_pair_key"),
+        *("data_parallel_rank", "routed_dp_rank", "disagg_prefill_dp_rank"),
+    }
 )
 """A client may not set these fields. They name hosts that an engine would dial, or unique ids."""
+_OBJECT_DECODER = msgspec.json.Decoder(dict[str, Raw])
+ANY_DECODER = msgspec.json.Decoder()
+encode = msgspec.json.Encoder().encode
 
 
-def parse(path: str, raw: bytes) -> Json:
-    """Return the body without its transfer fields, or raise a Rejection if it cannot be served."""
+@dataclass(slots=True)
+class Body:
+    fields: Json
+    """The gateway reads or sets these fields."""
+    unread: dict[str, Raw]
+
+    @classmethod
+    def parse(cls, data: bytes | bytearray) -> Self:
+        """Return the body without its transfer fields, or raise a Rejection that says what is wrong."""
+        _check_size(data)
+        members = decode(_OBJECT_DECODER, data, "the body must be a JSON object")
+        if len(members) > MAX_FIELDS:
+            raise Rejection(400, f"the body has over {MAX_FIELDS:,} fields")
+        body = cls({}, {})
+        for name, value in members.items():
+            if name in _READ_FIELDS:
+                body.fields[name] = _read_field(name, value)
+            elif name not in _TRANSFER_FIELDS:
+                body.unread[name] = value
+        extra_arguments = body.fields.get("vllm_xargs")
+        if isinstance(extra_arguments, dict):
+            for name in _TRANSFER_FIELDS:
+                extra_arguments.pop(name, None)
+        return body
+
+    def encoded_with(self, fields: Json) -> list[Piece]:
+        """Return the JSON of the body with these fields in place of the ones that were read."""
+        short_fields = dict(fields)
+        long_members: list[Piece] = []
+        for name, value in self.unread.items():
+            if len(value) < LONG_FIELD_BYTES:
+                short_fields[name] = value
+            else:
+                long_members += [b",%s:" % encode(name), memoryview(value)]
+        if not long_members:
+            return [encode(short_fields)]
+        if not short_fields:
+            return [b"{", long_members[0][1:], *long_members[1:], b"}"]
+        return [encode(short_fields).removesuffix(b"}"), *long_members, b"}"]
+
+
+def decode(decoder: msgspec.json.Decoder[T], data: bytes | bytearray | Raw, if_mistyped: str = "") -> T:
+    """Parse some of a client's JSON, or raise a Rejection. `if_mistyped` says what the decoder expects."""
     try:
-        body = orjson.loads(raw)
-        orjson.dumps(body)  # orjson reads deeper nesting than it can write.
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
-        raise Rejection.saying(400, f"the body is not usable JSON: {error}") from None
-    if not isinstance(body, dict):
-        raise Rejection.saying(400, "the body must be a JSON object")
-    _check_prompt(path, body)
-    _check_options(body)
-    _remove_transfer_fields(body)
-    if isinstance(body.get("vllm_xargs"), dict):
-        _remove_transfer_fields(body["vllm_xargs"])
-    return body
+        return decoder.decode(data)
+    except msgspec.ValidationError as error:
+        raise Rejection(400, if_mistyped or f"the body is not usable JSON: {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Rejection(400, f"the body is not usable JSON: {error}") from None
+    except RecursionError:
+        raise Rejection(400, "the body is not usable JSON: it is nested too deeply") from None
 
 
-def batch_prompts(path: str, body: Json) -> list[Any] | None:
-    """Return the prompts of a batch, or None if there is one prompt. A list of token ids is one prompt."""
-    prompt = body.get("prompt") if path == COMPLETIONS else None
-    is_batch = isinstance(prompt, list) and isinstance(prompt[0], str | list)
-    return prompt if is_batch else None
+def _check_size(data: bytes | bytearray) -> None:
+    if len(data) <= MAX_CONTAINERS:
+        return
+    if data.count(b"{") + data.count(b"[") > MAX_CONTAINERS or data.count(b",") > MAX_COMMAS:
+        limits = f"{MAX_CONTAINERS:,} opening brackets or {MAX_COMMAS:,} commas"
+        raise Rejection(413, f"the body has more than {limits}, which is more than any prompt needs")
 
 
-def split(path: str, body: Json, takes_batches: bool) -> list[Json]:
-    """Return the bodies to send, in the order of their choices.
-
-    A body that needs no split is its own only part. Each of `n` samples is a part of its own,
-    because samples that share a KV transfer hang or leak.
-    """
-    samples = 1 if body.get("n") is None else body["n"]
-    prompts = batch_prompts(path, body)
-    prompt_count = len(prompts) if prompts else 1
-    if not 1 <= samples * prompt_count <= MAX_PARTS:
-        raise Rejection.saying(400, f"n times the number of prompts must be from 1 to {MAX_PARTS}")
-    if samples == 1 and (prompts is None or takes_batches):
-        return [body]
-    one_prompt_bodies = [body | {"prompt": prompt} for prompt in prompts] if prompts else [body]
-    return [_for_sample(each, sample) for each in one_prompt_bodies for sample in range(samples)]
-
-
-def _for_sample(body: Json, sample: int) -> Json:
-    part = body | {"n": 1}
-    seed = body.get("seed")
-    if sample and type(seed) is int:
-        part["seed"] = (seed + sample) % SEED_RANGE  # With one seed, the samples would all be alike.
-    return part
-
-
-def _check_prompt(path: str, body: Json) -> None:
-    field = "messages" if path == CHAT else "prompt"
-    allowed_types = (list,) if path == CHAT else (str, list)
-    if not isinstance(body.get(field), allowed_types) or body[field] == []:
-        raise Rejection.saying(400, f"{field} is missing, empty, or of the wrong type")
-
-
-def _check_options(body: Json) -> None:
-    for name, expected_type in _OPTION_TYPES.items():
-        if body.get(name) is not None and type(body[name]) is not expected_type:
-            raise Rejection.saying(400, f"{name} is of the wrong type")
-    if body.get("use_beam_search") or body.get("best_of") not in (None, 1):
-        raise Rejection.saying(400, "beam search and best_of cannot be divided between prefill and decode")
-
-
-def _remove_transfer_fields(fields: Json) -> None:
-    for name in _TRANSFER_FIELDS:
-        fields.pop(name, None)
+def _read_field(name: str, value: Raw) -> Any:
+    if len(value) > MAX_READ_FIELD_BYTES:
+        raise Rejection(400, f"{name} is longer than {MAX_READ_FIELD_BYTES:,} bytes")
+    decoded = decode(ANY_DECODER, value)
+    if decoded is not None and name in _FIELD_TYPES and type(decoded) is not _FIELD_TYPES[name]:
+        raise Rejection(400, f"{name} is of the wrong type")
+    return decoded

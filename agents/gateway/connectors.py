@@ -5,18 +5,22 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import NamedTuple, Self
 
-from aiohttp import ClientError, ClientSession, ClientTimeout
+import msgspec
 from pydantic import BaseModel, ValidationError
 
-from agents.gateway.bodies import COMPLETIONS, Json
+from agents.gateway.apis.completions import COMPLETIONS
+from agents.gateway.bodies import Json
 from agents.gateway.canary import CANARY_BODY, canary_refused
-from agents.gateway.engine_client import post, rank_header
+from agents.gateway.engine_client import EngineClient
 from agents.gateway.errors import EngineFailure, Rejection
+from agents.gateway.http_client import HttpClient
 from agents.gateway.plan_store import PlanStore
 from agents.gateway.serving_cluster import REPORT_FAILURE_FOR_S, ServingCluster
 from twin.scheduling.engine_map import EngineId, MappedEngine
+from twin.specs.roles import DISAGGREGATED_ROLES
 from twin.specs.topology import InstanceSpec
 
 log = logging.getLogger(__name__)
@@ -25,8 +29,7 @@ PARAMS_KEY = "dualpath"
 REVIEW_INTERVAL_S = 1
 REDISCOVER_AFTER_S = 10
 """A connector whose answer showed a problem is asked again after this long."""
-CALL_TIMEOUT = ClientTimeout(total=2)
-LONG_POLL_TIMEOUT = ClientTimeout(sock_connect=2)
+CALL_TIMEOUT_S = 2
 _WRONG_KV_ROLE = {"prefill": "kv_consumer", "decode": "kv_producer"}
 _DISCOVERY_BODY = CANARY_BODY | {"kv_transfer_params": {PARAMS_KEY: {}}}
 
@@ -82,14 +85,12 @@ class ConnectorRegistry:
     An engine that has been out of service is asked again, since it may have come back with other settings.
     """
 
-    def __init__(
-        self, engine_session: ClientSession, connector_session: ClientSession, plans: PlanStore
-    ) -> None:
-        """The session for connectors must not carry the engines' API key."""
+    def __init__(self, engines: EngineClient, side_client: HttpClient, plans: PlanStore) -> None:
+        """The side client calls the connectors, so it must not carry the engines' API key."""
         self.problem: str | None = None
         """The problem says what keeps the connectors from working, if anything does."""
-        self._engine_session = engine_session
-        self._connector_session = connector_session
+        self._engines = engines
+        self._side_client = side_client
         self._plans = plans
         self._records: dict[_EngineKey, _ConnectorRecord] = {}
         self._discoveries: dict[_EngineKey, asyncio.Task[EngineFailure | None]] = {}
@@ -155,14 +156,14 @@ class ConnectorRegistry:
         """Return True when the turn's read has ended, or False if the connector cannot say."""
         if not self._is_reachable(engine):
             return False
-        answer = await self._call(engine, "GET", f"/turns/{turn_id}/read", LONG_POLL_TIMEOUT)
+        answer = await self._call(engine, "GET", f"/turns/{turn_id}/read", timeout_s=None)
         return answer is not None
 
     async def reserve_turn(self, engine: MappedEngine, turn_id: str) -> bool:
         """Ask decode to hold a retained turn, and return whether it has it. If it cannot say, assume so."""
         if not self._is_reachable(engine):
             return True
-        answer = await self._call(engine, "POST", f"/turns/{turn_id}/reserve", CALL_TIMEOUT)
+        answer = await self._call(engine, "POST", f"/turns/{turn_id}/reserve", CALL_TIMEOUT_S)
         return answer is None or bool(answer.get("blocks"))
 
     def release_turn(self, engine: MappedEngine, turn_id: str) -> None:
@@ -170,7 +171,7 @@ class ConnectorRegistry:
 
         No request waits for this call, so it is made even to a connector that did not answer the last one.
         """
-        task = asyncio.create_task(self._call(engine, "DELETE", f"/turns/{turn_id}", CALL_TIMEOUT))
+        task = asyncio.create_task(self._call(engine, "DELETE", f"/turns/{turn_id}", CALL_TIMEOUT_S))
         self._background_calls.add(task)
         task.add_done_callback(self._background_calls.discard)
 
@@ -193,15 +194,9 @@ class ConnectorRegistry:
         return self._discoveries[key]
 
     async def _run_discovery(self, engine: MappedEngine) -> EngineFailure | None:
-        headers = rank_header(engine)
         try:
-            async with (
-                self._plans.require_cluster().watching(engine),
-                post(
-                    self._engine_session, engine.instance, COMPLETIONS, _DISCOVERY_BODY, headers
-                ) as response,
-            ):
-                record = _ConnectorRecord(engine.instance, ConnectorInfo.in_reply(await response.json()))
+            reply = await self._engines.ask(engine, COMPLETIONS.path, _DISCOVERY_BODY)
+            record = _ConnectorRecord(engine.instance, ConnectorInfo.in_reply(reply))
         except EngineFailure as failure:
             return failure
         except Rejection as rejection:
@@ -211,34 +206,29 @@ class ConnectorRegistry:
         return None
 
     async def _check_reach(self, record: _ConnectorRecord) -> None:
-        if record.info is None:
-            return
-        url = f"http://{record.info.address}/health"
-        with suppress(ClientError, TimeoutError):
-            async with self._connector_session.get(url, timeout=CALL_TIMEOUT) as response:
-                record.is_reachable = response.ok
+        if record.info:
+            url = f"http://{record.info.address}"
+            page = await self._side_client.fetch("GET", url, "/health", CALL_TIMEOUT_S)
+            record.is_reachable = page is not None and page.status == HTTPStatus.OK
 
     async def _call(
-        self, engine: MappedEngine, method: str, path: str, timeout: ClientTimeout
+        self, engine: MappedEngine, method: str, path: str, timeout_s: float | None
     ) -> Json | None:
         """Return the connector's answer, or None if it is unknown or does not answer."""
         record = self._record_of(engine)
         if record is None or record.info is None:
             return None
-        url = f"http://{record.info.address}{path}"
-        try:
-            async with self._connector_session.request(
-                method, url, timeout=timeout, raise_for_status=True
-            ) as response:
-                answer: Json = await response.json(content_type=None) or {}
-                return answer
-        except (ClientError, TimeoutError, ValueError):
-            record.is_reachable = False
-            return None
+        page = await self._side_client.fetch(method, f"http://{record.info.address}", path, timeout_s)
+        if page and page.status < HTTPStatus.MULTIPLE_CHOICES:
+            with suppress(msgspec.DecodeError):
+                return msgspec.json.decode(page.body or b"{}", type=Json)
+        record.is_reachable = False
+        return None
 
 
 def _healthy_engines(cluster: ServingCluster) -> list[MappedEngine]:
-    pools = cluster.dispatcher.engine_map.engines.values()
+    """Return those of prefill and decode. A colocated engine's connector needs nothing of the gateway."""
+    pools = [cluster.dispatcher.engine_map.engines.get(role, []) for role in DISAGGREGATED_ROLES]
     unhealthy = cluster.dispatcher.unhealthy
     return [engine for pool in pools for engine in pool if engine.instance.name not in unhealthy]
 

@@ -1,42 +1,61 @@
 """The two ways in which a request ends without an answer."""
 
+from enum import Enum, auto
 from http import HTTPStatus
-from typing import Self
 
-import orjson
+from twin.specs.topology import InstanceSpec
+
+RETRY_AFTER_S = "1"
 
 
 class Rejection(Exception):
-    """This error response goes to the client as it is. The request is not tried again."""
+    """The client gets this error, in the format of its API. The request is not tried again."""
 
-    def __init__(self, status: int, body: bytes) -> None:
-        self.status = status
-        self.body = body
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        engine_error: dict[str, object] | None = None,
+        retry_after: str = RETRY_AFTER_S,
+    ) -> None:
+        super().__init__(message)
+        self.status = int(status)
+        self.message = message
+        self.engine_error = engine_error
+        """This is the engine's own error object, if it was an engine that refused the request."""
+        self.retry_after = retry_after
 
-    @classmethod
-    def saying(cls, status: int, message: str) -> Self:
-        """Make a rejection in OpenAI's error format."""
-        error = {"message": message, "type": _error_type(status), "code": status}
-        return cls(status, orjson.dumps({"error": error}))
+
+class FailureKind(Enum):
+    DOWN = auto()
+    """The instance does not answer at all."""
+    BROKEN = auto()
+    """The instance failed in a way that no client's request can cause."""
+    UNEXPLAINED = auto()
+    """The instance failed this request, which may be the fault of either."""
+    FULL = auto()
+    """The instance is healthy, but its queue has no room."""
 
 
 class EngineFailure(Exception):
-    """An instance failed, so the request may do better on other engines."""
+    """An instance did not serve the request, which may do better on another."""
 
-    def __init__(self, instance: str, cause: str, dead: bool = False, status: int = 502) -> None:
-        super().__init__(f"{instance} {cause}")
+    def __init__(
+        self,
+        instance: InstanceSpec,
+        cause: str,
+        kind: FailureKind = FailureKind.UNEXPLAINED,
+        status: int = HTTPStatus.BAD_GATEWAY,
+        retry_after: str = RETRY_AFTER_S,
+    ) -> None:
+        super().__init__(f"{instance.name} {cause}")
         self.instance = instance
         self.cause = cause
         """The cause continues a sentence that begins with the instance's name."""
-        self.dead = dead
-        """The instance does not answer at all."""
-        self.status = status
-        """The client gets this status if no retry is left."""
+        self.kind = kind
+        self._status = status
+        self._retry_after = retry_after
 
-
-def _error_type(status: int) -> str:
-    if status == HTTPStatus.TOO_MANY_REQUESTS:
-        return "rate_limit_error"
-    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-        return "server_error"
-    return "invalid_request_error"
+    def as_rejection(self) -> Rejection:
+        """Return what the client gets if no retry is left."""
+        return Rejection(self._status, str(self), retry_after=self._retry_after)

@@ -1,11 +1,11 @@
-"""Server-sent events, in which OpenAI's API streams an answer."""
+"""Server-sent events, in which every API streams an answer."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-import orjson
+import msgspec
 
-from agents.gateway.bodies import Json
+from agents.gateway.bodies import ANY_DECODER, Json, encode
 
 Send = Callable[[bytes], Awaitable[None]]
 """Such a function writes whole events to the client."""
@@ -13,16 +13,29 @@ EVENT_END = b"\n\n"
 DONE = b"data: [DONE]\n\n"
 
 
-def parse_events(events: bytes) -> Iterator[Json]:
-    """Yield the JSON object of each event that holds one."""
-    for line in events.split(b"\n"):
-        if not line.startswith(b"data:"):
-            continue
-        data = line.removeprefix(b"data:")
-        if data.lstrip().startswith(b"{"):
-            with suppress(orjson.JSONDecodeError):
-                yield orjson.loads(data)
+def split_events(events: bytes) -> list[bytes]:
+    return [event + EVENT_END for event in events.removesuffix(EVENT_END).split(EVENT_END)]
+
+
+def is_done(event: bytes) -> bool:
+    return _data_of(event) == b"[DONE]"
+
+
+def parse_event(event: bytes) -> Json | None:
+    """Return the event's JSON object, if it holds one."""
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        value = ANY_DECODER.decode(_data_of(event))
+        return value if isinstance(value, dict) else None
+    return None
 
 
 def as_event(value: Json) -> bytes:
-    return b"data: %s\n\n" % orjson.dumps(value)
+    """Return the value as an event. In the APIs whose events have a type, that is also the event's name."""
+    if isinstance(value.get("type"), str):
+        return b"event: %s\ndata: %s\n\n" % (value["type"].encode(), encode(value))
+    return b"data: %s\n\n" % encode(value)
+
+
+def _data_of(event: bytes) -> bytes:
+    lines = event.split(b"\n")
+    return b"\n".join([line.removeprefix(b"data:") for line in lines if line.startswith(b"data:")]).strip()

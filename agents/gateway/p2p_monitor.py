@@ -37,7 +37,7 @@ class P2pMonitor:
 
     def add(self, served: ServedRequest) -> None:
         expected_tokens = served.prompt.seen_tokens
-        if not expected_tokens:
+        if not expected_tokens or "prefill" not in served.reads:
             return
         path = self._decode_path if served.reads["decode"] else self._prefill_path
         path.requests += 1

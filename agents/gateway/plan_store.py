@@ -1,17 +1,20 @@
 """The last topology and plan. A file keeps them, so the gateway can restart with no control plane."""
 
 import logging
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from agents.gateway.errors import Rejection
+from agents.gateway.peers import PeerGateways
 from agents.gateway.serving_cluster import ServingCluster
 from agents.link.follower import Follower
-from agents.requirements import require_pairs_only
 from twin.errors import InputError, explain
 from twin.schema import MAYBE_NEWER
 from twin.specs.definition import ClusterDefinition
+from twin.specs.messages import Peers
 from twin.specs.plan import Plan
 from twin.specs.sample import Message
 
@@ -29,8 +32,10 @@ class StateFile(Message):
 class PlanStore(Follower):
     """Applies each topology and plan to the serving cluster, and saves them."""
 
-    def __init__(self, cluster_name: str, path: Path) -> None:
+    def __init__(self, cluster_name: str, path: Path, gateway_name: str = "gateway") -> None:
         super().__init__()
+        self.cluster_name = cluster_name
+        self.peers = PeerGateways(gateway_name)
         self.cluster: ServingCluster | None = None
         self.problem: str | None = "the control plane has not yet sent a topology and a plan"
         """The problem says why the latest topology is not being served, if it is not."""
@@ -48,19 +53,20 @@ class PlanStore(Follower):
 
     def require_cluster(self) -> ServingCluster:
         if self.cluster is None:
-            raise Rejection.saying(503, f"the gateway has no engines: {self.problem}")
+            raise Rejection(503, f"the gateway has no engines for {self.cluster_name}: {self.problem}")
         return self.cluster
 
     def on_topology(self, definition: ClusterDefinition, previous: ClusterDefinition | None) -> None:
-        if self.cluster is None and definition.cluster:
-            # With nothing to serve, the refusal ends the gateway.
-            require_pairs_only(definition.cluster, "the gateway")
         self._apply()
         self._save()
 
     def on_plan(self, plan: Plan) -> None:
         self._apply()
         self._save()
+
+    def on_peers(self, peers: Peers) -> None:
+        if self.cluster:
+            self.peers.update(self.cluster, peers)
 
     def _apply(self) -> None:
         if self.definition and not self.definition.cluster:
@@ -87,22 +93,37 @@ class PlanStore(Follower):
         if self.cluster is None or self.plan is None:
             return
         state = StateFile(definition=self.cluster.definition, plan=self.plan)
-        draft = self._path.with_name(self._path.name + ".new")
+        draft = self._path.with_name(f"{self._path.name}.{os.getpid()}.new")
         try:
             draft.write_text(state.model_dump_json(), encoding="utf-8")
             draft.replace(self._path)
         except OSError as error:
             log.error("cannot save the plan, so a restart will need the control plane: %s", error)
+            with suppress(OSError):
+                draft.unlink()
 
 
 def _load(path: Path) -> StateFile | None:
+    """Return the saved state. A damaged file is only a cache, so it is set aside."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             return None
-        return StateFile.model_validate_json(path.read_bytes(), context=MAYBE_NEWER)
-    except (OSError, ValidationError) as error:
-        cause = explain(error) if isinstance(error, ValidationError) else error.strerror
+        saved = path.read_bytes()
+    except OSError as error:
         raise InputError(
-            f"cannot use the state file {path}: {cause}; move it, or give another --state"
+            f"cannot use the state file {path}: {error.strerror}; give another --state"
         ) from None
+    try:
+        return StateFile.model_validate_json(saved, context=MAYBE_NEWER)
+    except ValidationError as error:
+        aside = path.with_name(f"{path.name}.damaged")
+        with suppress(OSError):
+            path.replace(aside)
+        log.warning(
+            "the state file %s is damaged (%s), so it is moved to %s, and its plan is fetched again",
+            path,
+            explain(error),
+            aside.name,
+        )
+        return None

@@ -1,160 +1,138 @@
-"""Serves one part of a request: places it, runs its engines' protocol, and retries while that is safe."""
+"""Serves one request: places it, runs its engines' protocol, and retries while that is safe."""
 
-import re
+import asyncio
+import secrets
 import time
 from collections.abc import Callable
 
-from aiohttp import ClientSession
-
+from agents.gateway.apis.responses import RESPONSES
 from agents.gateway.attempt import Attempt
+from agents.gateway.blame import Blame
 from agents.gateway.bodies import Json
-from agents.gateway.engine_client import EngineResponse
-from agents.gateway.errors import EngineFailure, Rejection
-from agents.gateway.events import DONE, EVENT_END, Send, as_event, parse_events
-from agents.gateway.plan_store import PlanStore
-from agents.gateway.prefixes import PrefixIndex
+from agents.gateway.engine_client import EngineClient
+from agents.gateway.errors import EngineFailure, FailureKind, Rejection
+from agents.gateway.holders import holder_engines
+from agents.gateway.placement import Placement, engines_avoiding
+from agents.gateway.protocols.base import EngineProtocol
 from agents.gateway.protocols.table import ProtocolTable
-from agents.gateway.served import ServedRequest
-from agents.gateway.serving_cluster import Pair, ServingCluster
-from agents.gateway.usage import TokenUsage
-from twin.scheduling.health import EngineHealth
-
-_NEEDS_PARSING = re.compile(rb'"(?:usage|error|kv_transfer_params)": ?[{"]')
-"""An answer's text cannot match this, because inside a JSON string the quotes would be escaped."""
+from agents.gateway.request import Request
+from agents.gateway.serving_cluster import QueueLimits, ServingCluster
+from agents.gateway.stored_responses import new_response_id
+from twin.scheduling.ledger import EngineLoad
+from twin.specs.roles import Role
 
 
 class Relay:
     def __init__(
         self,
-        session: ClientSession,
-        plans: PlanStore,
+        engines: EngineClient,
         protocols: ProtocolTable,
-        max_wait_s: float,
-        on_served: Callable[[ServedRequest], None],
+        limits: QueueLimits,
+        on_served: Callable[[Attempt, float], None],
+        on_failure: Callable[[EngineFailure], None],
     ) -> None:
-        self.protocols = protocols
-        self._session = session
-        self._plans = plans
-        self._max_wait_s = max_wait_s
+        """`on_served` is given the attempt that succeeded and its end, once its answer is on its way."""
+        self._engines = engines
+        self._protocols = protocols
+        self._limits = limits
         self._on_served = on_served
-        self._prefixes = PrefixIndex()
+        self._on_failure = on_failure
+        self._blame = Blame(engines)
 
-    async def serve(self, path: str, body: Json, headers: dict[str, str], send: Send) -> Json:
-        """Return the reply. For a stream, give its events to `send`, and return the event with its usage."""
-        arrived_at = time.monotonic()
-        prompt = self._prefixes.look_up(path, body)
-        if body.get("stream"):
-            body = _with_usage_event(body)
-        failures = 0
+    async def serve(self, cluster: ServingCluster, request: Request) -> Json:
+        """Return the reply. For a stream, send its events, and return the one that the reader withheld."""
+        failures: list[EngineFailure] = []
+        chosen = holder_engines(cluster, request.holder) if request.holder else None
         while True:
-            cluster = self._plans.require_cluster()
-            stream = _StreamForwarder(send)
-            earlier_turn = await self.protocols.for_cluster(cluster).find_retained(prompt)
-            retained_by = earlier_turn.engine.id if earlier_turn else None
+            attempt = await self._place(cluster, request, chosen)
+            if failures:
+                attempt.id = f"{request.id}-{secrets.token_hex(4)}"  # An engine may still know the first try.
             try:
-                async with cluster.pair_for(prompt, self._max_wait_s, retained_by) as pair:
-                    attempt = Attempt(self._session, cluster, pair, path, body, headers, prompt, earlier_turn)
-                    reply = await self._exchange(attempt, stream)
+                await self._run(attempt)
             except EngineFailure as failure:
-                _take_out_failed_instance(cluster, pair, failure)
-                failures += 1
-                has_sent_bytes = stream.first_sent_at is not None
-                if has_sent_bytes or failures > cluster.switches.retries:
-                    raise Rejection.saying(failure.status, str(failure)) from None
+                failures.append(failure.with_traceback(None))  # Its frames would keep the body in memory.
             else:
-                reply.pop("kv_transfer_params", None)
-                self._record(attempt, TokenUsage.of(reply), arrived_at, stream.first_sent_at)
-                return reply
+                asyncio.get_running_loop().call_soon(self._note_served, attempt, failures, time.monotonic())
+                return attempt.reply
+            finally:
+                cluster.release(attempt.placement)
+            chosen = self._prepare_retry(attempt, failures)
 
-    async def _exchange(self, attempt: Attempt, stream: "_StreamForwarder") -> Json:
+    async def _place(
+        self, cluster: ServingCluster, request: Request, chosen: dict[Role, EngineLoad] | None
+    ) -> Attempt:
+        """Place the request on the chosen engines, or else wait for the dispatcher to choose."""
+        priority = request.request_class.priority if request.request_class else 0
+        earlier_turn = None
+        if chosen is None and cluster.switches.keep_in != "none":
+            earlier_turn = await self._protocols.for_cluster(cluster).find_retained(request.prompt)
+        retained_by = earlier_turn.engine.id if earlier_turn else None
+        placement = Placement(request.prompt, cluster.has_store, priority, retained_by)
+        try:
+            if chosen:
+                cluster.place_on(placement, chosen)
+            else:
+                await cluster.place(placement, self._limits)
+        except BaseException:
+            cluster.release(placement)
+            raise
+        fields = request.api.for_engines(request.body.fields)
+        if request.api is RESPONSES:
+            holder = placement.answering_engine.id
+            fields = fields | {
+                "request_id": new_response_id(cluster.definition.name, holder, request.client_id)
+            }
+        return Attempt(self._engines, cluster, placement, request, fields, earlier_turn)
+
+    async def _run(self, attempt: Attempt) -> None:
         # The cluster may have been edited during the wait, so the placed engine decides the protocol.
-        protocol = self.protocols.for_instance(attempt.prefill.instance)
-        async with protocol.exchange(attempt) as response:
-            if attempt.body.get("stream"):
-                return await stream.forward(response)
-            return await response.json()
-
-    def _record(
-        self, attempt: Attempt, decode_usage: TokenUsage, arrived_at: float, first_sent_at: float | None
-    ) -> None:
-        prompt_tokens = attempt.prefill_usage.prompt_tokens or decode_usage.prompt_tokens
-        cached_tokens = attempt.prefill_usage.cached_tokens
-        # A miss on vLLM's p2p tier may be that path's fault, and says nothing of the cache.
-        read_by_p2p = attempt.pair.read_tokens["decode"] and attempt.decode.instance.experimental_p2p_port
-        self._prefixes.learn(attempt.prompt, prompt_tokens, None if read_by_p2p else cached_tokens)
-        self._on_served(
-            ServedRequest(
-                prompt=attempt.prompt,
-                reads=attempt.pair.read_tokens,
-                prompt_tokens=prompt_tokens,
-                cached_tokens=cached_tokens,
-                output_tokens=decode_usage.completion_tokens,
-                handed_over=attempt.handed_over,
-                arrived_at=arrived_at,
-                placed_at=attempt.placed_at,
-                first_token_at=first_sent_at or attempt.prefilled_at or attempt.placed_at,
-                ended_at=time.monotonic(),
-                read_ended_at=attempt.read_ended_at,
-            )
-        )
-
-
-def _with_usage_event(body: Json) -> Json:
-    """Ask for a stream's token counts, which the gateway needs whether or not the client does."""
-    stream_options = body.get("stream_options") or {}
-    return body | {"stream_options": stream_options | {"include_usage": True}}
-
-
-def _take_out_failed_instance(cluster: ServingCluster, pair: Pair, failure: EngineFailure) -> None:
-    health = EngineHealth.DEAD if failure.dead else EngineHealth.SUSPECT
-    for engine in pair.engines.values():
-        if engine.instance.name == failure.instance:
-            cluster.take_out(engine.instance, health, failure.cause)
-
-
-class _StreamForwarder:
-    """Passes an engine's events to the client. For speed, most pass as bytes and are never parsed."""
-
-    def __init__(self, send: Send) -> None:
-        self.first_sent_at: float | None = None
-        self._send = send
-        self._usage_event: Json = {}
-
-    async def forward(self, response: EngineResponse) -> Json:
-        """Forward all but the stream's usage and its end, and return the event with the usage."""
-        has_ended = False
-        async for events in response.events():
-            if events.endswith(DONE):
-                has_ended = True
-                events = events.removesuffix(DONE)
-            if _NEEDS_PARSING.search(events):
-                await self._forward_one_by_one(response, events)
+        placement = attempt.placement
+        protocol = self._protocols.for_instance(placement.answering_engine.instance)
+        try:
+            if "prefill" in placement.engines:
+                await protocol.serve_on_pair(attempt)
+            elif "colocated" in placement.engines and not attempt.fields.get("stream"):
+                await _serve_unstreamed_on_colocated(protocol, attempt)
             else:
-                await self._pass_on(events)
-        if not has_ended:
-            raise EngineFailure(response.instance.name, "ended its stream early")
-        return self._usage_event
+                await protocol.serve_on_one(attempt, placement.answering_engine)
+        except Rejection:
+            if attempt.last_called and attempt.first_sent_at is None:
+                await self._blame.check_rejection(attempt.cluster, attempt.last_called)
+            raise
 
-    async def _forward_one_by_one(self, response: EngineResponse, events: bytes) -> None:
-        for event in events.removesuffix(EVENT_END).split(EVENT_END):
-            if _NEEDS_PARSING.search(event):
-                await self._forward_parsed(response, event)
-            else:
-                await self._pass_on(event + EVENT_END)
+    def _prepare_retry(
+        self, attempt: Attempt, failures: list[EngineFailure]
+    ) -> dict[Role, EngineLoad] | None:
+        """Return the engines to try next, or None to queue again. Raise a Rejection if no try is left."""
+        cluster = attempt.cluster
+        *earlier, failure = failures
+        is_repeat = any(each.instance.name == failure.instance.name for each in earlier)
+        self._blame.failed(cluster, attempt.placement, failure, is_repeat)
+        self._on_failure(failure)
+        is_bound = attempt.first_sent_at is not None or attempt.request.holder is not None
+        if is_bound or len(failures) > cluster.switches.retries:
+            raise failure.as_rejection()
+        if failure.kind in (FailureKind.DOWN, FailureKind.BROKEN):
+            return None
+        # The instance is still in service, so the dispatcher might well choose it again.
+        failed_names = {each.instance.name for each in failures}
+        others = engines_avoiding(failed_names, attempt.placement, cluster.dispatcher.ledger)
+        if others is None and failure.kind is FailureKind.FULL:
+            raise failure.as_rejection()
+        return others
 
-    async def _forward_parsed(self, response: EngineResponse, raw_event: bytes) -> None:
-        for event in parse_events(raw_event):
-            event.pop("kv_transfer_params", None)
-            if event.get("error"):
-                raise EngineFailure(response.instance.name, f"failed: {event['error']!s:.200}")
-            if event.get("usage") and not event.get("choices"):
-                self._usage_event = event
-            else:
-                await self._pass_on(as_event(event))
+    def _note_served(self, attempt: Attempt, failures: list[EngineFailure], ended_at: float) -> None:
+        self._blame.served(attempt.cluster, attempt.placement, failures)
+        self._on_served(attempt, ended_at)
 
-    async def _pass_on(self, events: bytes) -> None:
-        if not events:
-            return
-        if self.first_sent_at is None:
-            self.first_sent_at = time.monotonic()
-        await self._send(events)
+
+async def _serve_unstreamed_on_colocated(protocol: EngineProtocol, attempt: Attempt) -> None:
+    """Nothing shows when this prefill ends, so the dispatcher is told at the time that the plan expects."""
+    cluster = attempt.cluster
+    placement = attempt.placement
+    prefill_s = cluster.expected_prefill_s(placement)
+    timer = asyncio.get_running_loop().call_later(prefill_s, cluster.prefilled, placement)
+    try:
+        await protocol.serve_on_one(attempt, placement.answering_engine)
+    finally:
+        timer.cancel()

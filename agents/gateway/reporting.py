@@ -1,27 +1,43 @@
-"""The gateway's own samples: end-to-end latency, its queue, and the reads that it asked of each pool."""
+"""The gateway's own samples: latency by class, its queue, its load on each engine, and its problems."""
 
 import asyncio
+from collections.abc import Callable, Iterable
 from itertools import count
 
 from agents.clock import steady_time
-from agents.gateway.connectors import ConnectorRegistry
 from agents.gateway.plan_store import PlanStore
 from agents.gateway.served import ServedRequest
 from agents.link.uplink import Uplink
 from twin.scheduling.capabilities import NO_OUTAGES
-from twin.specs.roles import DISAGGREGATED_ROLES, Role
-from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, CollectorHealth, Phases, Sample
+from twin.scheduling.peers import own_loads
+from twin.specs.roles import Role
+from twin.specs.sample import (
+    DECODE_READS,
+    ENGINES,
+    MAX_PLACED_LOADS,
+    READ_ENDS,
+    ClassSample,
+    CollectorHealth,
+    Histogram,
+    Phases,
+    Sample,
+)
 from twin.telemetry.histograms import histogram_of
 
 INTERVAL_S = 1.0
 MAX_DETAIL_CHARACTERS = 300
+NO_HANDOVER = (
+    "prefill names no KV, so decode recomputes it; with MooncakeConnector, give prefill's bootstrap_port"
+)
+Problems = dict[str, str | None]
+"""Each part of the gateway, by its collector's name, has this wrong with it."""
 
 
 class Reporter:
-    def __init__(self, uplink: Uplink, plans: PlanStore, connectors: ConnectorRegistry) -> None:
+    def __init__(self, uplink: Uplink, plans: PlanStore, other_problems: Callable[[], Problems]) -> None:
         self._uplink = uplink
         self._plans = plans
-        self._connectors = connectors
+        self._other_problems = other_problems
         self._served: list[ServedRequest] = []
 
     def add(self, served: ServedRequest) -> None:
@@ -32,6 +48,8 @@ class Reporter:
         for sequence in count(1):
             due = max(due + INTERVAL_S, steady_time() - INTERVAL_S)  # A pause leaves a gap in the samples.
             await asyncio.sleep(due - steady_time())
+            if self._plans.cluster:
+                self._plans.peers.forget_old_loads(self._plans.cluster)
             self._uplink.report(self._sample(self._served, sequence, due))
             self._served = []
 
@@ -40,38 +58,42 @@ class Reporter:
         knows_read_ends = bool(
             cluster and cluster.capabilities.connector and cluster.dispatcher.outages.read_ends is None
         )
+        class_names = cluster.classes if cluster else ()
         return Sample(
             boot_id=self._uplink.boot_id,
             sequence=sequence,
             taken_at=taken_at,
             interval_s=INTERVAL_S,
-            ttft=histogram_of(request.ttft_s for request in served),
-            tpot=histogram_of(request.tpot_s for request in served if request.tpot_s is not None),
+            ttft=_histogram(each.ttft_s for each in served),
+            tpot=_histogram(each.tpot_s for each in served),
             phases=_phases(served, knows_read_ends),
+            classes={name: _class_sample(name, served) for name in class_names},
             asked_bytes_per_s=self._asked_bytes_per_s(served),
             queued=cluster.dispatcher.queue() if cluster else None,
+            placed=own_loads(cluster.dispatcher.ledger)[:MAX_PLACED_LOADS] if cluster else [],
             collectors={name: _health(problem) for name, problem in self._problems(served).items()},
         )
 
     def _asked_bytes_per_s(self, served: list[ServedRequest]) -> dict[Role, float]:
         cluster = self._plans.cluster
-        spec = cluster.definition.cluster if cluster else None
-        token_bytes = spec.model.kv_bytes_per_token(spec.kv_dtype) if spec else 0
+        if cluster is None or not cluster.has_store:
+            return {}
+        spec = cluster.dispatcher.engine_map.cluster
+        token_bytes = spec.model.kv_bytes_per_token(spec.kv_dtype)
         return {
-            role: token_bytes * sum(each.reads[role] for each in served) / INTERVAL_S
-            for role in DISAGGREGATED_ROLES
+            role: token_bytes * sum(each.reads.get(role, 0) for each in served) / INTERVAL_S
+            for role in spec.pools
         }
 
-    def _problems(self, served: list[ServedRequest]) -> dict[str, str | None]:
-        """Return what is wrong with each part of the gateway, by its collector's name."""
+    def _problems(self, served: list[ServedRequest]) -> Problems:
         cluster = self._plans.cluster
         outages = cluster.dispatcher.outages if cluster else NO_OUTAGES
         all_handed_over = all(request.handed_over for request in served)
-        return {
+        return self._other_problems() | {
             "topology": self._plans.problem,
+            "name": self._plans.peers.name_problem,
             ENGINES: cluster.problem if cluster else None,
-            "hand-over": None if all_handed_over else "prefill names no KV, so decode recomputes it",
-            "connectors": self._connectors.problem,
+            "hand-over": None if all_handed_over else NO_HANDOVER,
             DECODE_READS: outages.decode_reads,
             READ_ENDS: outages.read_ends,
         }
@@ -84,12 +106,31 @@ def _health(problem: str | None) -> CollectorHealth:
     return CollectorHealth(state="failed", detail=problem.replace("\0", "")[:MAX_DETAIL_CHARACTERS])
 
 
-def _phases(served: list[ServedRequest], knows_read_ends: bool) -> Phases:
+def _histogram(values_s: Iterable[float | None]) -> Histogram:
+    return histogram_of(value for value in values_s if value is not None)
+
+
+def _class_sample(name: str, all_served: list[ServedRequest]) -> ClassSample:
+    served = [each for each in all_served if each.class_name == name]
+    return ClassSample(
+        requests_per_s=len(served) / INTERVAL_S,
+        prompt_tokens_per_s=_rate([each.prompt_tokens for each in served]),
+        output_tokens_per_s=_rate([each.output_tokens for each in served]),
+        ttft=_histogram(each.ttft_s for each in served),
+        tpot=_histogram(each.tpot_s for each in served),
+    )
+
+
+def _rate(counts: list[int | None]) -> float | None:
+    known = [each for each in counts if each is not None]
+    return sum(known) / INTERVAL_S if len(known) == len(counts) else None
+
+
+def _phases(all_served: list[ServedRequest], knows_read_ends: bool) -> Phases:
     """Split TTFT into its phases. If the ends of reads are unknown, a read counts as part of its prefill."""
-    sums_s = {
-        "schedule": sum(each.placed_at - each.arrived_at for each in served),
-        "prefill": sum(each.first_token_at - each.placed_at for each in served),
-    }
+    served = [each for each in all_served if each.ttft_s is not None]
+    schedule_s = sum(each.placed_at - each.arrived_at for each in served)
+    sums_s = {"schedule": schedule_s, "prefill": sum(each.ttft_s or 0 for each in served) - schedule_s}
     if knows_read_ends:
         read_s = sum(each.read_ended_at - each.placed_at for each in served if each.read_ended_at)
         sums_s["read"] = read_s

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache
 
-from agents.gateway.prefixes import Prompt
+from agents.gateway.tokens.prefixes import Prompt
 from twin.scheduling.engine_map import MappedEngine
 
 MOST_TURNS = 100_000

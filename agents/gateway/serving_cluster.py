@@ -1,46 +1,36 @@
-"""The cluster's engines, the dispatcher over them, and the requests that wait for a pair."""
+"""The cluster's engines, the dispatcher over them, and the requests that wait for a placement."""
 
 import asyncio
 import logging
+import random
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from agents.gateway.errors import EngineFailure, Rejection
-from agents.gateway.prefixes import Prompt
-from agents.requirements import require_pairs_only
+from agents.gateway.errors import Rejection
+from agents.gateway.placement import Placement
+from agents.gateway.request import RequestClass
+from agents.gateway.stored_responses import holder_tag
 from twin.errors import InputError
 from twin.scheduling.capabilities import Capabilities, Outages
 from twin.scheduling.dispatcher import Dispatcher
 from twin.scheduling.engine_map import EngineId, EngineMap, MappedEngine
 from twin.scheduling.health import EngineHealth
-from twin.scheduling.ticket import Ticket
+from twin.scheduling.ledger import EngineLoad
 from twin.specs.definition import ClusterDefinition
 from twin.specs.plan import Plan
 from twin.specs.policy import Switches
 from twin.specs.roles import Role
+from twin.specs.sample import PlacedLoad
 from twin.specs.topology import InstanceSpec
 
 log = logging.getLogger(__name__)
 REPORT_FAILURE_FOR_S = 10
 
 
-class Pair(Ticket):
-    """A pair is a request and, once it is placed, the two engines that serve it."""
-
-    __slots__ = ("engines", "placed")
-
-    def __init__(self, prompt: Prompt, retained_by: EngineId | None) -> None:
-        super().__init__(prompt.tokens, prompt.hit_tokens, prompt.keys, retained_by)
-        self.placed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.engines: dict[Role, MappedEngine] = {}
-        """The engines stay as they were at its placement, whatever becomes of the cluster afterwards."""
-
-    @property
-    def retained(self) -> bool:
-        """The request went to the decode engine that retains its KV, so that nothing is to be read."""
-        return self.retained_by is not None
+class QueueLimits(NamedTuple):
+    requests: int
+    wait_s: float
 
 
 class _Failure(NamedTuple):
@@ -52,13 +42,11 @@ class ServingCluster:
     """One of these lasts as long as the gateway, through every edit of the cluster."""
 
     def __init__(self, definition: ClusterDefinition, plan: Plan) -> None:
-        self.definition = definition
-        self.dispatcher = Dispatcher[Pair](_servable_engines(definition), plan)
-        self._watches: dict[asyncio.Timeout, MappedEngine] = {}
-        """Each wait is on an engine, whose instance may since have been removed or given another address."""
+        self.dispatcher = Dispatcher[Placement](_servable_engines(definition), plan)
         self._served_at: dict[str | None, dict[int, float]] = {}
         """Each engine, known by its URL and rank, last finished a request at this time."""
         self._last_failures: dict[str, _Failure] = {}
+        self._define(definition)
 
     @property
     def instances(self) -> dict[str, InstanceSpec]:
@@ -79,7 +67,7 @@ class ServingCluster:
 
     @property
     def problem(self) -> str | None:
-        """Say why instances are out of service, and why others have just failed a request."""
+        """Say why instances are out of service, and why others have just failed requests."""
         unhealthy = self.dispatcher.unhealthy
         lately = time.monotonic() - REPORT_FAILURE_FOR_S
         problems = [
@@ -89,19 +77,41 @@ class ServingCluster:
         ]
         return "; ".join(problems) or None
 
+    def front_ends(self) -> list[MappedEngine]:
+        """Return one engine of each instance, shuffled. Those in service come first, and decode's last."""
+        pools = self.dispatcher.ledger.pools.values()
+        firsts = [instance.engines[0] for pool in pools for instance in pool.instances]
+        random.shuffle(firsts)
+        firsts.sort(key=lambda engine: (not engine.in_service, engine.mapped.instance.role == "decode"))
+        return [engine.mapped for engine in firsts]
+
+    def load_of(self, engine: EngineId) -> EngineLoad | None:
+        instance = self.instances.get(engine.instance)
+        return self.dispatcher.ledger.pool(instance.role).engines.get(engine) if instance else None
+
+    # The cluster's events.
+
     def follow(self, plan: Plan) -> None:
         self.dispatcher.follow(plan)
         self._dispatch()
 
     def redefine(self, definition: ClusterDefinition) -> None:
         """Apply an edit of the cluster. If it cannot be served, raise InputError and change nothing."""
-        self.dispatcher.change_engines(_servable_engines(definition))
-        self.definition = definition
+        engine_map = _servable_engines(definition)
+        # An instance that joins may still be loading its weights, so it waits for its first probe.
+        joining = dict.fromkeys(engine_map.instances.keys() - self.instances.keys(), EngineHealth.SUSPECT)
+        self.dispatcher.change_engines(engine_map)
+        self.dispatcher.set_health(self.dispatcher.unhealthy | joining)
+        self._define(definition)
         urls = {instance.url for instance in self.instances.values()}
         self._served_at = {url: times for url, times in self._served_at.items() if url in urls}
         self._last_failures = {
             name: failure for name, failure in self._last_failures.items() if name in self.instances
         }
+        self._dispatch()
+
+    def set_peer_loads(self, loads_by_peer: Sequence[Sequence[PlacedLoad]]) -> None:
+        self.dispatcher.set_peer_loads(loads_by_peer)
         self._dispatch()
 
     def set_path_failure(self, why: str | None) -> None:
@@ -112,90 +122,101 @@ class ServingCluster:
         """Say why the ends of reads cannot be had from the connector, or with None that they can again."""
         self._set_outages(self.dispatcher.outages._replace(read_ends=why))
 
-    def to_probe(self) -> list[InstanceSpec]:
-        """Return the cluster's instances, and any former ones on which a request still waits."""
-        every = [*(engine.instance for engine in self.waited_on()), *self.instances.values()]
-        return list({(instance.name, instance.url): instance for instance in every}.values())
+    # The engines' health.
 
-    def waited_on(self) -> list[MappedEngine]:
-        """Return the engine of each wait."""
-        return list(self._watches.values())
+    def note_served(self, engine: MappedEngine) -> None:
+        self._served_at.setdefault(engine.instance.url, {})[engine.rank] = time.monotonic()
 
     def last_served_at(self, engine: MappedEngine) -> float | None:
-        """Return when the engine last finished a request, unless its instance has failed since."""
+        """Return when the engine last finished a request, unless its instance has been taken out since."""
         return self._served_at.get(engine.instance.url, {}).get(engine.rank)
 
-    def take_out(self, instance: InstanceSpec, health: EngineHealth, cause: str) -> None:
-        """`cause` continues a sentence that begins with the instance's name."""
+    def report_failure(self, instance: InstanceSpec, cause: str) -> None:
+        """Report a failure, and leave the instance in service. `cause` follows the instance's name."""
         if self._is_current(instance):
-            if instance.name not in self.dispatcher.unhealthy:
+            if instance.name not in self.dispatcher.unhealthy or instance.name not in self._last_failures:
                 log.warning("%s %s", instance.name, cause)
             self._last_failures[instance.name] = _Failure(cause, time.monotonic())
+
+    def take_out(self, instance: InstanceSpec, health: EngineHealth, cause: str) -> None:
+        if self._is_current(instance):
+            self.report_failure(instance, cause)
             self._served_at.pop(instance.url, None)
             self.dispatcher.engine_failed(instance.name, health)
             self._dispatch()
 
     def put_back(self, instance: InstanceSpec) -> None:
-        if self._is_current(instance):
-            if instance.name in self.dispatcher.unhealthy:
-                log.warning("%s is back in service", instance.name)
+        if self._is_current(instance) and instance.name in self.dispatcher.unhealthy:
+            has_failed = instance.name in self._last_failures
+            log.warning("%s %s", instance.name, "is back in service" if has_failed else "has joined")
             self.dispatcher.engine_recovered(instance.name)
             self._dispatch()
 
-    def abandon(self, instance: InstanceSpec, cause: str) -> None:
-        """End every wait on an instance that will not answer."""
-        self.take_out(instance, EngineHealth.DEAD, cause)
-        for deadline, watched in self._watches.items():
-            if watched.instance.url == instance.url and not deadline.expired():
-                deadline.reschedule(0)
+    # A request's events.
 
-    @asynccontextmanager
-    async def pair_for(
-        self, prompt: Prompt, within_s: float, retained_by: EngineId | None = None
-    ) -> AsyncIterator[Pair]:
-        """Wait for a pair of engines. However the request ends, the dispatcher then forgets it.
-
-        `retained_by` is the decode engine that retains the prompt's KV; `Pair.retained` says if that is used.
-        """
-        pair = Pair(prompt, retained_by)
+    async def place(self, placement: Placement, limits: QueueLimits) -> None:
+        """Wait until the request has engines. The caller must `release` it, even if this raises."""
+        self.dispatcher.submit(placement)
+        self._dispatch()
+        if placement.engines:
+            return
+        loop = asyncio.get_running_loop()
+        placement.wait = loop.create_future()
+        if len(self.dispatcher.waiting) > limits.requests:
+            # The newest request of the lowest class makes way, and it may be this one.
+            last = min(reversed(self.dispatcher.waiting), key=lambda each: each.priority)
+            self._turn_away(last, Rejection(429, f"{limits.requests} requests already wait for an engine"))
+        timer = loop.call_later(limits.wait_s, self._give_up, placement, limits.wait_s)
         try:
-            self.dispatcher.submit(pair)
-            self._dispatch()
-            if not pair.placed.done():
-                await asyncio.wait([pair.placed], timeout=within_s)
-            if not pair.placed.done():
-                waited = f"no engine was free in {within_s:g} s"
-                if self.dispatcher.halted:
-                    raise Rejection.saying(503, f"{waited}: every instance of one pool is down")
-                raise Rejection.saying(429, f"{waited}: all are full")
-            yield pair
+            await placement.wait
         finally:
-            self.dispatcher.cancel(pair)
-            self._dispatch()
+            timer.cancel()
 
-    @asynccontextmanager
-    async def watching(self, engine: MappedEngine) -> AsyncIterator[None]:
-        """Raise EngineFailure if the engine's instance is abandoned meanwhile."""
-        deadline = asyncio.timeout(None)
-        try:
-            async with deadline:
-                self._watches[deadline] = engine
-                yield
-            self._served_at.setdefault(engine.instance.url, {})[engine.rank] = time.monotonic()
-        except TimeoutError:
-            raise EngineFailure(engine.instance.name, "has stopped answering", dead=True) from None
-        finally:
-            del self._watches[deadline]
+    def place_on(self, placement: Placement, engines: Mapping[Role, EngineLoad]) -> None:
+        self.dispatcher.place_on(placement, engines)
+        placement.note_engines()
 
-    def read_done(self, pair: Pair) -> None:
-        """Say that the pair's storage reads have ended. It may be said twice, or after the request ended."""
-        self.dispatcher.read_done(pair)
+    def read_done(self, placement: Placement) -> None:
+        """Say that the request's storage reads have ended. It may be said twice, or after its release."""
+        self.dispatcher.read_done(placement)
         self._dispatch()
 
-    def prefilled(self, pair: Pair) -> None:
-        """Say that the pair's prefill has ended, and so its reads too."""
-        self.dispatcher.prefill_done(pair)
+    def prefilled(self, placement: Placement) -> None:
+        """Say that the request's prefill has ended, and so its reads too."""
+        self.dispatcher.prefill_done(placement)
         self._dispatch()
+
+    def release(self, placement: Placement) -> None:
+        self.dispatcher.cancel(placement)
+        self._dispatch()
+
+    def expected_prefill_s(self, placement: Placement) -> float:
+        """Return how long the request's colocated engine would take over its waiting prompts, by the plan."""
+        plan = self.dispatcher.plan
+        tokens_per_s = max(1, plan.colocated_beta_tokens or plan.beta_tokens) / plan.switches.beta_s
+        return placement.placed_on["colocated"].prompt_tokens / tokens_per_s
+
+    def _give_up(self, placement: Placement, waited_s: float) -> None:
+        waited = f"no engine was free in {waited_s:g} s"
+        if self.dispatcher.halted:
+            self._turn_away(placement, Rejection(503, f"{waited}: every instance of one pool is down"))
+        else:
+            self._turn_away(placement, Rejection(429, f"{waited}: all are full"))
+
+    def _turn_away(self, placement: Placement, rejection: Rejection) -> None:
+        if placement.wait and not placement.wait.done():
+            placement.wait.set_exception(rejection)
+            self.release(placement)
+
+    def _define(self, definition: ClusterDefinition) -> None:
+        self.definition = definition
+        self.has_store = self.dispatcher.engine_map.cluster.store is not None
+        classes = definition.workload.classes if definition.workload else ()
+        self.classes = {each.name: RequestClass(each.name, each.priority) for each in classes}
+        pools = self.dispatcher.engine_map.engines.values()
+        self.engines_by_tag = {
+            holder_tag(definition.name, engine.id): engine.id for pool in pools for engine in pool
+        }
 
     def _set_outages(self, outages: Outages) -> None:
         if outages != self.dispatcher.outages:
@@ -208,14 +229,15 @@ class ServingCluster:
         return current is not None and current.url == instance.url
 
     def _dispatch(self) -> None:
-        for pair in self.dispatcher.dispatch():
-            pair.engines = {role: engine.mapped for role, engine in pair.placed_on.items()}
-            pair.placed.set_result(None)
+        if not self.dispatcher.waiting:
+            return
+        for placement in self.dispatcher.dispatch():
+            placement.note_engines()
+            if placement.wait and not placement.wait.done():
+                placement.wait.set_result(None)
 
 
 def _servable_engines(definition: ClusterDefinition) -> EngineMap:
-    if definition.cluster:
-        require_pairs_only(definition.cluster, "the gateway")
     engine_map = EngineMap.of(definition)
     for instance in engine_map.instances.values():
         if not (instance.url and instance.engine):

@@ -1,17 +1,12 @@
-"""Finds a vLLM engine whose core has hung, as on a stuck GPU. Such an engine's /health still answers 200.
-
-SGLang needs none of this, because its /health runs a generation.
-"""
+"""Finds an engine whose core has hung, as on a stuck GPU. Its web server still answers the probes."""
 
 import asyncio
 import time
 from typing import NamedTuple, Self
 
-from aiohttp import ClientSession
-
 from agents.collectors.series import Series, parse
 from agents.gateway.canary import send_canary
-from agents.gateway.engine_client import get_text
+from agents.gateway.engine_client import EngineClient
 from agents.gateway.serving_cluster import ServingCluster
 from twin.scheduling.engine_map import MappedEngine
 from twin.specs.topology import InstanceSpec
@@ -38,15 +33,15 @@ class _EngineAddress(NamedTuple):
 
 
 class StallDetector:
-    """An engine has stalled if, for `stall_s`, it does not serve a canary and its metrics do not move.
+    """A vLLM engine has stalled if, for `stall_s`, it does not serve a canary and its metrics do not move.
 
     Neither sign is enough alone. A busy engine queues the canary, but its metrics move. The metrics of one
     whose requests all wait for KV stand still, but it serves the canary, or at least counts it as waiting.
     """
 
-    def __init__(self, session: ClientSession, stall_s: float) -> None:
+    def __init__(self, engines: EngineClient, stall_s: float) -> None:
         self.stall_s = stall_s
-        self._session = session
+        self._engines = engines
         self._quiet_s = QUIET_SHARE * stall_s
         self._checks: dict[_EngineAddress, asyncio.Task[None]] = {}
         self._stalled = set[_EngineAddress]()
@@ -54,21 +49,37 @@ class StallDetector:
     def has_stalled(self, instance: InstanceSpec) -> bool:
         return any(address.url == instance.url for address in self._stalled)
 
-    def review(self, cluster: ServingCluster) -> None:
+    def review(self, cluster: ServingCluster, probed: list[InstanceSpec]) -> None:
         """Start to check each engine that has requests, but has finished none lately."""
-        urls = {instance.url for instance in cluster.to_probe()}
+        urls = {instance.url for instance in probed}
         for address, check in list(self._checks.items()):
             if check.done() or address.url not in urls:
                 check.cancel()
                 del self._checks[address]
-        for engine in cluster.waited_on():
+        for engine in [call.engine for call in self._engines.open_calls]:
             address = _EngineAddress.of(engine)
             served_at = cluster.last_served_at(engine)
             is_quiet = served_at is None or time.monotonic() > served_at + self._quiet_s
-            if is_quiet and engine.instance.engine == "vllm" and address not in self._checks:
-                self._checks[address] = asyncio.create_task(self._check(cluster, engine))
+            if is_quiet and address not in self._checks:
+                watch = self._check_sglang if engine.instance.engine == "sglang" else self._check_vllm
+                self._checks[address] = asyncio.create_task(watch(cluster, engine))
 
-    async def _check(self, cluster: ServingCluster, engine: MappedEngine) -> None:
+    async def _check_sglang(self, cluster: ServingCluster, engine: MappedEngine) -> None:
+        """Return when the engine shows a sign of life. Its canary succeeds on any request's token."""
+        served_at = cluster.last_served_at(engine)
+        await asyncio.sleep(self._quiet_s)
+        if cluster.last_served_at(engine) != served_at:
+            return
+        address = _EngineAddress.of(engine)
+        verdict = asyncio.get_running_loop().call_later(self.stall_s, self._stalled.add, address)
+        try:
+            while await send_canary(self._engines, engine):
+                await asyncio.sleep(RECHECK_S)
+        finally:
+            verdict.cancel()
+            self._stalled.discard(address)
+
+    async def _check_vllm(self, cluster: ServingCluster, engine: MappedEngine) -> None:
         """Return when the engine shows a sign of life. An engine with no metrics cannot be judged."""
         served_at = cluster.last_served_at(engine)
         activity = await self._activity(engine)
@@ -78,7 +89,7 @@ class StallDetector:
         if await self._activity(engine) != activity:
             return
         address = _EngineAddress.of(engine)
-        canary = asyncio.create_task(send_canary(self._session, engine))
+        canary = asyncio.create_task(send_canary(self._engines, engine))
         try:
             await asyncio.wait([canary], timeout=self.stall_s)
             while not canary.done() and await self._activity(engine) == activity:
@@ -89,7 +100,7 @@ class StallDetector:
             canary.cancel()
 
     async def _activity(self, engine: MappedEngine) -> set[Series]:
-        metrics = await get_text(self._session, engine.instance, "/metrics")
+        metrics = await self._engines.get_text(engine.instance, "/metrics")
         series = parse(metrics or "", _ACTIVITY_METRICS)
         if engine.instance.dp == 1:
             return set(series)

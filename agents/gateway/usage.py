@@ -1,6 +1,6 @@
 """The token counts in an engine's reply."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 MAX_PLAUSIBLE_TOKENS = 10**8
 
@@ -9,24 +9,19 @@ class TokenUsage(NamedTuple):
     """A count is None if the engine left it out, or gave something that cannot be a count."""
 
     prompt_tokens: int | None = None
+    """These are all of the prompt's tokens, the cached ones included."""
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     completion_tokens: int | None = None
 
-    @classmethod
-    def of(cls, reply: Any) -> Self:
-        cached_tokens = _count_at(reply, "kv_transfer_params", "remote_prefill_cached_tokens")
-        if cached_tokens is None:
-            cached_tokens = _count_at(reply, "usage", "prompt_tokens_details", "cached_tokens")
-        return cls(
-            prompt_tokens=_count_at(reply, "usage", "prompt_tokens"),
-            cached_tokens=cached_tokens,
-            completion_tokens=_count_at(reply, "usage", "completion_tokens"),
-        )
+    def updated_by(self, newer: "TokenUsage") -> "TokenUsage":
+        """Return these counts with those that a later event of the same stream gives."""
+        return TokenUsage(*(old if new is None else new for old, new in zip(self, newer, strict=True)))
 
 
-def _count_at(value: Any, *path: str) -> int | None:
-    for key in path:
-        if not isinstance(value, dict):
-            return None
-        value = value.get(key)
+NO_USAGE = TokenUsage()
+
+
+def count_in(counts: Any, name: str) -> int | None:
+    value = counts.get(name) if isinstance(counts, dict) else None
     return value if type(value) is int and 0 <= value < MAX_PLAUSIBLE_TOKENS else None

@@ -39,6 +39,10 @@ MAX_BACKOFF_S = 10
 ACKNOWLEDGEMENT_TIMEOUT_S = 30
 
 
+class RefusedAgent(InputError):
+    """The control plane will not take this agent, however often it tries."""
+
+
 class Uplink:
     """Sends the spool's samples to the control plane, and passes topology and plans to the follower."""
 
@@ -163,7 +167,7 @@ class Uplink:
 
     def _on_refused(self, refusal: Refused) -> None:
         if refusal.fatal:
-            raise InputError(f"the control plane refuses this agent: {refusal.reason}")
+            raise RefusedAgent(f"the control plane refuses this agent: {refusal.reason}")
         if refusal.retry_after_s is None:
             log.error("the control plane refused some samples: %s", refusal.reason)
         self._retry_after_s = refusal.retry_after_s

@@ -5,16 +5,13 @@ import time
 
 import pytest
 
-from agents.gateway.plan_store import PlanStore
 from agents.node import discovery
 from agents.node.agent import NodeAgent
 from agents.node.engines import EngineMonitor
 from agents.twin_agent import _needs_restart
 from tests.exporters import prometheus, vllm
 from tests.support import command
-from twin import InputError
 from twin.specs.definition import ClusterDefinition
-from twin.specs.messages import NewTopology
 
 POOL = {"nodes": 1, "hardware": "hgx-h200"}
 COLOCATED = {"model": "qwen2.5-32b", "colocated": POOL, "storage": "none"}
@@ -118,21 +115,14 @@ def test_one_target_may_serve_engines_of_two_pools(fleet):
 @pytest.mark.parametrize(
     ("cluster", "words"), [(COLOCATED, "has a colocated pool"), (PAIRS_WITH_NO_STORE, "storage: none")]
 )
-@pytest.mark.parametrize("agent", ["emulator", "probe"])
-def test_the_emulator_and_the_probe_refuse_what_they_cannot_serve(write, tmp_path, agent, cluster, words):
+def test_the_probe_refuses_what_it_cannot_serve(write, tmp_path, cluster, words):
     scenario = write("scenario.yaml", json.dumps({"cluster": cluster, "workload": {"preset": "agent-32k"}}))
     probe = ["probe", "run", scenario, "--storage", tmp_path, "--host", "n=http://127.0.0.1:1"]
-    result = command("twinpath-agent", *(probe if agent == "probe" else ["emulate", scenario]))
+    result = command("twinpath-agent", *probe)
     message = " ".join(result.stderr.split())
     assert result.returncode == 2
-    assert f"the {agent} " in message
+    assert "the probe " in message
     assert words in message
-
-
-def test_the_gateway_refuses_a_colocated_pool(tmp_path):
-    topology = NewTopology(definition=ClusterDefinition(name="c", cluster=COLOCATED))
-    with pytest.raises(InputError, match="the gateway serves only prefill and decode pairs"):
-        PlanStore("c", tmp_path / "state.json").receive(topology)
 
 
 def test_a_simulated_cluster_restarts_for_a_new_class_but_not_for_a_new_load():

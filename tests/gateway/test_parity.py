@@ -7,9 +7,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from agents.gateway.prefixes import Prompt
 from agents.gateway.serving_cluster import ServingCluster
 from agents.probe.replay import Replay
+from tests.gateway.placing import placed, prompt_of
 from tests.twin.test_dispatcher import edited, fleet, plan_of, with_connector
 from twin.control.placement_preview import preview_placement
 from twin.scheduling.engine_map import EngineMap
@@ -94,7 +94,7 @@ class Gateway(Caller):
 
     def submit(self, tokens, hit):
         async def serve():
-            async with self.pool.pair_for(Prompt([tokens], [1], True, 0, tokens, hit, hit), 600):
+            async with placed(self.pool, prompt_of(tokens, hit)):
                 await asyncio.Event().wait()
 
         self.tasks[tokens] = asyncio.create_task(serve())

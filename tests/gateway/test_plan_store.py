@@ -53,9 +53,18 @@ def test_a_topology_that_cannot_be_served_leaves_the_last_one_in_force(state_fil
         assert store.require_cluster().dispatcher.plan.number == 8
 
 
-def test_another_cluster_s_or_a_damaged_state_file_is_refused(state_file):
+def test_another_cluster_s_state_file_is_refused(state_file):
     with pytest.raises(InputError, match="belongs to the cluster c"):
         PlanStore("other", state_file)
-    state_file.write_text("{")
-    with pytest.raises(InputError, match="give another --state"):
-        PlanStore("c", state_file)
+
+
+@pytest.mark.parametrize("damaged", [b"", b"{", b"\0" * 4096, b"\xff\xfe", b'{"version": 1}'])
+def test_a_damaged_state_file_is_set_aside_and_fetched_again(state_file, caplog, damaged):
+    source = PlanStore("c", state_file)
+    state_file.write_bytes(damaged)
+    plans = PlanStore("c", state_file)
+    assert "is damaged" in caplog.text
+    assert state_file.with_name(f"{state_file.name}.damaged").read_bytes() == damaged
+    plans.receive(NewTopology(definition=source.definition))
+    plans.receive(NewPlan(plan=source.plan))
+    assert PlanStore("c", state_file).require_cluster().definition == source.definition

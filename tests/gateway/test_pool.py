@@ -3,17 +3,20 @@
 import asyncio
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from agents.gateway.engine_client import EngineCall
 from agents.gateway.errors import EngineFailure
 from agents.gateway.health import FAILURE_THRESHOLD, HealthChecker
+from agents.gateway.http_client import Response
 from agents.gateway.p2p_monitor import P2pMonitor
 from agents.gateway.plan_store import PlanStore
-from agents.gateway.prefixes import Prompt
 from agents.gateway.protocols.vllm import p2p_params
 from agents.gateway.reporting import Reporter
 from agents.gateway.served import ServedRequest
+from tests.gateway.placing import placed, prompt_of
 from tests.twin.ledgers import assert_empty, read_queues
 from tests.twin.test_dispatcher import edited, fleet, plan_of, with_connector
 from twin.control import replan
@@ -26,7 +29,7 @@ from twin.telemetry.alert_conditions import active_conditions
 from twin.telemetry.cluster_state import ClusterState
 
 CLUSTER = with_connector(fleet())
-PROMPT = Prompt([1], [1], True, 0, 50_000, 49_000, 49_000)
+PROMPT = prompt_of(50_000, 49_000)
 
 
 def orders_for(tmp_path, definition=CLUSTER, plan=None):
@@ -36,23 +39,26 @@ def orders_for(tmp_path, definition=CLUSTER, plan=None):
     return orders
 
 
-@pytest.fixture
-def health_of(monkeypatch):
-    def build(orders, silent_urls=(), delivery=None):
-        async def get_text(session, instance, path):
-            return None if instance.url in silent_urls else ""
+class Engines:
+    """These engines answer every probe, but for those at the silent URLs, and never answer a call."""
 
-        for module in "health", "stalls":
-            monkeypatch.setattr(f"agents.gateway.{module}.get_text", get_text)
-        return HealthChecker(None, orders, delivery or P2pMonitor(), stall_s=60)
+    def __init__(self, silent_urls=()):
+        self.silent_urls = silent_urls
+        self.open_calls = set()
 
-    return build
+    async def status_of(self, instance, path):
+        return None if instance.url in self.silent_urls else 200
+
+    async def get_text(self, instance, path):
+        return None if instance.url in self.silent_urls else ""
+
+    async def wait_on(self, engine):
+        with EngineCall(engine, Response(Mock()), self.open_calls) as call:
+            await call.json()
 
 
 def sample_of(orders):
-    return Reporter(SimpleNamespace(boot_id="boot"), orders, SimpleNamespace(problem=None))._sample(
-        [], 1, 100
-    )
+    return Reporter(SimpleNamespace(boot_id="boot"), orders, dict)._sample([], 1, 100)
 
 
 def with_setting(key, value):
@@ -68,25 +74,27 @@ EDITS = {
 
 
 @pytest.mark.parametrize("edit", EDITS)
-def test_an_edit_keeps_the_load_the_queue_the_dead_and_the_watch_on_a_hung_engine(tmp_path, health_of, edit):
+def test_an_edit_keeps_the_load_the_queue_the_dead_and_the_watch_on_a_hung_engine(tmp_path, edit):
     async def scenario():
         orders = orders_for(tmp_path, plan=plan_of(beta=10))
         pool = orders.require_cluster()
         pool.take_out(pool.instances["p0"], EngineHealth.DEAD, "is off")
 
+        engines = Engines({pool.instances[name].url for name in ("p0", "d0")})
+
         async def hang():
-            async with pool.pair_for(PROMPT, 60) as pair, pool.watching(pair.engines["decode"]):
-                await asyncio.Event().wait()
+            async with placed(pool, PROMPT) as pair:
+                await engines.wait_on(pair.engines["decode"])
 
         requests = [asyncio.create_task(hang()) for _ in range(10)]
         await asyncio.sleep(0)
-        hung_url = pool.instances["d0"].url
         orders.receive(NewTopology(definition=EDITS[edit]))
         pool = orders.require_cluster()
         assert pool.definition == EDITS[edit]
         assert (pool.in_flight, len(pool.dispatcher.waiting)) == (10, 2)
         assert pool.dispatcher.unhealthy == {"p0": EngineHealth.DEAD}
-        health = health_of(orders, {hung_url, pool.instances["p0"].url})
+        engines.silent_urls.add(pool.instances["p0"].url)
+        health = HealthChecker(engines, orders, P2pMonitor(), stall_s=60)
         for _ in range(FAILURE_THRESHOLD):
             await health.check(pool)
         done, _ = await asyncio.wait(requests, timeout=0.1)
@@ -102,8 +110,8 @@ def test_the_end_of_a_read_admits_the_next_request_and_may_be_repeated(tmp_path)
         pool = orders_for(tmp_path, edited(CLUSTER, without=["d1"]), plan_of("adaptive")).require_cluster()
         prompt = PROMPT._replace(tokens=90_000, hit_tokens=89_000)
         async with AsyncExitStack() as stack:
-            first = await stack.enter_async_context(pool.pair_for(prompt, 1))
-            waiting = asyncio.create_task(stack.enter_async_context(pool.pair_for(prompt, 1)))
+            first = await stack.enter_async_context(placed(pool, prompt))
+            waiting = asyncio.create_task(stack.enter_async_context(placed(pool, prompt)))
             await asyncio.sleep(0)
             assert pool.dispatcher.queue()["reads"] == 1
             pool.read_done(first)
@@ -130,7 +138,7 @@ def test_a_request_goes_to_the_engine_that_retains_its_kv_if_it_can(tmp_path, pr
     async def scenario():
         pool = orders_for(tmp_path, plan=plan_of(preset)).require_cluster()
         pool.take_out(pool.instances["d0"], EngineHealth.DEAD, "is off")
-        async with pool.pair_for(PROMPT, 1, retained_by=EngineId(*engine)) as pair:
+        async with placed(pool, PROMPT, retained_by=EngineId(*engine)) as pair:
             assert pair.retained == (pair.engines["decode"].id == engine) == taken
             assert sum(pair.read_tokens.values()) == (0 if taken else PROMPT.hit_tokens)
 
@@ -158,7 +166,7 @@ def test_losing_the_ends_of_reads_reaches_the_switches_the_plan_and_the_alerts(t
 def test_the_gateways_queue_reaches_the_figures_and_the_diagnosis(tmp_path):
     async def scenario():
         orders, watch = orders_for(tmp_path, plan=plan_of(beta=10)), ClusterState()
-        placings = [orders.require_cluster().pair_for(PROMPT, 60) for _ in range(40)]
+        placings = [placed(orders.require_cluster(), PROMPT) for _ in range(40)]
         requests = [asyncio.create_task(each.__aenter__()) for each in placings]
         await asyncio.wait(requests, timeout=0.01)
         watch.add("gateway", sample_of(orders), 100)
@@ -191,11 +199,11 @@ def test_a_failing_engine_is_reported_for_a_while_after_it_is_put_back(tmp_path,
 
 
 @pytest.mark.parametrize(("definition", "blamed"), [(fleet(p2p=True), True), (CLUSTER, False)])
-def test_only_the_p2p_tier_has_its_delivery_checked(tmp_path, health_of, definition, blamed):
+def test_only_the_p2p_tier_has_its_delivery_checked(tmp_path, definition, blamed):
     orders, delivery = orders_for(tmp_path, definition), P2pMonitor()
     for _ in range(10):
-        delivery.add(ServedRequest(PROMPT, {"decode": 49_000}, 50_000, 0, 1, True, 0, 0, 0, 0))
-    asyncio.run(health_of(orders, delivery=delivery).check(orders.require_cluster()))
+        delivery.add(ServedRequest(PROMPT, {"prefill": 0, "decode": 49_000}, 50_000, 0, 1, True, 0, 0, 0, 0))
+    asyncio.run(HealthChecker(Engines(), orders, delivery, stall_s=60).check(orders.require_cluster()))
     assert orders.require_cluster().switches.second_path != blamed
 
 

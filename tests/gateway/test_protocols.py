@@ -54,7 +54,9 @@ def test_a_clients_transfer_fields_and_rank_header_reach_no_engine(either):
     foreign = {"remote_host": "from-client"}
     fields = {"kv_transfer_params": foreign, "vllm_xargs": {"kv_transfer_params": foreign, "kept": 1}}
     fields |= dict.fromkeys(("bootstrap_host", "bootstrap_room", "routed_dp_rank", "rid"), "from-client")
-    headers = dict.fromkeys(("X-Data-Parallel-Rank", "X-Request-Id", "Authorization"), "from-client")
+    headers = dict.fromkeys(
+        ("X-Data-Parallel-Rank", "X-Vllm-Priority", "Authorization", "x-api-key"), "from-client"
+    )
     reply = either.client.post(CHAT, json=HELLO | fields, headers=headers)
     assert "kv_transfer_params" not in reply.json()
     for call in either.calls:

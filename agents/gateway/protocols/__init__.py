@@ -1,1 +1,1 @@
-"""A protocol sends a request to a pair of engines. A new one is a file here, and an entry in `table`."""
+"""A protocol sends a request to one kind of engine. A new one is a file here, and an entry in `table`."""

@@ -4,24 +4,21 @@ The connector's half of this protocol is in twinpath_connector/engine/params.py.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from uuid import uuid4
 
 from agents.gateway.attempt import Attempt
 from agents.gateway.bodies import Json
 from agents.gateway.connectors import PARAMS_KEY, ConnectorInfo, ConnectorRegistry
-from agents.gateway.engine_client import EngineResponse
-from agents.gateway.prefixes import Prompt
-from agents.gateway.protocols.base import EngineProtocol
-from agents.gateway.protocols.vllm import post_to_vllm, prefill_body
+from agents.gateway.http_client import HttpClient
+from agents.gateway.placement import Placement
+from agents.gateway.protocols.vllm import VllmProtocol, answer_from_decode, ask_prefill
 from agents.gateway.retained import RetainedTurn, RetainedTurns
-from agents.gateway.serving_cluster import Pair
-from agents.gateway.usage import TokenUsage
+from agents.gateway.tokens.prefixes import Prompt
 
 
-class DualPathProtocol(EngineProtocol):
-    def __init__(self, connectors: ConnectorRegistry) -> None:
+class DualPathProtocol(VllmProtocol):
+    def __init__(self, connectors: ConnectorRegistry, side_client: HttpClient) -> None:
+        super().__init__(side_client)
         self._connectors = connectors
         self._retained = RetainedTurns()
 
@@ -32,11 +29,10 @@ class DualPathProtocol(EngineProtocol):
             return turn
         return None
 
-    @asynccontextmanager
-    async def exchange(self, attempt: Attempt) -> AsyncIterator[EngineResponse]:
+    async def _prefill_and_decode(self, attempt: Attempt) -> None:
         turn_id = uuid4().hex
         earlier_turn = attempt.earlier_turn
-        if earlier_turn and not attempt.pair.retained:
+        if earlier_turn and not attempt.placement.retained:
             self._connectors.release_turn(earlier_turn.engine, earlier_turn.turn_id)
         decode_info = await self._connectors.discover(attempt.decode)
         read_params = _read_params(attempt, decode_info)
@@ -47,14 +43,12 @@ class DualPathProtocol(EngineProtocol):
             handover = reply["kv_transfer_params"] if prefill_info else {}
             handoff = prefill_info.handoff if prefill_info else None
             params = handover | {PARAMS_KEY: {"turn_id": turn_id, "keep_s": keep_s, "handoff": handoff}}
-            body = attempt.body | {"kv_transfer_params": params}
-            async with post_to_vllm(attempt, attempt.decode, body) as response:
-                yield response
+            await answer_from_decode(attempt, reply, params)
         finally:
             # Even a decode engine that has answered may not have fetched the handoff, which holds HBM.
             self._connectors.release_turn(attempt.prefill, turn_id)
         if keep_s:
-            self._retained.add(attempt.prompt, attempt.decode, turn_id, keep_s)
+            self._retained.add(attempt.request.prompt, attempt.decode, turn_id, keep_s)
 
     async def _prefill(
         self, attempt: Attempt, turn_id: str, read_params: Json
@@ -69,40 +63,39 @@ class DualPathProtocol(EngineProtocol):
             reply = await self._post_prefill(attempt, turn_id, {})
             info = ConnectorInfo.in_reply(reply)
         self._connectors.update(attempt.prefill, info)
-        attempt.prefilled(TokenUsage.of(reply), handed_over=info is not None)
+        attempt.handed_over = info is not None
+        attempt.prefilled()
         return reply, info
 
     async def _post_prefill(self, attempt: Attempt, turn_id: str, read_params: Json) -> Json:
         params = {"do_remote_decode": True, PARAMS_KEY: {"turn_id": turn_id} | read_params}
-        body = prefill_body(attempt.body) | {"kv_transfer_params": params}
         read_watcher = asyncio.create_task(self._report_end_of_read(attempt, turn_id))
         try:
-            async with post_to_vllm(attempt, attempt.prefill, body) as response:
-                return await response.json()
+            return await ask_prefill(attempt, params)
         finally:
             read_watcher.cancel()
 
     async def _report_end_of_read(self, attempt: Attempt, turn_id: str) -> None:
-        has_reads = any(attempt.pair.read_tokens.values())
+        has_reads = any(attempt.placement.read_tokens.values())
         if has_reads and await self._connectors.wait_for_read(attempt.prefill, turn_id):
             attempt.read_ended()
 
 
 def _read_params(attempt: Attempt, decode_info: ConnectorInfo | None) -> Json:
     """Return the params that tell prefill's connector which KV to take from decode."""
-    pair = attempt.pair
-    uses_decode = attempt.cluster.switches.second_path or pair.retained
+    placement = attempt.placement
+    uses_decode = attempt.cluster.switches.second_path or placement.retained
     if decode_info is None or not uses_decode:
         return {}
-    resumed_turn = attempt.earlier_turn if pair.retained else None
+    resumed_turn = attempt.earlier_turn if placement.retained else None
     return {
         "decode_address": decode_info.address,
-        "decode_share": _decode_share(pair),
+        "decode_share": _decode_share(placement),
         "resumes": resumed_turn.turn_id if resumed_turn else None,
     }
 
 
-def _decode_share(pair: Pair) -> float:
+def _decode_share(placement: Placement) -> float:
     """Return decode's share of the read. The gateway only estimates tokens, and the connector counts."""
-    tokens = sum(pair.read_tokens.values())
-    return pair.read_tokens["decode"] / tokens if tokens else 0
+    tokens = sum(placement.read_tokens.values())
+    return placement.read_tokens["decode"] / tokens if tokens else 0

@@ -2,17 +2,13 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from urllib.parse import urlsplit
 
+from agents.gateway.apis.completions import COMPLETIONS, batch_prompts
 from agents.gateway.attempt import Attempt
-from agents.gateway.bodies import Json, batch_prompts
-from agents.gateway.engine_client import EngineResponse, post
-from agents.gateway.errors import EngineFailure
-from agents.gateway.events import parse_events
+from agents.gateway.bodies import Json
+from agents.gateway.engine_client import host_of
+from agents.gateway.prompt_logprobs import PromptLogprobs
 from agents.gateway.protocols.base import EngineProtocol
-from agents.gateway.usage import TokenUsage
 from twin.scheduling.engine_map import MappedEngine
 
 DEFAULT_BOOTSTRAP_PORT = 8998
@@ -22,46 +18,46 @@ ROOM_RANGE = 2**63
 class SglangProtocol(EngineProtocol):
     takes_batches = True
 
-    @asynccontextmanager
-    async def exchange(self, attempt: Attempt) -> AsyncIterator[EngineResponse]:
-        body = attempt.body | _bootstrap_fields(attempt)
-        prefill_body = body | _rank_field("routed_dp_rank", attempt.prefill)
-        decode_body = body | _rank_field("routed_dp_rank", attempt.decode)
-        decode_body |= _rank_field("disagg_prefill_dp_rank", attempt.prefill)
+    async def serve_on_one(self, attempt: Attempt, engine: MappedEngine) -> None:
+        fields = _common_fields(attempt) | _rank_field("routed_dp_rank", engine)
+        await attempt.answer_from(engine, fields, _headers(attempt))
+
+    async def serve_on_pair(self, attempt: Attempt) -> None:
+        fields = _common_fields(attempt) | _bootstrap_fields(attempt)
+        prefill_fields = fields | _rank_field("routed_dp_rank", attempt.prefill)
+        decode_fields = fields | _rank_field("routed_dp_rank", attempt.decode)
+        decode_fields |= _rank_field("disagg_prefill_dp_rank", attempt.prefill)
+        decode_fields.pop("prompt_logprobs", None)
         try:
             # If either engine fails, the group cancels the other's request, which would wait for minutes.
             async with asyncio.TaskGroup() as group:
-                prefill = group.create_task(_run_prefill(attempt, prefill_body))
-                async with _post_to_sglang(attempt, attempt.decode, decode_body) as response:
-                    await prefill  # Nothing of decode's answer goes out before prefill has succeeded.
-                    yield response
+                prefill = group.create_task(_run_prefill(attempt, prefill_fields))
+                await attempt.answer_from(attempt.decode, decode_fields, _headers(attempt), after=prefill)
         except BaseExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
 
-@asynccontextmanager
-async def _post_to_sglang(
-    attempt: Attempt, engine: MappedEngine, body: Json
-) -> AsyncIterator[EngineResponse]:
-    async with (
-        attempt.cluster.watching(engine),
-        post(attempt.session, engine.instance, attempt.path, body, attempt.headers) as response,
-    ):
-        yield response
+async def _run_prefill(attempt: Attempt, fields: Json) -> None:
+    replies = await attempt.ask(attempt.prefill, fields, _headers(attempt))
+    attempt.prefilled()
+    echoes = attempt.request.api is COMPLETIONS and bool(fields.get("echo") and fields.get("logprobs"))
+    if echoes or fields.get("prompt_logprobs") is not None:
+        attempt.prompt_logprobs = PromptLogprobs(replies, echoes, generated_tokens=1)
 
 
-async def _run_prefill(attempt: Attempt, body: Json) -> None:
-    replies: list[Json] = []
-    async with _post_to_sglang(attempt, attempt.prefill, body) as response:
-        if body.get("stream"):
-            async for events in response.events():
-                replies += parse_events(events)
-        else:
-            replies.append(await response.json())
-    for reply in replies:
-        if reply.get("error"):
-            raise EngineFailure(attempt.prefill.instance.name, f"failed: {reply['error']!s:.200}")
-    attempt.prefilled(TokenUsage.of(replies[-1]) if replies else TokenUsage())
+def _common_fields(attempt: Attempt) -> Json:
+    request = attempt.request
+    fields = dict(attempt.fields)
+    if request.request_class:
+        fields["priority"] = request.request_class.priority
+    if request.client_id and request.api.has_choices:
+        # To abort a request, SGLang aborts all whose ids begin with its id. So no client chooses the start.
+        fields["rid"] = f"{secrets.token_hex(8)}-{request.client_id}"
+    return fields
+
+
+def _headers(attempt: Attempt) -> dict[str, str]:
+    return {"X-Request-Id": attempt.id}
 
 
 def _rank_field(name: str, engine: MappedEngine) -> Json:
@@ -70,12 +66,9 @@ def _rank_field(name: str, engine: MappedEngine) -> Json:
 
 def _bootstrap_fields(attempt: Attempt) -> Json:
     """Return where decode finds prefill. For a batch, each field is a list with an item for each prompt."""
-    instance = attempt.prefill.instance
-    host = str(urlsplit(str(instance.url)).hostname)
-    if ":" in host:
-        host = f"[{host}]"
-    port = instance.bootstrap_port or DEFAULT_BOOTSTRAP_PORT
-    prompts = batch_prompts(attempt.path, attempt.body)
+    host = host_of(attempt.prefill.instance)
+    port = attempt.prefill.instance.bootstrap_port or DEFAULT_BOOTSTRAP_PORT
+    prompts = batch_prompts(attempt.request.api, attempt.request.body)
     if prompts is None:
         return {"bootstrap_host": host, "bootstrap_port": port, "bootstrap_room": _new_room(attempt.prefill)}
     return {

@@ -1,6 +1,7 @@
 """Every engine protocol, by the name that a manifest gives as an instance's `connector` or `engine`."""
 
 from agents.gateway.connectors import ConnectorRegistry
+from agents.gateway.http_client import HttpClient
 from agents.gateway.protocols.base import EngineProtocol
 from agents.gateway.protocols.dualpath import DualPathProtocol
 from agents.gateway.protocols.sglang import SglangProtocol
@@ -10,11 +11,11 @@ from twin.specs.topology import InstanceSpec
 
 
 class ProtocolTable:
-    def __init__(self, connectors: ConnectorRegistry) -> None:
+    def __init__(self, connectors: ConnectorRegistry, side_client: HttpClient) -> None:
         self._protocols: dict[str, EngineProtocol] = {
-            "vllm": VllmProtocol(),
+            "vllm": VllmProtocol(side_client),
             "sglang": SglangProtocol(),
-            "dualpath": DualPathProtocol(connectors),
+            "dualpath": DualPathProtocol(connectors, side_client),
         }
 
     def for_instance(self, instance: InstanceSpec) -> EngineProtocol:

@@ -1,20 +1,21 @@
 """vLLM's protocol: prefill computes and holds the KV, and then decode is told where to fetch it."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 from uuid import uuid4
 
+from agents.gateway.apis.completions import CHAT, COMPLETIONS
+from agents.gateway.apis.messages import MESSAGES
 from agents.gateway.attempt import Attempt
 from agents.gateway.bodies import Json
-from agents.gateway.canary import send_canary
-from agents.gateway.engine_client import EngineResponse, post, rank_header
+from agents.gateway.engine_client import rank_header
 from agents.gateway.errors import Rejection
+from agents.gateway.http_client import HttpClient
+from agents.gateway.prompt_logprobs import PromptLogprobs
 from agents.gateway.protocols.base import EngineProtocol
-from agents.gateway.usage import TokenUsage
+from agents.gateway.protocols.mooncake import mooncake_handover
 from twin.scheduling.engine_map import MappedEngine
 
-_PREFILL_PARAMS = {
+_PREFILL_PARAMS: Json = {
     "do_remote_decode": True,
     "do_remote_prefill": False,
     "remote_engine_id": None,
@@ -25,44 +26,63 @@ _PREFILL_PARAMS = {
 
 
 class VllmProtocol(EngineProtocol):
-    @asynccontextmanager
-    async def exchange(self, attempt: Attempt) -> AsyncIterator[EngineResponse]:
-        params = _PREFILL_PARAMS | p2p_params(attempt.decode, attempt.pair.read_tokens["decode"])
-        body = prefill_body(attempt.body) | {"kv_transfer_params": params}
-        async with post_to_vllm(attempt, attempt.prefill, body) as response:
-            reply = await response.json()
+    def __init__(self, side_client: HttpClient) -> None:
+        """The side client calls an engine's other ports, so it must not carry the engines' API key."""
+        self._side_client = side_client
+
+    async def serve_on_one(self, attempt: Attempt, engine: MappedEngine) -> None:
+        await attempt.answer_from(engine, _with_priority(attempt), _headers(attempt, engine))
+
+    async def serve_on_pair(self, attempt: Attempt) -> None:
+        if _is_for_prefill_alone(attempt):
+            await self.serve_on_one(attempt, attempt.prefill)
+        else:
+            await self._prefill_and_decode(attempt)
+
+    async def _prefill_and_decode(self, attempt: Attempt) -> None:
+        params = _PREFILL_PARAMS | p2p_params(attempt.decode, attempt.placement.read_tokens["decode"])
+        uses_mooncake = attempt.prefill.instance.bootstrap_port is not None
+        transfer_id = f"xfer-{uuid4().hex}" if uses_mooncake else None
+        if transfer_id:
+            params["transfer_id"] = transfer_id
+        reply = await ask_prefill(attempt, params)
         handover = reply.get("kv_transfer_params")
-        attempt.prefilled(TokenUsage.of(reply), handed_over=isinstance(handover, dict))
-        async with post_to_vllm(attempt, attempt.decode, _decode_body(attempt, handover)) as response:
-            yield response
+        attempt.handed_over = isinstance(handover, dict) or uses_mooncake
+        attempt.prefilled()
+        # MooncakeConnector keeps the KV only of a request that ran to its limit.
+        if transfer_id and not handover and not attempt.request.api.stopped_by_itself(reply):
+            handover = await mooncake_handover(self._side_client, attempt.prefill, transfer_id)
+        if not isinstance(handover, dict):
+            handover = None
+        elif attempt.decode.instance.experimental_p2p_port:
+            # With a storage tier of its own, decode would start to read what prefill is about to send it.
+            handover = handover | {"kv_load_tiers": []}
+        await answer_from_decode(attempt, reply, handover)
 
 
-@asynccontextmanager
-async def post_to_vllm(attempt: Attempt, engine: MappedEngine, body: Json) -> AsyncIterator[EngineResponse]:
-    headers = attempt.headers | {"X-Request-Id": attempt.id} | rank_header(engine)
-    async with attempt.cluster.watching(engine):
-        try:
-            async with post(attempt.session, engine.instance, attempt.path, body, headers) as response:
-                yield response
-        except Rejection:
-            # An engine that has never served anything may be declared wrongly, which is no client's fault.
-            if attempt.cluster.last_served_at(engine) is None:
-                failure = await send_canary(attempt.session, engine)
-                if failure:
-                    raise failure from None
-            raise
+async def ask_prefill(attempt: Attempt, params: Json) -> Json:
+    api = attempt.request.api
+    fields = api.for_prefill(_with_priority(attempt))
+    fields["kv_transfer_params"] = params
+    if _echoes_logprobs(attempt):
+        fields["max_tokens"] = 0  # vLLM still makes one token, but returns the prompt alone.
+    tool_choice = fields.get("tool_choice")
+    if api is MESSAGES and isinstance(tool_choice, dict) and tool_choice.get("type") == "tool":
+        # With some tool parsers, vLLM answers 400 to a call that is cut off after the "{" of its arguments.
+        fields["stop_sequences"] = ["{"]
+    [reply] = await attempt.ask(attempt.prefill, fields, _headers(attempt, attempt.prefill))
+    return reply
 
 
-def prefill_body(body: Json) -> Json:
-    """Return a copy of the body that asks for one token, unstreamed."""
-    one_token = body | {"stream": False, "max_tokens": 1}
-    one_token.pop("stream_options", None)
-    if "max_completion_tokens" in body:
-        one_token["max_completion_tokens"] = 1
-    min_tokens = body.get("min_tokens")
-    if isinstance(min_tokens, int | float) and min_tokens > 1:
-        one_token["min_tokens"] = 1
-    return one_token
+async def answer_from_decode(attempt: Attempt, prefill_reply: Json, handover: Json | None) -> None:
+    fields = _with_priority(attempt)
+    attempt.prefill_usage = attempt.request.api.usage_of(prefill_reply)
+    if handover:
+        fields = fields | {"kv_transfer_params": handover}
+    if _scores_the_prompt(attempt):
+        attempt.prompt_logprobs = PromptLogprobs([prefill_reply], _echoes_logprobs(attempt))
+        fields = _without_prompt_logprobs(attempt, fields)
+    await attempt.answer_from(attempt.decode, fields, _headers(attempt, attempt.decode))
 
 
 def p2p_params(decode: MappedEngine, decode_read_tokens: int) -> Json:
@@ -79,10 +99,55 @@ def p2p_params(decode: MappedEngine, decode_read_tokens: int) -> Json:
     return {"kv_load_tiers": [{"medium": "CPU"}], "remote_kv_source": source}
 
 
-def _decode_body(attempt: Attempt, handover: object) -> Json:
-    if not isinstance(handover, dict):
-        return attempt.body
-    if attempt.decode.instance.experimental_p2p_port:
-        # With a storage tier of its own, decode would start to read what prefill is about to send it.
-        handover = handover | {"kv_load_tiers": []}
-    return attempt.body | {"kv_transfer_params": handover}
+def _with_priority(attempt: Attempt) -> Json:
+    """Return the fields with the class's priority. In vLLM the lower value goes first."""
+    request_class = attempt.request.request_class
+    return attempt.fields | {"priority": -request_class.priority} if request_class else attempt.fields
+
+
+def _headers(attempt: Attempt, engine: MappedEngine) -> dict[str, str]:
+    headers = rank_header(engine)
+    headers["X-Request-Id"] = attempt.id
+    if request_class := attempt.request.request_class:
+        headers["X-Vllm-Priority"] = str(-request_class.priority)  # Messages has no field for it.
+    return headers
+
+
+def _scores_the_prompt(attempt: Attempt) -> bool:
+    """Say whether vLLM would compute the prompt's log-probabilities, for which it reuses no KV."""
+    fields = attempt.fields
+    if not attempt.request.api.has_choices:
+        return False
+    echoes_a_chat = attempt.request.api is CHAT and bool(fields.get("echo"))
+    return fields.get("prompt_logprobs") is not None or echoes_a_chat or _echoes_logprobs(attempt)
+
+
+def _echoes_logprobs(attempt: Attempt) -> bool:
+    fields = attempt.fields
+    return (
+        attempt.request.api is COMPLETIONS and bool(fields.get("echo")) and fields.get("logprobs") is not None
+    )
+
+
+def _is_for_prefill_alone(attempt: Attempt) -> bool:
+    """Say whether the request asks for no answer, or is one that decode cannot serve without its prompt."""
+    fields = attempt.fields
+    if fields.get("stream") and fields.get("prompt_logprobs") and attempt.request.api.has_choices:
+        raise Rejection(400, "prompt_logprobs cannot be streamed")
+    if not fields.get("echo"):
+        return False
+    if attempt.request.api is CHAT:
+        return bool(fields.get("logprobs"))
+    return attempt.request.api is COMPLETIONS and fields.get("max_tokens") == 0
+
+
+def _without_prompt_logprobs(attempt: Attempt, fields: Json) -> Json:
+    for_decode = dict(fields)
+    for_decode.pop("prompt_logprobs", None)
+    if _echoes_logprobs(attempt):
+        for_decode["echo"] = False
+    elif attempt.request.api is CHAT and fields.get("echo"):
+        for_decode["top_logprobs"] = (
+            None  # With echo, vLLM takes this as `prompt_logprobs`, and 0 by default.
+        )
+    return for_decode

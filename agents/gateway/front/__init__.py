@@ -1,0 +1,1 @@
+"""The gateway's front faces its clients. `routes` lists what it serves."""

@@ -1,0 +1,62 @@
+"""A text file that grows by whole rows, even when its disk fills."""
+
+import logging
+import os
+import re
+from pathlib import Path
+
+from twin.errors import InputError
+
+log = logging.getLogger(__name__)
+ROW_END = "\r\n"
+MAX_ROW_BYTES = 200
+
+
+class RowFile:
+    def __init__(self, path: Path, header: str, whole_row: str) -> None:
+        """Open the file, and give a new one its header. `whole_row` is a pattern that no cut row matches."""
+        self._path = path
+        try:
+            self._file = path.open("a+b", buffering=0)
+            self._file.seek(0)
+            first_line, _, _ = self._file.read(MAX_ROW_BYTES).decode("utf-8-sig", "replace").partition("\n")
+            if first_line.strip() == header:
+                self._mend_last_row(f"{whole_row}|.?{header}")
+            elif self._size():
+                self.close()
+                raise InputError(f"{path} holds something other than a recording; name another file")
+            else:
+                self.append(header)
+        except OSError as error:
+            raise InputError(f"cannot record to {path}: {error.strerror}") from None
+
+    def append(self, row: str) -> None:
+        """Write the whole row, or else raise an OSError and leave none of it."""
+        unwritten = (row + ROW_END).encode()
+        written_bytes = 0
+        try:
+            while written_bytes < len(unwritten):
+                written_bytes += self._file.write(unwritten[written_bytes:])
+        except OSError:
+            if written_bytes:
+                self._file.truncate(self._size() - written_bytes)
+            raise
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _size(self) -> int:
+        return self._file.seek(0, os.SEEK_END)
+
+    def _mend_last_row(self, whole_row: str) -> None:
+        """End a last row that lacks only its line end, and remove one that was cut short."""
+        size = self._size()
+        self._file.seek(max(0, size - MAX_ROW_BYTES))
+        _, _, last_row = self._file.read().rpartition(b"\n")
+        if not last_row:
+            return
+        if re.fullmatch(whole_row, last_row.decode(errors="replace").strip()):
+            self.append("")
+        else:
+            log.warning("%s ended with half a row, which is removed: %r", self._path, last_row)
+            self._file.truncate(size - len(last_row))
