@@ -22,6 +22,7 @@ IDLE_WITHIN_S = 25
 """This is less than a handoff's lease, so that one which is left to expire counts as a leak."""
 GREEDY = {"temperature": 0, "ignore_eos": True, "logprobs": 1, "return_token_ids": True}
 NO_PREFIX_CACHE = "--no-enable-prefix-caching"
+STORE_RESPONSES = {"VLLM_ENABLE_RESPONSES_API_STORE": "1"}
 BY_RATE = {"read_by": "finish-time"}
 PATHS = {
     "prefill": ({"second_path": False}, 1),
@@ -135,6 +136,11 @@ class Pair:
 
     def settle(self):
         wait_until_idle(self.prefill, self.decode)
+
+    def forget_hbm(self):
+        self.settle()
+        for engine in self.prefill, self.decode:
+            assert engine.post("/reset_prefix_cache")["success"]
 
     def _start_gateway(self, path, *options):
         switches, decode_rate = PATHS[path]

@@ -3,7 +3,7 @@
 import json
 
 from benchmarks.real.engine import MODELS, SERVED_NAME
-from tests.engines.rig import NO_PREFIX_CACHE, run_beside_vllm, start_engines
+from tests.engines.rig import run_beside_vllm
 from tests.support import command
 
 # The `vllm` command looks for a distribution of that name, and the CPU build has another.
@@ -20,11 +20,10 @@ for arguments in json.loads(sys.argv[1]):
 LOADS = (["--max-concurrency", 1], ["--max-concurrency", 4], ["--request-rate", 4])
 
 
-def test_calibrate_reads_what_vllm_bench_serve_writes(stack):
-    (engine,) = start_engines(stack, ("plain", "gqa", [NO_PREFIX_CACHE]))
+def test_calibrate_reads_what_vllm_bench_serve_writes(stack, plain):
     results = stack.folder / "results"
     shared = [
-        *("--backend", "vllm", "--base-url", engine.url, "--ignore-eos", "--num-prompts", 12),
+        *("--backend", "vllm", "--base-url", plain.url, "--ignore-eos", "--num-prompts", 12),
         *("--model", MODELS / "gqa", "--served-model-name", SERVED_NAME),
         *("--dataset-name", "random", "--random-input-len", 128, "--random-output-len", 16),
         *("--save-result", "--result-dir", results),

@@ -35,19 +35,21 @@ def stack():
         yield stack
 
 
-def start_pair(stack, model, prefill_options=(), decode_options=(), environment=(), dp=1):
-    def spec(role, options):
-        connector = connector_option(role, stack.folder / "store", buffer_gb=0.2, port=free_ports(dp))
-        options = [*connector, NO_PREFIX_CACHE, "-dp", dp, "--api-server-count", 1, *options]
-        return role, model, options, "127.0.0.1", dict(environment)
+def side_spec(stack, role, model, options=(), environment=(), dp=1):
+    connector = connector_option(role, stack.folder / "store", buffer_gb=0.2, port=free_ports(dp))
+    options = [*connector, NO_PREFIX_CACHE, "-dp", dp, "--api-server-count", 1, *options]
+    return role, model, options, "127.0.0.1", dict(environment)
 
+
+def start_pair(stack, model, prefill_options, decode_options, environment=()):
+    """Start a pair, and a plain engine that is laid out as decode is."""
     plain, prefill, decode = start_engines(
         stack,
         ("plain", model, [NO_PREFIX_CACHE, *decode_options]),
-        spec("prefill", prefill_options),
-        spec("decode", decode_options),
+        side_spec(stack, "prefill", model, prefill_options, environment),
+        side_spec(stack, "decode", model, decode_options, environment),
     )
-    return plain, Pair(stack, model, prefill, decode, dp=dp)
+    return plain, Pair(stack, model, prefill, decode)
 
 
 @pytest.mark.parametrize(
@@ -69,12 +71,12 @@ def test_kv_crosses_between_different_tensor_parallelisms(stack, model, block_to
     assert not pair.prefill.metric("dualpath_failures_total") + pair.decode.metric("dualpath_failures_total")
 
 
-def test_engines_with_different_keys_answer_rightly_and_the_gateway_names_the_key(stack):
+def test_engines_with_different_keys_answer_rightly_and_the_gateway_names_the_key(stack, plain):
     def spec(role):
         connector = connector_option(role, stack.folder / "store")
         return role, "gqa", connector, "127.0.0.1", {"TWINPATH_CONNECTOR_KEY": f"the key of {role}"}
 
-    plain, *sides = start_engines(stack, ("plain", "gqa", [NO_PREFIX_CACHE]), spec("prefill"), spec("decode"))
+    sides = start_engines(stack, spec("prefill"), spec("decode"))
     pair = Pair(stack, "gqa", *sides)
     gateway = pair.gateway("prefill")  # decode never reads, so only its handoffs can fail
     [log] = [process.log for name, process in stack.processes.items() if "gateway" in name]
@@ -87,8 +89,9 @@ def test_engines_with_different_keys_answer_rightly_and_the_gateway_names_the_ke
     pair.settle()
 
 
-def test_each_data_parallel_rank_has_a_connector_of_its_own(stack):
-    plain, pair = start_pair(stack, "gqa", dp=2)
+def test_each_data_parallel_rank_has_a_connector_of_its_own(stack, plain):
+    specs = [side_spec(stack, role, "gqa", dp=2) for role in ("prefill", "decode")]
+    pair = Pair(stack, "gqa", *start_engines(stack, *specs), dp=2)
     for path in "split", "retained":
         gateway = pair.gateway(path)
 

@@ -12,7 +12,6 @@ from benchmarks.real.engine import connector_option
 from benchmarks.stack import Stack, eventually
 from tests.engines.rig import (
     GREEDY,
-    NO_PREFIX_CACHE,
     Pair,
     Rise,
     assert_same,
@@ -61,23 +60,17 @@ def engines(stack, store, scheduling):
     environment = async_scheduling(stack.folder) if scheduling == "async" else {}
     engines = start_engines(
         stack,
-        ("plain", "gqa", [NO_PREFIX_CACHE]),
         ("prefill", "gqa", options("prefill"), "127.0.0.1", environment),
         ("decode", "gqa", options("decode"), "127.0.0.1", environment),
     )
-    config = engines[1].http.get("/server_info?config_format=json").json()["vllm_config"]
+    config = engines[0].http.get("/server_info?config_format=json").json()["vllm_config"]
     assert config["scheduler_config"]["async_scheduling"] == (scheduling == "async")
     return engines
 
 
 @pytest.fixture(scope="module")
-def plain(engines):
-    return engines[0]
-
-
-@pytest.fixture(scope="module")
 def shared_pair(stack, engines):
-    return Pair(stack, "gqa", *engines[1:])
+    return Pair(stack, "gqa", *engines)
 
 
 @pytest.fixture
@@ -85,12 +78,6 @@ def pair(shared_pair, store):
     yield shared_pair
     store.mend()
     shared_pair.settle()
-
-
-def forget_hbm(pair):
-    pair.settle()
-    for engine in pair.prefill, pair.decode:
-        assert engine.post("/reset_prefix_cache")["success"]
 
 
 def connector_address(engine):
@@ -102,7 +89,7 @@ def stored_prompt(pair, path, seed, length=1100):
     """Return a prompt that the path's gateway has seen, and whose KV is in the store alone."""
     prompt = tokens(length, seed)
     complete(pair.gateway(path), prompt)
-    forget_hbm(pair)
+    pair.forget_hbm()
     return prompt
 
 
@@ -112,7 +99,7 @@ def test_a_conversation_gives_a_plain_engines_log_probabilities_on_each_path(pai
     gateway = pair.gateway(path)
     known = 0
     for turn in range(3):
-        forget_hbm(pair)
+        pair.forget_hbm()
         store.gets.clear()
         computed = Rise(pair.decode, "prompt_tokens_by_source_total", source="local_compute")
         sent_back = Rise(pair.decode, "dualpath_loaded_bytes_total", path="handoff")
@@ -162,7 +149,7 @@ def test_requests_that_share_a_prefix_or_are_preempted_are_right(pair, plain):
 
 
 def test_a_handoff_outlasts_the_loss_of_decodes_own_prefix_while_it_waits_for_hbm(pair, plain, store):
-    forget_hbm(pair)
+    pair.forget_hbm()
     gateway = pair.gateway("prefill")
     prompt = tokens(1100, "evicted")
     complete(gateway, prompt)
@@ -196,7 +183,7 @@ def test_prompt_log_probabilities_are_right_and_do_not_look_like_other_weights(p
 def test_cache_salt_keeps_blocks_apart(pair):
     prompt = stored_prompt(pair, "prefill", "salted")
     assert cached_of(complete(pair.gateway("prefill"), prompt, cache_salt="ours")) == 0
-    forget_hbm(pair)
+    pair.forget_hbm()
     assert cached_of(complete(pair.gateway("prefill"), prompt, cache_salt="theirs")) == 0
     assert cached_of(complete(pair.gateway("prefill"), prompt, cache_salt="ours")) == 1024
 
@@ -221,7 +208,7 @@ def test_a_bad_block_is_recomputed_counted_and_written_anew(pair, plain, store, 
     eventually(counted, 10)
 
     store.mend()
-    forget_hbm(pair)
+    pair.forget_hbm()
     assert cached_of(check(pair.gateway(path), plain, prompt)) == whole_blocks(length)
 
 
@@ -242,7 +229,7 @@ def test_a_store_that_fails_both_sides_costs_a_recompute(pair, plain, store, fau
     for _ in range(2):
         assert cached_of(check(pair.gateway("decode"), plain, tokens(600, fault))) == 0
         eventually(counted, 30)
-        forget_hbm(pair)
+        pair.forget_hbm()
 
 
 def test_a_slow_read_does_not_stall_other_requests(pair, plain, store):
@@ -269,7 +256,7 @@ def test_a_client_that_hangs_up_at_any_stage_leaks_nothing(pair, plain, store, p
         with pytest.raises(httpx.ReadTimeout):
             pair.gateway(path).post("/v1/completions", json=body, timeout=patience_s)
         store.mend()
-        forget_hbm(pair)
+        pair.forget_hbm()
     check(pair.gateway(path), plain, prompt)
     assert not expired()
 
@@ -296,7 +283,7 @@ def test_the_control_plane_measures_the_path_split_and_it_moves_with_the_policy(
     def status_under_traffic():
         with ThreadPoolExecutor() as threads:
             list(threads.map(lambda prompt: complete(client, prompt), prompts))
-        forget_hbm(pair)
+        pair.forget_hbm()
         return cluster.get("status")
 
     def paths_in_use(status):
@@ -379,7 +366,7 @@ def test_decode_killed_between_its_read_and_its_transfer_spoils_no_answer(pair, 
         through_gateway.result()
     assert counted() >= 2
 
-    forget_hbm(pair)
+    pair.forget_hbm()
     store.gets.clear()
     check(pair.gateway("split"), plain, prompt)
     assert set(store.gets) == {"prefill", "decode"}
