@@ -9,7 +9,7 @@ from twin.control.replan import ASSUMED_TRAFFIC
 from twin.control.thresholds import make_plan
 from twin.specs.definition import ClusterDefinition
 from twin.specs.plan import Plan
-from twin.specs.policy import Switches
+from twin.specs.policy import default_policy
 
 
 class StartedGateway(NamedTuple):
@@ -23,9 +23,10 @@ def wait_until_healthy(*urls: object) -> None:
 
 def plan_for(fleet: ClusterDefinition) -> Plan:
     """Return the plan that a control plane would make for the default policy, before any measurement."""
-    assert fleet.cluster
-    read_bytes_per_s = fleet.cluster.pool("prefill").hardware.storage_bytes_per_s
-    return make_plan(fleet.cluster, Switches(), ASSUMED_TRAFFIC, read_bytes_per_s)
+    cluster = fleet.cluster
+    assert cluster
+    read_bytes_per_s = cluster.pool(cluster.prefilling_role).hardware.storage_bytes_per_s
+    return make_plan(cluster, default_policy(cluster).switches(), ASSUMED_TRAFFIC, read_bytes_per_s)
 
 
 def start_lone_gateway(
@@ -43,8 +44,8 @@ def start_lone_gateway(
     return StartedGateway(process, url)
 
 
-def start_router(stack: Stack, fleet: ClusterDefinition) -> str:
-    """Start the engines' own router, vllm-router or sglang-router, and return its URL."""
+def start_router(stack: Stack, fleet: ClusterDefinition) -> StartedGateway:
+    """Start the engines' own router, vllm-router or sglang-router."""
     port = free_port()
     engine = fleet.instances[0].engine
     options = router_options(port)
@@ -56,10 +57,10 @@ def start_router(stack: Stack, fleet: ClusterDefinition) -> str:
             options.append(instance.bootstrap_port)
     command = ["python", "-m", f"{engine}_router.launch_router", *options]
     # Otherwise sglang-router would ask a model hub for a tokenizer.
-    stack.start(f"router-{port}", *command, HF_ENDPOINT=_unanswered_url())
+    process = stack.start(f"router-{port}", *command, HF_ENDPOINT=_unanswered_url())
     url = f"http://127.0.0.1:{port}"
     wait_until_healthy(url)
-    return url
+    return StartedGateway(process, url)
 
 
 def router_options(port: int) -> list[object]:

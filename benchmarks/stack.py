@@ -78,11 +78,12 @@ class Process:
 
     def measure_cores(self, seconds: float) -> float:
         """Wait that long, and return how many cores the process and its descendants kept busy."""
-        before_s = self._cpu_s()
+        before_s = self.cpu_s()
         time.sleep(seconds)
-        return (self._cpu_s() - before_s) / seconds
+        return (self.cpu_s() - before_s) / seconds
 
-    def _cpu_s(self) -> float:
+    def cpu_s(self) -> float:
+        """Return the CPU time that the process and its descendants have taken so far."""
         assert self.popen.poll() is None, f"The process has ended; see {self.log}."
         times = [member.cpu_times() for member in self.family()]
         return sum(each.user + each.system for each in times)

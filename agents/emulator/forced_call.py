@@ -17,6 +17,8 @@ def forced_call(tools: list[Tool], name: str | None) -> ToolCall:
 
 
 def _filler_object(schema: dict[str, Any]) -> dict[str, object]:
+    if schema.get("enum"):
+        return dict(schema["enum"][0])
     properties = schema.get("properties") or {}
     return {name: _filler_value(properties.get(name, {})) for name in schema.get("required") or ()}
 

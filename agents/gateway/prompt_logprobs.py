@@ -18,11 +18,13 @@ class _Echo(NamedTuple):
 class PromptLogprobs:
     """The field `prompt_logprobs` is copied. An echoed prompt is put before the first of decode's tokens."""
 
-    def __init__(self, replies: list[Json], echoes: bool, generated_tokens: int = 0) -> None:
-        """Take prefill's reply, or its events. Its echo ends with `generated_tokens`, which are dropped.
+    def __init__(self, replies: list[Json], fields: Json, echoes: bool, generated_tokens: int = 0) -> None:
+        """Take prefill's reply or its events, for a request with these fields.
 
-        If it has any such tokens, its text is dropped too, and decode must echo the text itself.
+        The echo ends with `generated_tokens`, which are dropped. If there are any, the echo's text is dropped
+        too, and decode must echo the text itself.
         """
+        self._is_streamed = bool(fields.get("stream"))
         self._of_chat = replies[0].get("prompt_logprobs") if replies else None
         self._of_choices: dict[int, Any] = {}
         self._echoes: dict[int, _Echo] = {}
@@ -33,12 +35,10 @@ class PromptLogprobs:
 
     def merge_into(self, reply: Json) -> None:
         """Change decode's reply, or each of its events in turn."""
-        if self._of_chat is not None:
-            reply["prompt_logprobs"] = self._of_chat
+        if not self._is_streamed:  # No engine's stream has that field.
+            self._copy_field_into(reply)
         for choice in reply.get("choices") or ():
             index = choice.get("index", 0)
-            if index in self._of_choices:
-                choice["prompt_logprobs"] = self._of_choices[index]
             logprobs = choice.get("logprobs") or {}
             if shift := self._text_offsets[index]:
                 logprobs["text_offset"] = [offset + shift for offset in logprobs.get("text_offset") or ()]
@@ -46,6 +46,13 @@ class PromptLogprobs:
                 choice["text"] = echo.text + (choice.get("text") or "")
                 joined = {name: echo.logprobs[name] + (logprobs.get(name) or []) for name in _LISTS}
                 choice["logprobs"] = logprobs | joined
+
+    def _copy_field_into(self, reply: Json) -> None:
+        if self._of_chat is not None:
+            reply["prompt_logprobs"] = self._of_chat
+        for choice in reply.get("choices") or ():
+            if choice.get("index", 0) in self._of_choices:
+                choice["prompt_logprobs"] = self._of_choices[choice.get("index", 0)]
 
     def _take(self, choice: Json, echoes: bool, generated_tokens: int) -> None:
         index = choice.get("index", 0)

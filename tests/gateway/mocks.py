@@ -7,12 +7,14 @@ from threading import Thread
 
 import httpx
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from agents.emulator.fleet import fleet_of, port_of
 from benchmarks.pools import start_lone_gateway
 from benchmarks.ports import free_ports
 from benchmarks.stack import eventually
 from tests.support import scenario_of
+from twin.specs.roles import ROLES
 
 CHAT = "/v1/chat/completions"
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "hello"}]}
@@ -23,6 +25,14 @@ USAGE = {"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 11}
 def two_by_two(engine, decode_reads=False):
     scenario = scenario_of(cluster__prefill__nodes=2, cluster__decode__nodes=2)
     return fleet_of(scenario, "c", engine, free_ports(4), decode_reads)
+
+
+def metric_of(client, name, **labels):
+    """Return the sum of a gateway's series that have the labels."""
+    families = text_string_to_metric_families(client.get("/metrics").raise_for_status().text)
+    samples = [each for family in families for each in family.samples]
+    named = [each for each in samples if each.name == f"twinpath_gateway_{name}"]
+    return sum(each.value for each in named if labels.items() <= each.labels.items())
 
 
 @dataclass
@@ -72,6 +82,17 @@ def status(code):
     return refuse
 
 
+def error_event(code):
+    """Answer as SGLang does when its scheduler refuses a streamed request."""
+
+    async def refuse(call):
+        error = {"object": "error", "message": f"{call.role} says no", "type": "Refused", "code": code}
+        events = f"data: {json.dumps({'error': error})}\n\ndata: [DONE]\n\n"
+        return web.Response(text=events, content_type="text/event-stream")
+
+    return refuse
+
+
 def then(first, second):
     async def both(call):
         await first(call)
@@ -84,8 +105,10 @@ class Rig:
     def __init__(self, stack, engine, *options, decode_reads=False, fleet=None, **environment):
         self.engine = engine
         self.fleet = fleet or two_by_two(engine, decode_reads)
-        self.calls, self.script = [], {"prefill": [], "decode": []}
+        self.calls = []
+        self.script = {role: [] for role in ROLES}
         """Each side does the next thing in its script, and once that is empty it answers."""
+        self.pages_asked = []
         self._loop = asyncio.new_event_loop()
         Thread(target=self._loop.run_forever, daemon=True).start()
         self._runners = [self._wait(self._serve(each)) for each in self.fleet.instances]
@@ -101,9 +124,16 @@ class Rig:
     def health(self):
         return self.client.get("/health").json()
 
+    def metric(self, name, **labels):
+        return metric_of(self.client, name, **labels)
+
+    def log(self):
+        return self.process.log.read_text()
+
     def settle(self):
         eventually(lambda: self.health() == {"plan": 0, "in_flight": 0, "queued": 0, "out_of_service": 0}, 20)
-        self.calls, self.script = [], {"prefill": [], "decode": []}
+        self.calls = []
+        self.script = {role: [] for role in ROLES}
 
     async def respond(self, call):
         return await (self.script[call.role] or [answer]).pop(0)(call)
@@ -131,6 +161,7 @@ class Rig:
                 raise
 
         async def get(request):
+            self.pages_asked.append(request.path)
             return web.json_response({"data": [{"id": "m"}]})
 
         application = web.Application(client_max_size=2**27)

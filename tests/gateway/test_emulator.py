@@ -27,7 +27,7 @@ def fleet(stack, request):
 
 
 def test_the_engines_own_router_works_in_front(stack, fleet):
-    url = start_router(stack, fleet)
+    url = start_router(stack, fleet).url
     asked = HELLO | {"model": MODEL}
     eventually(lambda: httpx.post(url + CHAT, json=asked, trust_env=False).is_success)
     first, *_, last = converse(client_of(url), "routed " * 2000)

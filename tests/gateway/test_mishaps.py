@@ -79,7 +79,9 @@ def test_overload_gets_429_and_sigterm_drains(stack):
     with closing(Rig(stack, "vllm", "--max-queue", 2)) as rig, ThreadPoolExecutor(24) as pool:
         rig.script["prefill"], waiting = [then(hold, answer)] * 24, []
         while rig.health()["queued"] < 2:  # until every prefill engine has more than it should take
-            waiting.append(pool.submit(rig.post, "/v1/completions", prompt=f"{len(waiting)}{' the' * 10**6}"))
+            waiting.append(
+                pool.submit(rig.post, "/v1/completions", prompt=f"{len(waiting)}{' the' * 1_100_000}")
+            )
             eventually(lambda: rig.health()["in_flight"] == len(waiting))
         refused = rig.post()
         assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")

@@ -29,9 +29,6 @@ class SickRig(Rig):
         fleet = fleet_of(scenario_of(), "c", "vllm", free_ports(2), decode_reads=False)
         super().__init__(stack, "vllm", "--stall-s", STALL_S, fleet=fleet)
 
-    def log(self):
-        return self.process.log.read_text()
-
     async def respond(self, call):
         if self.refuses_key:
             return await status(401)(call)

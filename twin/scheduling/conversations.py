@@ -6,7 +6,8 @@ first choice, which it gives up if that engine has well over its share.
 
 from collections import Counter, deque
 from math import ceil
-from zlib import crc32
+
+from xxhash import xxh3_64_intdigest
 
 from twin.scheduling.engine_map import EngineId
 from twin.scheduling.ledger import EngineLoad, PoolLedger
@@ -49,8 +50,7 @@ def home_engine(conversation_key: int, pool: PoolLedger) -> EngineLoad | None:
     engines = [engine for engine in pool.engines.values() if engine.in_service]
 
     def weight(engine: EngineLoad) -> int:
-        # Python hashes a tuple of integers alike in every process, which is not so for a string.
-        return hash((crc32(engine.id.instance.encode()), engine.id.rank, conversation_key))
+        return xxh3_64_intdigest(f"{conversation_key} {engine.id.instance} {engine.id.rank}".encode())
 
     home = max(engines, key=weight)
     mean_requests = sum(engine.requests for engine in engines) / len(engines)

@@ -38,14 +38,17 @@ def count_peer_loads(ledger: Ledger, plan: Plan, loads_by_peer: Sequence[Sequenc
     ledger.has_peers = bool(loads_by_peer)
     fair_share = len(loads_by_peer) / (len(loads_by_peer) + 1)
     most_prompt_tokens = int(fair_share * (plan.colocated_beta_tokens or plan.beta_tokens))
+    # A colocated engine's tokens only rank it, and never make a request wait, so those are counted whole.
+    full_tokens = {"prefill": plan.beta_tokens, "decode": ledger.decode_capacity_tokens}
     for role, pool in ledger.pools.items():
-        full_tokens = plan.beta_tokens if role == "prefill" else ledger.decode_capacity_tokens
-        most_tokens = int(fair_share * full_tokens)
         for engine in pool.engines.values():
             loads = loads_by_engine[engine.id]
+            tokens = sum(load.tokens for load in loads)
+            if role in full_tokens:
+                tokens = min(tokens, int(fair_share * full_tokens[role]))
             peer_load = PeerLoad(
                 requests=sum(load.requests for load in loads),
-                tokens=min(most_tokens, sum(load.tokens for load in loads)),
+                tokens=tokens,
                 prompt_tokens=min(most_prompt_tokens, sum(load.prompt_tokens for load in loads)),
             )
             engine.set_peer_load(peer_load)

@@ -58,6 +58,7 @@ class Exchange:
                 self._hold(len(piece))
                 data += piece
         except (web.RequestPayloadError, HttpProcessingError):
+            content.feed_eof()  # Otherwise aiohttp would try to read the rest, and log the same error.
             raise Rejection(400, "the body does not match its Content-Encoding or its length") from None
         self.arrived_at = time.monotonic()
         return Body.parse(data)
@@ -86,7 +87,10 @@ class Exchange:
         headers = {"Content-Type": JSON_TYPE} | self._id_headers()
         if rejection.status in _RETRYABLE_STATUSES:
             headers["Retry-After"] = rejection.retry_after
-        return web.Response(body=encode(error), status=rejection.status, headers=headers)
+        response = web.Response(body=encode(error), status=rejection.status, headers=headers)
+        if self.request.content.exception():
+            response.force_close()
+        return response
 
     async def send(self, events: bytes) -> None:
         if self.stream is None:

@@ -42,7 +42,7 @@ async def _run_prefill(attempt: Attempt, fields: Json) -> None:
     attempt.prefilled()
     echoes = attempt.request.api is COMPLETIONS and bool(fields.get("echo") and fields.get("logprobs"))
     if echoes or fields.get("prompt_logprobs") is not None:
-        attempt.prompt_logprobs = PromptLogprobs(replies, echoes, generated_tokens=1)
+        attempt.prompt_logprobs = PromptLogprobs(replies, fields, echoes, generated_tokens=1)
 
 
 def _common_fields(attempt: Attempt) -> Json:

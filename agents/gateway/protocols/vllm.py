@@ -80,7 +80,7 @@ async def answer_from_decode(attempt: Attempt, prefill_reply: Json, handover: Js
     if handover:
         fields = fields | {"kv_transfer_params": handover}
     if _scores_the_prompt(attempt):
-        attempt.prompt_logprobs = PromptLogprobs([prefill_reply], _echoes_logprobs(attempt))
+        attempt.prompt_logprobs = PromptLogprobs([prefill_reply], fields, _echoes_logprobs(attempt))
         fields = _without_prompt_logprobs(attempt, fields)
     await attempt.answer_from(attempt.decode, fields, _headers(attempt, attempt.decode))
 

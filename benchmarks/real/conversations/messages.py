@@ -51,8 +51,7 @@ class MessagesConversation(Conversation):
             self.history.append({"role": "user", "content": results})
 
         usage = reply.usage
-        cached_tokens = usage.cache_read_input_tokens
-        assert cached_tokens is not None
+        cached_tokens = usage.cache_read_input_tokens or 0  # SGLang leaves out a count of 0.
         prompt_tokens = usage.input_tokens + cached_tokens + (usage.cache_creation_input_tokens or 0)
         return Turn(text, calls, prompt_tokens, cached_tokens, usage.output_tokens)
 

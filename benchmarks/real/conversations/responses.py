@@ -53,8 +53,11 @@ class ResponsesConversation(Conversation):
         if not self.stream:
             reply: Response = clients.openai.responses.create(**request)
             return reply
-        with clients.openai.responses.stream(**request) as events:
-            deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
-            streamed: Response = events.get_final_response()
+        with clients.openai.responses.stream(**request) as stream:
+            *events, last = stream
+        # An answer that reaches its limit ends with the first of these on vLLM, and the second on SGLang.
+        assert last.type == "response.completed" or last.type == "response.incomplete"
+        streamed: Response = last.response
+        deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
         assert "".join(deltas).strip() == streamed.output_text.strip(), (deltas, streamed.output_text)
         return streamed
