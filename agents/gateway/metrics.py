@@ -2,6 +2,8 @@
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -19,6 +21,21 @@ _TPOT_BUCKETS_S = (0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.075, 0.1, 0.15, 0.25, 
 _RATIO_BUCKETS = (0.5, 0.7, 0.85, 0.95, 1.05, 1.15, 1.3, 2)
 
 
+class _ServedSeries(NamedTuple):
+    prompt_tokens: Counter
+    estimated_tokens: Counter
+    cached_tokens: Counter
+    output_tokens: Counter
+    queue: Histogram
+    ttft: Histogram
+    tpot: Histogram
+    ratio: Histogram
+
+    def labelled(self, cluster: str, class_name: str) -> "_ServedSeries":
+        series: list[Any] = [metric.labels(cluster, class_name) for metric in self]
+        return _ServedSeries(*series)
+
+
 class GatewayMetrics:
     def __init__(self, clusters: list[PlanStore], held_bytes: Callable[[], float], budget_bytes: int) -> None:
         self._registry = CollectorRegistry()
@@ -33,16 +50,18 @@ class GatewayMetrics:
         self._failures = self._counter(
             "engine_failures", "Tries that an instance did not serve", "cluster", "engine_instance", "kind"
         )
-        self._prompt_tokens = self._counter("prompt_tokens", "Prompt tokens", "cluster", "class")
-        self._estimated_tokens = self._counter(
-            "estimated_prompt_tokens", "The gateway's estimate of the same tokens", "cluster", "class"
+        served_metrics = _ServedSeries(
+            prompt_tokens=self._class_counter("prompt_tokens", "Prompt tokens"),
+            estimated_tokens=self._class_counter("estimated_prompt_tokens", "Their estimate on arrival"),
+            cached_tokens=self._class_counter("cached_tokens", "Prompt tokens that came from a cache"),
+            output_tokens=self._class_counter("output_tokens", "Generated tokens"),
+            queue=self._histogram("queue_seconds", "The wait for a placement", _WAIT_BUCKETS_S),
+            ttft=self._histogram("ttft_seconds", "The time to the first token", _WAIT_BUCKETS_S),
+            tpot=self._histogram("tpot_seconds", "The time for each further token", _TPOT_BUCKETS_S),
+            ratio=self._histogram("estimate_ratio", "A prompt's estimate over its count", _RATIO_BUCKETS),
         )
-        self._cached_tokens = self._counter("cached_tokens", "Prompt tokens from a cache", "cluster", "class")
-        self._output_tokens = self._counter("output_tokens", "Generated tokens", "cluster", "class")
-        self._queue = self._histogram("queue_seconds", "The wait for a placement", _WAIT_BUCKETS_S)
-        self._ttft = self._histogram("ttft_seconds", "The time to the first token", _WAIT_BUCKETS_S)
-        self._tpot = self._histogram("tpot_seconds", "The time for each further token", _TPOT_BUCKETS_S)
-        self._ratio = self._histogram("estimate_ratio", "A prompt's estimate over its count", _RATIO_BUCKETS)
+        # To find a series by its labels takes several times as long as to update it.
+        self._series_of = cache(served_metrics.labelled)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
@@ -54,26 +73,29 @@ class GatewayMetrics:
         self._failures.labels(cluster, failure.instance.name, failure.kind.name.lower()).inc()
 
     def count_served(self, cluster: str, served: ServedRequest) -> None:
-        labels = (cluster, served.class_name or "")
-        self._queue.labels(*labels).observe(served.placed_at - served.arrived_at)
+        series = self._series_of(cluster, served.class_name or "")
+        series.queue.observe(served.placed_at - served.arrived_at)
         if served.ttft_s is not None:
-            self._ttft.labels(*labels).observe(served.ttft_s)
+            series.ttft.observe(served.ttft_s)
         if served.tpot_s is not None:
-            self._tpot.labels(*labels).observe(served.tpot_s)
+            series.tpot.observe(served.tpot_s)
         if served.prompt_tokens:
-            self._prompt_tokens.labels(*labels).inc(served.prompt_tokens)
-            self._estimated_tokens.labels(*labels).inc(served.prompt.tokens)
-            self._ratio.labels(*labels).observe(served.prompt.tokens / served.prompt_tokens)
+            series.prompt_tokens.inc(served.prompt_tokens)
+            series.estimated_tokens.inc(served.prompt.tokens)
+            series.ratio.observe(served.prompt.tokens / served.prompt_tokens)
         if served.cached_tokens is not None:
-            self._cached_tokens.labels(*labels).inc(served.cached_tokens)
+            series.cached_tokens.inc(served.cached_tokens)
         if served.output_tokens is not None:
-            self._output_tokens.labels(*labels).inc(served.output_tokens)
+            series.output_tokens.inc(served.output_tokens)
 
     def _gauge(self, name: str, meaning: str) -> Gauge:
         return Gauge(PREFIX + name, meaning, registry=self._registry)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(PREFIX + name, meaning, labels, registry=self._registry)
+
+    def _class_counter(self, name: str, meaning: str) -> Counter:
+        return self._counter(name, meaning, "cluster", "class")
 
     def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
         return Histogram(

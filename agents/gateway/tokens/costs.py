@@ -19,11 +19,8 @@ class TokenCosts(NamedTuple):
     tool_scale: float = 1
     """A tool costs this multiple of its JSON's tokens. It is 0 for a template that leaves the tools out."""
 
-    def of_text(self, text: bytes) -> float:
-        return text_tokens(text, self.text_scales)
-
     def of_tool(self, tool: Any) -> float:
-        return self.tool_scale * self.of_text(spaced_json(_as_chat_tool(tool)))
+        return self.tool_scale * text_tokens(spaced_json(_as_chat_tool(tool)), self.text_scales)
 
 
 def spaced_json(value: Any) -> bytes:

@@ -16,10 +16,14 @@ from agents.gateway.bodies import ANY_DECODER, decode
 from agents.gateway.errors import Rejection
 from agents.gateway.tokens.content import Content
 from agents.gateway.tokens.costs import TokenCosts, spaced_json
+from agents.gateway.tokens.text import SAMPLE_BYTES, text_tokens
 
 CHUNK_BYTES = 2048
 SPAN_BYTES = 16 * CHUNK_BYTES
 """The chunks of a span of this length share one estimate of their tokens a byte."""
+MANY_SPANS = 6
+SMALL_SAMPLE_BYTES = 512
+"""Each span of a text with many is judged by a smaller sample, since their errors cancel."""
 MAX_REMEMBERED_CHUNKS = 250_000
 MAX_TOOLS = 2000
 _STARTS_TOKEN_IDS = re.compile(rb"[\[\s]+[-\d]")
@@ -89,10 +93,12 @@ class SegmentReader:
         return Segment(digests, [tokens / len(digests)] * len(digests))
 
     def _cut(self, text: bytes) -> Segment:
+        starts = range(0, max(1, len(text)), SPAN_BYTES)
+        sample_bytes = SAMPLE_BYTES if len(starts) < MANY_SPANS else SMALL_SAMPLE_BYTES
         tokens = []
-        for start in range(0, max(1, len(text)), SPAN_BYTES):
+        for start in starts:
             span = text[start : start + SPAN_BYTES]
-            tokens_per_byte = self.costs.of_text(span) / max(1, len(span))
+            tokens_per_byte = text_tokens(span, self.costs.text_scales, sample_bytes) / max(1, len(span))
             whole_chunks, rest_bytes = divmod(len(span), CHUNK_BYTES)
             tokens += [tokens_per_byte * CHUNK_BYTES] * whole_chunks
             if rest_bytes or not span:

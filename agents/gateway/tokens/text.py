@@ -2,11 +2,12 @@
 
 import string
 from collections.abc import Iterable
+from operator import mul
 from typing import NamedTuple
 
 SAMPLE_BYTES = 2048
-SAMPLE_WINDOWS = 8
-"""A longer text is judged by a sample, which is taken from this many evenly spaced places."""
+WINDOW_BYTES = 256
+"""A longer text is judged by a sample, which is made of evenly spaced windows of this length."""
 
 
 def _classes(**members: Iterable[int]) -> bytes:
@@ -41,19 +42,21 @@ class Ingredients(NamedTuple):
     joins: float
     """A word follows punctuation directly, as in a path. Larger vocabularies make one token of the two."""
     layout: float
+    numbers: float
     digits: float
+    """These digits follow another. Some tokenizers make a token of each, and others of up to three."""
     alphabets: float
     """These are the scripts with two bytes a character, such as Cyrillic."""
     ideographs: float
 
 
-UNSCALED = Ingredients(1, 1, 1, 1, 1, 1)
+UNSCALED = Ingredients(1, 1, 1, 1, 1, 1, 1)
 
 
 def ingredients_of(text: bytes) -> Ingredients:
     """Return the tokens that each ingredient adds, with Llama 3's tokenizer.
 
-    The weights are a least-squares fit to code, prose, JSON, logs and listings.
+    The weights come from a fit to code, prose, JSON, logs and listings. `calibration` scales them.
     """
     sample = b"\0" + text  # With this, a word at the very start has a boundary too.
     kinds = sample.translate(_KINDS)
@@ -68,25 +71,25 @@ def ingredients_of(text: bytes) -> Ingredients:
     indents = sample.translate(_SPACES).count(b"ss-")
     numbers = sample.translate(_DIGITS).count(b"-d")
     spaced_numbers = kinds.count(b"sd")
-    long_number_parts = kinds.count(b"dddd")
+    further_digits = kinds.count(b"d") - numbers
     punctuation = 0.42 * punctuation_runs + 0.53 * spaced_punctuation + 0.66 * long_punctuation
     return Ingredients(
         words=0.96 * word_starts + 0.36 * long_word_parts + 0.5 * case_changes + 3.8 * gibberish,
         joins=0.1 * kinds.count(b"pa"),
         layout=punctuation + 0.57 * kinds.count(b"n") + 0.53 * indents,
-        digits=1.37 * numbers + 1.41 * spaced_numbers + 0.58 * long_number_parts,
+        numbers=1.3 * numbers + 1.0 * spaced_numbers,
+        digits=0.2 * further_digits,
         alphabets=0.36 * kinds.count(b"u"),
         ideographs=0.71 * kinds.count(b"w"),
     )
 
 
-def text_tokens(text: bytes, scales: Ingredients) -> float:
-    sample = text if len(text) <= SAMPLE_BYTES else _sample_of(text)
-    tokens = sum(amount * scale for amount, scale in zip(ingredients_of(sample), scales, strict=True))
+def text_tokens(text: bytes, scales: Ingredients, sample_bytes: int = SAMPLE_BYTES) -> float:
+    sample = text if len(text) <= sample_bytes else _sample_of(text, sample_bytes // WINDOW_BYTES)
+    tokens: float = sum(map(mul, ingredients_of(sample), scales))
     return tokens * len(text) / max(1, len(sample))
 
 
-def _sample_of(text: bytes) -> bytes:
-    window_bytes = SAMPLE_BYTES // SAMPLE_WINDOWS
-    starts = [number * len(text) // SAMPLE_WINDOWS for number in range(SAMPLE_WINDOWS)]
-    return b"".join([text[start : start + window_bytes] for start in starts])
+def _sample_of(text: bytes, windows: int) -> bytes:
+    starts = [number * len(text) // windows for number in range(windows)]
+    return b"".join([text[start : start + WINDOW_BYTES] for start in starts])
