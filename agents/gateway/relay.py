@@ -79,9 +79,8 @@ class Relay:
         fields = request.api.for_engines(request.body.fields)
         if request.api is RESPONSES:
             holder = placement.answering_engine.id
-            fields = fields | {
-                "request_id": new_response_id(cluster.definition.name, holder, request.client_id)
-            }
+            response_id = new_response_id(cluster.definition.name, holder, request.client_id)
+            fields = fields | {"request_id": response_id}
         return Attempt(self._engines, cluster, placement, request, fields, earlier_turn)
 
     async def _run(self, attempt: Attempt) -> None:

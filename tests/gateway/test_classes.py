@@ -66,6 +66,12 @@ def test_with_no_class_keys_the_header_decides_and_must_name_a_declared_class():
         assert class_for(keys, "shared", "people", classes={}) == 400
 
 
+def test_a_keys_class_that_can_have_no_effect_is_logged(caplog):
+    client = ApiKeys("", "unused=key").identify({"x-api-key": "key"})
+    assert class_of(client, None, classes={}) is None
+    assert "unused, has no effect" in caplog.text
+
+
 @pytest.mark.parametrize("class_keys", ["secret", "people=", "=secret", "a=secret,b=secret", "a=shared"])
 def test_a_slip_in_the_class_keys_is_refused_without_showing_a_key(class_keys):
     with pytest.raises(InputError, match="TWINPATH_CLASS_KEYS") as raised:

@@ -106,6 +106,11 @@ def test_a_bad_body_is_refused_with_its_cause(vllm, body, cause):
     assert cause in reply.json()["error"]["message"]
 
 
+def test_a_batch_inside_a_batch_reaches_no_engine(either):
+    assert either.post(COMPLETIONS, prompt=[["a", "b"]]).status_code == 400
+    assert either.calls == []
+
+
 def test_decode_is_asked_to_read_only_when_every_instance_opts_in(stack, vllm):
     def second_turns(rig):
         long = {"prompt": "word " * 4000}

@@ -95,7 +95,12 @@ COMPLETIONS = Completions()
 def batch_prompts(api: Api, body: Body) -> list[Raw] | None:
     """Return the prompts of a batch, or None if there is one prompt. A list of token ids is one prompt."""
     prompt = body.unread.get("prompt") if api is COMPLETIONS else None
-    return list_in(body, "prompt") if prompt is not None and _is_batch(prompt) else None
+    if prompt is None or not _is_batch(prompt):
+        return None
+    prompts = list_in(body, "prompt")
+    if any(map(_is_batch, prompts)):
+        raise Rejection(400, "each prompt of a batch must be a string or a list of token ids")
+    return prompts
 
 
 def _is_batch(prompt: Raw) -> bool:

@@ -1,6 +1,8 @@
 """A client's key says whether it may call the gateway, and which classes its requests may have."""
 
+import logging
 from collections.abc import Mapping
+from functools import cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -8,6 +10,7 @@ from agents.gateway.errors import Rejection
 from agents.gateway.request import RequestClass
 from twin.errors import InputError
 
+log = logging.getLogger(__name__)
 CLASS_HEADER = "X-Twinpath-Class"
 
 
@@ -50,6 +53,8 @@ def class_of(client: Client, asked: str | None, classes: dict[str, RequestClass]
     if not classes:
         if asked:
             raise Rejection(400, f"the cluster declares no classes, so remove {CLASS_HEADER}")
+        if client.class_name:
+            _warn_once_of_idle_class(client.class_name)
         return None
     if client.class_name is None:
         own = min(classes.values(), key=lambda each: each.priority)
@@ -68,6 +73,11 @@ def class_of(client: Client, asked: str | None, classes: dict[str, RequestClass]
             403, f"this key has the class {own.name}, so it cannot ask for {asked}, which is higher"
         )
     return classes[asked]
+
+
+@cache
+def _warn_once_of_idle_class(class_name: str) -> None:
+    log.warning("a key's class, %s, has no effect on a cluster that declares no classes", class_name)
 
 
 def _digest(key: str) -> bytes:

@@ -1,4 +1,4 @@
-"""The connector's copy in vLLM's scheduler: it answers the scheduler's questions, and never waits for I/O."""
+"""The connector's copy in vLLM's scheduler: it answers the scheduler's questions, and never waits for KV."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -103,7 +103,9 @@ class SchedulerSide:
             self._start_search(tracked, local_blocks)
         search = tracked.search
         assert search
-        if not search.found.done():
+        # vLLM does not ask again about a request that uses no cache, whose handoff needs the search's
+        # namespace. That search asks neither the store nor a peer, so it is waited for.
+        if not (search.found.done() or request.skip_reading_prefix_cache):
             return None, False
         found = search.found.result()
         blocks = max(0, search.first_block + found.hit.blocks - local_blocks)
@@ -117,7 +119,7 @@ class SchedulerSide:
         self._unsearched.pop(request.request_id, None)
         search = tracked.search
         if search is None or not search.found.done():
-            # Its streamed load has ended, or vLLM uses no cache for it, as with prompt log-probabilities.
+            # Its streamed load has ended, or it recomputes its prompt.
             self._abandon_search(tracked)
             return
         found = search.found.result()
@@ -200,7 +202,8 @@ class SchedulerSide:
         request = tracked.request
         self._unsearched.pop(request.request_id, None)
         params = tracked.params
-        if tracked.load or tracked.search:  # a handoff and a retained turn can be taken only once
+        uses_no_cache = request.sampling_params.skip_reading_prefix_cache
+        if tracked.load or tracked.search or uses_no_cache:  # a handoff or a retained turn is taken only once
             params = params.model_copy(update={"handoff": None, "resumes": None})
         self._abandon_search(tracked)
         first = local_blocks
@@ -210,7 +213,7 @@ class SchedulerSide:
             # Cached blocks may be evicted while the request waits. Only those then lacking are fetched.
             first = 0
             end = min(params.handoff.blocks, request.num_tokens // self._block_tokens)
-        if request.sampling_params.skip_reading_prefix_cache:
+        if uses_no_cache:
             end = 0
         load = PrefixLoad(self._runtime, params)
         layerwise = self._layerwise and params.handoff is None
