@@ -42,5 +42,6 @@ async def run(links: list[ClusterLink], settings: GatewaySettings) -> None:
         async with serving(routes.application(), settings.host, settings.port, settings.drain_s):
             print(f"The gateway listens on {settings.host}, port {settings.port}.", flush=True)
             await until_signalled(background)
+        await asyncio.gather(*(upstream.say_goodbye() for upstream in upstreams))
     finally:
         await cancel_and_wait(background)

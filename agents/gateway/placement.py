@@ -5,7 +5,7 @@ import asyncio
 from agents.gateway.tokens.prefixes import Prompt
 from twin.scheduling.engine_map import EngineId, MappedEngine
 from twin.scheduling.ledger import EngineLoad, Ledger
-from twin.scheduling.ticket import Ticket
+from twin.scheduling.ticket import Ticket, TurnEnds
 from twin.specs.roles import Role
 
 
@@ -18,7 +18,10 @@ class Placement(Ticket):
         stored_tokens = prompt.hit_tokens if has_store else 0
         super().__init__(prompt.tokens, stored_tokens, prompt.keys, retained_by, priority)
         self.reusable_tokens = prompt.seen_tokens
-        self.conversation_key = prompt.conversation_key
+        this_turn = prompt.continuation_key
+        # Plain text does not show where its first turn ended.
+        first_turn = this_turn if prompt.conversation_key is None else prompt.conversation_key
+        self.turn_ends = TurnEnds(first_turn, this_turn)
         self.engines: dict[Role, MappedEngine] = {}
         """The engines stay as they were at its placement, whatever becomes of the cluster afterwards."""
         self.wait: asyncio.Future[None] | None = None
@@ -32,6 +35,13 @@ class Placement(Ticket):
     @property
     def answering_engine(self) -> MappedEngine:
         return self.engines.get("colocated") or self.engines["decode"]
+
+    def pin_to(self, engine: EngineId) -> None:
+        """Have that engine serve the whole request. It has the prefix, so no other is remembered for it."""
+        self.pinned_to = engine
+        self.prefix = ()
+        self.turn_ends = None
+        self.hit_tokens = 0
 
     def note_engines(self) -> None:
         self.engines = {role: engine.mapped for role, engine in self.placed_on.items()}

@@ -11,7 +11,7 @@ from agents.gateway.blame import Blame
 from agents.gateway.bodies import Json
 from agents.gateway.engine_client import EngineClient
 from agents.gateway.errors import EngineFailure, FailureKind, Rejection
-from agents.gateway.holders import holder_engines
+from agents.gateway.holders import holder_is_away, require_holder
 from agents.gateway.placement import Placement, engines_avoiding
 from agents.gateway.protocols.base import EngineProtocol
 from agents.gateway.protocols.table import ProtocolTable
@@ -42,7 +42,7 @@ class Relay:
     async def serve(self, cluster: ServingCluster, request: Request) -> Json:
         """Return the reply. For a stream, send its events, and return the one that the reader withheld."""
         failures: list[EngineFailure] = []
-        chosen = holder_engines(cluster, request.holder) if request.holder else None
+        chosen = None
         while True:
             attempt = await self._place(cluster, request, chosen)
             if failures:
@@ -64,10 +64,13 @@ class Relay:
         """Place the request on the chosen engines, or else wait for the dispatcher to choose."""
         priority = request.request_class.priority if request.request_class else 0
         earlier_turn = None
-        if chosen is None and cluster.switches.keep_in != "none":
+        if not (chosen or request.holder) and cluster.switches.keep_in != "none":
             earlier_turn = await self._protocols.for_cluster(cluster).find_retained(request.prompt)
         retained_by = earlier_turn.engine.id if earlier_turn else None
         placement = Placement(request.prompt, cluster.has_store, priority, retained_by)
+        if request.holder:
+            require_holder(cluster, request.holder)
+            placement.pin_to(request.holder)
         try:
             if chosen:
                 cluster.place_on(placement, chosen)
@@ -87,13 +90,17 @@ class Relay:
         # The cluster may have been edited during the wait, so the placed engine decides the protocol.
         placement = attempt.placement
         protocol = self._protocols.for_instance(placement.answering_engine.instance)
+        holder = attempt.request.holder
+        if holder and holder != placement.answering_engine.id:
+            raise holder_is_away(holder)
         try:
-            if "prefill" in placement.engines:
+            # The holder's decode engine prefills too, since no other has the history.
+            if "prefill" in placement.engines and not holder:
                 await protocol.serve_on_pair(attempt)
-            elif "colocated" in placement.engines and not attempt.fields.get("stream"):
-                await _serve_unstreamed_on_colocated(protocol, attempt)
-            else:
+            elif attempt.fields.get("stream"):
                 await protocol.serve_on_one(attempt, placement.answering_engine)
+            else:
+                await _serve_unstreamed_on_one(protocol, attempt)
         except Rejection:
             if attempt.last_called and attempt.first_sent_at is None:
                 await self._blame.check_rejection(attempt.cluster, attempt.last_called)
@@ -125,7 +132,7 @@ class Relay:
         self._on_served(attempt, ended_at)
 
 
-async def _serve_unstreamed_on_colocated(protocol: EngineProtocol, attempt: Attempt) -> None:
+async def _serve_unstreamed_on_one(protocol: EngineProtocol, attempt: Attempt) -> None:
     """Nothing shows when this prefill ends, so the dispatcher is told at the time that the plan expects."""
     cluster = attempt.cluster
     placement = attempt.placement

@@ -25,6 +25,7 @@ from twin.specs.sample import (
 from twin.telemetry.histograms import histogram_of
 
 INTERVAL_S = 1.0
+FLUSH_S = 2
 MAX_DETAIL_CHARACTERS = 300
 NO_HANDOVER = (
     "prefill names no KV, so decode recomputes it; with MooncakeConnector, give prefill's bootstrap_port"
@@ -39,9 +40,17 @@ class Reporter:
         self._plans = plans
         self._other_problems = other_problems
         self._served: list[ServedRequest] = []
+        self._is_finishing = False
+        self._has_finished = asyncio.Event()
 
     def add(self, served: ServedRequest) -> None:
         self._served.append(served)
+
+    async def finish(self) -> None:
+        """Have the next sample be the last, so that the gateway's silence is no fault, and wait for it."""
+        self._is_finishing = True
+        await self._has_finished.wait()
+        await self._uplink.flush(FLUSH_S)
 
     async def run(self) -> None:
         due = steady_time()
@@ -52,6 +61,9 @@ class Reporter:
                 self._plans.peers.forget_old_loads(self._plans.cluster)
             self._uplink.report(self._sample(self._served, sequence, due))
             self._served = []
+            if self._is_finishing:
+                self._has_finished.set()
+                return
 
     def _sample(self, served: list[ServedRequest], sequence: int, taken_at: float) -> Sample:
         cluster = self._plans.cluster
@@ -72,6 +84,7 @@ class Reporter:
             queued=cluster.dispatcher.queue() if cluster else None,
             placed=own_loads(cluster.dispatcher.ledger)[:MAX_PLACED_LOADS] if cluster else [],
             collectors={name: _health(problem) for name, problem in self._problems(served).items()},
+            final=self._is_finishing,
         )
 
     def _asked_bytes_per_s(self, served: list[ServedRequest]) -> dict[Role, float]:

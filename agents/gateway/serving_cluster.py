@@ -191,10 +191,13 @@ class ServingCluster:
         self._dispatch()
 
     def expected_prefill_s(self, placement: Placement) -> float:
-        """Return how long the request's colocated engine would take over its waiting prompts, by the plan."""
+        """Return how long the prompts up to and including this one would take to prefill, by the plan."""
         plan = self.dispatcher.plan
-        tokens_per_s = max(1, plan.colocated_beta_tokens or plan.beta_tokens) / plan.switches.beta_s
-        return placement.placed_on["colocated"].prompt_tokens / tokens_per_s
+        if engine := placement.placed_on.get("colocated"):
+            betas = engine.prompt_tokens / max(1, plan.colocated_beta_tokens or plan.beta_tokens)
+        else:
+            betas = placement.placed_on["prefill"].tokens / max(1, plan.beta_tokens)
+        return betas * plan.switches.beta_s
 
     def _give_up(self, placement: Placement, waited_s: float) -> None:
         waited = f"no engine was free in {waited_s:g} s"

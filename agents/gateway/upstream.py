@@ -62,6 +62,10 @@ class Upstream:
         tasks = [self._reporter.run(), self._health.run(), self._connectors.run(), self.models.run()]
         await asyncio.gather(self._stay_connected(), *tasks)
 
+    async def say_goodbye(self) -> None:
+        """Tell the control plane that this gateway has stopped on purpose. `run` must still be running."""
+        await self._reporter.finish()
+
     async def _stay_connected(self) -> None:
         """A refusal by the control plane stops the gateway only if it has nothing to serve."""
         try:

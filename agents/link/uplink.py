@@ -37,6 +37,7 @@ MIN_RETRY_S = 0.1
 FIRST_BACKOFF_S = 0.5
 MAX_BACKOFF_S = 10
 ACKNOWLEDGEMENT_TIMEOUT_S = 30
+FLUSH_POLL_S = 0.05
 
 
 class RefusedAgent(InputError):
@@ -79,6 +80,12 @@ class Uplink:
     def report(self, sample: Sample) -> None:
         self._spool.add(sample)
         self._sample_added.set()
+
+    async def flush(self, within_s: float) -> None:
+        """Wait until every sample is stored, unless the control plane is away or takes too long."""
+        deadline = steady_time() + within_s
+        while self.unsent and not self._is_away and steady_time() < deadline:
+            await asyncio.sleep(FLUSH_POLL_S)
 
     def run_beside(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` and the socket until a signal arrives, or this agent is refused for good."""

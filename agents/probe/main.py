@@ -142,6 +142,4 @@ class ProbeRun:
     async def _send_final_sample(self, uplink: Uplink) -> None:
         """Tell the control plane that the probe ends on purpose, so that its silence raises no alert."""
         self._report({}, final=True)
-        deadline = time.monotonic() + FLUSH_TIMEOUT_S
-        while uplink.unsent and time.monotonic() < deadline:
-            await asyncio.sleep(POLL_S)
+        await uplink.flush(FLUSH_TIMEOUT_S)

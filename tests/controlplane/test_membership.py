@@ -68,6 +68,7 @@ def test_an_instance_that_spanned_its_pool_keeps_its_size_when_another_joins(ope
         ({"dp": 2}, 422, "the same dp"),
         ({"engine": "vllm"}, 422, "the same engine"),
         ({"url": "http://d0:8000"}, 422, "d0 already has the url"),
+        ({"url": "http://d0:8000/v1/"}, 422, "d0 already has the url"),
     ],
 )
 def test_an_instance_that_cannot_serve_does_not_join(operator, cluster, changes, status, cause):

@@ -130,4 +130,7 @@ def test_one_gateway_serves_two_clusters_whose_engines_drain_leave_and_join_unde
         api.post("clusters/pooled/instances", json=joining).raise_for_status()
         eventually(lambda: answered_by(pooled)[leaving.name] > drained[leaving.name])
     assert "again has joined" in process.log.read_text()
-    process.kill()
+
+    process.popen.send_signal(signal.SIGTERM)
+    assert process.popen.wait(30) == 0
+    assert "Traceback" not in process.log.read_text()

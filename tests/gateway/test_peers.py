@@ -9,7 +9,9 @@ from agents.gateway.serving_cluster import ServingCluster
 from agents.gateway.tokens.prefixes import Prompt
 from benchmarks.pools import plan_for
 from tests.gateway.emulated import declare
+from tests.gateway.placing import prompt_of
 from tests.twin.ledgers import assert_empty
+from twin.scheduling.engine_map import EngineId
 from twin.scheduling.peers import own_loads
 
 
@@ -81,8 +83,9 @@ def test_both_send_a_conversation_to_one_engine_and_conversations_spread(gateway
 def test_a_conversation_avoids_a_home_that_the_peer_has_overloaded(gateways):
     first, second = gateways("colocated")
     report(first, second)
-    rollouts = [submit(first, 1) for _ in range(30)]
-    [crowded] = {placement.answering_engine.id for placement in rollouts}
+    crowded = EngineId("c0", 0)
+    for _ in range(30):
+        first.place_on(Placement(prompt_of(10_000, 0), False), {"colocated": first.load_of(crowded)})
     report(first, second)
     assert crowded not in {submit(second, conversation).answering_engine.id for conversation in range(2, 12)}
 

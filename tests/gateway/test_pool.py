@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -178,6 +178,40 @@ def test_the_gateways_queue_reaches_the_figures_and_the_diagnosis(tmp_path):
         "gateway_queue",
         True,
     )
+
+
+def test_a_gateway_that_stops_on_purpose_is_not_left_as_a_silent_source(tmp_path):
+    watch = ClusterState()
+    uplink = SimpleNamespace(
+        boot_id="b", report=lambda sample: watch.add("g", sample, 100), flush=AsyncMock()
+    )
+
+    async def scenario():
+        reporter = Reporter(uplink, orders_for(tmp_path), dict)
+        uplink.report(reporter._sample([], 1, 99))
+        assert "g" in watch.sources
+        await asyncio.gather(reporter.run(), reporter.finish())
+
+    asyncio.run(scenario())
+    assert watch.sources == {}
+    uplink.flush.assert_awaited_once()
+
+
+def test_an_instance_that_joins_gets_requests_only_once_it_has_answered_a_probe(tmp_path):
+    async def scenario():
+        orders = orders_for(tmp_path, edited(CLUSTER, without=["d1"]))
+        orders.receive(NewTopology(definition=CLUSTER))
+        pool = orders.require_cluster()
+
+        async def decode_instances():
+            async with placed(pool, PROMPT) as first, placed(pool, PROMPT) as second:
+                return {each.engines["decode"].id.instance for each in (first, second)}
+
+        assert (await decode_instances(), pool.problem) == ({"d0"}, None)
+        await HealthChecker(Engines(), orders, P2pMonitor(), stall_s=60).check(pool)
+        assert await decode_instances() == {"d0", "d1"}
+
+    asyncio.run(scenario())
 
 
 def test_a_failing_engine_is_reported_for_a_while_after_it_is_put_back(tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ class ColocatedScheduler(Generic[TicketT]):
                     "which is not a colocated engine in service."
                 )
             ticket = self.queue.popleft()
-            self.place_on(ticket, engine)
+            self.place_on(ticket, self._pool.in_service(ticket.pinned_to) or engine)
             placed.append(ticket)
         return placed
 

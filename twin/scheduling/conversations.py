@@ -1,11 +1,12 @@
-"""These rules place a conversation of which a dispatcher has seen no earlier turn.
+"""These rules place a request that is not simply the next turn of a conversation that a dispatcher knows.
 
-Both follow consistent hashing with bounded loads (Mirrokni, Thorup and Zadimoghaddam, 2018): a request has a
+They follow consistent hashing with bounded loads (Mirrokni, Thorup and Zadimoghaddam, 2018): a request has a
 first choice, which it gives up if that engine has well over its share.
 """
 
 from collections import Counter, deque
 from math import ceil
+from statistics import fmean
 
 from xxhash import xxh3_64_intdigest
 
@@ -15,7 +16,7 @@ from twin.scheduling.ledger import EngineLoad, PoolLedger
 LOAD_BOUND = 1.25
 """An engine may have this many times the mean load."""
 SPARE_REQUESTS = 4
-"""A home engine may have this many requests more, since small counts differ widely by chance."""
+"""An engine may have this many requests more, since small counts differ widely by chance."""
 STARTS_PER_ENGINE = 32
 """The starts of about this many conversations are remembered for each engine."""
 
@@ -53,5 +54,9 @@ def home_engine(conversation_key: int, pool: PoolLedger) -> EngineLoad | None:
         return xxh3_64_intdigest(f"{conversation_key} {engine.id.instance} {engine.id.rank}".encode())
 
     home = max(engines, key=weight)
-    mean_requests = sum(engine.requests for engine in engines) / len(engines)
-    return home if home.requests < LOAD_BOUND * mean_requests + SPARE_REQUESTS else None
+    return home if has_requests_to_spare(home, pool) else None
+
+
+def has_requests_to_spare(engine: EngineLoad, pool: PoolLedger) -> bool:
+    requests = [each.requests for each in pool.engines.values() if each.in_service]
+    return engine.requests < LOAD_BOUND * fmean(requests) + SPARE_REQUESTS

@@ -101,14 +101,14 @@ class Dispatcher(Generic[TicketT]):
     def place_on(self, ticket: TicketT, engines: Mapping[Role, EngineLoad]) -> None:
         """Place a request on engines that the caller has chosen, in place of `submit` and with no wait.
 
-        They are a colocated engine, a prefill and a decode engine, or a decode engine that prefills too.
+        This is for a retry, which has already waited its turn once.
         """
         if not self.fits(ticket.input_tokens):
             self._shrink(ticket)
         if "colocated" in engines:
             self.colocated.place_on(ticket, engines["colocated"])
         else:
-            self.scheduler.place_on(ticket, engines.get("prefill"), engines["decode"])
+            self.scheduler.place_on(ticket, engines["prefill"], engines["decode"])
         self.placed[ticket] = None
 
     def read_done(self, ticket: TicketT) -> None:
@@ -160,6 +160,8 @@ class Dispatcher(Generic[TicketT]):
     def _is_for_colocated(self, ticket: TicketT) -> bool:
         """Return whether a colocated engine is to serve the ticket, and not prefill and decode."""
         if self._colocated_serves and self._pair_serves:
+            if ticket.pinned_to:
+                return ticket.pinned_to in self.ledger.pool("colocated").engines
             return not ticket.retained_by and self.colocated.suits(ticket)
         return self._colocated_serves or "decode" not in self.ledger.pools
 

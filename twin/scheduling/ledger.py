@@ -138,6 +138,11 @@ class PoolLedger:
         self.engines_across_nodes = [load for row in rows for load in row if load]
         self.set_out_of_service(set())
 
+    def in_service(self, engine_id: EngineId | None) -> EngineLoad | None:
+        """Return the pool's engine of that name, if there is one and it is in service."""
+        engine = self.engines.get(engine_id) if engine_id else None
+        return engine if engine and engine.in_service else None
+
     def set_out_of_service(self, names: set[str]) -> None:
         """Give no new request to the instances with these names, and put all others in service."""
         for instance in self.instances:

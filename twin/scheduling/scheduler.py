@@ -49,7 +49,8 @@ class Scheduler(Generic[TicketT]):
             return
         ticket.retained_by = None
         if self._decode.instances_in_service:
-            instance = self.placement.choose_decode_instance(ticket)
+            pinned = ticket.pinned_to and self._decode.in_service(ticket.pinned_to)
+            instance = pinned.instance if pinned else self.placement.choose_decode_instance(ticket)
             if instance not in self.decode_queues or not instance.in_service:
                 raise self._policy_error("chose no decode instance that is in service")
             ticket.decode_instance = instance
@@ -78,14 +79,11 @@ class Scheduler(Generic[TicketT]):
             placed.append(ticket)
         return placed
 
-    def place_on(self, ticket: TicketT, prefill: EngineLoad | None, decode: EngineLoad) -> None:
-        """Place a ticket that is in no queue. With no prefill engine, decode computes the prompt itself."""
+    def place_on(self, ticket: TicketT, prefill: EngineLoad, decode: EngineLoad) -> None:
+        """Place a ticket that is in no queue."""
         ticket.reserved_tokens = self._tokens_to_reserve(ticket)
         decode.add(ticket.reserved_tokens)
         ticket.placed_on["decode"] = decode
-        if prefill is None:
-            ticket.stage = Stage.DECODING
-            return
         self._start_prefill(ticket, prefill)
         self._choose_reader(ticket)
 
@@ -129,9 +127,8 @@ class Scheduler(Generic[TicketT]):
 
     def _return_to_retained_kv(self, ticket: TicketT) -> bool:
         """Reserve room on the engine that retains the ticket's KV. Return False if it must queue instead."""
-        assert ticket.retained_by
-        engine = self._decode.engines.get(ticket.retained_by)
-        if engine is None or not engine.in_service or not self.placement.has_room(engine, ticket):
+        engine = self._decode.in_service(ticket.retained_by)
+        if engine is None or not self.placement.has_room(engine, ticket):
             return False
         if not self.decode_queues[engine.instance].overtake(ticket, engine, self._settings.overtakes):
             return False
@@ -142,7 +139,7 @@ class Scheduler(Generic[TicketT]):
         """Give decode engines to the instance's queue, in order, until the first ticket must wait."""
         queue = self.decode_queues.get(instance)
         while queue and queue.tickets and not self._is_too_far_ahead(instance):
-            engine = self.placement.choose_decode_engine(instance, queue.tickets)
+            engine = self._choose_decode_engine(instance, queue.tickets)
             if engine is None:
                 if not instance.tokens:
                     raise self._policy_error(f"left a request waiting at {instance.name}, which is empty")
@@ -156,6 +153,13 @@ class Scheduler(Generic[TicketT]):
             if self._most_read_ahead_tokens is not None:
                 ticket.read_ahead_tokens = ticket.hit_tokens
                 instance.read_ahead_tokens += ticket.hit_tokens
+
+    def _choose_decode_engine(self, instance: InstanceLoad, tickets: deque[TicketT]) -> EngineLoad | None:
+        first = tickets[0]
+        pinned = first.pinned_to and self._decode.in_service(first.pinned_to)
+        if pinned and pinned.instance is instance:
+            return pinned if self.placement.has_room(pinned, first) else None
+        return self.placement.choose_decode_engine(instance, tickets)
 
     def _is_too_far_ahead(self, instance: InstanceLoad) -> bool:
         """Return whether the instance's requests have more than `read_ahead_s` of reading left.

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from twin.scheduling.engine_map import EngineId
 from twin.scheduling.ledger import EngineLoad, InstanceLoad, NodeLoad
@@ -24,15 +24,24 @@ class Stage(Enum):
     FINISHED = auto()
 
 
+class TurnEnds(NamedTuple):
+    """These keys of a prompt's prefix tell its conversation from others that begin alike."""
+
+    first_turn: int
+    """Every turn of the conversation has this key, at any gateway."""
+    this_turn: int
+    """The next turn will have this key, and new ones after it."""
+
+
 class Ticket:
     """The caller describes the prompt, and the scheduler fills in the rest."""
 
     __slots__ = (
-        "conversation_key",
         "decode_instance",
         "hit_tokens",
         "input_tokens",
         "overtaken",
+        "pinned_to",
         "placed_on",
         "prefix",
         "priority",
@@ -44,6 +53,7 @@ class Ticket:
         "retained_by",
         "reusable_tokens",
         "stage",
+        "turn_ends",
     )
 
     def __init__(
@@ -63,8 +73,10 @@ class Ticket:
         """The ticket of the workload class with the higher priority goes first."""
         self.prefix = prefix
         """These keys name the prompt's successive parts. Prompts that share a key share all before it."""
-        self.conversation_key: int | None = None
-        """This key of the prefix ends the conversation's first turn. Only a gateway knows it."""
+        self.turn_ends: TurnEnds | None = None
+        """Only a gateway sets these. In a simulation, each conversation has keys of its own."""
+        self.pinned_to: EngineId | None = None
+        """The ticket waits its turn, and then gets this decode or colocated engine if it is in service."""
         self.retained_by = retained_by
         """This decode engine retains the cached KV. It is cleared if the request must go elsewhere."""
 

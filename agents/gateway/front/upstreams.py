@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from agents.gateway.bodies import Json
@@ -12,6 +13,7 @@ from agents.gateway.upstream import Upstream
 from twin.scheduling.engine_map import EngineId
 
 MIN_REFRESH_INTERVAL_S = 1
+REFRESH_TIMEOUT_S = 2
 
 
 class Holder(NamedTuple):
@@ -48,7 +50,7 @@ class Upstreams:
 
     async def list_models(self) -> list[Json]:
         """Return every model once. One that several clusters serve is listed under each cluster's name."""
-        await asyncio.gather(*(upstream.models.refresh() for upstream in self.all))
+        await self._refresh_models()
         cards = {}
         for upstream in self.all:
             base_model = next(iter(upstream.models.cards), None)
@@ -68,7 +70,7 @@ class Upstreams:
             raise Rejection(400, f"model is required, since it chooses the cluster: {self._choices()}")
         if not self._serving(model) and time.monotonic() > self._refreshed_at + MIN_REFRESH_INTERVAL_S:
             self._refreshed_at = time.monotonic()  # An adapter may just have been loaded.
-            await asyncio.gather(*(upstream.models.refresh() for upstream in self.all))
+            await self._refresh_models()
         serving = self._serving(model)
         if len(serving) == 1:
             return serving[0]
@@ -82,6 +84,12 @@ class Upstreams:
         raise Rejection(
             404, f"no cluster serves the model {model:.100}: {self._choices()}", {"param": "model"}
         )
+
+    async def _refresh_models(self) -> None:
+        """A cluster that does not answer at once keeps its last list, and so holds up no other."""
+        refreshes = asyncio.gather(*(upstream.models.refresh() for upstream in self.all))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(refreshes, REFRESH_TIMEOUT_S)
 
     def _serving(self, model: str) -> list[Upstream]:
         if named := [upstream for upstream in self.all if upstream.name == model]:

@@ -5,14 +5,17 @@ from collections.abc import Callable, Hashable, Sequence
 from math import inf
 from operator import attrgetter
 
-from twin.scheduling.conversations import ConversationStarts, home_engine
+from cachetools import FIFOCache
+
+from twin.scheduling.conversations import ConversationStarts, has_requests_to_spare, home_engine
 from twin.scheduling.engine_map import EngineId
 from twin.scheduling.ledger import EngineLoad, Ledger, PoolLedger
 from twin.scheduling.policies.balanced import Balanced
 from twin.scheduling.policies.base import Thresholds
-from twin.scheduling.ticket import Ticket
+from twin.scheduling.ticket import Ticket, TurnEnds
 
 MOST_REMEMBERED_KEYS = 1_000_000
+MOST_OPEN_TURNS = 100_000
 IMBALANCE_REQUESTS = 64
 IMBALANCE_RATIO = 1.5
 """An engine is overloaded past both of these margins over the idlest. They are SGLang's router's defaults."""
@@ -32,13 +35,15 @@ class SeenPrefixes:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._last_engines
 
-    def engine_of(self, keys: Sequence[Hashable]) -> EngineLoad | None:
-        """Return the engine that last saw the latest known key, if that engine is in service."""
+    def latest_known(self, keys: Sequence[Hashable]) -> Hashable | None:
         for key in reversed(keys):
             if key in self._last_engines:
-                engine = self._pool.engines.get(self._last_engines[key])
-                return engine if engine and engine.in_service else None
+                return key
         return None
+
+    def engine_of(self, key: Hashable | None) -> EngineLoad | None:
+        """Return the engine that last saw the key, if that engine is in service."""
+        return self._pool.in_service(self._last_engines.get(key))
 
     def remember(self, prefix: Sequence[Hashable], engine: EngineLoad) -> None:
         last_engines = self._last_engines
@@ -57,23 +62,39 @@ class PoolAffinity:
         self._pool = pool
         self._seen = SeenPrefixes(pool)
         self._starts = ConversationStarts(pool)
+        self._open_turns = FIFOCache[Hashable, None](MOST_OPEN_TURNS)
+        """No prompt has yet gone on from the turns that end with these keys."""
 
     def engine_for(self, ticket: Ticket) -> EngineLoad | None:
         second_half = ticket.prefix[len(ticket.prefix) // 2 :]
-        if ticket.conversation_key is None:
-            return self._seen.engine_of(second_half)
-        if ticket.conversation_key in self._seen:
-            return self._seen.engine_of(ticket.prefix)
+        ends = ticket.turn_ends
+        if ends is None:
+            return self._seen.engine_of(self._seen.latest_known(second_half))
+        key = self._seen.latest_known(ticket.prefix)
+        engine = self._seen.engine_of(key)
+        if self._is_next_turn(key, ends):
+            return engine
+        if ends.first_turn in self._seen:
+            # It branches off a known conversation, as each of a prompt's many rollouts does.
+            return engine if engine and has_requests_to_spare(engine, self._pool) else None
         if self._ledger.has_peers:
-            return home_engine(ticket.conversation_key, self._pool)
+            return home_engine(ends.first_turn, self._pool)
         # A coding agent's sessions all begin with the same tools and system prompt, which must not herd them.
-        engine = self._seen.engine_of(second_half)
-        return engine if engine and self._starts.may_take_another(engine) else None
+        return engine if engine and key in second_half and self._starts.may_take_another(engine) else None
 
     def remember(self, ticket: Ticket, engine: EngineLoad) -> None:
-        if ticket.conversation_key is not None and ticket.conversation_key not in self._seen:
-            self._starts.add(engine)
+        if ends := ticket.turn_ends:
+            key = self._seen.latest_known(ticket.prefix)
+            if self._is_next_turn(key, ends):
+                del self._open_turns[key]
+            elif ends.first_turn not in self._seen:
+                self._starts.add(engine)
+            self._open_turns[ends.this_turn] = None
         self._seen.remember(ticket.prefix, engine)
+
+    def _is_next_turn(self, latest_known_key: Hashable | None, ends: TurnEnds) -> bool:
+        is_repeat = ends.this_turn in self._seen
+        return latest_known_key in self._open_turns and not is_repeat
 
 
 class PrefixAffinity(Balanced):
