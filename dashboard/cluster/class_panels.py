@@ -26,7 +26,7 @@ COLUMNS: list[Column] = [
     "TPOT",
 ]
 UNREPORTED = "No router reports classes,<br>and engines cannot tell them apart."
-UNTIMED = "No router has timed a class's requests,<br>and engines cannot tell classes apart."
+UNTIMED = "No class was timed in this period.<br>Only a router can time classes apart."
 
 
 def class_table(figures: Figures) -> html.Div:
