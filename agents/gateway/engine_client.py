@@ -111,9 +111,8 @@ class EngineClient:
 
     async def ask(self, engine: MappedEngine, path: str, body: Json, is_watched: bool = True) -> Json:
         """Return the engine's reply to a request of the gateway's own."""
-        with await self.call(
-            engine, path, rank_header(engine), [encode(body)], is_watched=is_watched
-        ) as call:
+        headers = rank_header(engine)
+        with await self.call(engine, path, headers, [encode(body)], is_watched=is_watched) as call:
             return await call.json()
 
     async def status_of(

@@ -65,9 +65,8 @@ class HealthChecker:
             return
         del self._failed_probes[instance.url]
         if self._stalls.has_stalled(instance):
-            self._abandon(
-                cluster, instance, f"has hung: it has made no progress in {self._stalls.stall_s:g} s"
-            )
+            cause = f"has hung: it has made no progress in {self._stalls.stall_s:g} s"
+            self._abandon(cluster, instance, cause)
             return
         # vLLM's /health needs no key, so it cannot show that the key is wrong.
         is_out = instance.name in cluster.dispatcher.unhealthy
@@ -82,10 +81,8 @@ class HealthChecker:
         if instance.engine != "sglang":
             return await self._engines.status_of(instance, "/health") == HTTPStatus.OK
         # SGLang's /health would have an idle engine generate a token at every probe.
-        return await self._engines.status_of(instance, "/v1/models") in (
-            HTTPStatus.OK,
-            HTTPStatus.UNAUTHORIZED,
-        )
+        status = await self._engines.status_of(instance, "/v1/models")
+        return status in (HTTPStatus.OK, HTTPStatus.UNAUTHORIZED)
 
     def _abandon(self, cluster: ServingCluster, instance: InstanceSpec, cause: str) -> None:
         """Take out an instance that will not answer, and end every wait on it."""

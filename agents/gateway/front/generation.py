@@ -46,6 +46,7 @@ class GenerationHandler:
             return await exchange.end_stream(as_event(api.error_event(rejection)), rejection.status)
         finally:
             self._ids_in_flight.remove(request_id)
+            body.unread.clear()  # An error's traceback could keep the prompt until the next full collection.
         if body.fields.get("stream"):
             return await exchange.end_stream(api.last_events(reply, body.fields))
         return await exchange.reply(reply)
