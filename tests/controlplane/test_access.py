@@ -18,6 +18,7 @@ PASSWORD = "a long enough phrase"
 BODIES = {
     "clusters": {"name": "new"},
     "clusters/c": {"name": "c"},
+    "clusters/c/instances": {"name": "new", "role": "decode", "nodes": [], "tp": 1, "dp": 1, "ep": 1},
     "clusters/c/policy/rollback": {"revision": 1},
     "clusters/c/faults": {"kind": "flush"},
     "simulations": {"scenario": "paper-27b"},
