@@ -105,7 +105,7 @@ class SchedulerSide:
         assert search
         # vLLM does not ask again about a request that uses no cache, whose handoff needs the search's
         # namespace. That search asks neither the store nor a peer, so it is waited for.
-        if not (search.found.done() or request.skip_reading_prefix_cache):
+        if not (search.found.done() or request.sampling_params.skip_reading_prefix_cache):
             return None, False
         found = search.found.result()
         blocks = max(0, search.first_block + found.hit.blocks - local_blocks)
