@@ -56,7 +56,7 @@ def folder(tmp_path, monkeypatch):
         "twinpath calibrate --points t.csv --out t.csv",
         "twinpath calibrate --probe report.json --out report.json",
         "twinpath-agent emulate s.yaml --manifest s.yaml",
-        "twinpath-agent gateway --state t.csv --record t.csv",
+        "twinpath-agent gateway --cluster demo --state t.csv --record t.csv",
         "twinpath-agent run --file-sd targets.json --spool targets.json",
         "twinpath-agent probe run s.yaml --storage . --host prefill-0=http://127.0.0.1:7600 --out t.csv",
     ],
