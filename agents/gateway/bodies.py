@@ -99,6 +99,15 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes | bytearray | Raw, if_m
         raise Rejection(400, "the body is not usable JSON: it is nested too deeply") from None
 
 
+def object_in(data: bytes | bytearray) -> Json | None:
+    """Parse some of an engine's JSON. Return None if it is anything but an object."""
+    try:
+        value = ANY_DECODER.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def _check_size(data: bytes | bytearray) -> None:
     if len(data) <= MAX_CONTAINERS:
         return

@@ -6,9 +6,7 @@ from http import HTTPStatus
 from typing import Self
 from urllib.parse import urlsplit
 
-import msgspec
-
-from agents.gateway.bodies import ANY_DECODER, JSON_TYPE, Json, encode
+from agents.gateway.bodies import JSON_TYPE, Json, encode, object_in
 from agents.gateway.engine_errors import error_of_status
 from agents.gateway.errors import RETRY_AFTER_S, EngineFailure, FailureKind, Rejection
 from agents.gateway.events import EVENT_END
@@ -57,7 +55,7 @@ class EngineCall:
         if response.status == HTTPStatus.OK:
             return
         body = await response.read(MAX_ERROR_BYTES)
-        reply = _parse(body) or {"message": body.decode(errors="replace")}
+        reply = object_in(body) or {"message": body.decode(errors="replace")}
         retry_after = response.headers.get(b"retry-after", b"")
         seconds = retry_after.decode() if retry_after.isdigit() else RETRY_AFTER_S
         raise error_of_status(self.engine.instance, response.status, reply, seconds)
@@ -67,7 +65,7 @@ class EngineCall:
         body = await self._response.read(MAX_REPLY_BYTES)
         if len(body) > MAX_REPLY_BYTES:
             raise Rejection(400, f"the answer is over {MAX_REPLY_BYTES // 2**20} MiB; ask for less")
-        reply = _parse(body)
+        reply = object_in(body)
         if reply is None:
             raise EngineFailure(self.engine.instance, "answered with no JSON object")
         return reply
@@ -137,11 +135,3 @@ def host_of(instance: InstanceSpec) -> str:
     """Return the host in the instance's URL, as it is written before a port."""
     host = str(urlsplit(str(instance.url)).hostname)
     return f"[{host}]" if ":" in host else host
-
-
-def _parse(body: bytearray) -> Json | None:
-    try:
-        reply = ANY_DECODER.decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    return reply if isinstance(reply, dict) else None

@@ -1,11 +1,8 @@
 """Server-sent events, in which every API streams an answer."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
-import msgspec
-
-from agents.gateway.bodies import ANY_DECODER, Json, encode
+from agents.gateway.bodies import Json, encode, object_in
 
 Send = Callable[[bytes], Awaitable[None]]
 """Such a function writes whole events to the client."""
@@ -23,10 +20,7 @@ def is_done(event: bytes) -> bool:
 
 def parse_event(event: bytes) -> Json | None:
     """Return the event's JSON object, if it holds one."""
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        value = ANY_DECODER.decode(_data_of(event))
-        return value if isinstance(value, dict) else None
-    return None
+    return object_in(_data_of(event))
 
 
 def as_event(value: Json) -> bytes:

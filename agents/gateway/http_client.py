@@ -15,6 +15,8 @@ from urllib.parse import unquote, urlsplit
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+from twin.specs.topology import server_root
+
 Piece = bytes | memoryview
 CONNECT_TIMEOUT_S = 5
 KEEP_ALIVE_S = 4
@@ -55,7 +57,7 @@ def _origin_of(url: str) -> _Origin:
         credentials = unquote(f"{parts.username}:{parts.password or ''}")
         header_lines += f"Authorization: Basic {b64encode(credentials.encode()).decode()}\r\n"
     port = parts.port or (443 if uses_tls else 80)
-    path_prefix = parts.path.rstrip("/").removesuffix("/v1")
+    path_prefix = server_root(parts.path)
     return _Origin(str(parts.hostname), port, uses_tls, path_prefix, header_lines)
 
 

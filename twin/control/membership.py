@@ -10,7 +10,7 @@ from twin.schema import Name, Spec
 from twin.specs.cluster import ClusterSpec
 from twin.specs.definition import ClusterDefinition
 from twin.specs.roles import Role
-from twin.specs.topology import InstanceSpec, NicSpec, NodeSpec
+from twin.specs.topology import InstanceSpec, NicSpec, NodeSpec, server_root
 
 
 class NewNode(Spec):
@@ -83,7 +83,7 @@ def _require_own_url(instance: InstanceSpec, others: Sequence[InstanceSpec]) -> 
     if not instance.url and others and all(each.url for each in others):
         raise InputError(f"give {instance.name} a url, as the cluster's other instances have")
     for other in others:
-        if instance.url and other.url and _server_at(other.url) == _server_at(instance.url):
+        if instance.url and other.url and server_root(other.url) == server_root(instance.url):
             raise InputError(f"{other.name} already has the url {instance.url}")
 
 
@@ -131,8 +131,3 @@ def _resized(cluster: ClusterSpec, role: Role, nodes: int) -> ClusterSpec:
         changes["dp"] = cluster.layout(role).dp
         changes["ep"] = cluster.layout(role).ep
     return validated(ClusterSpec, dict(cluster) | {role: dict(pool) | changes})
-
-
-def _server_at(url: str) -> str:
-    """Return the URL without the endings that the gateway ignores."""
-    return url.rstrip("/").removesuffix("/v1")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from twin.deploy.shell import Command
 from twin.specs.scenario import Scenario
+from twin.specs.workload import CLASS_HEADER
 from twin.units import listed
 
-CLASS_HEADER = "X-Twinpath-Class"
 CLASS_KEYS_VARIABLE = "TWINPATH_CLASS_KEYS"
 
 

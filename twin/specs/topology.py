@@ -89,6 +89,11 @@ class InstanceSpec(Spec):
         return self
 
 
+def server_root(url: str) -> str:
+    """Return an instance's URL, or its path, without the endings that the gateway ignores."""
+    return url.rstrip("/").removesuffix("/v1")
+
+
 class Topology(Spec):
     """Each instance names its own nodes, so the lists may be in any order."""
 

@@ -20,6 +20,8 @@ GENERATOR_KEYS = (
 )
 """These keys shape a generated workload, and would have no effect on a trace."""
 PACE_KEYS = ("agents", "rate", "requests_per_s", "duration_s", "time_scale", "trace_load")
+CLASS_HEADER = "X-Twinpath-Class"
+"""A client of the gateway names its request's class in this header."""
 GIVE_A_SOURCE = "give either preset or trace, or else benchmark, observed or classes"
 MIN_PACED_REQUESTS = 8
 MAX_PACED_REQUESTS = 20_000_000

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from agents.gateway.errors import Rejection
 from agents.gateway.request import RequestClass
 from twin.errors import InputError
+from twin.specs.workload import CLASS_HEADER
 
 log = logging.getLogger(__name__)
-CLASS_HEADER = "X-Twinpath-Class"
 
 
 class Client(NamedTuple):

@@ -13,7 +13,7 @@ from agents.gateway.apis.responses import RESPONSES
 from agents.gateway.bodies import Body, Json
 from agents.gateway.errors import Rejection
 from agents.gateway.events import as_event
-from agents.gateway.front.access import CLASS_HEADER, class_of
+from agents.gateway.front.access import class_of
 from agents.gateway.front.exchange import Exchange
 from agents.gateway.front.parts import PartMerger, split
 from agents.gateway.front.upstreams import Upstreams
@@ -21,6 +21,7 @@ from agents.gateway.holders import HOW_TO_STORE, response_not_found
 from agents.gateway.request import Request
 from agents.gateway.upstream import Upstream
 from twin.scheduling.engine_map import EngineId
+from twin.specs.workload import CLASS_HEADER
 
 FORWARDED_HEADERS = ("traceparent", "tracestate", "X-Session-ID")
 

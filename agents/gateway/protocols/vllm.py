@@ -147,7 +147,6 @@ def _without_prompt_logprobs(attempt: Attempt, fields: Json) -> Json:
     if _echoes_logprobs(attempt):
         for_decode["echo"] = False
     elif attempt.request.api is CHAT and fields.get("echo"):
-        for_decode["top_logprobs"] = (
-            None  # With echo, vLLM takes this as `prompt_logprobs`, and 0 by default.
-        )
+        # With echo, vLLM takes this as `prompt_logprobs`, and 0 by default.
+        for_decode["top_logprobs"] = None
     return for_decode
