@@ -57,3 +57,18 @@ def page():
         yield page
         browser.close()
     assert not problems
+
+
+@pytest.fixture(scope="module")
+def api(embedded):
+    """Return an admin's client of a control plane that has one real cluster, `c`."""
+    api = embedded.client(embedded.token("admin"))
+    api.post("clusters", json={"name": "c", "preset": "paper-qwen32b"}).raise_for_status()
+    return api
+
+
+@pytest.fixture
+def visit(embedded, api, page):
+    """Return a function that opens a path as the admin."""
+    page.goto(embedded.login_link())
+    return lambda path: page.goto(embedded.urls[0] + path)

@@ -1,46 +1,11 @@
 """These tests use the dashboard in a browser. test_up.py follows an overload from its start to its fix."""
 
 import re
-import shlex
 
-import pytest
 from playwright.sync_api import expect
 
+from tests.e2e.browsing import press
 from tests.support import TURNS
-
-
-@pytest.fixture(scope="module")
-def api(embedded):
-    api = embedded.client(embedded.token("admin"))
-    api.post("clusters", json={"name": "c", "preset": "paper-qwen32b"}).raise_for_status()
-    return api
-
-
-@pytest.fixture
-def visit(embedded, api, page):
-    page.goto(embedded.login_link())
-    return lambda path: page.goto(embedded.urls[0] + path)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def test_a_new_cluster_shows_the_agent_whose_command_it_gave(embedded, visit, page):
-    visit("/new")
-    page.fill("#new-name", "no spaces")
-    press(page, "Create")
-    expect(page.locator("#notice")).to_contain_text("Refused: name")
-    page.fill("#new-name", "fresh")
-    press(page, "Create")
-    press(page, "Fill in a new token")
-    expect(page.locator("#agent-setup pre")).not_to_contain_text("...")
-    given = shlex.split(page.locator("#agent-setup pre").inner_text())
-    embedded.start("fresh", "env", *given, "--name", "gpu-7")
-    expect(page.locator("#diagnosis")).not_to_contain_text("No agent is reporting")
-    page.get_by_role("link", name="Topology").click()
-    page.get_by_role("link", name="gpu-7").first.click()
-    expect(page.locator("main")).to_contain_text("ethernet")
 
 
 def test_what_ifs_on_an_uploaded_trace_are_run_downloaded_and_compared(visit, page, write):
@@ -88,23 +53,6 @@ def test_classes_are_swept_on_a_colocated_and_a_disaggregated_fleet(visit, page,
     expect(page.locator("main")).to_contain_text("cluster.colocated.hardware.dram_cache_gb")
 
 
-def test_a_concurrent_edit_is_caught_and_typed_values_survive(api, visit, page):
-    visit("/clusters/c/policy")
-    page.fill("#switch-alpha_s", "-1")
-    expect(page.locator("#diff")).to_contain_text("greater than 0")
-    page.fill("#switch-alpha_s", "7")
-    expect(page.locator("#diff td").last).to_have_text("7")
-    api.put("clusters/c/policy", json={"preset": "stock"}).raise_for_status()
-    press(page, "Apply")
-    expect(page.locator("#notice")).to_contain_text("has just set stock")
-    expect(page.locator("#switch-alpha_s")).to_have_value("7")
-    page.get_by_role("button", name="Apply", exact=True).press("Enter")
-    expect(page.locator("#policy-note")).to_contain_text("dualpath, alpha_s 7")
-    page.get_by_role("link", name="Policy").click()
-    page.get_by_role("button", name="Roll back to this").first.click()
-    expect(page.locator("#notice")).to_contain_text("as a copy of revision 2")
-
-
 def test_draining_pausing_and_the_theme(api, visit, page):
     visit("/clusters/c/nodes/decode-1")
     press(page, "Drain")
@@ -117,20 +65,6 @@ def test_draining_pausing_and_the_theme(api, visit, page):
     page.reload()
     expect(page.get_by_role("link", name="Back to live")).to_be_visible()
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
-
-
-def test_an_instance_is_drained_from_its_nodes_page(api, visit, page):
-    pool = {"nodes": 1, "hardware": "hgx-h200", "tp": 4}
-    shared = {"name": "shared", "cluster": {"model": "qwen2.5-32b", "colocated": pool}}
-    api.post("clusters", json=shared).raise_for_status()
-    visit("/clusters/shared/nodes/colocated-0")
-    press(page, "Drain c1")
-    expect(page.locator("#node-cards")).to_contain_text("drained, but nothing follows plans")
-    assert api.get("clusters/shared/status").json()["drained_instances"] == ["c1"]
-    page.get_by_role("link", name="Topology").click()
-    page.get_by_role("link", name="1 drained").click()
-    press(page, "Return c1 to service")
-    expect(page.locator("#notice")).to_contain_text("c1 is back in service")
 
 
 def test_a_typed_range_is_shown_and_a_wrong_one_is_refused(visit, page):
@@ -165,56 +99,12 @@ def test_a_simulated_clusters_load_and_faults_are_controlled(api, visit, page):
     expect(page.locator("#faults")).to_have_text("No fault is active.")
 
 
-def test_a_preset_resets_the_form_but_keeps_the_fabrics_values(visit, page):
-    visit("/clusters/c/policy")
-    page.fill("#switch-beta_s", "9")
-    page.fill("#switch-kv_dscp", "20")
-    expect(page.locator("#diff")).to_contain_text("kv_dscp")
-    page.click("#preset")
-    page.get_by_role("option", name="adaptive").click()
-    expect(page.locator("#switch-beta_s")).to_have_value("5")
-    expect(page.locator("#switch-kv_dscp")).to_have_value("20")
-
-
 def test_the_scheduler_says_where_a_request_would_go(visit, page):
     visit("/clusters/c/scheduler")
     expect(page.locator("#placement")).to_contain_text("It would run prefill on")
     page.fill("#prompt", "90000000")
     press(page, "Ask")
     expect(page.locator("#placement")).to_contain_text("rejected")
-
-
-def test_an_admin_manages_tokens_and_users(embedded, visit, page):
-    visit("/access")
-    page.fill("#token-name", "from-the-page")
-    press(page, "Create token")
-    client = embedded.client(page.locator("#new-token pre").inner_text())
-    assert client.get("clusters").status_code == 200
-    page.get_by_role("row", name="from-the-page").get_by_role("button", name="Revoke").click()
-    expect(page.locator("#tokens")).not_to_contain_text("from-the-page")
-    assert client.get("clusters").status_code == 401
-
-    page.fill("#user-name", "newcomer")
-    press(page, "Save user")
-    newcomer = page.get_by_role("row", name="newcomer")
-    newcomer.get_by_role("button", name="Make a login link").click()
-    expect(page.locator("#new-link")).to_contain_text("/login/")
-    newcomer.get_by_role("button", name="Delete").click()
-    expect(page.locator("#users")).not_to_contain_text("newcomer")
-
-
-def test_a_viewer_sees_every_page_and_no_control(embedded, api, page):
-    embedded.output("user", "set", "watcher", "--role", "viewer")
-    page.goto(embedded.output("login", "--user", "watcher", "--url", embedded.urls[0]))
-    tabs = ["", "/topology", "/scheduler", "/policy", "/fabric", "/nodes/decode-0"]
-    for path in ["/", "/whatif", "/planner", "/alerts", "/audit", *(f"/clusters/c{tab}" for tab in tabs)]:
-        page.goto(embedded.urls[0] + path)
-        expect(page.locator("h1")).to_be_visible()
-        buttons = page.locator("main button[id*=action], main button[id^=policy]").all_text_contents()
-        assert set(buttons) <= {"Pause", "Show", "Ask", "Compare those ticked"}, path
-    for path in "/access", "/new":
-        page.goto(embedded.urls[0] + path)
-        expect(page.locator("main")).to_contain_text("needs the role")
 
 
 def test_a_lost_connection_is_announced_and_heals(embedded, visit, page):
@@ -225,27 +115,6 @@ def test_a_lost_connection_is_announced_and_heals(embedded, visit, page):
     embedded.processes["up"].start()
     expect(page.locator("#connection")).to_be_empty()
     page.problems.clear()  # Chromium logs each refused connection
-
-
-def test_a_colocated_cluster_is_made_and_shows_nothing_of_storage_or_of_prefill(api, visit, page):
-    visit("/new")
-    page.fill("#new-name", "together")
-    page.click("#new-preset")
-    page.get_by_role("option", name="h200-colocated").click()
-    expect(page.locator("#new-yaml")).to_have_value(re.compile("storage: none"))
-    press(page, "Create")
-    expect(page.locator("#policy-note")).to_contain_text("The policy is stock")
-    expect(page.locator("#panels")).to_contain_text("Preemptions")
-    expect(page.locator("#panels")).not_to_contain_text(
-        re.compile("storage|decode|path split", re.IGNORECASE)
-    )
-    expect(page.locator("#policy-dualpath")).to_be_hidden()
-
-    pool = api.get("clusters/together").json()["cluster"]["colocated"]
-    mixed = {"model": "qwen3-235b-a22b", "prefill": pool, "decode": pool, "colocated": pool}
-    api.put("clusters/together", json={"name": "together", "cluster": mixed}).raise_for_status()
-    expect(page.locator("#panels")).to_contain_text("read by colocated")
-    expect(page.locator("#policy-dualpath")).to_be_visible()
 
 
 def test_each_class_of_a_simulated_cluster_has_its_own_load(api, visit, page):
