@@ -9,8 +9,8 @@ from typing import Annotated, cast
 from typer import Option, Typer
 
 from controlplane.access.actors import COMMAND_LINE, MAX_TOKEN_DAYS, Rank
+from controlplane.cli.address import noted_address
 from controlplane.cli.bootstrap import start_django
-from controlplane.cli.processes import DEFAULT_URL
 from twin.errors import InputError
 
 token = Typer(name="token", help="Create, list and revoke API tokens.", no_args_is_help=True)
@@ -36,13 +36,17 @@ RoleOption = Annotated[
 
 def login(
     name: Annotated[str, Option("--user", help="The user whom the link signs in.")] = "admin",
-    url: Annotated[str, Option(help="The control plane's address.")] = DEFAULT_URL,
+    url: Annotated[
+        str | None,
+        Option(help="The control plane's address. By default it is that of the server on this machine."),
+    ] = None,
 ) -> None:
     """Print a one-time login link, good for an hour."""
     start_django()
     from controlplane.access.links import login_path
 
-    print(url.rstrip("/") + login_path(COMMAND_LINE, name))
+    address = url or noted_address()
+    print(address.rstrip("/") + login_path(COMMAND_LINE, name))
 
 
 @token.command("create")

@@ -7,6 +7,7 @@ from http.client import HTTPConnection
 from filelock import FileLock, Timeout
 
 from controlplane.cli import processes
+from controlplane.cli.address import note_address
 from controlplane.cli.bootstrap import start_django
 from controlplane.cli.processes import LOOPBACK
 from controlplane.cli.supervisor import ChildProcess, Supervisor
@@ -55,6 +56,7 @@ def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: boo
     link = login_path(COMMAND_LINE)
     connection.close()
 
+    note_address(LOOPBACK, port)
     server = f"http://{LOOPBACK}:{port}"
     _start_control_plane(supervisor, listener, workers)
     start_twin_agents(supervisor, server, demo_tokens)

@@ -7,6 +7,7 @@ from typing import Annotated, NoReturn
 from typer import Argument, Option, Typer
 
 from controlplane.cli import processes
+from controlplane.cli.address import note_address
 from controlplane.cli.bootstrap import load_settings, start_django
 from controlplane.cli.processes import DEFAULT_PORT, DEFAULT_URL, LOOPBACK
 from twin.errors import InputError
@@ -57,6 +58,8 @@ def web(
     port: Port = DEFAULT_PORT,
 ) -> None:
     """Serve the API, the dashboard and the sockets. Run any number of these."""
+    _check_production()
+    note_address(host, port)
     _replace_this_process(processes.web("--host", host, "--port", str(port)))
 
 
@@ -69,12 +72,14 @@ def worker(
     """Run a Celery worker. Run any number of these, with at least one for each queue."""
     if not QUEUES.issuperset(queues.split(",")):
         raise InputError(f"--queues {queues}: give ticks, work, or ticks,work")
+    _check_production()
     _replace_this_process(processes.worker(queues))
 
 
 @serve.command()
 def clock() -> None:
     """Run Celery beat, which starts every tick. One is enough, and a second does no harm."""
+    _check_production()
     _replace_this_process(processes.beat())
 
 
@@ -97,11 +102,15 @@ def demo(server: Annotated[str, Option(help="The control plane's address.")] = D
         supervisor.run_until_stopped()
 
 
-def _replace_this_process(command: list[str]) -> NoReturn:
-    """Check the settings and the schema, and then become the command, so that it gets this one's signals."""
+def _check_production() -> None:
+    """Check the settings and the schema."""
     if not (os.environ.get("DATABASE_URL") and os.environ.get("REDIS_URL")):
         raise InputError(
             "`serve` needs DATABASE_URL and REDIS_URL; on one machine, `twinpath up` needs neither"
         )
     start_django()
+
+
+def _replace_this_process(command: list[str]) -> NoReturn:
+    """Become the command, so that it gets this process's signals."""
     os.execv(command[0], command)

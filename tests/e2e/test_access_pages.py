@@ -26,7 +26,7 @@ def test_an_admin_manages_tokens_and_users(embedded, visit, page):
 
 def test_a_viewer_sees_every_page_and_no_control(embedded, api, page):
     embedded.output("user", "set", "watcher", "--role", "viewer")
-    page.goto(embedded.output("login", "--user", "watcher", "--url", embedded.urls[0]))
+    page.goto(embedded.output("login", "--user", "watcher"))
     tabs = ["", "/topology", "/scheduler", "/policy", "/fabric", "/nodes/decode-0"]
     for path in ["/", "/whatif", "/planner", "/alerts", "/audit", *(f"/clusters/c{tab}" for tab in tabs)]:
         page.goto(embedded.urls[0] + path)
