@@ -10,11 +10,27 @@ from controlplane.access.schemas import AuditEntryDetail
 
 
 def record(
-    actor: Actor, action: str, subject: str, before: Any = None, after: Any = None, reason: str = ""
+    actor: Actor,
+    action: str,
+    subject: str,
+    before: Any = None,
+    after: Any = None,
+    reason: str = "",
+    *,
+    revision: int | None = None,
 ) -> None:
-    """Add an entry, with `before` and `after` as JSON. Call this in the transaction that makes the change."""
+    """Add an entry, with `before` and `after` as JSON. Call this in the transaction that makes the change.
+
+    `revision` is the policy's for an action `policy.*`, and otherwise the cluster's, after the change.
+    """
     AuditEntry.objects.create(
-        actor=actor.name, action=action, subject=subject, before=before, after=after, reason=reason
+        actor=actor.name,
+        action=action,
+        subject=subject,
+        before=before,
+        after=after,
+        reason=reason,
+        revision=revision,
     )
 
 

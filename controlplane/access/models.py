@@ -19,6 +19,7 @@ class AuditEntry(models.Model):
     before = models.JSONField(null=True)
     after = models.JSONField(null=True)
     reason = models.TextField(blank=True, default="", help_text="Why Twinpath made the change by itself")
+    revision = models.PositiveIntegerField(null=True, help_text="The revision that the change made")
 
     class Meta:
         ordering = ["-id"]
