@@ -35,7 +35,7 @@ def read_cluster(request: ApiRequest, response: HttpResponse, name: str) -> Clus
     return services.describe(cluster)
 
 
-@router.put("clusters/{name}", response={200: ClusterDetail, **refusals(Stale)})
+@router.put("clusters/{name}", response={200: ClusterDetail, **refusals(Stale, Conflict)})
 def replace_cluster(
     request: ApiRequest, response: HttpResponse, name: str, definition: ClusterDefinition
 ) -> ClusterDetail:
@@ -57,7 +57,11 @@ def read_node(request: ApiRequest, name: str, part: str) -> Json:
     return services.get_part(request.auth, name, "nodes", part)
 
 
-@router.patch("clusters/{name}/nodes/{part}", response=NodeJson, operation_id="change_nodes")
+@router.patch(
+    "clusters/{name}/nodes/{part}",
+    response={200: NodeJson, **refusals(Conflict)},
+    operation_id="change_nodes",
+)
 def change_node(request: ApiRequest, name: str, part: str, changes: Body[Json]) -> Json:
     """Change the keys of a node that the body names."""
     return services.change_part(request.auth, name, "nodes", part, changes)
@@ -81,7 +85,11 @@ def read_instance(request: ApiRequest, name: str, part: str) -> Json:
     return services.get_part(request.auth, name, "instances", part)
 
 
-@router.patch("clusters/{name}/instances/{part}", response=InstanceJson, operation_id="change_instances")
+@router.patch(
+    "clusters/{name}/instances/{part}",
+    response={200: InstanceJson, **refusals(Conflict)},
+    operation_id="change_instances",
+)
 def change_instance(request: ApiRequest, name: str, part: str, changes: Body[Json]) -> Json:
     """Change the keys of an instance that the body names."""
     return services.change_part(request.auth, name, "instances", part, changes)

@@ -8,7 +8,11 @@ class Cluster(models.Model):
     name = models.CharField(max_length=63, unique=True)
     simulated = models.BooleanField(default=False)
     revision = models.PositiveIntegerField(default=0, help_text="Counts changes to the definition")
+    revisions_before = models.PositiveIntegerField(
+        default=0, db_default=0, help_text="Deleted clusters of this name used the ETags up to this one"
+    )
     serving = models.JSONField(null=True, help_text="A ClusterSpec, or null if none is declared")
+    intended = models.JSONField(null=True, help_text="The Intent that waits for hosts to fill its pools")
     workload = models.JSONField(null=True, help_text="The Workload that a simulated cluster plays")
     slo = models.JSONField(default=dict)
     scaling = models.JSONField(default=dict, help_text="The Scaling settings that are not defaults")
@@ -27,6 +31,14 @@ class Cluster(models.Model):
     def drains(self) -> Drains:
         return Drains(tuple(self.drained), tuple(self.drained_instances))
 
+    def policy_etag(self, number: int) -> int:
+        """Return a policy revision's ETag, which no deleted cluster of this name has had."""
+        return self.revisions_before + number
+
+    def policy_number(self, etag: int | None) -> int | None:
+        """Return the policy revision that an ETag stands for. A deleted cluster's stands for none."""
+        return None if etag is None else max(0, etag - self.revisions_before)
+
     def basis(self) -> Basis:
         """Return where the cluster's figures come from."""
         if self.simulated:
@@ -34,6 +46,16 @@ class Cluster(models.Model):
         if self.instances.filter(options__has_key="emulated").exists():
             return "emulated"
         return "measured"
+
+
+class DeletedCluster(models.Model):
+    """A name's ETags go on from here, so that none of a deleted cluster passes for a new one's."""
+
+    name = models.CharField(max_length=63, primary_key=True)
+    last_etag = models.PositiveIntegerField(help_text="The highest ETag of its definition or its policy")
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Node(models.Model):

@@ -4,12 +4,13 @@ from collections import defaultdict
 
 from controlplane.clusters.models import Cluster, Instance, Nic, Node
 from controlplane.replies import Json
+from twin.control.drains import Drains
 from twin.scheduling.capabilities import Capabilities
 from twin.schema import brief
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
 from twin.specs.roles import ROLES
-from twin.specs.topology import InstanceSpec, NodeSpec
+from twin.specs.topology import InstanceSpec, NodeSpec, Topology
 from twin.specs.workload import Workload, WorkloadClass
 
 _INSTANCE_COLUMNS = ("name", "role", "nodes", "tp", "dp", "ep", "url")
@@ -88,8 +89,7 @@ def _instances(cluster: Cluster) -> list[Json]:
 def store(cluster: Cluster, new: ClusterDefinition) -> None:
     """Save a definition as the cluster's next revision. The caller holds a transaction."""
     topology = new.topology()
-    node_names = {node.name for node in topology.nodes}
-    instance_names = {instance.name for instance in topology.instances}
+    drains = drains_after(cluster, topology)
 
     cluster.revision += 1
     cluster.simulated = new.simulated
@@ -97,12 +97,25 @@ def store(cluster: Cluster, new: ClusterDefinition) -> None:
     cluster.workload = _workload_json(new.workload) if new.workload else None
     cluster.slo = brief(new.slo)
     cluster.scaling = new.scaling.model_dump(exclude_defaults=True)
-    cluster.drained = sorted(node_names.intersection(cluster.drained))
-    cluster.drained_instances = sorted(instance_names.intersection(cluster.drained_instances))
+    cluster.drained = list(drains.nodes)
+    cluster.drained_instances = list(drains.instances)
+    if new.cluster:
+        cluster.intended = None
     cluster.save()
 
     _replace_nodes(cluster, topology.nodes)
     _replace_instances(cluster, topology.instances)
+
+
+def drains_after(cluster: Cluster, topology: Topology) -> Drains:
+    """Return the drains that outlast a change of topology. A node that was only found keeps its drain."""
+    removed_nodes = set(cluster.nodes.values_list("name", flat=True)) if cluster.drained else set()
+    removed_nodes -= {node.name for node in topology.nodes}
+    instance_names = {instance.name for instance in topology.instances}
+    return Drains(
+        nodes=tuple(name for name in cluster.drained if name not in removed_nodes),
+        instances=tuple(name for name in cluster.drained_instances if name in instance_names),
+    )
 
 
 def _without_absent_pools(spec: Json) -> Json:

@@ -8,15 +8,17 @@ from django.db.models import QuerySet
 from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
-from controlplane.clusters.models import Cluster
+from controlplane.clusters.models import Cluster, DeletedCluster
 from controlplane.clusters.schemas import ClusterDetail, ClusterSummary, PartKind
 from controlplane.errors import Conflict, NotFound, Refusal, Stale
 from controlplane.replies import Json
+from twin.control.drains import Drains
 from twin.cost.memory import require_fit
 from twin.errors import validated
 from twin.schema import NAME_PATTERN, brief
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy, default_policy
+from twin.specs.topology import Topology
 
 
 def every(actor: Actor) -> QuerySet[Cluster]:
@@ -46,6 +48,14 @@ def lock(actor: Actor, name: str) -> Cluster:
     return cluster
 
 
+def require_same(cluster: Cluster, seen_id: int) -> None:
+    """Refuse a change that was meant for a deleted cluster of the same name."""
+    if cluster.pk != seen_id:
+        raise Stale(
+            f"{cluster.name} was deleted and made again after you opened this page; load the page again"
+        )
+
+
 def summarise(cluster: Cluster) -> ClusterSummary:
     return ClusterSummary.model_validate(rows.summary(cluster))
 
@@ -61,14 +71,16 @@ def create(actor: Actor, definition: ClusterDefinition, policy: Policy | None = 
     policy = policy or default_policy(definition.cluster)
     require_fit(definition, policy.switches())
 
-    cluster = Cluster(name=definition.name)
+    deleted = DeletedCluster.objects.filter(name=definition.name).first()
+    last_etag = deleted.last_etag if deleted else 0
+    cluster = Cluster(name=definition.name, revision=last_etag, revisions_before=last_etag)
     try:
         rows.store(cluster, definition)
     except IntegrityError:
         raise Conflict(f"a cluster is already named {definition.name}; choose another name") from None
     revision = cluster.policies.create(number=1, policy=brief(policy), author=actor.name)
     after = rows.document(cluster) | {"policy": revision.policy}
-    audit.record(actor, "cluster.create", cluster.name, after=after)
+    audit.record(actor, "cluster.create", cluster.name, after=after, revision=cluster.revision)
     return cluster
 
 
@@ -91,24 +103,67 @@ def replace(
 
     The model must fit in memory under `policy`, if the caller is about to set one, or else the stored policy.
     A cluster that is declared for the first time, and whose policy nobody has changed, gets its default one.
+    A definition that changes nothing adds no revision and no entry.
     """
     cluster = lock(actor, name)
     if seen_revision is not None and seen_revision != cluster.revision:
+        if 0 < seen_revision <= cluster.revisions_before:
+            raise Stale(f"{name} has been deleted and made again; read it again")
         raise Stale(f"{name} has changed, and is now at revision {cluster.revision}; read it again")
     if definition.name != name:
         raise Refusal(f"a cluster cannot be renamed; keep the name {name}")
+    before = rows.document(cluster)
+    if are_equivalent(ClusterDefinition.model_validate(before), definition):
+        return cluster
     first_default = None if policy else _first_default_policy(cluster, definition)
     policy = policy or first_default or rows.stored_policy(cluster)
     require_fit(definition, policy.switches())
+    topology = definition.topology()
+    require_service(topology, rows.drains_after(cluster, topology))
 
-    before = rows.document(cluster)
+    old_drains = cluster.drains()
     rows.store(cluster, definition)
-    audit.record(actor, action, name, before, rows.document(cluster))
+    reason = ended_drains(old_drains, cluster.drains())
+    audit.record(actor, action, name, before, rows.document(cluster), reason, revision=cluster.revision)
     if first_default:
         revision = cluster.policies.create(number=2, policy=brief(first_default), author=actor.name)
         reason = "this is the default policy for the pools that are now declared"
-        audit.record(actor, "policy.change", name, brief(default_policy(None)), revision.policy, reason)
+        placeholder = brief(default_policy(None))
+        audit.record(
+            actor, "policy.change", name, placeholder, revision.policy, reason, revision=revision.number
+        )
     return cluster
+
+
+def are_equivalent(one: ClusterDefinition, other: ClusterDefinition) -> bool:
+    """Return whether two definitions agree, whether or not each uses a preset or lists its nodes."""
+    return (
+        one.simulated == other.simulated
+        and one.cluster == other.cluster
+        and one.workload == other.workload
+        and one.slo == other.slo
+        and one.scaling == other.scaling
+        and one.topology() == other.topology()
+    )
+
+
+def require_service(topology: Topology, drains: Drains) -> None:
+    """Refuse a pool in which all is drained, since a dispatcher would use a drained instance, not none."""
+    serving_roles = {instance.role for instance in topology.instances if not drains.stops(instance)}
+    for instance in topology.instances:
+        if instance.role not in serving_roles:
+            drained = next((node for node in instance.nodes if node in drains.nodes), instance.name)
+            raise Conflict(
+                f"that would leave no {instance.role} instance in service, because {drained} is drained; "
+                "return it to service first"
+            )
+
+
+def ended_drains(before: Drains, after: Drains) -> str:
+    """Return a clause that names the drains that a change has ended, or nothing if it ended none."""
+    ended = [name for name in before.nodes if name not in after.nodes]
+    ended += [name for name in before.instances if name not in after.instances]
+    return f"the drain of {', '.join(ended)} has ended with its removal" if ended else ""
 
 
 def has_placeholder_policy(cluster: Cluster, latest_revision: int) -> bool:
@@ -130,6 +185,8 @@ def _first_default_policy(cluster: Cluster, definition: ClusterDefinition) -> Po
 def delete(actor: Actor, name: str) -> None:
     cluster = lock(actor, name)
     audit.record(actor, "cluster.delete", name, before=rows.document(cluster))
+    last_etag = max(cluster.revision, cluster.policy_etag(cluster.policies.latest().number))
+    DeletedCluster.objects.update_or_create(name=name, defaults={"last_etag": last_etag})
     cluster.delete()
 
 

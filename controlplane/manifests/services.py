@@ -58,22 +58,9 @@ def _apply_entry(actor: Actor, entry: ManifestEntry) -> AppliedCluster:
 
     cluster = clusters.lock(actor, entry.name)
     before = _export_entry(cluster)
-    if not _are_equivalent(rows.definition(cluster), entry):
-        cluster = clusters.replace(actor, entry.name, entry, policy=entry.policy)
+    cluster = clusters.replace(actor, entry.name, entry, policy=entry.policy)
     if entry.policy and brief(entry.policy) != cluster.policies.latest().policy:
         policies.change(actor, entry.name, entry.policy)
 
     found = changes(before, _export_entry(cluster))
     return AppliedCluster(cluster=entry.name, outcome="changed" if found else "unchanged", changes=found)
-
-
-def _are_equivalent(one: ClusterDefinition, other: ClusterDefinition) -> bool:
-    """Return whether two definitions agree, whether or not each uses a preset or lists its nodes."""
-    return (
-        one.simulated == other.simulated
-        and one.cluster == other.cluster
-        and one.workload == other.workload
-        and one.slo == other.slo
-        and one.scaling == other.scaling
-        and one.topology() == other.topology()
-    )

@@ -161,3 +161,57 @@ def test_the_migrations_match_the_models(db):
 def test_djangos_own_checks_pass(db):
     """Twinpath's processes skip these checks, to start sooner."""
     call_command("check", databases=["default"])
+
+
+def test_an_etag_of_a_deleted_cluster_does_not_fit_one_that_is_made_again(operator):
+    seen = []
+    for _ in range(3):
+        operator("POST", "clusters", {"name": "again"})
+        for old in seen:
+            refused = operator("PUT", "clusters/again", {"name": "again", "slo": {"ttft_s": 9}}, If_Match=old)
+            assert refused.status_code == 412
+            assert "deleted and made again" in refused.json()["detail"]
+        etag = operator("GET", "clusters/again")["ETag"]
+        changed = operator("PUT", "clusters/again", {"name": "again", "slo": {"ttft_s": 2}}, If_Match=etag)
+        assert changed.status_code == 200
+        seen += [etag, changed["ETag"]]
+        operator("DELETE", "clusters/again")
+    assert seen[0] == '"1"'
+
+
+def test_a_definition_that_changes_nothing_adds_no_revision_and_no_audit_entry(operator, cluster):
+    seen = operator("GET", "clusters/c")
+    entries = operator.get("audit")["count"]
+    without_nodes = seen.json() | {"nodes": [], "instances": []}
+    for same in seen.json(), without_nodes:
+        assert operator("PUT", "clusters/c", same)["ETag"] == seen["ETag"]
+    operator("PATCH", "clusters/c/instances/p0", {"role": "prefill"})
+    assert operator.get("audit")["count"] == entries
+
+
+def test_a_found_nodes_drain_outlasts_a_change_of_the_description(operator, clock, agent):
+    agent("found").report(clock.now)
+    clock.tick()
+    operator("POST", "clusters/c/nodes/found/drain")
+    operator("PUT", "clusters/c", operator.get("clusters/c") | {"slo": {"ttft_s": 9}})
+    assert operator.get("clusters/c")["slo"]["ttft_s"] == 9
+    assert operator.get("clusters/c/status")["drained"] == ["found"]
+
+
+@pytest.mark.parametrize("part", ["nodes/prefill-0", "instances/p0"])
+def test_a_pool_cannot_shrink_to_what_is_drained(operator, cluster, part):
+    operator("POST", f"clusters/c/{part}/drain")
+    manifest = operator.get("export")
+    manifest["clusters"][0]["cluster"]["prefill"]["nodes"] = 1
+    refused = operator("POST", "apply", manifest)
+    assert refused.status_code == 409
+    assert f"because {part.partition('/')[2]} is drained" in refused.json()["detail"]
+    assert operator.get("clusters/c")["cluster"]["prefill"]["nodes"] == 2
+
+
+def test_the_audit_log_says_that_a_removal_ended_a_drain(operator, cluster):
+    operator("POST", "clusters/c/nodes/prefill-1/drain")
+    manifest = operator.get("export")
+    manifest["clusters"][0]["cluster"]["prefill"]["nodes"] = 1
+    operator("POST", "apply", manifest)
+    assert "the drain of prefill-1 has ended" in operator.get("audit")["items"][0]["reason"]
