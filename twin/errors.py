@@ -18,6 +18,7 @@ MAX_PROBLEMS_SHOWN = 3
 _RULE_BY_PATTERN: dict[str, str] = {}
 _SMALLEST_POSITIVE = 1e-9
 """A `Positive` is at least this, which a user need only know as "greater than 0"."""
+_MUST_BE = "must be "
 _ADDED_BY_PYDANTIC = re.compile(r"str|int|float|bool|constrained-\w+|[\w-]*\[.*\]")
 """A problem's location also names the member of a union that was tried, or says `[key]`."""
 
@@ -43,6 +44,16 @@ _RULE_BY_KIND = {
     "json_invalid": "is not valid JSON: {error}",
     "invalid_key": "must be a name, as keys are text",
     "none_required": "must be left out",
+    "string_unicode": "has a character that is not valid Unicode",
+    "string_not_ascii": "must have only ASCII characters",
+    "recursion_loop": "is nested too deeply",
+    "recursion_depth_exceeded": "is nested too deeply",
+    "missing_argument": "must be given",
+    "unexpected_keyword_argument": "is not a known key",
+    "unexpected_positional_argument": "is one value too many",
+    "frozen_set_type": "must be a list",
+    "timezone_aware": "must name its time zone",
+    "timezone_naive": "must not name a time zone",
 }
 _RULE_BY_TYPE = {
     "int": "must be a whole number",
@@ -52,9 +63,16 @@ _RULE_BY_TYPE = {
     "list": "must be a list",
     "tuple": "must be a list",
     "set": "must be a list",
+    "arguments": "must be a list",
+    "named": "must be a list",
     "dict": "must be a mapping of keys to values",
+    "mapping": "must be a mapping of keys to values",
+    "dataclass": "must be a mapping of keys to values",
     "model": "must be a mapping of keys to values",
     "datetime": "must be a time such as 2023-11-16 18:15:46",
+    "date": "must be a date such as 2023-11-16",
+    "path": "must be the path of a file or a folder",
+    "url": "must be an address such as https://example.com",
     "ip": "must be an IP address or network",
 }
 """Pydantic's other kinds of problem begin with the type that was expected, as `int_parsing` does."""
@@ -149,9 +167,25 @@ def _problems_of(details: Iterable[Mapping[str, Any]]) -> list[Problem]:
         lost_an_item = detail["type"] == "too_short" and any(
             problem.location[: len(location)] == location for problem in problems
         )
-        if detail["type"] != "default_factory_not_called" and not lost_an_item:
-            problems.append(Problem(location, _text_of(detail)))
+        if detail["type"] == "default_factory_not_called" or lost_an_item:
+            continue
+        problem = Problem(location, _text_of(detail))
+        if problems and _are_alternatives(problems[-1], problem, detail):
+            problem = _either(problems.pop(), problem)
+        problems.append(problem)
     return problems
+
+
+def _are_alternatives(first: Problem, second: Problem, second_detail: Mapping[str, Any]) -> bool:
+    """Tell whether two problems are those of one value that may be of either of two types."""
+    is_of_a_union = len(second_detail["loc"]) > len(second.location) and "[key]" not in second_detail["loc"]
+    both_name_a_type = first.text.startswith(_MUST_BE) and second.text.startswith(_MUST_BE)
+    return is_of_a_union and both_name_a_type and first.location == second.location and first != second
+
+
+def _either(first: Problem, second: Problem) -> Problem:
+    first_rule, _, _ = first.text.partition(" (got ")
+    return Problem(first.location, f"{first_rule}, or {second.text.removeprefix(_MUST_BE)}")
 
 
 def _text_of(detail: Mapping[str, Any]) -> str:
