@@ -1,12 +1,16 @@
-"""The changes and faults that the time charts mark with a vertical line."""
+"""The changes and faults that the time charts mark."""
 
+import math
 from datetime import UTC, datetime
 from typing import NamedTuple
+
+from django.db.models import F
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
 from controlplane.clusters.models import Cluster
+from controlplane.faults.models import Injection
 from dashboard.cluster.time_range import ViewedRange
 from twin.specs.fault import Fault
 
@@ -30,10 +34,14 @@ class ChartEvent(NamedTuple):
     at: float
     label: str
     is_fault: bool
+    until: float | None = None
+    """An instant has no end. A fault that lasts until someone ends it has infinity."""
 
 
 def events_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
-    return _changes(actor, cluster, viewed) + _faults(cluster, viewed)
+    """Return the changes and faults that touch the range, oldest first. A fault may end after the range."""
+    events = _changes(actor, cluster, viewed) + _faults(cluster, viewed)
+    return sorted(events, key=lambda event: event.at)
 
 
 def _changes(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
@@ -56,12 +64,14 @@ def _label(entry: AuditEntry) -> str:
 
 def _faults(cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
     overlapping = cluster.faults.filter(starts_at__lte=viewed.until).exclude(ends_at__lt=viewed.since)
-    events = []
-    for injection in overlapping.reverse()[:MAX_EVENTS]:
-        fault = Fault.model_validate(injection.fault)
-        events.append(ChartEvent(injection.starts_at, str(fault), is_fault=True))
-        if fault.kind == "flush":  # A flush is instantaneous, so its end means nothing.
-            continue
-        if injection.ends_at and injection.ends_at > injection.starts_at:
-            events.append(ChartEvent(injection.ends_at, "fault ended", is_fault=True))
-    return events
+    # A fault that was ended before it was due never began.
+    begun = overlapping.exclude(ends_at__lt=F("starts_at"))
+    return [_fault_event(injection) for injection in begun.reverse()[:MAX_EVENTS]]
+
+
+def _fault_event(injection: Injection) -> ChartEvent:
+    fault = Fault.model_validate(injection.fault)
+    if fault.kind == "flush":  # A flush is instantaneous, so its end means nothing.
+        return ChartEvent(injection.starts_at, str(fault), is_fault=True)
+    until = math.inf if injection.ends_at is None else injection.ends_at
+    return ChartEvent(injection.starts_at, str(fault), is_fault=True, until=until)
