@@ -23,7 +23,8 @@ def action_button(
     """Return a button that runs the named `@action`.
 
     The target tells apart the buttons of one action, such as the name of the token that each revokes. With
-    `confirm`, the browser asks that question first (see assets/page.js).
+    `confirm`, the browser asks that question first. Enter in a form presses its primary button, or the only
+    button in the field's row, but never one that asks a question (see assets/actions.js).
     """
     attributes: dict[str, Any] = {"data-confirm": confirm} if confirm else {}
     element_id = {"action": action_name, "target": str(target)}

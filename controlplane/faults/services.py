@@ -20,6 +20,8 @@ from twin.specs.messages import Commands, Injected
 FLUSH_S = 5
 """A flush takes no time, but stays in force this long so that the agent hears of it."""
 DEFAULT_BURST_S = 300
+REPEAT_S = 3
+"""The same fault again within this time comes from a second click, and not from a second decision."""
 
 
 @transaction.atomic
@@ -44,6 +46,17 @@ def inject(actor: Actor, name: str, fault: Fault) -> InjectionDetail:
     _notify_agent(cluster)
     audit.record(actor, "fault.inject", name, after=injection.fault)
     return describe(injection)
+
+
+@transaction.atomic
+def inject_once(actor: Actor, name: str, fault: Fault) -> InjectionDetail:
+    """Inject a fault for a press of a button. If the same one has just been injected, return that instead."""
+    cluster = clusters.lock(actor, name)
+    recent = in_force(cluster).filter(starts_at__gte=time.time() + fault.at_s - REPEAT_S)
+    for injection in recent:
+        if Fault.model_validate(injection.fault) == fault:
+            return describe(injection)
+    return inject(actor, name, fault)
 
 
 def _require_room_for(fault: Fault, cluster: Cluster) -> None:

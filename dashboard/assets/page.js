@@ -1,4 +1,4 @@
-// What every page needs: the theme, confirmations, dismissing notices, and the tab's title.
+// What every page needs: the theme, dismissing notices, and the tab's title.
 (() => {
   const TITLE_CHECK_MS = 1000;
   const rootStyle = document.documentElement.style;
@@ -16,9 +16,6 @@
 
   function onClick(event) {
     const button = event.target.closest("button");
-    const question = button?.dataset.confirm;
-    const repeatsAnAction = event.detail > 1 && button?.id.includes('"action"'); // It is a double click's second.
-    if (repeatsAnAction || (question && !confirm(question))) event.stopPropagation();
     if (button?.dataset.scrollTo) document.getElementById(button.dataset.scrollTo).scrollIntoView();
     if (button?.id === "theme") toggleTheme();
     if (event.target.closest("#notice, a")) dash_clientside.set_props("notice", { children: null });
@@ -30,7 +27,7 @@
   }
 
   rootStyle.colorScheme = localStorage.theme ?? "";
-  // Listening in the capture phase lets a refused confirmation stop the click before Dash sees it.
+  // Listening in the capture phase clears the last notice before Dash follows a link.
   document.addEventListener("click", onClick, { capture: true });
   setInterval(updateTitle, TITLE_CHECK_MS);
 })();

@@ -38,7 +38,7 @@ def load_and_faults_card(actor: Actor, cluster: Cluster) -> html.Section:
     assert definition.workload
     if actor.may("operator"):
         fault_form = _fault_form(cluster, has_store=definition.cluster.store is not None)
-        load = row(*_load_form(definition.workload), html.Span(className="gap"), *fault_form)
+        load = html.Div([row(*_load_form(definition.workload)), row(*fault_form)], className="side-by-side")
     else:
         agents = sum(part.agents for part in definition.workload.parts)
         load = row(html.Span(f"{agents:,} agents are at work."))
@@ -141,7 +141,7 @@ def inject_fault(
         parameters["speed"] = parse_number("the remaining speed", typed["speed"], high=100) / 100
     with labelled({"for_s": "Duration (s)", "agents": "Extra agents"}):
         fault = validated(Fault, {"kind": kind, "for_s": duration_s or None, **parameters})
-    injected = faults.inject(actor, cluster_name, fault)
+    injected = faults.inject_once(actor, cluster_name, fault)
     _refresh_fault_list(actor, cluster_name)
     return f"The fault is injected: {injected.summary}."
 
