@@ -46,7 +46,9 @@ class TwinAgent(Follower):
         self._faults_received_at = steady_time()
 
     async def run(self) -> None:
-        due = 0.0
+        await self._wait_until_started()
+        # The first sample covers no time before this twin ran, which another twin may have reported.
+        due = steady_time()
         for sequence in count(1):
             await self._wait_until_started()
             # If this process has been stalled, leave a gap in the samples rather than race to catch up.

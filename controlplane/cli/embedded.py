@@ -45,27 +45,27 @@ def _listen(port: int) -> socket.socket:
 
 def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: bool, workers: int) -> None:
     start_django(migrate=True)
-    from django.db import connection
-
     from controlplane.access.actors import COMMAND_LINE
     from controlplane.access.links import login_path
-    from controlplane.demo import prepare_demos
+    from controlplane.cli.twins import EmbeddedTwins
+    from controlplane.demo import create_missing_demos
 
     _empty_broker()
-    demo_tokens = prepare_demos() if demo else {}
+    if demo:
+        create_missing_demos()
     link = login_path(COMMAND_LINE)
-    connection.close()
 
     note_address(LOOPBACK, port)
     server = f"http://{LOOPBACK}:{port}"
     _start_control_plane(supervisor, listener, workers)
-    start_twin_agents(supervisor, server, demo_tokens)
+    twins = EmbeddedTwins(supervisor, server, with_demos=demo)
+    twins.reconcile()
     while not _web_server_answers(port):
         if not supervisor.keep_running(STARTUP_POLL_S):
             return
     print(f"Twinpath is running, with its data in {home()}. Ctrl-C stops it.")
     print(f"Sign in with this link, which works once:\n\n    {server}{link}\n", flush=True)
-    supervisor.run_until_stopped()
+    supervisor.run_until_stopped(before_restarts=twins.reconcile)
 
 
 def _empty_broker() -> None:

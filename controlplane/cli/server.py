@@ -24,7 +24,7 @@ def up(
         int, Option(min=1, max=64, help="The number of workers for what-if runs. Each can fill a core.")
     ] = 1,
 ) -> None:
-    """Run the web server, the workers and the demo on this machine's loopback."""
+    """Run the web server, the workers and each simulated cluster's twin on this machine's loopback."""
     from controlplane.cli.embedded import run_embedded
 
     run_embedded(port, demo, workers)

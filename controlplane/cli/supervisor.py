@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from subprocess import DEVNULL, Popen, TimeoutExpired
@@ -52,6 +53,12 @@ class ChildProcess:
             preexec_fn=_end_with_parent,
         )
 
+    def wait_or_kill(self, deadline: float) -> None:
+        with suppress(TimeoutExpired):
+            self.process.wait(max(0, deadline - time.monotonic()))
+        self.process.kill()
+        self.process.wait()
+
     def count_exit(self) -> None:
         """Count the early exits in a row. A longer run starts the count again."""
         if time.monotonic() - self.started_at < EARLY_EXIT_S:
@@ -76,9 +83,16 @@ class Supervisor:
         child.start()
         self._children.append(child)
 
-    def run_until_stopped(self) -> None:
-        while self.keep_running(POLL_S):
-            pass
+    def stop(self, child: ChildProcess) -> None:
+        """Kill one child at once, and do not start it again. The child must have nothing to save."""
+        child.wait_or_kill(deadline=time.monotonic())
+        self._children = [each for each in self._children if each is not child]
+
+    def run_until_stopped(self, before_restarts: Callable[[], None] = lambda: None) -> None:
+        """Keep the children running. `before_restarts` is called at each poll, and may start or stop some."""
+        while not self._stopping.wait(POLL_S):
+            before_restarts()
+            self.keep_running(0)
 
     def keep_running(self, seconds: float) -> bool:
         """Wait, and then restart any child that has exited. Return False once a signal asks to stop."""
@@ -106,7 +120,4 @@ class Supervisor:
         for child in reversed(self._children):
             child.process.terminate()
         for child in self._children:
-            with suppress(TimeoutExpired):
-                child.process.wait(max(0, deadline - time.monotonic()))
-            child.process.kill()
-            child.process.wait()
+            child.wait_or_kill(deadline)
