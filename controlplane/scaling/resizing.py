@@ -41,6 +41,7 @@ def start(actor: Actor, cluster: Cluster, advice: ScalingAdvice | None, now: flo
         after = {role: _advised_nodes(spec, role, advised_pools[role]) for role in before}
     if after == before:
         raise Conflict("no change of whole nodes is advised")
+    clusters.require_service(_resized_definition(cluster, after).topology(), cluster.drains())
 
     leaving = {f"{role}-{number}" for role in before for number in range(after[role], before[role])}
     done_at = now
@@ -59,13 +60,14 @@ def start(actor: Actor, cluster: Cluster, advice: ScalingAdvice | None, now: flo
 
 
 def _advised_nodes(spec: ClusterSpec, role: Role, advice: PoolAdvice) -> int:
-    """Return the fewest nodes that hold the advised instances, and that whole instances fill exactly."""
+    """Return the fewest nodes that hold the advised and the drained instances, with no GPU left over."""
     pool = spec.pool(role)
     gpus_per_instance = spec.layout(role).gpus
-    if advice.instances * gpus_per_instance != pool.gpus:  # the pool has changed since the advice was given
+    counted_gpus = (advice.instances + advice.drained) * gpus_per_instance
+    if counted_gpus != pool.gpus:  # the pool has changed since the advice was given
         return pool.nodes
     gpus_per_unit = lcm(gpus_per_instance, pool.hardware.gpus)
-    units = ceil(advice.advised * gpus_per_instance / gpus_per_unit)
+    units = ceil((advice.advised + advice.drained) * gpus_per_instance / gpus_per_unit)
     return min(MAX_POOL_NODES, units * gpus_per_unit // pool.hardware.gpus)
 
 

@@ -1,8 +1,8 @@
 """Scaling advice is worked out every few seconds. Only a simulated cluster acts on it."""
 
 import time
-from collections import Counter
 from contextlib import suppress
+from typing import NamedTuple
 
 from django.db import transaction
 
@@ -14,10 +14,12 @@ from controlplane.errors import Conflict, NotFound
 from controlplane.policies import effective
 from controlplane.scaling import resizing
 from controlplane.scaling.models import Resize, StoredAdvice
+from controlplane.scaling.routing import routing_outage
 from controlplane.scaling.schemas import ResizeInProgress, ScalingReport
 from twin.control.scaling import ScalingAdvice, ScalingInputs, advise
 from twin.specs.cluster import ClusterSpec
 from twin.specs.roles import Role
+from twin.specs.topology import InstanceSpec
 from twin.telemetry.cluster_state import DIAGNOSIS_WINDOW_S, ClusterState
 from twin.telemetry.diagnosis import find_limit
 
@@ -35,6 +37,7 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
     spec = definition.cluster
     assert spec
     in_force = effective.current(cluster, state, now)
+    present = _present_instances(cluster, spec, state, now)
     inputs = ScalingInputs(
         cluster=spec,
         switches=in_force.policy,
@@ -42,7 +45,9 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
         scaling=definition.scaling,
         figures=state.figures(now, DIAGNOSIS_WINDOW_S),
         diagnosed_cause=find_limit(state.evidence(now)).cause,
-        instances=_declared_instances(spec) if cluster.simulated else _serving_instances(spec, state, now),
+        instances={role: pool.in_service for role, pool in present.items()},
+        drained={role: pool.drained for role, pool in present.items()},
+        routing_outage=routing_outage(cluster, state, now),
     )
     advice = advise(inputs, now, old).model_copy(update={"assumptions": in_force.assumptions})
     StoredAdvice.objects.update_or_create(cluster=cluster, defaults={"advice": advice.model_dump()})
@@ -53,18 +58,34 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
             apply(AUTOSCALER, cluster.name)
 
 
-def _declared_instances(spec: ClusterSpec) -> dict[Role, int]:
-    return {role: pool.gpus // spec.layout(role).gpus for role, pool in spec.pools.items()}
+class _PresentInstances(NamedTuple):
+    in_service: int
+    drained: int
 
 
-def _serving_instances(spec: ClusterSpec, state: ClusterState, now: float) -> dict[Role, int]:
-    """Count each pool's ready instances. A pool that reports none counts as it is declared."""
-    ready = Counter(
-        instance.role
-        for instance in state.instances.values()
-        if instance.state == "ready" and not instance.is_stale(now)
-    )
-    return {role: ready[role] or declared for role, declared in _declared_instances(spec).items()}
+def _present_instances(
+    cluster: Cluster, spec: ClusterSpec, state: ClusterState, now: float
+) -> dict[Role, _PresentInstances]:
+    """Count each pool's ready instances. A simulated pool, or one that reports none, counts as declared."""
+    drained_roles = {instance.name: instance.role for instance in _drained_instances(cluster)}
+    ready = [each for each in state.instances.values() if each.state == "ready" and not each.is_stale(now)]
+    present = {}
+    for role, pool in spec.pools.items():
+        names = {instance.name for instance in ready if instance.role == role}
+        drained = {name for name, drained_role in drained_roles.items() if drained_role == role}
+        if names and not cluster.simulated:
+            present[role] = _PresentInstances(len(names - drained), len(names & drained))
+        else:
+            declared = pool.gpus // spec.layout(role).gpus
+            present[role] = _PresentInstances(max(0, declared - len(drained)), len(drained))
+    return present
+
+
+def _drained_instances(cluster: Cluster) -> list[InstanceSpec]:
+    if not (cluster.drained or cluster.drained_instances):
+        return []
+    drains = cluster.drains()
+    return [instance for instance in rows.instances(cluster) if drains.stops(instance)]
 
 
 def latest(cluster: Cluster, now: float) -> ScalingAdvice | None:

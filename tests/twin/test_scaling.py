@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support import scenario_of
 from twin.control.scaling import ScalingInputs, advise
 from twin.specs.scaling import Scaling
@@ -7,7 +9,9 @@ from twin.telemetry.figures import figures_of
 SCENARIO = scenario_of()
 
 
-def advice_over(seconds, uncached=4000, running=100, nic_use=0.01, requests=50, **scaling):
+def advice_over(
+    seconds, uncached=4000, running=100, nic_use=0.01, requests=50, outage=None, drained=0, **scaling
+):
     """Return the advice after that long under a steady load, with eight instances in each pool."""
     aggregate = ClusterAggregate()
     prefill = aggregate.pool("prefill")
@@ -28,6 +32,8 @@ def advice_over(seconds, uncached=4000, running=100, nic_use=0.01, requests=50, 
         figures_of(aggregate, 1),
         "none",
         {"prefill": 8, "decode": 8},
+        {"prefill": drained},
+        outage,
     )
     for now in range(0, seconds + 1, 10):
         advice = advise(inputs, now, advice)
@@ -59,6 +65,48 @@ def test_a_pool_with_room_gives_its_nodes_to_one_without():
     assert (advice.swap_from, advice.prefill.advised, advice.decode.advised) == ("prefill", 6, 10)
 
 
-def test_no_traffic_is_no_reason_to_shrink():
+def test_the_nics_of_drained_nodes_do_not_dilute_the_load():
+    assert advice_over(0, uncached=100, nic_use=0.375, drained=8).prefill.needed == 8
+
+
+def test_an_idle_pool_shrinks_once_it_has_been_idle_for_long_enough():
+    assert advice_over(290, requests=0, running=0).decode.advised == 8
+    advice = advice_over(300, requests=0, running=0)
+    assert (advice.decode.needed, advice.decode.advised, advice.prefill.advised) == (1, 6, 6)
+
+
+def test_engines_that_hold_requests_and_answer_none_are_not_idle():
     advice = advice_over(600, requests=0)
     assert (advice.decode.needed, advice.decode.advised, advice.prefill.advised) == (None, 8, 8)
+
+
+def test_no_traffic_is_no_reason_to_shrink_while_the_router_is_down():
+    advice = advice_over(600, requests=0, running=0, outage="the router does not answer")
+    assert (advice.decode.needed, advice.decode.advised, advice.prefill.advised) == (None, 8, 8)
+    assert "the router does not answer" in advice.decode.reason
+
+
+@pytest.mark.parametrize(
+    ("requests", "output_tokens", "queued", "needed"),
+    [
+        (0.1, 0, 0, 1),
+        (0, 30, 0, 1),
+        (0, 0, 5, None),
+        (20, 0, 0, None),
+        (0, None, 0, None),
+        (None, 0, 0, None),
+    ],
+)
+def test_half_a_request_is_a_trickle_but_a_queue_or_silence_is_unknown(
+    requests, output_tokens, queued, needed
+):
+    aggregate = ClusterAggregate()
+    aggregate.pool("prefill").engines.requests.add(requests)
+    aggregate.pool("decode").engines.generated_tokens.add(output_tokens)
+    aggregate.queued["dead_engines"].add(queued)
+    figures = figures_of(aggregate, 1)
+    instances = {"prefill": 2, "decode": 2}
+    inputs = ScalingInputs(
+        SCENARIO.cluster, SCENARIO.policy, SCENARIO.slo, Scaling(), figures, "none", instances
+    )
+    assert [pool.needed for pool in advise(inputs, 0, None).pools.values()] == [needed, needed]

@@ -1,7 +1,8 @@
 """Scaling advice says how many instances each pool should have, from the cluster's live figures."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import ceil
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pydantic import Field
@@ -24,11 +25,16 @@ from twin.units import per_second
 
 MAX_STEP_SHARE = 0.25
 """One step changes a pool by at most this share of its instances, or by one instance if that is more."""
+TRICKLE_REQUESTS_PER_S = 1
+"""Below this rate, a few seconds may hold a request's prompt without its answer, or the reverse."""
 _ROUNDING_ERROR = 1e-9
 
 
 class PoolAdvice(Spec):
     instances: int
+    """This many instances are in service."""
+    drained: int = 0
+    """This many more are drained. No other count includes them."""
     needed: int | None
     """The present load needs this many instances, within the bounds. It is None without the figures."""
     advised: int
@@ -67,6 +73,10 @@ class ScalingInputs(NamedTuple):
     figures: Figures
     diagnosed_cause: Cause
     instances: dict[Role, int]
+    """These instances are in service, so none of them is drained."""
+    drained: Mapping[Role, int] = MappingProxyType({})
+    routing_outage: str | None = None
+    """This says what keeps requests from the engines, if the gateway or the router is down."""
 
 
 class _PoolLoad(NamedTuple):
@@ -110,9 +120,14 @@ def _find_swap(cluster: ClusterSpec, pools: dict[Role, PoolAdvice]) -> _Swap | N
 def _advise_pool(inputs: ScalingInputs, role: Role, now: float, old: PoolAdvice | None) -> PoolAdvice:
     scaling = inputs.scaling
     instances = inputs.instances[role]
+    drained = inputs.drained.get(role, 0)
     load, reason = _pool_load(inputs, role)
+    if drained:
+        reason += f"; the counts leave out {drained} drained"
     if load is None:
-        return PoolAdvice(instances=instances, needed=None, advised=instances, reason=reason, since=now)
+        return PoolAdvice(
+            instances=instances, drained=drained, needed=None, advised=instances, reason=reason, since=now
+        )
     needed = ceil(load / scaling.target_use - _ROUNDING_ERROR)
     if needed <= instances and inputs.diagnosed_cause in _SIZING_BY_ROLE[role].limiting_causes:
         needed = instances + 1
@@ -123,7 +138,9 @@ def _advise_pool(inputs: ScalingInputs, role: Role, now: float, old: PoolAdvice 
     since = old.since if old and _need_has_lasted(old, instances, shortfall) else now
     wait_s = scaling.up_after_s if shortfall > 0 else scaling.down_after_s
     advised = _step_towards(needed, instances) if now - since >= wait_s else instances
-    return PoolAdvice(instances=instances, needed=needed, advised=advised, reason=reason, since=since)
+    return PoolAdvice(
+        instances=instances, drained=drained, needed=needed, advised=advised, reason=reason, since=since
+    )
 
 
 def _need_has_lasted(old: PoolAdvice, instances: int, shortfall: int) -> bool:
@@ -141,10 +158,12 @@ def _pool_load(inputs: ScalingInputs, role: Role) -> _PoolLoad:
     """Return the load on a pool's engines or, if it is greater, on the storage NICs of the same nodes."""
     request = _mean_request(inputs.figures, role)
     if request is None:
-        return _PoolLoad(None, "no requests are reported with their token counts")
+        return _load_without_a_mean_request(inputs, role)
     engine_load = _SIZING_BY_ROLE[role].engine_load(inputs, request)
     nic_use = inputs.figures.storage_nic_use.of(role) or 0
-    nic_load = nic_use / inputs.cluster.calibration.storage_efficiency * inputs.instances[role]
+    # The use is a mean over all of the pool's nodes, drained or not.
+    all_instances = inputs.instances[role] + inputs.drained.get(role, 0)
+    nic_load = nic_use / inputs.cluster.calibration.storage_efficiency * all_instances
     if engine_load.instances is not None and nic_load > engine_load.instances:
         return _PoolLoad(
             nic_load,
@@ -154,10 +173,35 @@ def _pool_load(inputs: ScalingInputs, role: Role) -> _PoolLoad:
     return engine_load
 
 
+def _load_without_a_mean_request(inputs: ScalingInputs, role: Role) -> _PoolLoad:
+    """Tell a pool that is measured to be idle from one whose load is unknown."""
+    figures = inputs.figures
+    prompts, answers = map(figures.traffic_of, _prompt_and_answer_roles(role))
+    requests = prompts.requests_per_s
+    output_tokens = answers.output_tokens_per_s
+    if requests is None or output_tokens is None or (requests and output_tokens):
+        return _PoolLoad(None, "no requests are reported with their token counts")
+    if inputs.routing_outage:
+        return _PoolLoad(None, f"the demand is unknown, because {inputs.routing_outage}")
+
+    held = figures.queued or 0
+    for each in _prompt_and_answer_roles(role):
+        held = max(held, (figures.waiting.of(each) or 0) + (figures.running.of(each) or 0))
+    if held > 1 or requests >= TRICKLE_REQUESTS_PER_S:
+        return _PoolLoad(None, "requests are under way, but none has gone all the way through lately")
+    if requests or output_tokens or held:
+        return _PoolLoad(0, "requests are rare, and come one at a time")
+    return _PoolLoad(0, "the engines answer, and no requests arrive")
+
+
+def _prompt_and_answer_roles(role: Role) -> tuple[Role, Role]:
+    """Return the pools that count the prompts and the answers of the requests that a pool serves."""
+    return ("colocated", "colocated") if role == "colocated" else ("prefill", "decode")
+
+
 def _mean_request(figures: Figures, role: Role) -> MeanRequest | None:
-    """Return the mean of the requests that a pool serves. Prefill and decode each count one half."""
-    prompts = figures.traffic_of("colocated" if role == "colocated" else "prefill")
-    answers = figures.traffic_of("colocated" if role == "colocated" else "decode")
+    """Return the mean of the requests that a pool serves."""
+    prompts, answers = map(figures.traffic_of, _prompt_and_answer_roles(role))
     requests = prompts.requests_per_s
     prompt_tokens = prompts.prompt_tokens_per_s
     output_tokens = answers.output_tokens_per_s
