@@ -31,6 +31,18 @@ def changes(before: Any, after: Any, key: str = "") -> list[Change]:
     return found
 
 
+def flattened(document: Any, key: str = "") -> Json:
+    """Return a document's values by their dotted keys. An item of a list is one value, under its name."""
+    children = _children(document)
+    if not children:
+        return {key: document}
+    values: Json = {}
+    for name, child in children.items():
+        child_key = f"{key}.{name}" if key else name
+        values |= flattened(child, child_key) if isinstance(document, dict) else {child_key: child}
+    return values
+
+
 def _children(value: Any) -> Json | None:
     """Return the parts of a value by name, or None if they have no names."""
     if isinstance(value, dict):

@@ -3,11 +3,10 @@
 from typing import Any
 
 from channels.sessions import CookieMiddleware
-from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path, re_path
 
 from controlplane import health
-from controlplane.access.views import follow_login_link
+from controlplane.access.views import SignIn, SignOut, follow_login_link
 from controlplane.api import api, docs_asset, unknown_route
 from controlplane.metrics import metrics
 from controlplane.sockets.agent import AgentSocket
@@ -15,7 +14,7 @@ from controlplane.sockets.base import Socket
 from controlplane.sockets.browser import BrowserSocket
 from controlplane.whatif.views import download_deployment, upload_trace
 from dashboard.cluster.push import live_update
-from dashboard.views import dashboard, session
+from dashboard.views import alerts_label, asset, dashboard, session
 from twin.specs.messages import SOCKET_PATH
 
 urlpatterns = [
@@ -25,10 +24,12 @@ urlpatterns = [
     path("readyz", health.ready),
     path("metrics", metrics),
     re_path(r"^static/(?P<name>ninja/[\w-]+\.(?:js|css|png|svg))$", docs_asset),
-    path("login", LoginView.as_view()),
+    path("login", SignIn.as_view()),
     path("login/<secret>", follow_login_link),
-    path("logout", LogoutView.as_view()),
+    path("logout", SignOut.as_view()),
     path("session", session),
+    path("alerts-label", alerts_label),
+    re_path(r"^assets/[\w-]+\.(?:css|js)$", asset),
     path("traces", upload_trace),
     path("simulations/<int:number>/choices/<int:position>/deployment", download_deployment),
     re_path("", dashboard),

@@ -9,6 +9,7 @@ from dash import dcc, html
 from controlplane.access.actors import Actor
 from dashboard.pages import (
     access,
+    account,
     advice,
     alerts,
     audit,
@@ -46,7 +47,9 @@ ROUTES: dict[str, Callable[..., list[Any]]] = {
     "/runs/compare": result.comparison,
     "/alerts": alerts.layout,
     "/audit": audit.layout,
+    r"/audit/(\d{1,18})": audit.entry_layout,
     "/access": access.layout,
+    "/account": account.layout,
 }
 """A layout is called with the actor, the query, and the groups of its pattern."""
 
@@ -58,7 +61,8 @@ def page_at(actor: Actor, path: str, query: Query) -> list[Any]:
         if not match:
             continue
         try:
-            actor.require("viewer")
+            if layout is not account.layout:  # Even a user with no role has an account.
+                actor.require("viewer")
             return layout(actor, query, *match.groups())
         except InputError as refusal:
             return cannot_be_shown(str(refusal))

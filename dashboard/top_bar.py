@@ -17,25 +17,31 @@ from twin.errors import InputError
 def top_bar(actor: Actor, path: str) -> list[Any]:
     labels_by_href = _sections(actor)
     current_href = path if path in labels_by_href else _parent_section(actor, path)
+    account = f"{actor.name.removeprefix('user ')} ({actor.role})"
     links = [nav_link(label, href, current=href == current_href) for href, label in labels_by_href.items()]
     csrf_token = dcc.Input(type="hidden", name="csrfmiddlewaretoken", value=context.csrf_token.get())
     return [
         html.Strong("Twinpath"),
         html.Nav(links),
-        html.Small(f"{actor.name.removeprefix('user ')} ({actor.role})"),
+        html.Small(dcc.Link(account, href="/account", id="account-link", title="Your account")),
         html.Button("Theme", id="theme", title="Switch between light and dark"),
         html.Form([csrf_token, html.Button("Sign out")], action="/logout", method="POST"),
     ]
 
 
-def _sections(actor: Actor) -> dict[str, str]:
+def alerts_label(actor: Actor) -> str:
     firing_count = firing().count() if actor.may("viewer") else 0
-    sections = {
+    return f"Alerts ({firing_count})" if firing_count else "Alerts"
+
+
+def _sections(actor: Actor) -> dict[str, Any]:
+    """Return each section's label by its address."""
+    sections: dict[str, Any] = {
         "/": "Fleet",
         "/advice": "Advice",
         "/whatif": "What-if",
         "/planner": "Planner",
-        "/alerts": f"Alerts ({firing_count})" if firing_count else "Alerts",
+        "/alerts": html.Span(alerts_label(actor), id="alerts-link"),
         "/audit": "Audit",
     }
     if actor.may("admin"):
@@ -45,6 +51,8 @@ def _sections(actor: Actor) -> dict[str, str]:
 
 def _parent_section(actor: Actor, path: str) -> str:
     """Return the section that a page belongs to. A result belongs to the page that starts its kind."""
+    if path.startswith(("/account", "/alerts/", "/audit/")):
+        return "/" + path.split("/")[1]
     if not path.startswith("/runs"):
         return "/"
     number, _, _ = path.removeprefix("/runs/").partition("/")

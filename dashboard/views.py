@@ -5,11 +5,14 @@ from io import BytesIO
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.middleware.csrf import get_token
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
 from werkzeug.wrappers import Response
 
 from controlplane.access.actors import actor_for
-from dashboard import context
+from dashboard import context, top_bar
 from dashboard.app import app
+from dashboard.current_request import current_request
 
 
 @login_required
@@ -17,6 +20,17 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     context.actor.set(actor_for(request.user))
     context.csrf_token.set(get_token(request))
     context.origin.set(f"{request.scheme}://{request.get_host()}")
+    current_request.set(request)
+    return _pass_to_dash(request)
+
+
+@require_safe
+def asset(request: HttpRequest) -> HttpResponse:
+    """Serve a style sheet or a script to anyone, since the sign-in page needs some and none holds data."""
+    return _pass_to_dash(request)
+
+
+def _pass_to_dash(request: HttpRequest) -> HttpResponse:
     environ = request.META | {
         # WSGI carries a path's UTF-8 bytes as Latin-1 text.
         "PATH_INFO": request.path_info.encode().decode("latin-1"),
@@ -30,3 +44,11 @@ def dashboard(request: HttpRequest) -> HttpResponse:
 def session(request: HttpRequest) -> HttpResponse:
     """Tell an open page whether its user is still signed in. assets/live.js asks every few seconds."""
     return HttpResponse(status=204 if request.user.is_authenticated else 401)
+
+
+@never_cache
+def alerts_label(request: HttpRequest) -> HttpResponse:
+    """Give an open page the top bar's count of alerts. assets/alert_count.js asks every few seconds."""
+    if not request.user.is_authenticated:
+        return HttpResponse(status=204)
+    return HttpResponse(top_bar.alerts_label(actor_for(request.user)), content_type="text/plain")

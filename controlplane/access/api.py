@@ -1,22 +1,24 @@
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
-from ninja import Router, Status
+from ninja import Query, Router, Status
 from ninja.pagination import paginate
 
 from controlplane.access import audit, users
 from controlplane.access.api_request import ApiRequest
+from controlplane.access.audit_filters import AuditFilters
 from controlplane.access.models import AuditEntry
 from controlplane.access.schemas import AuditEntryDetail, UserDetail, UserSettings
-from controlplane.rest import Pagination
+from controlplane.errors import Conflict
+from controlplane.rest import Pagination, refusals
 
 router = Router(tags=["access"])
 
 
 @router.get("audit", response=list[AuditEntryDetail])
 @paginate(Pagination, describe=audit.describe)
-def audit_log(request: ApiRequest) -> QuerySet[AuditEntry]:
+def audit_log(request: ApiRequest, filters: Query[AuditFilters]) -> QuerySet[AuditEntry]:
     """List who changed what, newest first."""
-    return audit.entries(request.auth)
+    return audit.entries(request.auth, filters)
 
 
 @router.get("users", response=list[UserDetail])
@@ -25,14 +27,15 @@ def list_users(request: ApiRequest) -> QuerySet[User]:
     return users.every(request.auth)
 
 
-@router.put("users/{name}", response=UserDetail)
+@router.put("users/{name}", response={200: UserDetail, **refusals(Conflict)})
 def save_user(request: ApiRequest, name: str, account: UserSettings) -> UserDetail:
-    """Create a user, or change their role or password."""
+    """Create a user, or change their role or password. The only admin cannot be given another role."""
     user = users.save(request.auth, name, account.role, account.password)
     return users.describe(user)
 
 
-@router.delete("users/{name}", response={204: None})
+@router.delete("users/{name}", response={204: None, **refusals(Conflict)})
 def delete_user(request: ApiRequest, name: str) -> Status[None]:
+    """Delete a user, unless they are the only admin."""
     users.delete(request.auth, name)
     return Status(204, None)

@@ -6,10 +6,11 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
 
-from controlplane.access import audit, users
+from controlplane.access import audit, names, users
 from controlplane.access.actors import Actor
 from controlplane.access.credentials import digest, new_secret
 from controlplane.access.models import LoginLink
+from controlplane.errors import Refusal
 
 LIFETIME = timedelta(hours=1)
 FIRST_USER = "admin"
@@ -17,11 +18,16 @@ FIRST_USER = "admin"
 
 @transaction.atomic
 def login_path(actor: Actor, name: str = FIRST_USER) -> str:
-    """Return the path of a new login link. The user `admin` is created when it is first asked for."""
-    if name == FIRST_USER and not User.objects.filter(username=name).exists():
+    """Return the path of a new login link.
+
+    The user `admin` is created when it is first asked for, and gets that role back if nobody has it.
+    """
+    if name == FIRST_USER and not (names.find(name) and users.admins()):
         users.save(actor, name, "admin")
     user = users.get(actor, name)
-    audit.record(actor, "user.link", name)
+    if users.uses_single_sign_on(user.username):
+        raise Refusal(f"{user.username} signs in by single sign-on, and so can use no login link")
+    audit.record(actor, "user.link", user.username)
 
     now = timezone.now()
     LoginLink.objects.filter(expires_at__lte=now).delete()

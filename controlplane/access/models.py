@@ -20,6 +20,7 @@ class AuditEntry(models.Model):
     after = models.JSONField(null=True)
     reason = models.TextField(blank=True, default="", help_text="Why Twinpath made the change by itself")
     revision = models.PositiveIntegerField(null=True, help_text="The revision that the change made")
+    search_text = models.TextField(db_default="", help_text="See audit_documents.search_text")
 
     class Meta:
         ordering = ["-id"]

@@ -4,15 +4,13 @@ from ipaddress import ip_address
 
 from django.conf import settings
 from django.contrib.auth import login, logout
-from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 
-from controlplane.access import users
-from controlplane.access.actors import NO_ROLE, Actor, actor_for, highest_rank
+from controlplane.access import names, users
+from controlplane.access.actors import NO_ROLE, actor_for, highest_rank
 from controlplane.errors import Forbidden, Refusal
 from controlplane.rest import View, failure
 
-_SINGLE_SIGN_ON = Actor("single sign-on", "admin")
 _FROM_TRUSTED_PROXY = "twinpath.from_trusted_proxy"
 """`client_address` sets this key of `request.META`, before it replaces the peer's address."""
 
@@ -67,11 +65,11 @@ def single_sign_on(view: View) -> View:
 
         name = request.headers.get(header, "") if request.META[_FROM_TRUSTED_PROXY] else ""
         if not name:
-            if request.user.get_username().startswith(users.SSO_PREFIX):
+            if request.user.get_username().startswith(names.SSO_PREFIX):
                 logout(request)
         elif not request.path.startswith("/api/"):
             try:
-                _sign_in(request, users.SSO_PREFIX + name)
+                _sign_in(request, names.SSO_PREFIX + name)
             except Refusal as refusal:
                 return failure(Forbidden.status, f"{header}: {refusal}")
         return view(request)
@@ -83,8 +81,8 @@ def _sign_in(request: HttpRequest, name: str) -> None:
     """Sign the user in with the highest role that their groups map to, worked out afresh for each request."""
     groups = request.headers.get(settings.TWINPATH.sso_groups_header, "").split(",")
     role = highest_rank({settings.TWINPATH.sso_roles.get(group.strip()) for group in groups})
-    user = User.objects.filter(username=name).first()
+    user = names.find(name)
     if user is None or actor_for(user).role != (role or NO_ROLE):
-        user = users.save(_SINGLE_SIGN_ON, name, role)
+        user = users.save_from_proxy(name, role)
     if request.user != user:
         login(request, user, users.BACKEND)

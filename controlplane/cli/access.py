@@ -1,14 +1,14 @@
 """The commands here manage login links, tokens and users. They work directly on the database."""
 
 import sys
+from difflib import get_close_matches
 from enum import StrEnum
 from getpass import getpass
-from math import isnan
 from typing import Annotated, cast
 
 from typer import Option, Typer
 
-from controlplane.access.actors import COMMAND_LINE, MAX_TOKEN_DAYS, Rank
+from controlplane.access.actors import COMMAND_LINE, Rank
 from controlplane.cli.address import noted_address
 from controlplane.cli.bootstrap import start_django
 from twin.errors import InputError
@@ -24,13 +24,13 @@ class AccessRole(StrEnum):
     agent = "agent"
 
 
-RoleOption = Annotated[
-    AccessRole,
-    Option(
-        case_sensitive=False,
-        help="A viewer reads, an operator also changes clusters, and an admin also manages access. "
-        "Only a token can be an agent, which reports samples.",
-    ),
+_ROLES_HELP = "A viewer reads, an operator also changes clusters, and an admin also manages access."
+TokenRoleOption = Annotated[
+    AccessRole, Option(case_sensitive=False, help=f"{_ROLES_HELP} An agent reports samples.")
+]
+UserRoleOption = Annotated[
+    AccessRole | None,
+    Option(case_sensitive=False, help=f"{_ROLES_HELP} A new user needs a role. Otherwise it stays as it is."),
 ]
 
 
@@ -52,39 +52,53 @@ def login(
 @token.command("create")
 def create_token(
     name: str,
-    role: RoleOption,
+    role: TokenRoleOption,
     cluster: Annotated[
         str | None,
         Option(help="The cluster of an agent's token. By default it is the first that the agent reports to."),
     ] = None,
     days: Annotated[
         float | None,
-        Option(min=0, max=MAX_TOKEN_DAYS, help="Days until the token expires. By default it never does."),
+        Option(help="Days until the token expires. By default it never does."),
     ] = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    if days is not None and isnan(days):
-        raise InputError("--days must be a number")
     start_django()
     from django.db import transaction
 
     from controlplane.clusters import services as clusters
     from controlplane.tokens import services as tokens
 
+    known_clusters = list(clusters.every(COMMAND_LINE).values_list("name", flat=True))
     with transaction.atomic():
         tied_to = clusters.get_or_create(COMMAND_LINE, cluster) if cluster else None
-        print(tokens.create(COMMAND_LINE, name, role.value, tied_to, days))
+        secret = tokens.create(COMMAND_LINE, name, role.value, tied_to, days)
+    print(secret)
+    if cluster and cluster not in known_clusters:
+        print(_new_cluster_note(cluster, known_clusters), file=sys.stderr)
+
+
+def _new_cluster_note(cluster: str, known_clusters: list[str]) -> str:
+    note = f"No cluster was named {cluster}, so an empty one has been created for this token."
+    if similar := get_close_matches(cluster, known_clusters, n=1):
+        note += f" Did you mean {similar[0]}?"
+    return (
+        f"{note} If that was a mistake, delete {cluster} on its Topology page, which revokes the token too."
+    )
 
 
 @token.command("list")
 def list_tokens() -> None:
-    """Show each token's name, role, cluster and expiry."""
+    """Show each token's name, role, cluster and expiry, and then `expired` if it is."""
     start_django()
     from controlplane.tokens import services as tokens
 
     for row in tokens.every(COMMAND_LINE):
         detail = tokens.describe(row)
-        print(detail.name, detail.role, detail.cluster or "-", detail.expires_at or "-", sep="\t")
+        columns = [detail.name, detail.role, detail.cluster or "-", detail.expires_at or "-"]
+        if detail.expired:
+            columns.append("expired")
+        print(*columns, sep="\t")
 
 
 @token.command("revoke")
@@ -99,7 +113,7 @@ def revoke_token(name: str) -> None:
 @user.command("set")
 def set_user(
     name: str,
-    role: RoleOption,
+    role: UserRoleOption = None,
     password: Annotated[
         bool, Option("--password", help="Ask for a new password, or read it from standard input.")
     ] = False,
@@ -107,11 +121,14 @@ def set_user(
     """Create a user, or change their role or password."""
     if role is AccessRole.agent:
         raise InputError("the role agent is for tokens; a user is a viewer, an operator or an admin")
+    if role is None and not password:
+        raise InputError("give --role, --password, or both")
     start_django()
     from controlplane.access import users
 
     new_password = _read_password() if password else None
-    users.save(COMMAND_LINE, name, cast(Rank, role.value), new_password)
+    new_role = cast(Rank, role.value) if role else None
+    users.save(COMMAND_LINE, name, new_role, new_password)
 
 
 def _read_password() -> str:
@@ -133,7 +150,7 @@ def list_users() -> None:
 
 @user.command("delete")
 def delete_user(name: str) -> None:
-    """Delete a user, which ends their sessions."""
+    """Delete a user, which ends their sessions. The only admin cannot be deleted."""
     start_django()
     from controlplane.access import users
 

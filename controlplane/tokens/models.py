@@ -1,4 +1,5 @@
 from django.db import models
+from django.utils import timezone
 
 
 class Token(models.Model):
@@ -16,3 +17,7 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()

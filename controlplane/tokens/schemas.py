@@ -16,7 +16,7 @@ class NewToken(Schema):
         None, description="The cluster of an agent's token. By default it is the first that the agent names"
     )
     days: float | None = Field(
-        None, ge=0, le=MAX_TOKEN_DAYS, description="Days until the token expires. By default it never does"
+        None, gt=0, le=MAX_TOKEN_DAYS, description="Days until the token expires. By default it never does"
     )
 
 
@@ -30,3 +30,5 @@ class TokenDetail(Reply):
     cluster: str | None
     expires_at: str | None
     """The time is in ISO 8601. It is null if the token never expires."""
+    expired: bool
+    """An expired token is refused, but keeps its name until it is revoked."""

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from controlplane.access import audit
-from controlplane.access.actors import Actor
+from controlplane.access.actors import MAX_TOKEN_DAYS, Actor
 from controlplane.access.credentials import digest, new_secret
 from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound, Refusal
@@ -27,6 +27,11 @@ def create(
         raise Refusal("a token's name is up to 63 letters, digits, dots, dashes and underscores")
     if cluster and role != "agent":
         raise Refusal("only an agent's token is tied to a cluster; leave the cluster out")
+    if days is not None and not 0 < days <= MAX_TOKEN_DAYS:
+        raise Refusal(
+            f"a token must last more than 0 days, and at most {MAX_TOKEN_DAYS:,}; "
+            "leave the days out for one that never expires"
+        )
 
     secret = f"tp_{new_secret()}"
     expires_at = None if days is None else timezone.now() + timedelta(days=days)
@@ -61,6 +66,7 @@ def describe(token: Token) -> TokenDetail:
         role=token.role,
         cluster=token.cluster.name if token.cluster else None,
         expires_at=token.expires_at.isoformat() if token.expires_at else None,
+        expired=token.has_expired,
     )
 
 

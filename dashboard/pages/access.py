@@ -1,25 +1,27 @@
 """The page on which an admin manages tokens and users."""
 
-from typing import Any
+from typing import Any, cast
 
 from dash import State, html, set_props
 from django.contrib.auth.models import User
 
-from controlplane.access import links, users
-from controlplane.access.actors import RANKS, Actor, Rank
+from controlplane.access import links, names, own_account, users
+from controlplane.access.actors import MAX_TOKEN_DAYS, RANKS, Actor, Rank, actor_for
 from controlplane.tokens import services as tokens
 from controlplane.tokens.models import Token
 from dashboard import context
-from dashboard.actions import action, action_button
+from dashboard.actions import action, action_button, navigate
+from dashboard.current_request import current_request
 from dashboard.forms import dropdown, field, parse_number, text_input
 from dashboard.query import Query
 from dashboard.tables import table
-from dashboard.widgets import card, copyable, format_time, grid, heading, row
+from dashboard.widgets import card, copyable, format_time, grid, heading, indicator, row
 from twin.errors import InputError
 
 MAX_ROWS = 200
-MAX_TOKEN_DAYS = 36500
-USER_ROLES = list(RANKS)
+KEEP_ROLE = "unchanged"
+USER_ROLES = [KEEP_ROLE, *RANKS]
+NEW_USER_ROLE: Rank = "viewer"
 TOKEN_ROLES = [*RANKS, "agent"]
 
 
@@ -55,9 +57,15 @@ def _token_row(token: Token) -> list[Any]:
         token.name,
         token.role,
         str(token.cluster or ""),
-        format_time(token.expires_at) if token.expires_at else "never",
+        _expiry(token),
         action_button("Revoke", "revoke-token", token.name, confirm=question),
     ]
+
+
+def _expiry(token: Token) -> html.Span | str:
+    if token.has_expired:
+        return indicator(f"expired {format_time(token.expires_at)}", "bad")
+    return format_time(token.expires_at) if token.expires_at else "never"
 
 
 def _users_card(actor: Actor) -> html.Section:
@@ -66,7 +74,7 @@ def _users_card(actor: Actor) -> html.Section:
     )
     form = row(
         field("User name", text_input("user-name")),
-        field("Role", dropdown("user-role", USER_ROLES, "viewer")),
+        field("Role", dropdown("user-role", USER_ROLES, KEEP_ROLE)),
         field("New password", password),
         action_button("Save user", "save-user", primary=True),
     )
@@ -75,21 +83,25 @@ def _users_card(actor: Actor) -> html.Section:
         form,
         html.Div(id="new-link"),
         html.Div(_users_table(actor), id="users"),
-        note="To change a user, save the same name again.",
+        note=f"To change a user, save the same name again. A new user is a {NEW_USER_ROLE} by default.",
     )
 
 
 def _users_table(actor: Actor) -> html.Div:
-    return table(["Name", "Role", ""], [_user_row(user) for user in users.every(actor)[:MAX_ROWS]])
+    admins = users.admins()
+    rows = [_user_row(user, is_only_admin=admins == [user]) for user in users.every(actor)[:MAX_ROWS]]
+    return table(["Name", "Role", ""], rows)
 
 
-def _user_row(user: User) -> list[Any]:
-    described = users.describe(user)
-    buttons = row(
-        action_button("Make a login link", "login-link", described.name),
-        action_button("Delete", "delete-user", described.name, confirm=f"Delete the user {described.name}?"),
-    )
-    return [described.name, described.role, buttons]
+def _user_row(user: User, is_only_admin: bool) -> list[Any]:
+    name = user.username
+    link: Any = action_button("Make a login link", "login-link", name)
+    if users.uses_single_sign_on(name):
+        link = html.Small("Signs in by single sign-on")
+    delete: Any = action_button("Delete", "delete-user", name, confirm=f"Delete the user {name}?")
+    if is_only_admin:
+        delete = html.Small("The only admin")
+    return [name, users.describe(user).role, row(link, delete)]
 
 
 @action(
@@ -121,13 +133,32 @@ def revoke_token(actor: Actor, name: str) -> str:
     role=State("user-role", "value"),
     password=State("user-password", "value"),
 )
-def save_user(actor: Actor, _target: str, name: str, role: Rank, password: str) -> str:
+def save_user(actor: Actor, _target: str, name: str, role: str, password: str) -> str:
+    actor.require("admin")
     if role not in USER_ROLES:
         raise InputError("choose a role from the list")
-    users.save(actor, name.strip(), role, password or None)
-    set_props("user-password", {"value": ""})
-    set_props("users", {"children": _users_table(actor)})
-    return f"The user {name} is saved."
+    name = name.strip()
+    new_role = None if role == KEEP_ROLE else cast(Rank, role)
+    existing = names.find(name)
+    if existing is None:
+        new_role = new_role or NEW_USER_ROLE
+    elif new_role is None and not password:
+        raise InputError(f"the user {existing.username} exists already; choose a role or type a new password")
+
+    user = users.save(actor, name, new_role, password or None)
+    request = current_request.get()
+    if password and user == request.user:
+        own_account.keep_session(request, user)
+    saved_role = actor_for(user).role
+    if user == request.user and saved_role != "admin":
+        navigate("/account")
+    else:
+        # A role that stayed chosen would be given to the next user whose password is set.
+        set_props("user-role", {"value": KEEP_ROLE})
+        set_props("user-password", {"value": ""})
+        set_props("new-link", {"children": None})
+        set_props("users", {"children": _users_table(actor)})
+    return f"The user {user.username} is {'saved' if existing else 'created'}, with the role {saved_role}."
 
 
 @action("login-link")
@@ -140,5 +171,6 @@ def make_login_link(actor: Actor, name: str) -> str:
 @action("delete-user")
 def delete_user(actor: Actor, name: str) -> str:
     users.delete(actor, name)
+    set_props("new-link", {"children": None})
     set_props("users", {"children": _users_table(actor)})
     return f"The user {name} is deleted."

@@ -1,9 +1,11 @@
 """These tests check who may do what."""
 
 import re
+from datetime import timedelta
 
 import pytest
 from django.test import Client
+from django.utils import timezone
 
 from controlplane.access import links, users
 from controlplane.access.actors import COMMAND_LINE
@@ -67,11 +69,16 @@ def test_each_role_on_every_route(api, cluster):
     assert allowed(api("admin")) == every
 
 
-def test_a_token_is_kept_hashed_and_expires(api):
+def test_a_token_is_kept_hashed_and_expires(api, monkeypatch):
     admin = api("admin")
-    secret = admin("POST", "tokens", {"name": "brief", "role": "viewer", "days": 0}).json()["token"]
+    secret = admin("POST", "tokens", {"name": "brief", "role": "viewer", "days": 1}).json()["token"]
     assert secret not in f"{list(Token.objects.values())}{list(AuditEntry.objects.values())}"
+    assert tokens.authenticate(secret)
+    assert [token["expired"] for token in admin.get("tokens")["items"]] == [False, False]
+    tomorrow = timezone.now() + timedelta(days=1)
+    monkeypatch.setattr(timezone, "now", lambda: tomorrow)
     assert tokens.authenticate(secret) is None
+    assert [token["expired"] for token in admin.get("tokens")["items"]] == [False, True]
 
 
 def test_a_login_link_works_once_and_there_is_no_default_password(db):
