@@ -32,7 +32,7 @@ def compare_revisions(request: ApiRequest, name: str, pair: Query[RevisionPair])
 
 @router.post("clusters/{name}/policy/rollback", response={200: PolicyJson, **refusals(Stale)})
 def roll_back(request: ApiRequest, response: HttpResponse, name: str, to: Rollback) -> Json:
-    """Add a revision that equals an earlier one."""
+    """Add a revision that equals an earlier one, unless that policy is already in force."""
     revision = services.roll_back(request.auth, name, to.revision, if_match(request))
     return policy_reply(response, revision)
 

@@ -34,6 +34,16 @@ class Guard(models.Model):
     since = models.FloatField()
     until = models.FloatField()
     judged = models.BooleanField(default=False, help_text="Latency has been reported since the change")
+    """Only the workers of an earlier release use this, as they still do during an upgrade."""
+    trend = models.JSONField(
+        null=True, help_text="The Trend before the change, if more than its mean is known"
+    )
+    forecast = models.JSONField(null=True, help_text="The twin's latest Forecast")
+    wants_forecast = models.BooleanField(default=False, db_default=False)
+    finding = models.TextField(blank=True, default="", db_default="", help_text="What the last review found")
+    reviewed_at = models.FloatField(null=True)
+    judged_until = models.FloatField(null=True, help_text="The last review had telemetry up to this time")
+    overtime_until = models.FloatField(null=True, help_text="A guard that is undecided waits until this time")
     outcome = models.CharField(max_length=16, blank=True, db_index=True)
     reason = models.TextField(blank=True)
 

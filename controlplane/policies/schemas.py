@@ -25,9 +25,11 @@ class Rollback(Schema):
 
 class GuardDetail(Reply):
     until: float
-    """The guard watches until this time, in seconds since the epoch."""
+    """The guard watches until this time, in seconds since the epoch. It moves if the watch is extended."""
     outcome: Literal["watching", "kept", "rolled back", "superseded", "unverified"]
     reason: str
+    finding: str = ""
+    """This is what the guard found when it last looked."""
 
 
 class RevisionDetail(Reply):

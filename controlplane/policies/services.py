@@ -1,4 +1,4 @@
-"""The services here read and change a cluster's policy. A change always adds a revision."""
+"""The services here read and change a cluster's policy. A change adds a revision."""
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -8,7 +8,7 @@ from controlplane.access.actors import Actor
 from controlplane.changes import changes
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
-from controlplane.errors import NotFound, Stale
+from controlplane.errors import Conflict, NotFound, Stale
 from controlplane.policies.models import Guard, Revision
 from controlplane.policies.schemas import GuardDetail, PolicyDiff, RevisionDetail
 from twin.cost.memory import require_fit
@@ -25,6 +25,14 @@ def revision(actor: Actor, name: str, number: int) -> Revision:
     found = clusters.get(actor, name).policies.filter(number=number).first()
     if found is None:
         raise NotFound(f"{name} has no policy revision {number}")
+    return found
+
+
+def revision_by_id(actor: Actor, name: str, revision_id: int) -> Revision:
+    """Return the revision that a page was drawn from. Unlike its number, its id is never used again."""
+    found = clusters.get(actor, name).policies.filter(pk=revision_id).first()
+    if found is None:
+        raise Conflict(f"{name} has been deleted and made again since this page was opened; reload the page")
     return found
 
 
@@ -48,7 +56,12 @@ def describe_guard(revision: Revision) -> GuardDetail | None:
         guard = revision.guard
     except Guard.DoesNotExist:
         return None
-    return GuardDetail(until=guard.until, outcome=guard.outcome or "watching", reason=guard.reason)
+    return GuardDetail(
+        until=guard.overtime_until or guard.until,
+        outcome=guard.outcome or "watching",
+        reason=guard.reason,
+        finding=guard.finding,
+    )
 
 
 def qos(actor: Actor, name: str, netdev: str = "eth0") -> Qos:
@@ -72,20 +85,29 @@ def diff(actor: Actor, name: str, before: int | None, after: int | None) -> Poli
 def change(
     actor: Actor, name: str, policy: Policy, seen: int | None = None, action: str = "change", reason: str = ""
 ) -> Revision:
-    """Add a revision. It is refused if `seen`, the revision that the actor looked at, is not the latest."""
+    """Add a revision, unless the policy is already this one, and return the revision that is in force.
+
+    The change is refused if `seen`, the revision that the actor looked at, is not the latest.
+    """
     cluster = clusters.lock(actor, name)
     old = cluster.policies.latest()
     if seen is not None and seen != old.number:
         raise Stale(
             f"{old.author} has changed the policy, which is now at revision {old.number}; read it again"
         )
+    if is_stored_in(old, policy):
+        return old
     require_fit(rows.definition_without_topology(cluster), policy.switches())
     new = cluster.policies.create(number=old.number + 1, policy=brief(policy), author=actor.name)
     audit.record(actor, f"policy.{action}", name, old.policy, new.policy, reason)
     return new
 
 
+def is_stored_in(revision: Revision, policy: Policy) -> bool:
+    return Policy.model_validate(revision.policy).model_dump() == policy.model_dump()
+
+
 def roll_back(actor: Actor, name: str, number: int, seen: int | None = None, reason: str = "") -> Revision:
-    """Add a revision that equals the revision of that number."""
+    """Return to the policy of that revision, by adding a revision unless that policy is in force."""
     policy = Policy.model_validate(revision(actor, name, number).policy)
     return change(actor, name, policy, seen, action="rollback", reason=reason)

@@ -21,7 +21,7 @@ class PolicyChangeOptions(Schema):
         False, description="Change nothing, and answer with the twin's prediction before and after"
     )
     guard_s: float | None = Field(
-        None, description="Roll the change back if the SLO worsens within this many seconds"
+        None, description="Watch for this many seconds, and roll the change back if it makes the SLO worse"
     )
 
 

@@ -27,14 +27,13 @@ from twin.analysis.observation import (
     observe_idle,
 )
 from twin.analysis.observed_drains import nodes_lost_to
-from twin.analysis.observed_faults import NodeSpeeds
+from twin.analysis.observed_speeds import slow_nodes
 from twin.analysis.prediction import predict
 from twin.analysis.silent_agents import Silence
 from twin.control.effective_policy import EffectivePolicy
 from twin.cost.memory import require_fit
 from twin.specs.definition import ClusterDefinition
 from twin.specs.policy import Policy
-from twin.telemetry.bandwidth import HYSTERESIS
 from twin.telemetry.cluster_state import ClusterState
 
 WINDOW_S = 120
@@ -74,7 +73,7 @@ def observe_stretch(
     now = time.time()
     silence = Silence(definition, state, cluster.drains(), now)
     drained = nodes_lost_to(cluster.drains(), definition)
-    speeds = _slow_nodes(definition, state, now) | dict.fromkeys([*silence.lost_nodes, *drained.names])
+    speeds = slow_nodes(definition, state, now) | dict.fromkeys([*silence.lost_nodes, *drained.names])
     reported_until = min(until, state.complete_until(now) or until)
     aggregate, span_s = history.total(cluster, since, reported_until, now)
     silence.fill_in(aggregate, since, reported_until)
@@ -167,21 +166,6 @@ def _observe_last_window(cluster: Cluster, state: ClusterState) -> Observation:
         if not definition.traffic:
             raise
         return observe_declared_workload(definition, in_force.policy).assuming(in_force.assumptions)
-
-
-def _slow_nodes(definition: ClusterDefinition, state: ClusterState, now: float) -> NodeSpeeds:
-    """Return the nodes that report a slower read rate than they declare."""
-    efficiency = definition.cluster.calibration.storage_efficiency if definition.cluster else 1
-    declared_bytes_per_s = {node.name: node.storage_bytes_per_s for node in definition.nodes}
-    speeds: NodeSpeeds = {}
-    for name, node in state.nodes.items():
-        if node.is_stale(now) or node.storage_bytes_per_s is None or not declared_bytes_per_s.get(name):
-            continue
-        usable_bytes_per_s = node.bandwidth.usable(node.storage_bytes_per_s, efficiency, None)
-        speed = usable_bytes_per_s / efficiency / declared_bytes_per_s[name]
-        if speed < 1 / HYSTERESIS:
-            speeds[name] = speed
-    return speeds
 
 
 def _observe_past(

@@ -1,11 +1,12 @@
 """The policy form. Its fields come from the policy's spec, so a new switch appears here by itself."""
 
+from collections.abc import Mapping
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
-from dash import html
+from dash import Input, Output, State, clientside_callback, dcc, html, set_props
 
-from dashboard.cluster.policy_switch import presets_for
+from dashboard.cluster.policy_switch import PRESETS, presets_for
 from dashboard.forms import dropdown, field, text_input
 from dashboard.widgets import grid
 from twin.errors import validated
@@ -17,9 +18,10 @@ from twin.telemetry.shape import ClusterShape
 
 SIMULATION_ONLY = {"free_io"}
 """A live cluster refuses these switches, so the form leaves them out."""
+QOS_VALUES = set(Isolation.model_fields)
+"""These describe how the hosts are configured. The Fabric page edits them, and the form carries them over."""
 READ_SWITCHES = ("second_path", "read_by", "split_reads", "read_ahead_s", "alpha_s")
 """These switches act only on reads from a store."""
-TYPING_PAUSE_S = 0.3
 
 _SETTINGS_BY_TITLE: dict[str, type[Spec]] = {
     "Scheduler": SchedulerSettings,
@@ -27,12 +29,10 @@ _SETTINGS_BY_TITLE: dict[str, type[Spec]] = {
     "Fabric": FabricSettings,
 }
 SWITCHES_BY_GROUP = {
-    title: [switch for switch in settings.model_fields if switch not in SIMULATION_ONLY]
+    title: [switch for switch in settings.model_fields if switch not in SIMULATION_ONLY | QOS_VALUES]
     for title, settings in _SETTINGS_BY_TITLE.items()
 }
 SWITCHES = [switch for group in SWITCHES_BY_GROUP.values() for switch in group]
-PRESET_SWITCHES = [switch for switch in SWITCHES if switch not in Isolation.model_fields]
-"""Choosing a preset resets these switches. The others describe how the hosts are configured."""
 CONTROL_IDS = {"preset": "preset"} | {switch: f"switch-{switch}" for switch in SWITCHES}
 
 
@@ -55,26 +55,63 @@ def idle_switches(shape: ClusterShape | None, has_classes: bool) -> set[str]:
     return idle
 
 
-def policy_fields(policy: Policy, shape: ClusterShape | None, idle: set[str]) -> list[Any]:
+def policy_fields(cluster_name: str, policy: Policy, shape: ClusterShape | None, idle: set[str]) -> list[Any]:
     """Return the form. An idle switch is hidden, and keeps its value."""
     preset_field = field(
         "Preset",
         dropdown("preset", presets_for(shape, policy.preset), policy.preset),
-        "Choosing a preset resets the switches, except the fabric's QoS values.",
+        "Choosing a preset resets the switches below.",
     )
-    parts: list[Any] = [grid(preset_field)]
+    switch_texts = {preset: _preset_texts(preset) for preset in PRESETS}
+    parts: list[Any] = [
+        dcc.Store(id="preset-switches", data=switch_texts),
+        dcc.Store(id="filled-preset", data=policy.preset),
+        grid(preset_field),
+    ]
     for title, switches in SWITCHES_BY_GROUP.items():
         fields = [
             html.Div(_switch_field(switch, getattr(policy, switch)), hidden=switch in idle)
             for switch in switches
         ]
         parts += [html.H3(title), grid(*fields, kind="fields")]
+    fabric_link = dcc.Link("Fabric page", href=f"/clusters/{cluster_name}/fabric")
+    parts.append(html.Small(["The QoS values stay as they are. Edit them on the ", fabric_link, "."]))
     return parts
 
 
-def parse_form(values: dict[str, str]) -> Policy:
-    """Return the policy that the form holds. The values have the keys of `CONTROL_IDS`."""
-    return validated(Policy, {key: text.strip() or None for key, text in values.items()})
+# This runs in the browser, so that Apply cannot be pressed between the choice and the reset.
+clientside_callback(
+    """(preset, filledPreset, textsByPreset) => {
+        if (preset === filledPreset) throw dash_clientside.PreventUpdate;
+        return [preset, ...textsByPreset[preset]];
+    }""",
+    [Output("filled-preset", "data"), *(Output(CONTROL_IDS[switch], "value") for switch in SWITCHES)],
+    Input("preset", "value"),
+    State("filled-preset", "data"),
+    State("preset-switches", "data"),
+    prevent_initial_call=True,
+)
+
+
+def fill(values: Mapping[str, Any]) -> None:
+    """From a callback, put a policy's values into the form. Its preset does not then reset the switches."""
+    set_props("filled-preset", {"data": values["preset"]})
+    for key, control_id in CONTROL_IDS.items():
+        set_props(control_id, {"value": form_text(values[key])})
+
+
+def parse_form(values: dict[str, str], drawn_from: Policy) -> Policy:
+    """Return the form's policy, with the QoS values of the one it was drawn from.
+
+    The values have the keys of `CONTROL_IDS`.
+    """
+    typed = {key: text.strip() or None for key, text in values.items()}
+    return validated(Policy, drawn_from.model_dump(include=QOS_VALUES) | typed)
+
+
+def _preset_texts(preset: str) -> list[str]:
+    policy = Policy(preset=preset)
+    return [form_text(getattr(policy, switch)) for switch in SWITCHES]
 
 
 def form_text(value: object) -> str:
@@ -105,6 +142,4 @@ def _control(control_id: str, annotation: object, text: str) -> Any:
     if get_origin(annotation) is Literal:
         return dropdown(control_id, list(get_args(annotation)), text)
     is_optional = NoneType in get_args(annotation)
-    return text_input(
-        control_id, text, debounce=TYPING_PAUSE_S, placeholder="no limit" if is_optional else ""
-    )
+    return text_input(control_id, text, placeholder="no limit" if is_optional else "")

@@ -13,9 +13,11 @@ from controlplane.policies.models import Revision
 from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
 from dashboard.actions import notify
+from dashboard.cluster.guard_note import guard_note_props
 from dashboard.cluster.header import CLUSTER_NAME, NOT_FOLLOWED
 from dashboard.widgets import row
 from twin import catalog
+from twin.specs.isolation import Isolation
 from twin.specs.policy import Policy
 from twin.telemetry.shape import ClusterShape
 
@@ -61,22 +63,39 @@ def props_by_id(cluster: Cluster, revision: Revision, status: ClusterStatus) -> 
         note = f"These engines are taken to run as {in_force}. {followed}"
     props: dict[str, dict[str, Any]] = {
         "policy-note": {"children": note},
-        "policy-revision": {"value": str(revision.number)},
+        "policy-revision": {"value": str(revision.pk)},
+        "guard-note": guard_note_props(revision),
     }
     offered = presets_for(known_shape(cluster, status), in_force)
+    losses = _losses_of_a_switch(revision)
     for button_id, preset in _PRESET_BY_BUTTON_ID.items():
+        must_ask = losses and preset != revision.policy["preset"]
         props[button_id] = {
+            "data-confirm": f"Switch to {preset}? That {losses}." if must_ask else "",
             "aria-pressed": "true" if preset == in_force else "false",
             "hidden": preset not in offered,
         }
     return props
 
 
+def _losses_of_a_switch(revision: Revision) -> str:
+    """Say what would be lost with a switch to another preset, as in `resets alpha_s`, or return nothing."""
+    losses = []
+    tuned = [key for key in revision.policy if key != "preset" and key not in Isolation.model_fields]
+    if tuned:
+        losses.append(f"resets {', '.join(tuned)}")
+    guard = policies.describe_guard(revision)
+    if guard and guard.outcome == "watching":
+        losses.append(f"ends the guard of revision {revision.number}")
+    return " and ".join(losses)
+
+
 def policy_switch(actor: Actor, cluster: Cluster, revision: Revision, status: ClusterStatus) -> html.Div:
     props = props_by_id(cluster, revision, status)
     note = html.Small(id="policy-note", **props["policy-note"])
+    guard_note = html.P(id="guard-note", role="status", **props["guard-note"])
     if not actor.may("operator"):
-        return row(note)
+        return row(note, guard_note)
     buttons = [
         html.Button(preset, id=button_id, **props[button_id])
         for button_id, preset in _PRESET_BY_BUTTON_ID.items()
@@ -84,6 +103,7 @@ def policy_switch(actor: Actor, cluster: Cluster, revision: Revision, status: Cl
     return row(
         html.Div(buttons, className="segments", role="group"),
         note,
+        guard_note,
         html.Data(id="policy-revision", **props["policy-revision"]),
     )
 
@@ -92,15 +112,20 @@ def policy_switch(actor: Actor, cluster: Cluster, revision: Revision, status: Cl
     inputs={
         "clicks": [Input(button_id, "n_clicks") for button_id in _PRESET_BY_BUTTON_ID],
         "cluster_name": CLUSTER_NAME,
-        "seen_revision": State("policy-revision", "value"),
+        "seen_id": State("policy-revision", "value"),
     },
     prevent_initial_call=True,
 )
-def switch_preset(clicks: list[int | None], cluster_name: str, seen_revision: str) -> None:
+def switch_preset(clicks: list[int | None], cluster_name: str, seen_id: str) -> None:
     if not any(clicks):
         return
     actor = context.actor.get()
     preset = _PRESET_BY_BUTTON_ID[ctx.triggered_id]
-    old_policy = Policy.model_validate(policies.current(actor, cluster_name).policy)
-    policies.change(actor, cluster_name, old_policy.with_preset(preset), int(seen_revision))
-    notify(f"The policy is now {preset}.", "good")
+    seen = policies.revision_by_id(actor, cluster_name, int(seen_id))
+    policy = Policy.model_validate(seen.policy)
+    if preset != policy.preset:
+        policy = policy.with_preset(preset)
+    if policies.change(actor, cluster_name, policy, seen.number) == seen:
+        notify(f"Nothing has changed. The policy is already {describe_policy(seen.policy)}.", "good")
+    else:
+        notify(f"The policy is now {preset}.", "good")

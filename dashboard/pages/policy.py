@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from dash import Input, Output, State, callback, dcc, html, no_update, set_props
+from dash import Input, Output, State, callback, clientside_callback, dcc, html, set_props
+from dash.exceptions import PreventUpdate
 
 from controlplane.access.actors import Actor
 from controlplane.changes import changes
@@ -11,6 +12,7 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import Stale
 from controlplane.policies import guards
 from controlplane.policies import services as policies
+from controlplane.policies.merging import merge
 from controlplane.policies.models import Revision
 from controlplane.predictions import services as predictions
 from controlplane.telemetry.schemas import ClusterStatus
@@ -25,7 +27,7 @@ from dashboard.forms import field, parse_number, text_input
 from dashboard.query import Query, query_value
 from dashboard.tables import paginate, table
 from dashboard.widgets import card, format_time, grid, indicator, placeholder, row, stack
-from twin.errors import InputError, validated
+from twin.errors import InputError
 from twin.specs.policy import Policy
 
 DEFAULT_GUARD_S = 120
@@ -33,7 +35,8 @@ GUARDED = "guarded"
 """The button that applies a policy with a guard has this target."""
 
 SEEN_REVISION = State("seen-revision", "data")
-"""The page remembers which revision it was drawn from, so that it cannot overwrite a later one unawares."""
+"""The page holds the id of the revision it was drawn from, so that it cannot overwrite another unawares."""
+FORM_INPUTS = {key: Input(control_id, "value") for key, control_id in policy_form.CONTROL_IDS.items()}
 FORM_VALUES = {key: State(control_id, "value") for key, control_id in policy_form.CONTROL_IDS.items()}
 
 
@@ -52,12 +55,22 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
 
     if "preset" in query:
         policy = policy.with_preset(query_value(query, "preset"))
-    note = f"Revision {revision.number} is in force."
-    if idle:
-        note += " Switches that can have no effect on this cluster are left out."
-    form = card("Policy", *policy_form.policy_fields(policy, shape, idle), note=note)
+    form = card(
+        "Policy",
+        html.P(_in_force_note(revision), id="in-force"),
+        *policy_form.policy_fields(cluster.name, policy, shape, idle),
+        note="Switches that can have no effect on this cluster are left out." if idle else "",
+    )
     outcome = stack(_changes_card(cluster, status, "rehearse" in query), _rehearsal_card(cluster), history)
-    return [header, dcc.Store(id="seen-revision", data=revision.number), grid(form, outcome)]
+    return [header, dcc.Store(id="seen-revision", data=revision.pk), grid(form, outcome)]
+
+
+def _in_force_note(revision: Revision) -> str:
+    note = f"Revision {revision.number} is in force."
+    guard = policies.describe_guard(revision)
+    if guard and guard.outcome == "watching":
+        note += f" Another change ends its guard, which watches until {format_time(guard.until)}."
+    return note
 
 
 def _read_only_card(policy: Policy, idle: set[str]) -> html.Section:
@@ -82,7 +95,7 @@ def _changes_card(cluster: Cluster, status: ClusterStatus, rehearse_at_once: boo
         html.Div(id="diff"),
         controls,
         not_followed_note(status),
-        note="A guard rolls the change back if latency worsens and exceeds the SLO.",
+        note="A guard rolls the change back if it takes latency over the SLO, and past where it was heading.",
     )
 
 
@@ -92,7 +105,7 @@ def _rehearsal_card(cluster: Cluster) -> html.Section:
     else:
         hint = "To rehearse a change, declare the model and pools on the Topology tab."
     report = html.Div(placeholder(hint), id="rehearsal", className="stack fades-while-loading")
-    return card("Rehearsal", report, basis="simulated")
+    return card("Rehearsal", report, dcc.Store(id="rehearsed"), basis="simulated")
 
 
 def _history_card(actor: Actor, cluster: Cluster, in_force: Revision, query: Query) -> html.Section:
@@ -120,84 +133,110 @@ def _guard_note(revision: Revision) -> str:
 
 
 @callback(
-    output={
-        switch: Output(policy_form.CONTROL_IDS[switch], "value") for switch in policy_form.PRESET_SWITCHES
-    },
-    inputs={"preset": Input("preset", "value")},
-    prevent_initial_call=True,
-)
-def reset_to_preset(preset: str) -> dict[str, str]:
-    policy = validated(Policy, preset)
-    return {switch: policy_form.form_text(getattr(policy, switch)) for switch in policy_form.PRESET_SWITCHES}
-
-
-@callback(
     output=Output("diff", "children"),
-    inputs={
-        "seen_revision": Input("seen-revision", "data"),
-        "form": {key: Input(control_id, "value") for key, control_id in policy_form.CONTROL_IDS.items()},
-        "cluster_name": CLUSTER_NAME,
-    },
+    inputs={"seen_id": Input("seen-revision", "data"), "form": FORM_INPUTS, "cluster_name": CLUSTER_NAME},
 )
-def show_changes(seen_revision: int, form: dict[str, str], cluster_name: str) -> html.Div | html.Span:
-    revision = policies.revision(context.actor.get(), cluster_name, seen_revision)
-    old_policy = Policy.model_validate(revision.policy)
+def show_changes(seen_id: int, form: dict[str, str], cluster_name: str) -> html.Div | html.Span:
     try:
-        new_policy = policy_form.parse_form(form)
+        seen = policies.revision_by_id(context.actor.get(), cluster_name, seen_id)
+        old_policy = Policy.model_validate(seen.policy)
+        new_policy = policy_form.parse_form(form, old_policy)
     except InputError as error:
         return indicator(str(error), "bad")
     rows = [
         [change.key, policy_form.display_text(change.before), policy_form.display_text(change.after)]
         for change in changes(old_policy.model_dump(), new_policy.model_dump())
     ]
-    columns = ["Switch", f"Revision {seen_revision}", "Your value"]
+    columns = ["Switch", f"Revision {seen.number}", "Your value"]
     return table(columns, rows, "Nothing yet. Choose a preset, or edit a switch.")
 
 
 @callback(
-    output=Output("rehearsal", "children"),
-    inputs={"clicks": Input("rehearse", "n_clicks"), "cluster_name": CLUSTER_NAME, "form": FORM_VALUES},
+    output=[Output("rehearsal", "children"), Output("rehearsed", "data")],
+    inputs={
+        "clicks": Input("rehearse", "n_clicks"),
+        "cluster_name": CLUSTER_NAME,
+        "seen_id": SEEN_REVISION,
+        "form": FORM_VALUES,
+    },
     running=[(Output("rehearse", "disabled"), True, False)],
 )
-def rehearse(clicks: int, cluster_name: str, form: dict[str, str]) -> Any:
+def rehearse(clicks: int, cluster_name: str, seen_id: int, form: dict[str, str]) -> list[Any]:
     if not clicks:
-        return no_update
-    policy = policy_form.parse_form(form)
-    return rehearsal_report(predictions.rehearse(context.actor.get(), cluster_name, policy), policy.preset)
+        raise PreventUpdate
+    actor = context.actor.get()
+    seen = policies.revision_by_id(actor, cluster_name, seen_id)
+    policy = policy_form.parse_form(form, Policy.model_validate(seen.policy))
+    report = rehearsal_report(predictions.rehearse(actor, cluster_name, policy), policy.preset)
+    return [report, [seen_id, *(form[key] for key in FORM_INPUTS)]]
+
+
+# The report comes with the values that were rehearsed, so it also goes if they changed while the twin ran.
+clientside_callback(
+    """(rehearsed, ...values) => {
+        const stands = !rehearsed || JSON.stringify(rehearsed) === JSON.stringify(values);
+        if (stands) return dash_clientside.no_update;
+        return "The form has changed since the last rehearsal. Press Rehearse to simulate it as it is now.";
+    }""",
+    Output("rehearsal", "children", allow_duplicate=True),
+    Input("rehearsed", "data"),
+    Input("seen-revision", "data"),
+    *FORM_INPUTS.values(),
+    prevent_initial_call=True,
+)
 
 
 @action(
     "apply-policy",
     cluster_name=CLUSTER_NAME,
-    seen_revision=SEEN_REVISION,
+    seen_id=SEEN_REVISION,
     guard_text=State("guard", "value"),
     form=FORM_VALUES,
 )
 def apply_policy(
-    actor: Actor, target: str, cluster_name: str, seen_revision: int, guard_text: str, form: dict[str, str]
+    actor: Actor, target: str, cluster_name: str, seen_id: int, guard_text: str, form: dict[str, str]
 ) -> str:
-    policy = policy_form.parse_form(form)
+    seen = policies.revision_by_id(actor, cluster_name, seen_id)
+    policy = policy_form.parse_form(form, Policy.model_validate(seen.policy))
     try:
         if target == GUARDED:
             guard_s = parse_number("the guard time", guard_text)
-            revision = guards.change(actor, cluster_name, policy, seen_revision, guard_s)
+            revision = guards.change(actor, cluster_name, policy, seen.number, guard_s)
         else:
-            revision = policies.change(actor, cluster_name, policy, seen_revision)
+            revision = policies.change(actor, cluster_name, policy, seen.number)
     except Stale:
-        newer = policies.current(actor, cluster_name)
-        set_props("seen-revision", {"data": newer.number})
-        raise Stale(
-            f"{newer.author} has just set {describe_policy(newer.policy)}. "
-            "Your values are still in the form. Check what would change, and apply them again."
-        ) from None
+        raise Stale(_merge_into_form(seen, policy, policies.current(actor, cluster_name))) from None
+    if revision == seen:
+        return f"Nothing has changed. The form holds revision {seen.number}, which is already in force."
     navigate(f"/clusters/{cluster_name}")
     if target == GUARDED:
         return f"Revision {revision.number} is in force, with a guard."
     return f"Revision {revision.number} is in force."
 
 
-@action("roll-back", cluster_name=CLUSTER_NAME, seen_revision=SEEN_REVISION)
-def roll_back(actor: Actor, old_number: str, cluster_name: str, seen_revision: int) -> str:
-    revision = policies.roll_back(actor, cluster_name, int(old_number), seen_revision)
+def _merge_into_form(seen: Revision, mine: Policy, newer: Revision) -> str:
+    """Bring a colleague's changes into the form, and return what to tell the user."""
+    theirs = Policy.model_validate(newer.policy)
+    merged = merge(Policy.model_validate(seen.policy), mine, theirs)
+    policy_form.fill(merged.values)
+    set_props("seen-revision", {"data": newer.pk})
+    set_props("in-force", {"children": _in_force_note(newer)})
+    sentences = [
+        f"{newer.author} has just set {describe_policy(newer.policy)}.",
+        "The form now has their changes and yours.",
+    ]
+    for switch in merged.clashes:
+        their_value = policy_form.display_text(getattr(theirs, switch))
+        my_value = policy_form.display_text(getattr(mine, switch))
+        sentences.append(f"You both changed {switch}: the form has your {my_value}, not their {their_value}.")
+    return " ".join([*sentences, "Check what would change, and apply again."])
+
+
+@action("roll-back", cluster_name=CLUSTER_NAME, seen_id=SEEN_REVISION)
+def roll_back(actor: Actor, old_number: str, cluster_name: str, seen_id: int) -> str:
+    seen = policies.revision_by_id(actor, cluster_name, seen_id)
+    revision = policies.roll_back(actor, cluster_name, int(old_number), seen.number)
+    if revision == seen:
+        return f"Nothing has changed. Revision {seen.number} has the same policy as revision {old_number}."
     reload_page()
     return f"Revision {revision.number} is in force, as a copy of revision {old_number}."

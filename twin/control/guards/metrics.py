@@ -1,6 +1,6 @@
-"""A guard judges by the SLO whether a change of policy has made a cluster worse."""
+"""A guard compares these figures of two stretches of time, by the SLO."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 from twin.specs.sample import Message
 from twin.specs.workload import Slo
@@ -15,6 +15,18 @@ STALLED_RATE_SHARE = 0.5
 STALLED_QUEUE_FACTOR = 2
 STALLED_QUEUE_MARGIN = 10
 """The queues must grow by this many requests beyond that factor, so that short queues do not count."""
+
+
+class JudgedLatency(NamedTuple):
+    """One latency is held to one limit of an SLO."""
+
+    name: str
+    value_s: float
+    limit_s: float
+
+    @property
+    def is_over_limit(self) -> bool:
+        return self.value_s > self.limit_s
 
 
 class ClassLatencies(Message):
@@ -54,47 +66,54 @@ class SloMetrics(Message):
     def has_latency(self) -> bool:
         return self.ttft_s is not None or self.tpot_s is not None
 
+    def latencies(self, slo: Slo) -> dict[str, JudgedLatency]:
+        """Return the latencies that count, by name.
+
+        A class has its own SLO. In a latency that no class reports, all requests are held to the cluster's.
+        """
+        candidates: list[tuple[str, float | None, float]] = []
+        for name, each in self.classes.items():
+            candidates.append((f"{each.slo.statistic} TTFT of {name}", each.ttft_s, each.slo.ttft_s))
+            candidates.append((f"{each.slo.statistic} TPOT of {name}", each.tpot_s, each.slo.tpot_s))
+        if all(each.ttft_s is None for each in self.classes.values()):
+            candidates.append((f"{slo.statistic} TTFT", self.ttft_s, slo.ttft_s))
+        if all(each.tpot_s is None for each in self.classes.values()):
+            candidates.append((f"{slo.statistic} TPOT", self.tpot_s, slo.tpot_s))
+        return {
+            name: JudgedLatency(name, value_s, limit_s)
+            for name, value_s, limit_s in candidates
+            if value_s is not None
+        }
+
+    def misses(self, slo: Slo) -> list[JudgedLatency]:
+        return [each for each in self.latencies(slo).values() if each.is_over_limit]
+
 
 def _judged_s(latency: Latency | None, slo: Slo) -> float | None:
     return getattr(latency, slo.statistic) if latency else None
 
 
-def find_regression(before: SloMetrics, after: SloMetrics, slo: Slo) -> str | None:
-    """Describe how the cluster has got worse, or return None if it has not.
-
-    A class has its own SLO. In a latency that no class reports, all requests are held to the cluster's.
-    """
-    ttft = None
-    tpot = None
-    if all(each.ttft_s is None for each in after.classes.values()):
-        ttft = _latency_regression(f"{slo.statistic} TTFT", before.ttft_s, after.ttft_s, slo.ttft_s)
-    if all(each.tpot_s is None for each in after.classes.values()):
-        tpot = _latency_regression(f"{slo.statistic} TPOT", before.tpot_s, after.tpot_s, slo.tpot_s)
-    return _class_regression(before.classes, after.classes) or ttft or tpot or _stall(before, after)
-
-
-def _class_regression(before: dict[str, ClassLatencies], after: dict[str, ClassLatencies]) -> str | None:
-    for name, new in after.items():
-        slo = new.slo
-        old = before.get(name, ClassLatencies(slo=slo))
-        ttft = _latency_regression(f"{slo.statistic} TTFT of {name}", old.ttft_s, new.ttft_s, slo.ttft_s)
-        tpot = _latency_regression(f"{slo.statistic} TPOT of {name}", old.tpot_s, new.tpot_s, slo.tpot_s)
-        if ttft or tpot:
-            return ttft or tpot
-    return None
-
-
-def _latency_regression(
-    name: str, before_s: float | None, after_s: float | None, limit_s: float
+def find_regression(
+    before: SloMetrics, after: SloMetrics, slo: Slo, factor: float = LATENCY_REGRESSION_FACTOR
 ) -> str | None:
-    if after_s is None or after_s <= max(limit_s, LATENCY_REGRESSION_FACTOR * (before_s or 0)):
-        return None
+    """Describe how the cluster has got worse, or return None if it has not. This does not ask why."""
+    earlier = before.latencies(slo)
+    for latency in after.misses(slo):
+        before_s = earlier[latency.name].value_s if latency.name in earlier else None
+        if latency.value_s > factor * (before_s or 0):
+            return describe_rise(before_s, latency)
+    return find_stall(before, after)
+
+
+def describe_rise(before_s: float | None, latency: JudgedLatency) -> str:
     return (
-        f"the {name} went from {seconds(before_s)} to {seconds(after_s)}, over the SLO of {seconds(limit_s)}"
+        f"the {latency.name} went from {seconds(before_s)} to {seconds(latency.value_s)}, "
+        f"over the SLO of {seconds(latency.limit_s)}"
     )
 
 
-def _stall(before: SloMetrics, after: SloMetrics) -> str | None:
+def find_stall(before: SloMetrics, after: SloMetrics) -> str | None:
+    """Describe how the cluster has stopped serving, or return None if it has not."""
     if not before.requests_per_s or after.requests_per_s is None:
         return None
     rate_has_fallen = after.requests_per_s < STALLED_RATE_SHARE * before.requests_per_s
