@@ -141,7 +141,8 @@ def draw(seed: int) -> Incident:
 def record(incident: Incident, is_changed: bool) -> Recording:
     """Simulate the incident with the control plane's own planning, and return its telemetry."""
     definition = incident.definition()
-    assert definition.cluster and definition.workload
+    assert definition.cluster
+    assert definition.workload
     policy = incident.old
     if incident.event == "policy":
         policy = Policy.model_validate(FAMILIES[incident.family].policies[0])

@@ -33,7 +33,8 @@ def compare_revisions(request: ApiRequest, name: str, pair: Query[RevisionPair])
 @router.post("clusters/{name}/policy/rollback", response={200: PolicyJson, **refusals(Stale)})
 def roll_back(request: ApiRequest, response: HttpResponse, name: str, to: Rollback) -> Json:
     """Add a revision that equals an earlier one, unless that policy is already in force."""
-    revision = services.roll_back(request.auth, name, to.revision, if_match(request))
+    seen = services.number_of_etag(request.auth, name, if_match(request))
+    revision = services.roll_back(request.auth, name, to.revision, seen)
     return policy_reply(response, revision)
 
 
@@ -44,6 +45,6 @@ def read_qos(request: ApiRequest, name: str, netdev: str = "eth0") -> Qos:
 
 
 def policy_reply(response: HttpResponse, revision: Revision) -> Json:
-    """Return the revision's policy, and set the response's ETag to the revision's number."""
-    set_etag(response, revision.number)
+    """Return the revision's policy, and set the response's ETag to that revision's."""
+    set_etag(response, revision.cluster.policy_etag(revision.number))
     return dict(revision.policy)

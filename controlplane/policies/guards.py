@@ -97,7 +97,8 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
         if cluster.policies.latest() != guard.revision:
             _end(cluster.name, guard, SUPERSEDED, now)
         elif now >= (guard.reviewed_at or guard.since) + MIN_REVIEW_INTERVAL_S:
-            if ending := _judge(guard, watch_of(cluster, guard), _reported_until(state, now), now):
+            ending = _judge(guard, watch_of(cluster, guard), _reported_until(state, now), now)
+            if ending:
                 _end(cluster.name, guard, ending, now)
 
 
@@ -158,4 +159,4 @@ def _end(name: str, guard: Guard, ending: Ending, now: float) -> None:
     still_open.update(outcome=ending.outcome, reason=ending.reason, reviewed_at=now)
     if ending.outcome != "rolled back":
         after = {"revision": number, "outcome": ending.outcome}
-        audit.record(GUARD, "policy.guard", name, after=after, reason=ending.reason)
+        audit.record(GUARD, "policy.guard", name, after=after, reason=ending.reason, revision=number)

@@ -36,6 +36,10 @@ def revision_by_id(actor: Actor, name: str, revision_id: int) -> Revision:
     return found
 
 
+def number_of_etag(actor: Actor, name: str, etag: int | None) -> int | None:
+    return clusters.get(actor, name).policy_number(etag)
+
+
 def revisions(actor: Actor, name: str) -> QuerySet[Revision]:
     """Return the cluster's revisions, newest first, with their guards."""
     return clusters.get(actor, name).policies.select_related("guard")
@@ -99,7 +103,7 @@ def change(
         return old
     require_fit(rows.definition_without_topology(cluster), policy.switches())
     new = cluster.policies.create(number=old.number + 1, policy=brief(policy), author=actor.name)
-    audit.record(actor, f"policy.{action}", name, old.policy, new.policy, reason)
+    audit.record(actor, f"policy.{action}", name, old.policy, new.policy, reason, revision=new.number)
     return new
 
 

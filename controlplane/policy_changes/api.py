@@ -43,7 +43,7 @@ def change_policy(
     """Change the policy, or rehearse the change. The answer is 412 if `If-Match` is not the current ETag."""
     if options.dry_run:
         return predictions.rehearse(request.auth, name, policy)
-    seen = if_match(request)
+    seen = policies.number_of_etag(request.auth, name, if_match(request))
     if options.guard_s is None:
         revision = policies.change(request.auth, name, policy, seen)
     else:

@@ -17,9 +17,10 @@ def refresh() -> None:
     wanting = Guard.objects.filter(outcome="", wants_forecast=True).select_related("revision__cluster")
     for guard in wanting:
         now = time.time()
-        if guard.revision.cluster.serving and _is_due(guard, now):
-            if made := _forecast_for(guard, now):
-                Guard.objects.filter(pk=guard.pk).update(forecast=made.model_dump())
+        if not (guard.revision.cluster.serving and _is_due(guard, now)):
+            continue
+        if made := _forecast_for(guard, now):
+            Guard.objects.filter(pk=guard.pk).update(forecast=made.model_dump())
 
 
 def _is_due(guard: Guard, now: float) -> bool:

@@ -15,6 +15,7 @@ from dashboard import context
 from dashboard.actions import notify
 from dashboard.cluster.guard_note import guard_note_props
 from dashboard.cluster.header import CLUSTER_NAME, NOT_FOLLOWED
+from dashboard.cluster.opened import OPENED_CLUSTER, OpenedCluster, require_opened_cluster
 from dashboard.widgets import row
 from twin import catalog
 from twin.specs.isolation import Isolation
@@ -112,14 +113,16 @@ def policy_switch(actor: Actor, cluster: Cluster, revision: Revision, status: Cl
     inputs={
         "clicks": [Input(button_id, "n_clicks") for button_id in _PRESET_BY_BUTTON_ID],
         "cluster_name": CLUSTER_NAME,
+        "opened": OPENED_CLUSTER,
         "seen_id": State("policy-revision", "value"),
     },
     prevent_initial_call=True,
 )
-def switch_preset(clicks: list[int | None], cluster_name: str, seen_id: str) -> None:
+def switch_preset(clicks: list[int | None], cluster_name: str, opened: OpenedCluster, seen_id: str) -> None:
     if not any(clicks):
         return
     actor = context.actor.get()
+    require_opened_cluster(actor, opened)
     preset = _PRESET_BY_BUTTON_ID[ctx.triggered_id]
     seen = policies.revision_by_id(actor, cluster_name, int(seen_id))
     policy = Policy.model_validate(seen.policy)

@@ -20,7 +20,7 @@ from controlplane.telemetry.services import status_of
 from dashboard import context
 from dashboard.actions import action, action_button, navigate, reload_page
 from dashboard.cluster import policy_form
-from dashboard.cluster.header import CLUSTER_NAME, cluster_header, not_followed_note
+from dashboard.cluster.header import CLUSTER_FACTS, CLUSTER_NAME, cluster_header, not_followed_note
 from dashboard.cluster.policy_switch import describe_policy, known_shape
 from dashboard.cluster.rehearsal import rehearsal_report
 from dashboard.forms import field, parse_number, text_input
@@ -47,11 +47,15 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
     revision = cluster.policies.latest()
     policy = Policy.model_validate(revision.policy)
     header = cluster_header(status, "Policy")
-    history = _history_card(actor, cluster, revision, query)
+    history = card(
+        "History",
+        html.Div(_history(actor, cluster, revision, query), id="policy-history", className="stack"),
+        dcc.Store(id="policy-query", data=query),
+    )
     shape = known_shape(cluster, status)
     idle = policy_form.idle_switches(shape, has_classes=bool(status.classes))
     if not actor.may("operator"):
-        return [header, grid(_read_only_card(policy, idle), history)]
+        return [header, grid(_read_only_card(revision, idle), history)]
 
     if "preset" in query:
         policy = policy.with_preset(query_value(query, "preset"))
@@ -69,17 +73,28 @@ def _in_force_note(revision: Revision) -> str:
     note = f"Revision {revision.number} is in force."
     guard = policies.describe_guard(revision)
     if guard and guard.outcome == "watching":
-        note += f" Another change ends its guard, which watches until {format_time(guard.until)}."
+        note += f" A change before {format_time(guard.until)} ends its guard."
     return note
 
 
-def _read_only_card(policy: Policy, idle: set[str]) -> html.Section:
+def _read_only_card(revision: Revision, idle: set[str]) -> html.Section:
+    return card(
+        "Policy in force",
+        html.P(_in_force_note(revision), id="in-force"),
+        html.Div(_switch_table(revision, idle), id="policy-switches"),
+        dcc.Store(id="idle-switches", data=sorted(idle)),
+        note="An operator can change it.",
+    )
+
+
+def _switch_table(revision: Revision, idle: set[str]) -> Any:
+    policy = Policy.model_validate(revision.policy)
     rows = [
         [key, policy_form.display_text(getattr(policy, key))]
         for key in policy_form.CONTROL_IDS
         if key not in idle
     ]
-    return card("Policy in force", table(["Switch", "Value"], rows), note="An operator can change it.")
+    return table(["Switch", "Value"], rows)
 
 
 def _changes_card(cluster: Cluster, status: ClusterStatus, rehearse_at_once: bool) -> html.Section:
@@ -108,11 +123,12 @@ def _rehearsal_card(cluster: Cluster) -> html.Section:
     return card("Rehearsal", report, dcc.Store(id="rehearsed"), basis="simulated")
 
 
-def _history_card(actor: Actor, cluster: Cluster, in_force: Revision, query: Query) -> html.Section:
+def _history(actor: Actor, cluster: Cluster, in_force: Revision, query: Query) -> list[Any]:
     newest_first = cluster.policies.select_related("guard")
     revisions, page_links = paginate(newest_first, query, f"/clusters/{cluster.name}/policy")
     rows = [_history_row(actor, revision, in_force) for revision in revisions]
-    return card("History", table(["Revision", "Policy", "Author", "Time", ""], rows), page_links)
+    newest_shown = dcc.Store(id="newest-in-history", data=in_force.pk)
+    return [table(["Revision", "Policy", "Author", "Time", ""], rows), page_links, newest_shown]
 
 
 def _history_row(actor: Actor, revision: Revision, in_force: Revision) -> list[Any]:
@@ -130,6 +146,27 @@ def _guard_note(revision: Revision) -> str:
     if guard.reason:
         return f"Guard: {guard.reason}."
     return f"Guarded until {format_time(guard.until)}."
+
+
+@callback(
+    Output("in-force", "children"),
+    Output("policy-history", "children"),
+    CLUSTER_FACTS,
+    CLUSTER_NAME,
+    State("policy-query", "data"),
+    State("idle-switches", "data", allow_optional=True),
+    prevent_initial_call=True,
+)
+def show_newest_revision(
+    _facts: object, cluster_name: str, query: Query, viewers_idle_switches: list[str] | None
+) -> tuple[str, list[Any]]:
+    """Keep the page true when someone else changes the policy. The form is the user's, and stays as it is."""
+    actor = context.actor.get()
+    cluster = clusters.get(actor, cluster_name)
+    revision = cluster.policies.latest()
+    if viewers_idle_switches is not None:
+        set_props("policy-switches", {"children": _switch_table(revision, set(viewers_idle_switches))})
+    return _in_force_note(revision), _history(actor, cluster, revision, query)
 
 
 @callback(
@@ -220,7 +257,6 @@ def _merge_into_form(seen: Revision, mine: Policy, newer: Revision) -> str:
     merged = merge(Policy.model_validate(seen.policy), mine, theirs)
     policy_form.fill(merged.values)
     set_props("seen-revision", {"data": newer.pk})
-    set_props("in-force", {"children": _in_force_note(newer)})
     sentences = [
         f"{newer.author} has just set {describe_policy(newer.policy)}.",
         "The form now has their changes and yours.",
@@ -232,7 +268,7 @@ def _merge_into_form(seen: Revision, mine: Policy, newer: Revision) -> str:
     return " ".join([*sentences, "Check what would change, and apply again."])
 
 
-@action("roll-back", cluster_name=CLUSTER_NAME, seen_id=SEEN_REVISION)
+@action("roll-back", cluster_name=CLUSTER_NAME, seen_id=State("newest-in-history", "data"))
 def roll_back(actor: Actor, old_number: str, cluster_name: str, seen_id: int) -> str:
     seen = policies.revision_by_id(actor, cluster_name, seen_id)
     revision = policies.roll_back(actor, cluster_name, int(old_number), seen.number)

@@ -1,23 +1,14 @@
 """Rehearsals, guards, drift and scaling, on a simulated cluster whose clock the test moves."""
 
-from datetime import UTC, datetime
-
 import pytest
 from django.test import Client
-from django.utils import timezone
 
 from controlplane.access.actors import COMMAND_LINE
-from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.predictions import drift
-from controlplane.telemetry.ingest import Incoming, store
-from twin.simulator.live import LiveTwin
-from twin.simulator.sampling import Sampler
+from tests.controlplane.live_cluster import LiveCluster
 from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import Fault
-from twin.specs.plan import Plan
-
-STEP_S = 5
 
 
 @pytest.fixture
@@ -34,32 +25,7 @@ def cluster(db):
 @pytest.fixture
 def live(cluster, clock, monkeypatch):
     """Return a running twin whose reads are 1.5 times what prefill's storage NIC carries."""
-    monkeypatch.setattr(timezone, "now", lambda: datetime.fromtimestamp(clock.now, UTC))
-    source = cluster.sources.create(name="twin", kind="twin")
-
-    class Live:
-        def __init__(self):
-            clock.tick(2000)
-            definition = rows.definition(cluster)
-            self.twin = LiveTwin(definition.cluster, definition.topology(), self.plan(), definition.workload)
-            self.sampler = Sampler(self.twin, "boot")
-            self.sampler.advance(50, 1, 0)
-
-        def plan(self):
-            return Plan.model_validate(cluster.plans.first().plan)
-
-        def run(self, seconds):
-            for _ in range(seconds // STEP_S):
-                at = clock.now + STEP_S
-                sample = self.sampler.advance(STEP_S, int(at), at)
-                clock.now = at
-                store([Incoming.of(source.pk, sample, 0)])
-                clock.tick(0)
-                self.twin.follow(self.plan())
-
-    found = Live()
-    found.run(60)
-    return found
+    return LiveCluster(cluster, clock, monkeypatch)
 
 
 def test_a_dry_run_shows_before_and_after_and_changes_nothing(operator, live):

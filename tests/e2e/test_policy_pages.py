@@ -1,33 +1,96 @@
 """These tests change a cluster's policy in a browser."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.browsing import press
 
+TYPE_AND_APPLY = """() => {
+    const input = document.querySelector("#switch-beta_s");
+    Object.getOwnPropertyDescriptor(HTMLInputElement.prototype, "value").set.call(input, "9");
+    input.dispatchEvent(new Event("input", { bubbles: true }));
+    const apply = [...document.querySelectorAll("button")].find((button) => button.textContent === "Apply");
+    setTimeout(() => apply.click(), 20);
+}"""
 
-def test_a_concurrent_edit_is_caught_and_typed_values_survive(api, visit, page):
+
+@pytest.fixture(autouse=True)
+def default_policy(api):
+    set_policy(api, preset="dualpath")
+
+
+def set_policy(api, **policy):
+    api.put("clusters/c/policy", json=policy).raise_for_status()
+
+
+def revisions(api):
+    return api.get("clusters/c/policy/revisions").json()["items"]
+
+
+def test_a_concurrent_edit_is_merged_and_its_clashes_are_named(api, visit, page):
     visit("/clusters/c/policy")
     page.fill("#switch-alpha_s", "-1")
-    expect(page.locator("#diff")).to_contain_text("greater than 0")
+    expect(page.locator("#diff")).to_contain_text("than 0")
     page.fill("#switch-alpha_s", "7")
+    page.fill("#switch-retries", "4")
     expect(page.locator("#diff td").last).to_have_text("7")
-    api.put("clusters/c/policy", json={"preset": "stock"}).raise_for_status()
+    set_policy(api, preset="stock", beta_s=8, retries=5, kv_dscp=20)
+    theirs = revisions(api)[0]["revision"]
+    expect(page.locator("#in-force")).to_contain_text(f"Revision {theirs} is in force")
     press(page, "Apply")
     expect(page.locator("#notice")).to_contain_text("has just set stock")
+    expect(page.locator("#notice")).to_contain_text("retries: the form has your 4, not their 5")
+    expect(page.locator("#switch-beta_s")).to_have_value("8")
     expect(page.locator("#switch-alpha_s")).to_have_value("7")
-    page.get_by_role("button", name="Apply", exact=True).press("Enter")
-    expect(page.locator("#policy-note")).to_contain_text("dualpath, alpha_s 7")
+    press(page, "Apply")
+    expect(page.locator("#policy-note")).to_contain_text("alpha_s 7")
+    merged = {"preset": "stock", "alpha_s": 7, "beta_s": 8, "retries": 4, "kv_dscp": 20}
+    assert api.get("clusters/c/policy").json() == merged
     page.get_by_role("link", name="Policy").click()
     page.get_by_role("button", name="Roll back to this").first.click()
-    expect(page.locator("#notice")).to_contain_text("as a copy of revision 2")
+    expect(page.locator("#notice")).to_contain_text(f"as a copy of revision {theirs}")
 
 
-def test_a_preset_resets_the_form_but_keeps_the_fabrics_values(visit, page):
+def test_the_form_loses_no_value_and_the_lit_preset_wipes_none(api, visit, page):
+    set_policy(api, alpha_s=7, kv_dscp=20)
+    before = revisions(api)
     visit("/clusters/c/policy")
-    page.fill("#switch-beta_s", "9")
-    page.fill("#switch-kv_dscp", "20")
-    expect(page.locator("#diff")).to_contain_text("kv_dscp")
+    expect(page.get_by_role("link", name="Fabric page")).to_have_attribute("href", "/clusters/c/fabric")
+    press(page, "Apply with a guard")
+    expect(page.locator("#notice")).to_contain_text("Nothing has changed")
+    assert revisions(api) == before
+
     page.click("#preset")
     page.get_by_role("option", name="adaptive").click()
-    expect(page.locator("#switch-beta_s")).to_have_value("5")
-    expect(page.locator("#switch-kv_dscp")).to_have_value("20")
+    expect(page.locator("#switch-alpha_s")).to_have_value("3")
+    page.evaluate(TYPE_AND_APPLY)
+    expect(page.locator("#policy-adaptive")).to_have_attribute("aria-pressed", "true")
+    tuned = revisions(api)
+    assert tuned[0]["policy"] == {"preset": "adaptive", "beta_s": 9, "kv_dscp": 20}
+
+    questions = []
+    page.on("dialog", lambda dialog: questions.append(dialog.message))
+    page.click("#policy-adaptive")
+    expect(page.locator("#notice")).to_contain_text("Nothing has changed")
+    assert (revisions(api), questions) == (tuned, [])
+    page.click("#policy-stock")
+    expect(page.locator("#policy-stock")).to_have_attribute("aria-pressed", "true")
+    assert questions == ["Switch to stock? That resets beta_s."]
+    assert api.get("clusters/c/policy").json() == {"preset": "stock", "kv_dscp": 20}
+
+
+def test_a_rehearsal_goes_when_the_form_changes_and_an_old_tab_changes_no_new_cluster(api, visit, page):
+    small = {"name": "small", "preset": "paper-qwen32b", "workload": {"agents": 8}}
+    api.post("clusters", json=small).raise_for_status()
+    visit("/clusters/small/policy?rehearse=1")
+    expect(page.locator("#rehearsal")).to_contain_text("After, with dualpath")
+    page.fill("#switch-batch_sequences", "1")
+    expect(page.locator("#rehearsal")).to_contain_text("The form has changed")
+    expect(page.locator("#rehearsal")).not_to_contain_text("SLO")
+
+    page.evaluate("dash_clientside.set_props('cluster-clock', {disabled: true})")  # as in a sleeping laptop
+    api.delete("clusters/small").raise_for_status()
+    api.post("clusters", json=small).raise_for_status()
+    press(page, "Apply")
+    expect(page.locator("#notice")).to_contain_text("deleted and made again")
+    assert api.get("clusters/small/policy").json() == {"preset": "dualpath"}

@@ -24,9 +24,9 @@ def find_disturbance(trend: Trend, first: Reading | None, recent: Sequence[Readi
     # A policy too can lose cache hits or hold reads back, but then it does so from its first seconds.
     if _lost_hits(usual[-1], latest) and not lost_hits_with_the_change(trend, first):
         return f"the hit rate fell from {usual[-1].hit_rate:.0%} to {latest.hit_rate:.0%}"
-    if latest.reads_are_held_back and not usual[-1].reads_are_held_back:
-        if trend.last.reads_are_held_back or not (first and first.reads_are_held_back):
-            return "storage reads became slow"
+    reads_have_slowed = latest.reads_are_held_back and not usual[-1].reads_are_held_back
+    if reads_have_slowed and not _slowed_reads_with_the_change(trend, first):
+        return "storage reads became slow"
     if serves_more(recent[-2:], usual):
         return f"requests rose from {request_rate(usual):.3g} to {request_rate(recent[-2:]):.3g} a second"
     return None
@@ -45,6 +45,10 @@ def lost_hits_with_the_change(trend: Trend, first: Reading | None) -> bool:
     if first is None or _lost_hits(_usual(trend)[-1], trend.last):
         return False
     return _lost_hits(trend.last, first)
+
+
+def _slowed_reads_with_the_change(trend: Trend, first: Reading | None) -> bool:
+    return first is not None and first.reads_are_held_back and not trend.last.reads_are_held_back
 
 
 def _usual(trend: Trend) -> list[Reading]:

@@ -68,7 +68,7 @@ def judge(evidence: Evidence) -> Finding:
 
 
 def _judge_regression(evidence: Evidence, regression: str) -> Finding:
-    """The cluster is worse than it was on course to be. Find out whether that lasts, and whose doing it is."""
+    """The cluster is worse than its trend. Find out whether that lasts, and whether the change did it."""
     trend, first, recent, forecast, slo = evidence
 
     def finding(verdict: Verdict, remark: str = "") -> Finding:

@@ -39,7 +39,7 @@ class Watch(NamedTuple):
         return judge(Evidence(self.trend, self._first_reading(), recent, forecast, self.declaration.slo))
 
     def missed_regression(self, since: float, until: float) -> Finding | None:
-        """Go through time that no review saw, as when the server was down, and return any call to roll back."""
+        """Go through time that no review saw, as in an outage, and return any call to roll back."""
         until = min(until, since + MAX_REPLAY_S)
         moments = range(ceil(since) + MIN_READING_S, floor(until), MIN_READING_S)
         if not moments:
