@@ -7,6 +7,7 @@ from itertools import count
 from agents.clock import steady_time
 from agents.gateway.plan_store import PlanStore
 from agents.gateway.served import ServedRequest
+from agents.gateway.serving_cluster import ServingCluster
 from agents.link.uplink import Uplink
 from twin.scheduling.capabilities import NO_OUTAGES
 from twin.scheduling.peers import own_loads
@@ -83,6 +84,7 @@ class Reporter:
             asked_bytes_per_s=self._asked_bytes_per_s(served),
             queued=cluster.dispatcher.queue() if cluster else None,
             placed=own_loads(cluster.dispatcher.ledger)[:MAX_PLACED_LOADS] if cluster else [],
+            dead_instances=_dead_instances(cluster) if cluster else None,
             collectors={name: _health(problem) for name, problem in self._problems(served).items()},
             final=self._is_finishing,
         )
@@ -115,8 +117,16 @@ class Reporter:
 def _health(problem: str | None) -> CollectorHealth:
     if not problem:
         return CollectorHealth(state="ok")
-    # The problem may quote an engine's reply, and a sample's text can neither be long nor hold NUL.
-    return CollectorHealth(state="failed", detail=problem.replace("\0", "")[:MAX_DETAIL_CHARACTERS])
+    return CollectorHealth(state="failed", detail=_sample_text(problem))
+
+
+def _dead_instances(cluster: ServingCluster) -> dict[str, str]:
+    return {name: _sample_text(cause) for name, cause in cluster.dead_instances.items()}
+
+
+def _sample_text(problem: str) -> str:
+    """A problem may quote an engine's reply, and a sample's text can neither be long nor hold NUL."""
+    return problem.replace("\0", "")[:MAX_DETAIL_CHARACTERS]
 
 
 def _histogram(values_s: Iterable[float | None]) -> Histogram:

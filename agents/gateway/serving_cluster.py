@@ -77,6 +77,16 @@ class ServingCluster:
         ]
         return "; ".join(problems) or None
 
+    @property
+    def dead_instances(self) -> dict[str, str]:
+        """Each instance that has been found dead has the words that say why."""
+        unhealthy = self.dispatcher.unhealthy
+        return {
+            name: failure.cause
+            for name, failure in self._last_failures.items()
+            if unhealthy.get(name) is EngineHealth.DEAD
+        }
+
     def front_ends(self) -> list[MappedEngine]:
         """Return one engine of each instance, shuffled. Those in service come first, and decode's last."""
         pools = self.dispatcher.ledger.pools.values()

@@ -40,6 +40,7 @@ class FleetReader:
     def sample(self, at: int) -> Sample:
         """Return the sample of the step that ends at `at`, by Prometheus's clock."""
         self._read_targets(at)
+        watched = self._watched_nodes()
         self._expire_targets(at)
         nodes = self._nodes()
         instances = self._instances(at)
@@ -51,9 +52,14 @@ class FleetReader:
             interval_s=self._step_s,
             nodes=list(nodes.values()),
             instances=[instance.sample for instance in instances],
+            departed_nodes=sorted(watched - self._watched_nodes()),
             reads=reads,
             ttft=merge_histograms([target.ttft for target in self._targets.values() if target.ttft]),
         )
+
+    def _watched_nodes(self) -> set[str]:
+        """Return the nodes that Prometheus has a target on, whether or not that target answers."""
+        return {target.node_name for target in self._targets.values() if target.node_name}
 
     def _read_targets(self, at: int) -> None:
         # The first step looks further back, to find the two scrapes that a rate needs.

@@ -204,6 +204,16 @@ class Sample(Message):
     placed: list[PlacedLoad] | None = Field(
         None, max_length=MAX_PLACED_LOADS, description="A gateway lists the engines that have its requests."
     )
+    dead_instances: dict[Name, Text] | None = Field(
+        None,
+        max_length=MAX_INSTANCES,
+        description="A gateway has taken these instances out of service, each with words that say why.",
+    )
+    departed_nodes: list[Name] = Field(
+        [],
+        max_length=MAX_NODES,
+        description="These nodes have left the list of those that the agent watches.",
+    )
     reads: dict[Name, ReadActivity] = Field(
         {}, max_length=MAX_NODES, description="The reads are listed by node."
     )

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from math import exp
 from typing import Self, TypeVar
 
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from twin.scheduling.capabilities import Outages
 from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Message, Sample
 from twin.telemetry.aggregates import ClusterAggregate, NodeAggregate, seconds_covered
 from twin.telemetry.declaration import UNDECLARED, Declaration
-from twin.telemetry.diagnosis import Diagnosis, Evidence, diagnose
+from twin.telemetry.diagnosis import Diagnosis, DiagnosisMemory, Evidence, find_problems, remember
 from twin.telemetry.figures import Figures, figures_of
 from twin.telemetry.interpretation import (
     NO_DECLARED_ROLES,
@@ -19,6 +19,9 @@ from twin.telemetry.interpretation import (
     with_roles,
     without_storage_nics,
 )
+from twin.telemetry.losses import Listening, Losses, LossFinder
+from twin.telemetry.recent_load import RecentLoad, SecondOfLoad
+from twin.telemetry.roster import Roster
 from twin.telemetry.shape import ClusterShape, roles_reported
 from twin.telemetry.stored_aggregates import StorableAggregate
 from twin.telemetry.sums import quotient
@@ -59,6 +62,8 @@ class DiagnosedFigures(Figures):
 class Status(DiagnosedFigures):
     """The figures are over the last few seconds that every live source has reported."""
 
+    other_problems: list[Diagnosis] = []
+    """These nodes or instances are lost too, but are not the cause that the diagnosis names."""
     nodes: list[NodeView]
     instances: list[InstanceView]
     failed_collectors: dict[str, str]
@@ -78,6 +83,10 @@ class ClusterState(Message):
     """The two sums of the usual hit rate have been decayed up to this time."""
     store_seen_at: float | None = None
     """A sample last showed a store at this time. That counts only where the cluster is not declared."""
+    roster: Roster = Field(default_factory=Roster)
+    listening: Listening = Field(default_factory=Listening)
+    recent_load: RecentLoad = Field(default_factory=RecentLoad)
+    memory: DiagnosisMemory = Field(default_factory=DiagnosisMemory)
     _declaration: Declaration = PrivateAttr(UNDECLARED)
 
     @property
@@ -125,6 +134,7 @@ class ClusterState(Message):
             boot_id=sample.boot_id,
             namesake_at=namesake_at,
             failed_collectors=failures,
+            dead_instances=sample.dead_instances,
         )
         self._add_to_seconds(sample, at, aggregate)
         for node, node_aggregate in zip(sample.nodes, node_aggregates, strict=True):
@@ -135,6 +145,9 @@ class ClusterState(Message):
             old_view = self.instances.get(instance.name)
             self.instances[instance.name] = view_instance(instance, source, at, sample.interval_s, old_view)
         self._update_usual_hit_rate(aggregate, at, sample.interval_s)
+        for name in sample.departed_nodes:
+            if name not in self.roster.nodes:
+                self.nodes.pop(name, None)
         if sample.final:
             self.drop(source)
         return aggregate
@@ -161,6 +174,33 @@ class ClusterState(Message):
         self.usual_prompt_tokens = decay * self.usual_prompt_tokens + hit_rate.denominator * interval_s
         self.usual_at = max(at, self.usual_at)
 
+    def advance(self, now: float) -> None:
+        """Bring up to date what depends on the course of time. Call this once a second, after the samples."""
+        self.listening.check(self.sources, now)
+        self._drop_removed(now)
+        self._add_to_recent_load(now)
+        remember(self.evidence(now), self.memory)
+        self.forget(now)
+
+    def _drop_removed(self, now: float) -> None:
+        """Drop what is no longer declared, once it has stopped reporting."""
+        for name in self.roster.removed_nodes.intersection(self.nodes):
+            if self.nodes[name].is_stale(now):
+                self.drop_node(name, now)
+        for name in self.roster.removed_instances.intersection(self.instances):
+            if self.instances[name].is_stale(now):
+                del self.instances[name]
+        self.roster.removed_nodes = self.roster.removed_nodes.intersection(self.nodes)
+        self.roster.removed_instances = self.roster.removed_instances.intersection(self.instances)
+
+    def _add_to_recent_load(self, now: float) -> None:
+        until = self.complete_until(now) or 0
+        for second in sorted(self.seconds):
+            if (self.recent_load.until or 0) <= second < until:
+                load = SecondOfLoad.of(second, figures_of(self.seconds[second], 1))
+                if load:
+                    self.recent_load.add(load)
+
     def forget(self, now: float) -> None:
         """Drop the seconds that no window needs, and whatever has been silent for a day."""
         oldest = (self.complete_until(now) or now) - DIAGNOSIS_WINDOW_S
@@ -176,6 +216,18 @@ class ClusterState(Message):
         self.sources.pop(source, None)
         self.nodes = {name: node for name, node in self.nodes.items() if node.source != source}
         self.instances = {name: view for name, view in self.instances.items() if view.source != source}
+
+    def drop_node(self, name: str, now: float) -> None:
+        """Drop a silent node, with the instances that fell silent with it, and any agent of its own."""
+        node = self.nodes.pop(name)
+        self.instances = {
+            name: view
+            for name, view in self.instances.items()
+            if not (view.source == node.source and view.at == node.at and view.is_stale(now))
+        }
+        has_other_nodes = any(other.source == node.source for other in self.nodes.values())
+        if not has_other_nodes and node.source not in self.live_sources(now):
+            self.drop(node.source)
 
     def live_sources(self, now: float) -> dict[str, SourceView]:
         return {name: source for name, source in self.sources.items() if not source.is_stale(now)}
@@ -216,27 +268,40 @@ class ClusterState(Message):
         return ClusterShape.of(self.declaration, roles, self.store_seen_at is not None)
 
     def diagnosis(self, now: float) -> Diagnosis:
-        return diagnose(self.evidence(now))
+        return self.problems(now)[0]
+
+    def problems(self, now: float) -> list[Diagnosis]:
+        """Return the diagnosis, followed by any loss that is not its cause."""
+        return find_problems(self.evidence(now), self.memory)
+
+    def losses(self, now: float) -> Losses:
+        return LossFinder(self.sources, self.nodes, self.instances, self.roster, self.listening, now).find()
 
     def evidence(self, now: float) -> Evidence:
         return Evidence(
             figures=self.figures(now, DIAGNOSIS_WINDOW_S),
             shape=self.shape(),
             declaration=self.declaration,
-            nodes=self._node_views(now),
-            instances=self._instance_views(now),
+            nodes=[view for view in self._node_views(now) if self.roster.expects_node(view.name)],
+            instances=[view for view in self._instance_views(now) if self.roster.expects_instance(view.name)],
             usual_hit_rate=quotient(self.usual_hit_tokens, self.usual_prompt_tokens),
             engine_failures=self.failure(ENGINES, now),
+            losses=self.losses(now),
+            silent_agents=[] if self.live_sources(now) else sorted(self.sources),
+            recent_load=self.recent_load,
+            now=now,
         )
 
     def status(self, now: float) -> Status:
         failed_collectors: dict[str, str] = {}
         for source in self.live_sources(now).values():
             failed_collectors |= source.failed_collectors
+        diagnosis, *other_problems = self.problems(now)
         return Status(
             **dict(self.figures(now, STATUS_WINDOW_S)),
             at=self.complete_until(now),
-            diagnosis=self.diagnosis(now),
+            diagnosis=diagnosis,
+            other_problems=other_problems,
             shape=self.shape(),
             nodes=sorted(self._node_views(now), key=lambda view: display_order(view.role, view.name)),
             instances=sorted(self._instance_views(now), key=lambda view: display_order(view.role, view.name)),

@@ -177,6 +177,11 @@ class Figures(Message):
     def waiting_at_engines(self) -> float:
         return sum(self.waiting.known().values())
 
+    @property
+    def backlog(self) -> float:
+        """This many requests wait, at the engines and at the gateway."""
+        return self.waiting_at_engines + (self.queued or 0)
+
     def queued_for(self, reason: WaitReason) -> float:
         """Return how many requests the gateway holds back for that reason, or 0 if no gateway reports."""
         return self.queued_by_reason.get(reason, 0)

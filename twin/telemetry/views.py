@@ -64,6 +64,8 @@ class SourceView(LastReport):
     """Another agent runs under the same name, and has reported up to this earlier time."""
     failed_collectors: dict[str, str] = {}
     """Each failure's detail is keyed by "SOURCE COLLECTOR"."""
+    dead_instances: dict[str, str] | None = None
+    """A gateway has found these instances dead. It is None for a source that probes no instance."""
 
 
 def failures_of(collectors: dict[str, CollectorHealth]) -> dict[str, str]:
@@ -264,6 +266,7 @@ class InstanceView(LastReport):
     state: InstanceState
     detail: str = ""
     first_seen_at: float
+    answered_at: float | None = None
     restarts: int = 0
     engines: int = 0
     waiting: float | None = None
@@ -283,7 +286,7 @@ class TrackedInstance(InstanceView):
     def as_stale(self) -> Self:
         """Return the view of this instance once it has fallen silent, which shows no figures."""
         lasting = self.model_dump(
-            include={"name", "source", "role", "at", "interval_s", "first_seen_at", "restarts"}
+            include={"name", "source", "role", "at", "interval_s", "first_seen_at", "answered_at", "restarts"}
         )
         return type(self)(**lasting, state="retired" if self.state == "retired" else "stale")
 
@@ -301,6 +304,7 @@ def view_instance(
         for engine in engines
         if engine.kv_capacity_tokens and engine.kv_usage is not None
     ]
+    answered_at = old.answered_at if old else None
     restarts = old.restarts if old else 0
     if instance.restarted:
         restarts += 1
@@ -316,6 +320,7 @@ def view_instance(
         at=at,
         interval_s=interval_s,
         first_seen_at=old.first_seen_at if old else at,
+        answered_at=at if engines else answered_at,
         restarts=restarts,
         engines=len(engines),
         waiting=sum(waiting) if waiting else None,

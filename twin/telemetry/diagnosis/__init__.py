@@ -1,7 +1,8 @@
 """The diagnosis names what limits a live cluster, from nothing but what a real fleet exposes.
 
 A rule is a function from `Evidence` to a `Diagnosis`, or to None if it does not apply. To add one, add its
-cause to `Cause`, write it in the module for its kind, and give it a place in `RULES`.
+cause to `Cause`, write it in the module for its kind, and give it a place in `RULES`. The limit that
+the first rule finds is then put down to a loss or to another event, if one explains it.
 A threshold stands above the rule that uses it. Those called rules of thumb are not measured on a real fleet.
 """
 
@@ -13,12 +14,25 @@ from twin.telemetry.diagnosis import (
     colocated_limits,
     engine_limits,
     faults,
+    losses,
     no_limit,
+    origins,
     read_limits,
 )
-from twin.telemetry.diagnosis.evidence import Cause, Diagnosis, Evidence
+from twin.telemetry.diagnosis.evidence import CAPACITY_CAUSES, Cause, Diagnosis, Evidence
+from twin.telemetry.diagnosis.memory import DiagnosisMemory
 
-__all__ = ["Cause", "Diagnosis", "Evidence", "diagnose", "find_limit"]
+__all__ = [
+    "CAPACITY_CAUSES",
+    "Cause",
+    "Diagnosis",
+    "DiagnosisMemory",
+    "Evidence",
+    "diagnose",
+    "find_limit",
+    "find_problems",
+    "remember",
+]
 
 RULES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
     # Faults come first, because a fault also shows as a limit.
@@ -44,14 +58,40 @@ RULES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
     read_limits.read_backlog,
     engine_limits.gateway_queue,
     colocated_limits.slow_decoding,
-    # One lost instance in a large fleet must not hide a limit.
+    # A few failed requests in a large fleet must not hide a limit.
     faults.failing_engines,
 )
+LOSS_RULES = (losses.node_lost, losses.instances_lost)
+ORIGIN_RULES = (origins.load_jump, origins.absorbed_jump, origins.recovering, origins.too_early_to_tell)
 
 
-def diagnose(evidence: Evidence) -> Diagnosis:
-    """Return what limits the cluster and, if it has workload classes, what that does to them."""
-    return classes.for_classes(find_limit(evidence), evidence.figures)
+def diagnose(evidence: Evidence, memory: DiagnosisMemory | None = None) -> Diagnosis:
+    """Return what limits the cluster, or the event that has caused that limit."""
+    return find_problems(evidence, memory or DiagnosisMemory())[0]
+
+
+def find_problems(evidence: Evidence, memory: DiagnosisMemory) -> list[Diagnosis]:
+    """Return the diagnosis, followed by any loss that is not its cause."""
+    first, *others = _explain(find_limit(evidence), evidence, memory)
+    return [classes.for_classes(first, evidence.figures), *others]
+
+
+def remember(evidence: Evidence, memory: DiagnosisMemory) -> None:
+    """Bring the memory up to date. Call this about once a second."""
+    limit = find_limit(evidence)
+    memory.note_limit(limit, evidence)
+    first, *_ = _explain(limit, evidence, memory)
+    memory.note_fault(first if origins.leaves_a_backlog(first) else None, evidence)
+
+
+def _explain(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> list[Diagnosis]:
+    lost = [loss for rule in LOSS_RULES if (loss := rule(evidence))]
+    if lost and origins.follows_from_loss(lost[0], limit, evidence, memory):
+        return [origins.with_consequence(lost[0], limit), *lost[1:]]
+    for rule in ORIGIN_RULES:
+        if origin := rule(limit, evidence, memory):
+            return [origin, *lost]
+    return [limit, *lost]
 
 
 def find_limit(evidence: Evidence) -> Diagnosis:

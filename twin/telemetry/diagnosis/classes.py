@@ -2,24 +2,10 @@
 
 from collections.abc import Callable
 
-from twin.telemetry.diagnosis.evidence import Cause, Diagnosis
+from twin.telemetry.diagnosis.evidence import CAPACITY_CAUSES, Diagnosis
 from twin.telemetry.figures import ClassFigures, Figures
 from twin.units import seconds
 
-SHARED_LIMITS: tuple[Cause, ...] = (
-    "storage_nics",
-    "store",
-    "read_backlog",
-    "prefill_compute",
-    "decode_hbm",
-    "prefix_cache",
-    "colocated_hbm",
-    "token_budget",
-    "prompt_interference",
-    "decode_batch",
-    "gateway_queue",
-)
-"""Less load would relieve these causes. The others are faults, for which no class is to blame."""
 LOWER_CLASS_SHARE = 0.25
 """As a rule of thumb, lower classes are a cause once they have this share of the requests or tokens."""
 _MEASURES_OF_LOAD: dict[str, Callable[[ClassFigures], float | None]] = {
@@ -34,7 +20,7 @@ def for_classes(limit: Diagnosis, figures: Figures) -> Diagnosis:
     classes = figures.reported_classes
     name = next((name for name, each in classes.items() if each.within_slo is False), None)
     if name is None:
-        if limit.cause in SHARED_LIMITS and classes and all(each.within_slo for each in classes.values()):
+        if limit.cause in CAPACITY_CAUSES and classes and all(each.within_slo for each in classes.values()):
             return _with_evidence(limit, ["every class meets its SLO"])
         return limit
     misses = _describe_misses(name, classes[name])
@@ -46,7 +32,7 @@ def for_classes(limit: Diagnosis, figures: Figures) -> Diagnosis:
             next_step="Check in the twin whether its requests can meet that SLO with no other load.",
         )
     lower = [other for other, each in classes.items() if each.priority < classes[name].priority]
-    if limit.cause not in SHARED_LIMITS or not lower:
+    if limit.cause not in CAPACITY_CAUSES or not lower:
         return _with_evidence(limit, misses)
     lower_names = " and ".join(lower)
     share, measure = _largest_share(lower, classes)
@@ -57,6 +43,7 @@ def for_classes(limit: Diagnosis, figures: Figures) -> Diagnosis:
         summary=f"The class {name} misses its SLO under the load of {lower_names}. {limit.summary}",
         evidence=[*misses, f"{share:.0%} of the {measure} are of lower classes", *limit.evidence],
         next_step=f"Run less of {lower_names} at once, or relieve the limit. {limit.next_step}",
+        limit=limit.cause,
     )
 
 

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from pydantic import Field
+
 from twin.specs.roles import Role
 from twin.specs.sample import Message
 from twin.telemetry.declaration import UNDECLARED, Declaration
 from twin.telemetry.figures import Figures
+from twin.telemetry.losses import Losses
+from twin.telemetry.recent_load import RecentLoad
 from twin.telemetry.shape import ClusterShape
 from twin.telemetry.views import NodeView, RankLoad, TrackedInstance
 
@@ -17,8 +21,11 @@ BACKED_UP_QUEUE_DEPTH = 1.0
 FULL_KV_USAGE = 0.8
 """As a rule of thumb, KV space is full from this share: what is left may not fit the next long prompt."""
 MAX_EVIDENCE_LINES = 5
+MAX_NAMES = 4
+"""A sentence lists at most this many names."""
 
 Cause = Literal[
+    "node_lost",
     "dead_engines",
     "failing_transfers",
     "failing_store",
@@ -40,9 +47,26 @@ Cause = Literal[
     "class_slo",
     "gateway_queue",
     "failing_engines",
+    "load_jump",
+    "recovering",
     "none",
     "unknown",
 ]
+
+CAPACITY_CAUSES: tuple[Cause, ...] = (
+    "storage_nics",
+    "store",
+    "read_backlog",
+    "prefill_compute",
+    "decode_hbm",
+    "prefix_cache",
+    "colocated_hbm",
+    "token_budget",
+    "prompt_interference",
+    "decode_batch",
+    "gateway_queue",
+)
+"""Less load would relieve these causes."""
 
 
 class Diagnosis(Message):
@@ -50,6 +74,9 @@ class Diagnosis(Message):
     summary: str
     evidence: list[str]
     next_step: str
+    subjects: list[str] = Field([], description="The cause lies with these nodes, instances or agents.")
+    since: float | None = Field(None, description="The cause began at this time, if that is known.")
+    limit: Cause | None = Field(None, description="This limit is a consequence of the cause.")
 
 
 class Evidence(NamedTuple):
@@ -61,6 +88,11 @@ class Evidence(NamedTuple):
     usual_hit_rate: float | None = None
     engine_failures: str | None = None
     """A gateway says this of the instances that are out of service, or that fail its requests."""
+    losses: Losses = Losses()
+    silent_agents: Sequence[str] = ()
+    """The cluster has these agents, and none of them is being heard. Otherwise the list is empty."""
+    recent_load: RecentLoad = RecentLoad()
+    now: float = 0
 
     def colocated_loads(self) -> dict[str, RankLoad]:
         """Return the recent load of each colocated engine, by a name such as `c0 rank 1`."""
@@ -83,6 +115,13 @@ def long_queue_depth(figures: Figures) -> float:
 
 def requests_wait(count: float) -> str:
     return "1 request waits" if round(count) == 1 else f"{count:.0f} requests wait"
+
+
+def list_names(names: Sequence[str]) -> str:
+    """Return words such as "a, b and c", or "a, b, c and 5 more"."""
+    if len(names) > MAX_NAMES:
+        names = [*names[: MAX_NAMES - 1], f"{len(names) - MAX_NAMES + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def pool_name(role: Role) -> str:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from statistics import median
+from typing import NamedTuple
 
 from twin.specs.roles import Role
 from twin.specs.topology import NicRole
-from twin.telemetry.diagnosis.evidence import MAX_EVIDENCE_LINES, Diagnosis, Evidence
+from twin.telemetry.diagnosis.evidence import MAX_EVIDENCE_LINES, Diagnosis, Evidence, list_names
 from twin.telemetry.figures import Figures
 from twin.telemetry.views import NodeView, StepTimes, link_speed
 from twin.units import seconds
@@ -79,39 +80,45 @@ DEGRADED_SPEED_SHARE = 0.6
 """A link is degraded at this share of its best peer's speed. That catches one that has fallen to half."""
 
 
+class _LinkFault(NamedTuple):
+    node: str
+    symptom: str
+
+
 def degraded_link(evidence: Evidence) -> Diagnosis | None:
-    reported = [f"{node.name}: {fault}" for node in evidence.nodes for fault in node.link_faults]
+    reported = [_LinkFault(node.name, fault) for node in evidence.nodes for fault in node.link_faults]
     faults = reported + _slow_nics(evidence.nodes) + _slow_readers(evidence.nodes)
     if not faults:
         return None
+    names = sorted({fault.node for fault in faults})
+    subject = "A link is" if len(names) == 1 else "Links are"
     return Diagnosis(
         cause="degraded_link",
-        summary="A link is degraded.",
-        evidence=faults[:MAX_EVIDENCE_LINES],
-        next_step="Take the node out of service, then check that port's cable, optics and switch port.",
+        summary=f"{subject} down or degraded on {list_names(names)}.",
+        evidence=[f"{fault.node}: {fault.symptom}" for fault in faults[:MAX_EVIDENCE_LINES]],
+        next_step="Drain the node, then check that port's cable, optics and switch port.",
+        subjects=names,
     )
 
 
-def _slow_nics(nodes: Sequence[NodeView]) -> list[str]:
+def _slow_nics(nodes: Sequence[NodeView]) -> list[_LinkFault]:
     """Describe each NIC whose line rate is well below that of the same kind of NIC elsewhere in its pool."""
     fastest: dict[tuple[Role | None, NicRole], float] = {}
     for node in nodes:
         for nic in node.slowest_nics.values():
             peers = (node.role, nic.role)
             fastest[peers] = max(fastest.get(peers, 0), nic.speed_bytes_per_s or 0)
-    lines = []
+    faults = []
     for node in nodes:
         for nic in node.slowest_nics.values():
             peer_speed = fastest[node.role, nic.role]
             if nic.speed_bytes_per_s and nic.speed_bytes_per_s <= DEGRADED_SPEED_SHARE * peer_speed:
-                lines.append(
-                    f"{node.name}: {nic.name} runs at {link_speed(nic.speed_bytes_per_s)}, "
-                    f"and its peers at {link_speed(peer_speed)}"
-                )
-    return lines
+                speeds = f"{link_speed(nic.speed_bytes_per_s)}, and its peers at {link_speed(peer_speed)}"
+                faults.append(_LinkFault(node.name, f"{nic.name} runs at {speeds}"))
+    return faults
 
 
-def _slow_readers(nodes: Sequence[NodeView]) -> list[str]:
+def _slow_readers(nodes: Sequence[NodeView]) -> list[_LinkFault]:
     """Describe each node whose reads reach a much smaller share of line rate than the best node's do."""
     share_by_node = {
         node.name: node.bandwidth.bytes_per_s / node.storage_bytes_per_s
@@ -120,7 +127,7 @@ def _slow_readers(nodes: Sequence[NodeView]) -> list[str]:
     }
     best = max(share_by_node.values(), default=0)
     return [
-        f"{name}: reads reach {share:.0%} of line rate, and a peer's reach {best:.0%}"
+        _LinkFault(name, f"reads reach {share:.0%} of line rate, and a peer's reach {best:.0%}")
         for name, share in share_by_node.items()
         if share <= DEGRADED_SPEED_SHARE * best
     ]
@@ -223,4 +230,5 @@ def collapsed_hit_rate(evidence: Evidence) -> Diagnosis | None:
         summary=f"The prefix cache's hit rate has collapsed, so {consequence}.",
         evidence=[f"{current:.0%} of prompt tokens are cached now, against {usual:.0%} over the last hour"],
         next_step=f"Look for {suspects}, new weights, or a change to how prompts begin.",
+        since=evidence.recent_load.hit_rate_low_since(lambda hit_rate: has_collapsed(hit_rate, usual)),
     )

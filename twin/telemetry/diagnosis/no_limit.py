@@ -5,6 +5,8 @@ from twin.telemetry.diagnosis.evidence import (
     PREFILL_PASS_S,
     Diagnosis,
     Evidence,
+    arrivals_in_a_pass,
+    list_names,
     long_queue_depth,
     owner,
     requests_wait,
@@ -12,20 +14,33 @@ from twin.telemetry.diagnosis.evidence import (
 from twin.telemetry.diagnosis.read_limits import reading_roles
 from twin.units import seconds
 
+NO_AGENT = "No agent is reporting."
 MAX_STALE_NAMED = 3
 """The evidence names at most this many stale nodes, and as many stale instances."""
 
 
 def none_or_unknown(evidence: Evidence) -> Diagnosis:
+    if evidence.silent_agents:
+        return _silent(evidence)
     figures = evidence.figures
     gaps = _gaps_in_telemetry(evidence)
     if gaps:
         return _unknown(evidence, gaps)
     waiting = figures.waiting_at_engines
     engines = sum(figures.engines_reporting.known().values())
-    if waiting >= BACKED_UP_QUEUE_DEPTH * engines:
+    if waiting >= BACKED_UP_QUEUE_DEPTH * engines + arrivals_in_a_pass(figures):
         return _unknown(evidence, [f"{requests_wait(waiting)}, yet nothing that is reported is saturated"])
     return _no_limit(evidence)
+
+
+def _silent(evidence: Evidence) -> Diagnosis:
+    return Diagnosis(
+        cause="unknown",
+        summary=NO_AGENT,
+        evidence=[f"nothing arrives from {list_names(evidence.silent_agents)}"],
+        next_step="Check the agents' logs, and their way to the control plane.",
+        subjects=list(evidence.silent_agents[:MAX_STALE_NAMED]),
+    )
 
 
 def _gaps_in_telemetry(evidence: Evidence) -> list[str]:
@@ -45,7 +60,7 @@ def _gaps_in_telemetry(evidence: Evidence) -> list[str]:
 
 def _no_limit(evidence: Evidence) -> Diagnosis:
     figures = evidence.figures
-    waiting = figures.waiting_at_engines + (figures.queued or 0)
+    waiting = figures.backlog
     facts = [requests_wait(waiting)]
     for role in reading_roles(evidence):
         nic_use = figures.storage_nic_use.of(role)

@@ -1,0 +1,149 @@
+"""This step puts a limit down to the event from which it follows: a loss, a jump in load, or a past fault."""
+
+from twin.telemetry.diagnosis.evidence import CAPACITY_CAUSES, Cause, Diagnosis, Evidence, list_names
+from twin.telemetry.diagnosis.memory import STEADY_S, Aftermath, DiagnosisMemory, LoadJump
+
+MISSES_FOLLOW_WITHIN_S = 20
+"""New conversations, and those of a lost node, miss the cache. A later collapse has a cause of its own."""
+
+_EFFECTS_OF_A_LOSS: tuple[Cause, ...] = (
+    "dead_engines",
+    "failing_engines",
+    "failing_transfers",
+    "none",
+    "unknown",
+)
+_MEASURED_LIMITS: tuple[Cause, ...] = ("storage_nics", "store", "read_backlog", "gateway_queue")
+"""These limits show where requests wait. The engines' own limits do not show why there is so much to do."""
+
+_PAST_FAULTS: dict[Cause, str] = {
+    "node_lost": "the loss of {subjects}",
+    "dead_engines": "its engines' outage",
+    "failing_engines": "its engines' failures",
+    "failing_transfers": "the failed KV transfers",
+    "failing_store": "the store's failures",
+    "degraded_link": "the degraded link on {subjects}",
+    "slow_rank": "the slow rank",
+    "hit_rate": "the collapse of its hit rate",
+    "store": "the slow store",
+}
+
+
+def follows_from_loss(loss: Diagnosis, limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> bool:
+    if limit.cause in _EFFECTS_OF_A_LOSS:
+        return True
+    if limit.cause == "hit_rate":
+        return _misses_began_with(loss.since or evidence.now, memory)
+    jump = memory.pressing_jump
+    has_jumped_since = jump is not None and jump.surge.since > (loss.since or evidence.now)
+    return _is_an_effect_of_load(limit, evidence) and not has_jumped_since
+
+
+def with_consequence(event: Diagnosis, limit: Diagnosis) -> Diagnosis:
+    """Return the event's diagnosis with the limit that follows from it, if there is one to tell of."""
+    if limit.cause in ("none", "unknown", "failing_engines"):
+        return event
+    changes = {
+        "summary": f"{event.summary} {limit.summary}",
+        "evidence": event.evidence + limit.evidence,
+        "limit": limit.cause,
+    }
+    return event.model_copy(update=changes)
+
+
+def load_jump(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> Diagnosis | None:
+    jump = memory.pressing_jump
+    if jump is None:
+        return None
+    brought_misses = limit.cause == "hit_rate" and _misses_began_with(jump.surge.since, memory)
+    if not (brought_misses or _is_an_effect_of_load(limit, evidence)):
+        return None
+    if brought_misses:
+        limit = limit.model_copy(update={"summary": "The new conversations have nothing in the cache yet."})
+        next_step = "Find out who sent the new traffic, and slow it down or let it pass."
+    else:
+        next_step = f"Find out who sent the new traffic. If it is to stay: {_lower_first(limit.next_step)}"
+    event = Diagnosis(
+        cause="load_jump",
+        summary="The load has jumped.",
+        evidence=_describe_jump(jump),
+        next_step=next_step,
+        since=jump.surge.since,
+    )
+    return with_consequence(event, limit)
+
+
+def absorbed_jump(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> Diagnosis | None:
+    if memory.jump is None or limit.cause != "none":
+        return None
+    changes = {
+        "summary": "The load has jumped, but nothing limits the cluster.",
+        "evidence": _describe_jump(memory.jump) + limit.evidence,
+    }
+    return limit.model_copy(update=changes)
+
+
+def _describe_jump(jump: LoadJump) -> list[str]:
+    surge = jump.surge
+    return [
+        f"{surge.arrivals_per_s:,.0f} requests a second arrived for {surge.window_s} s, "
+        f"against {surge.earlier_arrivals_per_s:.3g} before",
+        f"requests in progress rose from {surge.earlier_in_progress:,.0f} to {jump.most_in_progress:,.0f}",
+    ]
+
+
+def recovering(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> Diagnosis | None:
+    aftermath = memory.aftermath
+    if (
+        aftermath is None
+        or limit.cause in (aftermath.cause, "store")
+        or not _is_an_effect_of_load(limit, evidence)
+    ):
+        return None
+    if limit.cause == memory.usual_limit:  # The cluster had this limit before the fault, and still has.
+        return None
+    event = Diagnosis(
+        cause="recovering",
+        summary=f"The cluster is recovering from {_describe_past_fault(aftermath)}.",
+        evidence=[],
+        next_step="Let the backlog drain before you change anything.",
+        subjects=aftermath.subjects,
+    )
+    return event.model_copy(update={"evidence": limit.evidence, "limit": limit.cause})
+
+
+def _describe_past_fault(aftermath: Aftermath) -> str:
+    return _PAST_FAULTS[aftermath.cause].format(subjects=list_names(aftermath.subjects))
+
+
+def leaves_a_backlog(diagnosis: Diagnosis) -> bool:
+    return diagnosis.cause in _PAST_FAULTS
+
+
+def too_early_to_tell(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> Diagnosis | None:
+    """Hold back advice on a new queue. The hit rate is known only once the queued prompts are computed."""
+    is_new = memory.usual_limit == "none" and evidence.now - memory.unlimited_at < STEADY_S
+    if not is_new or limit.cause not in CAPACITY_CAUSES or limit.cause in _MEASURED_LIMITS:
+        return None
+    return Diagnosis(
+        cause="unknown",
+        summary="The engines have just fallen behind, and it is too early to tell why.",
+        evidence=limit.evidence,
+        next_step="",
+        limit=limit.cause,
+    )
+
+
+def _is_an_effect_of_load(limit: Diagnosis, evidence: Evidence) -> bool:
+    if limit.cause == "slow_rank":  # A rank with more prompts than its peers takes longer over its steps.
+        return not any(node.slow_gpu for node in evidence.nodes)
+    return limit.cause in CAPACITY_CAUSES or limit.cause == "uneven_load"
+
+
+def _misses_began_with(event_at: float, memory: DiagnosisMemory) -> bool:
+    since = memory.collapsed_since
+    return since is not None and abs(since - event_at) <= MISSES_FOLLOW_WITHIN_S
+
+
+def _lower_first(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
