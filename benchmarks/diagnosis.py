@@ -102,7 +102,7 @@ class Trial(NamedTuple):
 
     @property
     def wrong_causes(self) -> list[Cause]:
-        """Each second from the fault's start that blames something else, which did not hold before, is listed."""
+        """The list has a cause for each second that blames something else, which did not hold before."""
         true_causes = {*CLAIMS_NOTHING, *(each.cause for each in self.before)}
         return [
             each.cause

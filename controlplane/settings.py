@@ -90,6 +90,7 @@ INSTALLED_APPS = [
     "controlplane.tokens",
     "controlplane.policies",
     "controlplane.telemetry",
+    "controlplane.incidents",
     "controlplane.scheduler",
     "controlplane.alerts",
     "controlplane.whatif",

@@ -11,6 +11,7 @@ from controlplane.alerts import services as alerts
 from controlplane.alerts import webhook
 from controlplane.celery import app
 from controlplane.clusters.models import Cluster
+from controlplane.incidents import services as incidents
 from controlplane.telemetry import services as telemetry
 from controlplane.tick import tick
 from controlplane.whatif import uploads
@@ -41,5 +42,6 @@ def expire_old_data() -> None:
     now = time.time()
     telemetry.expire(now)
     alerts.expire(now)
+    incidents.expire(now)
     uploads.expire()
     call_command("clearsessions")

@@ -9,7 +9,6 @@ from controlplane.clusters.models import Cluster
 from controlplane.policies import guards
 from controlplane.scaling import services as scaling
 from controlplane.scheduler import services as scheduler
-from controlplane.telemetry.declared import declaration
 from controlplane.telemetry.state import fold_new_samples
 
 
@@ -18,8 +17,6 @@ def tick(cluster: Cluster) -> None:
     now = time.time()
     with transaction.atomic():
         state = fold_new_samples(cluster, now)
-        cluster.refresh_from_db()  # the cluster may have changed while the fold waited for its lock
-        state.declared_as(declaration(cluster))
         alerts.review(cluster, state, now)
         if cluster.serving:
             scheduler.review(cluster, state, now)

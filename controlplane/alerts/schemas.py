@@ -26,6 +26,9 @@ class AlertDetail(Reply):
     kind: str
     subject: str
     summary: str
+    """A firing alert says how things are now. A resolved one says how they were at their worst."""
     started_at: float
     fired_at: float
+    cleared_at: float | None
+    """The condition went away at this time. The alert resolves once it has stayed away."""
     resolved_at: float | None

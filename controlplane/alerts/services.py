@@ -9,47 +9,66 @@ from controlplane.access.actors import Actor
 from controlplane.alerts.models import Alert
 from controlplane.alerts.schemas import AlertDetail
 from controlplane.clusters.models import Cluster
+from controlplane.incidents import services as incidents
+from controlplane.incidents.models import Incident
 from controlplane.predictions import drift
 from twin.specs.workload import Slo
-from twin.telemetry.alert_conditions import AlertKey, active_conditions
+from twin.telemetry.alert_conditions import LOSS_KINDS, NODE_LOST, AlertKey, Condition, active_conditions
 from twin.telemetry.cluster_state import ClusterState
 
 RETENTION_S = 90 * 86400
+LOSS_DELAY_SHARE = 0.25
+"""A loss does not come and go with the load, so its alert waits for only this share of the usual time."""
 
 
 def review(cluster: Cluster, state: ClusterState, now: float) -> None:
     """Open, fire and resolve the cluster's alerts. The tick calls this inside its transaction."""
-    summaries = _present_conditions(cluster, state, now)
+    conditions = _present_conditions(cluster, state, now)
     is_silent = state.complete_until(now) is None
     for alert in cluster.alerts.filter(resolved_at=None):
-        summary = summaries.pop(AlertKey(alert.kind, alert.subject), None)
+        condition = conditions.pop(AlertKey(alert.kind, alert.subject), None)
+        if condition:
+            _refresh_text(alert, condition)
         if alert.fired_at is None:
-            _review_pending(alert, summary, now)
+            _review_pending(alert, persists=condition is not None, now=now)
         else:
-            # A cluster that reports nothing has not recovered. Only a stale agent can be judged then.
-            cannot_tell = is_silent and alert.kind != "stale_agent"
-            _review_firing(alert, persists=summary is not None or cannot_tell, now=now)
-
+            cannot_tell = is_silent and _awaits_a_report(alert, state)
+            _review_firing(alert, persists=condition is not None or cannot_tell, now=now)
     Alert.objects.bulk_create(
-        Alert(cluster=cluster, kind=kind, subject=subject, summary=summary, started_at=now)
-        for (kind, subject), summary in summaries.items()
+        Alert(cluster=cluster, kind=kind, subject=subject, summary=condition.summary, started_at=now)
+        for (kind, subject), condition in conditions.items()
     )
 
 
-def _present_conditions(cluster: Cluster, state: ClusterState, now: float) -> dict[AlertKey, str]:
-    """Return a summary of each thing that is wrong now, by its kind and subject."""
-    summaries = active_conditions(state, Slo.model_validate(cluster.slo), now)
+def _present_conditions(cluster: Cluster, state: ClusterState, now: float) -> dict[AlertKey, Condition]:
+    """Return each thing that is wrong now, by its kind and subject."""
+    conditions = active_conditions(state, Slo.model_validate(cluster.slo), now)
     drift_summary = drift.alert_message(cluster, now) if cluster.serving else None
     if drift_summary:
-        summaries[AlertKey("drift", "twin")] = drift_summary
-    return summaries
+        conditions[AlertKey("drift", "twin")] = Condition(drift_summary)
+    return conditions
 
 
-def _review_pending(alert: Alert, summary: str | None, now: float) -> None:
-    if summary is None:
+def _awaits_a_report(alert: Alert, state: ClusterState) -> bool:
+    """Say whether only telemetry can end the alert. A cluster that reports nothing has not recovered."""
+    if alert.kind == NODE_LOST:
+        return alert.subject in state.nodes and state.roster.expects_node(alert.subject)
+    return alert.kind != "stale_agent"
+
+
+def _refresh_text(alert: Alert, condition: Condition) -> None:
+    columns: dict[str, Any] = {"summary": condition.summary}
+    if condition.severity >= alert.worst_severity:
+        columns |= {"worst_summary": condition.summary, "worst_severity": condition.severity}
+    if any(getattr(alert, name) != value for name, value in columns.items()):
+        _update(alert, **columns)
+
+
+def _review_pending(alert: Alert, persists: bool, now: float) -> None:
+    if not persists:
         alert.delete()
-    elif now >= alert.started_at + settings.TWINPATH.alert_after_s:
-        _update(alert, summary=summary, fired_at=now, undelivered=_has_webhook())
+    elif now >= alert.started_at + _delay_s(alert):
+        _update(alert, fired_at=now, undelivered=_has_webhook())
 
 
 def _review_firing(alert: Alert, persists: bool, now: float) -> None:
@@ -58,8 +77,14 @@ def _review_firing(alert: Alert, persists: bool, now: float) -> None:
             _update(alert, cleared_at=None)
     elif alert.cleared_at is None:
         _update(alert, cleared_at=now)
-    elif now >= alert.cleared_at + settings.TWINPATH.alert_after_s / 2:
-        _update(alert, resolved_at=now, undelivered=_has_webhook())
+    elif now >= alert.cleared_at + _delay_s(alert) / 2:
+        summary = alert.worst_summary or alert.summary
+        _update(alert, summary=summary, resolved_at=now, undelivered=_has_webhook())
+
+
+def _delay_s(alert: Alert) -> float:
+    share = LOSS_DELAY_SHARE if alert.kind in LOSS_KINDS else 1
+    return float(share * settings.TWINPATH.alert_after_s)
 
 
 def _update(alert: Alert, **columns: Any) -> None:
@@ -81,6 +106,13 @@ def firing() -> QuerySet[Alert]:
     return Alert.objects.exclude(fired_at=None).filter(resolved_at=None)
 
 
+def incident_of(alert: Alert) -> Incident | None:
+    """Return the incident that the alert is about or, failing that, the one in which it fired."""
+    candidates = incidents.by_importance(alert.cluster, alert.started_at, alert.fired_at or alert.started_at)
+    about_its_subject = (each for each in candidates if alert.subject in (each.cause, *each.subjects))
+    return next(about_its_subject, candidates[0] if candidates else None)
+
+
 def describe(alert: Alert) -> AlertDetail:
     return AlertDetail(
         cluster=alert.cluster.name,
@@ -92,6 +124,7 @@ def describe(alert: Alert) -> AlertDetail:
         summary=alert.summary,
         started_at=alert.started_at,
         fired_at=alert.fired_at,
+        cleared_at=alert.cleared_at,
         resolved_at=alert.resolved_at,
     )
 

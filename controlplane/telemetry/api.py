@@ -1,16 +1,39 @@
+from django.db.models import QuerySet
 from ninja import Query, Router, Status
+from ninja.pagination import paginate
 
 from controlplane.access.api_request import ApiRequest
+from controlplane.errors import Conflict
+from controlplane.incidents import services as incidents
+from controlplane.incidents.models import Incident
+from controlplane.incidents.schemas import IncidentDetail
+from controlplane.rest import Pagination, refusals
 from controlplane.telemetry import services
-from controlplane.telemetry.schemas import ClusterStatus, History, Inventory, NodeHistory, TimeRange
+from controlplane.telemetry.schemas import (
+    ClusterStatus,
+    History,
+    Inventory,
+    NodeHistory,
+    PastStatus,
+    TimeRange,
+)
 
 router = Router(tags=["telemetry"])
 
 
-@router.get("clusters/{name}/status", response=ClusterStatus)
-def read_status(request: ApiRequest, name: str) -> ClusterStatus:
-    """Return the figures of the last few seconds, with a diagnosis. Null is unknown."""
-    return services.status(request.auth, name)
+@router.get("clusters/{name}/status", response=ClusterStatus | PastStatus)
+def read_status(request: ApiRequest, name: str, time_range: Query[TimeRange]) -> ClusterStatus | PastStatus:
+    """Return the figures of the last few seconds, or of a range, with their diagnosis. Null is unknown."""
+    if time_range.since is None and time_range.until is None:
+        return services.status(request.auth, name)
+    return services.status_between(request.auth, name, time_range.since, time_range.until)
+
+
+@router.get("clusters/{name}/incidents", response=list[IncidentDetail])
+@paginate(Pagination, describe=incidents.describe)
+def list_incidents(request: ApiRequest, name: str, time_range: Query[TimeRange]) -> QuerySet[Incident]:
+    """List the incidents, newest first. By default the range has no bounds."""
+    return services.incidents_between(request.auth, name, time_range.since, time_range.until)
 
 
 @router.get("clusters/{name}/telemetry", response=History)
@@ -29,6 +52,13 @@ def read_node_telemetry(request: ApiRequest, name: str, time_range: Query[TimeRa
 def read_inventory(request: ApiRequest, name: str) -> Inventory:
     """Return each node as its agent last saw it, and where that differs from the declared topology."""
     return services.inventory(request.auth, name)
+
+
+@router.delete("clusters/{name}/inventory/{node}", response={204: None, **refusals(Conflict)})
+def forget_node(request: ApiRequest, name: str, node: str) -> Status[None]:
+    """Drop a node that is gone for good from the status, with its instances and alert."""
+    services.forget_node(request.auth, name, node)
+    return Status(204, None)
 
 
 @router.delete("clusters/{name}/agents/{agent}", response={204: None})

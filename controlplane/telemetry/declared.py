@@ -12,6 +12,7 @@ from twin.specs.definition import ClusterDefinition
 from twin.specs.roles import Role
 from twin.telemetry.declaration import Declaration
 from twin.telemetry.interpretation import DeclaredRoles
+from twin.telemetry.roster import Roster
 
 
 def declaration(cluster: Cluster) -> Declaration:
@@ -28,3 +29,16 @@ def declared_roles(cluster: Cluster) -> DeclaredRoles:
     nodes = cluster.nodes.values_list("name", "role")
     instances = cluster.instances.values_list("name", "role")
     return DeclaredRoles(cast(dict[str, Role], dict(nodes)), cast(dict[str, Role], dict(instances)))
+
+
+def roster_after(old: Roster, cluster: Cluster) -> Roster:
+    """Return the cluster's roster. This makes no query unless its definition has changed since `old`."""
+    roster = old
+    if old.revision != cluster.revision:
+        nodes = frozenset(cluster.nodes.values_list("name", flat=True))
+        roster = old.redeclared(cluster.revision, nodes, dict(cluster.instances.values_list("name", "nodes")))
+    drains = {
+        "drained_nodes": frozenset(cluster.drained),
+        "drained_instances": frozenset(cluster.drained_instances),
+    }
+    return roster.model_copy(update=drains)

@@ -3,9 +3,10 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from controlplane.clusters.schemas import Basis
+from controlplane.incidents.schemas import IncidentDetail
 from controlplane.replies import Reply
 from twin.specs.sample import InstanceSample, NodeSample
-from twin.telemetry.cluster_state import Status
+from twin.telemetry.cluster_state import DiagnosedFigures, Status
 from twin.telemetry.figures import Figures
 
 Moment = Annotated[float, Field(ge=0, le=1e11, description="Seconds since the epoch")]
@@ -26,6 +27,18 @@ class ClusterStatus(Status):
     followers: dict[str, int | None] = Field(description="Each live follower last acknowledged this plan.")
     drained: list[str] = Field(description="These nodes are drained.")
     drained_instances: list[str] = Field(description="These instances are drained by name.")
+
+
+class PastStatus(DiagnosedFigures):
+    """A past status has the means of a range, with the diagnosis that was made at that time."""
+
+    cluster: str
+    basis: Basis
+    since: float
+    until: float
+    incidents: list[IncidentDetail] = Field(
+        description="The range had these. The diagnosis is the first one's."
+    )
 
 
 class HistoryPoint(Figures):

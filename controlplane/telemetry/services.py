@@ -3,22 +3,29 @@
 import time
 
 from django.db import transaction
-from django.db.models import OuterRef, Subquery
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
-from controlplane.errors import NotFound, Refusal
+from controlplane.errors import Conflict, NotFound, Refusal
+from controlplane.incidents import services as incidents
+from controlplane.incidents.models import Incident
 from controlplane.telemetry import history, node_history
 from controlplane.telemetry.declared import declared_roles
 from controlplane.telemetry.models import StoredClusterState, StoredSample
-from controlplane.telemetry.schemas import ClusterStatus, History, Inventory, NodeDetail, NodeHistory
+from controlplane.telemetry.schemas import (
+    ClusterStatus,
+    History,
+    Inventory,
+    NodeDetail,
+    NodeHistory,
+    PastStatus,
+)
 from controlplane.telemetry.state import current_status, load_sources, load_state, lock_state, save_state
 from twin.specs.sample import InstanceSample, Sample
-from twin.telemetry.cluster_state import DiagnosedFigures
-from twin.telemetry.diagnosis import Evidence, diagnose
 from twin.telemetry.differences import topology_differences
 from twin.telemetry.figures import figures_of
 from twin.telemetry.shape import shape_of_figures
@@ -53,19 +60,34 @@ def live_followers(cluster: Cluster) -> dict[str, int | None]:
     return {name: plan_number for name, plan_number in followers.items() if name in live}
 
 
-def status_between(actor: Actor, name: str, since: float, until: float) -> DiagnosedFigures:
-    """Return the figures of a past range, and what can be diagnosed from those alone."""
+def status_between(actor: Actor, name: str, since: float | None, until: float | None) -> PastStatus:
+    """Return the figures of a past range, with the diagnosis that was stored at the time."""
     cluster = clusters.get(actor, name)
+    since, until = _with_defaults(since, until)
     state = load_state(cluster)
     total = history.total(cluster, since, until, time.time())
     figures = figures_of(total.aggregate, total.seconds).judged_by(state.declaration)
-    shape = shape_of_figures(figures, state.declaration, store_is_reported=state.store_seen_at is not None)
-    return DiagnosedFigures(
+    ranked = incidents.by_importance(cluster, since, until)
+    return PastStatus(
         **dict(figures),
         at=until if total.seconds else None,
-        diagnosis=diagnose(Evidence(figures, shape, state.declaration)),
-        shape=shape,
+        diagnosis=incidents.diagnosis_between(cluster, since, until, ranked),
+        shape=shape_of_figures(figures, state.declaration, store_is_reported=state.store_seen_at is not None),
+        cluster=cluster.name,
+        basis=cluster.basis(),
+        since=since,
+        until=until,
+        incidents=[incidents.describe(each) for each in ranked],
     )
+
+
+def incidents_between(
+    actor: Actor, name: str, since: float | None, until: float | None
+) -> QuerySet[Incident]:
+    cluster = clusters.get(actor, name)
+    if since is not None and until is not None:
+        _require_in_order(since, until)
+    return incidents.between(cluster, since, until)
 
 
 def read_history(actor: Actor, name: str, since: float | None = None, until: float | None = None) -> History:
@@ -90,9 +112,13 @@ def _with_defaults(since: float | None, until: float | None) -> tuple[float, flo
         until = time.time()
     if since is None:
         since = until - DEFAULT_RANGE_S
+    _require_in_order(since, until)
+    return since, until
+
+
+def _require_in_order(since: float, until: float) -> None:
     if since >= until:
         raise Refusal("since must be before until")
-    return since, until
 
 
 def node_detail(actor: Actor, name: str, node: str) -> NodeDetail:
@@ -149,6 +175,20 @@ def forget_source(actor: Actor, name: str, source: str) -> None:
     state.drop(source)
     save_state(row, state, time.time())
     audit.record(actor, "agent.forget", name, before={"agent": source})
+
+
+@transaction.atomic
+def forget_node(actor: Actor, name: str, node: str) -> None:
+    """Drop a node that is gone for good, with its instances and any agent of its own. Its history stays."""
+    row, state = lock_state(clusters.lock(actor, name))
+    now = time.time()
+    if node not in state.nodes:
+        raise NotFound(f"{name} has heard of no node named {node!r:.80} in the last day")
+    if not state.nodes[node].is_stale(now):
+        raise Conflict(f"{node} is reporting, so it would be back at once; stop its agent first")
+    state.drop_node(node, now)
+    save_state(row, state, now)
+    audit.record(actor, "node.forget", name, before={"node": node})
 
 
 def tick_age_s(cluster: Cluster) -> float | None:

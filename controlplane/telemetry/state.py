@@ -6,8 +6,9 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from controlplane.clusters.models import Cluster
+from controlplane.incidents import recording
 from controlplane.telemetry import history, node_history
-from controlplane.telemetry.declared import declaration, declared_roles
+from controlplane.telemetry.declared import declaration, declared_roles, roster_after
 from controlplane.telemetry.models import StoredClusterState, StoredSample
 from twin.specs.sample import Message, Sample
 from twin.telemetry.aggregates import ClusterAggregate, seconds_covered
@@ -59,18 +60,24 @@ def lock_state(cluster: Cluster) -> tuple[StoredClusterState, ClusterState]:
     return row, ClusterState.model_validate_json(row.state).declared_as(declaration(cluster))
 
 
-def save_state(row: StoredClusterState, state: ClusterState, now: float) -> None:
+def save_state(row: StoredClusterState, state: ClusterState, now: float) -> Status:
+    """Store the state with its status, and return that status."""
+    status = state.status(now)
     row.state = state.model_dump_json()
-    row.status = state.status(now).model_dump_json()
+    row.status = status.model_dump_json()
     row.save()
+    return status
 
 
 def fold_new_samples(cluster: Cluster, now: float) -> ClusterState:
-    """Add the waiting samples to the cluster's state and history, and return the state.
+    """Add the waiting samples to the cluster's state, history and incidents, and return the state.
 
     Call this in a transaction. Its lock keeps the cluster's other ticks out until that ends.
     """
     row, state = lock_state(cluster)
+    cluster.refresh_from_db()  # the cluster may have changed while this waited for the lock
+    state.declared_as(declaration(cluster))
+    state.roster = roster_after(state.roster, cluster)
     waiting = StoredSample.objects.filter(source__cluster=cluster, folded=False).order_by("pk")
     batch = list(waiting.values_list("id", "source__name", "at", "packed", named=True)[:MAX_SAMPLES_PER_TICK])
     steering = set(steering_sources(cluster))
@@ -87,8 +94,10 @@ def fold_new_samples(cluster: Cluster, now: float) -> ClusterState:
     StoredSample.objects.filter(pk__in=[stored.id for stored in batch]).update(folded=True)
     history.add(cluster, for_history, now)
     node_history.take_snapshot(cluster, state, now)
-    state.forget(now)
+    state.advance(now)
     row.sequence += 1
     row.ticked_at = now
-    save_state(row, state, now)
+    status = save_state(row, state, now)
+    if state.sources:
+        recording.record(cluster, [status.diagnosis, *status.other_problems], status.backlog, now)
     return state

@@ -158,7 +158,7 @@ def test_losing_the_ends_of_reads_reaches_the_switches_the_plan_and_the_alerts(t
     plan = replan.replan(asked, watch, 100, None)
     assert plan.switches == pool.switches
     assert any("port 7700 refuses" in reason for reason in plan.reasons)
-    assert "port 7700 refuses" in active_conditions(watch, CLUSTER.slo, 100)["path", "read-ends"]
+    assert "port 7700 refuses" in active_conditions(watch, CLUSTER.slo, 100)["path", "read-ends"].summary
     pool.set_read_ends_failure(None)
     assert pool.switches.read_ahead_s == 0.5
 

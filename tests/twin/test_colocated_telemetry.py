@@ -216,7 +216,7 @@ def test_each_class_is_judged_by_its_own_slo():
     ]
     assert active_conditions(state, Slo(), NOW) == {}  # although the mean of all requests is over 4 s
     missed = active_conditions(with_classes({}, class_samples(people_ttft_s=3)), Slo(), NOW)
-    assert missed["class_ttft", "people"] == "The mean TTFT of people is 3 s, over the SLO of 2 s."
+    assert missed["class_ttft", "people"].summary == "The mean TTFT of people is 3 s, over the SLO of 2 s."
 
 
 @pytest.mark.parametrize(

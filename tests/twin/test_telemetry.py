@@ -144,7 +144,7 @@ def test_no_valid_sample_can_stop_the_tick(sample):
     state.add("source", sample, 100)
     state = ClusterState.model_validate_json(state.model_dump_json())
     assert state.status(100).at == 100
-    assert all(active_conditions(state, Slo(), 100).values())
+    assert all(each.summary for each in active_conditions(state, Slo(), 100).values())
     assert replan(PlanInputs(scenario_of().cluster, Switches(), 1), state, 100, None).beta_tokens > 0
 
 

@@ -4,11 +4,20 @@ from typing import NamedTuple
 
 from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS
 from twin.specs.workload import Slo
-from twin.telemetry.cluster_state import DIAGNOSIS_WINDOW_S, ClusterState
+from twin.telemetry.cluster_state import ClusterState
+from twin.telemetry.diagnosis import Cause, Diagnosis, diagnose
+from twin.telemetry.diagnosis.losses import describe_loss
 from twin.telemetry.figures import Figures
 from twin.telemetry.histograms import Latency
+from twin.telemetry.losses import Losses
 from twin.units import seconds
 
+NODE_LOST = "node_lost"
+INSTANCE_LOST = "instance_lost"
+LOSS_KINDS = (NODE_LOST, INSTANCE_LOST)
+
+_CAUSES_OF_LOSSES: tuple[Cause, ...] = ("node_lost", "dead_engines", "failing_engines")
+_CAUSES_WITHOUT_ALERTS: tuple[Cause, ...] = ("none", "unknown", "recovering")
 _COLLECTORS_WITH_OWN_ALERTS = (DECODE_READS, READ_ENDS, ENGINES)
 """A failure of one of these is already raised as an outage of a path, or by the diagnosis."""
 
@@ -18,22 +27,52 @@ class AlertKey(NamedTuple):
     subject: str
 
 
-def active_conditions(state: ClusterState, slo: Slo, now: float) -> dict[AlertKey, str]:
-    """Return a summary of each condition that holds now."""
-    return {
+class Condition(NamedTuple):
+    summary: str
+    severity: float = 0
+    """The severity tells the worst moment of one alert from its others. It does not rank alerts."""
+
+
+def active_conditions(state: ClusterState, slo: Slo, now: float) -> dict[AlertKey, Condition]:
+    """Return each condition that holds now."""
+    evidence = state.evidence(now)
+    summaries = {
+        **_losses(evidence.losses),
         **_stale_agents(state, now),
         **_path_outages(state, now),
         **_failed_collectors(state, now),
-        **_slo_violations(state, slo, now),
-        **_diagnosed_cause(state, now),
+    }
+    return {
+        **{key: Condition(summary) for key, summary in summaries.items()},
+        **_slo_violations(evidence.figures, slo),
+        **_diagnosed_cause(diagnose(evidence, state.memory), evidence.figures),
     }
 
 
+def _losses(losses: Losses) -> dict[AlertKey, str]:
+    summaries = {
+        AlertKey(NODE_LOST, node.name): f"The node {node.name} is lost: it {describe_loss(node)}."
+        for node in losses.nodes
+    }
+    for instance in losses.instances:
+        symptom = instance.symptom.removesuffix(".")
+        summaries[AlertKey(INSTANCE_LOST, instance.name)] = (
+            f"The instance {instance.name} is down: it {symptom}."
+        )
+    return summaries
+
+
 def _stale_agents(state: ClusterState, now: float) -> dict[AlertKey, str]:
+    """Return a condition for each silent agent, unless all of its nodes are drained and so may be off."""
+    with_nodes = {node.source for node in state.nodes.values()}
+    with_expected_nodes = {
+        node.source for node in state.nodes.values() if state.roster.expects_node(node.name)
+    }
+    may_be_off = with_nodes - with_expected_nodes
     return {
         AlertKey("stale_agent", name): f"The agent {name} has stopped reporting."
         for name, source in state.sources.items()
-        if source.is_stale(now)
+        if source.is_stale(now) and name not in may_be_off
     }
 
 
@@ -68,9 +107,8 @@ def _failed_collectors(state: ClusterState, now: float) -> dict[AlertKey, str]:
     return conditions
 
 
-def _slo_violations(state: ClusterState, slo: Slo, now: float) -> dict[AlertKey, str]:
+def _slo_violations(figures: Figures, slo: Slo) -> dict[AlertKey, Condition]:
     """Hold each class to its own SLO. A latency that no class reports is held to the cluster's SLO."""
-    figures = state.figures(now, DIAGNOSIS_WINDOW_S)
     conditions = {}
 
     def check(key: AlertKey, label: str, latency: Latency | None, limit_s: float, slo: Slo) -> None:
@@ -78,9 +116,10 @@ def _slo_violations(state: ClusterState, slo: Slo, now: float) -> dict[AlertKey,
             return
         value_s = getattr(latency, slo.statistic)
         if value_s > limit_s:
-            conditions[key] = (
+            summary = (
                 f"The {slo.statistic} {label} is {seconds(value_s)}, over the SLO of {seconds(limit_s)}."
             )
+            conditions[key] = Condition(summary, severity=value_s)
 
     for name, each in figures.reported_classes.items():
         check(AlertKey("class_ttft", name), f"TTFT of {name}", each.ttft_s, each.slo.ttft_s, each.slo)
@@ -98,8 +137,9 @@ def _ttft_label(figures: Figures) -> str:
     return "TTFT at the engines" if figures.first_token_s.colocated else "TTFT on prefill alone"
 
 
-def _diagnosed_cause(state: ClusterState, now: float) -> dict[AlertKey, str]:
-    diagnosis = state.diagnosis(now)
-    if diagnosis.cause in ("none", "unknown"):
+def _diagnosed_cause(diagnosis: Diagnosis, figures: Figures) -> dict[AlertKey, Condition]:
+    has_its_own_alerts = diagnosis.cause in _CAUSES_OF_LOSSES and diagnosis.subjects
+    if has_its_own_alerts or diagnosis.cause in _CAUSES_WITHOUT_ALERTS:
         return {}
-    return {AlertKey("diagnosis", diagnosis.cause): f"{diagnosis.summary} {diagnosis.next_step}"}
+    condition = Condition(f"{diagnosis.summary} {diagnosis.next_step}", severity=figures.backlog)
+    return {AlertKey("diagnosis", diagnosis.cause): condition}

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from twin.specs.roles import Role
 from twin.specs.sample import Message
 from twin.telemetry.roster import Roster
 from twin.telemetry.views import InstanceView, NodeView, SourceView, display_order
@@ -19,7 +18,6 @@ RECONNECT_S = 15
 
 class LostNode(NamedTuple):
     name: str
-    role: Role | None
     since: float
     instances: list[str]
     """These instances have stopped with the node."""
@@ -94,7 +92,7 @@ class LossFinder:
     def find(self) -> Losses:
         lost_nodes = [node for node in self._nodes.values() if self._is_lost(node)]
         lost_nodes.sort(key=lambda node: display_order(node.role, node.name))
-        nodes = [LostNode(node.name, node.role, node.at, self._instances_on(node)) for node in lost_nodes]
+        nodes = [LostNode(node.name, node.at, self._instances_on(node)) for node in lost_nodes]
         stopped_with_nodes = {name for node in nodes for name in node.instances}
         instances = [
             instance
@@ -120,7 +118,7 @@ class LossFinder:
         return others_have_reported_since and not is_excused
 
     def _instances_on(self, node: NodeView) -> list[str]:
-        """Return the instances that are declared on a node or, failing that, those that fell silent with it."""
+        """Return the instances that are declared on a node, or else those that fell silent with it."""
         if declared := self._roster.instances_on(node.name):
             return declared
         return [

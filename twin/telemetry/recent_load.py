@@ -76,7 +76,7 @@ class RecentLoad(Message):
         return fmean(each.served for each in latest) if latest else 0
 
     def add(self, second: SecondOfLoad) -> None:
-        """Add a second. After a gap, or once more engines report, the earlier ones are no basis to compare."""
+        """Add a second. After a gap, or once more engines report, the earlier ones cannot be compared."""
         most_engines = max((each.engines for each in self.seconds), default=0)
         if second.at != self.until or second.engines > most_engines:
             self.seconds = []

@@ -6,7 +6,7 @@ from twin.specs.sample import Message
 
 
 class Roster(Message):
-    """The defaults describe a cluster of which nothing is declared, where whatever has reported is expected."""
+    """The defaults describe an undeclared cluster, in which whatever has reported is expected."""
 
     revision: int | None = None
     """The nodes and instances are those of this revision of the cluster's definition."""

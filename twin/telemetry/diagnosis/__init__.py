@@ -19,11 +19,11 @@ from twin.telemetry.diagnosis import (
     origins,
     read_limits,
 )
-from twin.telemetry.diagnosis.evidence import CAPACITY_CAUSES, Cause, Diagnosis, Evidence
+from twin.telemetry.diagnosis.evidence import EVENT_CAUSES, Cause, Diagnosis, Evidence
 from twin.telemetry.diagnosis.memory import DiagnosisMemory
 
 __all__ = [
-    "CAPACITY_CAUSES",
+    "EVENT_CAUSES",
     "Cause",
     "Diagnosis",
     "DiagnosisMemory",

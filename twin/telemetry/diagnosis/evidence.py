@@ -67,6 +67,18 @@ CAPACITY_CAUSES: tuple[Cause, ...] = (
     "gateway_queue",
 )
 """Less load would relieve these causes."""
+EVENT_CAUSES: tuple[Cause, ...] = (
+    "node_lost",
+    "dead_engines",
+    "failing_engines",
+    "failing_transfers",
+    "failing_store",
+    "degraded_link",
+    "slow_rank",
+    "hit_rate",
+    "load_jump",
+)
+"""These causes are something that has happened to the cluster. Limits follow from them."""
 
 
 class Diagnosis(Message):

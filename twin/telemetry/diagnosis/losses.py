@@ -5,7 +5,6 @@ from twin.telemetry.diagnosis.evidence import (
     Diagnosis,
     Evidence,
     list_names,
-    pool_name,
 )
 from twin.telemetry.diagnosis.faults import RESTART_INSTANCES
 from twin.telemetry.losses import LostNode
@@ -31,17 +30,16 @@ def node_lost(evidence: Evidence) -> Diagnosis | None:
         evidence=[f"{node.name} {describe_loss(node)}" for node in nodes[:MAX_EVIDENCE_LINES]],
         next_step=next_step,
         subjects=names,
-        since=min(node.since for node in nodes),
+        since=max(node.since for node in nodes),
     )
 
 
 def describe_loss(node: LostNode) -> str:
     """Return words that complete a sentence which starts with the node's name."""
-    words = f"of {pool_name(node.role or 'colocated')} has stopped reporting"
     if not node.instances:
-        return words
+        return "has stopped reporting"
     noun = "instance" if len(node.instances) == 1 else "instances"
-    return f"{words}, and has taken the {noun} {list_names(node.instances)} with it"
+    return f"has stopped reporting, and has taken the {noun} {list_names(node.instances)} with it"
 
 
 def instances_lost(evidence: Evidence) -> Diagnosis | None:
@@ -63,5 +61,5 @@ def instances_lost(evidence: Evidence) -> Diagnosis | None:
         evidence=facts,
         next_step=next_step,
         subjects=names,
-        since=min((instance.since for instance in instances if instance.since), default=None),
+        since=max((instance.since for instance in instances if instance.since), default=None),
     )
