@@ -11,6 +11,7 @@ from random import Random
 from statistics import median
 from typing import Any, NamedTuple
 
+from controlplane.demo_clusters import DEMOS
 from twin.control.declaration import declaration_of
 from twin.control.replan import PlanInputs, replan
 from twin.simulator.live import WARM_UP_S, LiveTwin
@@ -35,16 +36,7 @@ CLAIMS_NOTHING: tuple[Cause, ...] = ("none", "unknown", "recovering")
 """These causes blame nothing new, and advise no change."""
 
 CLUSTERS: dict[str, dict[str, Any]] = {
-    "demo": {
-        "preset": "paper-27b",
-        "cluster": {"prefill": {"nodes": 2}, "decode": {"nodes": 2}, "storage": {"gb_per_s": 300}},
-        "workload": {"agents": 2400, "tool_s": 20},
-    },
-    "gb200": {
-        "preset": "gb200-qwen3-235b",
-        "cluster": {"storage": {"gb_per_s": 900}},
-        "workload": {"agents": 2000, "tool_s": 20},
-    },
+    **DEMOS,
     "colocated": {
         "preset": "h200-colocated",
         "cluster": {"colocated": {"nodes": 4}},

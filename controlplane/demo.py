@@ -1,20 +1,11 @@
-"""A new installation opens with these simulated clusters."""
+"""These functions create the demo clusters, and find them again."""
 
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
+from controlplane.demo_clusters import DEMOS
 from controlplane.tokens import services as tokens
 from twin.specs.definition import ClusterDefinition
-
-DEMOS = {
-    "demo": {
-        "preset": "paper-27b",
-        "cluster": {"prefill": {"nodes": 2}, "decode": {"nodes": 2}},
-        # This load reads about 1.4 times what the prefill nodes' storage NICs can carry.
-        "workload": {"agents": 2400, "tool_s": 20},
-    },
-    "gb200": {"preset": "gb200-qwen3-235b", "workload": {"agents": 2000, "tool_s": 20}},
-}
 
 
 def create_missing_demos() -> None:

@@ -2,51 +2,78 @@
 
 from dash import html
 
-from controlplane.telemetry.schemas import ClusterStatus
-from dashboard.widgets import Tone
-from twin.telemetry.cluster_state import DiagnosedFigures
+from controlplane.incidents.schemas import IncidentDetail
+from controlplane.telemetry.schemas import ClusterStatus, PastStatus
+from dashboard.query import Query, query_value
+from dashboard.widgets import Tone, format_time
+from twin.telemetry.diagnosis import Diagnosis
+from twin.telemetry.diagnosis.no_limit import NO_AGENT
 
-NO_AGENT = "No agent is reporting."
 MAX_REPORTING_PROBLEMS = 4
 
 
-def tone_of(figures: DiagnosedFigures) -> Tone:
-    if figures.at is None or figures.diagnosis.cause == "unknown":
+def tone_of(diagnosis: Diagnosis) -> Tone:
+    if diagnosis.cause == "unknown":
         return "unknown"
-    return "good" if figures.diagnosis.cause == "none" else "bad"
+    return "good" if diagnosis.cause == "none" else "bad"
+
+
+def headline_of(status: ClusterStatus) -> str:
+    """Return the sentences that say what is wrong with a cluster now, with no advice."""
+    if status.at is None:
+        return NO_AGENT
+    return " ".join(each.summary for each in [status.diagnosis, *status.other_problems])
 
 
 def live_banner(status: ClusterStatus) -> html.Div:
     if status.at is None:
         return _banner(
-            NO_AGENT, "Start an agent, or check its log. The Topology tab has the command.", "unknown"
+            NO_AGENT, ["Start an agent, or check its log. The Topology tab has the command."], "unknown"
         )
-    return _diagnosis_banner(status, _reporting_problems(status)[:MAX_REPORTING_PROBLEMS])
-
-
-def past_banner(figures: DiagnosedFigures) -> html.Div:
-    if figures.at is None:
-        return _banner("No agent reported in this time range.", "Choose another range.", "unknown")
-    return _diagnosis_banner(figures, more_evidence=[])
+    diagnosis = status.diagnosis
+    evidence = diagnosis.evidence + _reporting_problems(status)[:MAX_REPORTING_PROBLEMS]
+    details = [f"Evidence: {'; '.join(evidence)}."]
+    details += [f"Also: {each.summary} {each.next_step}" for each in status.other_problems]
+    return _banner(f"{diagnosis.summary} {diagnosis.next_step}", details, tone_of(diagnosis))
 
 
 def _reporting_problems(status: ClusterStatus) -> list[str]:
     """Return the failed collectors and the stale nodes that the diagnosis does not already mention."""
+    diagnoses = [status.diagnosis, *status.other_problems]
+    facts = {fact for each in diagnoses for fact in each.evidence}
+    accounted_for = {*status.drained, *(name for each in diagnoses for name in each.subjects)}
     problems = [
         f"{collector} is failing: {reason}"
         for collector, reason in status.failed_collectors.items()
-        if reason not in status.diagnosis.evidence
+        if reason not in facts
     ]
     if status.diagnosis.cause != "unknown":  # An unknown diagnosis lists the stale nodes itself.
-        problems += [f"{node.name} is stale" for node in status.nodes if node.stale]
+        problems += [
+            f"{node.name} is stale" for node in status.nodes if node.stale and node.name not in accounted_for
+        ]
     return problems
 
 
-def _diagnosis_banner(figures: DiagnosedFigures, more_evidence: list[str]) -> html.Div:
-    diagnosis = figures.diagnosis
-    evidence = "; ".join(diagnosis.evidence + more_evidence)
-    return _banner(f"{diagnosis.summary} {diagnosis.next_step}", f"Evidence: {evidence}.", tone_of(figures))
+def past_banner(past: PastStatus, query: Query) -> html.Div:
+    """Tell of the incident that the address names with `incident`, or else of the range's main one."""
+    if past.incidents:
+        named = (each for each in past.incidents if str(each.id) == query_value(query, "incident"))
+        return _incident_banner(next(named, past.incidents[0]), others=len(past.incidents) - 1)
+    if past.at is None:
+        return _banner("No agent reported in this time range.", ["Choose another range."], "unknown")
+    diagnosis = past.diagnosis
+    return _banner(diagnosis.summary, [f"Evidence: {'; '.join(diagnosis.evidence)}."], tone_of(diagnosis))
 
 
-def _banner(headline: str, detail: str, tone: Tone) -> html.Div:
-    return html.Div([html.H2(headline), html.P(detail)], className=f"verdict {tone}")
+def _incident_banner(incident: IncidentDetail, others: int) -> html.Div:
+    diagnosis = incident.diagnosis
+    end = f"to {format_time(incident.ended_at)}" if incident.ended_at else "until now"
+    when = f"This was diagnosed from {format_time(incident.started_at)} {end}."
+    if others:
+        when += f" The timeline has {others} more in this range."
+    evidence = f"Evidence at {format_time(incident.worst_at)}: {'; '.join(diagnosis.evidence)}."
+    return _banner(f"{diagnosis.summary} {diagnosis.next_step}", [when, evidence], tone_of(diagnosis))
+
+
+def _banner(headline: str, details: list[str], tone: Tone) -> html.Div:
+    return html.Div([html.H2(headline), *map(html.P, details)], className=f"verdict {tone}")

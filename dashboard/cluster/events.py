@@ -40,7 +40,7 @@ class ChartEvent(NamedTuple):
 
 def events_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
     """Return the changes and faults that touch the range, oldest first. A fault may end after the range."""
-    events = _changes(actor, cluster, viewed) + _faults(cluster, viewed)
+    events = _changes(actor, cluster, viewed) + faults_in(cluster, viewed)
     return sorted(events, key=lambda event: event.at)
 
 
@@ -62,7 +62,7 @@ def _label(entry: AuditEntry) -> str:
     return OTHER_ACTION_LABELS[entry.action]
 
 
-def _faults(cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
+def faults_in(cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
     overlapping = cluster.faults.filter(starts_at__lte=viewed.until).exclude(ends_at__lt=viewed.since)
     # A fault that was ended before it was due never began.
     begun = overlapping.exclude(ends_at__lt=F("starts_at"))

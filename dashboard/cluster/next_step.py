@@ -24,9 +24,14 @@ CACHED_FOR_S = 30
 
 def link_props(status: ClusterStatus, cluster: Cluster, policy_revision: int) -> dict[str, Any]:
     """Return the properties of the `dcc.Link`. Its text says what the suggested policy would need."""
-    if status.at is None or not status.shape.has_read_paths or status.diagnosis.cause not in STORAGE_CAUSES:
+    if status.at is None or not status.shape.has_read_paths or _limit_of(status) not in STORAGE_CAUSES:
         return _what_if_link(cluster)
     return _storage_remedy_link(status, cluster, policy_revision)
+
+
+def _limit_of(status: ClusterStatus) -> Cause:
+    """Return what a policy could relieve. A lost node or a jump in load stays, but its effect need not."""
+    return status.diagnosis.limit or status.diagnosis.cause
 
 
 def _remedy_inputs(status: ClusterStatus, cluster: Cluster, policy_revision: int) -> Hashable:
@@ -36,7 +41,7 @@ def _remedy_inputs(status: ClusterStatus, cluster: Cluster, policy_revision: int
         cluster.name,
         cluster.revision,
         policy_revision,
-        status.diagnosis.cause,
+        _limit_of(status),
         frozenset(status.followers),
         frozenset(status.failed_collectors),
     )
@@ -47,7 +52,7 @@ def _remedy_inputs(status: ClusterStatus, cluster: Cluster, policy_revision: int
 def _storage_remedy_link(status: ClusterStatus, cluster: Cluster, policy_revision: int) -> dict[str, Any]:
     state = load_state(cluster)
     now = time.time()
-    preset = _better_preset(status.diagnosis.cause, effective.current(cluster, state, now).policy)
+    preset = _better_preset(_limit_of(status), effective.current(cluster, state, now).policy)
     if preset is None:
         return _what_if_link(cluster)
 

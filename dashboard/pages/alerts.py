@@ -8,15 +8,15 @@ from django.db.models import F
 from controlplane.access.actors import Actor
 from controlplane.alerts import services as alerts
 from controlplane.alerts.models import Alert
+from controlplane.alerts.schemas import AlertDetail
 from controlplane.clusters import services as clusters
 from dashboard import context
+from dashboard.cluster.timeline import range_href
 from dashboard.query import Query, query_value
 from dashboard.tables import paginate, table
 from dashboard.widgets import badge, card, format_time, heading, indicator, nowrap
 
 REFRESH_MS = 5000
-CONTEXT_S = 300
-"""An alert links to its cluster's charts, with this much time before and after it."""
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:
@@ -51,20 +51,32 @@ def _alerts_card(actor: Actor, query: Query) -> html.Section:
         "Firing, then resolved",
         table(columns, [_alert_row(alert) for alert in page], "No alert has fired."),
         page_links,
-        note="Follow a start time to see the charts of that time.",
+        note="Follow a start time to see the incident, with its charts.",
     )
 
 
 def _alert_row(stored: Alert) -> list[Any]:
     alert = alerts.describe(stored)
-    cluster_href = f"/clusters/{alert.cluster}"
-    since = alert.started_at - CONTEXT_S
-    until = (alert.resolved_at or alert.fired_at) + CONTEXT_S
-    charts_href = f"{cluster_href}?since={since:.0f}&until={until:.0f}"
+    incident = alerts.incident_of(stored)
+    incident_href = range_href(
+        alert.cluster, alert.started_at, alert.cleared_at, incident.pk if incident else None
+    )
     return [
-        indicator(alert.state, "bad" if alert.state == "firing" else "good", wrap=False),
-        nowrap(dcc.Link(alert.cluster, href=cluster_href), " ", badge(alert.basis)),
-        alert.summary,
-        nowrap(dcc.Link(format_time(alert.started_at), href=charts_href)),
+        _state(alert),
+        nowrap(dcc.Link(alert.cluster, href=f"/clusters/{alert.cluster}"), " ", badge(alert.basis)),
+        _problem(alert),
+        nowrap(dcc.Link(format_time(alert.started_at), href=incident_href)),
         nowrap(format_time(alert.resolved_at) if alert.resolved_at else "not yet"),
     ]
+
+
+def _state(alert: AlertDetail) -> html.Span:
+    return indicator(alert.state, "bad" if alert.state == "firing" else "good", wrap=False)
+
+
+def _problem(alert: AlertDetail) -> list[Any]:
+    if alert.state == "resolved":
+        return [html.Small("At its worst: "), alert.summary]
+    if alert.cleared_at:
+        return [html.Small(f"Not seen since {format_time(alert.cleared_at)}: "), alert.summary]
+    return [alert.summary]

@@ -84,11 +84,10 @@ def _getting_started() -> html.Div:
 
 def _cluster_row(cluster: Cluster, status: ClusterStatus, firing_count: int) -> list[Any]:
     slo = Slo.model_validate(cluster.slo)
-    health = diagnosis.NO_AGENT if status.at is None else status.diagnosis.summary
     return [
         dcc.Link(cluster.name, href=f"/clusters/{cluster.name}", className="name"),
         nowrap(badge(status.basis), " ", badge(status.mode)),
-        indicator(health, diagnosis.tone_of(status)),
+        indicator(diagnosis.headline_of(status), diagnosis.tone_of(status.diagnosis)),
         *_latency_cells(status, slo),
         per_second(status.requests_per_s),
         _path_split_cell(status),

@@ -30,6 +30,7 @@ from dashboard.cluster.policy_switch import policy_switch
 from dashboard.cluster.tiles import tiles
 from dashboard.cluster.time_chart import ChartPoint, with_gaps
 from dashboard.cluster.time_range import DEFAULT_WINDOW_S, ViewedRange, parse_time, range_picker, show_range
+from dashboard.cluster.timeline import timeline_card
 from dashboard.plots import Figure, empty_figure, graph
 from dashboard.query import Query, parse_query
 from dashboard.widgets import capitalised, card, format_time, grid
@@ -63,8 +64,9 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
         panels = _panels(actor, cluster, viewed, status, status.nodes)
     else:
         means = telemetry.status_between(actor, cluster.name, viewed.since, viewed.until)
-        parts += _past_summary(means, viewed)
+        parts += [html.Div(diagnosis.past_banner(means, query), id="diagnosis"), _means_note(viewed)]
         panels = _panels(actor, cluster, viewed, means)
+    parts.append(timeline_card(actor, cluster, viewed))
     parts += [html.Div(panels, id="panels", className="page"), _predictions_card(actor, cluster, viewed)]
     if viewed.live:
         parts += _update_triggers(cluster, viewed)
@@ -86,14 +88,9 @@ def _live_summary(actor: Actor, cluster: Cluster, status: ClusterStatus) -> list
     return [*parts, policy_switch(actor, cluster, revision, status)]
 
 
-def _past_summary(means: DiagnosedFigures, viewed: ViewedRange) -> list[Any]:
+def _means_note(viewed: ViewedRange) -> html.Small:
     period = f"from {format_time(viewed.since)} to {format_time(viewed.until)}"
-    return [
-        html.Div(diagnosis.past_banner(means), id="diagnosis"),
-        html.Small(
-            f"The diagnosis, and each figure that is not drawn over time, is based on means {period}."
-        ),
-    ]
+    return html.Small(f"Each figure that is not drawn over time is a mean {period}.")
 
 
 def _panels(

@@ -146,6 +146,8 @@ def read_everything(call, server):
         assert call("GET", f"{cluster}/telemetry", since=server.steady_since - 300)["points"]
         call("GET", f"{cluster}/telemetry/nodes")
     assert call("GET", "clusters/c/telemetry/nodes")["times"]
+    assert call("GET", "clusters/c/status", since=server.steady_since)["diagnosis"]["summary"]
+    assert call("GET", "clusters/real/incidents")["items"]
 
     assert call("GET", f"simulations/{server.simulation}")["rows"]
     for kind in "json", "csv", "html":
@@ -166,6 +168,12 @@ def change_the_live_cluster(call):
 
     assert call("POST", "clusters/c/scaling/apply")["applying"]
     call("POST", "clusters/c/scaling/apply", status=409)
+    call("DELETE", "clusters/c/inventory/prefill-0", status=409)
+    with agent_socket(server.stack, server.agent_token, "real") as socket:
+        gone = {"name": "gone", "role": "prefill"}
+        report(socket, sample(3) | {"nodes": [gone]})
+    eventually(lambda: [node["stale"] for node in call("GET", "clusters/real/status")["nodes"]] == [True] * 2)
+    call("DELETE", "clusters/real/inventory/gone")
     call("DELETE", "clusters/real/agents/host")
 
 

@@ -50,8 +50,7 @@ class Listening(Message):
         has_paused = self.checked_at is not None and now - self.checked_at > INTERRUPTION_S
         is_quiet = all(now - source.at > source.interval_s + INTERRUPTION_S for source in sources.values())
         if has_paused or is_quiet:
-            if now > self.resumed_at + RECONNECT_S:
-                self.interrupted_at = self.heard_at
+            self.interrupted_at = self.heard_at
             self.resumed_at = now
         self.checked_at = now
         self.heard_at = max((source.at for source in sources.values()), default=0)

@@ -25,6 +25,8 @@ SURGE_DEVIATIONS = 4
 """They must also exceed it by this many standard deviations of Poisson traffic."""
 GROWTH_DEVIATIONS = 2
 """Requests in progress must grow too. Agents also come back sooner when a cluster becomes quicker."""
+SLOWED_SHARE = 0.5
+"""A limit holds throughput where it is. If throughput falls to this share, each request has become dearer."""
 
 
 class SecondOfLoad(NamedTuple):
@@ -91,10 +93,9 @@ class RecentLoad(Message):
         if len(earlier) <= LATEST_RATE_S or sum(each.served for each in earlier) < MIN_EARLIER_REQUESTS:
             return None
         window = self.seconds[-window_s - 1 :]
-        if any(each.engines < window[-1].engines for each in window):  # Silent engines have come back.
+        if len({each.engines for each in window}) > 1:  # The requests of a lost engine arrive a second time.
             return None
-        # An overload holds arrivals down, since agents wait for their answers. So the higher rate is taken.
-        earlier_rate = max(_arrivals_per_s(earlier), _arrivals_per_s(earlier[-LATEST_RATE_S - 1 :]))
+        earlier_rate = _usual_rate(earlier)
         rate = _arrivals_per_s(window)
         before = window[0].in_progress
         growth_variance = 2 * max(1, before)
@@ -114,12 +115,25 @@ class RecentLoad(Message):
             earlier_in_progress=before,
         )
 
+    def has_just_slowed(self) -> bool:
+        """Say whether the last seconds served far fewer requests than those a window earlier."""
+        count = min(SURGE_WINDOWS_S)
+        latest = sum(each.served for each in self.seconds[-count:])
+        earlier = sum(each.served for each in self.seconds[:-LATEST_RATE_S][-count:])
+        return earlier >= MIN_EARLIER_REQUESTS and latest < SLOWED_SHARE * earlier
+
     def hit_rate_low_since(self, is_low: Callable[[float], bool]) -> float | None:
         """Return when the hit rate was last not low, or None if it has been low in all of these seconds."""
         for second in reversed(self.seconds):
             if second.hit_rate is not None and not is_low(second.hit_rate):
                 return second.at
         return None
+
+
+def _usual_rate(seconds: list[SecondOfLoad]) -> float:
+    """Return the highest of three estimates. An overload holds arrivals down, as agents await answers."""
+    latest = seconds[-LATEST_RATE_S - 1 :]
+    return max(_arrivals_per_s(seconds), _arrivals_per_s(latest), fmean(each.served for each in latest))
 
 
 def _arrivals_per_s(seconds: list[SecondOfLoad]) -> float:

@@ -54,6 +54,8 @@ def instances_lost(evidence: Evidence) -> Diagnosis | None:
         summary = f"The instances {list_names(names)} are down."
         next_step = RESTART_INSTANCES
     facts = [f"{instance.name} {instance.symptom}" for instance in instances[:MAX_EVIDENCE_LINES]]
+    if said_by_gateway := evidence.engine_failures:  # It also names the instances that only fail at times.
+        facts = [said_by_gateway, *(fact for fact in facts if fact not in said_by_gateway)]
     is_a_whole_pool = bool(evidence.figures.queued_for("dead_engines"))
     return Diagnosis(
         cause="dead_engines" if is_a_whole_pool else "failing_engines",

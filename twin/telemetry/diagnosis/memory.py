@@ -53,6 +53,7 @@ class DiagnosisMemory(Message):
     unlimited_at: float = 0
     """Nothing limited the cluster at this time, and something has ever since."""
     collapsed_since: float | None = None
+    """The requests that miss the cache began to arrive at this time. They are counted once computed."""
     jump: LoadJump | None = None
     aftermath: Aftermath | None = None
 
@@ -72,7 +73,8 @@ class DiagnosisMemory(Message):
         if limit.cause not in ("hit_rate", "prefix_cache"):
             self.collapsed_since = None
         elif self.collapsed_since is None:
-            self.collapsed_since = limit.since or now
+            ttft = evidence.figures.best_known_ttft_s
+            self.collapsed_since = (limit.since or now) - (ttft.mean if ttft else 0)
         self._follow_load(evidence)
 
     def note_fault(self, fault: Diagnosis | None, evidence: Evidence) -> None:

@@ -1,6 +1,13 @@
 """This step puts a limit down to the event from which it follows: a loss, a jump in load, or a past fault."""
 
-from twin.telemetry.diagnosis.evidence import CAPACITY_CAUSES, Cause, Diagnosis, Evidence, list_names
+from twin.telemetry.diagnosis.evidence import (
+    CAPACITY_CAUSES,
+    Cause,
+    Diagnosis,
+    Evidence,
+    list_names,
+    long_queue_depth,
+)
 from twin.telemetry.diagnosis.memory import STEADY_S, Aftermath, DiagnosisMemory, LoadJump
 
 MISSES_FOLLOW_WITHIN_S = 20
@@ -60,9 +67,9 @@ def load_jump(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> 
         return None
     if brought_misses:
         limit = limit.model_copy(update={"summary": "The new conversations have nothing in the cache yet."})
-        next_step = "Find out who sent the new traffic, and slow it down or let it pass."
-    else:
-        next_step = f"Find out who sent the new traffic. If it is to stay: {_lower_first(limit.next_step)}"
+    next_step = "Find out who sends the new traffic."
+    if limit.cause in CAPACITY_CAUSES:
+        next_step += f" If it is to stay, {_lower_first(limit.next_step)}"
     event = Diagnosis(
         cause="load_jump",
         summary="The load has jumped.",
@@ -102,14 +109,13 @@ def recovering(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) ->
         return None
     if limit.cause == memory.usual_limit:  # The cluster had this limit before the fault, and still has.
         return None
-    event = Diagnosis(
+    return Diagnosis(
         cause="recovering",
         summary=f"The cluster is recovering from {_describe_past_fault(aftermath)}.",
-        evidence=[],
+        evidence=limit.evidence,
         next_step="Let the backlog drain before you change anything.",
         subjects=aftermath.subjects,
     )
-    return event.model_copy(update={"evidence": limit.evidence, "limit": limit.cause})
 
 
 def _describe_past_fault(aftermath: Aftermath) -> str:
@@ -122,7 +128,8 @@ def leaves_a_backlog(diagnosis: Diagnosis) -> bool:
 
 def too_early_to_tell(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> Diagnosis | None:
     """Hold back advice on a new queue. The hit rate is known only once the queued prompts are computed."""
-    is_new = memory.usual_limit == "none" and evidence.now - memory.unlimited_at < STEADY_S
+    was_calm = memory.usual_limit == "none" and evidence.now - memory.unlimited_at < STEADY_S
+    is_new = was_calm or (limit.cause != memory.usual_limit and evidence.recent_load.has_just_slowed())
     if not is_new or limit.cause not in CAPACITY_CAUSES or limit.cause in _MEASURED_LIMITS:
         return None
     return Diagnosis(
@@ -130,11 +137,12 @@ def too_early_to_tell(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMem
         summary="The engines have just fallen behind, and it is too early to tell why.",
         evidence=limit.evidence,
         next_step="",
-        limit=limit.cause,
     )
 
 
 def _is_an_effect_of_load(limit: Diagnosis, evidence: Evidence) -> bool:
+    if limit.cause == "unknown":
+        return evidence.figures.backlog >= long_queue_depth(evidence.figures)
     if limit.cause == "slow_rank":  # A rank with more prompts than its peers takes longer over its steps.
         return not any(node.slow_gpu for node in evidence.nodes)
     return limit.cause in CAPACITY_CAUSES or limit.cause == "uneven_load"

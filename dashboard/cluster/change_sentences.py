@@ -1,0 +1,101 @@
+"""The timeline tells of each change to a cluster in one sentence, which says who changed what."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from controlplane.access import audit
+from controlplane.access.actors import Actor
+from controlplane.access.models import AuditEntry
+from controlplane.changes import changes
+from controlplane.clusters.models import Cluster
+from dashboard.cluster.time_range import ViewedRange
+from twin.telemetry.diagnosis.evidence import list_names
+
+MAX_CHANGES = 30
+
+
+def changes_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[tuple[float, str]]:
+    """Return the time and the sentence of each of the newest changes in the range."""
+    created_at = cluster.policies.get(number=1).created_at  # An earlier cluster may have had the same name.
+    entries = audit.entries(actor).filter(
+        subject=cluster.name,
+        at__range=(max(created_at, _moment(viewed.since)), _moment(viewed.until)),
+        action__in=list(_DEEDS),
+    )
+    return [(entry.at.timestamp(), _sentence(entry)) for entry in entries[:MAX_CHANGES]]
+
+
+def _moment(unix_time: float) -> datetime:
+    return datetime.fromtimestamp(unix_time, UTC)
+
+
+def _sentence(entry: AuditEntry) -> str:
+    deed = _DEEDS[entry.action](entry)
+    reason = f": {entry.reason.removesuffix('.')}" if entry.reason else ""
+    return f"{deed} ({entry.actor.removeprefix('user ')}){reason}."
+
+
+def _policy_change(entry: AuditEntry) -> str:
+    before = entry.before or {}
+    after = entry.after or {}
+    if before.get("preset") != after["preset"]:
+        return f"The policy was set to {after['preset']}"
+    return f"The policy's {_changed_keys(entry)} changed"
+
+
+def _edit(entry: AuditEntry) -> str:
+    found = changes(entry.before, entry.after)
+    if len(found) == 1 and isinstance(found[0].after, int | float) and found[0].before is not None:
+        return f"The cluster's {found[0].key} went from {found[0].before} to {found[0].after}"
+    return f"The cluster's {_changed_keys(entry)} changed"
+
+
+def _changed_keys(entry: AuditEntry) -> str:
+    return list_names([change.key for change in changes(entry.before, entry.after)]) or "revision"
+
+
+def _names_that_differ(before: object, after: object) -> str:
+    """Return the names that only one of two lists has. A list holds names, or mappings with a name."""
+    names = [
+        {item["name"] if isinstance(item, dict) else item for item in items}
+        if isinstance(items, list)
+        else set()
+        for items in (before, after)
+    ]
+    return list_names(sorted(names[0] ^ names[1]))
+
+
+def _drain(noun: str, outcome: str) -> Callable[[AuditEntry], str]:
+    return lambda entry: f"The {noun} {_names_that_differ(entry.before, entry.after)} was {outcome}"
+
+
+def _membership(noun: str, outcome: str) -> Callable[[AuditEntry], str]:
+    def deed(entry: AuditEntry) -> str:
+        before = (entry.before or {}).get(f"{noun}s")
+        after = (entry.after or {}).get(f"{noun}s")
+        return f"The {noun} {_names_that_differ(before, after)} was {outcome}"
+
+    return deed
+
+
+def _forgetting(noun: str) -> Callable[[AuditEntry], str]:
+    return lambda entry: f"The {noun} {(entry.before or {})[noun]} was forgotten"
+
+
+_DEEDS: dict[str, Callable[[AuditEntry], str]] = {
+    "policy.change": _policy_change,
+    "policy.rollback": lambda entry: f"The policy was rolled back to {(entry.after or {})['preset']}",
+    "policy.guard": lambda _: "A guard ended",
+    "cluster.change": _edit,
+    "scaling.apply": lambda _: "The cluster began to resize",
+    "node.drain": _drain("node", "drained"),
+    "node.return": _drain("node", "returned to service"),
+    "node.remove": _membership("node", "removed"),
+    "node.forget": _forgetting("node"),
+    "instance.drain": _drain("instance", "drained"),
+    "instance.return": _drain("instance", "returned to service"),
+    "instance.add": _membership("instance", "added"),
+    "instance.remove": _membership("instance", "removed"),
+    "agent.forget": _forgetting("agent"),
+}
+"""Each action of the audit log that the timeline shows has a function that puts it into words."""
