@@ -1,11 +1,18 @@
 """A signed-in user changes their own password here, and stays signed in."""
 
-from django.contrib.auth import authenticate, update_session_auth_hash
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.contrib.auth import HASH_SESSION_KEY, authenticate
 from django.contrib.auth.models import User
+from django.db import transaction
 from django.http import HttpRequest
 
 from controlplane.access import users
 from controlplane.errors import Busy, Refusal
+
+OLD_COOKIE_GRACE = timedelta(seconds=5)
 
 
 def user_of(request: HttpRequest) -> User:
@@ -19,13 +26,27 @@ def change_password(request: HttpRequest, current: str, new: str) -> None:
     user = user_of(request)
     if user.has_usable_password():
         _require_current_password(request, user, current)
-    users.set_own_password(user, new)
-    keep_session(request, user)
+    with keeping_session(request):
+        users.set_own_password(user, new)
 
 
-def keep_session(request: HttpRequest, changed: User) -> None:
-    """Keep the request's session alive after its user's password has changed, which ends all the others."""
-    update_session_auth_hash(request, changed)
+@contextmanager
+def keeping_session(request: HttpRequest) -> Iterator[None]:
+    """Keep the request's session, under a new cookie, while the block changes its own user's password.
+
+    Django's `update_session_auth_hash` ends the old cookie at once. An open page polls the server, and a poll
+    that was already under way would then sign the browser out, so here the old cookie lasts a moment longer.
+    """
+    with transaction.atomic():
+        yield
+        user = user_of(request)
+        user.refresh_from_db()
+        session = request.session
+        session[HASH_SESSION_KEY] = user.get_session_auth_hash()
+        session.set_expiry(OLD_COOKIE_GRACE)
+        session.save()
+        session.set_expiry(None)
+        session.create()
 
 
 def _require_current_password(request: HttpRequest, user: User, password: str) -> None:

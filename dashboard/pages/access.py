@@ -1,5 +1,6 @@
 """The page on which an admin manages tokens and users."""
 
+from contextlib import nullcontext
 from typing import Any, cast
 
 from dash import State, html, set_props
@@ -145,12 +146,12 @@ def save_user(actor: Actor, _target: str, name: str, role: str, password: str) -
     elif new_role is None and not password:
         raise InputError(f"the user {existing.username} exists already; choose a role or type a new password")
 
-    user = users.save(actor, name, new_role, password or None)
     request = current_request.get()
-    if password and user == request.user:
-        own_account.keep_session(request, user)
+    is_own = existing == request.user
+    with own_account.keeping_session(request) if is_own and password else nullcontext():
+        user = users.save(actor, name, new_role, password or None)
     saved_role = actor_for(user).role
-    if user == request.user and saved_role != "admin":
+    if is_own and saved_role != "admin":
         navigate("/account")
     else:
         # A role that stayed chosen would be given to the next user whose password is set.

@@ -25,7 +25,7 @@ LABEL_AND_EXAMPLE_BY_FILTER = {
     "since": ("Since (UTC)", "YYYY-MM-DD HH:MM"),
     "until": ("Until (UTC)", "YYYY-MM-DD HH:MM"),
 }
-COUNTED_PARTS = ("nodes", "instances")
+OUTLINED_KEY_ENDINGS = (".preset", ".nodes")
 NOT_SET = "not set"
 
 
@@ -81,7 +81,8 @@ def _filter_link(typed: dict[str, str], name: str, value: str) -> dcc.Link:
 def _summary_lines(entry: AuditEntryDetail) -> list[str]:
     """Return a line for each change or, if the entry created or deleted something, for each of its parts."""
     if entry.before is not None and entry.after is not None:
-        lines = [_describe_change(change) for change in entry.changes] or ["No value changed."]
+        presets_first = sorted(entry.changes, key=lambda change: not change.key.endswith("preset"))
+        lines = [_describe_change(change) for change in presets_first] or ["No value changed."]
     else:
         lines = _outline(entry.before if entry.after is None else entry.after)
     return [*lines, entry.reason] if entry.reason else lines
@@ -92,12 +93,12 @@ def _describe_change(change: Change) -> str:
 
 
 def _outline(document: Any) -> list[str]:
-    """List what was written in a document. A cluster's nodes and instances are only counted."""
-    if isinstance(document, dict):
-        counts = {key: len(document[key]) for key in COUNTED_PARTS if isinstance(document.get(key), list)}
-        document = document | counts
-    values = flattened(document)
-    return [_labelled(key, _as_text(value)) for key, value in values.items() if value is not None]
+    """List a document's top-level values, its presets and its pools' sizes. The entry's page has the rest."""
+    return [
+        _labelled(key, _as_text(value))
+        for key, value in flattened(document).items()
+        if value not in (None, []) and ("." not in key or key.endswith(OUTLINED_KEY_ENDINGS))
+    ]
 
 
 def _labelled(key: str, text: str) -> str:
@@ -109,6 +110,8 @@ def _as_text(value: Any) -> str:
         return NOT_SET
     if isinstance(value, str) and value:
         return value
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -1,19 +1,25 @@
 """These tests change users, passwords and tokens, and check that nobody is locked out by it."""
 
+from copy import deepcopy
+
 import pytest
 from django.contrib.auth.models import User
 from django.test import Client
+from django.utils import timezone
 from typer.testing import CliRunner
 
 from controlplane.access import links, users
-from controlplane.access.actors import COMMAND_LINE
+from controlplane.access.actors import COMMAND_LINE, actor_for
 from controlplane.access.models import AuditEntry
+from controlplane.access.own_account import OLD_COOKIE_GRACE
 from controlplane.cli import access as commands
 from controlplane.cli.address import note_address
 from controlplane.cli.main import app
 from controlplane.errors import Conflict
 from controlplane.tokens import services as tokens
 from controlplane.tokens.models import Token
+from dashboard.current_request import current_request
+from dashboard.routes import page_at
 from twin import InputError
 
 PASSWORD = "a long enough phrase"
@@ -141,6 +147,28 @@ def test_one_s_own_password_needs_the_current_one_and_keeps_this_session_alone()
     assert (is_signed_in(here), is_signed_in(elsewhere)) == (True, False)
     assert roles() == {"vera": "viewer"}
     assert AuditEntry.objects.first().actor == "user vera"
+
+
+def test_the_cookie_from_before_a_new_password_lasts_only_for_the_polls_under_way(monkeypatch):
+    users.save(COMMAND_LINE, "vera", "viewer", PASSWORD)
+    browser = signed_in("vera")
+    with_old_cookie = Client()
+    with_old_cookie.cookies = deepcopy(browser.cookies)
+    press_change_password(browser, PASSWORD, NEW_PASSWORD)
+    assert is_signed_in(with_old_cookie)
+    later = timezone.now() + OLD_COOKIE_GRACE
+    monkeypatch.setattr(timezone, "now", lambda: later)
+    assert (is_signed_in(browser), is_signed_in(with_old_cookie)) == (True, False)
+
+
+def test_a_user_of_single_sign_on_with_no_role_has_an_account_page_with_no_password(configure, rf):
+    configure(**SINGLE_SIGN_ON)
+    request = rf.get("/")
+    request.user = users.save_from_proxy("sso:vera", None)
+    current_request.set(request)
+    page = str(page_at(actor_for(request.user), "/account", {}))
+    assert "identity provider" in page
+    assert "new-password" not in page
 
 
 def test_guesses_at_the_current_password_are_throttled():

@@ -131,13 +131,11 @@ def test_the_audit_log_is_searched_and_shows_effective_values(api, visit, page):
     page.keyboard.press("Enter")
     entry = page.locator(".audit tbody tr")
     expect(entry).to_have_count(1)
-    for text in "beta_s: 5.0 → 2.0", "second_path: true → false":
+    for text in "beta_s: 5 → 2", "second_path: true → false":
         expect(entry).to_contain_text(text)
     assert fits_its_window(page)
     page.get_by_role("link", name="Whole before and after").click()
-    expect(page.get_by_role("row", name="alpha_s").get_by_role("cell")).to_have_text(
-        ["alpha_s", "3.0", "3.0"]
-    )
+    expect(page.get_by_role("row", name="alpha_s").get_by_role("cell")).to_have_text(["alpha_s", "3", "3"])
     assert fits_its_window(page)
 
 
