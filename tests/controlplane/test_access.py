@@ -138,10 +138,11 @@ def test_the_dashboard_s_switch_checks_the_role_on_the_server(cluster, role, cha
     browser.force_login(users.save(COMMAND_LINE, "someone", role), users.BACKEND)
     callbacks = browser.get("/_dash-dependencies").json()
     [callback] = [each for each in callbacks if "policy-basic" in str(each["inputs"])]
+    states = ["c", {"name": "c", "id": cluster.pk}, str(cluster.policies.latest().pk)]
     call = callback | {
         "inputs": [each | {"value": int(each["id"] == "policy-basic")} for each in callback["inputs"]],
         "changedPropIds": ["policy-basic.n_clicks"],
-        "state": [each | {"value": value} for each, value in zip(callback["state"], ["c", "1"], strict=True)],
+        "state": [each | {"value": value} for each, value in zip(callback["state"], states, strict=True)],
     }
     answer = browser.post("/_dash-update-component", call, content_type="application/json")
     assert cluster.policies.count() == (2 if changed else 1)

@@ -126,11 +126,11 @@ def press_change_password(browser, current, new):
     """Make the request that the account page's button makes, and return the reply."""
     [callback] = [each for each in browser.get("/_dash-dependencies").json() if "own-password" in str(each)]
     button = {"id": {"action": "own-password", "target": ""}, "property": "n_clicks", "value": 1}
-    values = zip(callback["state"], [current, new, new], strict=True)
+    typed = {"current-password": current, "new-password": new, "repeated-password": new}
     call = callback | {
         "inputs": [[button]],
         "changedPropIds": ['{"action":"own-password","target":""}.n_clicks'],
-        "state": [each | {"value": value} for each, value in values],
+        "state": [each | {"value": typed.get(each["id"])} for each in callback["state"]],
     }
     return browser.post("/_dash-update-component", call, content_type="application/json")
 

@@ -82,6 +82,7 @@ def test_an_entry_has_the_values_of_its_presets(operator, cluster):
         "second_path": (True, False),
         "beta_s": (5, 2),
     }
+    assert (change["revision"], creation["revision"]) == (2, 1)
     assert change["effective_before"]["alpha_s"] == change["effective_after"]["alpha_s"] == 3
     assert creation["effective_after"]["policy"] == change["effective_before"]
     assert creation["effective_after"]["cluster"]["prefill"]["hardware"]["gpus"] == 8
