@@ -94,6 +94,8 @@ def main() -> None:
         print(f"The cluster `{NAME}` is running, with its gateway at {cluster.url}/v1. Ctrl-C stops it.")
         print(f"Its logs are in {stack.folder}, and the `twinpath` command reaches it with")
         print(f"TWINPATH_HOME={stack.environment['TWINPATH_HOME']}.")
+        for role in DISAGGREGATED_ROLES:
+            print(f"To see an incident, stop the {role} engine: kill {stack.processes[role].popen.pid}")
         print(f"Sign in with this link, which works once:\n\n    {stack.login_link()}\n", flush=True)
         asyncio.run(send_traffic(cluster.url))
 

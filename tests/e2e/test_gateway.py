@@ -40,6 +40,7 @@ def talking(url):
 
 
 def test_the_split_is_seen_and_steered_and_no_request_is_lost(stack, page):
+    stack.environment["TWINPATH_ALERT_AFTER_S"] = "4"
     up = stack.start_web("up", "twinpath", "up", "--no-demo")
     api, token = stack.client(stack.token("operator")), stack.token("agent")
     emulate = ["twinpath-agent", "emulate", "paper-27b", "--set=cluster.decode.nodes=2", *SLOW_STORAGE]
@@ -81,6 +82,8 @@ def test_the_split_is_seen_and_steered_and_no_request_is_lost(stack, page):
             process.kill()
             before = len(finished)
             eventually(lambda before=before: len(finished) > before + 12)
+            if process is doomed:
+                eventually(lambda: "The instance d1 is down" in api.get("alerts").text)
         assert health()["out_of_service"] == 1
     assert (health()["in_flight"], health()["queued"]) == (0, 0)
 

@@ -67,9 +67,15 @@ def status_once_diagnosed(api, cluster):
     )
 
 
-def test_they_show_up_with_a_diagnosis_and_if_declared_with_a_prediction(stack):
+def lost_instances(api, cluster):
+    alerts = api.get("alerts", params={"cluster": cluster}).json()["items"]
+    return [alert for alert in alerts if alert["kind"] == "instance_lost"]
+
+
+def test_they_show_up_with_a_diagnosis_and_a_prediction_and_a_killed_one_is_named(stack):
     require_engines()
     engines = [VllmEngine(stack.start, name, "gqa", ["--max-num-seqs", BATCH_SEQUENCES]) for name in "ab"]
+    stack.environment["TWINPATH_ALERT_AFTER_S"] = "4"
     stack.start_twinpath_up()
     api = stack.client(stack.token("operator"))
     declare(api, engines)  # The time that a prediction leaves after a change passes while the engines start.
@@ -85,6 +91,11 @@ def test_they_show_up_with_a_diagnosis_and_if_declared_with_a_prediction(stack):
             assert 0 < status["kv_usage"]["colocated"] < 0.8
         prediction = eventually(lambda: api.get("clusters/declared/drift").json()["items"], within_s=180)[0]
         observed = api.get("clusters/declared/scenario").json()["scenario"]
+
+    engines[1].process.kill()
+    lost = eventually(lambda: lost_instances(api, "undeclared"))
+    assert [alert["subject"] for alert in lost] == ["b-node-engine-0"]
+    assert api.get("clusters/undeclared/status").json()["diagnosis"]["subjects"] == ["b-node-engine-0"]
 
     assert "declare its model" in api.get("clusters/undeclared/drift").json()["note"]
     # The twin is not calibrated to a CPU, so only its rate can be held to the measurement.

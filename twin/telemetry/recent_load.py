@@ -22,9 +22,11 @@ MIN_EARLIER_REQUESTS = 10
 SURGE_FACTOR = 1.2
 """As a rule of thumb, arrivals have surged at this many times their earlier rate."""
 SURGE_DEVIATIONS = 4
-"""They must also exceed it by this many standard deviations of Poisson traffic."""
+"""They must also exceed it by this many standard deviations of Poisson traffic and of the queues' noise."""
 GROWTH_DEVIATIONS = 2
 """Requests in progress must grow too. Agents also come back sooner when a cluster becomes quicker."""
+LOSS_KNOWN_AFTER_S = 17
+"""An agent reports an engine as stale once it has not answered for 15 s."""
 SLOWED_SHARE = 0.5
 """A limit holds throughput where it is. If throughput falls to this share, each request has become dearer."""
 
@@ -102,7 +104,7 @@ class RecentLoad(Message):
         excess = (rate - earlier_rate) * window_s
         is_surge = (
             rate >= SURGE_FACTOR * earlier_rate
-            and excess >= SURGE_DEVIATIONS * sqrt(earlier_rate * window_s + growth_variance)
+            and excess >= SURGE_DEVIATIONS * sqrt(earlier_rate * window_s + before)
             and self.in_progress - before >= GROWTH_DEVIATIONS * sqrt(growth_variance)
         )
         if not is_surge:
@@ -114,6 +116,10 @@ class RecentLoad(Message):
             earlier_arrivals_per_s=earlier_rate,
             earlier_in_progress=before,
         )
+
+    def has_just_lost_engines(self) -> bool:
+        """Say whether engines have fallen silent too lately to have been found lost."""
+        return any(each.engines > self.seconds[-1].engines for each in self.seconds[-LOSS_KNOWN_AFTER_S:])
 
     def has_just_slowed(self) -> bool:
         """Say whether the last seconds served far fewer requests than those a window earlier."""

@@ -14,6 +14,8 @@ STEADY_S = 10
 """A cause is the cluster's usual one once it has held for a whole window of the diagnosis."""
 SAME_SURGE_S = 10
 """Arrivals that surge again within this time are part of the same jump."""
+RETRIES_WITHIN_S = 6
+"""Requests that a fault cut off arrive again within this time of its start or its end."""
 MIN_JUMP_S = 20
 """The queues of a step to a higher rate may take this long to show as a limit."""
 MAX_JUMP_S = 300
@@ -36,13 +38,24 @@ class LoadJump(Message):
 
 
 class Aftermath(Message):
-    """A fault was last seen at `fault_at`, and the backlog that it left has not yet drained."""
+    """A fault was seen from `fault_since` to `fault_at`, and the backlog that it left has not yet drained."""
 
     cause: Cause
     subjects: list[str]
+    fault_since: float
     fault_at: float
     smallest_backlog: float | None = None
+    """The backlog is followed from the fault's end."""
     shrank_at: float
+
+    def has_caused(self, surge: Surge) -> bool:
+        """Say whether the surge is that of requests which are sent again as the fault comes or goes."""
+        moments = [self.fault_since, self.fault_at] if self.has_fault_ended else [self.fault_since]
+        return any(abs(surge.since - moment) <= RETRIES_WITHIN_S for moment in moments)
+
+    @property
+    def has_fault_ended(self) -> bool:
+        return self.smallest_backlog is not None
 
 
 class DiagnosisMemory(Message):
@@ -82,12 +95,22 @@ class DiagnosisMemory(Message):
         now = evidence.now
         if fault:
             self.aftermath = Aftermath(
-                cause=fault.cause, subjects=fault.subjects, fault_at=now, shrank_at=now
+                cause=fault.cause,
+                subjects=fault.subjects,
+                fault_since=self._start_of(fault, now),
+                fault_at=now,
+                shrank_at=now,
             )
         elif self.aftermath:
             self._follow_backlog(self.aftermath, evidence)
         if self._is_steady(now) and not (self.aftermath or self.pressing_jump):
             self.usual_limit = self.limit
+
+    def _start_of(self, fault: Diagnosis, now: float) -> float:
+        old = self.aftermath
+        if old and (old.cause, old.subjects) == (fault.cause, fault.subjects) and not old.has_fault_ended:
+            return old.fault_since
+        return fault.since or now
 
     def _is_steady(self, now: float) -> bool:
         return now - self.limit_since >= STEADY_S
@@ -96,6 +119,8 @@ class DiagnosisMemory(Message):
         now = evidence.now
         in_progress = evidence.recent_load.in_progress
         surge = evidence.recent_load.surge()
+        if surge and self.aftermath and self.aftermath.has_caused(surge):
+            surge = None
         jump = self.jump
         if surge and (jump is None or jump.is_absorbed or now - jump.surged_at > SAME_SURGE_S):
             self.jump = LoadJump(surge=surge, surged_at=now, most_in_progress=in_progress)

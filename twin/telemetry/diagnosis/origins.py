@@ -128,16 +128,17 @@ def leaves_a_backlog(diagnosis: Diagnosis) -> bool:
 
 def too_early_to_tell(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> Diagnosis | None:
     """Hold back advice on a new queue. The hit rate is known only once the queued prompts are computed."""
-    was_calm = memory.usual_limit == "none" and evidence.now - memory.unlimited_at < STEADY_S
-    is_new = was_calm or (limit.cause != memory.usual_limit and evidence.recent_load.has_just_slowed())
-    if not is_new or limit.cause not in CAPACITY_CAUSES or limit.cause in _MEASURED_LIMITS:
+    if limit.cause not in CAPACITY_CAUSES or limit.cause == memory.usual_limit:
         return None
-    return Diagnosis(
-        cause="unknown",
-        summary="The engines have just fallen behind, and it is too early to tell why.",
-        evidence=limit.evidence,
-        next_step="",
-    )
+    load = evidence.recent_load
+    was_calm = memory.usual_limit == "none" and evidence.now - memory.unlimited_at < STEADY_S
+    if load.has_just_lost_engines():
+        summary = "Some engines have just fallen silent, and it is too early to tell why."
+    elif limit.cause not in _MEASURED_LIMITS and (was_calm or load.has_just_slowed()):
+        summary = "The engines have just fallen behind, and it is too early to tell why."
+    else:
+        return None
+    return Diagnosis(cause="unknown", summary=summary, evidence=limit.evidence, next_step="")
 
 
 def _is_an_effect_of_load(limit: Diagnosis, evidence: Evidence) -> bool:
