@@ -9,6 +9,7 @@ from dash import ALL, Input, callback, ctx, html, set_props
 from django.db import Error as DjangoDatabaseError
 
 from dashboard import context
+from dashboard.cluster.opened import OPENED_CLUSTER, require_opened_cluster
 from dashboard.widgets import Tone
 from twin.errors import InputError
 
@@ -41,11 +42,15 @@ def action(name: str, /, **states: Any) -> Callable[[ActionHandler], ActionHandl
     def register(handler: ActionHandler) -> ActionHandler:
         clicks = Input({"action": name, "target": ALL}, "n_clicks")
 
-        @callback(inputs={"clicks": clicks, "values": states}, prevent_initial_call=True)
-        def on_click(clicks: list[int | None], values: dict[str, Any]) -> None:
+        @callback(
+            inputs={"clicks": clicks, "values": states, "opened": OPENED_CLUSTER}, prevent_initial_call=True
+        )
+        def on_click(clicks: list[int | None], values: dict[str, Any], opened: Any) -> None:
             if not _was_pressed():
                 return
-            message = handler(context.actor.get(), ctx.triggered_id["target"], **values)
+            actor = context.actor.get()
+            require_opened_cluster(actor, opened)
+            message = handler(actor, ctx.triggered_id["target"], **values)
             notify(message, "good")
 
         return handler

@@ -4,6 +4,7 @@ from typing import Any
 
 from dash import dcc, html
 
+from dashboard.widgets import card
 from twin.schema import merged
 
 Figure = dict[str, Any]
@@ -49,7 +50,26 @@ def empty_figure(reason: str) -> Figure:
 
 def graph(figure: Figure, height_px: int, *, static: bool = False, **props: Any) -> html.Div:
     """Return a plot in a box of its height, so that the page does not jump when Plotly has loaded."""
+    return _box(figure, height_px, "plot", static, **props)
+
+
+def time_graph(figure: Figure, height_px: int, graph_id: str, *, hatched: bool = False) -> html.Div:
+    """Return a plot over time, which assets/charts.js gives the shared crosshair and the marks of events.
+
+    A hatched plot shows its hatching wherever it draws nothing.
+    """
+    classes = "plot over-time hatched" if hatched else "plot over-time"
+    return _box(figure, height_px, classes, static=False, id=graph_id)
+
+
+def _box(figure: Figure, height_px: int, classes: str, static: bool, **props: Any) -> html.Div:
     config: Any = {"displayModeBar": False, "staticPlot": static, "doubleClick": False, "showTips": False}
-    style = {"height": f"{height_px}px"}
-    plot = dcc.Graph(figure=figure, config=config, style=style, **props)
-    return html.Div(plot, className="plot", style=style)
+    plot = dcc.Graph(figure=figure, config=config, style={"height": "100%"}, **props)
+    return html.Div(plot, className=classes, style={"height": f"{height_px}px"})
+
+
+def plot_card(title: str, *children: Any, **props: Any) -> html.Section:
+    """Return a card with a button that makes it fill the window (see assets/charts.js)."""
+    labels: dict[str, Any] = {"aria-label": f"Enlarge {title}", "aria-pressed": "false"}
+    button = html.Button(className="panel-tool enlarge", title="Enlarge, or shrink again", **labels)
+    return card(title, button, *children, **props)

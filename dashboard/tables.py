@@ -12,6 +12,8 @@ from dashboard.query import Query, query_value
 from dashboard.widgets import placeholder, row
 
 ROWS_PER_PAGE = 40
+MAX_COLUMNS_ON_A_PHONE = 3
+"""On a phone, each row of a wider table becomes a block, in which each cell has its own heading."""
 MAX_PAGE_DIGITS = 7
 """A longer page number is ignored, so that no offset can overflow in the database."""
 
@@ -30,24 +32,28 @@ Column = str | NumericColumn
 
 def table(columns: Sequence[Column], rows: Iterable[Sequence[Any]], if_empty: str = "None.") -> html.Div:
     """Return a table with one cell for each column in each row, or the `if_empty` text if there is no row."""
-    body = [_table_row(html.Td, columns, values) for values in rows]
+    body = [_body_row(columns, values) for values in rows]
     if not body:
         return placeholder(if_empty)
-    headings = [column.heading if isinstance(column, NumericColumn) else column for column in columns]
-    head = _table_row(html.Th, columns, headings)
-    return html.Div(html.Table([html.Thead(head), html.Tbody(body)]), className="table")
+    head = html.Tr([html.Th(_heading_of(column), className=_class_of(column)) for column in columns])
+    classes = "table wide" if len(columns) > MAX_COLUMNS_ON_A_PHONE else "table"
+    return html.Div(html.Table([html.Thead(head), html.Tbody(body)]), className=classes)
 
 
-def _table_row(
-    cell_type: type[html.Td] | type[html.Th], columns: Sequence[Column], values: Sequence[Any]
-) -> html.Tr:
+def _body_row(columns: Sequence[Column], values: Sequence[Any]) -> html.Tr:
     cells = []
     for column, value in zip(columns, values, strict=True):
-        if isinstance(column, NumericColumn):
-            cells.append(cell_type(value, className="numeric"))
-        else:
-            cells.append(cell_type(value))
+        heading: dict[str, Any] = {"data-heading": _heading_of(column)}
+        cells.append(html.Td(value, className=_class_of(column), **heading))
     return html.Tr(cells)
+
+
+def _heading_of(column: Column) -> str:
+    return column.heading if isinstance(column, NumericColumn) else column
+
+
+def _class_of(column: Column) -> str | None:
+    return "numeric" if isinstance(column, NumericColumn) else None
 
 
 def paginate(newest_first: QuerySet[ModelT], query: Query, path: str) -> tuple[list[ModelT], html.Div]:

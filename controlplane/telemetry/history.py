@@ -3,6 +3,7 @@
 Aggregates add, so a late sample lands in its own time, and a percentile over a week is a true one.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -16,7 +17,7 @@ from django.db.models.functions import Cast
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry.declared import declaration
 from controlplane.telemetry.models import Boot, Rollup, StoredSample
-from controlplane.telemetry.schemas import History, HistoryPoint
+from controlplane.telemetry.schemas import History, HistoryPoint, Period
 from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.figures import figures_of
 from twin.telemetry.stored_aggregates import decode_aggregate, encode_aggregate
@@ -27,6 +28,10 @@ RETENTION_S_BY_WIDTH = {1: HOUR_S, 60: 3 * DAY_S, 900: 400 * DAY_S}
 SAMPLE_RETENTION_S = 120
 BOOT_RETENTION_S = 30 * DAY_S
 MAX_POINTS = 1500
+MIN_GAP_S = 3
+"""Fewer seconds than this may lack data only because an agent's samples were unevenly spaced."""
+_STRETCH_OF_DATA = re.compile(f"1(?:0{{0,{MIN_GAP_S - 1}}}1)*")
+"""This matches seconds with no gap among them, in text that has a 1 for each second with data."""
 
 
 class HistoryTotal(NamedTuple):
@@ -98,7 +103,13 @@ def read(cluster: Cluster, since: float, until: float, now: float) -> History:
 @lru_cache(maxsize=MAX_POINTS // 2)
 def _point(start: int, covered: str, aggregate_json: str) -> HistoryPoint:
     figures = figures_of(decode_aggregate(orjson.loads(aggregate_json)), _seconds_in(covered))
-    return HistoryPoint(at=start, **dict(figures))
+    return HistoryPoint(at=start, reported=_periods_in(covered, start), **dict(figures))
+
+
+def _periods_in(covered: str, start: int) -> list[Period]:
+    earliest_first = f"{int(covered, 16):b}"[::-1]
+    stretches = _STRETCH_OF_DATA.finditer(earliest_first)
+    return [Period(since=start + each.start(), until=start + each.end()) for each in stretches]
 
 
 def total(cluster: Cluster, since: float, until: float, now: float) -> HistoryTotal:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from math import ceil
+from math import ceil, floor
 from statistics import fmean
 from typing import NamedTuple
 
@@ -91,10 +91,11 @@ def _rounded(value: float | None) -> float | None:
 
 
 def read(cluster: Cluster, since: float, until: float, now: float) -> NodeHistory:
-    times = _snapshot_times(since, until, now)
+    times = _column_times(since, until, now)
+    chosen = cluster.node_snapshots.filter(at__in=_snapshot_times(cluster, since, until, times.step))
     snapshots = {
-        at: {name: NodeFigures(*stored) for name, stored in nodes.items()}
-        for at, nodes in cluster.node_snapshots.filter(at__in=times).values_list("at", "nodes")
+        at - at % times.step: {name: NodeFigures(*stored) for name, stored in nodes.items()}
+        for at, nodes in chosen.values_list("at", "nodes")
     }
     roles = {name: load.role for loads in snapshots.values() for name, load in loads.items()}
     names = sorted(roles, key=lambda name: display_order(roles[name], name))
@@ -102,6 +103,7 @@ def read(cluster: Cluster, since: float, until: float, now: float) -> NodeHistor
     columns = [snapshots.get(at, {}) for at in times]
     rows = [[column.get(name, unknown) for column in columns] for name in names]
     return NodeHistory(
+        step_s=times.step,
         times=list(times),
         nodes=names,
         storage_nic_use=[[load.storage_nic_use for load in row] for row in rows],
@@ -111,13 +113,28 @@ def read(cluster: Cluster, since: float, until: float, now: float) -> NodeHistor
     )
 
 
-def _snapshot_times(since: float, until: float, now: float) -> range:
-    """Return evenly spaced times in the range, at the finest step that is kept and gives few enough."""
+def _column_times(since: float, until: float, now: float) -> range:
+    """Return the start of each step of the range, at the finest step that is kept and gives few enough."""
     kept_step_s = FINE_STEP_S if now - since <= FINE_RETENTION_S + READ_GRACE_S else COARSE_STEP_S
     stride = max(1, ceil((until - since) / (kept_step_s * MAX_SNAPSHOTS)))
     step_s = kept_step_s * stride
-    first = ceil(since / step_s) * step_s
-    return range(first, int(until) + 1, step_s)
+    earliest_snapshot = ceil(since / FINE_STEP_S) * FINE_STEP_S
+    return range(earliest_snapshot // step_s * step_s, int(until) + 1, step_s)
+
+
+def _snapshot_times(cluster: Cluster, since: float, until: float, step_s: int) -> list[int]:
+    """Choose the snapshot for each step, which is the one at its start, so that an outage leaves a blank.
+
+    A later one stands in for it in the first step with data, and in a long step, for which a blank would
+    deny many minutes of reports.
+    """
+    in_range = cluster.node_snapshots.filter(at__range=(ceil(since), floor(until)))
+    chosen: dict[int, int] = {}
+    for at in in_range.order_by("at").values_list("at", flat=True):
+        step, offset_s = divmod(at, step_s)
+        if offset_s == 0 or not chosen or step_s >= COARSE_STEP_S:
+            chosen.setdefault(step, at)
+    return list(chosen.values())
 
 
 def expire(now: float) -> None:

@@ -41,10 +41,18 @@ class PastStatus(DiagnosedFigures):
     )
 
 
+class Period(Reply):
+    """A period has the seconds from `since` up to, but not including, `until`."""
+
+    since: int
+    until: int
+
+
 class HistoryPoint(Figures):
     """A point has the figures of the step of history that starts at `at`."""
 
     at: int
+    reported: list[Period] = Field([], description="The figures are those of these parts of the step.")
 
 
 class History(Reply):
@@ -57,6 +65,7 @@ class History(Reply):
 class NodeHistory(Reply):
     """Each figure has a row for each of `nodes`, and a column for each of `times`. Null is unknown."""
 
+    step_s: int = Field(description="A column has a snapshot from the step that starts at its time.")
     times: list[int]
     nodes: list[str]
     storage_nic_use: NodeSeries

@@ -15,8 +15,9 @@
     document.getElementById("connection").textContent = text;
   }
 
+  // This is the form that the server writes, in which a later time is also later as text.
   function plotlyTime(unixTime) {
-    return new Date(unixTime * 1000).toISOString().slice(0, "2026-01-31T23:15:00".length);
+    return new Date(unixTime * 1000).toISOString().replace("T", " ").slice(0, "2026-01-31 23:15:00".length);
   }
 
   // Drawing a chart while the user drags across it would cancel the zoom.
@@ -31,11 +32,16 @@
     if (!plot?.data) return true; // Plotly has not drawn it yet.
     if (plot.data.length === 0) return values.every((value) => value === null);
 
+    const lastTime = plot.data[0].x.at(-1);
+    if (lastTime >= plotlyTime(at)) return true; // A redraw has brought this second already.
+    // A redraw made as an outage ends has nothing yet of the time after it.
+    const gapTimes = lastTime < plotlyTime(at - MAX_GAP_S) ? [plotlyTime(at - 1)] : [];
+    const gapValues = gapTimes.map(() => null);
     const maxPoints = windowS + 1;
     const lines = plot.data.map((line, index) => ({
       ...line,
-      x: [...line.x, plotlyTime(at)].slice(-maxPoints),
-      y: [...line.y, values[index]].slice(-maxPoints),
+      x: [...line.x, ...gapTimes, plotlyTime(at)].slice(-maxPoints),
+      y: [...line.y, ...gapValues, values[index]].slice(-maxPoints),
     }));
     const xaxis = { ...plot.layout.xaxis, range: [plotlyTime(at - windowS), plotlyTime(at)] };
     Plotly.react(plot, lines, { ...plot.layout, xaxis });

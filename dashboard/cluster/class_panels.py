@@ -36,12 +36,19 @@ def class_table(figures: Figures) -> html.Div:
             each.priority,
             per_second(each.requests_per_s),
             each.slo.statistic,
-            latency_cell(each.ttft_s, each.slo, each.slo.ttft_s),
-            latency_cell(each.tpot_s, each.slo, each.slo.tpot_s),
+            _cell_with_limit(each.ttft_s, each.slo, each.slo.ttft_s),
+            _cell_with_limit(each.tpot_s, each.slo, each.slo.tpot_s),
         ]
         for name, each in figures.classes.items()
     ]
     return table(COLUMNS, rows)
+
+
+def _cell_with_limit(latency: Latency | None, slo: Slo, limit_s: float) -> html.Span | str:
+    """Show the class's limit even while it has no latency to hold to it."""
+    if judged_latency_s(latency, slo) is None:
+        return indicator(f"{UNKNOWN} (SLO {seconds(limit_s)})", "unknown", wrap=False)
+    return latency_cell(latency, slo, limit_s)
 
 
 def latency_cell(latency: Latency | None, slo: Slo, limit_s: float) -> html.Span | str:

@@ -27,14 +27,15 @@ class Position(NamedTuple):
     y: float
 
 
-STORE = Position(7, 65)
-PREFILL = Position(71, 48)
-DECODE = Position(93, 48)
-PATH_BOXES = {"prefill": Position(40, 82), "decode": Position(40, 48), RETAINED: Position(40, 14)}
+# Three columns of boxes are the most that fit a phone, so decode stands below prefill.
+STORE = Position(10, 65)
+PREFILL = Position(87, 65)
+DECODE = Position(87, 14)
+PATH_BOXES = {"prefill": Position(46, 82), "decode": Position(46, 48), RETAINED: Position(46, 14)}
 
 # Bands meet a box at different heights, so that they do not cover each other.
-STORE_EXITS = {"prefill": Position(7, 72.7), "decode": Position(7, 57.3)}
-PREFILL_ENTRIES = {"prefill": Position(71, 59.3), "decode": Position(71, 48), RETAINED: Position(71, 36.7)}
+STORE_EXITS = {"prefill": Position(10, 72.7), "decode": Position(10, 57.3)}
+PREFILL_ENTRIES = {"prefill": Position(87, 76.3), "decode": Position(87, 65), RETAINED: Position(87, 53.7)}
 
 
 def flow_diagram(figures: Figures, nodes: Sequence[NodeView] = ()) -> Figure:
@@ -101,7 +102,7 @@ def _boxes(figures: Figures) -> list[dict[str, Any]]:
         _box(PATH_BOXES[RETAINED], "Decode's retained KV", size(figures.kept_bytes_per_s, "/s")),
         _box(STORE, "Storage", size(total_read, "/s"), height_px=54),
         _box(PREFILL, "Prefill", f"{number(figures.waiting.prefill)} waiting", height_px=66),
-        _box(DECODE, "Decode", f"{number(figures.running.decode)} running", height_px=42),
+        _box(DECODE, "Decode", f"{number(figures.running.decode)} running"),
     ]
 
 
@@ -119,7 +120,8 @@ def _box(centre: Position, title: str, detail: str, height_px: int = SMALL_BOX_P
         "y": centre.y,
         "text": f"<b>{title}</b><br>{detail}",
         "showarrow": False,
-        "borderpad": 6,
+        "xanchor": "center",
+        "borderpad": 4,
         "height": height_px,
         "bordercolor": SLATE,
         "bgcolor": "#fff",

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import ceil
+
+from dash import html
 
 from controlplane.telemetry.schemas import NodeHistory
 from dashboard.cluster.time_chart import time_axis
 from dashboard.cluster.time_range import ViewedRange
-from dashboard.plots import VERMILION, Figure, empty_figure, styled
+from dashboard.plots import PURPLE, VERMILION, Figure, empty_figure, styled
 from dashboard.widgets import format_time
 from twin.telemetry.shape import ClusterShape
 
@@ -17,9 +20,11 @@ MAX_HEIGHT_PX = 330
 MIN_FULL_SCALE_COUNT = 10
 """A count's colour scale reaches at least this far, so that one waiting request does not look alarming."""
 MAX_ROWS_WITH_GAPS = 29
+NO_SNAPSHOT = "No node has a snapshot in this range.<br>After an hour, one in five minutes is kept."
 
-_COLOUR_SCALE = [[0, "rgba(140,107,177,.12)"], [0.6, "rgba(140,107,177,.85)"], [1, VERMILION]]
-_COLOUR_BAR = {"thickness": 6, "outlinewidth": 0, "xpad": 2, "ypad": 0, "nticks": 4}
+_COLOUR_SCALE = [[0, "#a9c4e0"], [0.6, PURPLE], [1, VERMILION]]
+"""The colours are opaque, so that zero hides the hatching that stands for no data."""
+_COLOUR_BAR = {"thickness": 8, "outlinewidth": 0, "xpad": 2, "ypad": 0}
 _NODE_AXIS = {
     "type": "category",
     "autorange": "reversed",
@@ -43,17 +48,19 @@ class HeatMap:
         rows = self.read(history)
         known = [value for row in rows for value in row if value is not None]
         if not known:
-            return empty_figure("No node has reported this.")
+            return empty_figure("No node has reported this." if history.nodes else NO_SNAPSHOT)
+        full_scale = 1 if self.is_share else _full_scale_count(max(known))
         number_format = ".0%" if self.is_share else ".0f"
+        ticks = [0, full_scale / 2, full_scale]
         trace = {
             "type": "heatmap",
-            "x": [format_time(at) for at in history.times],
+            "x": [format_time(at) for at in _column_edges(history, viewed)],
             "y": history.nodes,
             "z": rows,
             "zmin": 0,
-            "zmax": 1 if self.is_share else max(MIN_FULL_SCALE_COUNT, *known),
+            "zmax": full_scale,
             "colorscale": _COLOUR_SCALE,
-            "colorbar": _COLOUR_BAR | {"tickformat": number_format},
+            "colorbar": _COLOUR_BAR | {"tickformat": number_format, "tickvals": ticks},
             "hoverongaps": False,
             "hovertemplate": "%{y}, %{x}: %{z:" + number_format + "}<extra></extra>",
             "ygap": 1 if len(rows) <= MAX_ROWS_WITH_GAPS else 0,
@@ -61,9 +68,24 @@ class HeatMap:
         layout = {
             "xaxis": time_axis(viewed) | {"fixedrange": True, "nticks": 4},
             "yaxis": _NODE_AXIS,
-            "margin": {"t": 4},
+            "margin": {"t": 8},
         }
         return styled({"data": [trace], "layout": layout})
+
+
+def _full_scale_count(highest: float) -> int:
+    """Round up, so that the top and the middle of the scale are whole numbers."""
+    return MIN_FULL_SCALE_COUNT * max(1, ceil(highest / MIN_FULL_SCALE_COUNT))
+
+
+def _column_edges(history: NodeHistory, viewed: ViewedRange) -> list[float]:
+    """Return where the columns start, and where the last ends. That one is kept wide enough to see."""
+    *earlier, last = history.times
+    return [*earlier, min(last, viewed.until - history.step_s / 2), last + history.step_s]
+
+
+def no_data_legend() -> html.Div:
+    return html.Div(html.Span("no data", className="no-data"), className="legend")
 
 
 _STORAGE_NICS = HeatMap(

@@ -10,6 +10,7 @@ from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.faults import services as faults
 from controlplane.faults.models import Injection
+from dashboard import context
 from dashboard.actions import action, action_button
 from dashboard.cluster.header import CLUSTER_NAME
 from dashboard.forms import dropdown, field, parse_number, text_input
@@ -30,6 +31,7 @@ FAULT_PARAMETERS = ("node", "speed", "agents")
 """Each kind of fault takes some of these, and the form hides the others."""
 LOAD_IDS = ["load", *(f"load-{number}" for number in range(1, MAX_CLASSES))]
 """The form has a box for each class, in their order. A workload without classes has the first alone."""
+TYPED_LOADS = [State(box_id, "value", allow_optional=True) for box_id in LOAD_IDS]
 
 
 def load_and_faults_card(actor: Actor, cluster: Cluster) -> html.Section:
@@ -40,9 +42,17 @@ def load_and_faults_card(actor: Actor, cluster: Cluster) -> html.Section:
         fault_form = _fault_form(cluster, has_store=definition.cluster.store is not None)
         load = html.Div([row(*_load_form(definition.workload)), row(*fault_form)], className="side-by-side")
     else:
-        agents = sum(part.agents for part in definition.workload.parts)
-        load = row(html.Span(f"{agents:,} agents are at work."))
-    return card("Load and faults", load, html.Div(fault_list(actor, cluster), id="faults"), basis="simulated")
+        load = html.Div(_load_text(definition.workload), id="load-text")
+    listing = html.Div(fault_list(actor, cluster), id="faults")
+    return card("Load and faults", load, listing, basis="simulated", id="load-and-faults")
+
+
+def _load_text(workload: Workload) -> str:
+    return f"{sum(part.agents for part in workload.parts):,} agents are at work."
+
+
+def _node_names(cluster: Cluster) -> list[str]:
+    return list(cluster.nodes.values_list("name", flat=True))
 
 
 def _load_form(workload: Workload) -> list[Any]:
@@ -58,7 +68,7 @@ def _load_form(workload: Workload) -> list[Any]:
 def _fault_form(cluster: Cluster, has_store: bool) -> list[Any]:
     kinds = {kind: label for kind, label in FAULT_KINDS.items() if has_store or kind not in STORAGE_KINDS}
     first_kind = next(iter(kinds))
-    node_names = list(cluster.nodes.values_list("name", flat=True))
+    node_names = _node_names(cluster)
     parameter_fields = {
         "node": field("Node", dropdown("fault-node", node_names, node_names[0])),
         "speed": field("Remaining speed (%)", text_input("fault-speed", 25)),
@@ -97,10 +107,53 @@ def hide_unused_fields(kind: str) -> dict[str, bool]:
     return {name: name not in REQUIRED_KEYS[kind] for name in FAULT_PARAMETERS}
 
 
+@callback(
+    inputs={
+        "_triggers": [Input("redraw", "data"), Input("slow-clock", "n_intervals")],
+        "cluster_name": CLUSTER_NAME,
+        "typed": TYPED_LOADS,
+        "shown": State("shown-load", "data", allow_optional=True),
+        "offered_nodes": State("fault-node", "options", allow_optional=True),
+    },
+    prevent_initial_call=True,
+)
+def refresh_card(
+    _triggers: list[Any],
+    cluster_name: str,
+    typed: list[str | None],
+    shown: list[str] | None,
+    offered_nodes: list[str] | None,
+) -> None:
+    """Show what has changed elsewhere, at the moment that the charts do. A viewer's card has no form."""
+    actor = context.actor.get()
+    cluster = clusters.get(actor, cluster_name)
+    if not cluster.simulated:
+        return
+    set_props("faults", {"children": fault_list(actor, cluster)})
+    workload = rows.definition_without_topology(cluster).workload
+    assert workload
+    if shown is None:
+        set_props("load-text", {"children": _load_text(workload)})
+        return
+    loads = [str(part.agents) for part in workload.parts]
+    is_being_edited = typed[: len(shown)] != shown
+    if loads != shown and len(loads) == len(shown) and not is_being_edited:
+        _show_loads(loads)
+    node_names = _node_names(cluster)
+    if node_names != offered_nodes:
+        set_props("fault-node", {"options": node_names})
+
+
+def _show_loads(loads: list[str]) -> None:
+    set_props("shown-load", {"data": loads})
+    for box_id, load in zip(LOAD_IDS, loads, strict=False):
+        set_props(box_id, {"value": load})
+
+
 @action(
     "set-load",
     cluster_name=CLUSTER_NAME,
-    typed=[State(box_id, "value", allow_optional=True) for box_id in LOAD_IDS],
+    typed=TYPED_LOADS,
     shown=State("shown-load", "data"),
 )
 def set_load(actor: Actor, _target: str, cluster_name: str, typed: list[str | None], shown: list[str]) -> str:
@@ -120,9 +173,7 @@ def set_load(actor: Actor, _target: str, cluster_name: str, typed: list[str | No
 
     assert definition.workload
     agents = [part.agents for part in definition.workload.parts]
-    set_props("shown-load", {"data": [str(count) for count in agents]})
-    for box_id, count in zip(LOAD_IDS, agents, strict=False):
-        set_props(box_id, {"value": str(count)})
+    _show_loads([str(count) for count in agents])
     return f"The load is changing to {sum(agents)} agents."
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from controlplane.clusters.models import Cluster
+from controlplane.faults import services as faults
 from controlplane.sockets.feed import ClusterVersions
 from controlplane.telemetry.schemas import ClusterStatus
 from controlplane.telemetry.services import status_of
@@ -31,7 +32,7 @@ def live_update(cluster_id: int, versions: ClusterVersions) -> str:
         "props": _props_by_id(cluster, status),
         "chartValues": {chart.id: chart.values(status) for chart in charts_of(panels).every},
         "panels": panels.key,
-        "redrawKey": _redraw_key(versions, status),
+        "redrawKey": _redraw_key(cluster, versions, status),
     }
     return orjson.dumps(message, default=lambda component: component.to_plotly_json()).decode()
 
@@ -42,6 +43,7 @@ def _props_by_id(cluster: Cluster, status: ClusterStatus) -> dict[str, dict[str,
         "diagnosis": {"children": diagnosis.live_banner(status)},
         "next-step": next_step.link_props(status, cluster, revision.number),
         "tiles": {"children": tiles(status, Slo.model_validate(cluster.slo))},
+        "agent-card": {"hidden": cluster.sources.exists()},
         "mode": badge_props(status.mode),
     }
     if status.shape.has_read_paths:
@@ -51,8 +53,9 @@ def _props_by_id(cluster: Cluster, status: ClusterStatus) -> dict[str, dict[str,
     return props
 
 
-def _redraw_key(versions: ClusterVersions, status: ClusterStatus) -> str:
+def _redraw_key(cluster: Cluster, versions: ClusterVersions, status: ClusterStatus) -> str:
     """Return text that changes whenever the charts must be redrawn, as after a fault or a policy change."""
     is_reporting = status.at is not None
     drains = f"{status.drained} {status.drained_instances}"
-    return f"{versions.topology} {versions.policy} {versions.commands} {drains} {is_reporting}"
+    fault_count = faults.in_force(cluster).count()  # A fault that runs out changes no version.
+    return f"{versions.topology} {versions.policy} {versions.commands} {fault_count} {drains} {is_reporting}"

@@ -1,15 +1,16 @@
 """This module draws a line chart over time. `charts.py` lists the charts themselves."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from html import escape
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from dash import html
 
+from dashboard.cluster.chart_points import ChartPoint
+from dashboard.cluster.event_marks import event_marks, event_shapes
 from dashboard.cluster.events import ChartEvent
 from dashboard.cluster.time_range import DAY_S, ViewedRange
-from dashboard.plots import SLATE, VERMILION, Figure, empty_figure, styled
+from dashboard.plots import VERMILION, Figure, empty_figure, styled
 from dashboard.widgets import format_time
 from twin.specs.workload import Slo
 
@@ -19,20 +20,14 @@ UNIT_SCALES: dict[Unit, float] = {"ms": 1000, "GB/s": 1e-9, "%": 100, "% of SLO"
 
 SIGNIFICANT_DIGITS = 4
 """More digits would only make each message larger."""
-GAP_STEPS = 1.5
-GAP_SLACK_S = 1.5
-"""Points are separated by a gap if they are more than `GAP_STEPS` steps and this many seconds apart."""
 TICKS_SHOW_SECONDS_BELOW_S = 240
-MAX_EVENT_LABEL_CHARS = 60
+MARKS_HEIGHT_PX = 18
 ROOM_ABOVE_SLO = 1.1
+MIN_LINE_SHARE = 0.01
+"""Data that spans less than this share of the range is drawn with dots, as its line would be hard to see."""
+LEGEND_HINT = "Click to show one line alone, or all again. Ctrl+click hides or shows a line."
 
 DataT = TypeVar("DataT")
-
-
-class ChartPoint(NamedTuple, Generic[DataT]):
-    at: float
-    data: DataT | None
-    """A point without data breaks the lines."""
 
 
 @dataclass(frozen=True)
@@ -55,15 +50,16 @@ class TimeChart(Generic[DataT]):
     if_unreported: str = "No agent has reported this."
     slo_limit: Callable[[Slo], float] | None = None
     labels_events: bool = False
-    """Every chart marks the events, but labels on all of them would be clutter."""
+    """Every chart marks the events, but their names on all of them would be clutter."""
     has_markers: bool = False
 
     def legend(self) -> html.Div:
-        """Return a legend in HTML. Plotly's own takes twice the room, and longer to draw."""
+        """Return a legend for assets/charts.js. Plotly's own takes twice the room, and longer to draw."""
         entries = [
-            html.Span(line.name, className=line.dash, style={"--path": line.colour}) for line in self.lines
+            html.Button(line.name, className=f"panel-tool {line.dash}", style={"--path": line.colour})
+            for line in self.lines
         ]
-        return html.Div(entries, className="legend")
+        return html.Div(entries, className="legend", title=LEGEND_HINT)
 
     def values(self, data: DataT) -> list[float | None]:
         """Return each line's value at one moment, in the chart's unit."""
@@ -74,15 +70,18 @@ class TimeChart(Generic[DataT]):
         points: Sequence[ChartPoint[DataT]],
         viewed: ViewedRange,
         slo: Slo | None = None,
-        events: Iterable[ChartEvent] = (),
+        events: Sequence[ChartEvent] = (),
     ) -> Figure:
         if not points:
             return empty_figure("Nothing was reported in this time range.")
         times = [format_time(point.at) for point in points]
-        traces = [self._trace(line, times, points) for line in self.lines]
-        if all(value is None for trace in traces for value in trace["y"]):
+        is_brief = points[-1].at - points[0].at < MIN_LINE_SHARE * viewed.duration_s
+        mode = "lines+markers" if self.has_markers or is_brief else "lines"
+        traces = [self._trace(line, times, points) | {"mode": mode} for line in self.lines]
+        known = [value for trace in traces for value in trace["y"] if value is not None]
+        if not known:
             return empty_figure(self.if_unreported)
-        return styled({"data": traces, "layout": self._layout(viewed, slo, events)})
+        return styled({"data": traces, "layout": self._layout(viewed, slo, events, max(known))})
 
     def _value(self, line: ChartLine[DataT], data: DataT | None) -> float | None:
         value = None if data is None else line.read(data)
@@ -97,12 +96,13 @@ class TimeChart(Generic[DataT]):
             "x": times,
             "y": [self._value(line, point.data) for point in points],
             "name": line.name,
-            "mode": "lines+markers" if self.has_markers else "lines",
             "line": {"color": line.colour, "width": 1.5, "dash": line.dash},
             "marker": {"size": 4},
         }
 
-    def _layout(self, viewed: ViewedRange, slo: Slo | None, events: Iterable[ChartEvent]) -> dict[str, Any]:
+    def _layout(
+        self, viewed: ViewedRange, slo: Slo | None, events: Sequence[ChartEvent], highest: float
+    ) -> dict[str, Any]:
         y_axis: dict[str, Any] = {
             "title": {"text": self.unit},
             "rangemode": "tozero",
@@ -111,31 +111,21 @@ class TimeChart(Generic[DataT]):
         }
         if self.unit == "%":
             y_axis["range"] = [0, 102]  # A line at 100% would be half hidden at the edge.
-        shapes = [_event_line(event, labelled=self.labels_events) for event in events]
+        shapes = event_shapes(events, viewed)
         if slo and self.slo_limit:
             limit = self.slo_limit(slo) * UNIT_SCALES.get(self.unit, 1)
             label = "each class's SLO" if self.unit == "% of SLO" else f"SLO on the {slo.statistic}"
-            shapes.append(_slo_line(limit, label))
+            shapes.append(_slo_line(limit, label, is_low=limit < highest / 2))
             y_axis["autorangeoptions"] = {"include": ROOM_ABOVE_SLO * limit}
         return {
             "xaxis": time_axis(viewed),
             "yaxis": y_axis,
             "shapes": shapes,
             "showlegend": False,
-            "margin": {"t": 16 if self.labels_events else 6},
+            "margin": {"t": MARKS_HEIGHT_PX},
+            "meta": {"events": event_marks(events, viewed), "namesEvents": self.labels_events},
             "hovermode": "x",
         }
-
-
-def with_gaps(points: Iterable[ChartPoint[DataT]], step_s: float) -> list[ChartPoint[DataT]]:
-    """Put an empty point into each gap, so that no line is drawn across it."""
-    longest_step_s = GAP_STEPS * step_s + GAP_SLACK_S
-    result: list[ChartPoint[DataT]] = []
-    for point in points:
-        if result and point.at - result[-1].at > longest_step_s:
-            result.append(ChartPoint(result[-1].at + step_s, None))
-        result.append(point)
-    return result
 
 
 def time_axis(viewed: ViewedRange) -> dict[str, Any]:
@@ -157,7 +147,8 @@ def _tick_format(duration_s: float) -> str:
     return "%b %d"
 
 
-def _slo_line(limit: float, label: str) -> dict[str, Any]:
+def _slo_line(limit: float, label: str, *, is_low: bool) -> dict[str, Any]:
+    """Return a dashed line, with its label on the side that has room for it."""
     return {
         "type": "line",
         "xref": "paper",
@@ -166,27 +157,5 @@ def _slo_line(limit: float, label: str) -> dict[str, Any]:
         "y0": limit,
         "y1": limit,
         "line": {"color": VERMILION, "width": 1, "dash": "dash"},
-        "label": {"text": label, "textposition": "start", "yanchor": "top"},
+        "label": {"text": label, "textposition": "start", "yanchor": "bottom" if is_low else "top"},
     }
-
-
-def _event_line(event: ChartEvent, *, labelled: bool) -> dict[str, Any]:
-    shape = {
-        "type": "line",
-        "x0": format_time(event.at),
-        "x1": format_time(event.at),
-        "yref": "paper",
-        "y0": 0,
-        "y1": 1,
-        "line": {"color": VERMILION if event.is_fault else SLATE, "width": 1, "dash": "dot"},
-    }
-    if labelled:
-        shape["label"] = {
-            "text": escape(event.label[:MAX_EVENT_LABEL_CHARS], quote=False),  # Plotly reads markup here.
-            "textposition": "start" if event.is_fault else "end",
-            "yanchor": "bottom",
-            "xanchor": "right",
-            "textangle": 0,
-            "font": {"size": 10},
-        }
-    return shape

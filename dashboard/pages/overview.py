@@ -18,26 +18,25 @@ from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
 from dashboard.cluster import diagnosis, next_step
 from dashboard.cluster.agent_setup import agent_setup_card
+from dashboard.cluster.chart_points import ChartPoint, history_points, with_gaps
 from dashboard.cluster.charts import CHART_IDS, PREDICTION_CHARTS, Chart, OverviewCharts, charts_of
 from dashboard.cluster.class_panels import CLASSES_NOTE, class_table
 from dashboard.cluster.events import events_in
 from dashboard.cluster.flow_diagram import flow_diagram
 from dashboard.cluster.header import CLUSTER_NAME, cluster_header
-from dashboard.cluster.heat_maps import heat_map_height_px, heat_maps_of
-from dashboard.cluster.load_and_faults import fault_list, load_and_faults_card
+from dashboard.cluster.heat_maps import heat_map_height_px, heat_maps_of, no_data_legend
+from dashboard.cluster.load_and_faults import load_and_faults_card
 from dashboard.cluster.panel_set import PanelSet
 from dashboard.cluster.policy_switch import policy_switch
 from dashboard.cluster.tiles import tiles
-from dashboard.cluster.time_chart import ChartPoint, with_gaps
 from dashboard.cluster.time_range import DEFAULT_WINDOW_S, ViewedRange, parse_time, range_picker, show_range
 from dashboard.cluster.timeline import timeline_card
-from dashboard.plots import Figure, empty_figure, graph
+from dashboard.plots import Figure, empty_figure, graph, plot_card, time_graph
 from dashboard.query import Query, parse_query
 from dashboard.widgets import capitalised, card, format_time, grid
 from twin.analysis.observation import MIN_REQUESTS
 from twin.specs.workload import Slo
 from twin.telemetry.cluster_state import DiagnosedFigures
-from twin.telemetry.figures import Figures
 from twin.telemetry.shape import ClusterShape
 from twin.telemetry.views import NodeView
 
@@ -46,9 +45,9 @@ PREDICTION_STEP_S = 100
 """The twin predicts about once a minute. This leaves room for a late prediction before a line breaks."""
 
 FLOW_HEIGHT_PX = 196
-LARGE_CHART_HEIGHT_PX = 176
-SMALL_CHART_HEIGHT_PX = 140
-PREDICTION_HEIGHT_PX = 130
+LARGE_CHART_HEIGHT_PX = 178
+SMALL_CHART_HEIGHT_PX = 150
+PREDICTION_HEIGHT_PX = 140
 
 FiguresById = dict[str, Figure]
 DRAWN_PANELS = State("drawn-panels", "value")
@@ -61,17 +60,19 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
     parts: list[Any] = [cluster_header(status, "Overview", range_picker(cluster_name, viewed))]
     if viewed.live:
         parts += _live_summary(actor, cluster, status)
+        parts.append(_tiles(status, cluster))
         panels = _panels(actor, cluster, viewed, status, status.nodes)
     else:
         means = telemetry.status_between(actor, cluster.name, viewed.since, viewed.until)
         parts += [html.Div(diagnosis.past_banner(means, query), id="diagnosis"), _means_note(viewed)]
+        parts.append(_tiles(means, cluster))
         panels = _panels(actor, cluster, viewed, means)
     parts.append(timeline_card(actor, cluster, viewed))
+    if viewed.live:
+        parts += _controls(actor, cluster, status)
     parts += [html.Div(panels, id="panels", className="page"), _predictions_card(actor, cluster, viewed)]
     if viewed.live:
         parts += _update_triggers(cluster, viewed)
-    if viewed.live and cluster.simulated:
-        parts.append(load_and_faults_card(actor, cluster))
     return parts
 
 
@@ -84,8 +85,20 @@ def _live_summary(actor: Actor, cluster: Cluster, status: ClusterStatus) -> list
 
     parts: list[Any] = [html.Div(banner, className="banner")]
     if is_operator and not cluster.sources.exists():
-        parts.append(agent_setup_card(actor, cluster))
-    return [*parts, policy_switch(actor, cluster, revision, status)]
+        parts.append(html.Div(agent_setup_card(actor, cluster), id="agent-card"))
+    return parts
+
+
+def _tiles(figures: DiagnosedFigures, cluster: Cluster) -> html.Div:
+    return html.Div(tiles(figures, Slo.model_validate(cluster.slo)), id="tiles")
+
+
+def _controls(actor: Actor, cluster: Cluster, status: ClusterStatus) -> list[Any]:
+    """Return the controls, which stand right above the charts that show their effect."""
+    controls: list[Any] = [policy_switch(actor, cluster, cluster.policies.latest(), status)]
+    if cluster.simulated:
+        controls.append(load_and_faults_card(actor, cluster))
+    return controls
 
 
 def _means_note(viewed: ViewedRange) -> html.Small:
@@ -108,10 +121,7 @@ def _panels(
     def cards(group: list[Chart], height_px: int) -> list[html.Section]:
         return [_chart_card(chart, chart_figures[chart.id], height_px) for chart in group]
 
-    parts: list[Any] = [
-        html.Data(id="drawn-panels", value=panels.key),
-        html.Div(tiles(figures, Slo.model_validate(cluster.slo)), id="tiles"),
-    ]
+    parts: list[Any] = [html.Data(id="drawn-panels", value=panels.key)]
     if panels.classes:
         classes_card = card("Classes", html.Div(class_table(figures), id="classes"), note=CLASSES_NOTE)
         parts += [classes_card, grid(*cards(charts.of_classes, SMALL_CHART_HEIGHT_PX), kind="thirds")]
@@ -129,20 +139,21 @@ def _panels(
 def _flow_card(diagram: Figure, shape: ClusterShape) -> html.Section:
     drawing = graph(diagram, FLOW_HEIGHT_PX, static=True, id="flow")
     title = "Flow of KV to prefill" if "colocated" in shape.roles else "Flow of KV"
-    return card(title, drawing, note="A band's width is its bandwidth. The pale track is line rate.")
+    return plot_card(title, drawing, note="A band's width is its bandwidth. The pale track is line rate.")
 
 
 def _chart_card(chart: Chart, figure: Figure, height_px: int) -> html.Section:
-    return card(chart.title, chart.legend(), graph(figure, height_px, id=chart.id), note=chart.note)
+    return plot_card(chart.title, chart.legend(), time_graph(figure, height_px, chart.id), note=chart.note)
 
 
 def _heat_map_cards(actor: Actor, cluster: Cluster, viewed: ViewedRange, shape: ClusterShape) -> html.Div:
     history = telemetry.read_node_history(actor, cluster.name, viewed.since, viewed.until)
     height_px = heat_map_height_px(history)
     cards = [
-        card(
+        plot_card(
             heat_map.title,
-            graph(heat_map.figure(history, viewed), height_px, id=heat_map.id),
+            no_data_legend(),
+            time_graph(heat_map.figure(history, viewed), height_px, heat_map.id, hatched=True),
             note=heat_map.note,
         )
         for heat_map in heat_maps_of(shape)
@@ -157,11 +168,11 @@ def _predictions_card(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> ht
         return card(title, html.P(f"{drift.what_a_prediction_needs(cluster)}."), link, id="predictions")
     figures = _prediction_figures(actor, cluster, viewed)
     charts = [
-        html.Div([html.H3(chart.title), graph(figures[chart.id], PREDICTION_HEIGHT_PX, id=chart.id)])
+        html.Div([html.H3(chart.title), time_graph(figures[chart.id], PREDICTION_HEIGHT_PX, chart.id)])
         for chart in PREDICTION_CHARTS
     ]
     shared_legend = PREDICTION_CHARTS[0].legend()
-    return card(
+    return plot_card(
         title,
         html.P(_pause_text(cluster), id="predictions-pause", className="warning"),
         shared_legend,
@@ -192,7 +203,7 @@ def _chart_figures(
     actor: Actor, cluster: Cluster, viewed: ViewedRange, charts: OverviewCharts
 ) -> FiguresById:
     history = telemetry.read_history(actor, cluster.name, viewed.since, viewed.until)
-    points = with_gaps([ChartPoint[Figures](point.at, point) for point in history.points], history.step_s)
+    points = history_points(history)
     slo = Slo.model_validate(cluster.slo)
     events = events_in(actor, cluster, viewed)
     return {chart.id: chart.figure(points, viewed, slo, events) for chart in charts.every}
@@ -248,12 +259,10 @@ def redraw_charts(_asked_at: float, cluster_name: str, search: str | None, drawn
     prevent_initial_call=True,
 )
 def redraw_slow_panels(_ticks: int, cluster_name: str, search: str | None, drawn_panels: str) -> None:
-    """Draw the heat maps, the predictions and the list of faults, none of which is pushed."""
+    """Draw the heat maps and the predictions, which are not pushed."""
     actor = context.actor.get()
     cluster = clusters.get(actor, cluster_name)
     viewed = ViewedRange.from_query(parse_query(search))
-    if cluster.simulated:
-        set_props("faults", {"children": fault_list(actor, cluster)})
     if cluster.serving:
         _draw(_prediction_figures(actor, cluster, viewed))
         set_props("predictions-pause", {"children": _pause_text(cluster)})

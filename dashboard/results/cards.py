@@ -4,7 +4,7 @@ from typing import Any
 
 from dash import html
 
-from dashboard.plots import graph, styled
+from dashboard.plots import graph, plot_card, styled
 from dashboard.tables import NumericColumn, table
 from dashboard.widgets import bullets, card, grid, stack
 from twin.analysis.simulation_result import CacheResult, SimulationResult, WhatIfResult
@@ -72,7 +72,7 @@ def _further_tables(presentation: Presentation, *, may_turn: bool) -> list[html.
 
 def _chart_card(chart: TitledFigure) -> html.Section:
     height_px = chart.figure["layout"].get("height", CHART_HEIGHT_PX)
-    return card(chart.title, graph(styled(chart.figure), height_px))
+    return plot_card(chart.title, graph(styled(chart.figure), height_px))
 
 
 def _list_cards(lines_by_title: dict[str, list[str]]) -> list[html.Section]:

@@ -1,12 +1,17 @@
 """Samples become the status, history, alerts and metrics."""
 
+from itertools import groupby
+
 import pytest
 from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
+from controlplane.access.actors import COMMAND_LINE
 from controlplane.alerts import webhook
 from controlplane.telemetry import history, node_history
+from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.models import Rollup, StoredClusterState, StoredSample
+from dashboard.cluster.chart_points import history_points
 
 
 def reads(operator, query=""):
@@ -153,3 +158,61 @@ def test_metrics_need_a_token_and_leave_out_what_is_unknown(api, clock, agent):
         ("prefill", pytest.approx(2e9))
     ]
     assert (found["twinpath_plan_number"][0].value, found["twinpath_hit_ratio"]) == (1, [])
+
+
+def drawn_lines(since, until):
+    """Return the first and last time of each unbroken line that a chart of the range has."""
+    points = history_points(telemetry.read_history(COMMAND_LINE, "c", since, until))
+    stretches = [
+        list(group) for has_data, group in groupby(points, lambda point: bool(point.data)) if has_data
+    ]
+    return [(stretch[0].at, stretch[-1].at) for stretch in stretches]
+
+
+@pytest.mark.parametrize("window_s", [600, 3600, 86400, 7 * 86400])
+@pytest.mark.parametrize("outage_at_s", [60, 70, 110])
+def test_no_view_draws_a_line_across_an_outage(clock, agent, window_s, outage_at_s):
+    host = agent()
+    start = clock.now
+    clock.now += 300
+    for second in range(10, 310, 10):
+        if not outage_at_s < second <= outage_at_s + 100:
+            host.report(start + second, interval_s=10)
+    clock.tick(0)
+    assert drawn_lines(clock.now - window_s, clock.now) == [
+        (start, start + outage_at_s - 1),
+        (start + outage_at_s + 100, start + 299),
+    ]
+
+
+@pytest.mark.parametrize("window_s", [600, 3600])
+def test_a_second_without_a_sample_does_not_break_a_line(clock, agent, window_s):
+    host = agent()
+    start = clock.now
+    clock.now += 33
+    for second in 10, 21, 33:
+        host.report(start + second, interval_s=10)
+    clock.tick(0)
+    assert drawn_lines(clock.now - window_s, clock.now) == [(start, start + 32)]
+
+
+@pytest.mark.parametrize("window_s", [3600, 86400, 7 * 86400])
+def test_the_heat_maps_of_a_young_cluster_show_its_nodes_in_every_view(operator, clock, agent, window_s):
+    clock.now += 7
+    agent().report(clock.now, 1e10)
+    clock.tick(1)
+    heat_map = operator.get(f"clusters/c/telemetry/nodes?since={clock.now - window_s}")
+    [[*before, latest]] = heat_map["storage_nic_use"]
+    assert (set(before), latest) == ({None}, 0.2)
+    assert 0 <= clock.now - heat_map["times"][-1] < heat_map["step_s"]
+
+
+def test_an_outage_leaves_a_blank_in_the_last_hours_heat_maps(operator, clock, agent):
+    host = agent()
+    for second in range(0, 185, 5):
+        if not 10 <= second < 110:
+            host.report(clock.now, 1e10, interval_s=5)
+            clock.tick(0)
+        clock.now += 5
+    [row] = operator.get(f"clusters/c/telemetry/nodes?since={clock.now - 3600}")["storage_nic_use"]
+    assert row[-4:] == [0.2, None, 0.2, 0.2]

@@ -81,7 +81,8 @@ def test_a_typed_range_is_shown_and_a_wrong_one_is_refused(visit, page):
 
 
 def test_a_simulated_clusters_load_and_faults_are_controlled(api, visit, page):
-    api.post("clusters", json={"name": "sim", "preset": "paper-27b", "simulated": True}).raise_for_status()
+    definition = {"name": "sim", "preset": "paper-27b", "simulated": True, "workload": {"agents": 5}}
+    api.post("clusters", json=definition).raise_for_status()
     visit("/clusters/sim")
     page.fill("#load", "12")
     press(page, "Set load")
@@ -140,16 +141,12 @@ def test_each_class_of_a_simulated_cluster_has_its_own_load(api, visit, page):
     expect(page.locator("#fault-kind")).to_contain_text("Lose a node")
 
 
-def test_a_simulated_colocated_cluster_is_drawn_live_and_can_be_zoomed(embedded, api, visit, page):
+def test_a_simulated_colocated_cluster_is_drawn_live_and_can_be_zoomed(api, visit, page):
     people = {"name": "people", "preset": "agent-32k", "agents": 40, "tool_s": 2, "slo": {"tpot_s": 1}}
     cluster = {"model": "qwen2.5-32b", "colocated": {"nodes": 1, "hardware": "hgx-h200"}, "storage": "none"}
     definition = {"name": "running", "simulated": True, "cluster": cluster, "workload": {"classes": [people]}}
     api.post("clusters", json=definition).raise_for_status()
     visit("/clusters/running")
-    options = ["--server", embedded.urls[0], "--cluster", "running"]
-    twin = embedded.start(
-        "running", "twinpath-agent", "twin", *options, TWINPATH_TOKEN=embedded.token("agent")
-    )
     expect(page.locator("#classes")).to_contain_text("(SLO 1 s)")
     # A chart that has no data yet cannot be zoomed.
     page.wait_for_function("document.querySelector('#class-rate .js-plotly-plot')?.data?.[0]?.x.length > 5")
@@ -165,4 +162,3 @@ def test_a_simulated_colocated_cluster_is_drawn_live_and_can_be_zoomed(embedded,
     page.mouse.move(corner["x"] + 160, corner["y"] + 30, steps=5)
     page.mouse.up()
     expect(page).to_have_url(re.compile(r"since=\d+&until=\d+"))
-    twin.kill()

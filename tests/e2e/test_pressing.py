@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 
 
 def test_enter_submits_and_a_press_acts_once(api, visit, page):
-    api.post("clusters", json={"name": "sim", "preset": "paper-27b", "simulated": True}).raise_for_status()
+    definition = {"name": "sim", "preset": "paper-27b", "simulated": True, "workload": {"agents": 5}}
+    api.post("clusters", json=definition).raise_for_status()
     visit("/clusters/sim")
     page.fill("#load", "many")
     page.press("#load", "Enter")

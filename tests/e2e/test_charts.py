@@ -1,0 +1,148 @@
+"""These tests read and use the overview's charts in a browser, while a simulated cluster runs."""
+
+from itertools import pairwise
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.e2e.browsing import press
+
+PEOPLE = {"name": "people", "preset": "agent-32k", "agents": 40, "tool_s": 2, "slo": {"tpot_s": 1}}
+CLUSTER = {"model": "qwen2.5-32b", "colocated": {"nodes": 1, "hardware": "hgx-h200"}, "storage": "none"}
+DEFINITION = {"cluster": CLUSTER, "workload": {"classes": [PEOPLE]}}
+COUNT_DRAWINGS = """() => {
+    window.drawings = 0;
+    for (const plot of document.querySelectorAll(".js-plotly-plot")) {
+        for (const name of ["plotly_afterplot", "plotly_relayout"]) plot.on(name, () => drawings++);
+    }
+}"""
+
+
+def plot(chart_id):
+    """Return the JavaScript for a chart's element."""
+    return f"document.querySelector('#{chart_id} .js-plotly-plot')"
+
+
+def wait_for_another_point(page, chart_id):
+    last_time = f"{plot(chart_id)}?.data?.[0]?.x.at(-1)"
+    before = page.wait_for_function(last_time).json_value()
+    page.wait_for_function(f"{last_time} > '{before}'")
+
+
+def shown_lines(page, chart_id):
+    return page.evaluate(f"{plot(chart_id)}._fullData.filter(l => l.visible === true).map(l => l.name)")
+
+
+def panel_of(page, chart_id):
+    return page.locator("section", has=page.locator(f"#{chart_id}"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def live_cluster(api):
+    api.post("clusters", json=DEFINITION | {"name": "live", "simulated": True}).raise_for_status()
+
+
+def test_an_idle_cluster_shows_its_slos_and_asks_for_an_agent_until_one_reports(embedded, api, visit, page):
+    api.post("clusters", json=DEFINITION | {"name": "idle"}).raise_for_status()
+    visit("/clusters/idle")
+    expect(page.locator("#classes")).to_contain_text("(SLO 1 s)")
+    expect(page.locator("#agent-card")).to_be_visible()
+    options = ["--server", embedded.urls[0], "--cluster", "idle"]
+    agent = embedded.start("agent", "twinpath-agent", "run", *options, TWINPATH_TOKEN=embedded.token("agent"))
+    expect(page.locator("#agent-card")).to_be_hidden()
+    agent.kill()
+
+
+def test_an_open_overview_follows_its_cluster_and_keeps_the_chosen_lines(api, visit, page):
+    visit("/clusters/live")
+    wait_for_another_point(page, "tpot")
+
+    tpot = panel_of(page, "tpot")
+    tpot.get_by_role("button", name="p99").click()
+    assert shown_lines(page, "tpot") == ["p99"]
+    tpot.get_by_role("button", name="mean").press("Shift+Enter")
+    wait_for_another_point(page, "tpot")
+    assert shown_lines(page, "tpot") == ["mean", "p99"]
+
+    # What someone else does shows by itself, and has the server draw the charts anew.
+    stored = api.get("clusters/live").json()
+    stored["workload"]["classes"][0]["agents"] = 41
+    api.put("clusters/live", json=stored).raise_for_status()
+    fault = api.post("clusters/live/faults", json={"kind": "burst", "agents": 2}).json()
+    expect(page.locator("#faults")).to_contain_text("A burst of 2 agents")
+    expect(page.locator("#load")).to_have_value("41")
+    expect(tpot.locator(".marks .fault")).to_be_visible()
+    assert shown_lines(page, "tpot") == ["mean", "p99"]
+    expect(tpot.get_by_role("button", name="p50")).to_have_attribute("aria-pressed", "false")
+
+    # The fault's region reaches the chart's right edge until the fault ends.
+    layout = f"{plot('tpot')}.layout"
+    region_end = f"{layout}.shapes.find(shape => shape.type === 'rect').x1"
+    wait_for_another_point(page, "tpot")
+    assert page.evaluate(f"{region_end} > {layout}.xaxis.range[1]")
+    api.delete(f"clusters/live/faults/{fault['id']}").raise_for_status()
+    expect(page.locator("#faults")).to_have_text("No fault is active.")
+    page.wait_for_function(f"{region_end} < {layout}.xaxis.range[1]")
+
+    # A pushed point is not joined to one from before an outage.
+    page.evaluate(
+        f"""() => {{
+        const old = {{x: ["2020-01-01 00:00:00"], y: [1]}};
+        Plotly.react({plot("running")}, [old], {plot("running")}.layout);
+    }}"""
+    )
+    values = page.wait_for_function(f"{plot('running')}.data[0].y.length > 1 && {plot('running')}.data[0]")
+    line = values.json_value()
+    assert not line["x"][0].startswith("2020") or line["y"][1] is None
+
+
+def test_marks_crosshair_and_enlarging_on_a_paused_overview(api, visit, page):
+    visit("/clusters/live")
+    wait_for_another_point(page, "tokens")
+    for agents in range(11, 23):
+        fault = {"kind": "burst", "agents": agents, "for_s": 1, "at_s": agents / 10 - 1}
+        last = api.post("clusters/live/faults", json=fault).json()
+    end = last["ends_at"]
+    page.wait_for_function(f"Date.now() > {end * 1000}")
+    visit(f"/clusters/live?since={end - 30}&until={end}")
+    tokens = panel_of(page, "tokens")
+    marks = tokens.locator(".marks button")
+    expect(marks.first).to_be_visible()
+    expect(page.locator(".hatched .overlay").last).to_be_visible()
+
+    # One crosshair shows the same moment on every chart, and draws none of them again.
+    area = tokens.locator(".overlay").bounding_box()
+    tokens.locator(".nsewdrag").hover(position={"x": 5, "y": 40})
+    page.evaluate(COUNT_DRAWINGS)
+    tokens.locator(".nsewdrag").hover(position={"x": area["width"] * 0.75, "y": 40})
+    for chart_id in "tokens", "queues", "heat-kv":
+        overlay = panel_of(page, chart_id).locator(".overlay").bounding_box()
+        crosshair = panel_of(page, chart_id).locator(".crosshair").bounding_box()
+        assert (crosshair["x"] - overlay["x"]) / overlay["width"] == pytest.approx(0.75, abs=0.01)
+    assert page.evaluate("drawings") == 0
+    page.locator("h1").hover()
+    expect(page.locator(".crosshair:visible")).to_have_count(0)
+
+    assert page.locator("#heat-kv .cbaxis text").all_text_contents() == ["0%", "50%", "100%"]
+
+    press(page, "Enlarge Queue depth")
+    page.wait_for_function(f"{plot('queues')}._fullLayout.width > 1100")
+    assert page.evaluate(f"{plot('queues')}._fullLayout.height") > 600
+    page.keyboard.press("Escape")
+    page.wait_for_function(f"{plot('queues')}._fullLayout.width < 400")
+
+    for width in 1280, 390:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.wait_for_function(
+            "[...document.querySelectorAll('.overlay:not([hidden])')]"
+            ".every(each => each.offsetLeft + each.offsetWidth < each.parentElement.clientWidth)"
+        )
+        boxes = [mark.bounding_box() for mark in marks.all()]
+        assert all(left["x"] + left["width"] <= right["x"] for left, right in pairwise(boxes))
+        named = ""
+        for mark in marks.all():
+            mark.click()
+            named += page.get_by_role("tooltip").inner_text()
+        assert all(f"a burst of {agents} agents" in named for agents in range(11, 23))
+        page.locator("h1").click()
+        expect(page.get_by_role("tooltip")).to_be_hidden()
