@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dash import Input, Output, State, callback, dcc, html, set_props
+from dash import ClientsideFunction, Input, Output, State, callback, clientside_callback, dcc, html, set_props
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
@@ -62,7 +62,7 @@ def _load_form(workload: Workload) -> list[Any]:
         for label, box_id, part in zip(labels, LOAD_IDS, workload.parts, strict=False)
     ]
     shown = dcc.Store(id="shown-load", data=[str(part.agents) for part in workload.parts])
-    return [*fields, shown, action_button("Set load", "set-load")]
+    return [*fields, shown, dcc.Store(id="stored-load"), action_button("Set load", "set-load")]
 
 
 def _fault_form(cluster: Cluster, has_store: bool) -> list[Any]:
@@ -111,7 +111,6 @@ def hide_unused_fields(kind: str) -> dict[str, bool]:
     inputs={
         "_triggers": [Input("redraw", "data"), Input("slow-clock", "n_intervals")],
         "cluster_name": CLUSTER_NAME,
-        "typed": TYPED_LOADS,
         "shown": State("shown-load", "data", allow_optional=True),
         "offered_nodes": State("fault-node", "options", allow_optional=True),
     },
@@ -120,7 +119,6 @@ def hide_unused_fields(kind: str) -> dict[str, bool]:
 def refresh_card(
     _triggers: list[Any],
     cluster_name: str,
-    typed: list[str | None],
     shown: list[str] | None,
     offered_nodes: list[str] | None,
 ) -> None:
@@ -136,18 +134,21 @@ def refresh_card(
         set_props("load-text", {"children": _load_text(workload)})
         return
     loads = [str(part.agents) for part in workload.parts]
-    is_being_edited = typed[: len(shown)] != shown
-    if loads != shown and len(loads) == len(shown) and not is_being_edited:
-        _show_loads(loads)
+    if loads != shown and len(loads) == len(shown):
+        set_props("stored-load", {"data": loads})
     node_names = _node_names(cluster)
     if node_names != offered_nodes:
         set_props("fault-node", {"options": node_names})
 
 
-def _show_loads(loads: list[str]) -> None:
-    set_props("shown-load", {"data": loads})
-    for box_id, load in zip(LOAD_IDS, loads, strict=False):
-        set_props(box_id, {"value": load})
+clientside_callback(
+    ClientsideFunction("loads", "followStored"),
+    Output("shown-load", "data"),
+    Input("stored-load", "data"),
+    State("shown-load", "data"),
+    *TYPED_LOADS,
+    prevent_initial_call=True,
+)
 
 
 @action(
@@ -173,7 +174,9 @@ def set_load(actor: Actor, _target: str, cluster_name: str, typed: list[str | No
 
     assert definition.workload
     agents = [part.agents for part in definition.workload.parts]
-    _show_loads([str(count) for count in agents])
+    set_props("shown-load", {"data": [str(count) for count in agents]})
+    for box_id, count in zip(LOAD_IDS, agents, strict=False):
+        set_props(box_id, {"value": str(count)})
     return f"The load is changing to {sum(agents)} agents."
 
 

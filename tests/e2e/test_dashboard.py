@@ -5,6 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.e2e.browsing import press
+from tests.e2e.phone import phone_misfits
 from tests.support import TURNS
 
 
@@ -51,6 +52,7 @@ def test_classes_are_swept_on_a_colocated_and_a_disaggregated_fleet(visit, page,
     )
     expect(page.locator("main")).to_contain_text("TPOT mean of each class")
     expect(page.locator("main")).to_contain_text("cluster.colocated.hardware.dram_cache_gb")
+    assert phone_misfits(page) == []
 
 
 def test_draining_pausing_and_the_theme(api, visit, page):

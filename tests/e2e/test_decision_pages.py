@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.controlplane.test_starting_point import SMALL_CONFIG
+from tests.e2e.phone import phone_misfits
 from tests.support import TURNS, command
 from twin.units import seconds
 
@@ -175,6 +176,7 @@ def test_a_fleet_and_a_trace_lead_to_advice_and_to_a_deployment_that_keeps_its_p
     expect(page.locator("#answer h2")).to_have_text(advice["verdict"])
     expect(page.locator("#figures tbody").first).to_contain_text("43,800")  # 24 GPUs x 2.5 x 730 hours
     recommended = page.locator("#figures .recommended")
+    assert phone_misfits(page) == []
 
     with page.expect_download() as download:
         recommended.get_by_role("link", name="Download the deployment").click()
@@ -209,3 +211,4 @@ def test_a_fleet_and_a_trace_lead_to_advice_and_to_a_deployment_that_keeps_its_p
     press(page, "Size the cache")
     expect(page.locator("h1")).to_have_text("Cache size for llama-3.3-70b, on turns.csv")
     expect(page.locator("#answer")).to_contain_text("hit")
+    assert phone_misfits(page) == []
