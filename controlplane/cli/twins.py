@@ -30,8 +30,8 @@ MAX_TOKEN_NAME_CHARS = 63
 def clusters_to_run(now: float, started_at: float, with_demos: bool) -> list[Cluster]:
     """Return the simulated clusters that no user's agent runs, oldest first."""
     boots = Boot.objects.filter(source__kind="twin").values_list("source__cluster").order_by()
-    ours = dict(boots.filter(boot_id__startswith=BOOT_PREFIX).annotate(Max("heard_at")))
-    theirs = dict(boots.exclude(boot_id__startswith=BOOT_PREFIX).annotate(Max("heard_at")))
+    ours: dict[int, float] = dict(boots.filter(boot_id__startswith=BOOT_PREFIX).annotate(Max("heard_at")))
+    theirs: dict[int, float] = dict(boots.exclude(boot_id__startswith=BOOT_PREFIX).annotate(Max("heard_at")))
 
     def is_run_by_a_user(cluster: Cluster) -> bool:
         heard_at = theirs.get(cluster.pk)

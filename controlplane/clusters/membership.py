@@ -49,6 +49,17 @@ def remove_node(actor: Actor, name: str, node_name: str) -> None:
     clusters.replace(actor, name, without_node(definition, leaving), action="node.remove")
 
 
+@transaction.atomic
+def remove_host(actor: Actor, name: str, node_name: str) -> None:
+    """Remove a node with its instances, and with the other nodes on which only those instances ran."""
+    cluster = clusters.lock(actor, name)
+    for instance in rows.instances(cluster):
+        if node_name in instance.nodes:
+            remove_instance(actor, name, instance.name, keep_nodes=False)
+    if cluster.nodes.filter(name=node_name).exists():
+        remove_node(actor, name, node_name)
+
+
 def find_instance(definition: ClusterDefinition, instance_name: str) -> InstanceSpec:
     for instance in definition.instances:
         if instance.name == instance_name:
