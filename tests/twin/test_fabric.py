@@ -8,9 +8,11 @@ from tests.support import TURNS, command, play
 from twin.cost.isolation import kv_floor
 from twin.errors import InputError
 from twin.fabric.arbiter import lane_shares
+from twin.fabric.interfaces import compute_interfaces
 from twin.fabric.opensm import differences
 from twin.fabric.settings import qos_of
 from twin.specs.policy import Policy
+from twin.specs.sample import NodeSample
 
 PAPER = qos_of(Policy())
 CONF = PAPER.texts()["opensm"] + "\n"
@@ -122,3 +124,36 @@ def test_the_command_checks_a_file_and_leaves_it_as_it_is(write):
     other = command("twinpath-agent", "qos", "--check", path, "--set", "high_limit=100", "--json")
     assert json.loads(other.stdout) == {"differences": ["qos_high_limit is 240; the policy wants 100"]}
     assert (other.returncode, path.read_text()) == (1, printed)
+
+
+def test_a_compute_nics_interface_is_found_behind_its_port_or_its_bond():
+    nics = [
+        {"name": "mlx5_0/1", "role": "compute"},
+        {"name": "ens1np0", "part_of": "mlx5_0/1"},
+        {"name": "mlx5_bond_0/1", "role": "compute"},
+        {"name": "bond0", "part_of": "mlx5_bond_0/1"},
+        {"name": "ens2f0", "part_of": "bond0"},
+        {"name": "mlx5_3/1", "role": "compute"},
+        {"name": "ib0", "part_of": "mlx5_3/1"},
+        {"name": "mlx5_8/1", "role": "storage"},
+        {"name": "ens8np0", "part_of": "mlx5_8/1"},
+        {"name": "eth0"},
+    ]
+    assert compute_interfaces(NodeSample(name="host", nics=nics)) == ["ens1np0", "ens2f0"]
+
+
+def test_the_command_names_this_hosts_interfaces_or_the_chosen_ones(tmp_path):
+    for number in 0, 1:
+        port = tmp_path / f"class/infiniband/mlx5_{number}/ports/1"
+        (port / "gid_attrs/ndevs").mkdir(parents=True)
+        (port / "gid_attrs/ndevs/0").write_text(f"ens{number}")
+        (port / "state").write_text("4: ACTIVE")
+        (port / "link_layer").write_text("Ethernet")
+        (tmp_path / f"class/net/ens{number}").mkdir(parents=True)
+
+    def named(*options):
+        printed = command("twinpath-agent", "qos", "--only", "roce", "--sysfs", tmp_path, *options).stdout
+        return {line.split()[2] for line in printed.splitlines()}
+
+    assert named() == {"ens0", "ens1"}
+    assert named("--netdev", "p1", "--netdev", "p2") == {"p1", "p2"}

@@ -1,7 +1,7 @@
 """An isolation policy, as OpenSM's options, RoCE's commands and each library's environment variables."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +22,7 @@ ECN_BITS = 2
 ECN_CAPABLE = 0b10
 
 _INTERFACE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,14}")
+_UNKNOWN_INTERFACE = '"${NETDEV:?}"'
 
 
 class Lane(Spec):
@@ -52,8 +53,7 @@ class Qos(Spec):
 
 def qos_of(policy: Isolation, netdev: str = "eth0") -> Qos:
     """Return the settings for the policy, with RoCE's commands for the interface `netdev`."""
-    if not _INTERFACE_NAME.fullmatch(netdev):
-        raise InputError(f"{netdev!r:.40} is not the name of an interface, such as eth0")
+    _require_interface_name(netdev)
     shares = lane_shares(policy)
     return Qos(
         isolation=policy.model_dump(include=set(Isolation.model_fields)),
@@ -63,6 +63,20 @@ def qos_of(policy: Isolation, netdev: str = "eth0") -> Qos:
         environment=_environment(policy),
         notes=_notes(policy, shares),
     )
+
+
+def roce_script(policy: Isolation, interfaces: Sequence[str]) -> str:
+    """Return RoCE's commands for each interface. With none, a shell takes it from the variable NETDEV."""
+    for interface in interfaces:
+        _require_interface_name(interface)
+    shares = lane_shares(policy)
+    netdevs = interfaces or [_UNKNOWN_INTERFACE]
+    return "\n".join(command for netdev in netdevs for command in _roce_commands(policy, shares, netdev))
+
+
+def _require_interface_name(name: str) -> None:
+    if not _INTERFACE_NAME.fullmatch(name):
+        raise InputError(f"{name!r:.40} is not the name of an interface, such as ens1f0np0")
 
 
 def _lanes(policy: Isolation, shares: list[float]) -> list[Lane]:
