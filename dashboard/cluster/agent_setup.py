@@ -1,16 +1,21 @@
 """The card that shows how to connect an agent to a cluster."""
 
 from secrets import token_hex
+from typing import Any
 
-from dash import html, set_props
+from dash import ALL, Output, State, callback, html, set_props
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
+from controlplane.manifests.adoption import intent_of
 from controlplane.telemetry.declared import declaration
+from controlplane.telemetry.services import live_followers
 from controlplane.tokens import services as tokens
 from dashboard import context
 from dashboard.actions import action, action_button
+from dashboard.cluster.adoption import adoption_panel
+from dashboard.cluster.header import CLUSTER_FACTS
 from dashboard.widgets import card, copyable, row, stack
 
 TOKEN_PREFIX_CHARS = 50
@@ -25,23 +30,74 @@ def agent_command(cluster_name: str, token: str = "...", cluster: Cluster | None
     return f"TWINPATH_TOKEN={token} twinpath-agent run {destination}{role}"
 
 
-def agent_setup_card(actor: Actor, cluster: Cluster) -> html.Section:
-    if cluster.simulated:
-        instructions = "Run the agent on any machine, and leave it running."
-    else:
-        instructions = (
-            "Run the agent on each GPU host, and add --engine URL for each engine. "
-            "Engines are colocated unless --role or the description says prefill or decode."
-        )
+def needs_setup(cluster: Cluster) -> bool:
+    """Say whether no agent has connected yet, or a chosen model still waits for its first hosts."""
+    awaits_hosts = not cluster.serving and intent_of(cluster).model and not cluster.nodes.exists()
+    return bool(awaits_hosts) or not cluster.sources.exists()
 
+
+def agent_setup_card(actor: Actor, cluster: Cluster, with_adoption: bool = True) -> html.Section:
+    if cluster.simulated:
+        return _twin_card(actor, cluster)
+    steps = [
+        _step(
+            "Install the agent on each GPU host",
+            html.Small(
+                "Run this in a copy of Twinpath's source, with Python 3.11 or later. "
+                "The source's deploy folder has a systemd unit and Kubernetes DaemonSets."
+            ),
+            copyable("pip install ."),
+        ),
+        _step(
+            "Start it with a token",
+            html.Small(
+                "One token serves every host. Add --engine URL for each engine, and --role prefill or "
+                "--role decode unless the host's engines do both."
+            ),
+            _command_with_token(actor, cluster),
+        ),
+    ]
+    if with_adoption:
+        steps.append(_step("Adopt the hosts that the agents find", adoption_panel(cluster)))
+    return card("Connect an agent", html.Ol(steps, className="steps"))
+
+
+def _step(title: str, *parts: Any) -> html.Li:
+    return html.Li(stack(html.Strong(title), *parts))
+
+
+def _twin_card(actor: Actor, cluster: Cluster) -> html.Section:
+    """Return the card of a simulated cluster, which is hidden for as long as a twin agent runs it."""
+    return card(
+        "No twin is running",
+        html.P(
+            "Under twinpath up, this cluster's twin starts by itself within a few seconds. "
+            "Otherwise run its agent on any machine, and leave it running."
+        ),
+        _command_with_token(actor, cluster),
+        id={"twin-setup": cluster.name},
+        hidden=bool(live_followers(cluster)),
+    )
+
+
+@callback(
+    Output({"twin-setup": ALL}, "hidden"),
+    CLUSTER_FACTS,
+    State({"twin-setup": ALL}, "id"),
+    prevent_initial_call=True,
+)
+def hide_twin_card(facts: dict[str, Any], cards: list[Any]) -> list[bool]:
+    return [facts["mode"] == "steered"] * len(cards)
+
+
+def _command_with_token(actor: Actor, cluster: Cluster) -> html.Div:
     run_agent = copyable(agent_command(cluster.name, cluster=cluster))
     if actor.may("admin"):
         fill_in = action_button("Fill in a new token", "agent-token", cluster.name, primary=True)
-        steps = [run_agent, row(fill_in)]
-    else:
-        create_token = f"twinpath token create {cluster.name} --role agent --cluster {cluster.name}"
-        steps = [copyable(create_token), run_agent]
-    return card("Connect an agent", stack(*steps, id="agent-setup"), note=instructions)
+        return stack(run_agent, row(fill_in), id="agent-setup")
+    create_token = f"twinpath token create {cluster.name} --role agent --cluster {cluster.name}"
+    who = html.Small("An admin makes the token on the Access page, or on the server with the first command.")
+    return stack(who, copyable(create_token), run_agent, id="agent-setup")
 
 
 @action("agent-token")

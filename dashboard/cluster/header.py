@@ -4,9 +4,10 @@ The header also keeps its page true. Every few seconds it reads a few cheap fact
 callback that has `CLUSTER_FACTS` as an input runs whenever they change.
 """
 
+import time
 from typing import Any, Self
 
-from dash import ALL, Input, Output, State, callback, clientside_callback, dcc, html, no_update
+from dash import ALL, Input, Output, State, callback, clientside_callback, dcc, html, no_update, set_props
 from dash.exceptions import PreventUpdate
 from pydantic import BaseModel
 
@@ -34,6 +35,8 @@ TABS_LAID_OUT_BY_KIND = ("Overview", "Scheduler")
 CLUSTER_NAME = State("cluster", "value")
 """The header holds the cluster's name, so that any callback on the page can read it through this state."""
 CLUSTER_FACTS = Input("cluster-facts", "data")
+PAGE_CHANGED = Input("page-changed", "data")
+"""This input fires when a button calls `announce_change`."""
 NOT_FOLLOWED = "Nothing follows this cluster's plans, so this is advice only."
 
 
@@ -80,6 +83,7 @@ def cluster_header(status: ClusterStatus, current_tab: str, *controls: Any) -> h
             html.Data(id="cluster-tab", value=current_tab),
             opened_cluster_store(cluster),
             dcc.Store(id="cluster-facts", data=facts.model_dump()),
+            dcc.Store(id="page-changed"),
             dcc.Store(id="deleted-page"),
             dcc.Interval(id="cluster-clock", interval=REFRESH_MS),
             row(*controls),
@@ -87,6 +91,11 @@ def cluster_header(status: ClusterStatus, current_tab: str, *controls: Any) -> h
         ],
         className="heading",
     )
+
+
+def announce_change() -> None:
+    """Have the page's live parts drawn again at once. Unlike a reload, this keeps what has been typed."""
+    set_props("page-changed", {"data": time.time()})
 
 
 def _badges(facts: ClusterFacts) -> list[html.Span]:
@@ -106,6 +115,7 @@ def not_followed_note(status: ClusterStatus, place: str = "") -> html.Small:
     Output("cluster-facts", "data"),
     Output("deleted-page", "data"),
     Input("cluster-clock", "n_intervals"),
+    PAGE_CHANGED,
     CLUSTER_NAME,
     State("cluster-tab", "value"),
     State("cluster-facts", "data"),
@@ -113,7 +123,12 @@ def not_followed_note(status: ClusterStatus, place: str = "") -> html.Small:
     prevent_initial_call=True,
 )
 def read_facts(
-    _ticks: int, cluster_name: str, tab: str, shown: dict[str, Any], description: str | None
+    _ticks: int,
+    _changed_at: float,
+    cluster_name: str,
+    tab: str,
+    shown: dict[str, Any],
+    description: str | None,
 ) -> tuple[Any, Any]:
     try:
         cluster = clusters.get(context.actor.get(), cluster_name)

@@ -7,8 +7,8 @@ from dash import html
 from controlplane.access.actors import Actor
 from controlplane.scheduler import drains
 from controlplane.scheduler.schemas import InstanceDrain
-from dashboard.actions import action, action_button, reload_page
-from dashboard.cluster.header import CLUSTER_NAME
+from dashboard.actions import action, action_button
+from dashboard.cluster.header import CLUSTER_NAME, announce_change
 from dashboard.tables import Column, NumericColumn, table
 from dashboard.widgets import card, indicator
 from twin.units import number
@@ -53,14 +53,14 @@ def _button(drain: InstanceDrain) -> html.Button:
 @action("drain-instance", cluster_name=CLUSTER_NAME)
 def drain_instance(actor: Actor, instance_name: str, cluster_name: str) -> str:
     result = drains.set_instance_drained(actor, cluster_name, instance_name, drained=True)
-    reload_page()
+    announce_change()
     return f"{instance_name} is drained: {result.note}."
 
 
 @action("return-instance", cluster_name=CLUSTER_NAME)
 def return_instance(actor: Actor, instance_name: str, cluster_name: str) -> str:
     result = drains.set_instance_drained(actor, cluster_name, instance_name, drained=False)
-    reload_page()
+    announce_change()
     if result.drained_nodes:
         return f"{instance_name} stays out of service while {', '.join(result.drained_nodes)} is drained."
     return f"{instance_name} is back in service."

@@ -57,8 +57,9 @@ def _implied_domain(definition: ClusterDefinition, role: Role, node_index: int) 
 
 def node_map(locations: dict[str, NodeLocation], status: ClusterStatus) -> list[Any]:
     views = {view.name: view for view in status.nodes}
-    # A node may have begun to report since the locations were worked out.
+    # A node may be silent and undeclared, or be known only by its drain.
     all_locations = {name: NodeLocation(role=view.role) for name, view in views.items()} | locations
+    all_locations |= {name: NodeLocation(role=None) for name in status.drained if name not in all_locations}
     if not all_locations:
         return [
             placeholder("No node is declared, and none has reported. Connect an agent to see its node here.")

@@ -3,17 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dash import Input, Output, State, callback, dcc, html
+from dash import Input, State, callback, dcc, html
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
+from controlplane.clusters.models import Cluster
+from controlplane.errors import NotFound
 from controlplane.scheduler import drains
 from controlplane.telemetry import services as telemetry
-from controlplane.telemetry.schemas import ClusterStatus
+from controlplane.telemetry.schemas import ClusterStatus, NodeDetail
 from dashboard import context
-from dashboard.actions import action, action_button, reload_page
-from dashboard.cluster.header import CLUSTER_NAME, cluster_header, not_followed_note
+from dashboard.actions import action, action_button
+from dashboard.cluster.forgetting import forget_node_button, remove_node_button
+from dashboard.cluster.header import (
+    CLUSTER_NAME,
+    PAGE_CHANGED,
+    announce_change,
+    cluster_header,
+    not_followed_note,
+)
 from dashboard.cluster.instance_drains import instance_drains_card
+from dashboard.cluster.live_regions import LiveRegions, region, unless_deleted
 from dashboard.query import Query
 from dashboard.tables import Column, NumericColumn, table
 from dashboard.widgets import Tone, card, empty_state, grid, indicator, row, stack
@@ -32,27 +42,74 @@ ENGINE_COLUMNS: list[Column] = [
     *map(NumericColumn, ["Rank", "Waiting", "Running", "KV cache in use", "Preemptions/s"]),
     "State",
 ]
+REGIONS = LiveRegions("node-title", "node-drains", "node-figures")
 
 
 def layout(actor: Actor, query: Query, cluster_name: str, node_name: str) -> list[Any]:
-    status = telemetry.status(actor, cluster_name)
+    cluster = clusters.get(actor, cluster_name)
+    status = telemetry.status_of(cluster)
+    contents = _contents(actor, cluster, status, node_name)
     return [
         cluster_header(status, "Topology"),
-        _title_row(actor, status, node_name),
+        region("node-title", contents),
         dcc.Interval(id="node-clock", interval=REFRESH_MS),
         html.Data(id="node", value=node_name),
-        html.Div(_node_cards(actor, cluster_name, node_name), id="node-cards"),
+        stack(region("node-drains", contents), region("node-figures", contents), id="node-cards"),
     ]
 
 
-def _title_row(actor: Actor, status: ClusterStatus, node_name: str) -> html.Div:
+@callback(
+    output=REGIONS.outputs,
+    inputs={
+        "_triggers": [Input("node-clock", "n_intervals"), PAGE_CHANGED],
+        "cluster_name": CLUSTER_NAME,
+        "node_name": State("node", "value"),
+        "shown": REGIONS.shown,
+    },
+    prevent_initial_call=True,
+)
+def refresh(_triggers: list[Any], cluster_name: str, node_name: str, shown: dict[str, str]) -> dict[str, Any]:
+    actor = context.actor.get()
+    with unless_deleted():
+        cluster = clusters.get(actor, cluster_name)
+    try:
+        contents = _contents(actor, cluster, telemetry.status_of(cluster), node_name)
+    except NotFound:
+        gone = empty_state(f"{node_name} has left the cluster", html.P("It was removed or forgotten."))
+        contents = {"node-title": None, "node-drains": None, "node-figures": gone}
+    return REGIONS.updates(contents, shown)
+
+
+def _contents(actor: Actor, cluster: Cluster, status: ClusterStatus, node_name: str) -> dict[str, Any]:
+    """Return what each region holds, or raise NotFound if the cluster knows nothing of the node."""
+    try:
+        detail = telemetry.node_detail(actor, cluster.name, node_name)
+    except NotFound:
+        if node_name not in status.drained:
+            raise
+        detail = NodeDetail(sample=None, instances=[])
+    return {
+        "node-title": _title_row(actor, cluster, status, node_name),
+        "node-drains": instance_drains_card(actor, cluster.name, node_name),
+        "node-figures": _figures(detail, cluster.simulated),
+    }
+
+
+def _title_row(actor: Actor, cluster: Cluster, status: ClusterStatus, node_name: str) -> html.Div:
     is_drained = node_name in status.drained
     parts: list[Any] = [html.H2(node_name)]
     if is_drained:
         parts.append(indicator("drained", "bad"))
-    if actor.may("operator"):
-        parts += [_drain_button(node_name, is_drained), not_followed_note(status)]
-    return row(*parts)
+    if not actor.may("operator"):
+        return row(*parts)
+    parts.append(_drain_button(node_name, is_drained))
+    view = next((node for node in status.nodes if node.name == node_name), None)
+    if view and view.stale:
+        parts.append(forget_node_button(node_name))
+    is_silent = view is None or view.stale
+    if is_silent and not cluster.simulated and cluster.nodes.filter(name=node_name).exists():
+        parts.append(remove_node_button(node_name))
+    return row(*parts, not_followed_note(status))
 
 
 def _drain_button(node_name: str, is_drained: bool) -> html.Button:
@@ -62,30 +119,16 @@ def _drain_button(node_name: str, is_drained: bool) -> html.Button:
     return action_button("Drain", "drain-node", node_name, confirm=question)
 
 
-@callback(
-    Output("node-cards", "children"),
-    Input("node-clock", "n_intervals"),
-    CLUSTER_NAME,
-    State("node", "value"),
-    prevent_initial_call=True,
-)
-def refresh(_ticks: int, cluster_name: str, node_name: str) -> html.Div:
-    return _node_cards(context.actor.get(), cluster_name, node_name)
-
-
-def _node_cards(actor: Actor, cluster_name: str, node_name: str) -> html.Div:
-    detail = telemetry.node_detail(actor, cluster_name, node_name)
-    drains_card = instance_drains_card(actor, cluster_name, node_name)
+def _figures(detail: NodeDetail, is_simulated: bool) -> html.Div:
     if detail.sample is None:
         advice = html.P("Start its agent, or check the agent's log.")
-        return stack(drains_card, empty_state("This node is not reporting", advice))
-    reported = grid(
+        return empty_state("This node is not reporting", advice)
+    return grid(
         card("NICs", table(NIC_COLUMNS, map(_nic_row, detail.sample.nics), "The agent reports no NIC.")),
         _engines_card(detail.instances),
         card("GPUs", table(GPU_COLUMNS, map(_gpu_row, detail.sample.gpus), "The agent reports no GPU.")),
-        _collectors_card(detail.sample, clusters.get(actor, cluster_name).simulated),
+        _collectors_card(detail.sample, is_simulated),
     )
-    return stack(drains_card, reported)
 
 
 def _nic_row(nic: NicSample) -> list[Any]:
@@ -154,12 +197,12 @@ def _collectors_card(sample: NodeSample, is_simulated: bool) -> html.Section:
 @action("drain-node", cluster_name=CLUSTER_NAME)
 def drain(actor: Actor, node_name: str, cluster_name: str) -> str:
     result = drains.set_node_drained(actor, cluster_name, node_name, drained=True)
-    reload_page()
+    announce_change()
     return f"{node_name} is drained: {result.note}."
 
 
 @action("return-node", cluster_name=CLUSTER_NAME)
 def return_to_service(actor: Actor, node_name: str, cluster_name: str) -> str:
     drains.set_node_drained(actor, cluster_name, node_name, drained=False)
-    reload_page()
+    announce_change()
     return f"{node_name} is back in service."

@@ -17,6 +17,7 @@ from controlplane.telemetry.services import status_of
 from dashboard import context
 from dashboard.actions import action, action_button, navigate
 from dashboard.cluster.header import CLUSTER_NAME, NOT_FOLLOWED, cluster_header
+from dashboard.cluster.live_regions import unless_deleted
 from dashboard.cluster.path_split import split_bar, split_legend
 from dashboard.forms import field, parse_number, text_input
 from dashboard.query import Query, parse_query, query_value
@@ -109,7 +110,8 @@ def _advice_card(actor: Actor, cluster: Cluster, panel: Panel) -> html.Section:
 )
 def refresh(_ticks: int, cluster_name: str, search: str | None) -> dict[str, Panel]:
     request = ExampleRequest.from_query(parse_query(search))
-    return _panels_by_id(context.actor.get(), cluster_name, request)
+    with unless_deleted():
+        return _panels_by_id(context.actor.get(), cluster_name, request)
 
 
 def _panels_by_id(actor: Actor, cluster_name: str, request: ExampleRequest) -> dict[str, Panel]:

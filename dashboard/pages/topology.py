@@ -1,38 +1,39 @@
 """A cluster's nodes and instances, and the YAML that describes it."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
-from dash import Input, Output, State, callback, dcc, html, set_props
+from dash import Input, Output, State, callback, dcc, html, no_update
+from pydantic import BaseModel
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
-from controlplane.errors import Stale
-from controlplane.manifests import services as manifests
-from controlplane.predictions import drift
+from controlplane.manifests import adoption
 from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
-from dashboard.actions import action, action_button, navigate, reload_page
+from dashboard.cluster.adoption import adoption_panel
 from dashboard.cluster.agent_setup import agent_setup_card
-from dashboard.cluster.header import CLUSTER_NAME, cluster_header
+from dashboard.cluster.description import description_card
+from dashboard.cluster.forgetting import silent_card
+from dashboard.cluster.header import CLUSTER_NAME, PAGE_CHANGED, cluster_header
+from dashboard.cluster.live_regions import LiveRegions, digest_of, region, unless_deleted
 from dashboard.cluster.node_map import NodeLocation, locate_nodes, node_map
-from dashboard.forms import field, text_area
 from dashboard.query import Query
 from dashboard.tables import Column, NumericColumn, table
-from dashboard.widgets import bullets, card, grid, indicator, placeholder, row, stack
+from dashboard.widgets import bullets, card, grid, indicator, placeholder, stack
 from twin.cost.bounds import bottleneck_free_range
 from twin.errors import validated
-from twin.io.text import parse_mapping
 from twin.specs.cluster import ClusterSpec
-from twin.specs.definition import ClusterDefinition
+from twin.telemetry.differences import topology_differences
 from twin.telemetry.views import InstanceView
-from twin.units import UNKNOWN, number, share
+from twin.units import UNKNOWN, counted, number, share
 
-REFRESH_MS = 5000
+REFRESH_MS = 3000
+SURVEY_KEPT_S = 30
 MAX_INSTANCES_SHOWN = 30
 MAX_DIFFERENCES_SHOWN = 50
 INSTANCE_COLUMNS: list[Column] = [
@@ -41,52 +42,125 @@ INSTANCE_COLUMNS: list[Column] = [
     *map(NumericColumn, ["Engines", "Waiting", "Running", "KV cache in use"]),
     "State",
 ]
+REGIONS = LiveRegions("nodes-card", "silent", "ratio", "instances", "differences")
+
+
+class Survey(BaseModel):
+    """The browser keeps a survey of the nodes, since making one unpacks every agent's last sample."""
+
+    at: float
+    key: str
+    """The survey is out of date once `_survey_key` gives another key."""
+    locations: dict[str, NodeLocation]
+    differences: list[str]
+    placeholders: int
+    """This many declared nodes only stand in for hosts, and are left out now that hosts report."""
 
 
 def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
     cluster = clusters.get(actor, cluster_name)
     status = telemetry.status_of(cluster)
-    definition = rows.definition(cluster)
-    inventory = telemetry.inventory(actor, cluster_name)
-    locations = locate_nodes(definition, inventory.nodes)
+    survey = _survey(actor, cluster, status)
+    contents = _contents(actor, cluster, status, survey)
 
-    tile_figure = "storage NIC utilisation" if status.shape.has_store else "KV cache in use"
-    nodes_card = card(
-        "Nodes",
-        html.Div(node_map(locations, status), id="nodes"),
-        note=f"A tile shows a node's {tile_figure}. Open one to see or drain the node and its instances.",
-    )
-    left_cards = [card("Instances", html.Div(_instance_list(status), id="instances"))]
-    if status.shape.has_read_paths:  # The bounds on the ratio are those of reading from a store.
-        left_cards.insert(
-            0, card("Ratio of prefill to decode", *_ratio_check(definition.cluster), basis="estimated")
-        )
-    if definition.nodes and inventory.nodes and inventory.differences:
-        left_cards.append(_differences_card(inventory.differences))
+    left_cards: list[Any] = [
+        region("silent", contents),
+        region("ratio", contents),
+        card("Instances", region("instances", contents)),
+        region("differences", contents),
+    ]
     if actor.may("operator"):
-        left_cards.append(agent_setup_card(actor, cluster))
+        if not cluster.simulated:
+            left_cards.insert(0, card("Found by the agents", adoption_panel(cluster)))
+        left_cards.append(agent_setup_card(actor, cluster, with_adoption=False))
     return [
         cluster_header(status, "Topology"),
         dcc.Interval(id="topology-clock", interval=REFRESH_MS),
-        # The browser keeps the locations, because finding them means unpacking every agent's last sample.
-        dcc.Store(id="locations", data={name: place.model_dump() for name, place in locations.items()}),
-        nodes_card,
-        grid(stack(*left_cards), _description_card(actor, cluster)),
+        dcc.Store(id="survey", data=survey.model_dump()),
+        region("nodes-card", contents),
+        grid(stack(*left_cards), description_card(actor, cluster)),
     ]
 
 
 @callback(
-    Output("nodes", "children"),
-    Output("instances", "children"),
-    Input("topology-clock", "n_intervals"),
-    CLUSTER_NAME,
-    State("locations", "data"),
+    output={"regions": REGIONS.outputs, "survey": Output("survey", "data")},
+    inputs={
+        "_triggers": [Input("topology-clock", "n_intervals"), PAGE_CHANGED],
+        "cluster_name": CLUSTER_NAME,
+        "kept": State("survey", "data"),
+        "shown": REGIONS.shown,
+    },
     prevent_initial_call=True,
 )
-def refresh(_ticks: int, cluster_name: str, stored: dict[str, Any]) -> tuple[list[Any], list[Any]]:
-    status = telemetry.status(context.actor.get(), cluster_name)
-    locations = {name: validated(NodeLocation, place) for name, place in stored.items()}
-    return node_map(locations, status), _instance_list(status)
+def refresh(
+    _triggers: list[Any], cluster_name: str, kept: dict[str, Any], shown: dict[str, str]
+) -> dict[str, Any]:
+    actor = context.actor.get()
+    with unless_deleted():
+        cluster = clusters.get(actor, cluster_name)
+    status = telemetry.status_of(cluster)
+    survey = validated(Survey, kept)
+    is_outdated = survey.key != _survey_key(cluster, status) or time.time() > survey.at + SURVEY_KEPT_S
+    if is_outdated:
+        survey = _survey(actor, cluster, status)
+    return {
+        "regions": REGIONS.updates(_contents(actor, cluster, status, survey), shown),
+        "survey": survey.model_dump() if is_outdated else no_update,
+    }
+
+
+def _survey_key(cluster: Cluster, status: ClusterStatus) -> str:
+    lasting = {"name", "role", "stale", "gpus", "slowest_nics", "storage_bytes_per_s"}
+    return digest_of(
+        [cluster.pk, cluster.revision, [node.model_dump(include=lasting) for node in status.nodes]]
+    )
+
+
+def _survey(actor: Actor, cluster: Cluster, status: ClusterStatus) -> Survey:
+    definition = rows.definition(cluster)
+    placeholders = set(adoption.findings_of(cluster, definition, status).placeholders)
+    known = {node.name for node in status.nodes}
+    live = {node.name for node in status.nodes if not node.stale}
+    # A sample is kept for a while after its node has fallen silent, or has been forgotten.
+    reported = [node for node in telemetry.inventory(actor, cluster.name).nodes if node.name in known]
+    locations = locate_nodes(definition, reported)
+
+    differences = []
+    real_nodes = tuple(node for node in definition.nodes if node.name not in placeholders)
+    if real_nodes and known:
+        real_part = definition.model_copy(update={"nodes": real_nodes})
+        differences = topology_differences(real_part, [node for node in reported if node.name in live])
+    return Survey(
+        at=time.time(),
+        key=_survey_key(cluster, status),
+        locations={name: place for name, place in locations.items() if name not in placeholders},
+        differences=differences,
+        placeholders=len(placeholders),
+    )
+
+
+def _contents(actor: Actor, cluster: Cluster, status: ClusterStatus, survey: Survey) -> dict[str, Any]:
+    ratio_card = None
+    if status.shape.has_read_paths:  # The bounds on the ratio are those of reading from a store.
+        spec = rows.definition_without_topology(cluster).cluster
+        ratio_card = card("Ratio of prefill to decode", *_ratio_check(spec), basis="estimated")
+    return {
+        "nodes-card": _nodes_card(status, survey),
+        "silent": silent_card(actor, cluster, status),
+        "ratio": ratio_card,
+        "instances": _instance_list(status),
+        "differences": _differences_card(survey.differences) if survey.differences else None,
+    }
+
+
+def _nodes_card(status: ClusterStatus, survey: Survey) -> html.Section:
+    parts: list[Any] = [html.Div(node_map(survey.locations, status), id="nodes")]
+    if survey.placeholders:
+        left_out = counted(survey.placeholders, "generated node")
+        parts.append(html.Small(f"The description has {left_out} that no agent reports, left out here."))
+    tile_figure = "storage NIC utilisation" if status.shape.has_store else "KV cache in use"
+    note = f"A tile shows a node's {tile_figure}. Open one to see or drain the node and its instances."
+    return card("Nodes", *parts, note=note)
 
 
 def _ratio_check(spec: ClusterSpec | None) -> list[Any]:
@@ -147,52 +221,3 @@ def _differences_card(differences: Sequence[str]) -> html.Section:
         bullets(differences[:MAX_DIFFERENCES_SHOWN]),
         note="The agents found something other than what is declared.",
     )
-
-
-def _description_card(actor: Actor, cluster: Cluster) -> html.Section:
-    description = _description_yaml(actor, cluster)
-    if not actor.may("operator"):
-        return card("Description", html.Pre(description))
-    hint = "Leave out nodes and instances to have them generated from the pools."
-    if not cluster.serving:
-        hint = f"{drift.what_a_prediction_needs(cluster)}."
-    editor = field("YAML", text_area("description", description, rows=18), hint)
-    question = f"Delete the cluster {cluster.name}, with its history and its tokens?"
-    buttons = row(
-        action_button("Save", "save-cluster", primary=True),
-        action_button("Delete the cluster", "delete-cluster", confirm=question),
-    )
-    return card("Description", editor, dcc.Store(id="cluster-revision", data=cluster.revision), buttons)
-
-
-def _description_yaml(actor: Actor, cluster: Cluster) -> str:
-    [entry] = manifests.export(actor, [cluster.name]).clusters
-    del entry["policy"]  # The policy has a tab of its own.
-    return yaml.safe_dump(entry, sort_keys=False, default_flow_style=None)
-
-
-@action(
-    "save-cluster",
-    cluster_name=CLUSTER_NAME,
-    description=State("description", "value"),
-    seen_revision=State("cluster-revision", "data"),
-)
-def save_cluster(actor: Actor, _target: str, cluster_name: str, description: str, seen_revision: int) -> str:
-    definition = validated(ClusterDefinition, parse_mapping(description, "the description"))
-    try:
-        clusters.replace(actor, cluster_name, definition, seen_revision)
-    except Stale:
-        set_props("cluster-revision", {"data": clusters.get(actor, cluster_name).revision})
-        raise Stale(
-            f"someone changed {cluster_name} while you were editing it. The audit log shows their change. "
-            "Save again to overwrite it."
-        ) from None
-    reload_page()
-    return "The description is saved."
-
-
-@action("delete-cluster", cluster_name=CLUSTER_NAME)
-def delete_cluster(actor: Actor, _target: str, cluster_name: str) -> str:
-    clusters.delete(actor, cluster_name)
-    navigate("/")
-    return f"The cluster {cluster_name} is deleted."

@@ -1,0 +1,81 @@
+"""The form that edits the fabric's values, which are a part of the cluster's policy."""
+
+from typing import Any
+
+from dash import State, dcc, html, set_props
+from django.db import transaction
+
+from controlplane.access.actors import Actor
+from controlplane.clusters import services as clusters
+from controlplane.errors import Stale
+from controlplane.manifests.merging import merge
+from controlplane.policies import services as policies
+from controlplane.replies import Json
+from dashboard.actions import action, action_button
+from dashboard.cluster.header import announce_change
+from dashboard.cluster.opened import OPENED_CLUSTER, OpenedCluster
+from dashboard.forms import field, text_input
+from dashboard.widgets import card, grid, row
+from twin.errors import validated
+from twin.specs.isolation import Isolation
+from twin.specs.policy import Policy
+
+CONTROL_IDS = {key: f"switch-{key}" for key in Isolation.model_fields}
+SEEN_VALUES = State("seen-fabric", "data", allow_optional=True)
+"""The form was filled with these values. The state is None for a viewer, who has no form."""
+
+
+def values_of(policy: Isolation) -> Json:
+    return policy.model_dump(include=set(Isolation.model_fields))
+
+
+def fabric_form(isolation: Isolation, status_line: html.Div) -> html.Section:
+    values = values_of(isolation)
+    fields = [
+        field(key, text_input(CONTROL_IDS[key], value), Isolation.model_fields[key].description or "")
+        for key, value in values.items()
+    ]
+    return card(
+        "Values",
+        grid(*fields, kind="fields"),
+        status_line,
+        row(action_button("Save", "save-fabric", primary=True)),
+        dcc.Store(id="seen-fabric", data=values),
+        note="Saving adds a policy revision, in which only the values that you edited differ.",
+    )
+
+
+def _fill_form(seen: Json, shown: Json) -> None:
+    set_props("seen-fabric", {"data": seen})
+    for key, value in shown.items():
+        set_props(CONTROL_IDS[key], {"value": str(value)})
+
+
+@action(
+    "save-fabric",
+    opened=OPENED_CLUSTER,
+    seen=SEEN_VALUES,
+    typed={key: State(control_id, "value") for key, control_id in CONTROL_IDS.items()},
+)
+def save(actor: Actor, _target: str, opened: OpenedCluster, seen: Json, typed: dict[str, Any]) -> str:
+    mine = values_of(validated(Isolation, {key: str(text).strip() for key, text in typed.items()}))
+    with transaction.atomic():
+        cluster = clusters.lock(actor, opened["name"])
+        clusters.require_same(cluster, opened["id"])
+        revision = cluster.policies.latest()
+        current = values_of(Policy.model_validate(revision.policy))
+        merged, clashes = merge(base=seen, mine=mine, theirs=current)
+        if clashes:
+            _fill_form(current, merged)
+            raise Stale(
+                f"someone changed {'; '.join(map(str, clashes))} while you were editing. "
+                "Save again to keep yours."
+            )
+        message = "Nothing has changed, so nothing is saved."
+        if merged != current:
+            policy = validated(Policy, revision.policy | merged)
+            number = policies.change(actor, cluster.name, policy, revision.number).number
+            message = f"The values are saved as policy revision {number}. Now apply them to your hosts."
+    _fill_form(merged, merged)
+    announce_change()
+    return message
