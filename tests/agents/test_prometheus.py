@@ -94,3 +94,25 @@ def test_a_selector_is_only_ever_a_selector():
     assert parse_selector("role=prefill,job=~vllm.*") == 'role="prefill",job=~"vllm.*"'
     with pytest.raises(InputError, match="not a label selector"):
         parse_selector('a="b"} or up{a="c"')
+
+
+def test_a_node_that_does_not_answer_is_lost_and_one_that_is_no_longer_listed_has_left(tmp_path):
+    start = int(time.time()) - 1200
+    lines = []
+    for name in "up", "node_infiniband_port_data_received_bytes_total":
+        for node in "stays", "dies", "leaves":
+            labels = f'pool="p",node="{node}",job="node",instance="{node}:9100"'
+            for t in range(0, 900, 15):
+                answers = node == "stays" or t < 300
+                if name == "up" and (answers or node == "dies"):
+                    lines.append(f"up{{{labels}}} {int(answers)} {start + t}\n")
+                elif name != "up" and answers:
+                    lines.append(f'{name}{{{labels},device="mlx5_0",port="1"}} {1e9 * t} {start + t}\n')
+
+    state = ClusterState()
+    with prometheus(tmp_path, past="".join(lines)) as url:
+        source = FleetReader(PrometheusClient(url), SourceConfig([("prefill", 'pool="p"')], []), "p", 15)
+        for at in range(start + 60, start + 900, 15):
+            state.add("p", source.sample(at), at)
+    assert set(state.nodes) == {"stays", "dies"}
+    assert state.diagnosis(at).summary == "The node dies is lost."

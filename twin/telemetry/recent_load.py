@@ -102,9 +102,11 @@ class RecentLoad(Message):
         before = window[0].in_progress
         growth_variance = 2 * max(1, before)
         excess = (rate - earlier_rate) * window_s
+        # Both rates are estimates, and a short count has a long tail. So their mean sets the variance.
+        count_variance = fmean([rate, earlier_rate]) * window_s * (1 + window_s / len(earlier))
         is_surge = (
             rate >= SURGE_FACTOR * earlier_rate
-            and excess >= SURGE_DEVIATIONS * sqrt(earlier_rate * window_s + before)
+            and excess >= SURGE_DEVIATIONS * sqrt(count_variance + before)
             and self.in_progress - before >= GROWTH_DEVIATIONS * sqrt(growth_variance)
         )
         if not is_surge:
