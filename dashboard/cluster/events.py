@@ -45,9 +45,10 @@ def events_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[Chart
 
 
 def _changes(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
+    created_at = cluster.policies.get(number=1).created_at  # An earlier cluster may have had the same name.
     entries = audit.entries(actor).filter(
         subject=cluster.name,
-        at__gte=datetime.fromtimestamp(viewed.since, UTC),
+        at__gte=max(created_at, datetime.fromtimestamp(viewed.since, UTC)),
         at__lte=datetime.fromtimestamp(viewed.until, UTC),
         action__in=[*POLICY_ACTIONS, *OTHER_ACTION_LABELS],
     )
@@ -57,9 +58,16 @@ def _changes(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartE
 
 def _label(entry: AuditEntry) -> str:
     if entry.action in POLICY_ACTIONS:
-        new_policy = entry.after or {}
-        return str(new_policy["preset"])
+        return _policy_label(entry)
     return OTHER_ACTION_LABELS[entry.action]
+
+
+def _policy_label(entry: AuditEntry) -> str:
+    old_preset = (entry.before or {}).get("preset")
+    preset = (entry.after or {})["preset"]
+    if entry.action == "policy.rollback":
+        return f"rolled back to {preset}"
+    return f"{preset} tuned" if preset == old_preset else f"{preset} applied"
 
 
 def faults_in(cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:

@@ -57,5 +57,6 @@ def _redraw_key(cluster: Cluster, versions: ClusterVersions, status: ClusterStat
     """Return text that changes whenever the charts must be redrawn, as after a fault or a policy change."""
     is_reporting = status.at is not None
     drains = f"{status.drained} {status.drained_instances}"
-    fault_count = faults.in_force(cluster).count()  # A fault that runs out changes no version.
-    return f"{versions.topology} {versions.policy} {versions.commands} {fault_count} {drains} {is_reporting}"
+    # A fault that starts or runs out by the clock changes no version.
+    active = list(faults.in_force(cluster).filter(starts_at__lte=time.time()).values_list("pk", flat=True))
+    return f"{versions.topology} {versions.policy} {versions.commands} {active} {drains} {is_reporting}"
