@@ -35,7 +35,7 @@ NOISE_FACTOR = 1.1
 FORECAST_DELAY_S = 15
 """A worker is taken to deliver a forecast this long after the guard first wants it."""
 
-Effect = Literal["good", "neutral", "marginal", "bad"]
+Effect = Literal["good", "neutral", "marginal", "bad at first", "bad"]
 Forecaster = Callable[[float], Forecast | None]
 
 
@@ -51,17 +51,22 @@ class Trial(NamedTuple):
 
 
 def effect_of(incident: Incident, changed: Recording, unchanged: Recording) -> Effect:
-    """Compare the two runs by how far each is over the SLO. Within the SLO, all latencies are as good."""
+    """Compare the two runs by how far each is over the SLO. Within the SLO, all latencies are as good.
+
+    A change that does harm only at first, as by moving agents off their caches, is an error neither way.
+    """
     declaration = declaration_of(incident.definition())
 
-    def slo_multiple(recording: Recording) -> float:
-        metrics = reading_of(joined(recording.steps_between(TRUTH_FROM_S, inf)), declaration).metrics
+    def slo_multiple(recording: Recording, since: float, until: float) -> float:
+        metrics = reading_of(joined(recording.steps_between(since, until)), declaration).metrics
         multiples = [each.value_s / each.limit_s for each in metrics.latencies(declaration.slo).values()]
         return max(1, max(multiples, default=inf))
 
-    ratio = slo_multiple(changed) / slo_multiple(unchanged)
+    ratio = slo_multiple(changed, TRUTH_FROM_S, inf) / slo_multiple(unchanged, TRUTH_FROM_S, inf)
     if ratio > CLEAR_FACTOR:
         return "bad"
+    if slo_multiple(changed, 0, TRUTH_FROM_S) > CLEAR_FACTOR * slo_multiple(unchanged, 0, TRUTH_FROM_S):
+        return "bad at first"
     if ratio > NOISE_FACTOR:
         return "marginal"
     return "good" if ratio < 1 / CLEAR_FACTOR else "neutral"
@@ -158,8 +163,13 @@ def report(trials: list[Trial]) -> str:
     for family in FAMILIES:
         chosen = [each for each in trials if each.incident.family == family]
         rows.append([f"the guard: {family}", *error_cells(chosen, "the guard")])
-    marginal = sum(each.effect == "marginal" for each in trials)
-    return f"{markdown_table(headings, rows)}\n\n{marginal} of {len(trials)} changes were marginal."
+    lines = [markdown_table(headings, rows), ""]
+    for effect in ("marginal", "bad at first"):
+        outcomes = [each.by_guard["the guard"].ending.outcome for each in trials if each.effect == effect]
+        lines.append(
+            f"The guard rolled back {outcomes.count('rolled back')} of {len(outcomes)} that were {effect}."
+        )
+    return "\n".join(lines)
 
 
 def main() -> None:

@@ -94,3 +94,19 @@ def test_a_rehearsal_goes_when_the_form_changes_and_an_old_tab_changes_no_new_cl
     press(page, "Apply")
     expect(page.locator("#notice")).to_contain_text("deleted and made again")
     assert api.get("clusters/small/policy").json() == {"preset": "dualpath"}
+
+
+def test_the_open_overview_shows_a_guard_watch_and_roll_back(api, visit, page):
+    live = {"name": "live", "simulated": True, "preset": "paper-qwen32b", "workload": {"agents": 60, "tool_s": 5}}
+    api.post("clusters", json=live).raise_for_status()
+    visit("/clusters/live")
+
+    def is_guarded():
+        one_at_a_time = {"preset": "dualpath", "batch_sequences": 1, "batch_tokens": 16}
+        return api.put("clusters/live/policy", params={"guard_s": 120}, json=one_at_a_time).is_success
+
+    until(is_guarded)  # A guard is refused until the cluster has reported a latency.
+    note = page.locator("#guard-note")
+    expect(note).to_contain_text("A guard is watching revision 2 until")
+    expect(note).to_contain_text("because revision 2 made the cluster worse", timeout=120_000)
+    assert api.get("clusters/live/policy").json() == {"preset": "dualpath"}

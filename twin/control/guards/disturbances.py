@@ -40,6 +40,17 @@ def missing_engines(trend: Trend, reading: Reading) -> str | None:
     return f"the engines that report fell from {usual:.0f} to {reading.engines or 0:.0f}"
 
 
+def unseen_latency(trend: Trend, reading: Reading) -> str | None:
+    """Return `TTFT` or `TPOT` if the engines that reported it before the change have fallen silent."""
+    if not missing_engines(trend, reading):
+        return None
+    if reading.metrics.ttft_s is None and any(each.metrics.ttft_s for each in trend.readings):
+        return "TTFT"
+    if reading.metrics.tpot_s is None and any(each.metrics.tpot_s for each in trend.readings):
+        return "TPOT"
+    return None
+
+
 def lost_hits_with_the_change(trend: Trend, first: Reading | None) -> bool:
     """Say whether the hit rate was steady until the change, and fell as soon as that took effect."""
     if first is None or _lost_hits(_usual(trend)[-1], trend.last):

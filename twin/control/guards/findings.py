@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from twin.control.guards.disturbances import find_disturbance, lost_hits_with_the_change, missing_engines
+from twin.control.guards.disturbances import (
+    find_disturbance,
+    lost_hits_with_the_change,
+    missing_engines,
+    unseen_latency,
+)
 from twin.control.guards.metrics import JudgedLatency, SloMetrics, find_regression
 from twin.control.guards.readings import Reading
 from twin.control.guards.trend import WORSE_THAN_TREND, Trend
@@ -12,8 +17,11 @@ from twin.specs.sample import Message
 from twin.specs.workload import Slo
 from twin.units import seconds
 
-DRAINING_SHARE = 0.85
-"""A backlog is draining if it has fallen to this share of what it was in the reading before."""
+DRAINED_SHARE = 0.15
+MIN_DRAINED_REQUESTS = 2
+"""A backlog is draining if it has lost that share, and this many requests, since the reading before."""
+WARMING_HIT_RATE = 0.1
+"""A cache is warming, as it must after requests are placed anew, if its hit rate has gained this much."""
 RISING_FACTOR = 2
 RISING_SLO_SHARE = 0.25
 """A latency within the SLO is rising if it has grown by that factor, to over this share of its limit."""
@@ -76,8 +84,8 @@ def _judge_regression(evidence: Evidence, regression: str) -> Finding:
 
     if len(recent) < 2 or not trend.regression(recent[-2], slo):
         return finding(Verdict.IN_DOUBT, ", in one reading so far")
-    if _is_draining(recent):
-        return finding(Verdict.IN_DOUBT, ", but the backlog is draining")
+    if recovery := _recovery(recent):
+        return finding(Verdict.IN_DOUBT, f", but {recovery}")
     if blame := _blame(forecast, slo):
         return finding(Verdict.WORSE, f", and {blame}")
     # The twin takes the hit rate as it is measured, so it cannot see the harm of a change that lost hits.
@@ -102,8 +110,8 @@ def _judge_miss(evidence: Evidence, latency: JudgedLatency) -> Finding:
     )
     if len(recent) < 2:
         return Finding(Verdict.IN_DOUBT, text, misses_slo=True)
-    if _is_draining(recent):
-        return Finding(Verdict.NO_WORSE, f"{text}; the backlog is draining", misses_slo=True)
+    if recovery := _recovery(recent):
+        return Finding(Verdict.NO_WORSE, f"{text}; {recovery}", misses_slo=True)
     # An incident's trend can hide a bad change, as when the incident would have passed by itself.
     blame = _blame(forecast, slo)
     if blame and forecast and forecast.matches_cluster and recent[-2].metrics.misses(slo):
@@ -116,6 +124,8 @@ def _judge_within_slo(evidence: Evidence) -> Finding:
     latest = next((each for each in reversed(recent) if each.metrics.has_latency), None)
     if latest is None:
         return Finding(Verdict.NO_LATENCY, "no latency has been reported lately")
+    if kind := unseen_latency(trend, latest):
+        return Finding(Verdict.NO_LATENCY, f"no {kind} is reported, since {missing_engines(trend, latest)}")
     latencies = latest.metrics.latencies(slo).values()
     closest = max(latencies, key=lambda each: each.value_s / each.limit_s)
     if closest.is_over_limit:
@@ -135,9 +145,15 @@ def _is_rising(latency: JudgedLatency, earlier: Reading, slo: Slo) -> bool:
     return before is not None and is_large and latency.value_s > RISING_FACTOR * before.value_s
 
 
-def _is_draining(recent: Sequence[Reading]) -> bool:
-    """The queue is asked and not TTFT, which stays high until the last request of a backlog is served."""
-    return recent[-1].metrics.waiting < DRAINING_SHARE * recent[-2].metrics.waiting
+def _recovery(recent: Sequence[Reading]) -> str | None:
+    """Say how the cluster is recovering, or return None. Latency shows that only later."""
+    previous, latest = recent[-2:]
+    drained = previous.metrics.waiting - latest.metrics.waiting
+    if drained > max(MIN_DRAINED_REQUESTS, DRAINED_SHARE * previous.metrics.waiting):
+        return "the backlog is draining"
+    if previous.hit_rate is None or latest.hit_rate is None:
+        return None
+    return "the prefix cache is warming" if latest.hit_rate > previous.hit_rate + WARMING_HIT_RATE else None
 
 
 def _blame(forecast: Forecast | None, slo: Slo) -> str | None:

@@ -1,6 +1,7 @@
 """A guard compares these figures of two stretches of time, by the SLO."""
 
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, Self
 
 from twin.specs.sample import Message
 from twin.specs.workload import Slo
@@ -20,9 +21,24 @@ STALLED_QUEUE_MARGIN = 10
 class JudgedLatency(NamedTuple):
     """One latency is held to one limit of an SLO."""
 
-    name: str
+    kind: Literal["TTFT", "TPOT"]
+    workload_class: str | None
     value_s: float
-    limit_s: float
+    slo: Slo
+
+    @property
+    def name(self) -> str:
+        name = f"{self.slo.statistic} {self.kind}"
+        return name if self.workload_class is None else f"{name} of {self.workload_class}"
+
+    @property
+    def limit_s(self) -> float:
+        return self.slo.ttft_s if self.kind == "TTFT" else self.slo.tpot_s
+
+    @property
+    def excess(self) -> float:
+        """The latency is over its limit by this many times that limit, or by 0 if it is within it."""
+        return max(0, self.value_s / self.limit_s - 1)
 
     @property
     def is_over_limit(self) -> bool:
@@ -71,19 +87,18 @@ class SloMetrics(Message):
 
         A class has its own SLO. In a latency that no class reports, all requests are held to the cluster's.
         """
-        candidates: list[tuple[str, float | None, float]] = []
+        found = []
         for name, each in self.classes.items():
-            candidates.append((f"{each.slo.statistic} TTFT of {name}", each.ttft_s, each.slo.ttft_s))
-            candidates.append((f"{each.slo.statistic} TPOT of {name}", each.tpot_s, each.slo.tpot_s))
-        if all(each.ttft_s is None for each in self.classes.values()):
-            candidates.append((f"{slo.statistic} TTFT", self.ttft_s, slo.ttft_s))
-        if all(each.tpot_s is None for each in self.classes.values()):
-            candidates.append((f"{slo.statistic} TPOT", self.tpot_s, slo.tpot_s))
-        return {
-            name: JudgedLatency(name, value_s, limit_s)
-            for name, value_s, limit_s in candidates
-            if value_s is not None
-        }
+            if each.ttft_s is not None:
+                found.append(JudgedLatency("TTFT", name, each.ttft_s, each.slo))
+            if each.tpot_s is not None:
+                found.append(JudgedLatency("TPOT", name, each.tpot_s, each.slo))
+        kinds_by_class = {latency.kind for latency in found}
+        if self.ttft_s is not None and "TTFT" not in kinds_by_class:
+            found.append(JudgedLatency("TTFT", None, self.ttft_s, slo))
+        if self.tpot_s is not None and "TPOT" not in kinds_by_class:
+            found.append(JudgedLatency("TPOT", None, self.tpot_s, slo))
+        return {latency.name: latency for latency in found}
 
     def misses(self, slo: Slo) -> list[JudgedLatency]:
         return [each for each in self.latencies(slo).values() if each.is_over_limit]
@@ -98,11 +113,32 @@ def find_regression(
 ) -> str | None:
     """Describe how the cluster has got worse, or return None if it has not. This does not ask why."""
     earlier = before.latencies(slo)
-    for latency in after.misses(slo):
+    if latency := worse_latency(earlier, after.latencies(slo), factor):
         before_s = earlier[latency.name].value_s if latency.name in earlier else None
-        if latency.value_s > factor * (before_s or 0):
-            return describe_rise(before_s, latency)
+        return describe_rise(before_s, latency)
     return find_stall(before, after)
+
+
+def worse_latency(
+    expected: Mapping[str, JudgedLatency], found: Mapping[str, JudgedLatency], factor: float
+) -> JudgedLatency | None:
+    """Return a latency that is over the SLO and over `factor` times what was expected, if there is one.
+
+    A change may trade TTFT for TPOT. That counts only if the class is then further over its SLO in all.
+    """
+    for name, latency in found.items():
+        expected_s = expected[name].value_s if name in expected else 0
+        if latency.value_s <= max(latency.limit_s, factor * expected_s):
+            continue
+        expected_excess = _excess_of(latency.workload_class, expected)
+        excess = _excess_of(latency.workload_class, found)
+        if not expected_excess or 1 + excess > factor * (1 + expected_excess):
+            return latency
+    return None
+
+
+def _excess_of(workload_class: str | None, latencies: Mapping[str, JudgedLatency]) -> float:
+    return sum(each.excess for each in latencies.values() if each.workload_class == workload_class)
 
 
 def describe_rise(before_s: float | None, latency: JudgedLatency) -> str:
@@ -118,7 +154,9 @@ def find_stall(before: SloMetrics, after: SloMetrics) -> str | None:
         return None
     rate_has_fallen = after.requests_per_s < STALLED_RATE_SHARE * before.requests_per_s
     queues_have_grown = after.waiting > STALLED_QUEUE_FACTOR * before.waiting + STALLED_QUEUE_MARGIN
-    if not (rate_has_fallen and queues_have_grown):
+    # Queues that were long already may have no room to grow, since each agent waits for its answer.
+    nothing_is_served = not after.has_latency and after.waiting > STALLED_QUEUE_MARGIN
+    if not (rate_has_fallen and (queues_have_grown or nothing_is_served)):
         return None
     return (
         f"requests fell from {before.requests_per_s:.3g} to {after.requests_per_s:.3g} a second, "

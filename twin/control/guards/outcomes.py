@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self
 
+from twin.control.guards.disturbances import unseen_latency
 from twin.control.guards.findings import Finding, Verdict
 from twin.control.guards.readings import MIN_READING_S, SETTLING_S, Step, readings_of
+from twin.control.guards.trend import Trend
 from twin.telemetry.declaration import Declaration
 from twin.units import seconds
 
@@ -32,9 +34,10 @@ class Coverage(NamedTuple):
     over_slo_s: int
 
     @classmethod
-    def of(cls, steps: Sequence[Step], span_s: float, declaration: Declaration) -> Self:
+    def of(cls, steps: Sequence[Step], span_s: float, trend: Trend, declaration: Declaration) -> Self:
         readings = readings_of(steps, declaration)
         seen_s = sum(step.seconds for step in steps if step.shows_service)
+        seen_s -= sum(each.seconds for each in readings if unseen_latency(trend, each))
         return cls(
             seen_s=seen_s,
             unseen_s=max(0, span_s - seen_s),

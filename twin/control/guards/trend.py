@@ -5,7 +5,7 @@ from math import sqrt
 from statistics import linear_regression
 from typing import Self
 
-from twin.control.guards.metrics import JudgedLatency, SloMetrics, describe_rise, find_stall
+from twin.control.guards.metrics import JudgedLatency, SloMetrics, describe_rise, find_stall, worse_latency
 from twin.control.guards.readings import Reading, Step, joined, reading_of, readings_of
 from twin.specs.sample import Message
 from twin.specs.workload import Slo
@@ -57,24 +57,34 @@ class Trend(Message):
 
     def regression(self, reading: Reading, slo: Slo) -> str | None:
         """Describe how a reading is worse than the cluster was on course to be, or return None."""
-        for latency in reading.metrics.misses(slo):
-            if self._is_worse(latency, reading, slo):
-                return describe_rise(self.latest_s(latency.name, slo), latency)
+        expected = self._expected(reading, slo)
+        if latency := worse_latency(expected, reading.metrics.latencies(slo), WORSE_THAN_TREND):
+            return describe_rise(self.latest_s(latency.name, slo), latency)
         return find_stall(self.last.metrics, reading.metrics)
 
-    def _is_worse(self, latency: JudgedLatency, reading: Reading, slo: Slo) -> bool:
-        points = _points(self.recent, latency.name, slo) or _points(self.readings, latency.name, slo)
-        if not points:
-            return True
-        highest_s = max(value_s for _, value_s in points)
-        if latency.value_s <= WORSE_THAN_TREND * highest_s:
-            return False
+    def _expected(self, reading: Reading, slo: Slo) -> dict[str, JudgedLatency]:
+        """Return the latencies that the reading would have had without the change."""
+        known: dict[str, JudgedLatency] = {}
+        for each in self.readings:
+            known |= each.metrics.latencies(slo)
         # A line cannot say where a rising latency would have stopped. But a cluster that is behind serves
-        # as fast as it can, so a lower rate shows that it can now do less.
-        if serves_more(self.recent[-2:], [reading]):
-            return True
-        growth_s = _growth_per_s(points) * (reading.middle - self.last.middle)
-        return latency.value_s > WORSE_THAN_TREND * (highest_s + growth_s)
+        # as fast as it can, so if it now serves fewer requests, the line is no excuse.
+        serves_fewer = serves_more(self.recent[-2:], [reading])
+        elapsed_s = 0 if serves_fewer else reading.middle - self.last.middle
+
+        expected = {}
+        for name, latency in known.items():
+            points = _points(self.recent, name, slo) or _points(self.readings, name, slo)
+            value_s = max(value_s for _, value_s in points) + _growth_per_s(points) * elapsed_s
+            if latency.kind == "TTFT" and latency.workload_class is None:
+                value_s = max(value_s, self._queue_s())
+            expected[name] = latency._replace(value_s=value_s)
+        return expected
+
+    def _queue_s(self) -> float:
+        """Return how long the last queue takes to serve. TTFT shows that wait only once it is over."""
+        rate = request_rate(self.recent[-2:])
+        return self.last.metrics.waiting / rate if rate else 0
 
 
 def serves_more(one: Sequence[Reading], other: Sequence[Reading]) -> bool:

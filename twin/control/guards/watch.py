@@ -59,7 +59,7 @@ class Watch(NamedTuple):
         if can_wait and reported_until < self.until:
             return None
         steps = self.steps_between(self.settled_at, reported_until)
-        coverage = Coverage.of(steps, reported_until - self.settled_at, self.declaration)
+        coverage = Coverage.of(steps, reported_until - self.settled_at, self.trend, self.declaration)
         return outcomes.conclude(self.revision, finding, coverage, self.until - self.since, can_wait)
 
     def _first_reading(self) -> Reading | None:
