@@ -4,7 +4,7 @@ import pytest
 
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
-from controlplane.demo import DEMOS
+from controlplane.demo_clusters import DEMOS
 from controlplane.policies.models import Guard
 from controlplane.predictions import guard_forecasts
 from controlplane.telemetry.services import status_of

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.stack import eventually
 from tests.e2e.browsing import press
 
 TYPE_AND_APPLY = """() => {
@@ -46,7 +47,7 @@ def test_a_concurrent_edit_is_merged_and_its_clashes_are_named(api, visit, page)
     expect(page.locator("#policy-note")).to_contain_text("alpha_s 7")
     merged = {"preset": "stock", "alpha_s": 7, "beta_s": 8, "retries": 4, "kv_dscp": 20}
     assert api.get("clusters/c/policy").json() == merged
-    page.get_by_role("link", name="Policy").click()
+    page.get_by_role("link", name="Policy", exact=True).click()
     page.get_by_role("button", name="Roll back to this").first.click()
     expect(page.locator("#notice")).to_contain_text(f"as a copy of revision {theirs}")
 
@@ -105,7 +106,7 @@ def test_the_open_overview_shows_a_guard_watch_and_roll_back(api, visit, page):
         one_at_a_time = {"preset": "dualpath", "batch_sequences": 1, "batch_tokens": 16}
         return api.put("clusters/live/policy", params={"guard_s": 120}, json=one_at_a_time).is_success
 
-    until(is_guarded)  # A guard is refused until the cluster has reported a latency.
+    eventually(is_guarded)  # A guard is refused until the cluster has reported a latency.
     note = page.locator("#guard-note")
     expect(note).to_contain_text("A guard is watching revision 2 until")
     expect(note).to_contain_text("because revision 2 made the cluster worse", timeout=120_000)
