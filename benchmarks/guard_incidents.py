@@ -25,7 +25,7 @@ DEFECT_SLOWDOWN = 8
 """A defect slows every engine by this factor from the change on. The twin knows nothing of it."""
 
 _POOL = {"nodes": 2, "hardware": {"preset": "hgx-h200", "buffer_gb": 320}, "tp": 8}
-_STOCK = {"preset": "stock"}
+_STOCK: dict[str, Any] = {"preset": "stock"}
 
 
 class Family(NamedTuple):

@@ -111,7 +111,7 @@ def _reported_until(state: ClusterState, now: float) -> float:
 def _judge(guard: Guard, watch: Watch, reported_until: float, now: float) -> Ending | None:
     """Note on the guard what it finds, and return how it ends, if it does."""
     forecast = Forecast.model_validate(guard.forecast) if guard.forecast else None
-    missed = watch.missed_regression(guard.judged_until or guard.since, reported_until)
+    missed = watch.missed_regression(guard.judged_until or guard.since, reported_until, forecast)
     finding = missed or watch.finding(reported_until, forecast)
     overtime_until = _overtime_until(guard, now)
 

@@ -37,4 +37,5 @@ def merge(base: Policy, mine: Policy, theirs: Policy) -> Merged:
 
 def _values_under(preset: str, policy: Policy) -> dict[str, Any]:
     """Return the values of that preset, with the switches that the policy has tuned."""
-    return Policy(preset=preset).model_dump() | brief(policy) | {"preset": preset}
+    tuned: dict[str, Any] = brief(policy)
+    return Policy(preset=preset).model_dump() | tuned | {"preset": preset}

@@ -98,7 +98,12 @@ def test_a_rehearsal_goes_when_the_form_changes_and_an_old_tab_changes_no_new_cl
 
 
 def test_the_open_overview_shows_a_guard_watch_and_roll_back(api, visit, page):
-    live = {"name": "live", "simulated": True, "preset": "paper-qwen32b", "workload": {"agents": 60, "tool_s": 5}}
+    live = {
+        "name": "live",
+        "simulated": True,
+        "preset": "paper-qwen32b",
+        "workload": {"agents": 60, "tool_s": 5},
+    }
     api.post("clusters", json=live).raise_for_status()
     visit("/clusters/live")
 

@@ -32,13 +32,11 @@ class Watch(NamedTuple):
 
     def finding(self, reported_until: float, forecast: Forecast | None) -> Finding:
         """Judge the change by what has been reported up to that time."""
-        max_forecast_age_s = 2 * outcomes.forecast_interval_s(reported_until - self.since)
-        if forecast and reported_until - forecast.until > max_forecast_age_s:
-            forecast = None
+        forecast = self._if_fresh(forecast, reported_until)
         recent = self._readings(max(self.settled_at, reported_until - RECENT_S), reported_until)
         return judge(Evidence(self.trend, self._first_reading(), recent, forecast, self.declaration.slo))
 
-    def missed_regression(self, since: float, until: float) -> Finding | None:
+    def missed_regression(self, since: float, until: float, forecast: Forecast | None) -> Finding | None:
         """Go through time that no review saw, as in an outage, and return any call to roll back."""
         until = min(until, since + MAX_REPLAY_S)
         moments = range(ceil(since) + MIN_READING_S, floor(until), MIN_READING_S)
@@ -49,7 +47,8 @@ class Watch(NamedTuple):
         for moment in moments:
             recent = [step for step in steps if moment - RECENT_S <= step.since and step.until <= moment]
             readings = readings_of(recent, self.declaration)
-            finding = judge(Evidence(self.trend, first, readings, None, self.declaration.slo))
+            fresh_forecast = self._if_fresh(forecast, moment)
+            finding = judge(Evidence(self.trend, first, readings, fresh_forecast, self.declaration.slo))
             if finding.verdict is Verdict.WORSE:
                 return finding
         return None
@@ -61,6 +60,10 @@ class Watch(NamedTuple):
         steps = self.steps_between(self.settled_at, reported_until)
         coverage = Coverage.of(steps, reported_until - self.settled_at, self.trend, self.declaration)
         return outcomes.conclude(self.revision, finding, coverage, self.until - self.since, can_wait)
+
+    def _if_fresh(self, forecast: Forecast | None, moment: float) -> Forecast | None:
+        max_age_s = 2 * outcomes.forecast_interval_s(moment - self.since)
+        return forecast if forecast and moment - forecast.until <= max_age_s else None
 
     def _first_reading(self) -> Reading | None:
         readings = self._readings(self.settled_at, self.settled_at + MIN_READING_S)
