@@ -53,9 +53,6 @@ def test_every_page_fits_and_the_overview_starts_with_the_diagnosis(api, visit, 
         expect(page.locator("main > .page:not([data-left])")).to_be_visible()
         expect(page.locator("#summary:empty")).to_have_count(0)
         misfits[kind_of(path)] = phone_misfits(page)
-        page.screenshot(
-            path=f"/tmp/w/shots/look-p{kind_of(path).replace('/', '_').replace('*', '').split('?')[0]}.png",
-            full_page=True,
         paths += page.evaluate(LINKS)
     assert {path: found for path, found in misfits.items() if found} == {}
     assert {"/audit", "/runs/*", "/clusters/*/nodes/*", "/clusters/*/policy", "/new"} <= set(misfits)
