@@ -93,6 +93,11 @@ class Trial(NamedTuple):
         return next((at for at, each in enumerate(self.during, 1) if self.names_the_fault(each)), None)
 
     @property
+    def changed_nothing(self) -> bool:
+        """The fault brought no limit, and no doubt, that the cluster did not have before."""
+        return {each.cause for each in self.during} <= {"none", *(each.cause for each in self.before)}
+
+    @property
     def wrong_causes(self) -> list[Cause]:
         """The list has a cause for each second that blames something else, which did not hold before."""
         true_causes = {*CLAIMS_NOTHING, *(each.cause for each in self.before)}
@@ -151,12 +156,15 @@ def main() -> None:
                     flush=True,
                 )
 
-    print("\n| fault | trials | named | median delay | longest delay | seconds with a wrong cause |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print(
+        "\n| fault | trials | named | changed nothing | median delay | longest delay | seconds with a wrong cause |"
+    )
+    print("| --- | --- | --- | --- | --- | --- | --- |")
     for kind, trials in trials_by_kind.items():
         delays_s = [trial.named_after_s for trial in trials if trial.named_after_s]
         wrong_s = sum(len(trial.wrong_causes) for trial in trials)
-        cells = [kind, len(trials), len(delays_s), f"{median(delays_s):g} s", f"{max(delays_s)} s"]
+        harmless = sum(trial.changed_nothing for trial in trials)
+        cells = [kind, len(trials), len(delays_s), harmless, f"{median(delays_s):g} s", f"{max(delays_s)} s"]
         cells.append(f"{wrong_s} of {len(trials) * (FAULT_S + AFTER_S):,}")
         print(f"| {' | '.join(map(str, cells))} |")
 

@@ -15,7 +15,7 @@ from twin.errors import InputError
 from twin.scheduling.capabilities import Capabilities, Outages
 from twin.scheduling.dispatcher import Dispatcher
 from twin.scheduling.engine_map import EngineId, EngineMap, MappedEngine
-from twin.scheduling.health import EngineHealth
+from twin.scheduling.health import EngineHealth, avoided_instances
 from twin.scheduling.ledger import EngineLoad
 from twin.specs.definition import ClusterDefinition
 from twin.specs.plan import Plan
@@ -67,13 +67,17 @@ class ServingCluster:
 
     @property
     def problem(self) -> str | None:
-        """Say why instances are out of service, and why others have just failed requests."""
+        """Say why instances are out of service, and why others have just failed requests.
+
+        An instance that the plan avoids is left out, since an operator drains one in order to stop it.
+        """
         unhealthy = self.dispatcher.unhealthy
+        avoided = avoided_instances(list(self.instances.values()), self.dispatcher.plan)
         lately = time.monotonic() - REPORT_FAILURE_FOR_S
         problems = [
             f"{name} {failure.cause}"
             for name, failure in self._last_failures.items()
-            if name in unhealthy or failure.at > lately
+            if name not in avoided and (name in unhealthy or failure.at > lately)
         ]
         return "; ".join(problems) or None
 

@@ -13,7 +13,7 @@ from agents.collectors.http import scrape
 from agents.collectors.router import RouterReader
 from agents.node.engines import EngineMonitor
 from agents.node.host import HostMonitor
-from twin.specs.sample import Histogram, InstanceSample, NodeSample, ReadActivity, Sample
+from twin.specs.sample import ROUTER, Histogram, InstanceSample, NodeSample, ReadActivity, Sample
 
 if TYPE_CHECKING:
     from agents.link.uplink import Uplink
@@ -68,7 +68,7 @@ class NodeAgent:
 
     def _other_collectors(self) -> dict[str, Collector[Any]]:
         """Return the collectors whose health belongs to neither the node nor an instance."""
-        collectors: dict[str, Collector[Any]] = {"router": self.router} if self.router else {}
+        collectors: dict[str, Collector[Any]] = {ROUTER: self.router} if self.router else {}
         return collectors | self.engines.discoverers
 
     def _add_reads(self, node: NodeSample, instances: list[InstanceSample]) -> dict[str, ReadActivity]:

@@ -14,7 +14,7 @@ from agents.node.instances import InstanceRegistry
 from agents.prometheus.client import PrometheusClient, TargetKey
 from agents.prometheus.target import STALE_AFTER_S, RoleSelector, ScrapeTarget, SourceConfig, overlap_error
 from twin.specs.roles import Role
-from twin.specs.sample import InstanceSample, NodeSample, ReadActivity, Sample
+from twin.specs.sample import ROUTER, CollectorHealth, InstanceSample, NodeSample, ReadActivity, Sample
 
 log = logging.getLogger(__name__)
 BOOT_ID = "prometheus"
@@ -36,6 +36,7 @@ class FleetReader:
         self._step_s = step_s
         self._targets: dict[tuple[Role | None, TargetKey], ScrapeTarget] = {}
         self._registry = InstanceRegistry(name)
+        self._has_seen_a_router = False
 
     def sample(self, at: int) -> Sample:
         """Return the sample of the step that ends at `at`, by Prometheus's clock."""
@@ -53,9 +54,18 @@ class FleetReader:
             nodes=list(nodes.values()),
             instances=[instance.sample for instance in instances],
             departed_nodes=sorted(watched - self._watched_nodes()),
+            collectors=self._router_health(),
             reads=reads,
             ttft=merge_histograms([target.ttft for target in self._targets.values() if target.ttft]),
         )
+
+    def _router_health(self) -> dict[str, CollectorHealth]:
+        """Say whether any replica of the router answers. Some have no histogram until their first request."""
+        if not self._has_seen_a_router:
+            return {}
+        if any(target.answers for target in self._targets.values() if target.role is None):
+            return {ROUTER: CollectorHealth(state="ok")}
+        return {ROUTER: CollectorHealth(state="failed", detail="Prometheus has no fresh scrape of it")}
 
     def _watched_nodes(self) -> set[str]:
         """Return the nodes that Prometheus has a target on, whether or not that target answers."""
@@ -73,9 +83,10 @@ class FleetReader:
             self._read_selected(selector.role, scrapes_by_target)
         if self._config.router_histogram:
             names = histogram_names(self._config.router_histogram)
-            self._read_selected(
-                None, self._prometheus.scrapes(names, self._config.router_selector, at, window_s)
-            )
+            routers = self._prometheus.scrapes(names, self._config.router_selector, at, window_s)
+            self._read_selected(None, routers)
+            if routers:
+                self._has_seen_a_router = True
 
     def _read_selected(self, role: Role | None, scrapes_by_target: ScrapesByTarget) -> None:
         for key, scrapes in scrapes_by_target.items():

@@ -59,6 +59,7 @@ class ScrapeTarget:
         self.clear_figures()
 
     def clear_figures(self) -> None:
+        self.answers = False
         self.engines: list[EngineSample] | None = None
         self.nics: list[NicSample] = []
         self.gpus: list[GpuSample] = []
@@ -73,6 +74,7 @@ class ScrapeTarget:
 
     def _read(self, scrape: Scrape) -> None:
         self.scraped_at = scrape.at
+        self.answers = True
         self._read_names(scrape)
         if self.role is None:
             self.ttft = self._router_reader.read(scrape)

@@ -4,11 +4,8 @@ from django.db.models import Q
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry.models import Boot
-from twin.specs.sample import ENGINES
+from twin.specs.sample import ENGINES, ROUTER
 from twin.telemetry.cluster_state import FORGET_AFTER_S, ClusterState
-
-ROUTER = "router"
-"""Under this collector's name, an agent says whether the router answers."""
 
 
 def routing_outage(cluster: Cluster, state: ClusterState, now: float) -> str | None:

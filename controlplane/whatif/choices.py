@@ -72,7 +72,10 @@ def create_cluster(actor: Actor, number: int, position: int, new: NewCluster) ->
         parts = {"cluster": scenario.cluster, "workload": workload.model_dump(), "slo": scenario.slo}
         definition = validated(ClusterDefinition, dict(new) | parts)
         clusters.create(actor, definition, scenario.policy)
-        notes.append(f"`twinpath-agent twin --cluster {new.name}` runs it.")
+        notes.append(
+            "Under `twinpath up` it starts by itself. "
+            f"Elsewhere, `twinpath-agent twin --cluster {new.name}` runs it."
+        )
     else:
         [entry] = manifest_of(scenario, new.name).clusters
         clusters.create(actor, entry, entry.policy)

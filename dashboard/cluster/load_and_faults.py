@@ -9,7 +9,9 @@ from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.faults import services as faults
+from controlplane.faults.foresight import why_it_may_not_show
 from controlplane.faults.models import Injection
+from controlplane.telemetry.services import status_of
 from dashboard import context
 from dashboard.actions import action, action_button
 from dashboard.cluster.header import CLUSTER_NAME
@@ -197,7 +199,9 @@ def inject_fault(
         fault = validated(Fault, {"kind": kind, "for_s": duration_s or None, **parameters})
     injected = faults.inject_once(actor, cluster_name, fault)
     _refresh_fault_list(actor, cluster_name)
-    return f"The fault is injected: {injected.summary}."
+    cluster = clusters.get(actor, cluster_name)
+    caveat = why_it_may_not_show(fault, cluster, status_of(cluster))
+    return f"The fault is injected: {injected.summary}. {caveat or ''}".strip()
 
 
 @action("end-fault", cluster_name=CLUSTER_NAME)

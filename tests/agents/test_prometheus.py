@@ -116,3 +116,16 @@ def test_a_node_that_does_not_answer_is_lost_and_one_that_is_no_longer_listed_ha
             state.add("p", source.sample(at), at)
     assert set(state.nodes) == {"stays", "dies"}
     assert state.diagnosis(at).summary == "The node dies is lost."
+
+
+def test_a_router_that_stops_answering_is_reported_so_that_its_silence_is_not_taken_for_no_traffic(tmp_path):
+    start = int(time.time()) - 1200
+    router = 'job="router",instance="r:80"'
+    lines = [f'ttft_bucket{{{router},le="+Inf"}} 7 {start + t}\n' for t in range(0, 300, 15)]
+    lines += [f"ttft_sum{{{router}}} 7 {start + t}\n" for t in range(0, 300, 15)]
+    lines += [f"up{{{router}}} {int(t < 300)} {start + t}\n" for t in range(0, 600, 15)]
+    config = SourceConfig([("prefill", 'pool="p"')], [], router_histogram="ttft")
+    with prometheus(tmp_path, past="".join(lines)) as url:
+        source = FleetReader(PrometheusClient(url), config, "p", 15)
+        states = [source.sample(start + t).collectors["router"].state for t in range(270, 345, 15)]
+    assert states == ["ok", "ok", "failed", "failed", "failed"]

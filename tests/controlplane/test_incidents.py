@@ -6,6 +6,7 @@ from benchmarks.diagnosis import CAUSE_BY_KIND, CLAIMS_NOTHING, CLUSTERS
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
+from controlplane.faults.foresight import why_it_may_not_show
 from controlplane.incidents import services as incidents
 from controlplane.incidents.models import Incident
 from controlplane.telemetry.ingest import Incoming, store
@@ -160,3 +161,15 @@ def test_incidents_expire_and_a_backward_range_is_refused(live, clock, operator)
     assert Incident.objects.exists()
     incidents.expire(clock.now + incidents.RETENTION_S + 1)
     assert not Incident.objects.exists()
+
+
+def test_a_fault_in_a_part_with_room_to_spare_comes_with_a_caveat(live, cluster, clock, operator):
+    def caveat(**fault):
+        return why_it_may_not_show(Fault(**fault), cluster, current_status(cluster, clock.now))
+
+    operator("PUT", "clusters/c/policy", {"preset": "prefill-only"})
+    live.run(8)
+    assert caveat(kind="store", speed=0.9).startswith("The store still gives 270 GB/s")
+    assert caveat(kind="nic", node="decode-0", speed=0.5).startswith("decode-0 reads nothing")
+    assert caveat(kind="store", speed=0.1) is None
+    assert caveat(kind="nic", node="prefill-0", speed=0.5) is None

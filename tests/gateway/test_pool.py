@@ -214,6 +214,15 @@ def test_an_instance_that_joins_gets_requests_only_once_it_has_answered_a_probe(
     asyncio.run(scenario())
 
 
+def test_a_drained_instance_that_is_stopped_is_no_problem(tmp_path):
+    orders = orders_for(tmp_path)
+    pool = orders.require_cluster()
+    pool.follow(pool.dispatcher.plan.model_copy(update={"drained_instances": ("d1",)}))
+    pool.take_out(pool.instances["d1"], EngineHealth.DEAD, "accepts no connection")
+    assert pool.problem is None
+    assert sample_of(orders).dead_instances == {"d1": "accepts no connection"}
+
+
 def test_a_failing_engine_is_reported_for_a_while_after_it_is_put_back(tmp_path, monkeypatch):
     orders = orders_for(tmp_path)
     pool = orders.require_cluster()

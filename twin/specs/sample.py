@@ -18,6 +18,8 @@ DECODE_READS = "decode-reads"
 """Under this collector's name, a gateway says whether the second path delivers."""
 ENGINES = "engines"
 """Under this collector's name, a gateway says why instances are out of service, or fail its requests."""
+ROUTER = "router"
+"""Under this collector's name, an agent says whether the router answers."""
 READ_ENDS = "read-ends"
 """Under this collector's name, a gateway says whether the connector tells it when reads end."""
 WaitReason = Literal["decode_hbm", "reads", "prefill", "colocated", "dead_engines"]
