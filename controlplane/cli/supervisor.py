@@ -59,6 +59,10 @@ class ChildProcess:
         self.process.kill()
         self.process.wait()
 
+    @property
+    def keeps_exiting(self) -> bool:
+        return self.early_exits >= MAX_EARLY_EXITS
+
     def count_exit(self) -> None:
         """Count the early exits in a row. A longer run starts the count again."""
         if time.monotonic() - self.started_at < EARLY_EXIT_S:
@@ -106,7 +110,7 @@ class Supervisor:
 
     def _handle_exit(self, child: ChildProcess, status: int) -> None:
         child.count_exit()
-        if child.early_exits < MAX_EARLY_EXITS:
+        if not child.keeps_exiting:
             print(f"The {child.name} exited with status {status}; starting it again.", file=sys.stderr)
             child.start()
         elif child.optional:

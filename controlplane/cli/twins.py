@@ -42,7 +42,7 @@ def clusters_to_run(now: float, started_at: float, with_demos: bool) -> list[Clu
         was_taken_over = ours.get(cluster.pk, 0) > heard_at + RECONNECT_S
         return not was_taken_over and now < started_at + RECONNECT_S
 
-    simulated = Cluster.objects.filter(simulated=True).only("name").order_by("pk")
+    simulated = Cluster.objects.filter(simulated=True).only("name", "revision").order_by("pk")
     if not with_demos:
         simulated = simulated.exclude(pk__in=demo_ids())
     return [cluster for cluster in simulated if not is_run_by_a_user(cluster)]
@@ -58,6 +58,7 @@ class EmbeddedTwins:
         self._started_at = time.time()
         self._twins: dict[int, ChildProcess] = {}
         """The key is a cluster's id, so that a cluster that is made again gets a new twin."""
+        self._revisions: dict[int, int] = {}
         self._over_the_limit: set[int] = set()
 
     def reconcile(self) -> None:
@@ -74,8 +75,12 @@ class EmbeddedTwins:
         for cluster_id in set(self._twins) - {cluster.pk for cluster in clusters}:
             self._supervisor.stop(self._twins.pop(cluster_id))
         for cluster in clusters:
-            if cluster.pk not in self._twins:
+            twin = self._twins.get(cluster.pk)
+            is_edited = cluster.revision != self._revisions.get(cluster.pk)
+            # An edit may have mended what a twin kept exiting over.
+            if twin is None or (twin.keeps_exiting and is_edited):
                 self._start(cluster)
+        self._revisions = {cluster.pk: cluster.revision for cluster in clusters}
 
     def _start(self, cluster: Cluster) -> None:
         twin = ChildProcess(

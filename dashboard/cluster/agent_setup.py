@@ -8,7 +8,6 @@ from dash import ALL, Output, State, callback, html, set_props
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
-from controlplane.manifests.adoption import intent_of
 from controlplane.telemetry.declared import declaration
 from controlplane.telemetry.services import live_followers
 from controlplane.tokens import services as tokens
@@ -31,9 +30,9 @@ def agent_command(cluster_name: str, token: str = "...", cluster: Cluster | None
 
 
 def needs_setup(cluster: Cluster) -> bool:
-    """Say whether no agent has connected yet, or a chosen model still waits for its first hosts."""
-    awaits_hosts = not cluster.serving and intent_of(cluster).model and not cluster.nodes.exists()
-    return bool(awaits_hosts) or not cluster.sources.exists()
+    """Say whether no agent has connected yet, or the cluster was made to adopt hosts and has none."""
+    awaits_hosts = cluster.intended is not None and not cluster.nodes.exists()
+    return awaits_hosts or not cluster.sources.exists()
 
 
 def agent_setup_card(actor: Actor, cluster: Cluster, with_adoption: bool = True) -> html.Section:
@@ -71,8 +70,8 @@ def _twin_card(actor: Actor, cluster: Cluster) -> html.Section:
     return card(
         "No twin is running",
         html.P(
-            "Under twinpath up, this cluster's twin starts by itself within a few seconds. "
-            "Otherwise run its agent on any machine, and leave it running."
+            "Under twinpath up, this cluster's twin starts by itself: within a few seconds, or 5 minutes "
+            "after a twin agent of your own has stopped. Otherwise run its agent on any machine."
         ),
         _command_with_token(actor, cluster),
         id={"twin-setup": cluster.name},

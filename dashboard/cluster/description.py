@@ -15,7 +15,7 @@ from dashboard import context
 from dashboard.actions import action, action_button, navigate, reload_page
 from dashboard.cluster.header import CLUSTER_FACTS, announce_change
 from dashboard.cluster.live_regions import unless_deleted
-from dashboard.cluster.opened import OPENED_CLUSTER, OpenedCluster, require_opened_cluster
+from dashboard.cluster.opened import OPENED_CLUSTER, OpenedCluster
 from dashboard.forms import field, text_area
 from dashboard.widgets import capitalised, card, row
 from twin.errors import validated
@@ -143,7 +143,6 @@ def save_cluster(actor: Actor, _target: str, opened: OpenedCluster, editor: dict
 
 @action("delete-cluster", opened=OPENED_CLUSTER)
 def delete_cluster(actor: Actor, _target: str, opened: OpenedCluster) -> str:
-    require_opened_cluster(actor, opened)
     clusters.delete(actor, opened["name"])
     navigate("/")
     return f"The cluster {opened['name']} is deleted."

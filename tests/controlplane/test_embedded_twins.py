@@ -2,6 +2,7 @@
 
 import pytest
 
+from controlplane.cli.supervisor import MAX_EARLY_EXITS
 from controlplane.cli.twins import BOOT_PREFIX, MAX_TWINS, EmbeddedTwins, clusters_to_run
 from controlplane.clusters.models import Cluster
 from controlplane.demo import create_missing_demos
@@ -75,3 +76,16 @@ def test_twins_are_limited_and_a_cluster_that_is_made_again_gets_a_new_one(opera
     twins.reconcile()
     assert len(supervisor.running) == MAX_TWINS
     assert capsys.readouterr().err.count(f"s{MAX_TWINS} has none") == 1
+
+
+def test_a_twin_that_kept_exiting_is_tried_again_after_an_edit(operator):
+    supervisor = RecordingSupervisor()
+    twins = EmbeddedTwins(supervisor, "http://127.0.0.1:1", with_demos=False)
+    simulate(operator, "sim")
+    twins.reconcile()
+    supervisor.running.pop().early_exits = MAX_EARLY_EXITS
+    twins.reconcile()
+    assert supervisor.running == []
+    operator("PUT", "clusters/sim", operator.get("clusters/sim") | {"slo": {"ttft_s": 9}})
+    twins.reconcile()
+    assert len(supervisor.running) == 1

@@ -193,6 +193,9 @@ def test_an_old_tab_loses_no_edit_and_acts_on_no_other_cluster(api, visit, page)
     expect(page.locator("#notice")).to_contain_text("deleted and made again")
     expect(page.locator("#cluster-warning")).to_contain_text("deleted and made again")
     assert api.get("clusters/edited").json()["slo"]["ttft_s"] == 4
+    with page.expect_response(lambda response: "delete-cluster" in (response.request.post_data or "")):
+        press(page, "Delete the cluster")
+    assert api.get("clusters/edited").is_success
 
     visit("/clusters/edited/nodes/colocated-0")
     expect(page.locator("#basis")).to_have_text("measured")
@@ -214,11 +217,14 @@ def test_the_fabric_is_edited_and_checked_against_its_own_values(embedded, api, 
     files = {"stale": settings.inner_text()}
 
     page.get_by_label("vlarb_low").fill("2:32")
-    theirs = {"preset": "adaptive", "alpha_s": 7, "high_limit": 9}
+    page.get_by_label("kv_dscp").fill("10")
+    theirs = {"preset": "adaptive", "alpha_s": 7, "high_limit": 9, "kv_dscp": 12}
     api.put("clusters/roce/policy", json=theirs).raise_for_status()
     press(page, "Save")
+    expect(page.locator("#notice")).to_contain_text("someone changed kv_dscp to 12")
+    press(page, "Save")
     expect(settings).to_contain_text("qos_vlarb_low 2:32")
-    assert api.get("clusters/roce/policy").json() == theirs | {"vlarb_low": "2:32"}
+    assert api.get("clusters/roce/policy").json() == theirs | {"vlarb_low": "2:32", "kv_dscp": 10}
     files["right"] = settings.inner_text()
 
     token = api.headers["Authorization"].removeprefix("Bearer ")

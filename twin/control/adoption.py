@@ -194,9 +194,10 @@ def _placed(
 def _sized(
     instances: Sequence[InstanceSpec], new: Sequence[InstanceView], hosts: int, node_gpus: int, intent: Intent
 ) -> list[InstanceSpec]:
-    """Give a pool's new instances their `tp`. No engine reports it, so they share the GPUs evenly.
+    """Give a pool's new instances their `tp`, which no engine reports.
 
-    A declared instance keeps its own, unless a new one has joined it on a node that was then too full.
+    It is the described one if that fits, and otherwise an even share of the GPUs. A declared instance keeps
+    its own, unless a new one on the same nodes leaves too few GPUs for that.
     """
     role = _role_of(new[0])
     new_names = {engine.name for engine in new}
