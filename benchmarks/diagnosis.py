@@ -6,7 +6,7 @@ and follow the plans that the control plane would make.
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from random import Random
 from statistics import median
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from twin.specs.fault import Fault
 from twin.specs.policy import Policy
 from twin.telemetry.cluster_state import ClusterState
 from twin.telemetry.diagnosis import Cause, Diagnosis
+from twin.units import UNKNOWN
 
 CALM_S = 30
 FAULT_S = 45
@@ -142,6 +143,30 @@ def trials_of(seed: int) -> Iterator[tuple[str, Trial]]:
             yield f"seed {seed}, {name} under {preset} with {agents} agents", trial
 
 
+def describe_miss(trial: Trial) -> str:
+    outcome = f"named after {trial.named_after_s} s" if trial.named_after_s else "never named"
+    return f"{trial.fault}: {outcome}; seconds with a wrong cause: {dict(Counter(trial.wrong_causes))}"
+
+
+def summarise(kind: str, trials: list[Trial]) -> dict[str, object]:
+    """Return the cells of one kind's row, by their headings."""
+    delays_s = [trial.named_after_s for trial in trials if trial.named_after_s]
+    wrong_s = sum(len(trial.wrong_causes) for trial in trials)
+    return {
+        "fault": kind,
+        "trials": len(trials),
+        "named": len(delays_s),
+        "changed nothing": sum(trial.changed_nothing for trial in trials),
+        "median delay": f"{median(delays_s):g} s" if delays_s else UNKNOWN,
+        "longest delay": f"{max(delays_s)} s" if delays_s else UNKNOWN,
+        "seconds with a wrong cause": f"{wrong_s} of {len(trials) * (FAULT_S + AFTER_S):,}",
+    }
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print(f"| {' | '.join(map(str, cells))} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 110))
@@ -150,23 +175,14 @@ def main() -> None:
         for label, trial in trials_of(seed):
             trials_by_kind[trial.fault.kind].append(trial)
             if trial.named_after_s is None or trial.wrong_causes:
-                outcome = f"named after {trial.named_after_s} s" if trial.named_after_s else "never named"
-                print(
-                    f"{label}, {trial.fault}: {outcome}; wrong: {dict(Counter(trial.wrong_causes))}",
-                    flush=True,
-                )
+                print(f"{label}, {describe_miss(trial)}", flush=True)
 
-    print(
-        "\n| fault | trials | named | changed nothing | median delay | longest delay | seconds with a wrong cause |"
-    )
-    print("| --- | --- | --- | --- | --- | --- | --- |")
-    for kind, trials in trials_by_kind.items():
-        delays_s = [trial.named_after_s for trial in trials if trial.named_after_s]
-        wrong_s = sum(len(trial.wrong_causes) for trial in trials)
-        harmless = sum(trial.changed_nothing for trial in trials)
-        cells = [kind, len(trials), len(delays_s), harmless, f"{median(delays_s):g} s", f"{max(delays_s)} s"]
-        cells.append(f"{wrong_s} of {len(trials) * (FAULT_S + AFTER_S):,}")
-        print(f"| {' | '.join(map(str, cells))} |")
+    rows = [summarise(kind, trials) for kind, trials in trials_by_kind.items()]
+    print()
+    print_row(rows[0])
+    print_row("---" for _ in rows[0])
+    for row in rows:
+        print_row(row.values())
 
 
 if __name__ == "__main__":
