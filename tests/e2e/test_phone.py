@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from benchmarks.stack import eventually
@@ -17,7 +18,9 @@ def kind_of(path):
     return re.sub(r"(?<=/clusters/)[^/]+|(?<=/nodes/)[^/]+|\d+", "*", path)
 
 
-def test_every_page_fits_and_the_overview_starts_with_the_diagnosis(api, visit, page):
+@pytest.fixture(scope="module")
+def run(api):
+    """Start a simulated cluster that has a fault, and return the id of a what-if that has ended."""
     classes = [{"name": name, "preset": "agent-32k", "agents": 4} for name in ("people", "rollouts")]
     pool = {"nodes": 1, "hardware": "hgx-h200"}
     cluster = {"model": "qwen2.5-32b", "prefill": pool, "decode": pool}
@@ -34,7 +37,10 @@ def test_every_page_fits_and_the_overview_starts_with_the_diagnosis(api, visit, 
     run = api.post("simulations", json=what_if).raise_for_status().json()["id"]
     eventually(lambda: api.get(f"simulations/{run}").json()["state"] == "done")
     eventually(lambda: api.get(f"clusters/{NAME}/status").json()["at"])
+    return run
 
+
+def test_every_page_fits_and_the_overview_starts_with_the_diagnosis(run, visit, page):
     page.set_viewport_size(PHONE)
     visit(f"/clusters/{NAME}")
     expect(page.locator("#diagnosis")).to_be_in_viewport(ratio=1)
@@ -56,3 +62,21 @@ def test_every_page_fits_and_the_overview_starts_with_the_diagnosis(api, visit, 
         paths += page.evaluate(LINKS)
     assert {path: found for path, found in misfits.items() if found} == {}
     assert {"/audit", "/runs/*", "/clusters/*/nodes/*", "/clusters/*/policy", "/new"} <= set(misfits)
+
+
+def test_a_tap_names_a_mark_and_a_swipe_over_a_chart_scrolls_the_page(embedded, run, visit, page):
+    signed_in = page.context.storage_state()
+    context = page.context.browser.new_context(viewport=PHONE, has_touch=True, storage_state=signed_in)
+    phone = context.new_page()
+    phone.goto(f"{embedded.urls[0]}/clusters/{NAME}?last=3600")
+    chart = phone.locator(".plot", has=phone.locator("#split"))
+    chart.locator(".marks .fault").tap()
+    expect(phone.get_by_role("tooltip")).to_contain_text("decode-0's storage NIC at 50%")
+
+    box = chart.bounding_box()
+    scrolled_px = phone.evaluate("scrollY")
+    devtools = context.new_cdp_session(phone)
+    for step, kind in enumerate(["touchStart", "touchMove", "touchMove", "touchMove"]):
+        finger = {"x": box["x"] + 60, "y": box["y"] + 140 - 30 * step}
+        devtools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [finger]})
+    phone.wait_for_function(f"scrollY > {scrolled_px + 40}")
