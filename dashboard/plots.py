@@ -29,6 +29,7 @@ _BASE_LAYOUT = {
     "margin": {"l": 48, "r": 12, "t": 26, "b": 24},
     "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
     "font": {"color": SLATE, "size": 11, "family": "Inter, system-ui, sans-serif"},
+    "hoverlabel": {"bgcolor": "#1c2430", "font": {"color": "#fff", "size": 11}, "namelength": -1},
     "paper_bgcolor": TRANSPARENT,
     "plot_bgcolor": TRANSPARENT,
 }

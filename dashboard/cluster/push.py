@@ -12,6 +12,7 @@ from controlplane.sockets.feed import ClusterVersions
 from controlplane.telemetry.schemas import ClusterStatus
 from controlplane.telemetry.services import status_of
 from dashboard.cluster import diagnosis, next_step, policy_switch
+from dashboard.cluster.agent_setup import needs_setup
 from dashboard.cluster.charts import charts_of
 from dashboard.cluster.class_panels import class_table
 from dashboard.cluster.flow_diagram import flow_diagram
@@ -43,7 +44,7 @@ def _props_by_id(cluster: Cluster, status: ClusterStatus) -> dict[str, dict[str,
         "diagnosis": {"children": diagnosis.live_banner(status)},
         "next-step": next_step.link_props(status, cluster, revision.number),
         "tiles": {"children": tiles(status, Slo.model_validate(cluster.slo))},
-        "agent-card": {"hidden": cluster.sources.exists()},
+        "agent-card": {"hidden": not needs_setup(cluster)},
         "mode": badge_props(status.mode),
     }
     if status.shape.has_read_paths:

@@ -118,13 +118,13 @@ class TimeChart(Generic[DataT]):
             shapes.append(_slo_line(limit, label, is_low=limit < highest / 2))
             y_axis["autorangeoptions"] = {"include": ROOM_ABOVE_SLO * limit}
         return {
-            "xaxis": time_axis(viewed),
+            "xaxis": time_axis(viewed) | {"showspikes": False},  # The shared crosshair stands for them.
             "yaxis": y_axis,
             "shapes": shapes,
             "showlegend": False,
             "margin": {"t": MARKS_HEIGHT_PX},
             "meta": {"events": event_marks(events, viewed), "namesEvents": self.labels_events},
-            "hovermode": "x",
+            "hovermode": "x unified",
         }
 
 

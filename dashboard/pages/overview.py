@@ -17,7 +17,7 @@ from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
 from dashboard.cluster import diagnosis, next_step
-from dashboard.cluster.agent_setup import agent_setup_card
+from dashboard.cluster.agent_setup import agent_setup_card, needs_setup
 from dashboard.cluster.chart_points import ChartPoint, history_points, with_gaps
 from dashboard.cluster.charts import CHART_IDS, PREDICTION_CHARTS, Chart, OverviewCharts, charts_of
 from dashboard.cluster.class_panels import CLASSES_NOTE, class_table
@@ -84,7 +84,7 @@ def _live_summary(actor: Actor, cluster: Cluster, status: ClusterStatus) -> list
         banner.append(dcc.Link(id="next-step", **next_step.link_props(status, cluster, revision.number)))
 
     parts: list[Any] = [html.Div(banner, className="banner")]
-    if is_operator and not cluster.sources.exists():
+    if is_operator and needs_setup(cluster):
         parts.append(html.Div(agent_setup_card(actor, cluster), id="agent-card"))
     return parts
 
