@@ -25,7 +25,7 @@
     return [...document.querySelectorAll(".js-plotly-plot")].some((plot) => plot._dragging);
   }
 
-  // Adds one value to each line of a chart. Returns false if the chart has no lines yet and must be redrawn.
+  // Adds one value to each line of a chart. Returns false if the chart lacks earlier points and must be redrawn.
   // This calls Plotly itself, since a trip through Dash's store for each chart would cost more than the drawing.
   function appendPoint(chartId, values, at, windowS) {
     const plot = document.querySelector(`#${chartId} .js-plotly-plot`);
@@ -34,8 +34,9 @@
 
     const lastTime = plot.data[0].x.at(-1);
     if (lastTime >= plotlyTime(at)) return true; // A redraw has brought this second already.
-    // A redraw made as an outage ends has nothing yet of the time after it.
-    const gapTimes = lastTime < plotlyTime(at - MAX_GAP_S) ? [plotlyTime(at - 1)] : [];
+    // A gap may be an outage, or the page may have been slow to load. It stays open until history says which.
+    const hasGap = lastTime < plotlyTime(at - MAX_GAP_S);
+    const gapTimes = hasGap ? [plotlyTime(at - 1)] : [];
     const gapValues = gapTimes.map(() => null);
     const maxPoints = windowS + 1;
     const lines = plot.data.map((line, index) => ({
@@ -45,7 +46,7 @@
     }));
     const xaxis = { ...plot.layout.xaxis, range: [plotlyTime(at - windowS), plotlyTime(at)] };
     Plotly.react(plot, lines, { ...plot.layout, xaxis });
-    return true;
+    return !hasGap || values.every((value) => value === null);
   }
 
   // A feed follows one cluster for as long as `marker`, the page's #live element, is in the document.

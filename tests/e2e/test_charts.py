@@ -84,16 +84,20 @@ def test_an_open_overview_follows_its_cluster_and_keeps_the_chosen_lines(api, vi
     expect(page.locator("#faults")).to_have_text("No fault is active.")
     page.wait_for_function(f"{region_end} < {layout}.xaxis.range[1]")
 
-    # A pushed point is not joined to one from before an outage.
-    page.evaluate(
-        f"""() => {{
-        const old = {{x: ["2020-01-01 00:00:00"], y: [1]}};
-        Plotly.react({plot("running")}, [old], {plot("running")}.layout);
-    }}"""
+    # A pushed point is not joined to one from long before, and history then fills the gap.
+    first_append = page.evaluate(
+        """async () => {
+        const plot = document.querySelector("#running .js-plotly-plot");
+        for (;;) {
+            await Plotly.react(plot, [{x: ["2020-01-01 00:00:00"], y: [1]}], plot.layout);
+            await new Promise((drawn) => plot.once("plotly_react", drawn));
+            const [line] = plot.data;
+            if (line.x[0].startsWith("2020") && line.y.length > 1) return line.y;  // Else it was redrawn.
+        }
+    }"""
     )
-    values = page.wait_for_function(f"{plot('running')}.data[0].y.length > 1 && {plot('running')}.data[0]")
-    line = values.json_value()
-    assert not line["x"][0].startswith("2020") or line["y"][1] is None
+    assert [value is None for value in first_append[:3]] == [False, True, False]
+    page.wait_for_function(f"!{plot('running')}.data[0].x[0].startsWith('2020')")
 
 
 def test_marks_crosshair_and_enlarging_on_a_paused_overview(api, visit, page):
