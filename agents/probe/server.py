@@ -13,6 +13,7 @@ from agents.probe.loader import Loader
 from agents.probe.plane_factory import PlaneFactory
 from agents.probe.wire import Load, LoadResult, Peer, ProbeFailure, Setup
 from agents.serving import Handler, is_authorised, serving, until_signalled
+from twin.errors import explain
 from twinpath_connector.errors import SetupError
 from twinpath_connector.peers.channel import SESSION_PATH
 from twinpath_connector.plane import DataPlane
@@ -80,7 +81,9 @@ class ProbeServer:
             raise web.HTTPUnauthorized(text="TWINPATH_PROBE_KEY differs from this host's")
         try:
             return await handler(request)
-        except (ProbeFailure, SetupError, ValidationError) as failure:
+        except ValidationError as error:
+            raise web.HTTPConflict(text=explain(error)) from None
+        except (ProbeFailure, SetupError) as failure:
             raise web.HTTPConflict(text=str(failure)) from None
 
     async def _set_up(self, request: web.Request) -> web.Response:

@@ -13,6 +13,21 @@ from twinpath_connector.errors import SetupError
 KEY_VARIABLE = "TWINPATH_CONNECTOR_KEY"
 
 
+_RULE_BY_KIND = {
+    "missing": "It must be given",
+    "greater_than": "It must be greater than {gt:g}",
+    "greater_than_equal": "It must be at least {ge:g}",
+    "less_than_equal": "It must be at most {le:g}",
+    "string_too_short": "It must not be empty",
+    "string_type": "It must be text",
+    "string_pattern_mismatch": "It must be a host name or an address, with no spaces",
+    **dict.fromkeys(["int_type", "int_parsing", "int_from_float"], "It must be a whole number"),
+    **dict.fromkeys(["float_type", "float_parsing", "finite_number"], "It must be a number"),
+    **dict.fromkeys(["bool_type", "bool_parsing"], "It must be true or false"),
+}
+"""These stand for Pydantic's wording. The connector is installed alone, so it cannot use Twinpath's."""
+
+
 class ConnectorSettings(BaseModel):
     """docs/connector.md describes each option."""
 
@@ -43,7 +58,8 @@ class ConnectorSettings(BaseModel):
 
 
 def _describe(problem: ErrorDetails) -> str:
-    reason = problem["msg"]
+    rule = _RULE_BY_KIND.get(problem["type"], "It is not valid")
+    reason = rule.format_map(problem.get("ctx", {}))
     if problem["type"] == "extra_forbidden":
         reason = f"It is not an option. The options are {', '.join(ConnectorSettings.model_fields)}"
     option = problem["loc"][0]

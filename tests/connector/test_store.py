@@ -166,11 +166,12 @@ async def test_a_store_that_hangs_does_not_hold_on_to_hbm(planes, http_store):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "store: Field required"),
+        ({}, "store: It must be given"),
         ({"store": "s", "bufer_gb": 1}, "bufer_gb: It is not an option"),
-        ({"store": "s", "buffer_gb": 0}, "buffer_gb: Input should be greater than 0"),
-        ({"store": "s", "port": 70_000}, "port"),
-        ({"stor": "s", "buffer_gb": 0}, "store: Field required.*buffer_gb: .*stor: It is not an option"),
+        ({"store": "s", "buffer_gb": 0}, "buffer_gb: It must be greater than 0"),
+        ({"store": "s", "port": 70_000}, "port: It must be at most 65535"),
+        ({"store": "s", "host": "a b"}, "host: It must be a host name or an address"),
+        ({"stor": "s", "buffer_gb": 0}, "store: It must be given.*buffer_gb: .*stor: It is not an option"),
     ],
 )
 def test_an_option_that_cannot_work_is_refused_by_name(options, message):

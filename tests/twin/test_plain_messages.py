@@ -8,6 +8,7 @@ import pytest
 
 import twin.specs
 from twin.errors import InputError, validated
+from twin.io.text import parse_text
 from twin.schema import Spec
 from twin.specs.simulation_request import SimulationRequest
 
@@ -48,3 +49,10 @@ def test_a_value_that_may_have_either_of_two_types_is_refused_in_one_sentence():
     with pytest.raises(InputError) as refusal:
         validated(SimulationRequest, {"scenario": 3})
     assert str(refusal.value) == "scenario: must be text, or a mapping of keys to values (got 3)"
+
+
+def test_broken_yaml_is_refused_with_its_place_and_none_of_the_parsers_words():
+    with pytest.raises(
+        InputError, match=r"^Faults does not parse: it is not valid YAML at line 2, column 6; [^<]*$"
+    ):
+        parse_text("a: 1\nb: {c", "Faults")

@@ -261,6 +261,13 @@ def test_a_fault_after_the_load_has_ended_gets_a_warning_and_no_line(at_s, warni
     assert len(chart(result, "TTFT over time")["layout"]["shapes"]) == 1 - warnings
 
 
+def test_a_fault_that_lasts_is_a_region_which_the_legend_names():
+    result = whatif(steady(), faults=[{"kind": "burst", "agents": 1, "at_s": 5, "for_s": 3}])
+    [region] = chart(result, "TTFT over time")["layout"]["shapes"]
+    assert (region["type"], region["x0"], region["x1"]) == ("rect", 5, 8)
+    assert region["name"].startswith("at 5 s: a burst")
+
+
 def test_a_search_accepts_no_load_that_it_does_not_serve(stamped):
     scenario = scenario_of(trace=stamped(requests=400, output_tokens=300), slo__ttft_s=60, slo__tpot_s=1)
     capacity = find_capacity(scenario).capacity

@@ -33,10 +33,23 @@ def parse_text(text: str, where: str, as_json: bool = False) -> Any:
         data = orjson.loads(text) if as_json else yaml.safe_load(text)
     except RecursionError:
         raise InputError(f"{where} is nested too deeply") from None
+    except yaml.MarkedYAMLError as error:
+        raise InputError(f"{where} does not parse: {_yaml_problem(error)}") from None
     except (yaml.YAMLError, ValueError) as error:
         reason_on_one_line = " ".join(str(error).split())
         raise InputError(f"{where} does not parse: {reason_on_one_line}") from None
     return require_within_limits(data, where)
+
+
+def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
+    """Say where the YAML goes wrong and what to look for. The parser's own words name its inner tokens."""
+    hint = "check the indentation, and that each bracket and quote is closed"
+    if isinstance(error, yaml.constructor.ConstructorError):
+        hint = "only plain keys and values are allowed"
+    mark = error.problem_mark or error.context_mark
+    if mark is None:
+        return hint
+    return f"it is not valid YAML at line {mark.line + 1}, column {mark.column + 1}; {hint}"
 
 
 def parse_mapping(text: str, where: str, as_json: bool = False) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from html import escape
 from itertools import chain
 from math import ceil
 from statistics import fmean
+from textwrap import wrap
 from typing import NamedTuple
 
 from twin.analysis.capacity import Latencies
@@ -21,8 +22,9 @@ MAX_LINES = len(SERIES_COLOURS) * len(DASHES)
 LATENCY_AXIS_IN_SLOS = 2
 """A latency axis ends at this multiple of the loosest SLO, or an overloaded point would flatten the rest."""
 MAX_TIME_POINTS = 60
-FAULT_LABEL_SHARE = 0.08
-"""Each fault's label is this share of the chart's height below the last, so that none hides another."""
+MAX_LEGEND_CHARS = 44
+"""A longer line of a legend would not fit a phone."""
+FAULT_SHADE = "rgba(213,94,0,.13)"
 
 
 class _Line(NamedTuple):
@@ -127,7 +129,8 @@ def _over_time(lines: list[_Line]) -> list[TitledFigure]:
     faults = dict.fromkeys(
         fault for line in lines for fault in line.run.faults if fault.at_s < _load_ends_s(line)
     )
-    shapes = [_fault_line(fault, position) for position, fault in enumerate(faults)]
+    ends_s = max(map(_load_ends_s, lines))
+    shapes = [_fault_shape(fault, ends_s) for fault in faults]
 
     def chart(values_of: Callable[[_Interval], float | None], y_title: str) -> PlotlyJson:
         traces = [
@@ -178,22 +181,18 @@ def _load_ends_s(line: _Line) -> float:
     return float(max(ends_s, default=line.result.use.times_s[-1]))
 
 
-def _fault_line(fault: Fault, position: int) -> PlotlyJson:
+def _fault_shape(fault: Fault, chart_ends_s: float) -> PlotlyJson:
+    """Return a region for a fault that lasts, or else a line. The legend names it."""
     lasting = f" for {seconds(fault.for_s)}" if fault.for_s else ""
-    return {
-        "type": "line",
-        "yref": "paper",
-        "x0": fault.at_s,
-        "x1": fault.at_s,
-        "y0": 0,
-        "y1": 1 - (position * FAULT_LABEL_SHARE) % 1,
-        "line": {"dash": "dot", "width": 1, "color": GREY},
-        "label": {
-            "text": f"{fault}{lasting}",
-            "textposition": "end",
-            "textangle": 0,
-            "font": {"size": 10},
-            "xanchor": "left",
-            "yanchor": "top",
-        },
+    name = "<br>".join(wrap(f"at {seconds(fault.at_s)}: {fault}{lasting}", MAX_LEGEND_CHARS))
+    shape = {"name": name, "showlegend": True, "yref": "paper", "x0": fault.at_s, "y0": 0, "y1": 1}
+    if fault.kind == "flush" or (fault.kind == "burst" and not fault.for_s):
+        return shape | {"type": "line", "x1": fault.at_s, "line": {"dash": "dot", "width": 1, "color": GREY}}
+    ends_s = min(fault.at_s + fault.for_s, chart_ends_s) if fault.for_s else chart_ends_s
+    return shape | {
+        "type": "rect",
+        "x1": ends_s,
+        "fillcolor": FAULT_SHADE,
+        "line": {"width": 0},
+        "layer": "below",
     }
