@@ -9,7 +9,7 @@ from dash import ALL, Input, callback, ctx, html, set_props
 from django.db import Error as DjangoDatabaseError
 
 from dashboard import context
-from dashboard.cluster.opened import OPENED_CLUSTER, require_opened_cluster
+from dashboard.opened import OPENED_CLUSTER, require_opened_cluster
 from dashboard.widgets import Tone
 from twin.errors import InputError
 

@@ -39,8 +39,8 @@ def _policy_change(entry: AuditEntry) -> str:
     before = entry.before or {}
     after = entry.after or {}
     if before.get("preset") != after["preset"]:
-        return f"The policy was set to {after['preset']}"
-    return f"The policy's {_changed_keys(entry)} changed"
+        return f"The preset was set to {after['preset']}"
+    return f"A change was made to {_changed_keys(entry)}"
 
 
 def _edit(entry: AuditEntry) -> str:
@@ -84,7 +84,7 @@ def _forgetting(noun: str) -> Callable[[AuditEntry], str]:
 
 _DEEDS: dict[str, Callable[[AuditEntry], str]] = {
     "policy.change": _policy_change,
-    "policy.rollback": lambda entry: f"The policy was rolled back to {(entry.after or {})['preset']}",
+    "policy.rollback": lambda entry: f"A change was rolled back, to {(entry.after or {})['preset']}",
     "policy.guard": lambda _: "A guard ended",
     "cluster.change": _edit,
     "scaling.apply": lambda _: "The cluster began to resize",

@@ -15,8 +15,8 @@ from dashboard import context
 from dashboard.actions import action, action_button, navigate, reload_page
 from dashboard.cluster.header import CLUSTER_FACTS, announce_change
 from dashboard.cluster.live_regions import unless_deleted
-from dashboard.cluster.opened import OPENED_CLUSTER, OpenedCluster
 from dashboard.forms import field, text_area
+from dashboard.opened import OPENED_CLUSTER, OpenedCluster
 from dashboard.widgets import capitalised, card, row
 from twin.errors import validated
 from twin.io.text import parse_mapping

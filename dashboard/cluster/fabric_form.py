@@ -13,8 +13,8 @@ from controlplane.policies import services as policies
 from controlplane.replies import Json
 from dashboard.actions import action, action_button
 from dashboard.cluster.header import announce_change
-from dashboard.cluster.opened import OPENED_CLUSTER, OpenedCluster
 from dashboard.forms import field, text_input
+from dashboard.opened import OPENED_CLUSTER, OpenedCluster
 from dashboard.widgets import card, grid, row
 from twin.errors import validated
 from twin.specs.isolation import Isolation

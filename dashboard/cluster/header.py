@@ -18,7 +18,7 @@ from controlplane.telemetry.schemas import ClusterStatus
 from controlplane.telemetry.services import live_followers
 from dashboard import context
 from dashboard.actions import reload_page
-from dashboard.cluster.opened import OPENED_CLUSTER, OpenedCluster, opened_cluster_store
+from dashboard.opened import OPENED_CLUSTER, OpenedCluster, opened_cluster_store
 from dashboard.widgets import badge, card, copyable, empty_state, nav_link, row
 from twin.errors import validated
 

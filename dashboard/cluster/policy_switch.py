@@ -15,7 +15,7 @@ from dashboard import context
 from dashboard.actions import notify
 from dashboard.cluster.guard_note import guard_note_props
 from dashboard.cluster.header import CLUSTER_NAME, NOT_FOLLOWED
-from dashboard.cluster.opened import OPENED_CLUSTER, OpenedCluster, require_opened_cluster
+from dashboard.opened import OPENED_CLUSTER, OpenedCluster, require_opened_cluster
 from dashboard.widgets import row
 from twin import catalog
 from twin.specs.isolation import Isolation

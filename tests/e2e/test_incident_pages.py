@@ -42,7 +42,7 @@ def test_a_lost_node_is_named_live_by_its_alert_and_on_the_timeline_afterwards(a
     api.post("clusters/sim/faults", json={"kind": "nic", "node": "prefill-0", "speed": 0}).raise_for_status()
     expect(page.locator("#diagnosis")).to_contain_text("degraded on prefill-0")
     press(page, "adaptive")
-    expect(page.locator("#timeline")).to_contain_text("The policy was set to adaptive (admin).")
+    expect(page.locator("#timeline")).to_contain_text("The preset was set to adaptive (admin).")
 
     page.get_by_role("link", name=re.compile("^Alerts")).click()
     page.get_by_role("row", name="The node decode-1 is lost").get_by_role(
