@@ -26,8 +26,8 @@ from twin.control.guards.readings import BASELINE_S, MIN_READING_S, SETTLING_S, 
 from twin.control.guards.trend import Trend
 from twin.control.guards.watch import Watch
 
-HELD_OUT_SEEDS = (10_000, 300)
-"""The guard was designed on seeds below 1,000."""
+HELD_OUT_SEEDS = (20_000, 300)
+"""The guard was designed on lower seeds."""
 TRUTH_FROM_S = 60
 """What a change really did is measured from this long after it until the end of the recording."""
 CLEAR_FACTOR = 1.5

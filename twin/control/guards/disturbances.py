@@ -10,6 +10,8 @@ LOST_ENGINES = 0.5
 MORE_MISSES = 1.5
 MIN_HIT_RATE_FALL = 0.05
 """The hit rate has fallen if misses have grown by that factor, and by this share of the prompt tokens."""
+LATER_MISSES = 2
+"""Once misses are this many times those just after the change, most of them have come later."""
 
 
 def find_disturbance(trend: Trend, first: Reading | None, recent: Sequence[Reading]) -> str | None:
@@ -22,7 +24,7 @@ def find_disturbance(trend: Trend, first: Reading | None, recent: Sequence[Readi
     if missing := missing_engines(trend, latest):
         return missing
     # A policy too can lose cache hits or hold reads back, but then it does so from its first seconds.
-    if _lost_hits(usual[-1], latest) and not lost_hits_with_the_change(trend, first):
+    if _lost_hits(usual[-1], latest) and not lost_hits_with_the_change(trend, first, latest):
         return f"the hit rate fell from {usual[-1].hit_rate:.0%} to {latest.hit_rate:.0%}"
     reads_have_slowed = latest.reads_are_held_back and not usual[-1].reads_are_held_back
     if reads_have_slowed and not _slowed_reads_with_the_change(trend, first):
@@ -51,11 +53,14 @@ def unseen_latency(trend: Trend, reading: Reading) -> str | None:
     return None
 
 
-def lost_hits_with_the_change(trend: Trend, first: Reading | None) -> bool:
-    """Say whether the hit rate was steady until the change, and fell as soon as that took effect."""
+def lost_hits_with_the_change(trend: Trend, first: Reading | None, latest: Reading) -> bool:
+    """Say whether the hit rate was steady until the change, and fell as soon as that took effect.
+
+    If most of the misses have come only since, as after a flush, the change does not explain them.
+    """
     if first is None or _lost_hits(_usual(trend)[-1], trend.last):
         return False
-    return _lost_hits(trend.last, first)
+    return _lost_hits(trend.last, first) and not _lost_hits(first, latest, LATER_MISSES)
 
 
 def _slowed_reads_with_the_change(trend: Trend, first: Reading | None) -> bool:
@@ -67,8 +72,8 @@ def _usual(trend: Trend) -> list[Reading]:
     return trend.readings[: max(1, len(trend.readings) - TREND_READINGS + 1)]
 
 
-def _lost_hits(before: Reading, after: Reading) -> bool:
+def _lost_hits(before: Reading, after: Reading, factor: float = MORE_MISSES) -> bool:
     if before.hit_rate is None or after.hit_rate is None:
         return False
-    has_more_misses = 1 - after.hit_rate > MORE_MISSES * (1 - before.hit_rate)
+    has_more_misses = 1 - after.hit_rate > factor * (1 - before.hit_rate)
     return has_more_misses and before.hit_rate - after.hit_rate > MIN_HIT_RATE_FALL

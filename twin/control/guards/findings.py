@@ -22,6 +22,8 @@ MIN_DRAINED_REQUESTS = 2
 """A backlog is draining if it has lost that share, and this many requests, since the reading before."""
 WARMING_HIT_RATE = 0.1
 """A cache is warming, as it must after requests are placed anew, if its hit rate has gained this much."""
+REWARM_S = 55
+"""A new placement makes each agent miss once. A cache gets this long from the first reading to warm again."""
 RISING_FACTOR = 2
 RISING_SLO_SHARE = 0.25
 """A latency within the SLO is rising if it has grown by that factor, to over this share of its limit."""
@@ -89,7 +91,9 @@ def _judge_regression(evidence: Evidence, regression: str) -> Finding:
     if blame := _blame(forecast, slo):
         return finding(Verdict.WORSE, f", and {blame}")
     # The twin takes the hit rate as it is measured, so it cannot see the harm of a change that lost hits.
-    if lost_hits_with_the_change(trend, first):
+    if first and lost_hits_with_the_change(trend, first, recent[-1]):
+        if recent[-1].until - first.since < REWARM_S:
+            return finding(Verdict.IN_DOUBT, ", but the prefix cache may yet warm again")
         return finding(Verdict.WORSE, ", and the hit rate fell with the change")
     disturbance = find_disturbance(trend, first, recent)
     if forecast and forecast.matches_cluster:
