@@ -81,7 +81,7 @@ def test_no_pattern_and_no_name_of_a_type_is_shown():
     message = refusal_of(Sample, sample | {"collectors": {"c": {"state": "failed", "detail": "\0"}}}, {})
     assert "detail: has a character or a form that is not allowed" in message
     assert refusal_of(SimulationRequest, {"scenario": 3}, {}) == (
-        "source: scenario: must be text (got 3); scenario: must be a mapping of keys to values (got 3)"
+        "source: scenario: must be text, or a mapping of keys to values (got 3)"
     )
 
 
