@@ -1,32 +1,20 @@
 """The timeline tells of each change to a cluster in one sentence, which says who changed what."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 
-from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
 from controlplane.changes import changes
 from controlplane.clusters.models import Cluster
+from dashboard.cluster.events import newest_changes
 from dashboard.cluster.time_range import ViewedRange
 from twin.telemetry.diagnosis.evidence import list_names
-
-MAX_CHANGES = 30
 
 
 def changes_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[tuple[float, str]]:
     """Return the time and the sentence of each of the newest changes in the range."""
-    created_at = cluster.policies.get(number=1).created_at  # An earlier cluster may have had the same name.
-    entries = audit.entries(actor).filter(
-        subject=cluster.name,
-        at__range=(max(created_at, _moment(viewed.since)), _moment(viewed.until)),
-        action__in=list(_DEEDS),
-    )
-    return [(entry.at.timestamp(), _sentence(entry)) for entry in entries[:MAX_CHANGES]]
-
-
-def _moment(unix_time: float) -> datetime:
-    return datetime.fromtimestamp(unix_time, UTC)
+    entries = newest_changes(actor, cluster, viewed, list(_DEEDS))
+    return [(entry.at.timestamp(), _sentence(entry)) for entry in entries]
 
 
 def _sentence(entry: AuditEntry) -> str:
@@ -87,6 +75,7 @@ _DEEDS: dict[str, Callable[[AuditEntry], str]] = {
     "policy.rollback": lambda entry: f"A change was rolled back, to {(entry.after or {})['preset']}",
     "policy.guard": lambda _: "A guard ended",
     "cluster.change": _edit,
+    "cluster.adopt": lambda _: "The hosts that agents found were adopted",
     "scaling.apply": lambda _: "The cluster began to resize",
     "node.drain": _drain("node", "drained"),
     "node.return": _drain("node", "returned to service"),

@@ -1,10 +1,11 @@
 """The changes and faults that the time charts mark."""
 
 import math
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from django.db.models import F
+from django.db.models import F, QuerySet
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
@@ -15,7 +16,7 @@ from dashboard.cluster.time_range import ViewedRange
 from twin.specs.fault import Fault
 
 MAX_EVENTS = 30
-"""The charts show at most this many changes, and this many faults."""
+"""The charts and the timeline show at most this many changes, and this many faults."""
 POLICY_ACTIONS = ("policy.change", "policy.rollback")
 OTHER_ACTION_LABELS = {
     "node.drain": "node drained",
@@ -27,6 +28,7 @@ OTHER_ACTION_LABELS = {
     "instance.remove": "instance removed",
     "scaling.apply": "scaled",
     "cluster.change": "cluster edited",
+    "cluster.adopt": "hosts adopted",
 }
 
 
@@ -44,16 +46,23 @@ def events_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[Chart
     return sorted(events, key=lambda event: event.at)
 
 
-def _changes(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
+def newest_changes(
+    actor: Actor, cluster: Cluster, viewed: ViewedRange, actions: Collection[str]
+) -> QuerySet[AuditEntry]:
+    """Return the audit log's newest entries in the range that have one of these actions."""
     created_at = cluster.policies.get(number=1).created_at  # An earlier cluster may have had the same name.
     entries = audit.entries(actor).filter(
         subject=cluster.name,
         at__gte=max(created_at, datetime.fromtimestamp(viewed.since, UTC)),
         at__lte=datetime.fromtimestamp(viewed.until, UTC),
-        action__in=[*POLICY_ACTIONS, *OTHER_ACTION_LABELS],
+        action__in=actions,
     )
-    newest = entries.defer("before")[:MAX_EVENTS]
-    return [ChartEvent(entry.at.timestamp(), _label(entry), is_fault=False) for entry in newest]
+    return entries[:MAX_EVENTS]
+
+
+def _changes(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:
+    entries = newest_changes(actor, cluster, viewed, [*POLICY_ACTIONS, *OTHER_ACTION_LABELS])
+    return [ChartEvent(entry.at.timestamp(), _label(entry), is_fault=False) for entry in entries]
 
 
 def _label(entry: AuditEntry) -> str:
