@@ -106,6 +106,11 @@ def test_one_slow_rank():
     assert fleet.diagnosis(90).cause != "slow_rank"
 
 
+def test_a_rank_with_a_longer_queue_for_its_batch_is_not_slow():
+    fleet = Fleet("dualpath", "paper-qwen32b", workload__agents=60, policy__batch_sequences=1)
+    assert "slow_rank" not in {fleet.diagnosis(2).cause for _ in range(30)}
+
+
 def test_failing_transfers():
     fleet = Fleet(**LIGHT)
     fleet.twin.transfer_failures.chance = 0.1

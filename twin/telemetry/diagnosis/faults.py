@@ -143,6 +143,8 @@ SLOW_FOR_ITS_BATCH_FACTOR = 1.3
 """A larger batch also slows a step, so the time for each request must be this many times the median too."""
 FIXED_STEP_COST_REQUESTS = 4
 """As a rule of thumb, the part of a step that does not grow with the batch costs as much as four requests."""
+MOSTLY_WAITING = 0.5
+"""Decode's ranks are not compared once this many requests wait for each one that runs."""
 MORE_PROMPTS_FACTOR = 1.1
 """Prompts slow a colocated rank's steps, so one that computes this many times the median's is not blamed."""
 SLOW_THROUGHOUT_FACTOR = 1.5
@@ -165,6 +167,10 @@ def slow_rank(evidence: Evidence) -> Diagnosis | None:
 
 
 def _ranks_with_slow_steps(evidence: Evidence, role: Role) -> list[str]:
+    figures = evidence.figures
+    # The TPOT of a request that waits for a place in decode's batch shows that queue, and not a step.
+    if role == "decode" and (figures.waiting.decode or 0) >= MOSTLY_WAITING * (figures.running.decode or 0):
+        return []
     ranks = {
         f"{instance.name} rank {rank}": times
         for instance in evidence.instances
