@@ -18,8 +18,8 @@ def changes(before: Any, after: Any, key: str = "") -> list[Change]:
     """Return every value that differs. The items of a list are matched by name, if all have one."""
     if before == after:
         return []
-    old = _children(before)
-    new = _children(after)
+    old = named_parts(before)
+    new = named_parts(after)
     # Equal children mean that a list was only reordered.
     if old is None or new is None or old == new:
         return [Change(key=key, before=before, after=after)]
@@ -33,7 +33,7 @@ def changes(before: Any, after: Any, key: str = "") -> list[Change]:
 
 def flattened(document: Any, key: str = "") -> Json:
     """Return a document's values by their dotted keys. An item of a list is one value, under its name."""
-    children = _children(document)
+    children = named_parts(document)
     if not children:
         return {key: document}
     values: Json = {}
@@ -43,7 +43,7 @@ def flattened(document: Any, key: str = "") -> Json:
     return values
 
 
-def _children(value: Any) -> Json | None:
+def named_parts(value: Any) -> Json | None:
     """Return the parts of a value by name, or None if they have no names."""
     if isinstance(value, dict):
         return value

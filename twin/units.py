@@ -1,5 +1,6 @@
 """Figures formatted for people to read. An unknown figure is a dash, never a zero."""
 
+from collections.abc import Sequence
 from math import floor, log10
 
 UNKNOWN = "-"
@@ -59,8 +60,10 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def listed(things: list[str]) -> str:
-    """Join things as a sentence lists them, as `a, b and c`."""
+def listed(things: Sequence[str], most: int | None = None) -> str:
+    """Join things as a sentence lists them, as `a, b and c`. Past `most`, it is `a, b and 3 others`."""
+    if most is not None and len(things) > most:
+        things = [*things[: most - 1], counted(len(things) - most + 1, "other")]
     *others, last = things
     return f"{', '.join(others)} and {last}" if others else last
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from controlplane.changes import named_parts
 from controlplane.replies import Json
 
 _ABSENT = object()
@@ -29,9 +30,9 @@ def _merged(base: Any, mine: Any, theirs: Any, path: list[str], clashes: list[Cl
         return theirs
     if theirs == base:
         return mine
-    old = {} if base is _ABSENT else _parts(base)
-    my_parts = _parts(mine)
-    their_parts = _parts(theirs)
+    old = {} if base is _ABSENT else named_parts(base)
+    my_parts = named_parts(mine)
+    their_parts = named_parts(theirs)
     if old is None or my_parts is None or their_parts is None:
         clashes.append(Clash(".".join(path), theirs))
         return mine
@@ -43,12 +44,3 @@ def _merged(base: Any, mine: Any, theirs: Any, path: list[str], clashes: list[Cl
         if part is not _ABSENT:
             parts[name] = part
     return list(parts.values()) if isinstance(mine, list) else parts
-
-
-def _parts(value: Any) -> Json | None:
-    """Return a mapping's values, or a list's named items, by name. Any other value is changed as a whole."""
-    if isinstance(value, dict):
-        return value
-    if isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):
-        return {item["name"]: item for item in value}
-    return None

@@ -21,7 +21,7 @@ from dashboard.forms import dropdown, field
 from dashboard.widgets import row, stack
 from twin import catalog
 from twin.control.adoption import Findings, Intent
-from twin.units import counted, listed
+from twin.units import listed
 
 REFRESH_MS = 3000
 MAX_NAMES_SHOWN = 8
@@ -102,10 +102,7 @@ def _things(found: Findings) -> str:
 
 def _names(noun: str, names: Sequence[str]) -> str:
     """Return a phrase such as `hosts a, b and 3 others`."""
-    shown = list(names[:MAX_NAMES_SHOWN])
-    if len(names) > len(shown):
-        shown.append(counted(len(names) - len(shown), "other"))
-    return f"{noun if len(names) == 1 else noun + 's'} {listed(shown)}"
+    return f"{noun if len(names) == 1 else noun + 's'} {listed(names, most=MAX_NAMES_SHOWN)}"
 
 
 @action(

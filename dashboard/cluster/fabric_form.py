@@ -7,15 +7,16 @@ from django.db import transaction
 
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
-from controlplane.errors import Stale
+from controlplane.errors import Conflict, Stale
 from controlplane.manifests.merging import merge
 from controlplane.policies import services as policies
+from controlplane.policies.models import Revision
 from controlplane.replies import Json
 from dashboard.actions import action, action_button
 from dashboard.cluster.header import announce_change
 from dashboard.forms import field, text_input
 from dashboard.opened import OPENED_CLUSTER, OpenedCluster
-from dashboard.widgets import card, grid, row
+from dashboard.widgets import card, format_time, grid, row
 from twin.errors import validated
 from twin.specs.isolation import Isolation
 from twin.specs.policy import Policy
@@ -41,6 +42,7 @@ def fabric_form(isolation: Isolation, status_line: html.Div) -> html.Section:
         status_line,
         row(action_button("Save", "save-fabric", primary=True)),
         dcc.Store(id="seen-fabric", data=values),
+        dcc.Store(id="warned-of-guard"),
         note="Saving adds a policy revision, in which only the values that you edited differ.",
     )
 
@@ -51,13 +53,32 @@ def _fill_form(seen: Json, shown: Json) -> None:
         set_props(CONTROL_IDS[key], {"value": str(value)})
 
 
+def _warn_of_any_guard(revision: Revision) -> None:
+    """Refuse the first attempt to save while a guard is watching, since a new revision ends the guard."""
+    guard = policies.describe_guard(revision)
+    if guard and guard.outcome == "watching":
+        set_props("warned-of-guard", {"data": revision.number})
+        raise Conflict(
+            f"a guard is watching revision {revision.number} until {format_time(guard.until)}, "
+            "and saving would end it. Wait, or save again to go ahead."
+        )
+
+
 @action(
     "save-fabric",
     opened=OPENED_CLUSTER,
     seen=SEEN_VALUES,
+    warned_of=State("warned-of-guard", "data"),
     typed={key: State(control_id, "value") for key, control_id in CONTROL_IDS.items()},
 )
-def save(actor: Actor, _target: str, opened: OpenedCluster, seen: Json, typed: dict[str, Any]) -> str:
+def save(
+    actor: Actor,
+    _target: str,
+    opened: OpenedCluster,
+    seen: Json,
+    warned_of: int | None,
+    typed: dict[str, Any],
+) -> str:
     mine = values_of(validated(Isolation, {key: str(text).strip() for key, text in typed.items()}))
     with transaction.atomic():
         cluster = clusters.lock(actor, opened["name"])
@@ -74,6 +95,8 @@ def save(actor: Actor, _target: str, opened: OpenedCluster, seen: Json, typed: d
         message = "Nothing has changed, so nothing is saved."
         if merged != current:
             policy = validated(Policy, revision.policy | merged)
+            if warned_of != revision.number:
+                _warn_of_any_guard(revision)
             number = policies.change(actor, cluster.name, policy, revision.number).number
             message = f"The values are saved as policy revision {number}. Now apply them to your hosts."
     _fill_form(merged, merged)

@@ -114,5 +114,10 @@ def test_the_open_overview_shows_a_guard_watch_and_roll_back(api, visit, page):
     eventually(is_guarded)  # A guard is refused until the cluster has reported a latency.
     note = page.locator("#guard-note")
     expect(note).to_contain_text("A guard is watching revision 2 until")
+    page.get_by_role("link", name="Fabric").click()
+    page.get_by_label("kv_dscp").fill("10")
+    press(page, "Save")
+    expect(page.locator("#notice")).to_contain_text("a guard is watching revision 2")
+    page.get_by_role("link", name="Overview").click()
     expect(note).to_contain_text("because revision 2 made the cluster worse", timeout=120_000)
     assert api.get("clusters/live/policy").json() == {"preset": "dualpath"}

@@ -13,6 +13,7 @@ from twin.telemetry.losses import Losses
 from twin.telemetry.recent_load import RecentLoad
 from twin.telemetry.shape import ClusterShape
 from twin.telemetry.views import NodeView, RankLoad, TrackedInstance
+from twin.units import listed
 
 PREFILL_PASS_S = 0.3
 """Even with room to spare, a request may wait about this long for the prefill pass under way to end."""
@@ -130,10 +131,7 @@ def requests_wait(count: float) -> str:
 
 
 def list_names(names: Sequence[str]) -> str:
-    """Return words such as "a, b and c", or "a, b, c and 5 more"."""
-    if len(names) > MAX_NAMES:
-        names = [*names[: MAX_NAMES - 1], f"{len(names) - MAX_NAMES + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return listed(names, most=MAX_NAMES) if names else ""
 
 
 def pool_name(role: Role) -> str:

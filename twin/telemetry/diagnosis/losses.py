@@ -17,12 +17,12 @@ def node_lost(evidence: Evidence) -> Diagnosis | None:
     names = [node.name for node in nodes]
     if len(nodes) == 1:
         summary = f"The node {names[0]} is lost."
-        next_step = "Bring it back, or replace it. If it is gone for good, remove it on the Topology tab."
+        next_step = "Bring it back, or replace it. If it is gone for good, forget it on the Topology tab."
     else:
         summary = f"The nodes {list_names(names)} are lost."
         next_step = (
             "Look for what they share, such as a rack or a switch. "
-            "If they are gone for good, remove them on the Topology tab."
+            "If they are gone for good, forget them on the Topology tab."
         )
     return Diagnosis(
         cause="node_lost",

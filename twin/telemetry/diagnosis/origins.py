@@ -9,6 +9,7 @@ from twin.telemetry.diagnosis.evidence import (
     long_queue_depth,
 )
 from twin.telemetry.diagnosis.memory import STEADY_S, Aftermath, DiagnosisMemory, LoadJump
+from twin.units import uncapitalised
 
 MISSES_FOLLOW_WITHIN_S = 20
 """New conversations, and those of a lost node, miss the cache. A later collapse has a cause of its own."""
@@ -69,7 +70,7 @@ def load_jump(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> 
         limit = limit.model_copy(update={"summary": "The new conversations have nothing in the cache yet."})
     next_step = "Find out who sends the new traffic."
     if limit.cause in CAPACITY_CAUSES:
-        next_step += f" If it is to stay, {_lower_first(limit.next_step)}"
+        next_step += f" If it is to stay, {uncapitalised(limit.next_step)}"
     event = Diagnosis(
         cause="load_jump",
         summary="The load has jumped.",
@@ -152,7 +153,3 @@ def _is_an_effect_of_load(limit: Diagnosis, evidence: Evidence) -> bool:
 def _misses_began_with(event_at: float, memory: DiagnosisMemory) -> bool:
     since = memory.collapsed_since
     return since is not None and abs(since - event_at) <= MISSES_FOLLOW_WITHIN_S
-
-
-def _lower_first(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:]
