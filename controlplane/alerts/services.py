@@ -13,10 +13,19 @@ from controlplane.incidents import services as incidents
 from controlplane.incidents.models import Incident
 from controlplane.predictions import drift
 from twin.specs.workload import Slo
-from twin.telemetry.alert_conditions import LOSS_KINDS, NODE_LOST, AlertKey, Condition, active_conditions
+from twin.telemetry.alert_conditions import (
+    INSTANCE_LOST,
+    LOSS_KINDS,
+    NODE_LOST,
+    AlertKey,
+    Condition,
+    active_conditions,
+)
 from twin.telemetry.cluster_state import ClusterState
 
 RETENTION_S = 90 * 86400
+DRIFT_WINDOWS_S = 240
+"""The predictions behind a drift alert reach about this far back."""
 LOSS_DELAY_SHARE = 0.25
 """A loss does not come and go with the load, so its alert waits for only this share of the usual time."""
 
@@ -24,16 +33,15 @@ LOSS_DELAY_SHARE = 0.25
 def review(cluster: Cluster, state: ClusterState, now: float) -> None:
     """Open, fire and resolve the cluster's alerts. The tick calls this inside its transaction."""
     conditions = _present_conditions(cluster, state, now)
-    is_silent = state.complete_until(now) is None
     for alert in cluster.alerts.filter(resolved_at=None):
         condition = conditions.pop(AlertKey(alert.kind, alert.subject), None)
         if condition:
             _refresh_text(alert, condition)
+        persists = condition is not None or _awaits_a_report(alert, state, now)
         if alert.fired_at is None:
-            _review_pending(alert, persists=condition is not None, now=now)
+            _review_pending(alert, persists, now)
         else:
-            cannot_tell = is_silent and _awaits_a_report(alert, state)
-            _review_firing(alert, persists=condition is not None or cannot_tell, now=now)
+            _review_firing(alert, persists, now)
     Alert.objects.bulk_create(
         Alert(cluster=cluster, kind=kind, subject=subject, summary=condition.summary, started_at=now)
         for (kind, subject), condition in conditions.items()
@@ -44,16 +52,21 @@ def _present_conditions(cluster: Cluster, state: ClusterState, now: float) -> di
     """Return each thing that is wrong now, by its kind and subject."""
     conditions = active_conditions(state, Slo.model_validate(cluster.slo), now)
     drift_summary = drift.alert_message(cluster, now) if cluster.serving else None
-    if drift_summary:
+    # The twin predicts steady traffic on sound hardware, so it is not wrong to miss an incident.
+    if drift_summary and not incidents.had_an_event_since(cluster, now - DRIFT_WINDOWS_S):
         conditions[AlertKey("drift", "twin")] = Condition(drift_summary)
     return conditions
 
 
-def _awaits_a_report(alert: Alert, state: ClusterState) -> bool:
-    """Say whether only telemetry can end the alert. A cluster that reports nothing has not recovered."""
+def _awaits_a_report(alert: Alert, state: ClusterState, now: float) -> bool:
+    """Say whether only telemetry can end the alert. Whatever reports nothing has not recovered."""
     if alert.kind == NODE_LOST:
-        return alert.subject in state.nodes and state.roster.expects_node(alert.subject)
-    return alert.kind != "stale_agent"
+        node = state.nodes.get(alert.subject)
+        return node is not None and node.is_stale(now) and state.roster.expects_node(node.name)
+    if alert.kind == INSTANCE_LOST and (instance := state.instances.get(alert.subject)):
+        return instance.is_stale(now) and state.roster.expects_instance(instance.name)
+    is_silent = state.complete_until(now) is None
+    return is_silent and alert.fired_at is not None and alert.kind != "stale_agent"
 
 
 def _refresh_text(alert: Alert, condition: Condition) -> None:
@@ -107,10 +120,15 @@ def firing() -> QuerySet[Alert]:
 
 
 def incident_of(alert: Alert) -> Incident | None:
-    """Return the incident that the alert is about or, failing that, the one in which it fired."""
-    candidates = incidents.by_importance(alert.cluster, alert.started_at, alert.fired_at or alert.started_at)
-    about_its_subject = (each for each in candidates if alert.subject in (each.cause, *each.subjects))
-    return next(about_its_subject, candidates[0] if candidates else None)
+    """Return the incident whose words the alert has or, failing that, the one in which it fired."""
+    during = incidents.between(alert.cluster, alert.started_at, alert.cleared_at)
+    if alert.resolved_at:
+        during = during.order_by("-worst_backlog")
+    for incident in during[: incidents.MAX_IN_RANGE]:
+        if alert.subject in (incident.cause, *incident.subjects):
+            return incident
+    ranked = incidents.by_importance(alert.cluster, alert.started_at, alert.fired_at or alert.started_at)
+    return ranked[0] if ranked else None
 
 
 def describe(alert: Alert) -> AlertDetail:

@@ -20,22 +20,38 @@ def record(cluster: Cluster, problems: Sequence[Diagnosis], backlog: float, now:
     # A loss that has lasted through a stop of the control plane is still the same incident.
     earliest = min([now - SAME_INCIDENT_WITHIN_S, *(each.since for each in problems if each.since)])
     for diagnosis in problems:
-        candidates = cluster.incidents.filter(cause__in=_alike(diagnosis.cause), seen_at__gte=earliest)
-        incident = next((each for each in candidates if _continues(each, diagnosis, now)), None)
-        if incident:
+        alike = cluster.incidents.filter(cause__in=_alike(diagnosis.cause), seen_at__gte=earliest)
+        newest_first = list(alike.order_by("-seen_at"))
+        if incident := _continued_by(diagnosis, newest_first, now):
             _extend(incident, diagnosis, backlog, now)
         else:
-            _begin(cluster, diagnosis, backlog, now)
+            _begin(cluster, diagnosis, _start_of(diagnosis, newest_first, now), backlog, now)
 
 
 def _alike(cause: str) -> Sequence[str]:
     return _ENGINE_CAUSES if cause in _ENGINE_CAUSES else [cause]
 
 
-def _continues(incident: Incident, diagnosis: Diagnosis, now: float) -> bool:
-    if incident.subjects != diagnosis.subjects:
-        return False
-    return incident.seen_at >= min(now - SAME_INCIDENT_WITHIN_S, diagnosis.since or now)
+def _continued_by(diagnosis: Diagnosis, newest_first: list[Incident], now: float) -> Incident | None:
+    of_its_subjects = [each for each in newest_first if each.subjects == diagnosis.subjects]
+    for incident in of_its_subjects:
+        is_recent = incident.seen_at >= now - SAME_INCIDENT_WITHIN_S
+        has_lasted = incident is of_its_subjects[0] and incident.seen_at >= (diagnosis.since or now)
+        if (is_recent or has_lasted) and not _has_other_advice(incident, diagnosis):
+            return incident
+    return None
+
+
+def _has_other_advice(incident: Incident, diagnosis: Diagnosis) -> bool:
+    """Say whether the same limit now calls for another step, as it does once the first has been taken."""
+    old = Diagnosis.model_validate(incident.diagnosis)
+    return old.limit == diagnosis.limit and old.next_step != diagnosis.next_step
+
+
+def _start_of(diagnosis: Diagnosis, alike: list[Incident], now: float) -> float:
+    """Return when the cause began, or else when the last incident that already tells of it ended."""
+    told_until = [each.seen_at for each in alike if set(each.subjects) >= set(diagnosis.subjects)]
+    return min(now, max([diagnosis.since or now, *told_until]))
 
 
 def _extend(incident: Incident, diagnosis: Diagnosis, backlog: float, now: float) -> None:
@@ -50,8 +66,7 @@ def _extend(incident: Incident, diagnosis: Diagnosis, backlog: float, now: float
     incident.save()
 
 
-def _begin(cluster: Cluster, diagnosis: Diagnosis, backlog: float, now: float) -> None:
-    started_at = min(now, diagnosis.since or now)
+def _begin(cluster: Cluster, diagnosis: Diagnosis, started_at: float, backlog: float, now: float) -> None:
     just_before = cluster.incidents.filter(started_at__gte=started_at - EARLY_SYMPTOMS_S)
     symptoms = [each for each in just_before if _is_early_symptom(each, diagnosis, now)]
     started_at = min([started_at, *(each.started_at for each in symptoms)])

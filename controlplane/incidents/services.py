@@ -50,15 +50,19 @@ def _touching(cluster: Cluster, since: float | None, until: float | None) -> Que
 def by_importance(cluster: Cluster, since: float, until: float) -> list[Incident]:
     """Return a range's incidents, with the one that best explains the range first.
 
-    An event comes before a limit. Then one that began in the range comes before one that it inherits.
+    An event, which a store that has just become the limit is too, comes before a limit.
+    Then one that began in the range comes before one that it inherits.
     """
+
+    def began_within(incident: Incident) -> bool:
+        return incident.started_at >= since - EDGE_S
 
     def importance(incident: Incident) -> tuple[bool, bool, bool, bool, float]:
         return (
-            incident.cause in EVENT_CAUSES,
+            incident.cause in EVENT_CAUSES or (incident.cause == "store" and began_within(incident)),
             incident.cause != "unknown",
             incident.cause != "recovering",
-            incident.started_at >= since - EDGE_S,
+            began_within(incident),
             _overlap_s(incident, since, until),
         )
 
@@ -91,6 +95,11 @@ def diagnosis_between(cluster: Cluster, since: float, until: float, ranked: Sequ
         evidence=[f"no limit was found for {seconds(calm_s)} of this range's {seconds(until - since)}"],
         next_step="",
     )
+
+
+def had_an_event_since(cluster: Cluster, since: float) -> bool:
+    """Say whether a fault, a jump in load or a recovery has been diagnosed since then."""
+    return _touching(cluster, since, None).filter(cause__in=[*EVENT_CAUSES, "store", "recovering"]).exists()
 
 
 def describe(incident: Incident) -> IncidentDetail:

@@ -34,8 +34,8 @@ def _policy_change(entry: AuditEntry) -> str:
 def _edit(entry: AuditEntry) -> str:
     found = changes(entry.before, entry.after)
     if len(found) == 1 and isinstance(found[0].after, int | float) and found[0].before is not None:
-        return f"The cluster's {found[0].key} went from {found[0].before} to {found[0].after}"
-    return f"The cluster's {_changed_keys(entry)} changed"
+        return f"In the description, {found[0].key} went from {found[0].before} to {found[0].after}"
+    return f"In the description, {_changed_keys(entry)} changed"
 
 
 def _changed_keys(entry: AuditEntry) -> str:

@@ -57,6 +57,7 @@ def test_a_cure_is_kept_while_the_backlog_of_an_incident_drains(operator, live):
     live.run(20, step_s=1)
     live.run(45)
     assert newest_guard(operator)["outcome"] == "kept"
+    assert "the mean TTFT is" in newest_guard(operator)["reason"]
     assert operator.get("clusters/c/policy") == {"preset": "dualpath"}
 
 
@@ -173,3 +174,25 @@ def test_a_deleted_clusters_etag_changes_no_policy(operator, cluster):
     assert operator("PUT", "clusters/c/policy", BAD, If_Match=etag).status_code == 412
     etag = operator("GET", "clusters/c/policy").headers["ETag"]
     assert operator("PUT", "clusters/c/policy", BAD, If_Match=etag).status_code == 200
+
+
+@pytest.mark.parametrize("cluster", [BUSY_DEMO], indirect=True)
+def test_an_incident_that_was_passing_is_no_excuse_for_a_bad_change(operator, live):
+    operator("PUT", "clusters/c/policy", BAD)
+    live.run(80)
+    operator("PUT", "clusters/c/policy", {"preset": "dualpath"})
+    live.run(35)
+    change(operator, BAD, 30)
+    live.run(45)
+    assert newest_guard(operator)["outcome"] == "rolled back"
+
+
+@pytest.mark.parametrize("cluster", [BUSY_DEMO], indirect=True)
+def test_a_good_change_is_not_blamed_for_a_store_that_slows_later(operator, live):
+    change(operator, {"preset": "adaptive"}, 60)
+    live.run(15)
+    live.twin.faults.begin(0, Fault(kind="store", speed=0.2))
+    for _ in range(6):
+        live.run(10)
+        guard_forecasts.refresh()
+    assert operator.get("clusters/c/policy") == {"preset": "adaptive"}, newest_guard(operator)

@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks.diagnosis import CAUSE_BY_KIND, CLAIMS_NOTHING, CLUSTERS
 from controlplane.access.actors import COMMAND_LINE
+from controlplane.alerts import services as alerts
+from controlplane.alerts.models import Alert
 from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.faults.foresight import why_it_may_not_show
@@ -129,6 +131,67 @@ def test_switching_a_policy_back_and_forth_is_no_jump_in_load(live, operator):
         causes |= {each.cause for each in live.run(25)}
     assert "storage_nics" in causes
     assert causes <= {"storage_nics", "none", "unknown"}
+
+
+@pytest.mark.parametrize("cluster", ["gb200"], indirect=True)
+def test_a_dead_nic_hides_neither_a_slow_store_nor_a_flush(live, clock, operator, configure):
+    configure(ALERT_AFTER_S="4")
+    live.twin.faults.begin(0, Fault(kind="nic", node="decode-3", speed=0))
+    live.run(15)
+    for fault in Fault(kind="store", speed=0.1), Fault(kind="flush"):
+        at = clock.now
+        live.twin.faults.begin(1, fault)
+        live.run(20)
+        cause = CAUSE_BY_KIND[fault.kind]
+        status = operator.get("clusters/c/status")
+        assert [each["cause"] for each in [status["diagnosis"], *status["other_problems"]]] == [
+            cause,
+            "degraded_link",
+        ]
+        assert operator.get(f"clusters/c/status?since={at}")["diagnosis"]["cause"] == cause
+        assert {cause, "degraded_link"} <= {
+            each["subject"] for each in operator.get("alerts?state=firing")["items"]
+        }
+        live.twin.faults.end(1)
+        live.run(20)
+
+
+def test_a_range_after_a_cure_does_not_advise_that_cure(live, clock, operator, configure):
+    configure(ALERT_AFTER_S="4")
+    live.twin.resize(live.definition.workload.model_copy(update={"agents": 4000}))
+    operator("PUT", "clusters/c/policy", {"preset": "prefill-only"})
+    live.run(25)
+    operator("PUT", "clusters/c/policy", {"preset": "dualpath"})
+    live.run(25)
+    before = operator.get(f"clusters/c/status?since={clock.now - 45}&until={clock.now - 25}")["diagnosis"]
+    after = operator.get(f"clusters/c/status?since={clock.now - 10}")["diagnosis"]
+    assert ("dualpath" in before["next_step"], "dualpath" in after["next_step"]) == (True, False)
+    assert (
+        alerts.incident_of(Alert.objects.get(subject="storage_nics")).diagnosis["next_step"]
+        == after["next_step"]
+    )
+
+
+def test_a_pool_that_has_come_back_is_not_said_to_be_down(live, operator):
+    live.run(15)
+    for number in range(2):
+        live.twin.faults.begin(number, Fault(kind="node", node=f"decode-{number}"))
+    assert live.run(20)[-1].limit == "dead_engines"
+    live.twin.faults.end(0)
+    live.run(2)
+    live.twin.faults.end(1)
+    assert {each.cause for each in live.run(12)} <= set(CLAIMS_NOTHING)
+    one, both = Incident.objects.filter(cause="node_lost")
+    assert (one.subjects, one.started_at) == (["decode-1"], both.seen_at)
+
+
+def test_waiting_is_not_advised_while_the_second_path_lies_idle(live, operator):
+    live.run(15)
+    live.twin.faults.begin(0, Fault(kind="store", speed=0.1))
+    live.run(15)
+    live.twin.faults.end(0)
+    operator("PUT", "clusters/c/policy", {"preset": "prefill-only"})
+    assert "dualpath" in live.run(15)[-1].next_step
 
 
 def test_a_simulated_node_that_is_removed_is_not_missed(live, operator):

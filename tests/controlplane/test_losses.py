@@ -4,6 +4,7 @@ import pytest
 
 from controlplane.alerts import services as alerts
 from controlplane.alerts.models import Alert
+from controlplane.predictions import drift
 
 HOSTS = {"prefill-0": "p0", "prefill-1": "p1", "decode-0": "d0", "decode-1": "d1"}
 
@@ -121,6 +122,24 @@ def test_a_dead_engine_is_named_and_has_its_own_alert(fleet, witness, words):
     found = fleet.run(18, **witness)
     assert (found["cause"], found["summary"]) == ("failing_engines", "The instance d0 is down.")
     assert fleet.firing() == {("instance_lost", "d0"): f"The instance d0 is down: {words}."}
+
+
+def test_there_is_no_all_clear_when_a_dead_engine_s_node_is_lost_too(fleet):
+    fleet.run(18, dead_engines=["d1"])
+    for _ in range(30):
+        fleet.run(1, silent=["decode-1"])
+        assert ("instance_lost", "d1") in fleet.firing()
+    fleet.run(10)
+    assert not {kind for kind, _ in fleet.firing()}
+
+
+def test_the_twin_is_not_said_to_drift_during_an_incident(fleet, monkeypatch, configure):
+    configure(ALERT_AFTER_S="4")
+    monkeypatch.setattr(drift, "alert_message", lambda *_: "The twin is off.")
+    fleet.run(6)
+    assert ("drift", "twin") in fleet.firing()
+    fleet.run(15, silent=["decode-1"])
+    assert ("drift", "twin") not in fleet.firing()
 
 
 def test_a_drained_node_may_be_switched_off(fleet, operator, configure):

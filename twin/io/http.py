@@ -20,6 +20,7 @@ JSON = "application/json"
 FILE = "application/octet-stream"
 MAX_REDIRECTS = 10
 MAX_ERROR_BYTES = 64 * 1024
+_ERROR_NUMBER = re.compile(r"^\[Errno -?\d+\] ")
 _ADDRESS = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/[!-~]*)?")
 
 Body = bytes | BinaryIO | None
@@ -97,7 +98,7 @@ class HttpClient:
         except httpx.TimeoutException:
             raise FetchError(f"timed out after {self.timeout_s:g} s") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, OverflowError) as error:
-            raise FetchError(str(error) or type(error).__name__) from None
+            raise FetchError(_ERROR_NUMBER.sub("", str(error)) or type(error).__name__) from None
         raise FetchError(f"the server redirected more than {MAX_REDIRECTS} times")
 
     def _headers(self, body: Body, content_type: str) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS
 from twin.specs.workload import Slo
 from twin.telemetry.cluster_state import ClusterState
-from twin.telemetry.diagnosis import Cause, Diagnosis, diagnose
+from twin.telemetry.diagnosis import Cause, Diagnosis, find_problems
 from twin.telemetry.diagnosis.losses import describe_loss
 from twin.telemetry.figures import Figures
 from twin.telemetry.histograms import Latency
@@ -45,7 +45,7 @@ def active_conditions(state: ClusterState, slo: Slo, now: float) -> dict[AlertKe
     return {
         **{key: Condition(summary) for key, summary in summaries.items()},
         **_slo_violations(evidence.figures, slo),
-        **_diagnosed_cause(diagnose(evidence, state.memory), evidence.figures),
+        **_diagnosed_causes(find_problems(evidence, state.memory), evidence.figures),
     }
 
 
@@ -137,9 +137,11 @@ def _ttft_label(figures: Figures) -> str:
     return "TTFT at the engines" if figures.first_token_s.colocated else "TTFT on prefill alone"
 
 
-def _diagnosed_cause(diagnosis: Diagnosis, figures: Figures) -> dict[AlertKey, Condition]:
-    has_its_own_alerts = diagnosis.cause in _CAUSES_OF_LOSSES and diagnosis.subjects
-    if has_its_own_alerts or diagnosis.cause in _CAUSES_WITHOUT_ALERTS:
-        return {}
-    condition = Condition(f"{diagnosis.summary} {diagnosis.next_step}", severity=figures.backlog)
-    return {AlertKey("diagnosis", diagnosis.cause): condition}
+def _diagnosed_causes(problems: list[Diagnosis], figures: Figures) -> dict[AlertKey, Condition]:
+    conditions = {}
+    for problem in problems:
+        has_its_own_alerts = problem.cause in _CAUSES_OF_LOSSES and problem.subjects
+        if not has_its_own_alerts and problem.cause not in _CAUSES_WITHOUT_ALERTS:
+            summary = f"{problem.summary} {problem.next_step}"
+            conditions[AlertKey("diagnosis", problem.cause)] = Condition(summary, severity=figures.backlog)
+    return conditions

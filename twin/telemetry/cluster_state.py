@@ -63,7 +63,7 @@ class Status(DiagnosedFigures):
     """The figures are over the last few seconds that every live source has reported."""
 
     other_problems: list[Diagnosis] = []
-    """These nodes or instances are lost too, but are not the cause that the diagnosis names."""
+    """These faults stand too, but are not the cause that the diagnosis names."""
     nodes: list[NodeView]
     instances: list[InstanceView]
     failed_collectors: dict[str, str]
@@ -271,7 +271,7 @@ class ClusterState(Message):
         return self.problems(now)[0]
 
     def problems(self, now: float) -> list[Diagnosis]:
-        """Return the diagnosis, followed by any loss that is not its cause."""
+        """Return the diagnosis, followed by any standing fault that is not its cause."""
         return find_problems(self.evidence(now), self.memory)
 
     def losses(self, now: float) -> Losses:
@@ -286,6 +286,7 @@ class ClusterState(Message):
             instances=[view for view in self._instance_views(now) if self.roster.expects_instance(view.name)],
             usual_hit_rate=quotient(self.usual_hit_tokens, self.usual_prompt_tokens),
             engine_failures=self.failure(ENGINES, now),
+            last_second=self.figures(now, 1),
             losses=self.losses(now),
             silent_agents=[] if self.live_sources(now) else sorted(self.sources),
             recent_load=self.recent_load,

@@ -134,7 +134,9 @@ def _judge_within_slo(evidence: Evidence) -> Finding:
     closest = max(latencies, key=lambda each: each.value_s / each.limit_s)
     if closest.is_over_limit:
         return Finding(Verdict.IN_DOUBT, f"the last {closest.name} to be reported was over the SLO")
-    text = f"the {closest.name} is {seconds(closest.value_s)}, within the SLO of {seconds(closest.limit_s)}"
+    missed_before = {each.name for each in trend.last.metrics.misses(slo)}
+    told = next((each for each in latencies if each.name in missed_before), closest)
+    text = f"the {told.name} is {seconds(told.value_s)}, within the SLO of {seconds(told.limit_s)}"
     if missing := missing_engines(trend, recent[-1]):
         text += f", though {missing}"
     earlier = recent[-3] if len(recent) >= 3 else trend.last

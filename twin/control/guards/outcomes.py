@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 from twin.control.guards.disturbances import unseen_latency
 from twin.control.guards.findings import Finding, Verdict
-from twin.control.guards.readings import MIN_READING_S, SETTLING_S, Step, readings_of
+from twin.control.guards.readings import MIN_READING_S, SETTLING_S, Step, reading_of, readings_of
 from twin.control.guards.trend import Trend
 from twin.telemetry.declaration import Declaration
 from twin.units import seconds
@@ -41,7 +41,11 @@ class Coverage(NamedTuple):
         return cls(
             seen_s=seen_s,
             unseen_s=max(0, span_s - seen_s),
-            over_slo_s=sum(each.seconds for each in readings if each.metrics.misses(declaration.slo)),
+            over_slo_s=sum(
+                step.seconds
+                for step in steps
+                if reading_of(step, declaration).metrics.misses(declaration.slo)
+            ),
         )
 
 

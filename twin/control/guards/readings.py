@@ -117,6 +117,11 @@ def _is_whole(steps: list[Step]) -> bool:
 
 
 def _reads_are_held_back(figures: Figures) -> bool:
+    # With `read_ahead_s`, the reads wait at the gateway and not at the nodes.
+    wait_at_the_gateway = figures.queued_for("reads") > QUEUED_READS_S * (figures.requests_per_s or 1)
+    nics_have_room = all(use < BUSY_NIC for use in figures.storage_nic_use.known().values())
+    if wait_at_the_gateway and nics_have_room:
+        return True
     for role, backlog_s in figures.read_backlog_s.known().items():
         nic_use = figures.storage_nic_use.of(role)
         if backlog_s > QUEUED_READS_S and nic_use is not None and nic_use < BUSY_NIC:

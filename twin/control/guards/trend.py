@@ -75,7 +75,7 @@ class Trend(Message):
         expected = {}
         for name, latency in known.items():
             points = _points(self.recent, name, slo) or _points(self.readings, name, slo)
-            value_s = max(value_s for _, value_s in points) + _growth_per_s(points) * elapsed_s
+            value_s = _level_s(points) + _growth_per_s(points) * elapsed_s
             if latency.kind == "TTFT" and latency.workload_class is None:
                 value_s = max(value_s, self._queue_s())
             expected[name] = latency._replace(value_s=value_s)
@@ -109,6 +109,13 @@ def _points(readings: Sequence[Reading], name: str, slo: Slo) -> list[tuple[floa
     """Return (time, value) for each reading that has the latency."""
     latencies = [(each.middle, each.metrics.latencies(slo).get(name)) for each in readings]
     return [(at, latency.value_s) for at, latency in latencies if latency]
+
+
+def _level_s(points: list[tuple[float, float]]) -> float:
+    """Return the highest value, since steady readings scatter, or the last if a latency was falling."""
+    values_s = [value_s for _, value_s in points]
+    was_falling = values_s == sorted(values_s, reverse=True) and values_s[0] > WORSE_THAN_TREND * values_s[-1]
+    return values_s[-1] if was_falling else max(values_s)
 
 
 def _growth_per_s(points: list[tuple[float, float]]) -> float:

@@ -2,11 +2,11 @@
 
 A rule is a function from `Evidence` to a `Diagnosis`, or to None if it does not apply. To add one, add its
 cause to `Cause`, write it in the module for its kind, and give it a place in `RULES`. The limit that
-the first rule finds is then put down to a loss or to another event, if one explains it.
+the first rule finds is then put down to a standing fault or to another event, if one explains it.
 A threshold stands above the rule that uses it. Those called rules of thumb are not measured on a real fleet.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from twin.telemetry.diagnosis import (
     cache_limits,
@@ -34,7 +34,9 @@ __all__ = [
     "remember",
 ]
 
-RULES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
+Rule = Callable[[Evidence], Diagnosis | None]
+
+RULES: tuple[Rule, ...] = (
     # Faults come first, because a fault also shows as a limit.
     faults.dead_engines,
     faults.failing_transfers,
@@ -61,7 +63,8 @@ RULES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
     # A few failed requests in a large fleet must not hide a limit.
     faults.failing_engines,
 )
-LOSS_RULES = (losses.node_lost, losses.instances_lost)
+STANDING_RULES: tuple[Rule, ...] = (losses.node_lost, losses.instances_lost, faults.degraded_link)
+"""These faults may stand for hours, so they must not hide whatever else happens meanwhile."""
 ORIGIN_RULES = (origins.load_jump, origins.absorbed_jump, origins.recovering, origins.too_early_to_tell)
 
 
@@ -71,32 +74,42 @@ def diagnose(evidence: Evidence, memory: DiagnosisMemory | None = None) -> Diagn
 
 
 def find_problems(evidence: Evidence, memory: DiagnosisMemory) -> list[Diagnosis]:
-    """Return the diagnosis, followed by any loss that is not its cause."""
-    first, *others = _explain(find_limit(evidence), evidence, memory)
+    """Return the diagnosis, followed by any standing fault that is not its cause."""
+    first, *others = _explain(_limit_apart_from_standing(evidence), _standing(evidence), evidence, memory)
     return [classes.for_classes(first, evidence.figures), *others]
 
 
 def remember(evidence: Evidence, memory: DiagnosisMemory) -> None:
     """Bring the memory up to date. Call this about once a second."""
-    limit = find_limit(evidence)
-    memory.note_limit(limit, evidence)
-    first, *_ = _explain(limit, evidence, memory)
+    limit = _limit_apart_from_standing(evidence)
+    standing = _standing(evidence)
+    memory.note_limit(limit, standing, evidence)
+    first, *_ = _explain(limit, standing, evidence, memory)
     memory.note_fault(first if origins.leaves_a_backlog(first) else None, evidence)
 
 
-def _explain(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> list[Diagnosis]:
-    lost = [loss for rule in LOSS_RULES if (loss := rule(evidence))]
-    if lost and origins.follows_from_loss(lost[0], limit, evidence, memory):
-        return [origins.with_consequence(lost[0], limit), *lost[1:]]
-    for rule in ORIGIN_RULES:
-        if origin := rule(limit, evidence, memory):
-            return [origin, *lost]
-    return [limit, *lost]
-
-
-def find_limit(evidence: Evidence) -> Diagnosis:
+def find_limit(evidence: Evidence, rules: Iterable[Rule] = RULES) -> Diagnosis:
     """Return the diagnosis of the first rule that applies."""
-    for rule in RULES:
+    for rule in rules:
         if diagnosis := rule(evidence):
             return diagnosis
     return no_limit.none_or_unknown(evidence)
+
+
+def _limit_apart_from_standing(evidence: Evidence) -> Diagnosis:
+    return find_limit(evidence, [rule for rule in RULES if rule not in STANDING_RULES])
+
+
+def _standing(evidence: Evidence) -> list[Diagnosis]:
+    return [fault for rule in STANDING_RULES if (fault := rule(evidence))]
+
+
+def _explain(
+    limit: Diagnosis, standing: list[Diagnosis], evidence: Evidence, memory: DiagnosisMemory
+) -> list[Diagnosis]:
+    if standing and origins.follows_from(standing[0], limit, evidence, memory):
+        return [origins.with_consequence(standing[0], limit), *standing[1:]]
+    for rule in ORIGIN_RULES:
+        if origin := rule(limit, evidence, memory):
+            return [origin, *standing]
+    return [limit, *standing]

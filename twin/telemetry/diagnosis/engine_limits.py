@@ -114,5 +114,5 @@ def gateway_queue(evidence: Evidence) -> Diagnosis | None:
             "and check the declared hardware and output_reserve_tokens."
         )
         if figures.kv_usage.decode is not None:
-            facts.append(f"the engines hold {figures.kv_usage.decode:.0%} of that space")
+            facts.append(f"the engines hold {figures.kv_usage.decode:.0%} of decode's KV space")
     return Diagnosis(cause="gateway_queue", summary=summary, evidence=facts, next_step=next_step)

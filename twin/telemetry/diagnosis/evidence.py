@@ -101,6 +101,7 @@ class Evidence(NamedTuple):
     usual_hit_rate: float | None = None
     engine_failures: str | None = None
     """A gateway says this of the instances that are out of service, or that fail its requests."""
+    last_second: Figures | None = None
     losses: Losses = Losses()
     silent_agents: Sequence[str] = ()
     """The cluster has these agents, and none of them is being heard. Otherwise the list is empty."""

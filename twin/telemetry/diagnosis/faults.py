@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 from twin.specs.roles import Role
 from twin.specs.topology import NicRole
-from twin.telemetry.diagnosis.evidence import MAX_EVIDENCE_LINES, Diagnosis, Evidence, list_names
+from twin.telemetry.diagnosis.evidence import (
+    MAX_EVIDENCE_LINES,
+    Diagnosis,
+    Evidence,
+    list_names,
+    requests_wait,
+)
 from twin.telemetry.figures import Figures
 from twin.telemetry.views import NodeView, StepTimes, link_speed
 from twin.units import seconds
@@ -15,13 +21,14 @@ RESTART_INSTANCES = "Restart those instances, or mend the errors that the gatewa
 
 
 def dead_engines(evidence: Evidence) -> Diagnosis | None:
-    queued = evidence.figures.queued_for("dead_engines")
+    # The window still holds the queue of an outage that has ended, so the last second decides.
+    queued = (evidence.last_second or evidence.figures).queued_for("dead_engines")
     if not queued:
         return None
     return Diagnosis(
         cause="dead_engines",
         summary="Every instance in one pool is out of service.",
-        evidence=[f"{queued:.3g} requests wait at the gateway for a live instance"],
+        evidence=[f"{requests_wait(queued)} at the gateway for a live instance"],
         next_step=RESTART_INSTANCES,
     )
 
@@ -96,7 +103,7 @@ def degraded_link(evidence: Evidence) -> Diagnosis | None:
         cause="degraded_link",
         summary=f"{subject} down or degraded on {list_names(names)}.",
         evidence=[f"{fault.node}: {fault.symptom}" for fault in faults[:MAX_EVIDENCE_LINES]],
-        next_step="Drain the node, then check that port's cable, optics and switch port.",
+        next_step="Check that port's cable, optics and switch port. Drain the node if its pool can spare it.",
         subjects=names,
     )
 

@@ -6,7 +6,6 @@ from twin.telemetry.diagnosis.evidence import (
     Evidence,
     list_names,
 )
-from twin.telemetry.diagnosis.faults import RESTART_INSTANCES
 from twin.telemetry.losses import LostNode
 
 
@@ -52,7 +51,7 @@ def instances_lost(evidence: Evidence) -> Diagnosis | None:
         next_step = "Read its engine's log, and restart it."
     else:
         summary = f"The instances {list_names(names)} are down."
-        next_step = RESTART_INSTANCES
+        next_step = "Read their engines' logs, and restart them."
     facts = [f"{instance.name} {instance.symptom}" for instance in instances[:MAX_EVIDENCE_LINES]]
     if said_by_gateway := evidence.engine_failures:  # It also names the instances that only fail at times.
         facts = [said_by_gateway, *(fact for fact in facts if fact not in said_by_gateway)]

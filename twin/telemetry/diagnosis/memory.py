@@ -67,6 +67,8 @@ class DiagnosisMemory(Message):
     """Nothing limited the cluster at this time, and something has ever since."""
     collapsed_since: float | None = None
     """The requests that miss the cache began to arrive at this time. They are counted once computed."""
+    standing_since: dict[Cause, float] = {}
+    """Each kind of standing fault has been seen without a break since this time."""
     jump: LoadJump | None = None
     aftermath: Aftermath | None = None
 
@@ -75,9 +77,10 @@ class DiagnosisMemory(Message):
         """This is the jump in load that the cluster has yet to absorb, if there is one."""
         return None if self.jump is None or self.jump.is_absorbed else self.jump
 
-    def note_limit(self, limit: Diagnosis, evidence: Evidence) -> None:
+    def note_limit(self, limit: Diagnosis, standing: list[Diagnosis], evidence: Evidence) -> None:
         """Take in what the rules find now. Call this, and then `note_fault`, about once a second."""
         now = evidence.now
+        self.standing_since = {each.cause: self.standing_since.get(each.cause, now) for each in standing}
         if limit.cause != self.limit:
             self.limit = limit.cause
             self.limit_since = now

@@ -2,6 +2,7 @@
 
 from twin.telemetry.diagnosis.evidence import (
     CAPACITY_CAUSES,
+    PREFILL_PASS_S,
     Cause,
     Diagnosis,
     Evidence,
@@ -9,18 +10,17 @@ from twin.telemetry.diagnosis.evidence import (
     long_queue_depth,
 )
 from twin.telemetry.diagnosis.memory import STEADY_S, Aftermath, DiagnosisMemory, LoadJump
+from twin.telemetry.diagnosis.read_limits import NICS_HAVE_ROOM_USE, has_a_spare_path
 from twin.units import uncapitalised
 
 MISSES_FOLLOW_WITHIN_S = 20
 """New conversations, and those of a lost node, miss the cache. A later collapse has a cause of its own."""
 
-_EFFECTS_OF_A_LOSS: tuple[Cause, ...] = (
-    "dead_engines",
-    "failing_engines",
-    "failing_transfers",
-    "none",
-    "unknown",
-)
+MIN_SHARE_OF_SOUND_NODES = 0.25
+"""Single nodes wait for reads by chance, so at least this share of the nodes that read must wait."""
+
+_EFFECTS_OF_ANY_FAULT: tuple[Cause, ...] = ("failing_engines", "none", "unknown")
+_EFFECTS_OF_A_LOSS: tuple[Cause, ...] = ("dead_engines", "failing_transfers")
 _MEASURED_LIMITS: tuple[Cause, ...] = ("storage_nics", "store", "read_backlog", "gateway_queue")
 """These limits show where requests wait. The engines' own limits do not show why there is so much to do."""
 
@@ -37,19 +37,37 @@ _PAST_FAULTS: dict[Cause, str] = {
 }
 
 
-def follows_from_loss(loss: Diagnosis, limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> bool:
-    if limit.cause in _EFFECTS_OF_A_LOSS:
+def follows_from(fault: Diagnosis, limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> bool:
+    """Say whether a standing fault explains the limit, which otherwise has a cause of its own."""
+    since = fault.since or memory.standing_since.get(fault.cause, evidence.now)
+    if limit.cause in _EFFECTS_OF_ANY_FAULT:
         return True
+    if limit.cause in _EFFECTS_OF_A_LOSS:
+        return fault.cause != "degraded_link"
     if limit.cause == "hit_rate":
-        return _misses_began_with(loss.since or evidence.now, memory)
+        return _misses_began_with(since, memory)
+    if limit.cause == "store" and _sound_nodes_wait_for_the_store(fault, evidence):
+        return False
     jump = memory.pressing_jump
-    has_jumped_since = jump is not None and jump.surge.since > (loss.since or evidence.now)
+    has_jumped_since = jump is not None and jump.surge.since > since
     return _is_an_effect_of_load(limit, evidence) and not has_jumped_since
+
+
+def _sound_nodes_wait_for_the_store(fault: Diagnosis, evidence: Evidence) -> bool:
+    """A fault holds up the reads of its own nodes. Only the store holds up those of nodes with room too."""
+    sound = [node for node in evidence.nodes if node.name not in fault.subjects and node.read_bytes_per_s]
+    waiting = [
+        node
+        for node in sound
+        if (node.read_backlog_s or 0) > PREFILL_PASS_S and (node.storage_nic_use or 0) <= NICS_HAVE_ROOM_USE
+    ]
+    return bool(waiting) and len(waiting) >= MIN_SHARE_OF_SOUND_NODES * len(sound)
 
 
 def with_consequence(event: Diagnosis, limit: Diagnosis) -> Diagnosis:
     """Return the event's diagnosis with the limit that follows from it, if there is one to tell of."""
-    if limit.cause in ("none", "unknown", "failing_engines"):
+    # A degraded link skews its pool's utilisation, by which the limits of reading are judged.
+    if limit.cause in _EFFECTS_OF_ANY_FAULT or event.cause == "degraded_link":
         return event
     changes = {
         "summary": f"{event.summary} {limit.summary}",
@@ -110,11 +128,13 @@ def recovering(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) ->
         return None
     if limit.cause == memory.usual_limit:  # The cluster had this limit before the fault, and still has.
         return None
+    if limit.cause == "storage_nics" and has_a_spare_path(evidence.figures):  # Then waiting is no cure.
+        return None
     return Diagnosis(
         cause="recovering",
         summary=f"The cluster is recovering from {_describe_past_fault(aftermath)}.",
         evidence=limit.evidence,
-        next_step="Let the backlog drain before you change anything.",
+        next_step="Add no capacity while the backlog shrinks.",
         subjects=aftermath.subjects,
     )
 

@@ -39,6 +39,12 @@ SPARE_NIC_USE = 0.5
 """As a rule of thumb, decode's storage NICs can take on prefill's reads while they are under half busy."""
 
 
+def has_a_spare_path(figures: Figures) -> bool:
+    """Say whether prefill's storage NICs are saturated while decode's could take on some of their reads."""
+    use = figures.storage_nic_use
+    return (use.prefill or 0) >= SATURATED_NIC_USE and (use.decode or 0) < SPARE_NIC_USE
+
+
 def storage_nics(evidence: Evidence) -> Diagnosis | None:
     figures = evidence.figures
     if not evidence.shape.has_store:
@@ -55,7 +61,7 @@ def storage_nics(evidence: Evidence) -> Diagnosis | None:
     )
     if few_requests_wait and max(use_by_role.values()) < PEAK_NIC_USE:
         return None
-    if saturated == ["prefill"] and use_by_role.get("decode", 0) < SPARE_NIC_USE:
+    if saturated == ["prefill"] and has_a_spare_path(figures):
         next_step = (
             "Let decode nodes read too, with the dualpath policy. "
             "Real engines need the gateway and the DualPath connector for that."
