@@ -9,14 +9,28 @@ from twin.telemetry.cluster_state import FORGET_AFTER_S, ClusterState
 
 
 def routing_outage(cluster: Cluster, state: ClusterState, now: float) -> str | None:
-    """Return what keeps requests from the engines, or None if nothing is known to."""
-    if down := _gateways_if_all_are_down(cluster, state, now):
+    """Return which gateway or router is down, or None if none is known to be."""
+    down = _gateways_if_all_are_down(cluster, state, now)
+    if down and not _may_yet_reconnect(down, state, now):
         return f"the gateway is down ({', '.join(down)})"
     if failure := state.failure(ROUTER, now):
         return f"the router does not answer ({failure})"
+    return None
+
+
+def routing_doubt(cluster: Cluster, state: ClusterState, now: float) -> str | None:
+    """Return why requests might not reach the engines, even if no gateway or router is known to be down."""
+    if silent := _gateways_if_all_are_down(cluster, state, now):
+        return f"the gateway has not reported lately ({', '.join(silent)})"
     if failure := state.failure(ENGINES, now):
         return f"the gateway cannot use every engine ({failure})"
     return None
+
+
+def _may_yet_reconnect(gateways: list[str], state: ClusterState, now: float) -> bool:
+    """Say whether a gateway fell silent only when the control plane stopped listening."""
+    sources = [state.sources[name] for name in gateways if name in state.sources]
+    return any(state.listening.excuses(source, now) for source in sources)
 
 
 def _gateways_if_all_are_down(cluster: Cluster, state: ClusterState, now: float) -> list[str]:

@@ -10,7 +10,15 @@ SCENARIO = scenario_of()
 
 
 def advice_over(
-    seconds, uncached=4000, running=100, nic_use=0.01, requests=50, outage=None, drained=0, **scaling
+    seconds,
+    uncached=4000,
+    running=100,
+    nic_use=0.01,
+    requests=50,
+    outage=None,
+    drained=0,
+    layouts=1,
+    **scaling,
 ):
     """Return the advice after that long under a steady load, with eight instances in each pool."""
     aggregate = ClusterAggregate()
@@ -34,6 +42,7 @@ def advice_over(
         {"prefill": 8, "decode": 8},
         {"prefill": drained},
         outage,
+        layouts_per_instance={"prefill": layouts, "decode": layouts},
     )
     for now in range(0, seconds + 1, 10):
         advice = advise(inputs, now, advice)
@@ -43,6 +52,12 @@ def advice_over(
 def test_prefill_follows_uncached_tokens_and_decode_its_ceiling():
     assert advice_over(0, uncached=16_000).prefill.needed > 2 * advice_over(0, uncached=2000).prefill.needed
     assert advice_over(0, running=640).decode.needed == 640 / (8 * 10) / 0.8
+
+
+def test_fewer_instances_are_needed_if_each_has_more_ranks_than_the_layout():
+    small, large = (advice_over(0, uncached=16_000, running=640, layouts=layouts) for layouts in (1, 2))
+    assert (small.decode.needed, large.decode.needed) == (10, 5)
+    assert large.prefill.needed == (small.prefill.needed + 1) // 2 < small.prefill.needed
 
 
 def test_advice_is_bounded_and_moves_in_steps_once_the_need_has_lasted():

@@ -27,12 +27,14 @@ MAX_STEP_SHARE = 0.25
 """One step changes a pool by at most this share of its instances, or by one instance if that is more."""
 TRICKLE_REQUESTS_PER_S = 1
 """Below this rate, a few seconds may hold a request's prompt without its answer, or the reverse."""
+ADVICE_FRESH_S = 60
+"""Older advice is not given out, and is no evidence that a need has lasted."""
 _ROUNDING_ERROR = 1e-9
 
 
 class PoolAdvice(Spec):
     instances: int
-    """This many instances are in service."""
+    """This many instances are in service. Those that have stopped answering still count."""
     drained: int = 0
     """This many more are drained. No other count includes them."""
     needed: int | None
@@ -47,6 +49,11 @@ class PoolAdvice(Spec):
     def shortfall(self) -> int:
         """The pool needs this many more instances. It is negative for a surplus, and 0 if unknown."""
         return 0 if self.needed is None else self.needed - self.instances
+
+    @property
+    def step(self) -> int:
+        """The advice is to add this many instances. It is negative if the pool should shrink."""
+        return self.advised - self.instances
 
 
 class ScalingAdvice(Spec):
@@ -77,19 +84,30 @@ class ScalingInputs(NamedTuple):
     drained: Mapping[Role, int] = MappingProxyType({})
     routing_outage: str | None = None
     """This says what keeps requests from the engines, if the gateway or the router is down."""
+    routing_doubt: str | None = None
+    """This says why requests might not be reaching the engines, though no router is known to be down."""
+    silent: Mapping[Role, int] = MappingProxyType({})
+    """This many of the instances in service have stopped answering."""
+    layouts_per_instance: Mapping[Role, float] = MappingProxyType({})
+    """An instance has this many times the ranks of its pool's layout, as a dense model's with `dp` has."""
 
 
 class _PoolLoad(NamedTuple):
     instances: float | None
     """The load would keep this many instances fully busy. It is None if that is unknown."""
     reason: str
+    is_unreported: bool = False
+    """Nothing is known of the demand, so nothing speaks against the last advice."""
 
 
 def advise(inputs: ScalingInputs, now: float, old: ScalingAdvice | None) -> ScalingAdvice:
     """Return the advice now. `old` is the last advice, which says how long each need has lasted."""
     pools = {}
     for role in inputs.cluster.pools:
-        pools[role] = _advise_pool(inputs, role, now, old.pools.get(role) if old else None)
+        old_pool = old.pools.get(role) if old else None
+        if old and old_pool and not old_pool.step and now - old.at >= ADVICE_FRESH_S:
+            old_pool = None
+        pools[role] = _advise_pool(inputs, role, now, old_pool)
     swap = _find_swap(inputs.cluster, pools)
     if swap:
         # A swap need not wait, as a pool that only shrinks must.
@@ -121,15 +139,22 @@ def _advise_pool(inputs: ScalingInputs, role: Role, now: float, old: PoolAdvice 
     scaling = inputs.scaling
     instances = inputs.instances[role]
     drained = inputs.drained.get(role, 0)
-    load, reason = _pool_load(inputs, role)
+    silent = inputs.silent.get(role, 0)
+    load, reason, is_unreported = _pool_load(inputs, role)
+    if silent:
+        reason += f"; the counts include {silent} not answering"
     if drained:
         reason += f"; the counts leave out {drained} drained"
+    if is_unreported and old and _still_stands(old, inputs, role):
+        reason += "; the last advice stands"
+        return old.model_copy(update={"drained": drained, "needed": None, "reason": reason})
     if load is None:
         return PoolAdvice(
             instances=instances, drained=drained, needed=None, advised=instances, reason=reason, since=now
         )
     needed = ceil(load / scaling.target_use - _ROUNDING_ERROR)
-    if needed <= instances and inputs.diagnosed_cause in _SIZING_BY_ROLE[role].limiting_causes:
+    is_the_limit = inputs.diagnosed_cause in _SIZING_BY_ROLE[role].limiting_causes
+    if needed <= instances and is_the_limit and not silent:
         needed = instances + 1
         reason += "; but the diagnosis finds this pool to be the limit"
     needed = min(max(needed, scaling.fewest_instances), scaling.most_instances)
@@ -143,9 +168,20 @@ def _advise_pool(inputs: ScalingInputs, role: Role, now: float, old: PoolAdvice 
     )
 
 
+def _still_stands(old: PoolAdvice, inputs: ScalingInputs, role: Role) -> bool:
+    """Say whether an advised step outlasts a gap in the figures. No pool shrinks while its router is down."""
+    scaling = inputs.scaling
+    if not old.step or old.instances != inputs.instances[role]:
+        return False
+    if old.step > 0:
+        return old.advised <= scaling.most_instances
+    return old.advised >= scaling.fewest_instances and not inputs.routing_outage
+
+
 def _need_has_lasted(old: PoolAdvice, instances: int, shortfall: int) -> bool:
-    still_short = old.shortfall > 0 and shortfall > 0
-    still_spare = old.shortfall < 0 and shortfall < 0
+    old_shortfall = old.step if old.needed is None else old.shortfall
+    still_short = old_shortfall > 0 and shortfall > 0
+    still_spare = old_shortfall < 0 and shortfall < 0
     return old.instances == instances and (still_short or still_spare)
 
 
@@ -173,16 +209,21 @@ def _pool_load(inputs: ScalingInputs, role: Role) -> _PoolLoad:
     return engine_load
 
 
+_NO_TOKEN_COUNTS = "no requests are reported with their token counts"
+
+
 def _load_without_a_mean_request(inputs: ScalingInputs, role: Role) -> _PoolLoad:
     """Tell a pool that is measured to be idle from one whose load is unknown."""
     figures = inputs.figures
     prompts, answers = map(figures.traffic_of, _prompt_and_answer_roles(role))
     requests = prompts.requests_per_s
     output_tokens = answers.output_tokens_per_s
-    if requests is None or output_tokens is None or (requests and output_tokens):
-        return _PoolLoad(None, "no requests are reported with their token counts")
-    if inputs.routing_outage:
-        return _PoolLoad(None, f"the demand is unknown, because {inputs.routing_outage}")
+    if requests is None or output_tokens is None:
+        return _PoolLoad(None, _NO_TOKEN_COUNTS, is_unreported=True)
+    if requests and output_tokens:
+        return _PoolLoad(None, _NO_TOKEN_COUNTS)
+    if cause := inputs.routing_outage or inputs.routing_doubt:
+        return _PoolLoad(None, f"the demand is unknown, because {cause}", is_unreported=True)
 
     held = figures.queued or 0
     for each in _prompt_and_answer_roles(role):
@@ -224,6 +265,7 @@ def _prefill_load(inputs: ScalingInputs, request: MeanRequest) -> _PoolLoad:
     rate_per_instance = prefill_rate(cost, inputs.cluster, inputs.switches, request, inputs.slo)
     if not rate_per_instance:
         return _SLO_OUT_OF_REACH
+    rate_per_instance *= inputs.layouts_per_instance.get("prefill", 1)
     rate = inputs.figures.traffic_of("prefill").requests_per_s or 0
     uncached_tokens = request.input_tokens - request.hit_tokens
     return _PoolLoad(
@@ -245,8 +287,9 @@ def _decode_load(inputs: ScalingInputs, request: MeanRequest) -> _PoolLoad:
     # Requests also queue at decode when what feeds it is slow, and more instances would not help those.
     if (figures.kv_usage.decode or 0) >= FULL_KV_USAGE:
         requests += waiting_for_decode(figures)
+    engines_per_instance = cost.layout.dp * inputs.layouts_per_instance.get("decode", 1)
     return _PoolLoad(
-        requests / batch_ceiling / cost.layout.dp,
+        requests / batch_ceiling / engines_per_instance,
         f"{requests:,.0f} requests are decoding, and an engine's batch holds up to {batch_ceiling:,.0f}",
     )
 
@@ -260,11 +303,12 @@ def _colocated_load(inputs: ScalingInputs, request: MeanRequest) -> _PoolLoad:
     capacity = colocated_batch(cost, settings, request, inputs.slo)
     if not capacity.requests_per_s:
         return _SLO_OUT_OF_REACH
+    rate_per_instance = capacity.requests_per_s * inputs.layouts_per_instance.get("colocated", 1)
     rate = inputs.figures.traffic_of("colocated").requests_per_s or 0
     return _PoolLoad(
-        rate / capacity.requests_per_s,
+        rate / rate_per_instance,
         f"{per_second(rate)} requests arrive a second, "
-        f"and an instance serves {per_second(capacity.requests_per_s)} "
+        f"and an instance serves {per_second(rate_per_instance)} "
         f"within the SLO, with {capacity.batch_size:,.0f} in an engine's batch",
     )
 
