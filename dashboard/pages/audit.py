@@ -1,6 +1,5 @@
 """The audit log, which says who changed what, and the page of one of its entries."""
 
-import json
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,7 +9,8 @@ from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.access.audit_filters import AuditFilters
 from controlplane.access.schemas import AuditEntryDetail
-from controlplane.changes import Change, flattened
+from controlplane.changes import flattened
+from dashboard.audit_summary import as_text, summary_lines
 from dashboard.forms import field, text_input
 from dashboard.query import Query, query_value, whole_number
 from dashboard.tables import paginate, table
@@ -25,8 +25,6 @@ LABEL_AND_EXAMPLE_BY_FILTER = {
     "since": ("Since (UTC)", "YYYY-MM-DD HH:MM"),
     "until": ("Until (UTC)", "YYYY-MM-DD HH:MM"),
 }
-OUTLINED_KEY_ENDINGS = (".preset", ".nodes")
-NOT_SET = "not set"
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:
@@ -58,7 +56,7 @@ def _results(actor: Actor, typed: dict[str, str], query: Query) -> list[Any]:
 
 
 def _entry_row(entry: AuditEntryDetail, typed: dict[str, str]) -> list[Any]:
-    what_changed: list[Any] = [html.Div("\n".join(_summary_lines(entry)), className="audit-text")]
+    what_changed: list[Any] = [html.Div("\n".join(summary_lines(entry)), className="audit-text")]
     if entry.before is not None or entry.after is not None:
         what_changed.append(html.Small(dcc.Link("Whole before and after", href=f"/audit/{entry.id}")))
     return [
@@ -76,43 +74,6 @@ def _filter_link(typed: dict[str, str], name: str, value: str) -> dcc.Link:
     return dcc.Link(
         value, href=f"/audit?{urlencode(filters)}", title="Show only these", className="audit-filter"
     )
-
-
-def _summary_lines(entry: AuditEntryDetail) -> list[str]:
-    """Return a line for each change or, if the entry created or deleted something, for each of its parts."""
-    if entry.before is not None and entry.after is not None:
-        presets_first = sorted(entry.changes, key=lambda change: not change.key.endswith("preset"))
-        lines = [_describe_change(change) for change in presets_first] or ["No value changed."]
-    else:
-        lines = _outline(entry.before if entry.after is None else entry.after)
-    return [*lines, entry.reason] if entry.reason else lines
-
-
-def _describe_change(change: Change) -> str:
-    return _labelled(change.key, f"{_as_text(change.before)} → {_as_text(change.after)}")
-
-
-def _outline(document: Any) -> list[str]:
-    """List a document's top-level values, its presets and its pools' sizes. The entry's page has the rest."""
-    return [
-        _labelled(key, _as_text(value))
-        for key, value in flattened(document).items()
-        if value not in (None, []) and ("." not in key or key.endswith(OUTLINED_KEY_ENDINGS))
-    ]
-
-
-def _labelled(key: str, text: str) -> str:
-    return f"{key}: {text}" if key else text
-
-
-def _as_text(value: Any) -> str:
-    if value is None:
-        return NOT_SET
-    if isinstance(value, str) and value:
-        return value
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return json.dumps(value, ensure_ascii=False)
 
 
 def entry_layout(actor: Actor, query: Query, number: str) -> list[Any]:
@@ -139,7 +100,9 @@ def _values_table(entry: AuditEntryDetail) -> html.Div:
     other_rows = []
     for key in keys:
         values = [document.get(key) for document in documents.values()]
-        cells = [key, *map(_as_text, values)]
+        if all(value in (None, []) for value in values) and any(each.startswith(f"{key}.") for each in keys):
+            continue  # The parts that the other side has here get rows of their own.
+        cells = [key, *map(as_text, values)]
         if values[0] == values[-1]:
             other_rows.append(cells)
         else:

@@ -10,6 +10,7 @@ from controlplane.access import audit
 from controlplane.access.actors import COMMAND_LINE, Actor
 from controlplane.access.models import AuditEntry
 from controlplane.changes import flattened
+from dashboard.audit_summary import summary_lines
 from dashboard.pages import audit as audit_page
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -105,6 +106,27 @@ def test_the_page_hides_no_change_and_cuts_no_value(db):
     number = str(AuditEntry.objects.get().pk)
     for page in audit_page.layout(COMMAND_LINE, {}), audit_page.entry_layout(COMMAND_LINE, {}, number):
         assert str(page).count('"last"]') == len(after)
+
+
+def test_a_whole_part_that_comes_or_goes_is_outlined_and_its_own_page_has_all(operator):
+    pools = {"model": "qwen3-32b", "colocated": {"nodes": 2, "hardware": "hgx-h200"}, "storage": "none"}
+    operator("POST", "clusters", {"name": "c"})
+    operator("PUT", "clusters/c", {"name": "c", "cluster": pools})
+    operator("DELETE", "clusters/c")
+    deletion, declaration, _ = AuditEntry.objects.filter(action__startswith="cluster.")
+    for entry, verb in (declaration, " added"), (deletion, ""):
+        lines = summary_lines(audit.describe(entry))
+        assert {
+            "cluster.model.preset: qwen3-32b",
+            "cluster.colocated.nodes: 2",
+            f"nodes{verb}: colocated-0, colocated-1",
+            f"instances{verb}: c0, c1, c2, c3, c4, c5, c6, c7 and 8 more",
+        } <= set(lines)
+        assert len(lines) < 15
+        assert not [line for line in lines if "null" in line or "{" in line]
+        page = str(audit_page.entry_layout(COMMAND_LINE, {}, str(entry.pk)))
+        assert "instances.c15" in page
+        assert "cluster.colocated.hardware.gpus" in page
 
 
 def test_a_named_item_is_one_value_and_a_mapping_is_many():
