@@ -31,6 +31,7 @@ app.layout = html.Div(
     [
         dcc.Location(id="url", refresh="callback-nav"),
         dcc.Store(id="reload"),
+        dcc.Store(id="session-ended"),
         dcc.Store(id="visit"),
         html.Header(id="bar"),
         html.Div(id="connection", role="status"),
@@ -56,6 +57,10 @@ clientside_callback(
     Input("url", "pathname"),
     Input("url", "search"),
     Input("reload", "data"),
+)
+# dashboard/views.py sets this store. Loading the address again leads to the sign-in page, and then back.
+app.clientside_callback(
+    "(ended) => { if (ended) location.reload(); }", Input("session-ended", "data"), prevent_initial_call=True
 )
 
 

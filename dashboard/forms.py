@@ -1,5 +1,6 @@
 """Form controls, and the parsing of what a user types into them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,12 +64,16 @@ def non_blank_lines(text: str | None) -> list[str]:
     return [line for line in stripped if line]
 
 
-def parse_number(label: str, text: str | None, low: float = 0, high: float = 1e9) -> float:
+def parse_number(
+    label: str, text: str | None, low: float = 0, high: float = 1e9, example: str = "2 or 0.5"
+) -> float:
     """Return the number that a user typed, or raise an `InputError` that begins with the label."""
     try:
         value = float(text or "")
     except ValueError:
-        raise InputError(f"{label} must be a number, such as 2 or 0.5, with no commas or unit") from None
+        value = math.nan
+    if math.isnan(value):
+        raise InputError(f"{label} must be a number, such as {example}, with no commas or unit")
     if not low <= value <= high:
         raise InputError(f"{label} must be a number from {low:,.0f} to {high:,.0f}")
     return value
@@ -79,7 +84,7 @@ def optional_number(label: str, text: str) -> float | None:
 
 
 def parse_whole_number(label: str, text: str | None, low: float = 0, high: float = 1e9) -> int:
-    value = parse_number(label, text, low, high)
+    value = parse_number(label, text, low, high, example=f"{min(max(low, 2), high):.0f}")
     if not value.is_integer():
         raise InputError(f"{label} must be a whole number")
     return int(value)

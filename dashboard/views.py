@@ -3,20 +3,31 @@
 from io import BytesIO
 
 from django.contrib.auth.decorators import login_required
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.middleware.csrf import get_token
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from werkzeug.wrappers import Response
 
 from controlplane.access.actors import actor_for
+from controlplane.access.views import note_ended_session
 from dashboard import context, top_bar
 from dashboard.app import app
 from dashboard.current_request import current_request
 
+CALLBACK_PATH = "/_dash-update-component"
+
+
+def dashboard(request: HttpRequest) -> HttpResponse:
+    if request.path == CALLBACK_PATH and not request.user.is_authenticated:
+        # Dash would follow a redirect and read the sign-in page as JSON. This reply reloads the page instead.
+        reply = {"multi": True, "response": {}, "sideUpdate": {"session-ended": {"data": True}}}
+        return note_ended_session(JsonResponse(reply))
+    return _signed_in_dashboard(request)
+
 
 @login_required
-def dashboard(request: HttpRequest) -> HttpResponse:
+def _signed_in_dashboard(request: HttpRequest) -> HttpResponse:
     context.actor.set(actor_for(request.user))
     context.csrf_token.set(get_token(request))
     context.origin.set(f"{request.scheme}://{request.get_host()}")
@@ -43,7 +54,9 @@ def _pass_to_dash(request: HttpRequest) -> HttpResponse:
 
 def session(request: HttpRequest) -> HttpResponse:
     """Tell an open page whether its user is still signed in. assets/live.js asks every few seconds."""
-    return HttpResponse(status=204 if request.user.is_authenticated else 401)
+    if request.user.is_authenticated:
+        return HttpResponse(status=204)
+    return note_ended_session(HttpResponse(status=401))
 
 
 @never_cache

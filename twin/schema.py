@@ -33,9 +33,13 @@ class Spec(BaseModel):
             return {key: value for key, value in data.items() if key in cls.model_fields}
         for key in data:
             if key not in cls.model_fields:
-                choices = get_close_matches(str(key), cls.model_fields, n=1) or cls.model_fields
-                raise ValueError(f"unknown key {key!r:.60}; did you mean {', '.join(choices)}?")
+                raise ValueError(f"unknown key {key!r:.60}; {cls.advice_on_unknown_key(key)}")
         return data
+
+    @classmethod
+    def advice_on_unknown_key(cls, key: object) -> str:
+        choices = get_close_matches(str(key), cls.model_fields, n=1) or cls.model_fields
+        return f"did you mean {', '.join(choices)}?"
 
 
 class Preset(Spec):

@@ -20,6 +20,8 @@ from controlplane.rest import failure
 SIGN_IN_TEMPLATE = "registration/login.html"
 SIGN_OUT_TEMPLATE = "registration/logout.html"
 SIGN_OUT_PATH = "/logout"
+SESSION_ENDED_COOKIE = "twinpath_session_ended"
+SESSION_ENDED_NOTE_S = 20
 
 
 class SignInForm(AuthenticationForm):
@@ -46,7 +48,17 @@ class SignIn(LoginView):
     form_class = SignInForm
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
-        return super().get_context_data(**context, username=self.request.POST.get("username", ""))
+        request = self.request
+        has_ended = SESSION_ENDED_COOKIE in request.COOKIES and not request.user.is_authenticated
+        return super().get_context_data(
+            **context, username=request.POST.get("username", ""), session_has_ended=has_ended
+        )
+
+
+def note_ended_session(response: HttpResponse) -> HttpResponse:
+    """Have the sign-in page, which the browser is about to reach, say why the open page was left."""
+    response.set_cookie(SESSION_ENDED_COOKIE, "1", SESSION_ENDED_NOTE_S, httponly=True, samesite="Lax")
+    return response
 
 
 class SignOut(LogoutView):

@@ -24,6 +24,9 @@ from twin.specs.policy import Policy
 CONTROL_IDS = {key: f"switch-{key}" for key in Isolation.model_fields}
 SEEN_VALUES = State("seen-fabric", "data", allow_optional=True)
 """The form was filled with these values. The state is None for a viewer, who has no form."""
+TYPED_VALUES = {
+    key: State(control_id, "value", allow_optional=True) for key, control_id in CONTROL_IDS.items()
+}
 
 
 def values_of(policy: Isolation) -> Json:
@@ -53,6 +56,18 @@ def _fill_form(seen: Json, shown: Json) -> None:
         set_props(CONTROL_IDS[key], {"value": str(value)})
 
 
+def follow_in_untouched_fields(stored: Isolation, seen: Json, typed: dict[str, Any]) -> Json:
+    """Bring a colleague's changes into the fields that are not edited, and return the values now seen."""
+    followed = {
+        key: value
+        for key, value in values_of(stored).items()
+        if value != seen[key] and str(typed[key]).strip() in (str(seen[key]), str(value))
+    }
+    if followed:
+        _fill_form(seen | followed, followed)
+    return seen | followed
+
+
 def _warn_of_any_guard(revision: Revision) -> None:
     """Refuse the first attempt to save while a guard is watching, since a new revision ends the guard."""
     guard = policies.describe_guard(revision)
@@ -69,7 +84,7 @@ def _warn_of_any_guard(revision: Revision) -> None:
     opened=OPENED_CLUSTER,
     seen=SEEN_VALUES,
     warned_of=State("warned-of-guard", "data"),
-    typed={key: State(control_id, "value") for key, control_id in CONTROL_IDS.items()},
+    typed=TYPED_VALUES,
 )
 def save(
     actor: Actor,

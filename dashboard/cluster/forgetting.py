@@ -85,6 +85,8 @@ def forget_node(actor: Actor, node_name: str, cluster_name: str, node_page: str 
         navigate(f"/clusters/{cluster_name}/topology")
     else:
         announce_change()
+    if is_declared and cluster.simulated:
+        return f"{node_name} is forgotten, but is still in the description. The Topology tab edits that."
     if is_declared:
         return (
             f"{node_name} is forgotten, but is still in the description. Its page can remove it from there."

@@ -1,5 +1,6 @@
 """The page on which an admin manages tokens and users."""
 
+import math
 from contextlib import nullcontext
 from typing import Any, cast
 
@@ -7,7 +8,7 @@ from dash import State, html, set_props
 from django.contrib.auth.models import User
 
 from controlplane.access import links, names, own_account, users
-from controlplane.access.actors import MAX_TOKEN_DAYS, RANKS, Actor, Rank, actor_for
+from controlplane.access.actors import RANKS, Actor, Rank, actor_for
 from controlplane.tokens import services as tokens
 from controlplane.tokens.models import Token
 from dashboard import context
@@ -114,7 +115,9 @@ def _user_row(user: User, is_only_admin: bool) -> list[Any]:
 def create_token(actor: Actor, _target: str, name: str, role: str, days_text: str) -> str:
     if role not in TOKEN_ROLES:
         raise InputError("choose a role from the list")
-    days = parse_number("the number of days", days_text, high=MAX_TOKEN_DAYS) if days_text.strip() else None
+    days = None
+    if days_text.strip():  # The service checks the range, and says what it is.
+        days = parse_number("the number of days", days_text, low=-math.inf, high=math.inf)
     secret = tokens.create(actor, name.strip(), role, days=days)
     set_props("new-token", {"children": copyable(secret)})
     set_props("tokens", {"children": _tokens_table(actor)})

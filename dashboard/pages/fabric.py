@@ -15,7 +15,13 @@ from controlplane.replies import Json
 from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
-from dashboard.cluster.fabric_form import SEEN_VALUES, fabric_form, values_of
+from dashboard.cluster.fabric_form import (
+    SEEN_VALUES,
+    TYPED_VALUES,
+    fabric_form,
+    follow_in_untouched_fields,
+    values_of,
+)
 from dashboard.cluster.header import CLUSTER_NAME, PAGE_CHANGED, cluster_header
 from dashboard.cluster.live_regions import LiveRegions, region, unless_deleted
 from dashboard.cluster.policy_switch import known_shape
@@ -73,15 +79,23 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
         "interfaces": Input("interfaces", "value"),
         "cluster_name": CLUSTER_NAME,
         "seen": SEEN_VALUES,
+        "typed": TYPED_VALUES,
         "shown": REGIONS.shown,
     },
     prevent_initial_call=True,
 )
 def refresh(
-    _triggers: list[Any], interfaces: str, cluster_name: str, seen: Json | None, shown: dict[str, str]
+    _triggers: list[Any],
+    interfaces: str,
+    cluster_name: str,
+    seen: Json | None,
+    typed: dict[str, Any],
+    shown: dict[str, str],
 ) -> dict[str, Any]:
     with unless_deleted():
         cluster = clusters.get(context.actor.get(), cluster_name)
+    if seen:
+        seen = follow_in_untouched_fields(rows.stored_policy(cluster), seen, typed)
     return REGIONS.updates(_contents(cluster, telemetry.status_of(cluster), interfaces, seen), shown)
 
 
@@ -135,7 +149,7 @@ def _cautions(cluster: Cluster, qos: Qos, seen: Json) -> list[html.Small]:
     cautions = []
     changed = [f"{key} to {value}" for key, value in values_of(qos.isolation).items() if value != seen[key]]
     if changed:
-        cautions.append(f"Since this form was filled, someone has changed {'; '.join(changed)}.")
+        cautions.append(f"While you were editing, someone changed {'; '.join(changed)}.")
     guard = policies.describe_guard(cluster.policies.latest())
     if guard and guard.outcome == "watching":
         cautions.append("A guard is watching the last change of the policy, and saving ends it.")

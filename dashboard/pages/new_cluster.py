@@ -24,18 +24,19 @@ from twin.specs.definition import MAX_SIMULATED_AGENTS, ClusterDefinition
 from twin.specs.policy import Policy
 
 NO_PRESET = "none"
+DEFAULT_SIMULATED_MODEL = "ds-27b"
 KINDS = {"real": "Real: agents on its hosts report", "simulated": "Simulated: a twin agent runs it"}
 NEXT_STEPS = {
     "real": "Next you install the agent on each host, and start it with a token. "
     "One click then adopts the hosts and engines that the agents find.",
-    "simulated": "With a model, the cluster gets the smallest prefill and decode pools that hold it. "
+    "simulated": "The cluster gets the smallest prefill and decode pools that hold the model. "
+    f"If you choose no model, and the description names none, it simulates {DEFAULT_SIMULATED_MODEL}. "
     "Under twinpath up it starts by itself.",
 }
 DRAFT_TOOL_S = 20
 """The presets' agents never pause, which would keep a live cluster saturated."""
 DEFAULT_WORKLOAD = "agent-32k"
 DEFAULT_AGENTS = 100
-DEFAULT_SIMULATED_MODEL = "ds-27b"
 POOL_SIZES = (1, 2, 4, 8, 16)
 TENSOR_PARALLELISMS = (1, 2, 4, 8)
 """A simulated pool has the first of those numbers of nodes, and the first `tp`, that hold the model."""
@@ -63,7 +64,7 @@ def layout(actor: Actor, query: Query) -> list[Any]:
         field(
             "Description, in YAML",
             text_area("new-yaml", rows=8),
-            "It takes the keys of a manifest's cluster.",
+            "Put the model and the pools under cluster:, and slo: or scaling: beside it.",
         ),
         dcc.Store(id="new-draft", data=""),
         className="narrow",
@@ -143,12 +144,18 @@ def create_cluster(actor: Actor, _target: str, form: dict[str, str]) -> str:
     else:
         cluster = adoption.create_awaiting_hosts(actor, validated(ClusterDefinition, document), intent)
     navigate(f"/clusters/{cluster.name}")
+    if is_simulated and not has_pools:
+        return f"The cluster {cluster.name} is created, with the model {_simulated_model(intent)}."
     return f"The cluster {cluster.name} is created."
+
+
+def _simulated_model(intent: Intent) -> str:
+    return intent.model or DEFAULT_SIMULATED_MODEL
 
 
 def _with_smallest_pools(document: Json, intent: Intent) -> ClusterDefinition:
     """Return the definition with the smallest pools that hold its longest request, at the least `tp`."""
-    model = intent.model or DEFAULT_SIMULATED_MODEL
+    model = _simulated_model(intent)
     refusals = []
     for nodes, tp in product(POOL_SIZES, TENSOR_PARALLELISMS):
         pool = {"nodes": nodes, "hardware": intent.hardware, "tp": tp}

@@ -90,7 +90,7 @@ def _contents(actor: Actor, cluster: Cluster, status: ClusterStatus, node_name: 
         detail = NodeDetail(sample=None, instances=[])
     return {
         "node-title": _title_row(actor, cluster, status, node_name),
-        "node-drains": instance_drains_card(actor, cluster.name, node_name),
+        "node-drains": instance_drains_card(actor, cluster.name, node_name, status),
         "node-figures": _figures(detail, cluster.simulated),
     }
 

@@ -119,8 +119,16 @@ def _rehearsal_card(cluster: Cluster) -> html.Section:
         hint = "Press Rehearse to simulate this cluster before and after the change."
     else:
         hint = "To rehearse a change, declare the model and pools on the Topology tab."
-    report = html.Div(placeholder(hint), id="rehearsal", className="stack fades-while-loading")
-    return card("Rehearsal", report, dcc.Store(id="rehearsed"), basis="simulated")
+    report = html.Div(placeholder(hint), id="rehearsal", className="stack")
+    return card(
+        "Rehearsal",
+        html.Div(
+            placeholder("Simulating the cluster before and after the change…"), id="rehearsing", hidden=True
+        ),
+        html.Div(report, id="rehearsal-outcome"),
+        dcc.Store(id="rehearsed"),
+        basis="simulated",
+    )
 
 
 def _history(actor: Actor, cluster: Cluster, in_force: Revision, query: Query) -> list[Any]:
@@ -196,7 +204,11 @@ def show_changes(seen_id: int, form: dict[str, str], cluster_name: str) -> html.
         "seen_id": SEEN_REVISION,
         "form": FORM_VALUES,
     },
-    running=[(Output("rehearse", "disabled"), True, False)],
+    running=[
+        (Output("rehearse", "disabled"), True, False),
+        (Output("rehearsing", "hidden"), False, True),
+        (Output("rehearsal-outcome", "hidden"), True, False),
+    ],
 )
 def rehearse(clicks: int, cluster_name: str, seen_id: int, form: dict[str, str]) -> list[Any]:
     if not clicks:

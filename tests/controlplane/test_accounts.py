@@ -208,6 +208,19 @@ def test_two_users_that_the_release_let_differ_only_in_case_both_keep_working():
         users.save(COMMAND_LINE, "VERA", "admin")
 
 
+def test_a_user_with_the_prefix_of_single_sign_on_is_local_only_while_that_is_off(configure):
+    users.save(COMMAND_LINE, "sso:x", "admin", PASSWORD)
+    browser = Client()
+    browser.post("/login", {"username": "sso:x", "password": PASSWORD})
+    assert (browser.get("/session").status_code, users.admins()) == (204, [])
+    assert b"session has ended" not in Client().get("/login").content
+    configure(**SINGLE_SIGN_ON)
+    assert browser.get("/session").status_code == 401
+    assert b"session has ended" in browser.get("/login").content
+    Client().get("/", headers={"X-User": "x"})
+    assert roles() == {"sso:x": "no role"}
+
+
 def test_single_sign_on_ignores_case_and_owns_its_users(configure):
     configure(**SINGLE_SIGN_ON)
     users.save(COMMAND_LINE, "SSO:vera", "viewer")

@@ -29,6 +29,7 @@ def test_a_change_to_a_part_makes_an_earlier_etag_stale(operator, cluster):
     [
         ({"name": "a b"}, "name"),
         ({"name": "x", "clutser": {}}, "did you mean cluster"),
+        ({"name": "x", "model": "ds-27b"}, "put it under cluster:"),
         ({"name": "x", "workload": {"trace": "turns.csv"}}, "only the command line"),
         ({"name": "x", "preset": "paper-27b", "cluster": {"model": "./config.json"}}, "config.json"),
         ({"name": "x", "preset": "paper-27b", "cluster": {"model": "deepseek-v3.2"}}, "GB"),

@@ -111,6 +111,7 @@ def test_a_field_and_a_key_that_agree_are_taken():
         ({"model": "qwen3-32b", "colocated-ep": "8"}, "^EP of the colocated pool has no effect"),
         ({"colocated-nodes": "0"}, "^Nodes of the colocated pool: must be at least 1"),
         ({"colocated-nodes": "1.5"}, "^Nodes of the colocated pool must be a whole number"),
+        ({"colocated-nodes": "abc"}, "such as 2, with no commas"),
         ({"slo-tpot": "50 ms"}, r"^TPOT limit \(s\) must be a number"),
         ({"colocated-ep": "3"}, "EP of the colocated pool is 3, which must divide"),
         ({"settings": "cluster.mtp.draft_tokens=99"}, "^Other changes, cluster.mtp.draft_tokens: must be"),

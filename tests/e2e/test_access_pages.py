@@ -44,7 +44,7 @@ def test_an_admin_manages_tokens_and_users(embedded, visit, page):
     expect(page.locator("#tokens")).not_to_contain_text("from-the-page")
     assert client.get("clusters").status_code == 401
 
-    page.fill("#token-days", "0")
+    page.fill("#token-days", "-1")
     press(page, "Create token")
     expect(page.locator("#notice")).to_contain_text("more than 0 days")
     page.fill("#token-days", "0.000001")
@@ -66,6 +66,15 @@ def test_an_admin_manages_tokens_and_users(embedded, visit, page):
     expect(page.locator("#new-link")).to_contain_text("/login/")
     newcomer.get_by_role("button", name="Delete").click()
     expect(page.locator("#users")).not_to_contain_text("newcomer")
+
+    page.route("**/session", lambda route: route.fulfill(status=204))  # The press is the first to find out.
+    embedded.client(embedded.token("admin")).put(
+        "users/admin", json={"password": NEW_PASSWORD}
+    ).raise_for_status()
+    press(page, "Create token")
+    expect(page.get_by_role("status")).to_contain_text("Your session has ended")
+    sign_in(page, "admin", NEW_PASSWORD)
+    expect(page.locator("h1")).to_have_text("Access")
 
 
 def test_a_viewer_sees_every_page_and_no_control(embedded, api, page):

@@ -88,6 +88,20 @@ def test_a_rehearsal_goes_when_the_form_changes_and_an_old_tab_changes_no_new_cl
     page.fill("#switch-batch_sequences", "1")
     expect(page.locator("#rehearsal")).to_contain_text("The form has changed")
     expect(page.locator("#rehearsal")).not_to_contain_text("SLO")
+    held = []
+    page.route(
+        "**/_dash-update-component*",
+        lambda route: (
+            held.append(route) if "rehearse.n_clicks" in route.request.post_data else route.continue_()
+        ),
+    )
+    with page.expect_request(lambda request: "rehearse.n_clicks" in (request.post_data or "")):
+        press(page, "Rehearse")
+    expect(page.get_by_text("Simulating the cluster")).to_be_visible()
+    expect(page.get_by_text("Press Rehearse")).to_be_hidden()
+    held[0].fulfill(status=204)
+    page.unroute("**/_dash-update-component*")
+    expect(page.get_by_text("Simulating the cluster")).to_be_hidden()
 
     page.evaluate("dash_clientside.set_props('cluster-clock', {disabled: true})")  # as in a sleeping laptop
     api.delete("clusters/small").raise_for_status()

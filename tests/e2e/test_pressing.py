@@ -49,7 +49,7 @@ def test_enter_submits_and_a_press_acts_once(api, visit, page):
     visit("/whatif")
     page.fill("#seeds", "few")
     page.press("#seeds", "Enter")
-    expect(page.locator("#notice")).to_contain_text("Seeds must be a number")
+    expect(page.locator("#notice")).to_contain_text("Seeds must be a number, such as 2, with")
     page.fill("#sweep", "nonsense")
     page.press("#sweep", "Control+Enter")
     expect(page.locator("#notice")).to_contain_text("write it as KEY=VALUE")

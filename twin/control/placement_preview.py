@@ -15,7 +15,7 @@ from twin.units import seconds, share
 
 class Placement(Spec):
     engines: dict[Role, str] = {}
-    """There are no engines if the request would wait, or be rejected."""
+    """There are no engines if the request would wait, be rejected, or find no engine that answers."""
     read_tokens: dict[Role, int] = {}
     reasons: list[str]
 
@@ -41,6 +41,8 @@ def preview_placement(
         ticket.hit_tokens = 0
     dispatcher.submit(ticket)
     if dispatcher.dispatch():
+        if doubts := _doubts(ticket, silent):
+            return Placement(reasons=doubts)
         return Placement(
             engines={
                 role: str(ticket.placed_on[role].mapped) for role in cluster.pools if role in ticket.placed_on
@@ -53,6 +55,16 @@ def preview_placement(
     if dispatcher.queue()["prefill"]:
         return Placement(reasons=["It would wait: every prefill engine has more than beta to do."])
     return Placement(reasons=["It would wait: no decode engine has room in its HBM."])
+
+
+def _doubts(ticket: Ticket, silent: list[str]) -> list[str]:
+    """Name each pool in which the dispatcher had to fall back on an instance that is not answering."""
+    return [
+        f"It may fail: no {role} instance that could take it is known to answer. "
+        f"It would be tried on {engine.mapped.instance.name}."
+        for role, engine in ticket.placed_on.items()
+        if engine.mapped.instance.name in silent
+    ]
 
 
 def _reasons(dispatcher: Dispatcher[Ticket], status: Status, ticket: Ticket) -> list[str]:

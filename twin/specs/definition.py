@@ -43,6 +43,12 @@ class ClusterDefinition(Preset):
             return lay_out(self.cluster)
         return Topology(nodes=self.nodes, instances=self.instances)
 
+    @classmethod
+    def advice_on_unknown_key(cls, key: object) -> str:
+        if key in ClusterSpec.model_fields:
+            return "put it under cluster:, with the model and the pools"
+        return super().advice_on_unknown_key(key)
+
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
         _require_unique(node.name for node in self.nodes)
