@@ -59,7 +59,7 @@ clientside_callback(
     Input("reload", "data"),
 )
 # dashboard/views.py sets this store. Loading the address again leads to the sign-in page, and then back.
-app.clientside_callback(
+clientside_callback(
     "(ended) => { if (ended) location.reload(); }", Input("session-ended", "data"), prevent_initial_call=True
 )
 
