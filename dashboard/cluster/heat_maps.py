@@ -66,7 +66,7 @@ class HeatMap:
             "ygap": 1 if len(rows) <= MAX_ROWS_WITH_GAPS else 0,
         }
         layout = {
-            "xaxis": time_axis(viewed) | {"fixedrange": True, "nticks": 4},
+            "xaxis": time_axis(viewed) | {"fixedrange": True, "nticks": 3},
             "yaxis": _NODE_AXIS,
             "margin": {"t": 8},
         }

@@ -134,7 +134,7 @@ def time_axis(viewed: ViewedRange) -> dict[str, Any]:
         "range": [format_time(viewed.since), format_time(viewed.until)],
         "tickformat": _tick_format(viewed.duration_s),
         "hoverformat": "%b %d %H:%M:%S",
-        "nticks": 5,
+        "nticks": 3 if viewed.duration_s < TICKS_SHOW_SECONDS_BELOW_S else 5,  # Those labels are wider.
         "tickangle": 0,
     }
 

@@ -130,7 +130,7 @@ def test_switching_a_policy_back_and_forth_is_no_jump_in_load(live, operator):
         operator("PUT", "clusters/c/policy", {"preset": preset})
         causes |= {each.cause for each in live.run(25)}
     assert "storage_nics" in causes
-    assert causes <= {"storage_nics", "none", "unknown"}
+    assert causes <= {"storage_nics", *CLAIMS_NOTHING}
 
 
 @pytest.mark.parametrize("cluster", ["gb200"], indirect=True)
@@ -183,6 +183,14 @@ def test_a_pool_that_has_come_back_is_not_said_to_be_down(live, operator):
     assert {each.cause for each in live.run(12)} <= set(CLAIMS_NOTHING)
     one, both = Incident.objects.filter(cause="node_lost")
     assert (one.subjects, one.started_at) == (["decode-1"], both.seen_at)
+
+
+def test_the_backlog_that_a_cure_works_off_is_no_incident_of_too_few_nics(live, operator):
+    operator("PUT", "clusters/c/policy", {"preset": "prefill-only"})
+    assert {each.cause for each in live.run(60)[15:]} == {"storage_nics"}
+    operator("PUT", "clusters/c/policy", {"preset": "dualpath"})
+    assert "recovering" in {each.cause for each in live.run(25)}
+    assert "Add storage NICs" not in str(operator.get("clusters/c/incidents"))
 
 
 def test_waiting_is_not_advised_while_the_second_path_lies_idle(live, operator):

@@ -65,7 +65,13 @@ RULES: tuple[Rule, ...] = (
 )
 STANDING_RULES: tuple[Rule, ...] = (losses.node_lost, losses.instances_lost, faults.degraded_link)
 """These faults may stand for hours, so they must not hide whatever else happens meanwhile."""
-ORIGIN_RULES = (origins.load_jump, origins.absorbed_jump, origins.recovering, origins.too_early_to_tell)
+ORIGIN_RULES = (
+    origins.load_jump,
+    origins.absorbed_jump,
+    origins.recovering,
+    origins.draining,
+    origins.too_early_to_tell,
+)
 
 
 def diagnose(evidence: Evidence, memory: DiagnosisMemory | None = None) -> Diagnosis:

@@ -1,5 +1,7 @@
 """This step puts a limit down to the event from which it follows: a loss, a jump in load, or a past fault."""
 
+from math import sqrt
+
 from twin.telemetry.diagnosis.evidence import (
     CAPACITY_CAUSES,
     PREFILL_PASS_S,
@@ -8,6 +10,7 @@ from twin.telemetry.diagnosis.evidence import (
     Evidence,
     list_names,
     long_queue_depth,
+    requests_wait,
 )
 from twin.telemetry.diagnosis.memory import STEADY_S, Aftermath, DiagnosisMemory, LoadJump
 from twin.telemetry.diagnosis.read_limits import NICS_HAVE_ROOM_USE, has_a_spare_path
@@ -16,6 +19,12 @@ from twin.units import uncapitalised
 MISSES_FOLLOW_WITHIN_S = 20
 """New conversations, and those of a lost node, miss the cache. A later collapse has a cause of its own."""
 
+LONG_BACKLOG_S = 1
+DRAINED_SHARE = 0.25
+DRAINED_DEVIATIONS = 4
+"""A backlog of that many seconds of traffic is draining once it is that share, and this many standard
+deviations, under its mean over the window."""
+WAIT = "Add no capacity while the backlog shrinks."
 MIN_SHARE_OF_SOUND_NODES = 0.25
 """Single nodes wait for reads by chance, so at least this share of the nodes that read must wait."""
 
@@ -134,8 +143,28 @@ def recovering(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) ->
         cause="recovering",
         summary=f"The cluster is recovering from {_describe_past_fault(aftermath)}.",
         evidence=limit.evidence,
-        next_step="Add no capacity while the backlog shrinks.",
+        next_step=WAIT,
         subjects=aftermath.subjects,
+    )
+
+
+def draining(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> Diagnosis | None:
+    """Find that a long backlog is going fast, as after a cure. Whatever serves it is saturated meanwhile."""
+    if limit.cause not in CAPACITY_CAUSES or evidence.last_second is None:
+        return None
+    backlog = evidence.figures.backlog
+    left = evidence.last_second.backlog
+    is_long = backlog >= LONG_BACKLOG_S * (evidence.figures.requests_per_s or 0)
+    if not is_long or backlog - left <= max(DRAINED_SHARE * backlog, DRAINED_DEVIATIONS * sqrt(backlog)):
+        return None
+    return Diagnosis(
+        cause="recovering",
+        summary="The cluster is working off a backlog.",
+        evidence=[
+            f"{requests_wait(left)}, against {backlog:.0f} on average over the last seconds",
+            *limit.evidence,
+        ],
+        next_step=WAIT,
     )
 
 
