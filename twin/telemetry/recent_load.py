@@ -130,6 +130,12 @@ class RecentLoad(Message):
         earlier = sum(each.served for each in self.seconds[:-LATEST_RATE_S][-count:])
         return earlier >= MIN_EARLIER_REQUESTS and latest < SLOWED_SHARE * earlier
 
+    def hit_rate_before(self, seconds_ago: int) -> float | None:
+        """Return the mean hit rate of the window that ended that long ago, or None if it is not known."""
+        window = self.seconds[:-seconds_ago][-LATEST_RATE_S:]
+        hit_rates = [each.hit_rate for each in window if each.hit_rate is not None]
+        return fmean(hit_rates) if hit_rates else None
+
     def hit_rate_low_since(self, is_low: Callable[[float], bool]) -> float | None:
         """Return when the hit rate was last not low, or None if it has been low in all of these seconds."""
         for second in reversed(self.seconds):

@@ -18,6 +18,7 @@ from twin.telemetry.diagnosis import (
     no_limit,
     origins,
     read_limits,
+    recovery,
 )
 from twin.telemetry.diagnosis.evidence import EVENT_CAUSES, Cause, Diagnosis, Evidence
 from twin.telemetry.diagnosis.memory import DiagnosisMemory
@@ -68,8 +69,9 @@ STANDING_RULES: tuple[Rule, ...] = (losses.node_lost, losses.instances_lost, fau
 ORIGIN_RULES = (
     origins.load_jump,
     origins.absorbed_jump,
-    origins.recovering,
-    origins.draining,
+    recovery.flushed,
+    recovery.recovering,
+    recovery.draining,
     origins.too_early_to_tell,
 )
 
@@ -91,7 +93,7 @@ def remember(evidence: Evidence, memory: DiagnosisMemory) -> None:
     standing = _standing(evidence)
     memory.note_limit(limit, standing, evidence)
     first, *_ = _explain(limit, standing, evidence, memory)
-    memory.note_fault(first if origins.leaves_a_backlog(first) else None, evidence)
+    memory.note_fault(first if recovery.leaves_a_backlog(first) else None, evidence)
 
 
 def find_limit(evidence: Evidence, rules: Iterable[Rule] = RULES) -> Diagnosis:

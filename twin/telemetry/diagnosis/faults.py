@@ -232,16 +232,20 @@ def collapsed_hit_rate(evidence: Evidence) -> Diagnosis | None:
     usual = evidence.usual_hit_rate
     if current is None or usual is None or not has_collapsed(current, usual):
         return None
+    return describe_collapse(evidence, current, usual, "over the last hour")
+
+
+def describe_collapse(evidence: Evidence, current: float, usual: float, when_usual: str) -> Diagnosis:
     if evidence.shape.has_store:
         consequence = "prefill recomputes KV that it used to load"
         suspects = "a flushed or full store"
     else:
         consequence = "the engines recompute KV that they used to hold"
-        suspects = "restarted engines, a router that has lost its affinity"
+        suspects = "a flushed cache, restarted engines, a router that has lost its affinity"
     return Diagnosis(
         cause="hit_rate",
         summary=f"The prefix cache's hit rate has collapsed, so {consequence}.",
-        evidence=[f"{current:.0%} of prompt tokens are cached now, against {usual:.0%} over the last hour"],
+        evidence=[f"{current:.0%} of prompt tokens are cached now, against {usual:.0%} {when_usual}"],
         next_step=f"Look for {suspects}, new weights, or a change to how prompts begin.",
         since=evidence.recent_load.hit_rate_low_since(lambda hit_rate: has_collapsed(hit_rate, usual)),
     )

@@ -8,10 +8,13 @@ from math import inf, sqrt
 
 from twin.specs.sample import Message
 from twin.telemetry.diagnosis.evidence import Cause, Diagnosis, Evidence
+from twin.telemetry.diagnosis.faults import has_collapsed
 from twin.telemetry.recent_load import RecentLoad, Surge
 
 STEADY_S = 10
 """A cause is the cluster's usual one once it has held for a whole window of the diagnosis."""
+SUDDEN_S = 15
+"""A flush takes effect at once, and fills the window of the diagnosis within this time."""
 SAME_SURGE_S = 10
 """Arrivals that surge again within this time are part of the same jump."""
 RETRIES_WITHIN_S = 6
@@ -67,6 +70,8 @@ class DiagnosisMemory(Message):
     """Nothing limited the cluster at this time, and something has ever since."""
     collapsed_since: float | None = None
     """The requests that miss the cache began to arrive at this time. They are counted once computed."""
+    collapsed_from: float | None = None
+    """The hit rate fell from this value within seconds. It is None if it has sunk slowly."""
     standing_since: dict[Cause, float] = {}
     """Each kind of standing fault has been seen without a break since this time."""
     jump: LoadJump | None = None
@@ -88,9 +93,11 @@ class DiagnosisMemory(Message):
             self.unlimited_at = now
         if limit.cause not in ("hit_rate", "prefix_cache"):
             self.collapsed_since = None
+            self.collapsed_from = None
         elif self.collapsed_since is None:
             ttft = evidence.figures.best_known_ttft_s
             self.collapsed_since = (limit.since or now) - (ttft.mean if ttft else 0)
+            self.collapsed_from = _hit_rate_before_a_sudden_fall(evidence)
         self._follow_load(evidence)
 
     def note_fault(self, fault: Diagnosis | None, evidence: Evidence) -> None:
@@ -161,3 +168,11 @@ class DiagnosisMemory(Message):
         has_drained = self.limit == "none" and self._is_steady(now) and now - aftermath.fault_at >= STEADY_S
         if has_drained or now - aftermath.shrank_at > STALLED_AFTER_S:
             self.aftermath = None
+
+
+def _hit_rate_before_a_sudden_fall(evidence: Evidence) -> float | None:
+    before = evidence.recent_load.hit_rate_before(SUDDEN_S)
+    current = evidence.figures.hit_rate
+    if before is None or current is None or not has_collapsed(current, before):
+        return None
+    return before
