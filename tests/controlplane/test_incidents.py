@@ -193,6 +193,16 @@ def test_the_backlog_that_a_cure_works_off_is_no_incident_of_too_few_nics(live, 
     assert "Add storage NICs" not in str(operator.get("clusters/c/incidents"))
 
 
+def test_a_flush_just_after_a_node_has_returned_is_no_part_of_its_recovery(live):
+    live.run(15)
+    live.twin.faults.begin(0, Fault(kind="node", node="prefill-0"))
+    live.run(50)
+    live.twin.faults.end(0)
+    live.run(3)
+    live.twin.faults.begin(0, Fault(kind="flush"))
+    assert live.run(14)[-1].cause == "hit_rate"
+
+
 def test_waiting_is_not_advised_while_the_second_path_lies_idle(live, operator):
     live.run(15)
     live.twin.faults.begin(0, Fault(kind="store", speed=0.1))

@@ -168,6 +168,9 @@ def change_the_live_cluster(call):
 
     assert call("POST", "clusters/c/scaling/apply")["applying"]
     call("POST", "clusters/c/scaling/apply", status=409)
+
+
+def forget_a_node_and_its_agent(call, server):
     call("DELETE", "clusters/c/inventory/prefill-0", status=409)
     with agent_socket(server.stack, server.agent_token, "real") as socket:
         gone = {"name": "gone", "role": "prefill"}
@@ -303,6 +306,7 @@ def test_every_operation_answers_2xx_as_documented(server):
     call = CheckedClient(server)
     read_everything(call, server)
     change_the_live_cluster(call)
+    forget_a_node_and_its_agent(call, server)
     create_change_and_delete_a_cluster(call)
     run_simulations(call, server)
     manage_access(call)

@@ -129,7 +129,7 @@ class DiagnosisMemory(Message):
         now = evidence.now
         in_progress = evidence.recent_load.in_progress
         surge = evidence.recent_load.surge()
-        if surge and self.aftermath and self.aftermath.has_caused(surge):
+        if surge and self._has_a_fault_caused(surge):
             surge = None
         jump = self.jump
         if surge and (jump is None or jump.is_absorbed or now - jump.surged_at > SAME_SURGE_S):
@@ -147,6 +147,14 @@ class DiagnosisMemory(Message):
             self.jump = None
         elif now - jump.surge.since >= MIN_JUMP_S and self.limit == "none" and self._is_steady(now):
             jump.is_absorbed = True
+
+    def _has_a_fault_caused(self, surge: Surge) -> bool:
+        if self.aftermath and self.aftermath.has_caused(surge):
+            return True
+        # A jump is seen before its misses are. After a flush it is the other way round, as requests pile up.
+        if self.pressing_jump or self.collapsed_since is None:
+            return False
+        return 0 < surge.since - self.collapsed_since <= MIN_JUMP_S
 
     def _has_passed(self, jump: LoadJump, load: RecentLoad, now: float) -> bool:
         surge = jump.surge

@@ -13,6 +13,7 @@ from twin.telemetry.diagnosis.evidence import (
     Diagnosis,
     Evidence,
     list_names,
+    long_queue_depth,
     requests_wait,
 )
 from twin.telemetry.diagnosis.faults import describe_collapse
@@ -79,11 +80,12 @@ def recovering(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) ->
 
 def _is_an_after_effect(limit: Diagnosis, evidence: Evidence, memory: DiagnosisMemory) -> bool:
     """A past fault leaves cold caches and uneven read queues, which must not pass for a new one."""
+    latest = evidence.last_second or evidence.figures
+    is_growing = latest.backlog > GROWN_FACTOR * max(evidence.figures.backlog, long_queue_depth(latest))
     if limit.cause == "hit_rate":
-        return memory.collapsed_from is None or _misses_are_of_a_past_loss(memory)
+        is_new = memory.collapsed_from is not None or is_growing
+        return not is_new or _misses_are_of_a_past_loss(memory)
     if limit.cause == "store":
-        latest = evidence.last_second or evidence.figures
-        is_growing = latest.backlog > GROWN_FACTOR * evidence.figures.backlog
         return not (is_growing or sound_nodes_wait_for_the_store([], evidence))
     return is_an_effect_of_load(limit, evidence)
 
