@@ -86,11 +86,9 @@ def _begin(cluster: Cluster, diagnosis: Diagnosis, started_at: float, backlog: f
 
 def _is_early_symptom(earlier: Incident, diagnosis: Diagnosis, now: float) -> bool:
     """Say whether an incident that has only just begun was this diagnosis, before its cause was clear."""
-    if earlier.started_at < now - 2 * EARLY_SYMPTOMS_S or diagnosis.cause in (
-        "none",
-        "unknown",
-        "recovering",
-    ):
+    if earlier.started_at < now - 2 * EARLY_SYMPTOMS_S:
+        return False
+    if diagnosis.cause in ("none", "unknown", "recovering"):
         return False
     if earlier.cause in _alike(diagnosis.cause):  # The nodes of a rack fall silent one after another.
         return set(earlier.subjects) < set(diagnosis.subjects)

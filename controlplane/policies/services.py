@@ -68,6 +68,14 @@ def describe_guard(revision: Revision) -> GuardDetail | None:
     )
 
 
+def watching_guard(revision: Revision) -> GuardDetail | None:
+    """Return the revision's guard if it has yet to decide. A new revision would end it."""
+    guard = describe_guard(revision)
+    if guard is None or guard.outcome != "watching":
+        return None
+    return guard
+
+
 def qos(actor: Actor, name: str, netdev: str = "eth0") -> Qos:
     """Return the fabric settings that the cluster's policy asks for."""
     cluster = clusters.get(actor, name, agents_too=True)

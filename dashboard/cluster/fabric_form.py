@@ -70,8 +70,7 @@ def follow_in_untouched_fields(stored: Isolation, seen: Json, typed: dict[str, A
 
 def _warn_of_any_guard(revision: Revision) -> None:
     """Refuse the first attempt to save while a guard is watching, since a new revision ends the guard."""
-    guard = policies.describe_guard(revision)
-    if guard and guard.outcome == "watching":
+    if guard := policies.watching_guard(revision):
         set_props("warned-of-guard", {"data": revision.number})
         raise Conflict(
             f"a guard is watching revision {revision.number} until {format_time(guard.until)}, "

@@ -85,8 +85,7 @@ def _losses_of_a_switch(revision: Revision) -> str:
     tuned = [key for key in revision.policy if key != "preset" and key not in Isolation.model_fields]
     if tuned:
         losses.append(f"resets {', '.join(tuned)}")
-    guard = policies.describe_guard(revision)
-    if guard and guard.outcome == "watching":
+    if policies.watching_guard(revision):
         losses.append(f"ends the guard of revision {revision.number}")
     return " and ".join(losses)
 

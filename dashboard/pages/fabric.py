@@ -150,8 +150,7 @@ def _cautions(cluster: Cluster, qos: Qos, seen: Json) -> list[html.Small]:
     changed = [f"{key} to {value}" for key, value in values_of(qos.isolation).items() if value != seen[key]]
     if changed:
         cautions.append(f"While you were editing, someone changed {'; '.join(changed)}.")
-    guard = policies.describe_guard(cluster.policies.latest())
-    if guard and guard.outcome == "watching":
+    if policies.watching_guard(cluster.policies.latest()):
         cautions.append("A guard is watching the last change of the policy, and saving ends it.")
     return [html.Small(caution, className="warning") for caution in cautions]
 

@@ -71,8 +71,7 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
 
 def _in_force_note(revision: Revision) -> str:
     note = f"Revision {revision.number} is in force."
-    guard = policies.describe_guard(revision)
-    if guard and guard.outcome == "watching":
+    if guard := policies.watching_guard(revision):
         note += f" A change before {format_time(guard.until)} ends its guard."
     return note
 

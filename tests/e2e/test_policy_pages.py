@@ -31,7 +31,7 @@ def revisions(api):
 def test_a_concurrent_edit_is_merged_and_its_clashes_are_named(api, visit, page):
     visit("/clusters/c/policy")
     page.fill("#switch-alpha_s", "-1")
-    expect(page.locator("#diff")).to_contain_text("than 0")
+    expect(page.locator("#diff")).to_contain_text("must be greater than 0")
     page.fill("#switch-alpha_s", "7")
     page.fill("#switch-retries", "4")
     expect(page.locator("#diff td").last).to_have_text("7")
