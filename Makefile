@@ -3,8 +3,9 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 SYNC := $(UV) sync --quiet --frozen --python $(PYTHON)
 ENGINES := .tools/vllm
+KUBERNETES := .tools/kubernetes
 
-.PHONY: run run-engines test check bench setup engines
+.PHONY: run run-engines test check bench setup engines kubernetes
 
 run: $(UV)
 	@echo "Setting up..."
@@ -41,6 +42,12 @@ $(ENGINES)/installed: benchmarks/real/requirements.txt connector/pyproject.toml 
 .tools/models/written: benchmarks/real/checkpoints.py | $(ENGINES)/installed
 	$(ENGINES)/bin/python $< $(@D)
 	touch $@
+
+kubernetes: $(KUBERNETES)/bin/helm
+
+$(KUBERNETES)/bin/helm:
+	micromamba create --quiet --yes --prefix $(KUBERNETES) --override-channels --channel conda-forge \
+		'kubernetes-server=1.34' 'kubernetes-client=1.34' 'kubernetes-helm=4' etcd
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Twinpath needs Python 3.11+; try make PYTHON=python3.11")'

@@ -21,8 +21,9 @@ from benchmarks.ports import free_port
 T = TypeVar("T")
 BIN = Path(sys.executable).parent
 _SERVER_FOLDERS = [Path("/usr/sbin"), *Path("/usr/lib/postgresql").glob("*/bin")]
-PATH = os.pathsep.join([str(BIN), os.environ["PATH"], *map(str, _SERVER_FOLDERS)])
-"""This search path also finds Twinpath's commands, and the servers that Debian keeps off a user's path."""
+_KUBERNETES = Path(__file__).parent.parent / ".tools/kubernetes/bin"
+PATH = os.pathsep.join(map(str, [BIN, os.environ["PATH"], *_SERVER_FOLDERS, _KUBERNETES]))
+"""This path also finds Twinpath's commands, Debian's servers, and what `make kubernetes` installs."""
 
 POLL_EVERY_S = 0.1
 COMMAND_TIMEOUT_S = 120
