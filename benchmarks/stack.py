@@ -22,7 +22,7 @@ T = TypeVar("T")
 BIN = Path(sys.executable).parent
 _SERVER_FOLDERS = [Path("/usr/sbin"), *Path("/usr/lib/postgresql").glob("*/bin")]
 _KUBERNETES = Path(__file__).parent.parent / ".tools/kubernetes/bin"
-PATH = os.pathsep.join(map(str, [BIN, os.environ["PATH"], *_SERVER_FOLDERS, _KUBERNETES]))
+PATH = os.pathsep.join(map(str, [BIN, _KUBERNETES, os.environ["PATH"], *_SERVER_FOLDERS]))
 """This path also finds Twinpath's commands, Debian's servers, and what `make kubernetes` installs."""
 
 POLL_EVERY_S = 0.1
