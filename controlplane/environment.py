@@ -1,9 +1,13 @@
 """This module reads the settings from environment variables. docs/operating.md explains them."""
 
+import logging
+import re
 from pathlib import Path
 from typing import Annotated, Self
+from urllib.parse import parse_qs
 
-from pydantic import BeforeValidator, Field, IPvAnyNetwork, ValidationError, model_validator
+import httpx
+from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from controlplane.access.actors import Rank
@@ -14,8 +18,12 @@ _FIELDS_WITHOUT_PREFIX = ("database_url", "redis_url")
 _URL_SCHEMES = {
     "database_url": ("postgresql://", "postgres://"),
     "redis_url": ("redis://", "rediss://"),
-    "alert_webhook": ("https://", "http://"),
 }
+_BETWEEN_URLS = re.compile(r"\s+|,(?=[A-Za-z0-9]+://)")
+MAX_PORT = 65535
+
+# Apprise's log repeats the keys in the URLs that it is given.
+logging.getLogger("apprise").propagate = False
 
 
 def _variable_name(field: str) -> str:
@@ -38,6 +46,66 @@ def _parse_mapping(text: str) -> dict[str, str]:
     return mapping
 
 
+def _parse_urls(text: str) -> list[str]:
+    """Parse URLs with commas or white space between them. A URL may hold commas of its own."""
+    urls = [item.strip(",") for item in _BETWEEN_URLS.split(text) if item.strip(",")]
+    if len(set(urls)) < len(urls):
+        raise ValueError("one URL is given twice")
+    return urls
+
+
+def _parse_http_url(text: str) -> httpx.URL:
+    problem = "must begin with https:// or http:// and a host, with any password percent-encoded"
+    try:
+        url = httpx.URL(text)
+    except (httpx.InvalidURL, ValueError):
+        raise ValueError(problem) from None
+    has_address = url.scheme in ("http", "https") and url.host and (url.port or 0) <= MAX_PORT
+    if not has_address or re.search(r"\s", text):
+        raise ValueError(problem)
+    return url
+
+
+def _check_public_url(text: str) -> str:
+    url = _parse_http_url(text)
+    if url.userinfo or url.raw_path != b"/" or url.fragment:
+        raise ValueError("give only the scheme, the host and the port, as in https://twinpath.example")
+    return text.rstrip("/")
+
+
+def _check_webhook_url(text: str) -> str:
+    _parse_http_url(text)
+    return text
+
+
+def _check_alertmanager_url(text: str) -> str:
+    url = _parse_http_url(text)
+    if url.query or url.fragment or "@" in url.path or "," in url.host:
+        raise ValueError("give an address with no query, in which any password is percent-encoded")
+    return text
+
+
+def _check_notify_url(text: str) -> str:
+    # Apprise is slow to import, so only those who use it wait for it.
+    from apprise import Apprise
+    from apprise.plugins.pagerduty import NotifyPagerDuty
+
+    service = Apprise.instantiate(text)
+    if service is None:
+        raise ValueError(
+            "Apprise does not take this URL; write one such as slack://TOKEN_A/TOKEN_B/TOKEN_C or "
+            "pagerduty://INTEGRATION_KEY@API_KEY"
+        )
+    is_pagerduty = isinstance(service, NotifyPagerDuty)
+    if is_pagerduty and {"action", "dedup", "click"} & set(parse_qs(text.partition("?")[2].lower())):
+        raise ValueError("leave out action, dedup and click, which Twinpath sets for each alert")
+    return text
+
+
+AlertmanagerUrl = Annotated[str, AfterValidator(_check_alertmanager_url)]
+NotifyUrl = Annotated[str, AfterValidator(_check_notify_url)]
+
+
 class Environment(BaseSettings):
     """A field's variable is `TWINPATH_` and its name in capitals, but for `DATABASE_URL` and `REDIS_URL`."""
 
@@ -58,7 +126,11 @@ class Environment(BaseSettings):
     sso_user_header: str = ""
     sso_groups_header: str = "X-Forwarded-Groups"
     sso_roles: Annotated[dict[str, Rank], NoDecode, BeforeValidator(_parse_mapping)] = {}
-    alert_webhook: str = ""
+    url: Annotated[str, AfterValidator(_check_public_url)] = ""
+    """People reach the dashboard at this address, so alerts link to it."""
+    alert_webhook: Annotated[str, AfterValidator(_check_webhook_url)] = ""
+    alertmanager_url: Annotated[list[AlertmanagerUrl], NoDecode, BeforeValidator(_parse_urls)] = []
+    notify_urls: Annotated[list[NotifyUrl], NoDecode, BeforeValidator(_parse_urls)] = []
     alert_after_s: float = Field(60, ge=0, le=86400)
     heartbeat: Path | None = None
     """A worker or the clock touches this file while it works, for a health check to look at."""
@@ -87,6 +159,16 @@ class Environment(BaseSettings):
                 "with DATABASE_URL this is production, which needs "
                 f"TWINPATH_SECRET_KEY ({MIN_SECRET_KEY_LENGTH} or more random characters) and "
                 "TWINPATH_ALLOWED_HOSTS (the host names by which it is reached)"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _alerts_can_link(self) -> Self:
+        """Require the public address in production. `twinpath up` knows its own."""
+        if self.database_url and (self.alertmanager_url or self.notify_urls) and not self.url:
+            raise ValueError(
+                "alerts link to their incidents, so TWINPATH_ALERTMANAGER_URL and TWINPATH_NOTIFY_URLS need "
+                "TWINPATH_URL (the address at which people open Twinpath)"
             )
         return self
 

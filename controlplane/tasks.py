@@ -7,8 +7,8 @@ import time
 
 from django.core.management import call_command
 
+from controlplane.alerts import delivery, outbox
 from controlplane.alerts import services as alerts
-from controlplane.alerts import webhook
 from controlplane.celery import app
 from controlplane.clusters.models import Cluster
 from controlplane.incidents import services as incidents
@@ -34,13 +34,14 @@ def tick_cluster(cluster_id: int) -> None:
 
 @app.task(name="controlplane.scheduler.tasks.deliver")
 def deliver_alerts() -> None:
-    webhook.deliver()
+    delivery.start()
 
 
 @app.task(name="controlplane.scheduler.tasks.expire")
 def expire_old_data() -> None:
     now = time.time()
     telemetry.expire(now)
+    outbox.expire(now)
     alerts.expire(now)
     incidents.expire(now)
     uploads.expire()

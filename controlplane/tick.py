@@ -4,6 +4,7 @@ import time
 
 from django.db import transaction
 
+from controlplane.alerts import outbox
 from controlplane.alerts import services as alerts
 from controlplane.clusters.models import Cluster
 from controlplane.policies import guards
@@ -17,7 +18,8 @@ def tick(cluster: Cluster) -> None:
     now = time.time()
     with transaction.atomic():
         state = fold_new_samples(cluster, now)
-        alerts.review(cluster, state, now)
+        fired = alerts.review(cluster, state, now)
+        outbox.add_fired(fired)
         if cluster.serving:
             scheduler.review(cluster, state, now)
     # These may take the cluster's lock. Taking it while the state's lock is held could deadlock.

@@ -1,1 +1,1 @@
-"""This app raises alerts about conditions that persist, and tells a webhook of them."""
+"""This app raises alerts about conditions that persist, and delivers them to each destination."""

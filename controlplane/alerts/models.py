@@ -14,7 +14,6 @@ class Alert(models.Model):
     fired_at = models.FloatField(null=True)
     cleared_at = models.FloatField(null=True, help_text="When the alert's condition went away")
     resolved_at = models.FloatField(null=True)
-    undelivered = models.BooleanField(default=False, help_text="The webhook has yet to hear this state")
 
     class Meta:
         ordering = ["-id"]
@@ -28,3 +27,38 @@ class Alert(models.Model):
 
     def __str__(self) -> str:
         return self.summary
+
+
+class Delivery(models.Model):
+    """A delivery is one alert on its way to one destination. It ends when that has heard it resolve."""
+
+    destination = models.CharField(max_length=64, help_text="The destination's key")
+    alert = models.ForeignKey(
+        Alert,
+        models.SET_NULL,
+        null=True,
+        related_name="deliveries",
+        help_text="Null once the alert's cluster is deleted",
+    )
+    notice = models.JSONField(help_text="The alert as it first was, which outlasts its cluster")
+    heard_firing = models.BooleanField(default=False)
+    failures = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["destination", "alert"], name="one_delivery_an_alert")]
+
+    def __str__(self) -> str:
+        return f"alert {self.alert_id} to {self.destination}"
+
+
+class DestinationState(models.Model):
+    """The state says how sending to a destination goes. Its URL is a secret, and is not stored."""
+
+    key = models.CharField(max_length=64, primary_key=True)
+    claimed_until = models.FloatField(default=0, help_text="One worker alone sends until this time")
+    delivered_at = models.FloatField(null=True)
+    failing_since = models.FloatField(null=True)
+    error = models.TextField(blank=True, default="")
+
+    def __str__(self) -> str:
+        return self.key

@@ -1,4 +1,4 @@
-"""The route for alerts takes and returns these models. The webhook is sent the same `AlertDetail`."""
+"""The route for alerts takes and returns these models. A `Notice` adds a link to `AlertDetail`."""
 
 from typing import Literal
 

@@ -10,6 +10,7 @@ from controlplane.alerts.models import Alert
 from controlplane.alerts.schemas import AlertDetail
 from controlplane.clusters.models import Cluster
 from controlplane.incidents import services as incidents
+from controlplane.incidents.links import range_href
 from controlplane.incidents.models import Incident
 from controlplane.predictions import drift
 from twin.specs.workload import Slo
@@ -30,22 +31,27 @@ LOSS_DELAY_SHARE = 0.25
 """A loss does not come and go with the load, so its alert waits for only this share of the usual time."""
 
 
-def review(cluster: Cluster, state: ClusterState, now: float) -> None:
-    """Open, fire and resolve the cluster's alerts. The tick calls this inside its transaction."""
+def review(cluster: Cluster, state: ClusterState, now: float) -> list[Alert]:
+    """Open, fire and resolve the cluster's alerts in the tick's transaction, and return those that fired."""
     conditions = _present_conditions(cluster, state, now)
+    fired = []
     for alert in cluster.alerts.filter(resolved_at=None):
         condition = conditions.pop(AlertKey(alert.kind, alert.subject), None)
         if condition:
             _refresh_text(alert, condition)
         persists = condition is not None or _awaits_a_report(alert, state, now)
-        if alert.fired_at is None:
-            _review_pending(alert, persists, now)
-        else:
+        if alert.fired_at is not None:
             _review_firing(alert, persists, now)
+        elif not persists:
+            alert.delete()
+        elif now >= alert.started_at + _delay_s(alert):
+            _update(alert, fired_at=now)
+            fired.append(alert)
     Alert.objects.bulk_create(
         Alert(cluster=cluster, kind=kind, subject=subject, summary=condition.summary, started_at=now)
         for (kind, subject), condition in conditions.items()
     )
+    return fired
 
 
 def _present_conditions(cluster: Cluster, state: ClusterState, now: float) -> dict[AlertKey, Condition]:
@@ -77,13 +83,6 @@ def _refresh_text(alert: Alert, condition: Condition) -> None:
         _update(alert, **columns)
 
 
-def _review_pending(alert: Alert, persists: bool, now: float) -> None:
-    if not persists:
-        alert.delete()
-    elif now >= alert.started_at + _delay_s(alert):
-        _update(alert, fired_at=now, undelivered=_has_webhook())
-
-
 def _review_firing(alert: Alert, persists: bool, now: float) -> None:
     if persists:
         if alert.cleared_at is not None:
@@ -92,7 +91,7 @@ def _review_firing(alert: Alert, persists: bool, now: float) -> None:
         _update(alert, cleared_at=now)
     elif now >= alert.cleared_at + _delay_s(alert) / 2:
         summary = alert.worst_summary or alert.summary
-        _update(alert, summary=summary, resolved_at=now, undelivered=_has_webhook())
+        _update(alert, summary=summary, resolved_at=now)
 
 
 def _delay_s(alert: Alert) -> float:
@@ -101,12 +100,10 @@ def _delay_s(alert: Alert) -> float:
 
 
 def _update(alert: Alert, **columns: Any) -> None:
-    """Write only these columns, since the webhook's task may be updating the same row."""
+    """Write these columns. Unlike `save`, this lets the alert be deleted with its cluster meanwhile."""
+    for name, value in columns.items():
+        setattr(alert, name, value)
     Alert.objects.filter(pk=alert.pk).update(**columns)
-
-
-def _has_webhook() -> bool:
-    return bool(settings.TWINPATH.alert_webhook)
 
 
 def every(actor: Actor) -> QuerySet[Alert]:
@@ -131,6 +128,13 @@ def incident_of(alert: Alert) -> Incident | None:
     return ranked[0] if ranked else None
 
 
+def incident_href(alert: Alert) -> str:
+    """Return the path that opens the cluster's Overview at the alert's time, with its incident."""
+    incident = incident_of(alert)
+    incident_id = incident.pk if incident else None
+    return range_href(alert.cluster.name, alert.started_at, alert.cleared_at, incident_id)
+
+
 def describe(alert: Alert) -> AlertDetail:
     return AlertDetail(
         cluster=alert.cluster.name,
@@ -147,5 +151,9 @@ def describe(alert: Alert) -> AlertDetail:
     )
 
 
+def expired(now: float) -> QuerySet[Alert]:
+    return Alert.objects.filter(resolved_at__lt=now - RETENTION_S)
+
+
 def expire(now: float) -> None:
-    Alert.objects.filter(resolved_at__lt=now - RETENTION_S).delete()
+    expired(now).delete()

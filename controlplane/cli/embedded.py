@@ -1,5 +1,6 @@
 """`twinpath up` runs the whole control plane as the children of one process."""
 
+import os
 import shutil
 import socket
 from http.client import HTTPConnection
@@ -44,6 +45,9 @@ def _listen(port: int) -> socket.socket:
 
 
 def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: bool, workers: int) -> None:
+    server = f"http://{LOOPBACK}:{port}"
+    # The workers inherit this, and alerts link to it.
+    os.environ["TWINPATH_URL"] = os.environ.get("TWINPATH_URL") or server
     start_django(migrate=True)
     from controlplane.access.actors import COMMAND_LINE
     from controlplane.access.links import login_path
@@ -56,7 +60,6 @@ def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: boo
     link = login_path(COMMAND_LINE)
 
     note_address(LOOPBACK, port)
-    server = f"http://{LOOPBACK}:{port}"
     _start_control_plane(supervisor, listener, workers)
     twins = EmbeddedTwins(supervisor, server, with_demos=demo)
     twins.reconcile()

@@ -2,7 +2,18 @@
 
 import os
 
-from controlplane.cli import access, advise, cache, calibrate, manifests, plan, predict, server, whatif
+from controlplane.cli import (
+    access,
+    advise,
+    alerts,
+    cache,
+    calibrate,
+    manifests,
+    plan,
+    predict,
+    server,
+    whatif,
+)
 from twin.io.console import command_line
 
 # Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
@@ -18,7 +29,7 @@ _CONTROL_PLANE_COMMANDS = (
     manifests.export,
     access.login,
 )
-_CONTROL_PLANE_GROUPS = (server.serve, access.token, access.user)
+_CONTROL_PLANE_GROUPS = (server.serve, access.token, access.user, alerts.alerts)
 
 _TWIN_PANEL = "The twin"
 _TWIN_COMMANDS = (

@@ -3,7 +3,6 @@
 import math
 import time
 from typing import Any, Literal, NamedTuple
-from urllib.parse import urlencode
 
 from dash import Input, Output, State, callback, dcc, html
 
@@ -11,6 +10,7 @@ from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.incidents import services as incidents
+from controlplane.incidents.links import range_href
 from controlplane.incidents.models import Incident
 from dashboard import context
 from dashboard.cluster.change_sentences import changes_in
@@ -22,9 +22,6 @@ from dashboard.widgets import card, format_time
 from twin.units import seconds
 
 REFRESH_MS = 3000
-CONTEXT_S = 60
-"""An entry's range has this much time before and after it, or a quarter of its length if that is more."""
-CONTEXT_SHARE = 0.25
 LIVE_LIST_S = DAY_S
 """A live page lists at least this much of the past, since whoever is paged arrives after the fact."""
 BEGINS_WITH_EVENT_S = 15
@@ -57,17 +54,6 @@ def timeline_card(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> html.S
     clock = dcc.Interval(id="timeline-clock", interval=REFRESH_MS, disabled=not viewed.live)
     content = html.Div(_timeline(actor, cluster, viewed), id="timeline")
     return card("Timeline", content, clock, note="Follow an entry to see its time. Times are in UTC.")
-
-
-def range_href(cluster_name: str, since: float, until: float | None, incident_id: int | None = None) -> str:
-    """Return the address of a stretch of time with some context. One with no end runs until now."""
-    now = time.time()
-    until = min(now, until or now)
-    context_s = max(CONTEXT_S, CONTEXT_SHARE * (until - since))
-    query = {"since": math.floor(since - context_s), "until": math.ceil(until + context_s)}
-    if incident_id is not None:
-        query["incident"] = incident_id
-    return f"/clusters/{cluster_name}?{urlencode(query)}"
 
 
 @callback(

@@ -1,4 +1,4 @@
-"""The list of alerts, with those that are firing first."""
+"""The list of alerts, with those that are firing first, and the destinations that they are sent to."""
 
 from typing import Any
 
@@ -6,15 +6,15 @@ from dash import Input, Output, State, callback, dcc, html
 from django.db.models import F
 
 from controlplane.access.actors import Actor
+from controlplane.alerts import outbox
 from controlplane.alerts import services as alerts
 from controlplane.alerts.models import Alert
 from controlplane.alerts.schemas import AlertDetail
 from controlplane.clusters import services as clusters
 from dashboard import context
-from dashboard.cluster.timeline import range_href
 from dashboard.query import Query, query_value
 from dashboard.tables import paginate, table
-from dashboard.widgets import badge, card, format_time, heading, indicator, nowrap
+from dashboard.widgets import badge, card, format_time, heading, indicator, nowrap, stack
 
 REFRESH_MS = 5000
 
@@ -27,7 +27,7 @@ def layout(actor: Actor, query: Query) -> list[Any]:
         ),
         dcc.Interval(id="alerts-clock", interval=REFRESH_MS),
         dcc.Store(id="alerts-query", data=query),
-        html.Div(_alerts_card(actor, query), id="alerts"),
+        html.Div(_cards(actor, query), id="alerts"),
     ]
 
 
@@ -37,8 +37,41 @@ def layout(actor: Actor, query: Query) -> list[Any]:
     State("alerts-query", "data"),
     prevent_initial_call=True,
 )
-def refresh(_ticks: int, query: Query) -> html.Section:
-    return _alerts_card(context.actor.get(), query)
+def refresh(_ticks: int, query: Query) -> html.Div:
+    return _cards(context.actor.get(), query)
+
+
+def _cards(actor: Actor, query: Query) -> html.Div:
+    """Return the alerts and the destinations. The destinations come first while one of them fails."""
+    healths = outbox.health(actor)
+    if any(health.failing_since for health in healths):
+        return stack(_destinations_card(healths), _alerts_card(actor, query))
+    return stack(_alerts_card(actor, query), _destinations_card(healths))
+
+
+def _destinations_card(healths: list[outbox.DestinationHealth]) -> html.Section:
+    rows = [
+        [nowrap(health.name), _delivery_state(health), health.waiting, _last_delivery(health)]
+        for health in healths
+    ]
+    if_empty = "Alerts are sent nowhere. Set TWINPATH_ALERTMANAGER_URL or TWINPATH_NOTIFY_URLS."
+    return card(
+        "Destinations",
+        table(["Destination", "State", "Alerts waiting", "Last reached"], rows, if_empty),
+        note="The command “twinpath alerts test” sends a test alert to each." if healths else "",
+    )
+
+
+def _delivery_state(health: outbox.DestinationHealth) -> html.Span:
+    if health.failing_since:
+        return indicator(f"failing since {format_time(health.failing_since)}: {health.error}", "bad")
+    if health.delivered_at:
+        return indicator("working", "good")
+    return html.Span("nothing sent yet")
+
+
+def _last_delivery(health: outbox.DestinationHealth) -> html.Span:
+    return nowrap(format_time(health.delivered_at) if health.delivered_at else "never")
 
 
 def _alerts_card(actor: Actor, query: Query) -> html.Section:
@@ -57,15 +90,11 @@ def _alerts_card(actor: Actor, query: Query) -> html.Section:
 
 def _alert_row(stored: Alert) -> list[Any]:
     alert = alerts.describe(stored)
-    incident = alerts.incident_of(stored)
-    incident_href = range_href(
-        alert.cluster, alert.started_at, alert.cleared_at, incident.pk if incident else None
-    )
     return [
         _state(alert),
         nowrap(dcc.Link(alert.cluster, href=f"/clusters/{alert.cluster}"), " ", badge(alert.basis)),
         _problem(alert),
-        nowrap(dcc.Link(format_time(alert.started_at), href=incident_href)),
+        nowrap(dcc.Link(format_time(alert.started_at), href=alerts.incident_href(stored))),
         nowrap(format_time(alert.resolved_at) if alert.resolved_at else "not yet"),
     ]
 

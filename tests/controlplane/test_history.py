@@ -7,7 +7,7 @@ from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from controlplane.access.actors import COMMAND_LINE
-from controlplane.alerts import webhook
+from controlplane.alerts import delivery, destinations
 from controlplane.telemetry import history, node_history
 from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.models import Rollup, StoredClusterState, StoredSample
@@ -102,17 +102,18 @@ def test_only_a_condition_that_lasts_is_an_alert_and_the_webhook_hears_of_it_in_
     host = agent()
     hook = exporter(None)
     configure(ALERT_WEBHOOK=hook.url)
+    (webhook,) = destinations.configured()
     run(30, 4.9e10, 9)
     run(30, 1e9, 1)
     assert alerts(operator) == set()
     run(90, 4.9e10, 9)
     assert alerts(operator) == {("slo", "ttft", "firing"), ("diagnosis", "storage_nics", "firing")}
-    webhook.deliver()
+    delivery.deliver(webhook)
     hook.text = ""
     for _ in range(2):
-        webhook.deliver()
+        delivery.deliver(webhook)
     run(60, 1e9, 1)
-    webhook.deliver()
+    delivery.deliver(webhook)
     assert [[alert["state"] for alert in body["alerts"]] for body in hook.posted] == [
         ["firing"] * 2,
         ["resolved"] * 2,
