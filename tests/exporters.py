@@ -73,11 +73,11 @@ def loopback_counters():
 
 
 @contextmanager
-def prometheus(folder, targets=None, past=None):
+def prometheus(folder, targets=None, past=None, options=(), is_ready=None):
     """Run Prometheus, and yield its URL.
 
     It scrapes `targets`, which gives each address its labels, every second. `past` is OpenMetrics text that
-    it starts with.
+    it starts with. If `options` close /-/ready to strangers, `is_ready` asks the address in another way.
     """
     groups = [{"targets": [address], "labels": labels} for address, labels in (targets or {}).items()]
     job = {"job_name": "fleet", "scrape_interval": "1s", "static_configs": groups}
@@ -87,11 +87,12 @@ def prometheus(folder, targets=None, past=None):
         load = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "past.txt", "data"]
         subprocess.run(load, cwd=folder, check=True, capture_output=True)
     address = f"127.0.0.1:{free_port()}"
-    options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
+    usual = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
+    command = [program("prometheus"), *usual, *options]
 
-    with subprocess.Popen([program("prometheus"), *options], cwd=folder, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server:
         try:
-            eventually(lambda: answers_ok(f"http://{address}/-/ready"))
+            eventually(lambda: is_ready(address) if is_ready else answers_ok(f"http://{address}/-/ready"))
             yield f"http://{address}"
         finally:
             server.kill()

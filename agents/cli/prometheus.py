@@ -1,7 +1,9 @@
 """The command that reads a fleet from Prometheus."""
 
+import os
 import re
 from itertools import combinations
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -13,7 +15,6 @@ from agents.cli.options import (
     NicRules,
     RouterTtft,
     Server,
-    read_secret,
     uplink_to,
 )
 from twin.errors import InputError
@@ -35,7 +36,10 @@ Selectors = Annotated[
 def prometheus(
     url: Annotated[
         str,
-        Argument(help="Prometheus's address. Put its bearer token, if any, in TWINPATH_PROMETHEUS_TOKEN."),
+        Argument(
+            help="Prometheus's address, with any path prefix. Put a bearer token in "
+            "TWINPATH_PROMETHEUS_TOKEN, or set TWINPATH_PROMETHEUS_USER and TWINPATH_PROMETHEUS_PASSWORD."
+        ),
     ],
     prefill: Selectors = None,
     decode: Selectors = None,
@@ -62,10 +66,23 @@ def prometheus(
     backfill_s: Annotated[
         int, Option("--backfill", min=0, max=MAX_BACKFILL_S, help="The seconds of history to send first.")
     ] = 3600,
+    headers: Annotated[
+        list[str] | None,
+        Option(
+            "--header",
+            metavar="'NAME: VALUE'",
+            help="A header for each query, such as Mimir's X-Scope-OrgID. This may be repeated. "
+            "Put secret ones in TWINPATH_PROMETHEUS_HEADERS, one a line.",
+        ),
+    ] = None,
+    ca_file: Annotated[
+        Path | None, Option(help="A PEM file with the CA that signed Prometheus's certificate.")
+    ] = None,
 ) -> None:
     """Read a fleet from the Prometheus that it already has."""
     from agents.node.discovery import as_name
     from agents.node.nic_roles import NicRule
+    from agents.prometheus.access import Access, split_address
     from agents.prometheus.client import PrometheusClient, parse_selector
     from agents.prometheus.source import PrometheusSource, diagnose_once
     from agents.prometheus.target import SourceConfig
@@ -82,7 +99,8 @@ def prometheus(
         router_histogram=router_ttft,
         router_selector=parse_selector(router),
     )
-    client = PrometheusClient(url, read_secret("TWINPATH_PROMETHEUS_TOKEN"))
+    address = split_address(url)
+    client = PrometheusClient(address.url, access=Access.of(address, headers or [], ca_file, os.environ))
     name = as_name(name)
     if not once:
         uplink = uplink_to(server, cluster, name, "prometheus")

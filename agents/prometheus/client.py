@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
 from agents.collectors.series import Scrape, Series
+from agents.prometheus.access import Access
 from twin.errors import InputError
-from twin.io.http import MIB, FetchError, HttpClient, StatusError, require_http_url
+from twin.io.http import MIB, FetchError, HttpClient, StatusError, UntrustedError, require_http_url
 
 TIMEOUT_S = 30
 MAX_ANSWER_BYTES = 256 * MIB
@@ -43,9 +44,12 @@ def parse_selector(selector: str) -> str:
 
 
 class PrometheusClient:
-    def __init__(self, url: str, token: str = "") -> None:
+    def __init__(self, url: str, token: str = "", access: Access | None = None) -> None:
         self.url = require_http_url(url).rstrip("/")
-        self._http = HttpClient(TIMEOUT_S, MAX_ANSWER_BYTES, token=token)
+        self._access = access or Access()
+        self._http = HttpClient(
+            TIMEOUT_S, MAX_ANSWER_BYTES, token=token, headers=self._access.headers, tls=self._access.tls
+        )
 
     def now(self) -> float:
         _, value = self._query("time()")
@@ -87,13 +91,26 @@ class PrometheusClient:
             return json.loads(answer)["data"]["result"]
         except StatusError as error:
             raise self._refusal(error) from None
+        except UntrustedError as error:
+            raise InputError(
+                f"the certificate of {self.url} is not trusted ({error.reason}); "
+                "give its CA with --ca-file, and use a host name that the certificate lists"
+            ) from None
         except FetchError as error:
             raise PrometheusUnavailable(f"cannot reach {self.url}: {error}") from None
         except (ValueError, KeyError, TypeError):
             raise PrometheusUnavailable(f"{self.url} does not answer as a Prometheus does") from None
 
     def _refusal(self, error: StatusError) -> InputError:
-        message = f"{self.url} answers {error.status}: {error.body.decode(errors='replace').strip():.300}"
+        body = self._access.without_secrets(error.body.decode(errors="replace"))
+        message = f"{self.url} answers {error.status}: {' '.join(body.split()) or error.reason:.300}"
         if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or error.status == HTTPStatus.TOO_MANY_REQUESTS:
             return PrometheusUnavailable(message)
+        if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return InputError(f"{message}; {self._access.advice()}")
+        if error.status == HTTPStatus.NOT_FOUND:
+            return InputError(
+                f"{message}; give the address that comes before /api/v1/query, "
+                "which for Mimir ends in /prometheus"
+            )
         return InputError(message)

@@ -3,7 +3,7 @@
 import logging
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -22,6 +22,7 @@ MAX_REDIRECTS = 10
 MAX_ERROR_BYTES = 64 * 1024
 _ERROR_NUMBER = re.compile(r"^\[Errno -?\d+\] ")
 _ADDRESS = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/[!-~]*)?")
+_CREDENTIALS = re.compile(r"^(\w+://)?.*@", re.DOTALL)
 
 Body = bytes | BinaryIO | None
 """An open file is sent a piece at a time."""
@@ -44,10 +45,19 @@ class StatusError(FetchError):
         self.body = body
 
 
+class UntrustedError(FetchError):
+    """The server's certificate failed its check."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 def require_http_url(url: str) -> str:
     """Return the URL, or raise an InputError if it is not an HTTP address."""
     if not _ADDRESS.fullmatch(url):
-        raise InputError(f"{url!r:.100} is not an address such as http://127.0.0.1:8000")
+        shown = _CREDENTIALS.sub(r"\1***@", url)
+        raise InputError(f"{shown!r:.100} is not an address such as http://127.0.0.1:8000")
     return url
 
 
@@ -64,7 +74,11 @@ class HttpClient:
     use_proxy: bool = False
     """The environment's `http_proxy`, `https_proxy` and `no_proxy` apply only if this is set."""
     token: str = field(default="", repr=False)
-    """The token is sent as a bearer, and never follows a redirect."""
+    """The token is sent as a bearer, and never follows a redirect to another scheme, host or port."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """These headers may be secret too, so they go only where the token goes."""
+    tls: ssl.SSLContext | None = None
+    """By default, the system's CA store is trusted."""
 
     def fetch(self, method: str, url: str, body: Body = None, content_type: str = JSON) -> bytes:
         """Make a request, and return the whole body of the answer."""
@@ -92,18 +106,20 @@ class HttpClient:
                         yield response
                         return
                 request = response.next_request
-                request.headers.pop("Authorization", None)
+                if _origin(request.url) != _origin(response.url):
+                    self._drop_credentials(request)
                 if isinstance(body, IOBase):
                     body.seek(0)
         except httpx.TimeoutException:
             raise FetchError(f"timed out after {self.timeout_s:g} s") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, OverflowError) as error:
-            raise FetchError(_ERROR_NUMBER.sub("", str(error)) or type(error).__name__) from None
+            raise _fetch_error(error) from None
         raise FetchError(f"the server redirected more than {MAX_REDIRECTS} times")
 
-    def _headers(self, body: Body, content_type: str) -> dict[str, str]:
+    def _headers(self, body: Body, content_type: str) -> httpx.Headers:
         # A compressed answer could grow past the limit of size as it is decoded.
-        headers = {"Accept-Encoding": "identity", "User-Agent": "twinpath"}
+        headers = httpx.Headers({"Accept-Encoding": "identity", "User-Agent": "twinpath"})
+        headers.update(self.headers)
         if body is not None:
             headers["Content-Type"] = content_type
         if self.token:
@@ -112,15 +128,35 @@ class HttpClient:
             headers["Authorization"] = f"Bearer {self.token}"
         return headers
 
+    def _drop_credentials(self, request: httpx.Request) -> None:
+        for name in ("Authorization", *self.headers):
+            request.headers.pop(name, None)
+        request.headers["Host"] = request.url.netloc.decode()
+
     def _connect(self, url: httpx.URL) -> httpx.Client:
         proxy = _proxy_for(url) if self.use_proxy else None
-        return httpx.Client(timeout=self.timeout_s, verify=system_tls_context(), proxy=proxy, trust_env=False)
+        tls = self.tls or system_tls_context()
+        return httpx.Client(timeout=self.timeout_s, verify=tls, proxy=proxy, trust_env=False)
 
 
 @cache
 def system_tls_context() -> ssl.SSLContext:
     """Trust the system's CA store, where a site installs its own CA. httpx would trust only certifi's."""
     return ssl.create_default_context()
+
+
+def _origin(url: httpx.URL) -> tuple[str, bytes]:
+    return url.scheme, url.netloc
+
+
+def _fetch_error(error: Exception) -> FetchError:
+    message = _ERROR_NUMBER.sub("", str(error)) or type(error).__name__
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return UntrustedError(message, cause.verify_message.removesuffix("."))
+        cause = cause.__cause__ or cause.__context__
+    return FetchError(message)
 
 
 def _proxy_for(url: httpx.URL) -> str | None:
