@@ -1,5 +1,6 @@
 """The commands here manage login links, tokens and users. They work directly on the database."""
 
+import os
 import sys
 from difflib import get_close_matches
 from enum import StrEnum
@@ -13,7 +14,7 @@ from controlplane.cli.address import noted_address
 from controlplane.cli.bootstrap import start_django
 from twin.errors import InputError
 
-token = Typer(name="token", help="Create, list and revoke API tokens.", no_args_is_help=True)
+token = Typer(name="token", help="Create, set, list and revoke API tokens.", no_args_is_help=True)
 user = Typer(name="user", help="Create, change, list and delete users.", no_args_is_help=True)
 
 
@@ -27,6 +28,10 @@ class AccessRole(StrEnum):
 _ROLES_HELP = "A viewer reads, an operator also changes clusters, and an admin also manages access."
 TokenRoleOption = Annotated[
     AccessRole, Option(case_sensitive=False, help=f"{_ROLES_HELP} An agent reports samples.")
+]
+TokenClusterOption = Annotated[
+    str | None,
+    Option(help="The cluster of an agent's token. By default it is the first that the agent reports to."),
 ]
 UserRoleOption = Annotated[
     AccessRole | None,
@@ -53,10 +58,7 @@ def login(
 def create_token(
     name: str,
     role: TokenRoleOption,
-    cluster: Annotated[
-        str | None,
-        Option(help="The cluster of an agent's token. By default it is the first that the agent reports to."),
-    ] = None,
+    cluster: TokenClusterOption = None,
     days: Annotated[
         float | None,
         Option(help="Days until the token expires. By default it never does."),
@@ -85,6 +87,26 @@ def _new_cluster_note(cluster: str, known_clusters: list[str]) -> str:
     return (
         f"{note} If that was a mistake, delete {cluster} on its Topology page, which revokes the token too."
     )
+
+
+@token.command("set")
+def set_token(name: str, role: TokenRoleOption, cluster: TokenClusterOption = None) -> None:
+    """Make the secret in TWINPATH_TOKEN a token, in place of any other of this name.
+
+    The command can be repeated, so a deployment can take its tokens from a store of secrets.
+    """
+    secret = os.environ.get("TWINPATH_TOKEN", "").strip()
+    if not secret:
+        raise InputError("set TWINPATH_TOKEN to the token's secret; `openssl rand -hex 32` makes one")
+    start_django()
+    from django.db import transaction
+
+    from controlplane.clusters import services as clusters
+    from controlplane.tokens import services as tokens
+
+    with transaction.atomic():
+        tied_to = clusters.get_or_create(COMMAND_LINE, cluster) if cluster else None
+        tokens.register(COMMAND_LINE, name, role.value, secret, tied_to)
 
 
 @token.command("list")

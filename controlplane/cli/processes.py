@@ -7,6 +7,7 @@ from twin.specs.messages import MAX_MESSAGE_BYTES
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8000
 DEFAULT_URL = f"http://{LOOPBACK}:{DEFAULT_PORT}"
+DEFAULT_DRAIN_S = 2
 
 # -P keeps modules in the working directory from shadowing ours.
 _PYTHON = [sys.executable, "-P", "-m"]
@@ -14,7 +15,6 @@ _CELERY = [*_PYTHON, "celery", "--quiet", "--app", "controlplane.celery"]
 _UVICORN_OPTIONS = [
     "--lifespan=off",
     "--log-level=warning",
-    "--timeout-graceful-shutdown=2",
     "--no-proxy-headers",  # controlplane.access.proxy decides which proxies to believe.
     f"--ws-max-size={MAX_MESSAGE_BYTES}",
     "--ws-per-message-deflate=false",
@@ -23,9 +23,10 @@ WORKER_THREADS = 3
 """One thread may be in a what-if run and one in a prediction, which leaves one free for short tasks."""
 
 
-def web(*listen: str) -> list[str]:
+def web(*listen: str, drain_s: int = DEFAULT_DRAIN_S) -> list[str]:
     """Return the web server's command. `listen` is uvicorn's options that say where it listens."""
-    return [*_PYTHON, "uvicorn", "controlplane.asgi:application", *_UVICORN_OPTIONS, *listen]
+    options = [*_UVICORN_OPTIONS, f"--timeout-graceful-shutdown={drain_s}", *listen]
+    return [*_PYTHON, "uvicorn", "controlplane.asgi:application", *options]
 
 
 def worker(queues: str) -> list[str]:

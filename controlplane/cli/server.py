@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 from controlplane.cli import processes
 from controlplane.cli.address import note_address
 from controlplane.cli.bootstrap import load_settings, start_django
-from controlplane.cli.processes import DEFAULT_PORT, DEFAULT_URL, LOOPBACK
+from controlplane.cli.processes import DEFAULT_DRAIN_S, DEFAULT_PORT, DEFAULT_URL, LOOPBACK
 from twin.errors import InputError
 
 QUEUES = {"ticks", "work"}
@@ -56,11 +56,14 @@ def restore(file: Annotated[Path, Argument(help="A file that `twinpath backup` w
 def web(
     host: Annotated[str, Option(help="The address that the web server listens on.")] = LOOPBACK,
     port: Port = DEFAULT_PORT,
+    drain_s: Annotated[
+        int, Option(min=1, max=3600, help="The seconds that requests get to finish after SIGTERM.")
+    ] = DEFAULT_DRAIN_S,
 ) -> None:
     """Serve the API, the dashboard and the sockets. Run any number of these."""
     _check_production()
     note_address(host, port)
-    _replace_this_process(processes.web("--host", host, "--port", str(port)))
+    _replace_this_process(processes.web("--host", host, "--port", str(port), drain_s=drain_s))
 
 
 @serve.command()

@@ -16,12 +16,46 @@ from controlplane.tokens.models import Token
 from controlplane.tokens.schemas import TokenDetail
 from twin.schema import NAME_PATTERN
 
+MIN_SECRET_CHARS = 32
+_SECRET_PATTERN = rf"[A-Za-z0-9._~+/=-]{{{MIN_SECRET_CHARS},}}"
+"""These are the characters of a bearer token in RFC 6750."""
+
 
 @transaction.atomic
 def create(
     actor: Actor, name: str, role: str, cluster: Cluster | None = None, days: float | None = None
 ) -> str:
     """Create a token and return its secret, which cannot be read again."""
+    secret = f"tp_{new_secret()}"
+    _store(actor, name, role, secret, cluster, days)
+    return secret
+
+
+@transaction.atomic
+def register(actor: Actor, name: str, role: str, secret: str, cluster: Cluster | None = None) -> None:
+    """Make the token of this name have a secret that the caller chose. If it already does, change nothing.
+
+    Any other token of that name is revoked, so that its secret stops working and its sockets close.
+    """
+    if not re.fullmatch(_SECRET_PATTERN, secret):
+        raise Refusal(
+            f"a token's secret is {MIN_SECRET_CHARS} or more random letters and digits; "
+            "`openssl rand -hex 32` makes one"
+        )
+    holder = every(actor).filter(digest=digest(secret)).first()
+    if holder and holder.name != name:
+        raise Conflict(f"the token {holder.name} already has that secret; revoke it, or give {name} its own")
+    # An agent's token that was given no cluster has tied itself to one since, and stays tied.
+    if holder and holder.role == role and cluster in (None, holder.cluster) and not holder.expires_at:
+        return
+    if every(actor).filter(name=name).exists():
+        revoke(actor, name)
+    _store(actor, name, role, secret, cluster, days=None)
+
+
+def _store(
+    actor: Actor, name: str, role: str, secret: str, cluster: Cluster | None, days: float | None
+) -> None:
     actor.require("admin")
     if not re.fullmatch(NAME_PATTERN, name):
         raise Refusal("a token's name is up to 63 letters, digits, dots, dashes and underscores")
@@ -33,7 +67,6 @@ def create(
             "leave the days out for one that never expires"
         )
 
-    secret = f"tp_{new_secret()}"
     expires_at = None if days is None else timezone.now() + timedelta(days=days)
     try:
         token = Token.objects.create(
@@ -42,7 +75,6 @@ def create(
     except IntegrityError:
         raise Conflict(f"a token is already named {name}; choose another name, or revoke it first") from None
     audit.record(actor, "token.create", name, after=describe(token).model_dump())
-    return secret
 
 
 @transaction.atomic

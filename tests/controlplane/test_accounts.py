@@ -303,3 +303,36 @@ def test_a_token_for_an_unknown_cluster_says_that_it_made_one(twinpath):
     mistyped = twinpath("token create c --role agent --cluster prodution")
     assert "Did you mean production?" in mistyped.stderr
     assert tokens.authenticate(mistyped.stdout.strip())
+
+
+def test_a_token_from_a_store_of_secrets_can_be_set_again_and_rotated(twinpath, monkeypatch):
+    def set_token(secret, line="fleet --role agent --cluster production"):
+        monkeypatch.setenv("TWINPATH_TOKEN", secret)
+        return twinpath(f"token set {line}")
+
+    old = "a" * 32
+    new = "b" * 32
+    assert set_token(f"{old}\n").exit_code == 0
+    first = Token.objects.get()
+    assert tokens.authenticate(old).role == "agent"
+    assert first.cluster.name == "production"
+
+    # A token's sockets close when its row goes, so setting it again must keep that row.
+    set_token(old)
+    set_token(old, "fleet --role agent")
+    assert Token.objects.get().pk == first.pk
+
+    for refused, cause in [
+        (set_token(""), "set TWINPATH_TOKEN"),
+        (set_token("short"), "32 or more"),
+        (set_token(f"{new},{new}"), "letters and digits"),
+        (set_token(old, "metrics --role viewer"), "fleet already has that secret"),
+        (set_token(new, "fleet --role viewer --cluster production"), "only an agent's token"),
+    ]:
+        assert (refused.exit_code, cause in refused.stderr) == (2, True)
+        assert old not in refused.stderr
+    assert Token.objects.get().pk == first.pk
+
+    set_token(new)
+    assert tokens.authenticate(old) is None
+    assert tokens.authenticate(new).role == "agent"
