@@ -15,6 +15,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from agents.clock import steady_time
+from agents.link import heartbeat
 from agents.link.follower import Follower
 from agents.link.spool import Spool
 from twin.errors import InputError, explain
@@ -91,7 +92,7 @@ class Uplink:
         """Run `work` and the socket until a signal arrives, or this agent is refused for good."""
 
         async def run_both() -> None:
-            tasks = asyncio.gather(work, self.stay_connected())
+            tasks = asyncio.gather(work, self.stay_connected(), heartbeat.keep_touching())
             for signal in SIGINT, SIGTERM:
                 asyncio.get_running_loop().add_signal_handler(signal, tasks.cancel)
             with suppress(asyncio.CancelledError):
