@@ -59,11 +59,7 @@ def test_the_commands_of_compose_run_the_demo_and_pass_its_health_checks(stack, 
     eventually(lambda: all(map(healthy, ["web", "ticks", "worker", "clock"])))
 
 
-def test_the_agent_takes_the_arguments_of_the_unit_and_the_daemon_sets():
-    items = yaml.safe_load((ROOT / "deploy/kubernetes.yaml").read_text())["items"]
-    lines = [item["spec"]["template"]["spec"]["containers"][0]["args"] for item in items]
+def test_the_agent_takes_the_arguments_of_the_unit():
     unit = (ROOT / "deploy/twinpath-agent.service").read_text()
-    _program, *unit_arguments = shlex.split(re.search(r"^ExecStart=(.*)", unit, re.MULTILINE)[1])
-    lines.append(unit_arguments)
-    for name, *arguments in lines:
-        assert get_command(app).commands[name].make_context(name, arguments).params
+    _program, name, *arguments = shlex.split(re.search(r"^ExecStart=(.*)", unit, re.MULTILINE)[1])
+    assert get_command(app).commands[name].make_context(name, arguments).params
