@@ -205,7 +205,7 @@ def test_sglang_has_no_second_path():
 
 def test_an_engine_that_does_not_start_the_layout_gets_no_script():
     only_sglang = deployment_files(scenario_shaped("experts in a few groups"), "agents")
-    assert set(only_sglang) == {"README.md", "scenario.yaml", "manifest.yaml", "sglang.sh"}
+    assert set(only_sglang) == {"README.md", "scenario.yaml", "manifest.yaml", "sglang.sh", "values.yaml"}
     assert "engine: sglang" in only_sglang["manifest.yaml"]
     assert "sglang.sh" not in deployment_files(
         scenario_shaped("DualPath with instances that straddle nodes"), "a"

@@ -1,6 +1,8 @@
 """The files that deploy a scenario."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import chain
 
 from twin.deploy import connector
 from twin.deploy.documents import manifest_yaml, scenario_yaml
@@ -14,10 +16,12 @@ from twin.deploy.obstacles import (
     obstacles_on,
     starts_on,
 )
+from twin.deploy.pods import why_no_pods
 from twin.deploy.processes import Process, processes_of
-from twin.deploy.readme import SCRIPTS, readme
+from twin.deploy.readme import SCRIPTS, EngineFiles, readme
 from twin.deploy.sglang import sglang_command
 from twin.deploy.shell import MODEL, Command, script
+from twin.deploy.values import values_yaml
 from twin.deploy.vllm import vllm_command
 from twin.specs.scenario import Scenario
 
@@ -25,10 +29,17 @@ __all__ = ["FILE_NAMES", "deployment_files", "manifest_of", "obstacles"]
 
 README = "README.md"
 SCENARIO = "scenario.yaml"
-MANIFEST = "manifest.yaml"
-"""This is the manifest for the best engine."""
-_OTHER_MANIFESTS: dict[Engine, str] = {"vllm": "manifest-vllm.yaml", "sglang": "manifest-sglang.yaml"}
-FILE_NAMES = (README, SCENARIO, MANIFEST, *SCRIPTS.values(), *_OTHER_MANIFESTS.values())
+_BEST_ENGINES_FILES = EngineFiles("manifest.yaml", "values.yaml")
+_OTHER_ENGINES_FILES = {
+    engine: EngineFiles(f"manifest-{engine}.yaml", f"values-{engine}.yaml") for engine in ENGINES
+}
+FILE_NAMES = (
+    README,
+    SCENARIO,
+    *_BEST_ENGINES_FILES,
+    *SCRIPTS.values(),
+    *chain.from_iterable(_OTHER_ENGINES_FILES.values()),
+)
 """Every file of any deployment has one of these names."""
 _COMMANDS: dict[Engine, Callable[[Scenario, str, Process], Command]] = {
     "vllm": vllm_command,
@@ -44,20 +55,33 @@ def deployment_files(scenario: Scenario, name: str, trace_paths: Mapping[str, st
     """
     name = cluster_name(name)
     best = best_engine(scenario)
-    manifests = {best: MANIFEST} | {engine: _OTHER_MANIFESTS[engine] for engine in ENGINES if engine != best}
-    files = {README: readme(scenario, name, manifests), SCENARIO: scenario_yaml(scenario, trace_paths)}
-    for engine, manifest_file in manifests.items():
+    others = {engine: _OTHER_ENGINES_FILES[engine] for engine in ENGINES if engine != best}
+    files_by_engine = {best: _BEST_ENGINES_FILES} | others
+    files = {README: readme(scenario, name, files_by_engine), SCENARIO: scenario_yaml(scenario, trace_paths)}
+    for engine, its_files in files_by_engine.items():
         starts = starts_on(scenario, engine)
         if starts or engine == best:
-            files[manifest_file] = manifest_yaml(manifest_of(scenario, name, engine))
+            files[its_files.manifest] = manifest_yaml(manifest_of(scenario, name, engine))
         if starts:
             files[SCRIPTS[engine]] = _engine_script(scenario, name, engine)
+        if starts and not why_no_pods(scenario.cluster):
+            files[its_files.values] = _chart_values(scenario, name, engine)
     return files
 
 
+def _chart_values(scenario: Scenario, name: str, engine: Engine) -> str:
+    purpose = f"These values for Twinpath's Helm chart deploy {name} on {ENGINE_NAMES[engine]}."
+    command_of = partial(_COMMANDS[engine], scenario, name)
+    return values_yaml(scenario, name, engine, command_of, _remarks(purpose, scenario, engine))
+
+
+def _remarks(purpose: str, scenario: Scenario, engine: Engine) -> list[str]:
+    warnings = [f"NOT AS SIMULATED: {obstacle.reason}" for obstacle in obstacles_on(scenario, engine)]
+    return [f"{purpose} Read README.md first.", *warnings]
+
+
 def _engine_script(scenario: Scenario, name: str, engine: Engine) -> str:
-    remarks = [f"This starts one {ENGINE_NAMES[engine]} process of {name}. Read README.md first."]
-    remarks += [f"NOT AS SIMULATED: {obstacle.reason}" for obstacle in obstacles_on(scenario, engine)]
+    remarks = _remarks(f"This starts one {ENGINE_NAMES[engine]} process of {name}.", scenario, engine)
     required = [MODEL.name]
     if engine == "vllm" and connector.is_used(scenario):
         required.append(connector.KEY_VARIABLE)

@@ -72,7 +72,7 @@ def transfer_config(scenario: Scenario, process: Process) -> dict[str, Any]:
         "kv_connector_module_path": "twinpath_connector",
         "kv_role": KV_ROLES[role],
         "kv_connector_extra_config": {
-            "store": needs.STORE_FOLDER,
+            "store": process.store_folder,
             "store_gb": store.capacity_gb if store else None,
             "host": process.address,
             "port": PORT + process.port_offset,

@@ -1,6 +1,7 @@
 """A scenario and a manifest as YAML that loads to the same again."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,16 @@ def scenario_yaml(scenario: Scenario, trace_paths: Mapping[str, str]) -> str:
 def manifest_yaml(manifest: Manifest) -> str:
     clusters = [_entry_data(entry) for entry in manifest.clusters]
     return _yaml_text({"version": manifest.version, "clusters": clusters})
+
+
+def block_yaml(document: dict[str, Any]) -> str:
+    """Return YAML with each item on a line of its own, and with a text of several lines as a block."""
+    return yaml.dump(document, Dumper=_BlockDumper, sort_keys=False, width=math.inf)
+
+
+class _BlockDumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
 def _entry_data(entry: ManifestEntry) -> dict[str, Any]:

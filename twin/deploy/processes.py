@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
+from twin.deploy.needs import STORE_FOLDER
 from twin.specs.cluster import ClusterSpec, PoolSpec
 from twin.specs.topology import InstanceSpec, lay_out
 
@@ -29,6 +31,9 @@ class Process:
     """Its first GPU belongs to the data-parallel rank with this number."""
     port_offset: int
     """This many engines come before the instance on its first node, and each port is moved up by that."""
+    knows_first_rank: ClassVar[bool] = True
+    """The command may name `first_rank`, because no other process has the same command."""
+    store_folder: ClassVar[str] = STORE_FOLDER
 
     @property
     def name(self) -> str:
@@ -47,6 +52,10 @@ class Process:
     @property
     def head_address(self) -> str:
         return address_of(self.instance.nodes[0])
+
+    @property
+    def node_rank_argument(self) -> int | str:
+        return self.node_rank
 
     @property
     def is_head(self) -> bool:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from textwrap import indent
+from typing import NamedTuple
 
 from twin.deploy import connector, needs
 from twin.deploy.caveats import caveats
 from twin.deploy.obstacles import ENGINE_NAMES, Engine, best_engine, obstacles_on, starts_on
+from twin.deploy.pods import why_no_pods
 from twin.deploy.processes import address_of, processes_of
 from twin.deploy.routing import gateway_command, routing_remarks
+from twin.deploy.values import CHART, CHECKPOINT_FOLDER, STORE_CLAIM
 from twin.specs.scenario import Scenario
 from twin.units import counted
 
@@ -15,11 +18,18 @@ SCRIPTS: dict[Engine, str] = {"vllm": "vllm.sh", "sglang": "sglang.sh"}
 _VERSIONS: dict[Engine, str] = {"vllm": "vLLM 0.32 or later", "sglang": "SGLang 1.0"}
 
 
-def readme(scenario: Scenario, name: str, manifests: Mapping[Engine, str]) -> str:
-    """Return the README. `manifests` has the name of each engine's manifest, the best engine's first."""
+class EngineFiles(NamedTuple):
+    """These two files have other names for the best engine than for the other."""
+
+    manifest: str
+    values: str
+
+
+def readme(scenario: Scenario, name: str, files_by_engine: Mapping[Engine, EngineFiles]) -> str:
+    """Return the README. The best engine comes first in `files_by_engine`."""
     paragraphs = [f"# Deploying {name}", _opening(scenario), _pools(scenario), _reproduction(scenario)]
-    for engine, manifest in manifests.items():
-        paragraphs += _engine_section(scenario, name, engine, manifest)
+    for engine, files in files_by_engine.items():
+        paragraphs += _engine_section(scenario, name, engine, files)
     return "\n\n".join(paragraphs) + "\n"
 
 
@@ -52,7 +62,7 @@ def _reproduction(scenario: Scenario) -> str:
     return text
 
 
-def _engine_section(scenario: Scenario, name: str, engine: Engine, manifest: str) -> Iterator[str]:
+def _engine_section(scenario: Scenario, name: str, engine: Engine, files: EngineFiles) -> Iterator[str]:
     yield f"## With {ENGINE_NAMES[engine]}"
     reasons = [obstacle.reason for obstacle in obstacles_on(scenario, engine)]
     if not starts_on(scenario, engine):
@@ -62,11 +72,36 @@ def _engine_section(scenario: Scenario, name: str, engine: Engine, manifest: str
     if reasons:
         yield "**These commands leave out part of what was simulated, so expect other figures.**"
         yield _bullets(reasons)
-    for number, step in enumerate(_steps(scenario, name, engine, manifest), start=1):
+    for number, step in enumerate(_steps(scenario, name, engine, files.manifest), start=1):
         yield f"{number}. {indent(step, '   ').lstrip()}"
     if differences := caveats(scenario, engine):
         yield "Smaller differences from the simulation:"
         yield _bullets(differences)
+    yield f"### {ENGINE_NAMES[engine]} on Kubernetes"
+    yield from _kubernetes_section(scenario, files.values)
+
+
+def _kubernetes_section(scenario: Scenario, values: str) -> Iterator[str]:
+    cluster = scenario.cluster
+    if reason := why_no_pods(cluster):
+        yield f"**This layout has no values for the Helm chart.** {reason}"
+        return
+    yield (
+        f"`{values}` has the same commands for Twinpath's Helm chart, which also starts the agents, the "
+        "gateway and a control plane. Make the Secret and the images as docs/kubernetes.md says, and then:"
+    )
+    tasks = [
+        f"Put the checkpoint described above in `engines.checkpoint`, in place of `{CHECKPOINT_FOLDER}`.",
+        "Give each pool a `nodeSelector`, so that no node serves two pools.",
+    ]
+    if cluster.store:
+        tasks.append(f"Make the store a ReadWriteMany PersistentVolumeClaim named `{STORE_CLAIM}`.")
+    if needs.needs_drafter(cluster):
+        tasks.append(f"Put the drafter in place of `{needs.DRAFTER_FOLDER}`.")
+    if any(not process.is_head for process in processes_of(cluster)):
+        tasks.append("Install LeaderWorkerSet's controller, since an instance spans nodes.")
+    yield _bullets(tasks)
+    yield _code(f"helm upgrade --install twinpath /path/to/the/clone/{CHART} --values {values}")
 
 
 def _steps(scenario: Scenario, name: str, engine: Engine, manifest: str) -> Iterator[str]:

@@ -29,7 +29,7 @@ def sglang_command(scenario: Scenario, name: str, process: Process) -> Command:
     ]
     environment = gpus_of(process)
     if scenario.cluster.store:
-        environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = needs.STORE_FOLDER
+        environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = process.store_folder
     return Command(("python3", "-m", "sglang.launch_server"), options, environment)
 
 
@@ -51,7 +51,7 @@ def _parallel_options(process: Process) -> Iterator[Option]:
         yield "--ep-size", instance.ep
     if len(instance.nodes) > 1:
         yield "--nnodes", len(instance.nodes)
-        yield "--node-rank", process.node_rank
+        yield "--node-rank", process.node_rank_argument
     if instance.dp > 1 or len(instance.nodes) > 1:
         port = RENDEZVOUS_PORT + RENDEZVOUS_PORTS_PER_ENGINE * process.port_offset
         yield "--dist-init-addr", f"{process.head_address}:{port}"

@@ -9,6 +9,7 @@ from twin.deploy.processes import Process
 
 COMMENT_CHARS = 108
 BAD_USAGE_EXIT_CODE = 2
+GPUS_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
 class Variable(NamedTuple):
@@ -36,17 +37,19 @@ class Command(NamedTuple):
 
 def gpus_of(process: Process) -> dict[str, str | int]:
     """Return the environment that confines a process to its GPUs."""
-    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, process.gpus))}
+    return {GPUS_VARIABLE: ",".join(map(str, process.gpus))}
+
+
+def comment(remarks: Iterable[str]) -> list[str]:
+    """Return the lines of a comment, for a script or for YAML."""
+    return [f"# {line}" for remark in remarks for line in wrap(remark, COMMENT_CHARS)]
 
 
 def script(
     remarks: Iterable[str], required: Iterable[str], commands: Sequence[tuple[Process, Command]]
 ) -> str:
     """Return a script that becomes the process that its argument names. It needs the `required` variables."""
-    lines = ["#!/bin/sh"]
-    for remark in remarks:
-        lines += [f"# {line}" for line in wrap(remark, COMMENT_CHARS)]
-    lines += ["", "set -eu"]
+    lines = ["#!/bin/sh", *comment(remarks), "", "set -eu"]
     lines += [f': "${{{name}:?set it as README.md says}}"' for name in required]
     lines += ["", 'case "${1-}" in']
     for process, command in commands:

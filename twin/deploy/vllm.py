@@ -54,9 +54,10 @@ def _parallel_options(process: Process) -> Iterator[Option]:
     if instance.dp > 1:
         yield "--data-parallel-address", process.head_address
         yield "--data-parallel-rpc-port", DATA_PARALLEL_PORT + process.port_offset
-    if has_tp_across_hosts(process.pool):
+    # From these options vLLM works out each node's data-parallel ranks, if the nodes have equal parts.
+    if has_tp_across_hosts(process.pool) or not process.knows_first_rank:
         yield "--nnodes", len(instance.nodes)
-        yield "--node-rank", process.node_rank
+        yield "--node-rank", process.node_rank_argument
         yield "--master-addr", process.head_address
         yield "--master-port", MASTER_PORT
         return
@@ -131,7 +132,7 @@ def _offloading_config(scenario: Scenario, process: Process) -> dict[str, Any] |
     }
     if scenario.cluster.store:
         options["spec_name"] = "TieringOffloadingSpec"
-        options["secondary_tiers"] = [{"type": "fs", "root_dir": needs.STORE_FOLDER}]
+        options["secondary_tiers"] = [{"type": "fs", "root_dir": process.store_folder}]
     return {"kv_connector": "OffloadingConnector", "kv_role": "kv_both", "kv_connector_extra_config": options}
 
 
