@@ -157,3 +157,9 @@ def test_the_command_names_this_hosts_interfaces_or_the_chosen_ones(tmp_path):
 
     assert named() == {"ens0", "ens1"}
     assert named("--netdev", "p1", "--netdev", "p2") == {"p1", "p2"}
+
+
+def test_the_output_says_which_mooncake_takes_a_service_level():
+    [line] = [line for line in PAPER.texts()["env"].splitlines() if line.startswith("export MC_IB_SL=")]
+    assert "needs Mooncake 0.3.12" in line.partition("#")[2]
+    assert "0.3.12" in PAPER.model_dump_json()

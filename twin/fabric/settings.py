@@ -21,6 +21,12 @@ CREDITS_PER_PACKET = 64
 ECN_BITS = 2
 ECN_CAPABLE = 0b10
 
+VERSION_NOTES = {
+    "NCCL": "NCCL_GIN_IB_TC needs NCCL 2.30.7 or later",
+    "Mooncake": "MC_IB_SL needs Mooncake 0.3.12 or later, and MC_IB_TC needs 0.3.8",
+}
+"""An older library ignores these variables without a word. The notes are keyed as the environment is."""
+
 _INTERFACE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,14}")
 _UNKNOWN_INTERFACE = '"${NETDEV:?}"'
 
@@ -40,6 +46,9 @@ class Qos(Spec):
     roce: list[str] = Field(description="Commands to run on each RoCE host")
     environment: dict[str, dict[str, int]] = Field(description="Environment variables, by library")
     notes: list[str]
+    version_notes: dict[str, str] = Field(
+        VERSION_NOTES, description="The versions that some of the variables need, by library"
+    )
 
     def texts(self) -> dict[str, str]:
         """Return each part as the text that its file or a shell takes."""
@@ -47,7 +56,7 @@ class Qos(Spec):
         exports = []
         for library, variables in self.environment.items():
             assignments = " ".join(f"{name}={value}" for name, value in variables.items())
-            exports.append(f"export {assignments}  # {library}")
+            exports.append(f"export {assignments}  # {self.version_notes.get(library, library)}")
         return {"opensm": "\n".join(options), "roce": "\n".join(self.roce), "env": "\n".join(exports)}
 
 
