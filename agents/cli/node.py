@@ -87,8 +87,8 @@ def run(
     from agents.node.engines import EngineMonitor
     from twin.io.http import require_http_url
 
-    if bool(router) != bool(router_ttft):
-        raise InputError("give both --router and --router-ttft, or neither")
+    if router_ttft and not router:
+        raise InputError("--router-ttft needs --router, the address of the router's metrics")
     require_distinct({"--spool": spool}, file_sd or [])
     name = discovery.as_name(name or socket.gethostname())
     node_role = cast(Role, role.value) if role else None
@@ -101,7 +101,7 @@ def run(
     agent = NodeAgent(
         host=_host_monitor(name, node_role, sysfs, nics, dcgm) if host else None,
         engines=EngineMonitor(name, static_targets, discoverers, INTERVAL_S),
-        router=router_collector(require_http_url(router), router_ttft) if router and router_ttft else None,
+        router=router_collector(require_http_url(router), router_ttft) if router else None,
     )
     if spool is None:
         spool = state_path(f"{discovery.as_name(cluster or '')}.{name}.spool")

@@ -41,7 +41,11 @@ NicRules = Annotated[
 ]
 RouterTtft = Annotated[
     str | None,
-    Option(metavar="HISTOGRAM", help="The name of the router's histogram of end-to-end TTFT, in seconds."),
+    Option(
+        metavar="HISTOGRAM",
+        help="The name of the router's histogram of end-to-end TTFT, in seconds. "
+        "Dynamo's front end needs none.",
+    ),
 ]
 
 

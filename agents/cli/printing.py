@@ -36,6 +36,8 @@ def reading_as_json(sample: Sample) -> dict[str, Any]:
 def show_reading(sample: Sample) -> None:
     [node] = sample.nodes
     _print_table([_nic_row(nic) for nic in node.nics])
+    for note in sorted({nic.note for nic in node.nics if nic.note}):
+        _console.print(note)
     _print_table([_gpu_row(gpu) for gpu in node.gpus])
     _print_table([_engine_row(each.name, engine) for each in sample.instances for engine in each.engines])
     _print_table([_collector_row(name, health) for name, health in _collector_health(sample).items()])
@@ -49,12 +51,15 @@ def show_status(status: Status) -> None:
     if diagnosis.next_step:
         _console.print(f"Next: {diagnosis.next_step}")
     _print_table(_pool_rows(status))
-    _console.print(
-        f"Mean TTFT end to end: {_mean(status.ttft_s)}. Mean TPOT: {_mean(status.tpot_s)}. "
-        f"Hit rate: {share(status.hit_rate)}."
-    )
+    _console.print(f"{_ttft(status)} Mean TPOT: {_mean(status.tpot_s)}. Hit rate: {share(status.hit_rate)}.")
     nic_note = " NIC figures count all traffic, not only KV." if status.shape.has_store else ""
     _console.print(f"A dash means unknown.{nic_note}")
+
+
+def _ttft(status: Status) -> str:
+    if status.decode_times_prefill and not status.ttft_s:
+        return f"Mean TTFT at the engines, prefill included: {_mean(status.engine_ttft_s)}."
+    return f"Mean TTFT end to end: {_mean(status.ttft_s)}."
 
 
 def _pool_rows(status: Status) -> list[Row]:

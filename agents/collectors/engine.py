@@ -4,9 +4,19 @@ from collections import defaultdict
 from math import prod
 from typing import NamedTuple, get_args
 
-from agents.collectors.dialects import CONNECTOR_TIERS, DIALECTS, HITS_AT_FIRST_TOKEN, TIERS, Dialect
+from agents.collectors import dynamo
+from agents.collectors.dialects import (
+    CONNECTOR_TIERS,
+    DIALECTS,
+    DYNAMO,
+    HITS_AT_FIRST_TOKEN,
+    TIERS,
+    TIMES_PREFILL_ON_DECODE,
+    Dialect,
+)
 from agents.collectors.histograms import bins_from
 from agents.collectors.ranks import RankSeries, of_replica, ranks_in, replicas_in, split_by_rank
+from agents.collectors.router import is_dynamo_front_end
 from agents.collectors.series import Rows, Scrape
 from twin.specs.roles import DISAGGREGATED_ROLES, Role
 from twin.specs.sample import BufferState, ConnectorSample, EngineSample, ReadActivity, Tier
@@ -34,17 +44,30 @@ class EngineReader:
     def __init__(self, interval_s: float) -> None:
         self.restarts = 0
         self.role: Role | None = None
-        """The engine's own series give it this role. Only SGLang's say."""
+        """The engine's own series give it this role. Only SGLang's and Dynamo's say."""
         self._interval_s = interval_s
         self._previous: Scrape | None = None
 
     def read(self, scrape: Scrape) -> list[EngineSample]:
         """Return a sample for each rank. Rates are unknown in the first scrape, and after a restart."""
         prefix = engine_prefix(scrape)
+        if prefix is None and is_dynamo_front_end(scrape):
+            raise ValueError(
+                "this is Dynamo's front end; give it as --router, and its workers as the engines"
+            )
         if prefix is None:
-            raise ValueError("this address serves no vLLM, SGLang or TensorRT-LLM metrics")
-        self.role = _role_in(scrape)
+            raise ValueError("this address serves no vLLM, SGLang, TensorRT-LLM or Dynamo worker's metrics")
+        self.role = _role_in(scrape) or dynamo.role_in(scrape)
         rates = self._rates(scrape)
+        samples = self._instance_samples(prefix, scrape, rates)
+        if prefix != DYNAMO and dynamo.is_worker(scrape):
+            return dynamo.fill_gaps(samples, self._instance_samples(DYNAMO, scrape, rates))
+        return samples
+
+    def _instance_samples(self, prefix: str, scrape: Scrape, rates: Scrape) -> list[EngineSample]:
+        """Return the samples that the series with this prefix give."""
+        scrape = scrape.with_prefix(prefix)
+        rates = rates.with_prefix(prefix)
         replicas = replicas_in(scrape)
         if len(replicas) < 2:
             return self._samples(prefix, scrape, rates)
@@ -58,7 +81,7 @@ class EngineReader:
         ranks = ranks_in(scrape)
         values = split_by_rank(scrape, prefix, ranks)
         rates = split_by_rank(all_rates, prefix, ranks)
-        return [self._sample(DIALECTS[prefix], rank, values[rank], rates[rank], len(ranks)) for rank in ranks]
+        return [self._sample(prefix, rank, values[rank], rates[rank], len(ranks)) for rank in ranks]
 
     def _rates(self, scrape: Scrape) -> Scrape:
         previous = self._previous
@@ -69,8 +92,9 @@ class EngineReader:
         return rates or Scrape(scrape.at, ())
 
     def _sample(
-        self, dialect: Dialect, rank: int, values: RankSeries, rates: RankSeries, rank_count: int
+        self, prefix: str, rank: int, values: RankSeries, rates: RankSeries, rank_count: int
     ) -> EngineSample:
+        dialect = DIALECTS[prefix]
         connector = _connector(dialect, values, rates)
         return EngineSample(
             rank=rank,
@@ -82,11 +106,12 @@ class EngineReader:
             requests_per_s=rates.total(dialect.requests),
             prompt_tokens_per_s=rates.total(dialect.prompt_tokens),
             generated_tokens_per_s=rates.total(dialect.generated_tokens),
-            hit_tokens_per_s=_by_tier(rates.rows(dialect.hits), CONNECTOR_TIERS if connector else TIERS),
+            hit_tokens_per_s=_hits(dialect, values, rates, CONNECTOR_TIERS if connector else TIERS),
             looked_up_tokens_per_s=_looked_up_tokens_per_s(dialect, values, rates),
             preemptions_per_s=rates.total(dialect.preemptions),
             failed_transfers_per_s=rates.total(dialect.failed_transfers),
             first_token=rates.histogram(dialect.first_token, self._interval_s),
+            first_token_includes_prefill=True if prefix in TIMES_PREFILL_ON_DECODE else None,
             tpot=rates.histogram(dialect.tpot, self._interval_s),
             storage_read=rates.histogram(dialect.storage_read, self._interval_s),
             prompt_lengths=bins_from(rates.rows(dialect.prompt_lengths), self._interval_s),
@@ -99,9 +124,9 @@ def engine_prefix(scrape: Scrape) -> str | None:
     """Return the key in `DIALECTS` of the engine whose series these are, or None if they are no engine's."""
     for name in scrape.values:
         prefix, _, _ = name.partition("_")
-        if prefix in DIALECTS:
+        if prefix in DIALECTS and prefix != DYNAMO:
             return prefix
-    return None
+    return DYNAMO if dynamo.is_worker(scrape) else None
 
 
 def _role_in(scrape: Scrape) -> Role | None:
@@ -166,10 +191,27 @@ def _looked_up_tokens_per_s(dialect: Dialect, values: RankSeries, rates: RankSer
     return max((rate for rate in lookup_rates if rate is not None), default=None)
 
 
+def _hits(
+    dialect: Dialect, values: RankSeries, rates: RankSeries, tiers: dict[str, Tier]
+) -> dict[Tier, float] | None:
+    """Return the cached tokens a second, by tier."""
+    hit_rates = rates.rows(dialect.hits)
+    # Where no request was admitted since the last scrape, the tiers keep their shares since the start.
+    tier_series = rates if rates.total(dialect.hit_tiers) else values
+    weights = _by_tier(tier_series.rows(dialect.hit_tiers), tiers) or {}
+    total_weight = sum(weights.values())
+    if not hit_rates or not total_weight:
+        return _by_tier(hit_rates, tiers)
+    hits_per_s = sum(rate for _, rate in hit_rates)
+    return {tier: hits_per_s * weight / total_weight for tier, weight in weights.items()}
+
+
 def _by_tier(hit_rates: Rows, tiers: dict[str, Tier]) -> dict[Tier, float] | None:
     by_tier = defaultdict[Tier, float](float)
     for labels, rate in hit_rates:
-        source = labels.get("source") or labels.get("cache_source") or labels["name"]
+        source = (
+            labels.get("source") or labels.get("cache_source") or labels.get("cache_tier") or labels["name"]
+        )
         tier = "storage" if source.startswith("storage_") else tiers.get(source, "unknown")
         by_tier[tier] += rate
     return by_tier or None

@@ -6,6 +6,7 @@ from os.path import isdir, realpath
 from typing import NamedTuple
 
 from agents.collectors.collector import Absent
+from agents.collectors.efa import PLACEHOLDER_BYTES_PER_S, is_efa
 from agents.collectors.port import SATURATED_COUNTER, Port, sum_known
 from agents.collectors.sysfs import list_folder, read_count, read_text
 from twin.specs.hardware import gbps
@@ -57,12 +58,16 @@ def read_rdma_ports(sysfs: str) -> list[Port]:
 def _read_port(root: str, device: str, number: str) -> Port:
     pci_folder = f"{root}/{device}/device"
     folder = f"{root}/{device}/ports/{number}"
+    speed = _speed_bytes_per_s(folder)
+    is_placeholder = speed == PLACEHOLDER_BYTES_PER_S and is_efa(device, read_text(f"{pci_folder}/vendor"))
     return Port(
         name=f"{device}/{number}",
         link="roce" if read_text(f"{folder}/link_layer") == "Ethernet" else "infiniband",
         at=time.monotonic(),
         up=_is_up(folder),
-        speed_bytes_per_s=_speed_bytes_per_s(folder),
+        speed_bytes_per_s=None if is_placeholder else speed,
+        speed_is_placeholder=is_placeholder,
+        model=read_text(f"{root}/{device}/hca_type"),
         rx_bytes=_read_bytes(folder, _RECEIVED),
         tx_bytes=_read_bytes(folder, _SENT),
         errors=sum_known(read_count(f"{folder}/counters/{counter}") for counter in _ERROR_COUNTERS),

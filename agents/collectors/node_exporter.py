@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from agents.collectors.efa import PLACEHOLDER_BYTES_PER_S, is_efa
 from agents.collectors.infiniband import ACTIVE_STATES, WORD_BYTES
 from agents.collectors.port import SATURATED_COUNTER, Port, sum_known
 from agents.collectors.series import Scrape
@@ -21,7 +22,8 @@ _ETHERNET_FIELDS = {
     "node_network_speed_bytes": "speed",
     "node_network_carrier": "carrier",
 }
-NAMES = frozenset(_RDMA_FIELDS | _ETHERNET_FIELDS)
+_RDMA_INFO = "node_infiniband_info"
+NAMES = frozenset({*_RDMA_FIELDS, *_ETHERNET_FIELDS, _RDMA_INFO})
 
 
 def ports_in(scrape: Scrape) -> list[Port]:
@@ -35,19 +37,26 @@ def _rdma_ports(scrape: Scrape) -> list[Port]:
             if value != SATURATED_COUNTER * WORD_BYTES:
                 name = f"{labels.get('device', '')}/{labels.get('port')}"
                 ports[name][field] = int(value)
-    return [
-        Port(
-            name=name,
-            link="infiniband",
-            at=scrape.at,
-            up=fields["state"] in ACTIVE_STATES if "state" in fields else None,
-            speed_bytes_per_s=fields.get("speed") or None,
-            rx_bytes=fields.get("rx"),
-            tx_bytes=fields.get("tx"),
-            errors=sum_known(fields.get(field) for field in ("downed", "recovered", "errors")),
-        )
-        for name, fields in ports.items()
-    ]
+    models = {labels.get("device", ""): labels.get("hca_type", "") for labels, _ in scrape.rows(_RDMA_INFO)}
+    return [_rdma_port(name, fields, models, scrape.at) for name, fields in ports.items()]
+
+
+def _rdma_port(name: str, fields: dict[str, int], models: dict[str, str], at: float) -> Port:
+    device, _, _ = name.partition("/")
+    speed = fields.get("speed") or None
+    is_placeholder = speed == PLACEHOLDER_BYTES_PER_S and is_efa(device)
+    return Port(
+        name=name,
+        link="infiniband",
+        at=at,
+        up=fields["state"] in ACTIVE_STATES if "state" in fields else None,
+        speed_bytes_per_s=None if is_placeholder else speed,
+        speed_is_placeholder=is_placeholder,
+        model=models.get(device, ""),
+        rx_bytes=fields.get("rx"),
+        tx_bytes=fields.get("tx"),
+        errors=sum_known(fields.get(field) for field in ("downed", "recovered", "errors")),
+    )
 
 
 def _interfaces(scrape: Scrape) -> list[Port]:

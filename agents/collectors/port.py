@@ -21,6 +21,10 @@ class Port:
     errors: int | None = None
     physical: bool = True
     """A role is proposed only for a physical port."""
+    speed_is_placeholder: bool = False
+    """The driver reported a speed that it does not know, so `speed_bytes_per_s` is None."""
+    model: str = ""
+    """An RDMA card names its model so, as in `MT4129`."""
     pci_path: str = ""
     interface: str | None = None
     """An RDMA port shares its wire with this kernel interface."""

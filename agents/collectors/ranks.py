@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 
-from agents.collectors.dialects import TERM
+from agents.collectors.dialects import FILTER, OF_THE_WHOLE_INSTANCE, TERM
 from agents.collectors.histograms import histogram_from
-from agents.collectors.series import Labels, Rows, Scrape, Series
+from agents.collectors.series import COUNTER_SUFFIXES, Labels, Rows, Scrape, Series
 from twin.specs.sample import Histogram
 
-_RANK_LABELS = ("engine", "dp_rank")
+_RANK_LABELS = ("engine", "exported_engine", "dp_rank")
+"""Prometheus puts `exported_` before a series' label if the target has a label of that name too."""
 _COPY_LABELS = {"pid", "tp_rank", "pp_rank", "moe_ep_rank"}
 """Series that differ only in these labels are copies of one figure, and some copies may be stuck at zero."""
-_RAY_REPLICA_LABEL = "ReplicaId"
 
 
 class RankSeries:
@@ -28,9 +28,9 @@ class RankSeries:
         """Return the series of the first alternative that has any. Each has its metric's name as `name`."""
         for alternative in expression.split("|"):
             rows = []
-            for name, label, wanted in TERM.findall(alternative):
+            for name, filters in TERM.findall(alternative):
                 for labels, value in self._rows_of(name):
-                    if not label or labels.get(label) in wanted.split(","):
+                    if all(labels.get(key) in wanted.split(",") for key, wanted in FILTER.findall(filters)):
                         rows.append((labels | {"name": name}, value))
             if rows:
                 return rows
@@ -50,26 +50,39 @@ class RankSeries:
 
     def _rows_of(self, name: str) -> Rows:
         rows = [(dict(labels), value) for labels, value in self._values.get(name, {}).items()]
-        # With priority scheduling, SGLang gives a total beside each priority's share.
-        totals = [(labels, value) for labels, value in rows if not labels.get("priority")]
+        # With priority scheduling, an SGLang gauge's row with no priority is the total of its other rows.
+        # In a counter or a histogram, that row counts only the requests that came with no priority.
+        if name.endswith(COUNTER_SUFFIXES):
+            return rows
+        label = (
+            "exported_priority" if any("exported_priority" in labels for labels, _ in rows) else "priority"
+        )
+        totals = [(labels, value) for labels, value in rows if not labels.get(label)]
         return totals or rows
 
 
 def replicas_in(scrape: Scrape) -> list[str]:
-    """Return the Ray Serve replicas that the series name. One Ray node's exporter serves all of its own."""
-    all_labels = (labels for values in scrape.values.values() for labels in values)
-    return sorted({value for labels in all_labels for key, value in labels if key == _RAY_REPLICA_LABEL})
+    """Return the replicas whose series these are. One Ray node's exporter serves all of its own."""
+    return sorted({_replica_of(name, labels) for name, values in scrape.values.items() for labels in values})
 
 
 def of_replica(scrape: Scrape, replica: str) -> Scrape:
-    """Return the series of one Ray Serve replica."""
+    """Return the series of one replica."""
     series = (
         Series(name, labels, value)
         for name, values in scrape.values.items()
         for labels, value in values.items()
-        if (_RAY_REPLICA_LABEL, replica) in labels
+        if _replica_of(name, labels) == replica
     )
     return Scrape(scrape.at, series)
+
+
+def _replica_of(name: str, labels: Labels) -> str:
+    """Return the Ray Serve replica that a series belongs to, or the empty string if it names none."""
+    by_key = dict(labels)
+    # Outside Serve, each vLLM is one Ray worker. An SGLang is several, which nothing ties together.
+    worker = by_key.get("WorkerId", "") if name.startswith("vllm_") else ""
+    return by_key.get("ReplicaId") or worker
 
 
 def ranks_in(scrape: Scrape) -> list[int]:
@@ -91,7 +104,7 @@ def split_by_rank(scrape: Scrape, prefix: str, ranks: list[int]) -> dict[int, Ra
 
 def _owners(name: str, labels: Labels, ranks: list[int]) -> list[int]:
     rank = _rank_of(labels)
-    if rank is not None:
+    if rank is not None and name not in OF_THE_WHOLE_INSTANCE:
         return [rank]
     if name.endswith("_info"):
         return ranks  # Configuration holds for every rank.

@@ -15,7 +15,8 @@ START_JITTER_S = 2
 """A process's start time may move by this much between scrapes without a restart."""
 BLANK = 1e18
 """A value of at least this is dropped, because DCGM marks a missing value with one near 2^63."""
-_COUNTER_SUFFIXES = ("_total", "_bucket", "_sum", "_count")
+COUNTER_SUFFIXES = ("_total", "_bucket", "_sum", "_count")
+_COUNTER_SUFFIXES = COUNTER_SUFFIXES
 _ENGINES_UNDER_RAY = ("ray_vllm_", "ray_sglang_")
 
 
@@ -44,12 +45,20 @@ class Scrape:
     def rows(self, name: str) -> Rows:
         return [(dict(labels), value) for labels, value in self.values.get(name, {}).items()]
 
+    def with_prefix(self, prefix: str) -> "Scrape":
+        """Return the series whose names begin with this word, such as `vllm`."""
+        part = Scrape(self.at, ())
+        part.values.update(
+            {name: each for name, each in self.values.items() if name.startswith(f"{prefix}_")}
+        )
+        return part
+
     def rates_since(self, before: "Scrape") -> "Scrape | None":
         """Return each counter's rise a second, or None after a restart. A new series has no rate yet."""
         seconds = self.at - before.at
         rates = []
         for name, values in self.values.items():
-            if not name.endswith(_COUNTER_SUFFIXES) or name not in before.values:
+            if not name.endswith(COUNTER_SUFFIXES) or name not in before.values:
                 continue
             earlier = before.values[name]
             for labels, value in values.items():

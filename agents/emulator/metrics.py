@@ -1,14 +1,16 @@
 """An emulated instance's metrics, under its engine's names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
 from agents.emulator.request import Completion
 from agents.emulator.timer import EngineTimer
+from twin.specs.roles import Role
 
 _SECONDS_BUCKETS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80)
+_SIDES: dict[Role, str] = {"prefill": "prefill", "decode": "decode", "colocated": "unified"}
 _TOKENS_BUCKETS = [digit * 10**power for power in range(7) for digit in (1, 2, 5)]
 
 
@@ -31,17 +33,21 @@ class MetricNames:
     storage_source: str
     other_sources: tuple[str, ...] = ()
     tpot: str
+    role_label: str | None = None
+    """Every series has this label, which names the instance's side, or else is `unified`."""
+    prefill_times_first_token: bool = True
     prompt_lengths: str
     output_lengths: str
 
 
 class EngineMetrics:
-    def __init__(self, names: MetricNames, timer: EngineTimer) -> None:
+    def __init__(self, names: MetricNames, timer: EngineTimer, role: Role) -> None:
         self.capacity_tokens = timer.cost.kv_capacity_bytes // max(1, timer.cost.kv_bytes_per_token)
         self._names = names
         self._timer = timer
         self._ranks = range(timer.cost.layout.dp)
         self._registry = CollectorRegistry()
+        self._role = role
         self._waiting = self._gauge(names.waiting)
         self._running = self._gauge(names.running)
         self._kv_usage = self._gauge(names.kv_usage)
@@ -49,7 +55,9 @@ class EngineMetrics:
         self._prompt_tokens = self._counter("prompt_tokens")
         self._generated_tokens = self._counter("generation_tokens")
         self._cached_tokens = self._cached_tokens_counter()
-        self._ttft = self._histogram("time_to_first_token_seconds", _SECONDS_BUCKETS)
+        self._ttft: Histogram | None = None
+        if role != "prefill" or names.prefill_times_first_token:
+            self._ttft = self._histogram("time_to_first_token_seconds", _SECONDS_BUCKETS)
         self._tpot = self._histogram(names.tpot, _SECONDS_BUCKETS)
         self._prompt_lengths = self._histogram(names.prompt_lengths, _TOKENS_BUCKETS)
         self._output_lengths = self._histogram(names.output_lengths, _TOKENS_BUCKETS)
@@ -63,7 +71,8 @@ class EngineMetrics:
         self._requests.labels(rank).inc()
         self._prompt_tokens.labels(rank).inc(completion.prompt_tokens)
         self._generated_tokens.labels(rank).inc(completion.output_tokens)
-        self._ttft.labels(rank).observe(ttft_s)
+        if self._ttft:
+            self._ttft.labels(rank).observe(ttft_s)
         self._prompt_lengths.labels(rank).observe(completion.prompt_tokens)
         self._output_lengths.labels(rank).observe(completion.output_tokens)
         if completion.output_tokens > 1:
@@ -77,7 +86,15 @@ class EngineMetrics:
             self._waiting.labels(rank).set(len(waiting))
             self._running.labels(rank).set(len(running))
             self._kv_usage.labels(rank).set(min(1, held_tokens / self.capacity_tokens))
-        return generate_latest(self._registry)
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        """Yield the metrics, with the label that names the instance's side if its engine has one."""
+        for metric in self._registry.collect():
+            if self._names.role_label:
+                for sample in metric.samples:
+                    sample.labels[self._names.role_label] = _SIDES[self._role]
+            yield metric
 
     def _gauge(self, name: str, *labels: str) -> Gauge:
         return Gauge(self._full(name), name, [self._names.rank_label, *labels], registry=self._registry)

@@ -60,6 +60,8 @@ class EmulatedSglang(EmulatedEngine):
         local_source="device",
         storage_source="storage",
         tpot="inter_token_latency_seconds",
+        role_label="engine_type",
+        prefill_times_first_token=False,
         prompt_lengths="prompt_tokens_histogram",
         output_lengths="generation_tokens_histogram",
     )

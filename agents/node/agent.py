@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 from agents.clock import steady_time
 from agents.collectors.collector import Collector, read_together
 from agents.collectors.connector import add_reads
-from agents.collectors.histograms import histogram_names
 from agents.collectors.http import scrape
-from agents.collectors.router import RouterReader
+from agents.collectors.router import RouterReader, RouterSample, router_names
 from agents.node.engines import EngineMonitor
 from agents.node.host import HostMonitor
-from twin.specs.sample import ROUTER, Histogram, InstanceSample, NodeSample, ReadActivity, Sample
+from twin.specs.sample import ROUTER, InstanceSample, NodeSample, ReadActivity, Sample
 
 if TYPE_CHECKING:
     from agents.link.uplink import Uplink
@@ -22,17 +21,17 @@ INTERVAL_S = 1.0
 COLLECTOR_WAIT_S = INTERVAL_S / 2
 
 
-def router_collector(url: str, histogram_name: str) -> Collector[Histogram | None]:
+def router_collector(url: str, histogram_name: str | None) -> Collector[RouterSample]:
     reader = RouterReader(histogram_name, INTERVAL_S)
-    names = histogram_names(histogram_name)
-    return Collector(lambda: reader.read(scrape(url, names)))
+    names = router_names(histogram_name)
+    return Collector(lambda: reader.sample(scrape(url, names)))
 
 
 @dataclass
 class NodeAgent:
     host: HostMonitor | None
     engines: EngineMonitor
-    router: Collector[Histogram | None] | None = None
+    router: Collector[RouterSample] | None = None
 
     async def run(self, uplink: "Uplink") -> None:
         due = steady_time()
@@ -53,6 +52,7 @@ class NodeAgent:
         node = self.host.sample() if self.host else None
         instances = self.engines.sample()
         reads = self._add_reads(node, instances) if node else {}
+        routed = (self.router.value if self.router else None) or RouterSample()
         return Sample(
             boot_id=boot_id,
             sequence=sequence,
@@ -61,7 +61,9 @@ class NodeAgent:
             nodes=[node] if node else [],
             instances=instances,
             reads=reads,
-            ttft=self.router.value if self.router else None,
+            ttft=routed.ttft,
+            tpot=routed.tpot,
+            queued=routed.queued,
             collectors={name: collector.health for name, collector in other_collectors.items()}
             | self.engines.failures(),
         )

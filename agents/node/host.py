@@ -1,10 +1,9 @@
 """The machine that the agent runs on, as its collectors see it."""
 
 from functools import partial
-from os.path import realpath
 from typing import Any
 
-from agents.collectors import dcgm, nvml
+from agents.collectors import dcgm, nvml, pci
 from agents.collectors.collector import Collector
 from agents.collectors.ethernet import read_interfaces
 from agents.collectors.http import scrape
@@ -26,6 +25,7 @@ class HostMonitor:
         self._role = role
         self._sysfs = sysfs
         self._nics = NicTracker(rules)
+        self._gpus_on_the_bus = pci.gpu_addresses(sysfs)
         self._gpu_source = "dcgm" if dcgm_url else "nvml"
         self.collectors: dict[str, Collector[Any]] = {
             "infiniband": Collector(partial(read_rdma_ports, sysfs)),
@@ -49,9 +49,9 @@ class HostMonitor:
         )
 
     def _pci_paths(self, gpus: list[GpuSample]) -> list[str]:
-        return [
-            realpath(f"{self._sysfs}/bus/pci/devices/{gpu.pci_address}") for gpu in gpus if gpu.pci_address
-        ]
+        """Return the path of each of the host's GPUs. In a container, NVML may show only some, or none."""
+        addresses = {*self._gpus_on_the_bus, *(gpu.pci_address for gpu in gpus if gpu.pci_address)}
+        return [pci.pci_path(self._sysfs, address) for address in sorted(addresses)]
 
 
 def _read_gpus(dcgm_url: str | None) -> list[GpuSample]:

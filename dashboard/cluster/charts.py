@@ -143,7 +143,7 @@ def _ttft(shape: ClusterShape) -> Chart:
         lines=_latency_lines(lambda figures: whole_ttft_s(figures, shape)),
         slo_limit=lambda slo: slo.ttft_s,
         if_unreported=(
-            "No router reports TTFT.<br>Give the agent --router-ttft."
+            "No router reports TTFT.<br>Give the agent --router-ttft,<br>or only --router for Dynamo."
             if shape.is_disaggregated
             else "No agent has reported this."
         ),
@@ -185,6 +185,7 @@ def _hit_rate(shape: ClusterShape) -> Chart:
     lines += [_tier_line("HBM", "hbm", PINK), _tier_line("DRAM", "dram", SKY)]
     if shape.is_disaggregated:
         lines.append(_tier_line("retained", "decode", PATH_COLOURS[RETAINED]))
+    lines.append(_tier_line("peer", "p2p", OLIVE))
     lines.append(_tier_line("other", "unknown", PURPLE))
     return Chart(id="hits", title="Cache hits by tier", note="% of prompt tokens", unit="%", lines=lines)
 
@@ -220,7 +221,11 @@ def _first_token_by_pool(roles: Sequence[Role]) -> Chart:
 
     lines = _role_lines(roles, mean_s)
     return Chart(
-        id="first-token", title="First token by pool", note="each pool's own mean", unit="s", lines=lines
+        id="first-token",
+        title="First token by pool",
+        note="mean, as each pool times it",
+        unit="s",
+        lines=lines,
     )
 
 

@@ -34,8 +34,10 @@ def tiles(figures: DiagnosedFigures, slo: Slo) -> list[html.Div]:
 
 
 def whole_ttft_s(figures: Figures, shape: ClusterShape) -> Latency | None:
-    """Return the router's TTFT. Colocated engines serve whole requests, so theirs can stand in for it."""
-    return figures.ttft_s if shape.is_disaggregated else figures.best_known_ttft_s
+    """Return the router's TTFT, or else that of engines which time whole requests, and not only one leg."""
+    if shape.is_disaggregated and not figures.decode_times_prefill:
+        return figures.ttft_s
+    return figures.best_known_ttft_s
 
 
 def judged_latency_s(latency: Latency | None, slo: Slo) -> float | None:
@@ -65,7 +67,7 @@ def _throughput_tile(figures: Figures) -> html.Div:
     if figures.output_tokens_per_s is not None:
         notes.append(f"{number(figures.output_tokens_per_s)} output tokens/s")
     if figures.queued is not None and figures.queued >= 1:
-        notes.append(f"{number(figures.queued)} queued at the gateway")
+        notes.append(f"{number(figures.queued)} queued at the {figures.queue_holder}")
     return _tile("Requests a second", per_second(figures.requests_per_s), "; ".join(notes))
 
 

@@ -124,11 +124,17 @@ def _figures(detail: NodeDetail, is_simulated: bool) -> html.Div:
         advice = html.P("Start its agent, or check the agent's log.")
         return empty_state("This node is not reporting", advice)
     return grid(
-        card("NICs", table(NIC_COLUMNS, map(_nic_row, detail.sample.nics), "The agent reports no NIC.")),
+        _nics_card(detail.sample.nics),
         _engines_card(detail.instances),
         card("GPUs", table(GPU_COLUMNS, map(_gpu_row, detail.sample.gpus), "The agent reports no GPU.")),
         _collectors_card(detail.sample, is_simulated),
     )
+
+
+def _nics_card(nics: list[NicSample]) -> html.Section:
+    notes = sorted({nic.note for nic in nics if nic.note})
+    rows = table(NIC_COLUMNS, map(_nic_row, nics), "The agent reports no NIC.")
+    return card("NICs", rows, *(html.P(html.Small(note)) for note in notes))
 
 
 def _nic_row(nic: NicSample) -> list[Any]:

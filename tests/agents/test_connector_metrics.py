@@ -133,7 +133,7 @@ def test_without_the_connector_a_peers_tokens_are_not_taken_for_retained_kv():
     for at in 1, 2:
         plain = {name: value for name, value in series("prefill", at).items() if "dualpath" not in name}
         [engine] = reader.read(Scrape(at, parse(text(plain), NAMES)))
-    assert (engine.connector, engine.hit_tokens_per_s) == (None, {"storage": 600, "unknown": 300})
+    assert (engine.connector, engine.hit_tokens_per_s) == (None, {"storage": 600, "p2p": 300})
 
 
 def test_an_engine_that_a_finder_lists_is_not_taken_to_be_on_the_agents_host(tmp_path):

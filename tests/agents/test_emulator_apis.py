@@ -12,6 +12,9 @@ import pytest
 from anthropic.types import Message
 from openai.types.responses import Response
 
+from agents.collectors.dialects import NAMES
+from agents.collectors.engine import EngineReader
+from agents.collectors.series import Scrape, parse
 from agents.emulator.fleet import FIRST_SIDE_PORT, HOST
 from agents.emulator.prefix_cache import PrefixCache
 from agents.emulator.template import IMAGE_TOKENS
@@ -326,6 +329,27 @@ def test_the_models_name_and_length_are_served(fleet):
 def test_only_vllms_decode_takes_a_cold_prompt_for_cached_without_prefills_count(slow_fleet):
     _, decode = slow_fleet.through_pair(COMPLETIONS, body_for(COMPLETIONS, new_text()))
     assert cached_of(decode) == {"vllm": 1000, "sglang": 0}[slow_fleet.engine]
+
+
+def test_each_side_of_a_pair_times_the_first_token_as_its_engine_does(slow_fleet):
+    sides = {"prefill": slow_fleet.prefill, "decode": slow_fleet.decode}
+    readers = {role: EngineReader(1) for role in sides}
+
+    def read(at):
+        scrapes = {role: Scrape(at, parse(side.get("/metrics").text, NAMES)) for role, side in sides.items()}
+        return [readers[role].read(scrape)[0] for role, scrape in scrapes.items()]
+
+    read(0)
+    slow_fleet.through_pair(COMPLETIONS, body_for(COMPLETIONS, new_text()))
+    prefill, decode = read(1)
+    assert (prefill.requests_per_s, decode.requests_per_s) == (1, 1)
+    assert decode.first_token.sum_s > 0
+    if slow_fleet.engine == "sglang":
+        assert (prefill.first_token, decode.first_token_includes_prefill) == (None, True)
+        assert [reader.role for reader in readers.values()] == ["prefill", "decode"]
+    else:
+        assert prefill.first_token.sum_s > 0
+        assert not decode.first_token_includes_prefill
 
 
 def waiting_on(engine):

@@ -107,6 +107,44 @@ def test_sglang_s_backlog_includes_the_p_d_queues_and_each_priority_once(queues)
     )
 
 
+@pytest.mark.parametrize("no_priority", ['priority=""', 'job="stored by Prometheus"'])
+def test_sglang_s_row_with_no_priority_is_a_total_only_in_a_gauge(no_priority):
+    shares = [
+        (f'{no_priority},is_streaming="true"', 1),
+        ('priority="5",is_streaming="true"', 60),
+        ('priority="5",is_streaming="false"', 9),
+        ('priority="-1",is_streaming="true"', 30),
+    ]
+    counters = ["num_requests_total{", "prompt_tokens_total{", "generation_tokens_total{"]
+    counters.append('cached_tokens_total{cache_source="host",')
+    for name in "time_to_first_token_seconds", "inter_token_latency_seconds", "prompt_tokens_histogram":
+        counters += [f'{name}_bucket{{le="+Inf",', f"{name}_sum{{"]
+
+    def text(seconds):
+        lines = [f"sglang:{name}{labels}}} {rate * seconds}" for name in counters for labels, rate in shares]
+        lines += [f"sglang:num_running_reqs{{{no_priority}}} 7", 'sglang:num_running_reqs{priority="5"} 7']
+        return "\n".join(lines)
+
+    (engine,) = ranks(text(1), text(2))
+    assert (engine.requests_per_s, engine.prompt_tokens_per_s, engine.generated_tokens_per_s) == (100,) * 3
+    assert engine.hit_tokens_per_s == {"dram": 100}
+    assert engine.first_token.bins == engine.tpot.bins == engine.prompt_lengths == [(0, None, 100)]
+    assert (engine.first_token.sum_s, engine.running) == (100, 7)
+
+
+def test_labels_that_prometheus_has_renamed_for_the_target_s_own():
+    line = 'vllm:num_requests_running{{engine="vllm",exported_engine="{}"}} 3\n'
+    assert [each.running for each in ranks(line.format(0) + line.format(1))] == [3, 3]
+    total = 'sglang:num_queue_reqs{priority="gold"} 3\n'
+    assert ranks(total + 'sglang:num_queue_reqs{priority="gold",exported_priority="1"} 3')[0].waiting == 3
+
+
+@pytest.mark.parametrize(("engine_type", "loading"), [("decode", 4), ("prefill", None)])
+def test_only_sglang_s_decode_says_how_many_wait_for_kv(engine_type, loading):
+    text = f'sglang:num_decode_transfer_queue_reqs{{engine_type="{engine_type}"}} 4'
+    assert ranks(text)[0].loading == loading
+
+
 def test_sglang_s_prefill_gauge_stuck_at_zero_is_unknown():
     """SGLang 31495."""
     assert ranks('sglang:num_running_reqs{engine_type="prefill"} 0')[0].running is None
@@ -121,8 +159,44 @@ vllm:prefix_cache_hits_total N0000
 vllm:prompt_tokens_created N000000
 vllm:nixl_num_failed_transfers_total N
 vllm:nixl_num_failed_notifications_total N""")
-    assert engine.hit_tokens_per_s == {"hbm": 10, "storage": 100, "unknown": 1}
+    assert engine.hit_tokens_per_s == {"hbm": 10, "storage": 100, "p2p": 1}
     assert (engine.failed_transfers_per_s, engine.prompt_tokens_per_s) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("series", "failures"),
+    [
+        ("mooncake_num_failed_transfers_total", 1),
+        ("mooncake_num_failed_recvs_total", 1),
+        ('mooncake_store_operation_total{operation="lookup_exists",status="error"}', 1),
+        ('mooncake_store_operation_total{operation="load_get",status="partial_failure"}', 1),
+        ('mooncake_store_operation_total{operation="lookup_lease",status="partial_failure"}', 0),
+        ('mooncake_store_operation_total{operation="load_get",status="ok"}', 0),
+        ('kv_offload_tiering_promotion_job_failures_total{tier="1:fs"}', 1),
+        ('kv_offload_tiering_cascade_job_failures_total{tier="2:p2p"}', 1),
+        ("nixl_num_declined_expired_reads_total", 1),
+        ("hf3fs_num_failed_save_total", 1),
+    ],
+)
+def test_each_of_vllm_s_connectors_counts_its_failures(series, failures):
+    (engine,) = rising(f"vllm:nixl_num_failed_transfers_total 0\nvllm:{series} N")
+    assert engine.failed_transfers_per_s == failures
+
+
+TRTLLM_TOKENS = "trtllm_prompt_tokens_total N000\ntrtllm_prompt_cached_tokens_total N00\n"
+
+
+def test_tensorrt_llm_s_cached_tokens_with_no_tier():
+    assert rising(TRTLLM_TOKENS)[0].hit_tokens_per_s == {"unknown": 100}
+
+
+@pytest.mark.parametrize("count", ["N0", "10"], ids=["admitting", "only finishing"])
+def test_tensorrt_llm_s_cached_tokens_are_shared_among_the_tiers_of_all_ranks(count):
+    tiers = [(0, "gpu"), (1, "gpu"), (1, "host"), (1, "disk")]
+    line = 'trtllm_prompt_cache_hit_tokens_total{{dp_rank="{}",cache_tier="{}"}} {}\n'
+    first, second = rising(TRTLLM_TOKENS + "".join(line.format(*each, count) for each in tiers))
+    assert first.hit_tokens_per_s == {"hbm": 50, "dram": 25, "storage": 25}
+    assert (first.prompt_tokens_per_s, second.hit_tokens_per_s) == (1000, None)
 
 
 @pytest.mark.parametrize(
@@ -202,6 +276,12 @@ def test_the_replicas_on_one_ray_node_are_separate_engines():
     engines = rising(under_ray(RAY_SERIES, "a") + under_ray(RAY_SERIES.replace("0.4", "0.9"), "b"))
     assert [(each.rank, each.running, each.kv_usage) for each in engines] == [(0, 7, 0.4), (1, 7, 0.9)]
     assert [each.generated_tokens_per_s for each in engines] == [1, 1]
+
+
+def test_outside_ray_serve_each_worker_is_an_engine():
+    line = 'ray_vllm_kv_cache_usage_perc{{ReplicaId="",WorkerId="{}",engine="0"}} {}\n'
+    text = line.format("a", 0.2) + line.format("b", 0.9) + "process_start_time_seconds 5"
+    assert [each.kv_usage for each in ranks(text)] == [0.2, 0.9]
 
 
 def test_sglang_under_ray():

@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from agents.collectors import node_exporter
 from agents.collectors.collector import read_together
 from agents.collectors.infiniband import read_rdma_ports
+from agents.collectors.series import Scrape, parse
 from agents.node.host import HostMonitor
 from agents.node.nic_roles import NicRule
-from agents.node.nics import NicTracker
+from agents.node.nics import UNKNOWN_ROLE, UNKNOWN_SPEED, NicTracker
 from tests.support import command
 from twin import InputError
 
@@ -29,6 +31,23 @@ class Sysfs:
 
     def interface(self, name, files):
         self.put(f"class/net/{name}", {"operstate": "up", "speed": 100000, "device/vendor": "0x15b3"} | files)
+
+    def pci(self, bridges, address, files):
+        """Put a PCI function under these bridges, and return its folder."""
+        folder = f"devices/pci0000:00/{'/'.join(bridges)}/{address}"
+        self.put(folder, files)
+        (self.root / "bus/pci/devices").mkdir(parents=True, exist_ok=True)
+        (self.root / "bus/pci/devices" / address).symlink_to(self.root / folder)
+        return self.root / folder
+
+    def card(self, device, bridges, model="MT4129", files=None):
+        self.port(device, files or {})
+        self.put(f"class/infiniband/{device}", {"hca_type": model})
+        function = self.pci(bridges, f"nic-{device}", {"vendor": "0x15b3", "class": "0x020700"})
+        (self.root / f"class/infiniband/{device}/device").symlink_to(function)
+
+    def gpu(self, number, bridges):
+        self.pci(bridges, f"0000:{number:02x}:00.0", {"vendor": "0x10de", "class": "0x030200"})
 
     def host(self, *rules):
         return HostMonitor("host", "prefill", str(self.root), [NicRule.parse(rule) for rule in rules], None)
@@ -103,6 +122,47 @@ def test_a_rule_mends_the_rate_that_efa_hard_codes(sysfs):
     assert (nic.role, nic.proposed, nic.speed_bytes_per_s) == ("compute", False, 50e9)
 
 
+@pytest.mark.parametrize(
+    ("device", "vendor", "rate", "speed"),
+    [
+        ("rdmap79s0", None, "100 Gb/sec (4X EDR)", None),
+        ("efa_0", None, "100 Gb/sec (4X EDR)", None),
+        ("renamed0", "0x1d0f", "100 Gb/sec (4X EDR)", None),
+        ("rdmap79s0", "0x1d0f", "400 Gb/sec (8X HDR)", 50e9),
+        ("mlx5_0", "0x15b3", "100 Gb/sec (4X EDR)", 12.5e9),
+    ],
+)
+def test_efa_s_fixed_rate_is_unknown_and_its_real_one_is_trusted(sysfs, device, vendor, rate, speed):
+    sysfs.port(device, {"rate": rate})
+    if vendor:
+        sysfs.put(f"class/infiniband/{device}", {"device/vendor": vendor})
+    nic = nics_of(sysfs.host())[f"{device}/1"]
+    assert (nic.speed_bytes_per_s, nic.note) == (speed, None if speed else UNKNOWN_SPEED)
+
+
+def test_the_user_is_told_of_efa_s_speed_until_it_is_given(sysfs):
+    sysfs.port("rdmap79s0", {"rate": "100 Gb/sec (4X EDR)"})
+    assert "EFA's speed is unknown" in command("twinpath-agent", "sample", "--sysfs", sysfs.root).stdout
+    assert nics_of(sysfs.host("rdmap*=compute"))["rdmap79s0/1"].note == UNKNOWN_SPEED
+    assert nics_of(sysfs.host("rdmap*=compute@100"))["rdmap79s0/1"].note is None
+
+
+def exported(ports):
+    """Return the NICs that node_exporter's series give. Each port is a device, its Gb/s and its model."""
+    text = ""
+    for device, speed_gbps, model in ports:
+        text += f'node_infiniband_info{{device="{device}",hca_type="{model}"}} 1\n'
+        text += f'node_infiniband_state_id{{device="{device}",port="1"}} 4\n'
+        text += f'node_infiniband_rate_bytes_per_second{{device="{device}",port="1"}} {speed_gbps * 1.25e8}\n'
+    return NicTracker([]).read(node_exporter.ports_in(Scrape(0, parse(text, node_exporter.NAMES))), [])
+
+
+def test_efa_s_fixed_rate_is_unknown_through_node_exporter_too():
+    nics = exported([("rdmap79s0", 100, ""), ("rdmap80s0", 200, ""), ("mlx5_0", 100, "MT4119")])
+    speeds = {nic.name: nic.speed_bytes_per_s for nic in nics}
+    assert speeds == {"rdmap79s0/1": None, "rdmap80s0/1": 25e9, "mlx5_0/1": 12.5e9}
+
+
 def rates(sysfs, changes):
     """Each NIC's bytes received a second, after each change, taken a second apart."""
     host, nics, found = sysfs.host(), NicTracker([]), []
@@ -152,6 +212,66 @@ def test_the_nic_beside_a_gpu_is_proposed_for_compute(sysfs):
     gpu = f"{sysfs.root}/devices/pci0000:00/0000:00:01.0/0000:01:00.0/gpu"
     nics = NicTracker([]).read(read_rdma_ports(str(sysfs.root)), [gpu])
     assert [(nic.role, nic.proposed) for nic in nics] == [("compute", True), *[("storage", True)] * 2]
+
+
+def roles_of(host):
+    return [nic.role for _, nic in sorted(nics_of(host).items())]
+
+
+def hgx(sysfs, storage_bridges):
+    """Eight GPUs each share a switch with a card. Two more cards, of the same kind, are for storage."""
+    for number in range(8):
+        switch = [f"root{number}", f"switch{number}"]
+        sysfs.gpu(number, [*switch, "down0"])
+        sysfs.card(f"mlx5_{number}", [*switch, "down1"])
+    sysfs.pci(storage_bridges, "nvswitch", {"vendor": "0x10de", "class": "0x068000"})
+    sysfs.pci(storage_bridges, "bmc", {"vendor": "0x1a03", "class": "0x030000"})
+    for number in 8, 9:
+        sysfs.card(f"mlx5_{number}", storage_bridges)
+
+
+def test_with_no_nvml_an_hgx_host_s_gpus_are_found_on_the_pci_bus(sysfs):
+    hgx(sysfs, ["root8", "switch8"])
+    assert roles_of(sysfs.host()) == ["compute"] * 8 + ["storage"] * 2
+
+
+def test_ports_that_nothing_tells_apart_get_no_role_until_some_are_named(sysfs):
+    hgx(sysfs, ["root0", "switch0", "down2"])
+    sysfs.interface("eth0", {})
+    nics = nics_of(sysfs.host())
+    assert {(nic.role, nic.note) for nic in nics.values()} == {("other", UNKNOWN_ROLE), ("other", None)}
+    nics = nics_of(sysfs.host("mlx5_[89]=storage"))
+    assert [nics[f"mlx5_{number}/1"].role for number in range(10)] == ["compute"] * 8 + ["storage"] * 2
+    assert not any(nic.note for nic in nics.values())
+
+
+def test_on_a_gb200_tray_no_card_is_beside_a_gpu_so_the_kind_decides(sysfs):
+    roce = {"link_layer": "Ethernet"}
+    for number in range(4):
+        sysfs.gpu(number, [f"gpu-root{number}"])
+        sysfs.card(f"mlx5_{number}", [f"root{number}"], files=roce)
+        sysfs.card(f"mlx5_{number + 4}", ["dpu-root"], "MT41692", roce | {"rate": "200 Gb/sec (2X NDR)"})
+    assert roles_of(sysfs.host()) == ["compute"] * 4 + ["storage"] * 4
+
+
+@pytest.mark.parametrize(
+    ("kinds", "compute", "storage"),
+    [
+        pytest.param([(8, 400, "a")], 8, 0, id="one for each GPU"),
+        pytest.param([(8, 400, "a"), (2, 200, "a")], 8, 2, id="slower storage"),
+        pytest.param([(8, 400, "a"), (2, 400, "b")], 8, 2, id="storage on another model"),
+        pytest.param([(7, 400, "a"), (2, 200, "b")], 7, 2, id="one is down"),
+        pytest.param([(7, 400, "a"), (1, 200, "a"), (2, 200, "b")], 8, 2, id="one is degraded"),
+        pytest.param([(10, 400, "a")], 0, 0, id="ten alike"),
+        pytest.param([(6, 400, "a")], 0, 0, id="six alike"),
+        pytest.param([(4, 400, "a"), (4, 400, "b")], 0, 0, id="two equal kinds"),
+    ],
+)
+def test_roles_where_no_gpu_is_known(kinds, compute, storage):
+    ports = [(speed_gbps, model) for count, speed_gbps, model in kinds for _ in range(count)]
+    nics = exported([(f"mlx5_{number}", *port) for number, port in enumerate(ports)])
+    undecided = len(ports) - compute - storage
+    assert [nic.role for nic in nics] == ["compute"] * compute + ["storage"] * storage + ["other"] * undecided
 
 
 def test_a_port_that_goes_down_keeps_its_role(sysfs):

@@ -22,10 +22,12 @@ ROUTER = "router"
 """Under this collector's name, an agent says whether the router answers."""
 READ_ENDS = "read-ends"
 """Under this collector's name, a gateway says whether the connector tells it when reads end."""
-WaitReason = Literal["decode_hbm", "reads", "prefill", "colocated", "dead_engines"]
+WaitReason = Literal["decode_hbm", "reads", "prefill", "colocated", "dead_engines", "router"]
 """A request in the dispatcher's queue waits for room in a decode engine, for earlier requests' reads
-(by `read_ahead_s`), for a prefill or a colocated engine within beta, or for any live instance in one pool."""
-Tier = Literal["hbm", "dram", "decode", "storage", "unknown"]
+(by `read_ahead_s`), for a prefill or a colocated engine within beta, or for any live instance in one pool.
+A request in the queue of another router, such as Dynamo's, has the reason `router`."""
+Tier = Literal["hbm", "dram", "decode", "p2p", "storage", "unknown"]
+"""The tier `decode` is KV that the DualPath connector retained. `p2p` is any other KV that a peer sent."""
 BufferState = Literal["free", "in_use", "retained"]
 InstanceState = Literal["starting", "ready", "stale", "retired"]
 Ratio = Annotated[float, Field(ge=0, le=1)]
@@ -81,6 +83,7 @@ class NicSample(Message):
     rx_bytes_per_s: NonNegative | None = None
     tx_bytes_per_s: NonNegative | None = None
     errors_per_s: NonNegative | None = None
+    note: Text | None = Field(None, description="The agent says why it does not know the role or the speed.")
 
 
 class GpuSample(Message):
@@ -128,7 +131,7 @@ class ConnectorSample(Message):
 
 
 class EngineSample(Message):
-    """An engine is one data-parallel rank. Its histograms cover only its own part of a request."""
+    """An engine is one data-parallel rank. Its histograms cover its own part of a request."""
 
     rank: int = Field(0, ge=0, le=100_000)
     waiting: NonNegative | None = None
@@ -148,6 +151,9 @@ class EngineSample(Message):
     preemptions_per_s: NonNegative | None = None
     failed_transfers_per_s: NonNegative | None = None
     first_token: Histogram | None = None
+    first_token_includes_prefill: bool | None = Field(
+        None, description="Even as a decode engine, this one times a request from before its prefill."
+    )
     tpot: Histogram | None = None
     storage_read: Histogram | None = None
     prompt_lengths: Bins | None = None

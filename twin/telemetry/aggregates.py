@@ -259,6 +259,8 @@ class ClusterAggregate:
         self.classes: ByKind[str, ClassAggregate] = ByKind(ClassAggregate)
         self.ttft_s = HistogramSum()
         self.tpot_s = HistogramSum()
+        self.ttft_at_decode_s = HistogramSum()
+        """Some decode engines time a request from before its prefill. This holds only their figures."""
         self.ttft_phases_s: ByKind[Phase, RatioSum] = ByKind(RatioSum)
         self.queued: ByKind[WaitReason, Sum] = ByKind(Sum)
         self.steered_s = Sum()
@@ -271,6 +273,7 @@ class ClusterAggregate:
                 self.classes[name].merge(workload_class, weight)
         self.ttft_s.merge(other.ttft_s, weight)
         self.tpot_s.merge(other.tpot_s, weight)
+        self.ttft_at_decode_s.merge(other.ttft_at_decode_s, weight)
         self.ttft_phases_s.merge(other.ttft_phases_s, weight)
         self.queued.merge(other.queued, weight)
         self.steered_s.merge(other.steered_s, weight)
@@ -288,6 +291,8 @@ class ClusterAggregate:
             aggregate.pool(node.role or "colocated").nodes.merge(node_aggregate)
         for instance in sample.instances:
             aggregate.pool(instance.role or "colocated").add_instance(instance, sample.interval_s)
+            if instance.role == "decode":
+                aggregate._add_ttft_at_decode(instance, sample.interval_s)
         aggregate._add_router_readings(sample)
         return aggregate
 
@@ -312,6 +317,11 @@ class ClusterAggregate:
 
     def output_length_bins(self) -> list[HistogramBin]:
         return [each for engines in self.engines_of(DECODING_ROLES) for each in engines.output_lengths.bins()]
+
+    def _add_ttft_at_decode(self, instance: InstanceSample, interval_s: float) -> None:
+        for engine in instance.engines:
+            if engine.first_token_includes_prefill:
+                self.ttft_at_decode_s.add(engine.first_token, interval_s)
 
     def _add_router_readings(self, sample: Sample) -> None:
         interval_s = sample.interval_s

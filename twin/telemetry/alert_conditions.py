@@ -134,7 +134,9 @@ def _slo_violations(figures: Figures, slo: Slo) -> dict[AlertKey, Condition]:
 def _ttft_label(figures: Figures) -> str:
     if figures.ttft_s:
         return "TTFT"
-    return "TTFT at the engines" if figures.first_token_s.colocated else "TTFT on prefill alone"
+    if figures.decode_times_prefill or figures.first_token_s.colocated:
+        return "TTFT at the engines"
+    return "TTFT on prefill alone"
 
 
 def _diagnosed_causes(problems: list[Diagnosis], figures: Figures) -> dict[AlertKey, Condition]:

@@ -1,7 +1,7 @@
 """A cluster's figures are the means, ratios and percentiles that are read out of an aggregate."""
 
 from collections.abc import Callable, Iterable
-from typing import Generic, Self, TypeVar, get_args
+from typing import Generic, Literal, Self, TypeVar, get_args
 
 from pydantic import Field
 
@@ -113,9 +113,12 @@ class Figures(Message):
     running: ByPool[float]
     kv_usage: ByPool[float]
     first_token_s: ByPool[Latency]
-    """Each pool's time to its first token covers only its own leg of a request."""
+    """Each pool's time to its first token covers only its own leg, unless `decode_times_prefill`."""
     engine_ttft_s: Latency | None = None
-    """This is the time to the first token in the pools that compute prompts, with no router's part."""
+    """This is the time to the first token at the engines, with no router's part. Of a pair, it is prefill's
+    leg alone, unless `decode_times_prefill`."""
+    decode_times_prefill: bool = False
+    """Decode times each request from before its prefill, as SGLang does, so its figure covers both legs."""
     ttft_s: Latency | None
     ttft_phases_s: dict[Phase, float]
     tpot_s: Latency | None
@@ -182,6 +185,11 @@ class Figures(Message):
         """This many requests wait, at the engines and at the gateway."""
         return self.waiting_at_engines + (self.queued or 0)
 
+    @property
+    def queue_holder(self) -> Literal["gateway", "router"]:
+        """Most of the queued requests wait in Twinpath's gateway, or in another router."""
+        return "router" if self.queued_for("router") > (self.queued or 0) / 2 else "gateway"
+
     def queued_for(self, reason: WaitReason) -> float:
         """Return how many requests the gateway holds back for that reason, or 0 if no gateway reports."""
         return self.queued_by_reason.get(reason, 0)
@@ -220,6 +228,12 @@ def figures_of(aggregate: ClusterAggregate, seconds: int) -> Figures:
             tpot_s=_latency(workload_class.tpot_s),
         )
 
+    decode_times_prefill = aggregate.ttft_at_decode_s.sum_s is not None
+    pair_ttft_s = (
+        aggregate.ttft_at_decode_s
+        if decode_times_prefill
+        else aggregate.pool("prefill").engines.first_token_s
+    )
     queued = _known({reason: mean(aggregate.queued[reason]) for reason in get_args(WaitReason)})
     return Figures(
         nodes_reporting=by_pool(lambda pool: mean(pool.nodes.count)),
@@ -243,7 +257,8 @@ def figures_of(aggregate: ClusterAggregate, seconds: int) -> Figures:
         running=by_pool(lambda pool: mean(pool.engines.running)),
         kv_usage=by_pool(lambda pool: pool.engines.kv_usage.value),
         first_token_s=by_pool(lambda pool: _latency(pool.engines.first_token_s)),
-        engine_ttft_s=_latency(*(engines.first_token_s for engines in prefilling)),
+        engine_ttft_s=_latency(pair_ttft_s, aggregate.pool("colocated").engines.first_token_s),
+        decode_times_prefill=decode_times_prefill,
         ttft_s=_latency(aggregate.ttft_s),
         ttft_phases_s=_known({phase: aggregate.ttft_phases_s[phase].value for phase in get_args(Phase)}),
         tpot_s=_latency(*(engines.tpot_s for engines in decoding)) or _latency(aggregate.tpot_s),

@@ -38,6 +38,7 @@ def _cluster_quantities(cluster: ClusterAggregate) -> dict[str, _Quantity]:
     return {
         "ttft": cluster.ttft_s,
         "tpot": cluster.tpot_s,
+        "ttft_at_decode": cluster.ttft_at_decode_s,
         "steered": cluster.steered_s,
         **{key: cluster.ttft_phases_s[phase] for key, phase in _PHASE_KEYS.items()},
         **{key: cluster.queued[reason] for key, reason in _QUEUE_KEYS.items()},

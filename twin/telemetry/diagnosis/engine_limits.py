@@ -90,10 +90,13 @@ def gateway_queue(evidence: Evidence) -> Diagnosis | None:
         return None
     has_store = evidence.shape.has_store
     has_unmeasured_reads = has_store and figures.storage_nic_use.prefill is None
-    facts = [f"{requests_wait(figures.queued)} at the gateway"]
+    facts = [f"{requests_wait(figures.queued)} at the {figures.queue_holder}"]
     if figures.ttft_s:
         facts.append(f"the mean TTFT is {seconds(figures.ttft_s.mean)}")
-    if figures.queued_for("colocated") > figures.queued / 2:
+    if figures.queue_holder == "router":
+        summary = "Requests queue at the router, because it finds every worker of a pool busy."
+        next_step = "Add instances to the busy pool. If none is busy, raise the router's queue threshold."
+    elif figures.queued_for("colocated") > figures.queued / 2:
         summary = "Requests queue at the gateway, because every colocated engine has beta_s seconds of work."
         next_step = "Add colocated instances. If they are not busy, raise beta_s or run `twinpath calibrate`."
     elif figures.queued_for("prefill") >= min(long_queue, PREFILL_SHARE_OF_QUEUE * figures.queued):

@@ -57,7 +57,7 @@ def failing_transfers(evidence: Evidence) -> Diagnosis | None:
         cause="failing_transfers",
         summary="KV transfers are failing.",
         evidence=[failures],
-        next_step=f"Read the engines' connector logs, and check the fabric between {ends}.",
+        next_step=f"Read the engines' connector logs. Check the fabric between {ends}, and any offload tier.",
     )
 
 
