@@ -75,7 +75,7 @@ def _cache_tokens(evidence: Evidence, role: Role) -> float | None:
         return None
     # vLLM counts hits in offloaded KV as external, without saying where they were.
     hit_rates = evidence.figures.hit_rate_by_tier
-    shows_offload = any(hit_rates.get(tier) for tier in ("dram", "p2p", "unknown"))
+    shows_offload = bool(hit_rates.get("dram") or hit_rates.get("p2p") or hit_rates.get("unknown"))
     dram_tokens = evidence.declaration.dram_cache_tokens.get(role)
     if dram_tokens is None:  # No engine reports how much it can offload.
         return None if shows_offload else sum(free_tokens)
