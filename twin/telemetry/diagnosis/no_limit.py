@@ -83,7 +83,8 @@ def _unknown(evidence: Evidence, facts: list[str]) -> Diagnosis:
     figures = evidence.figures
     summary = "Cannot tell what limits the cluster."
     if figures.queued and figures.queued >= long_queue_depth(figures):
-        summary = f"Cannot tell what limits the cluster, but {requests_wait(figures.queued)} at the gateway."
+        queue = f"{requests_wait(figures.queued)} at the {figures.queue_holder}"
+        summary = f"Cannot tell what limits the cluster, but {queue}."
     parts = "engines, GPUs and storage NICs" if evidence.shape.has_store else "engines and GPUs"
     owners = "every pool, each with its role" if evidence.shape.is_disaggregated else "every node"
     return Diagnosis(
