@@ -10,6 +10,8 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
+from controlplane.access.actors import Actor
+from controlplane.alerts import outbox
 from controlplane.alerts import services as alerts
 from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift
@@ -18,6 +20,7 @@ from controlplane.scaling import services as scaling
 from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.schemas import ClusterStatus
 from controlplane.tokens import services as tokens
+from twin.specs.workload import Slo
 from twin.telemetry.histograms import Latency
 
 GAUGE_HELP = {
@@ -31,8 +34,20 @@ GAUGE_HELP = {
     "tpot_seconds": "Time per output token",
     "running_requests": "Requests in the batches of a pool's engines",
     "preemptions_per_second": "Requests that a pool's engines preempt each second, for lack of KV space",
-    "engine_ttft_seconds": "Time to first token in the pools that compute prompts, with no router's part",
+    "compute_nic_use_ratio": "Utilisation of a pool's compute NICs, as a share of line rate",
+    "gpu_busy_ratio": "Share of the time in which a pool's GPUs are busy",
+    "requests_per_second": "Requests that the engines finish each second, each counted once",
+    "prompt_tokens_per_second": "Prompt tokens a second, cached or not",
+    "output_tokens_per_second": "Tokens that the engines generate each second",
+    "failed_transfers_per_second": "KV transfers that fail each second",
+    "slo_ttft_seconds": "The SLO's limit on the time to first token",
+    "slo_tpot_seconds": "The SLO's limit on the time per output token",
+    "engine_ttft_seconds": "Time to first token at the engines, with no router's part",
     "class_requests_per_second": "Requests of a workload class that finish each second",
+    "class_prompt_tokens_per_second": "A workload class's prompt tokens a second, cached or not",
+    "class_output_tokens_per_second": "A workload class's output tokens a second",
+    "class_slo_ttft_seconds": "A workload class's limit on the time to first token",
+    "class_slo_tpot_seconds": "A workload class's limit on the time per output token",
     "class_ttft_seconds": "A workload class's time to first token",
     "class_tpot_seconds": "A workload class's time per output token",
     "class_within_slo": "1 if a workload class meets its own SLO, and 0 if it misses it",
@@ -42,6 +57,7 @@ GAUGE_HELP = {
     "alerts_firing": "Alerts that are firing, by kind",
     "kept_bytes_per_second": "Bytes a second of retained KV that prefill gets from decode's memory",
     "instances": "Instances that a pool has",
+    "instances_drained": "Instances of a pool that are drained, which its other counts leave out",
     "instances_needed": "Instances that a pool needs for the present load",
     "instances_advised": "Instances that an autoscaler should give a pool, within the bounds and delays",
     "twin_drift_ratio": "The twin's prediction of a figure over its measurement, minus 1",
@@ -49,6 +65,9 @@ GAUGE_HELP = {
     "policy_revision": "Revision of the policy in force",
     "tick_age_seconds": "Time since the cluster's last tick",
     "samples_waiting": "Samples that are stored, but not yet in the cluster's status",
+    "clusters": "Clusters that the control plane has",
+    "alert_delivery_failing": "1 if the last attempt to send alerts to a destination failed, and otherwise 0",
+    "alerts_undelivered": "Alerts whose present state a destination has yet to hear",
 }
 
 
@@ -65,30 +84,43 @@ def metrics(request: HttpRequest) -> HttpResponse:
     if actor is None or not actor.may("viewer"):
         status = HTTPStatus.UNAUTHORIZED if actor is None else HTTPStatus.FORBIDDEN
         return failure(status, "this needs a viewer's token, as Authorization: Bearer TOKEN")
-    return HttpResponse(generate_latest(_collect()), content_type=CONTENT_TYPE_LATEST)
+    return HttpResponse(generate_latest(_collect(actor)), content_type=CONTENT_TYPE_LATEST)
 
 
-def _collect() -> CollectorRegistry:
+def _collect(actor: Actor) -> CollectorRegistry:
     registry = CollectorRegistry()
     gauges: dict[str, Gauge] = {}
-    for cluster in Cluster.objects.all():
-        status = telemetry.status_of(cluster)
-        readings = chain(
-            _pool_readings(status),
-            _serving_readings(status),
-            _class_readings(status),
-            _health_readings(cluster, status),
-            _scaling_readings(cluster),
-            _control_loop_readings(cluster),
-        )
-        for reading in readings:
-            name = reading.gauge
-            labels = {"cluster": cluster.name, "basis": status.basis, **reading.labels}
-            if name not in gauges:
-                gauges[name] = Gauge(name, GAUGE_HELP[name], labels, namespace="twinpath", registry=registry)
-            if reading.value is not None:
-                gauges[name].labels(**labels).set(reading.value)
+    clusters = list(Cluster.objects.all())
+    own_readings = [GaugeReading("clusters", len(clusters)), *_delivery_readings(actor)]
+    for name, value, labels in chain(own_readings, *map(_cluster_readings, clusters)):
+        if name not in gauges:
+            gauges[name] = Gauge(name, GAUGE_HELP[name], labels, namespace="twinpath", registry=registry)
+        if value is not None:
+            series = gauges[name].labels(**labels) if labels else gauges[name]
+            series.set(value)
     return registry
+
+
+def _delivery_readings(actor: Actor) -> Iterator[GaugeReading]:
+    for health in outbox.health(actor):
+        labels = {"destination": health.name}
+        yield GaugeReading("alert_delivery_failing", health.failing_since is not None, labels)
+        yield GaugeReading("alerts_undelivered", health.waiting, labels)
+
+
+def _cluster_readings(cluster: Cluster) -> Iterator[GaugeReading]:
+    status = telemetry.status_of(cluster)
+    readings = chain(
+        _pool_readings(status),
+        _serving_readings(status),
+        _slo_readings("slo", Slo.model_validate(cluster.slo), {}),
+        _class_readings(status),
+        _health_readings(cluster, status),
+        _scaling_readings(cluster),
+        _control_loop_readings(cluster),
+    )
+    for reading in readings:
+        yield reading._replace(labels={"cluster": cluster.name, "basis": status.basis, **reading.labels})
 
 
 def _pool_readings(status: ClusterStatus) -> Iterator[GaugeReading]:
@@ -96,6 +128,8 @@ def _pool_readings(status: ClusterStatus) -> Iterator[GaugeReading]:
         "read_bytes_per_second": status.read_bytes_per_s,
         "read_backlog_seconds": status.read_backlog_s,
         "storage_nic_use_ratio": status.storage_nic_use,
+        "compute_nic_use_ratio": status.compute_nic_use,
+        "gpu_busy_ratio": status.gpu_busy,
         "kv_usage_ratio": status.kv_usage,
         "waiting_requests": status.waiting,
         "running_requests": status.running,
@@ -114,16 +148,30 @@ def _latency_readings(gauge: str, latency: Latency | None, labels: dict[str, str
             yield GaugeReading(gauge, value, labels | {"statistic": statistic})
 
 
+def _slo_readings(prefix: str, slo: Slo, labels: dict[str, str]) -> Iterator[GaugeReading]:
+    """Yield the limits with their statistic as a label, so that each matches the latency that it bounds."""
+    labels = labels | {"statistic": slo.statistic}
+    yield GaugeReading(f"{prefix}_ttft_seconds", slo.ttft_s, labels)
+    yield GaugeReading(f"{prefix}_tpot_seconds", slo.tpot_s, labels)
+
+
 def _class_readings(status: ClusterStatus) -> Iterator[GaugeReading]:
     for name, figures in status.classes.items():
         labels = {"class": name}
         yield GaugeReading("class_requests_per_second", figures.requests_per_s, labels)
+        yield GaugeReading("class_prompt_tokens_per_second", figures.prompt_tokens_per_s, labels)
+        yield GaugeReading("class_output_tokens_per_second", figures.output_tokens_per_s, labels)
+        yield from _slo_readings("class_slo", figures.slo, labels)
         yield GaugeReading("class_within_slo", figures.within_slo, labels)
         yield from _latency_readings("class_ttft_seconds", figures.ttft_s, labels)
         yield from _latency_readings("class_tpot_seconds", figures.tpot_s, labels)
 
 
 def _serving_readings(status: ClusterStatus) -> Iterator[GaugeReading]:
+    yield GaugeReading("requests_per_second", status.requests_per_s)
+    yield GaugeReading("prompt_tokens_per_second", status.prompt_tokens_per_s)
+    yield GaugeReading("output_tokens_per_second", status.output_tokens_per_s)
+    yield GaugeReading("failed_transfers_per_second", status.failed_transfers_per_s)
     yield from _latency_readings("ttft_seconds", status.ttft_s, {})
     yield from _latency_readings("engine_ttft_seconds", status.engine_ttft_s, {})
     yield from _latency_readings("tpot_seconds", status.tpot_s, {})
@@ -150,6 +198,7 @@ def _scaling_readings(cluster: Cluster) -> Iterator[GaugeReading]:
         return
     for role, pool in advice.pools.items():
         yield GaugeReading("instances", pool.instances, {"side": role})
+        yield GaugeReading("instances_drained", pool.drained, {"side": role})
         yield GaugeReading("instances_needed", pool.needed, {"side": role})
         yield GaugeReading("instances_advised", pool.advised, {"side": role})
 
