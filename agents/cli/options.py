@@ -81,6 +81,8 @@ def uplink_to(
     if not cluster:
         raise InputError(NO_CLUSTER)
     hello = {
+        # An older control plane would count this source's live samples in history too, so it must refuse it.
+        "version": 2 if kind == "prometheus" else 1,
         "cluster": cluster,
         "source": source,
         "kind": kind,

@@ -46,7 +46,7 @@ def prometheus(
     colocated: Selectors = None,
     nics: NicRules = None,
     router_ttft: RouterTtft = None,
-    router: Annotated[str, Option(metavar="SELECTOR", help="The labels of the router.")] = 'job=~".*"',
+    router: Annotated[str | None, Option(metavar="SELECTOR", help="The labels of the router.")] = None,
     node_label: Annotated[
         str, Option(help="The label that names a node. A node that lacks it is named by its address.")
     ] = "node",
@@ -60,9 +60,7 @@ def prometheus(
     server: Server = DEFAULT_SERVER,
     cluster: Cluster = None,
     name: Annotated[str, Option(help="This source's name on the control plane.")] = "prometheus",
-    step_s: Annotated[
-        int, Option("--step", min=1, max=60, help="The seconds between samples. Use your scrape interval.")
-    ] = 15,
+    step_s: Annotated[int, Option("--step", min=1, max=60, help="The seconds between samples.")] = 15,
     backfill_s: Annotated[
         int, Option("--backfill", min=0, max=MAX_BACKFILL_S, help="The seconds of history to send first.")
     ] = 3600,
@@ -97,7 +95,7 @@ def prometheus(
         node_label=node_label,
         name_label=name_label,
         router_histogram=router_ttft,
-        router_selector=parse_selector(router),
+        router_selector=None if router is None else parse_selector(router),
     )
     address = split_address(url)
     client = PrometheusClient(address.url, access=Access.of(address, headers or [], ca_file, os.environ))

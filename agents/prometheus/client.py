@@ -3,18 +3,21 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from http import HTTPStatus
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
-from agents.collectors.series import Scrape, Series
+from agents.collectors.series import BLANK
 from agents.prometheus.access import Access
+from agents.prometheus.scrape_log import Points, ScrapeLog, SeriesKey
 from twin.errors import InputError
 from twin.io.http import MIB, FetchError, HttpClient, StatusError, UntrustedError, require_http_url
 
 TIMEOUT_S = 30
 MAX_ANSWER_BYTES = 256 * MIB
+INSTANCES_PER_QUERY = 100
+"""This keeps the answers about a large fleet within the limits of size, ours and Prometheus's."""
 _FORM = "application/x-www-form-urlencoded"
 _MATCHER = r"""\s*[a-zA-Z_]\w*\s*(=|!=|=~|!~)\s*("([^"\\]|\\.)*"|'([^'\\]|\\.)*')\s*"""
 _UNQUOTED_VALUE = re.compile(r"(?P<operator>=~|!~|!=|=)(?P<value>[^,]*)")
@@ -27,6 +30,18 @@ class TargetKey(NamedTuple):
     @classmethod
     def of(cls, labels: dict[str, str]) -> Self:
         return cls(labels.get("job", ""), labels.get("instance", ""))
+
+
+class Selection(NamedTuple):
+    """A selection is the series that have one of these plain names, and labels that the matchers accept."""
+
+    names: Collection[str]
+    matchers: str
+
+    def promql(self, *more_matchers: str) -> str:
+        name_pattern = "|".join(sorted(self.names)).replace("_", "[_:]")
+        matchers = [f'__name__=~"(ray_)?({name_pattern})"', self.matchers, *more_matchers]
+        return f"{{{','.join(matchers)}}}"
 
 
 class PrometheusUnavailable(InputError):
@@ -55,31 +70,38 @@ class PrometheusClient:
         _, value = self._query("time()")
         return float(value)
 
-    def scrapes(
-        self, names: Collection[str], selector: str, at: float, window_s: int
-    ) -> dict[TargetKey, list[Scrape]]:
-        """Return each target's scrapes in the window that ends at `at`, oldest first."""
-        name_pattern = "|".join(sorted(names)).replace("_", "[_:]")
-        query = f'{{__name__=~"(ray_)?({name_pattern})",{selector}}}[{window_s}s]'
-        by_target = defaultdict[TargetKey, dict[float, list[Series]]](lambda: defaultdict(list))
-        for result in self._query(query, at):
-            name = result["metric"].pop("__name__")
-            labels = frozenset(result["metric"].items())
-            key = TargetKey.of(result["metric"])
-            for scraped_at, value in result.get("values", ()):
-                by_target[key][scraped_at].append(Series(name, labels, float(value)))
-        return {
-            key: [Scrape(scraped_at, by_time[scraped_at]) for scraped_at in sorted(by_time)]
-            for key, by_time in by_target.items()
-        }
+    def targets(self, selection: Selection, at: float, window_s: int | None = None) -> set[TargetKey]:
+        """Return the targets that have selected series in the window that ends at `at`.
+
+        With no window, return those whose series Prometheus takes to be current.
+        """
+        series = selection.promql()
+        if window_s:
+            series = f"last_over_time({series}[{window_s}s])"
+        results = self._query(f"count by (job, instance) ({series})", at)
+        return {TargetKey.of(result["metric"]) for result in results}
+
+    def logs(
+        self, selection: Selection, targets: Collection[TargetKey], at: float, window_s: int
+    ) -> dict[TargetKey, ScrapeLog]:
+        """Return the log of each of these targets that has scrapes in the window that ends at `at`."""
+        by_target = defaultdict[TargetKey, dict[SeriesKey, Points]](dict)
+        for matcher in _instance_matchers(targets):
+            for result in self._query(f"{selection.promql(matcher)}[{window_s}s]", at):
+                name = result["metric"].pop("__name__")
+                key = TargetKey.of(result["metric"])
+                points = _valid_points(result.get("values", []))
+                if key in targets and points.times:
+                    by_target[key][SeriesKey(name, frozenset(result["metric"].items()))] = points
+        return {key: ScrapeLog(series) for key, series in by_target.items()}
 
     def up(self, targets: Collection[TargetKey], at: float) -> dict[TargetKey, bool]:
         """Return whether each target answers. One that Prometheus no longer tries to scrape is left out."""
-        instance_pattern = json.dumps("|".join(re.escape(target.instance) for target in targets))
         is_up = {}
-        for result in self._query(f"up{{instance=~{instance_pattern}}}", at):
-            _, value = result["value"]
-            is_up[TargetKey.of(result["metric"])] = value == "1"
+        for matcher in _instance_matchers(targets):
+            for result in self._query(f"up{{{matcher}}}", at):
+                _, value = result["value"]
+                is_up[TargetKey.of(result["metric"])] = value == "1"
         return is_up
 
     def _query(self, query: str, at: float | None = None) -> Any:
@@ -114,3 +136,21 @@ class PrometheusClient:
                 "which for Mimir ends in /prometheus"
             )
         return InputError(message)
+
+
+def _instance_matchers(targets: Collection[TargetKey]) -> Iterator[str]:
+    """Yield matchers that between them match the targets' instances."""
+    patterns = sorted({re.escape(target.instance) for target in targets})
+    for start in range(0, len(patterns), INSTANCES_PER_QUERY):
+        pattern = "|".join(patterns[start : start + INSTANCES_PER_QUERY])
+        yield f"instance=~{json.dumps(pattern)}"
+
+
+def _valid_points(pairs: list[tuple[float, str]]) -> Points:
+    points = Points([], [])
+    for at, text in pairs:
+        value = float(text)
+        if 0 <= value < BLANK:
+            points.times.append(at)
+            points.values.append(value)
+    return points

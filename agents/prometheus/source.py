@@ -7,26 +7,33 @@ from typing import TYPE_CHECKING
 from agents.clock import steady_time
 from agents.prometheus.client import PrometheusClient, PrometheusUnavailable
 from agents.prometheus.fleet import FleetReader
-from agents.prometheus.target import STALE_AFTER_S, SourceConfig
+from agents.prometheus.history import HistoryReader
+from agents.prometheus.target import SourceConfig
 from twin.errors import InputError
 from twin.specs.messages import MAX_BATCH
+from twin.specs.sample import Sample
 from twin.telemetry.cluster_state import USUAL_HIT_RATE_WINDOW_S, ClusterState, Status
 
 if TYPE_CHECKING:
     from agents.link.uplink import Uplink
 
 log = logging.getLogger(__name__)
-SCRAPE_TIMEOUT_S = 10
-"""A scrape is stored under the time at which it began, and by Prometheus's default may take this long."""
+LIVE_BOOT_ID = "prometheus-live"
+"""Live samples run ahead of history's, so they are numbered apart."""
 MAX_CLOCK_DRIFT_S = 2
 MIN_POLL_S = 0.2
+STEPS_PER_READ = 20
+MAX_UNSENT = 2 * MAX_BATCH
+"""While the control plane is away, no more samples than this are kept. History is read again later."""
+ONCE_SPAN_S = 60
 LOOK_BACK_STEP_S = 600
 
 
 class PrometheusSource:
-    """Reports a sample for each step. After an outage of either end, it goes on where it stopped.
+    """Reports each step twice: at once for the live view, and for history when all its scrapes have come.
 
-    It needs no spool on disk, because Prometheus keeps the past.
+    After an outage of either end, history goes on where it stopped. It needs no spool on disk, because
+    Prometheus keeps the past.
     """
 
     def __init__(
@@ -34,45 +41,96 @@ class PrometheusSource:
     ) -> None:
         self._prometheus = prometheus
         self._fleet = FleetReader(prometheus, config, name, step_s)
+        self._history = HistoryReader(prometheus, config, name, step_s)
         self._step_s = step_s
         self._backfill_s = backfill_s
-        self._next_step_at: int | None = None
+        self._live_at = 0
+        self._complete_until = 0
+        """Prometheus has every scrape that the steps up to this time need."""
+        self._history_until: int | None = None
         self._clock_offset_s = 0.0
         """Prometheus's clock is this far ahead of this host's."""
+        self._asked_at = 0.0
+        """Prometheus last gave its time at this time of this host's."""
         self._has_warned = False
 
     async def run(self, uplink: "Uplink") -> None:
         while True:
             try:
-                wait_s = await self._report_due_steps(uplink)
+                now = await asyncio.to_thread(self._prometheus.now)
+                self._note_clock(now)
+                for sample in await asyncio.to_thread(self.due_samples, now, uplink.unsent):
+                    taken_at = sample.taken_at - self._clock_offset_s
+                    uplink.report(sample.model_copy(update={"taken_at": taken_at}))
+                wait_s = self._wait_s(now, uplink.unsent)
             except PrometheusUnavailable as error:
                 self._warn_once(f"{error}; trying again")
                 wait_s = self._step_s
             await asyncio.sleep(wait_s)
 
-    async def _report_due_steps(self, uplink: "Uplink") -> float:
-        """Report the steps whose scrapes are all stored, and return the seconds until the next is due."""
-        now = await asyncio.to_thread(self._prometheus.now)
-        offset_s = now - steady_time()
+    def due_samples(self, now: float, unsent: int = 0) -> list[Sample]:
+        """Return the live sample if a step has ended, and the next of history. Times are Prometheus's."""
+        samples = []
+        if self._step_before(now) > self._live_at:
+            live = self._read_live(self._step_before(now))
+            if live and unsent < MAX_UNSENT:
+                samples.append(live)
+        if unsent < MAX_BATCH:
+            try:
+                samples += self._read_history(now)
+            except (
+                PrometheusUnavailable
+            ) as error:  # A query of the past may fail while the present is served.
+                if not samples:
+                    raise
+                log.warning("history must wait: %s", error)
+        return samples
+
+    @property
+    def is_behind(self) -> bool:
+        """Steps of history are complete, and have yet to be read."""
+        return self._history_until is not None and self._history_until < self._complete_until
+
+    def _read_live(self, at: int) -> Sample | None:
+        sample = self._fleet.sample(at)
+        self._live_at = at
+        # History stays behind the live view, so that the newest sample by time is always a live one.
+        self._complete_until = self._step_before(min(at - 1, self._fleet.presence.complete_until(at)))
+        if self._history_until is None:
+            self._history_until = min(self._complete_until, self._step_before(at - self._backfill_s))
+        if self._fleet.presence.has_stalled(at):
+            self._warn_once(f"{self._prometheus.url} has had no new scrape of any target for minutes")
+            return None
+        if not (sample.nodes or sample.instances or sample.departed_nodes):
+            self._warn_once("no series of an engine, node_exporter or dcgm-exporter matches the selectors")
+            return None
+        self._has_warned = False
+        return sample.model_copy(update={"boot_id": LIVE_BOOT_ID, "only_for": "live"})
+
+    def _read_history(self, now: float) -> list[Sample]:
+        since = self._history_until
+        if since is None or since >= self._complete_until:
+            return []
+        until = min(self._complete_until, since + STEPS_PER_READ * self._step_s)
+        samples = self._history.samples(since, until, now)
+        self._history_until = until
+        return [sample.model_copy(update={"only_for": "history"}) for sample in samples]
+
+    def _wait_s(self, now: float, unsent: int) -> float:
+        if self.is_behind:
+            return 0 if unsent < MAX_BATCH else MIN_POLL_S
+        reading_s = steady_time() - self._asked_at
+        return max(MIN_POLL_S, self._live_at + self._step_s - now - reading_s)
+
+    def _step_before(self, at: float) -> int:
+        """Return the end of the last step that ends by `at`."""
+        return int(at) // self._step_s * self._step_s
+
+    def _note_clock(self, now: float) -> None:
+        self._asked_at = steady_time()
+        offset_s = now - self._asked_at
         if abs(offset_s - self._clock_offset_s) > MAX_CLOCK_DRIFT_S:
             self._clock_offset_s = offset_s
-        stored_until = now - min(self._step_s, SCRAPE_TIMEOUT_S)
-        if self._next_step_at is None:
-            self._next_step_at = int(stored_until - self._backfill_s) // self._step_s * self._step_s
-        while self._next_step_at <= stored_until and uplink.unsent < MAX_BATCH:
-            is_latest = self._next_step_at + self._step_s > stored_until
-            await self._report_step(uplink, self._next_step_at, is_latest)
-            self._next_step_at += self._step_s
-        return max(MIN_POLL_S, self._next_step_at - stored_until)
-
-    async def _report_step(self, uplink: "Uplink", at: int, is_latest: bool) -> None:
-        sample = await asyncio.to_thread(self._fleet.sample, at)
-        if sample.nodes or sample.instances:
-            uplink.report(sample.model_copy(update={"taken_at": at - self._clock_offset_s}))
-        elif is_latest:
-            self._warn_once("no series of an engine, node_exporter or dcgm-exporter matches the selectors")
-            return
-        self._has_warned = False
 
     def _warn_once(self, message: str) -> None:
         if not self._has_warned:
@@ -85,12 +143,13 @@ def diagnose_once(prometheus: PrometheusClient, config: SourceConfig, name: str)
     now = int(prometheus.now())
     state = ClusterState()
     for ago_s in range(USUAL_HIT_RATE_WINDOW_S, -1, -LOOK_BACK_STEP_S):
-        sample = FleetReader(prometheus, config, name, STALE_AFTER_S).sample(now - ago_s)
+        fleet = FleetReader(prometheus, config, name, ONCE_SPAN_S)
+        sample = fleet.sample(now - ago_s)
         # What has left the fleet since an earlier sample must not be reported as stale.
         state.nodes = {}
         state.instances = {}
         state.add(name, sample, sample.taken_at)
-    if not (sample.nodes or sample.instances):
+    if fleet.presence.has_stalled(now) or not (sample.nodes or sample.instances):
         selectors = " or ".join(f"{{{matchers}}}" for _, matchers in config.selectors)
         raise InputError(
             f"{prometheus.url} has no recent series of an engine, node_exporter or dcgm-exporter that "

@@ -1,21 +1,34 @@
 """One scrape target of Prometheus. It may serve the series of an engine, a node, GPUs or a router."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from agents.collectors import dcgm, node_exporter
 from agents.collectors.engine import EngineReader, engine_prefix
-from agents.collectors.router import RouterReader
+from agents.collectors.router import RouterReader, RouterSample
 from agents.collectors.series import Scrape
 from agents.node.discovery import as_name
 from agents.node.nic_roles import NicRule
 from agents.node.nics import NicTracker
+from agents.prometheus.client import TargetKey
+from agents.prometheus.scrape_log import ScrapeLog, Span
 from twin.errors import InputError
 from twin.specs.roles import Role
-from twin.specs.sample import EngineSample, GpuSample, Histogram, NicSample
+from twin.specs.sample import EngineSample, GpuSample, NicSample
 
-STALE_AFTER_S = 75
-"""Figures stand until the next scrape, but no longer than this, which is 2.5 scrape intervals of 30 s."""
+log = logging.getLogger(__name__)
+
+
+class PoolTarget(NamedTuple):
+    """One target may serve the engines of two pools, as a Ray node does. A router's role is None."""
+
+    role: Role | None
+    key: TargetKey
+
+    @property
+    def address(self) -> str:
+        return f"{self.role} {self.key.job} {self.key.instance}"
 
 
 class RoleSelector(NamedTuple):
@@ -40,22 +53,25 @@ class SourceConfig:
     node_label: str = "node"
     name_label: str | None = None
     router_histogram: str | None = None
-    router_selector: str = 'job=~".*"'
+    router_selector: str | None = None
 
 
 class ScrapeTarget:
-    def __init__(self, role: Role | None, config: SourceConfig, interval_s: float) -> None:
-        """Make a target of the pool that has this role, or of the router if the role is None."""
-        self.role = role
+    """A target has the figures of the span that was last read, with histograms scaled to `interval_s`."""
+
+    def __init__(self, identity: PoolTarget, config: SourceConfig, interval_s: float) -> None:
+        self.role = identity.role
         self.node_name = ""
         self.instance_name: str | None = None
-        self.scraped_at = 0.0
         self.is_engine = False
-        self.had_up_series = False
-        self.engine_reader = EngineReader(interval_s)
+        self.restarts = 0
+        self.down_since: float | None = None
+        """Prometheus has found the target down, and this is the time of its last scrape."""
+        self._instance = identity.key.instance
         self._config = config
+        self._interval_s = interval_s
         self._nic_tracker = NicTracker(config.nic_rules)
-        self._router_reader = RouterReader(config.router_histogram or "", interval_s)
+        self._restarts_counted_until: float | None = None
         self.clear_figures()
 
     def clear_figures(self) -> None:
@@ -63,26 +79,51 @@ class ScrapeTarget:
         self.engines: list[EngineSample] | None = None
         self.nics: list[NicSample] = []
         self.gpus: list[GpuSample] = []
-        self.ttft: Histogram | None = None
+        self.router = RouterSample()
 
-    def read(self, scrapes: list[Scrape]) -> None:
-        """Read the newest scrape. Its rates run from the last one that was read, or at first the oldest."""
-        if not self.scraped_at:
-            self._read(scrapes[0])
-        if scrapes[-1].at > self.scraped_at:
-            self._read(scrapes[-1])
-
-    def _read(self, scrape: Scrape) -> None:
-        self.scraped_at = scrape.at
-        self.answers = True
-        self._read_names(scrape)
-        if self.role is None:
-            self.ttft = self._router_reader.read(scrape)
+    def read(self, scrape_log: ScrapeLog, span: Span) -> None:
+        self.clear_figures()
+        self._count_restarts(scrape_log, span)
+        scrapes = scrape_log.scrapes_around(span)
+        if not scrapes:
             return
-        self.nics = self._nic_tracker.read(node_exporter.ports_in(scrape), gpu_paths=[])
-        self.gpus = dcgm.gpus_in(scrape)
-        if engine_prefix(scrape):
-            self.engines = self.engine_reader.read(scrape)
+        self._read_names(scrapes[-1])
+        try:
+            if self.role is None:
+                self._read_router(scrapes)
+            else:
+                self._read_node(scrapes)
+                self._read_engines(scrapes)
+        except (ValueError, KeyError) as error:
+            log.warning("skipping %s: %s", self._instance, error)
+        self.answers = True
+
+    def _count_restarts(self, scrape_log: ScrapeLog, span: Span) -> None:
+        since = self._restarts_counted_until or span.since
+        self.restarts += sum(since < restart.until <= span.until for restart in scrape_log.restarts)
+        self._restarts_counted_until = max(since, span.until)
+
+    def _read_router(self, scrapes: list[Scrape]) -> None:
+        reader = RouterReader(self._config.router_histogram, self._interval_s)
+        for scrape in scrapes:
+            self.router = reader.sample(scrape)
+
+    def _read_node(self, scrapes: list[Scrape]) -> None:
+        ports = node_exporter.ports_in(scrapes[-1])
+        if len(scrapes) > 1:
+            earlier_ports = node_exporter.ports_in(scrapes[0])
+        else:  # The tracker must not take a rate from a reading of another span.
+            earlier_ports = [
+                replace(port, at=port.at - 1, rx_bytes=None, tx_bytes=None, errors=None) for port in ports
+            ]
+        self._nic_tracker.read(earlier_ports, gpu_paths=[])
+        self.nics = self._nic_tracker.read(ports, gpu_paths=[])
+        self.gpus = dcgm.gpus_in(scrapes[-1])
+
+    def _read_engines(self, scrapes: list[Scrape]) -> None:
+        reader = EngineReader(self._interval_s)
+        for scrape in filter(engine_prefix, scrapes):
+            self.engines = reader.read(scrape)
             self.is_engine = True
 
     def _read_names(self, scrape: Scrape) -> None:

@@ -51,7 +51,7 @@ def change(actor: Actor, name: str, policy: Policy, seen: int | None, guard_s: f
         return old
     now = time.time()
     # The last seconds may lack some agents' samples, which would look like a fall in the request rate.
-    reported_until = min(now, load_state(cluster).complete_until(now) or now)
+    reported_until = min(now, load_state(cluster).history_until(now) or now)
     trend = Trend.of(
         steps_between(cluster, reported_until - BASELINE_S, reported_until), declaration(cluster)
     )
@@ -105,7 +105,7 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
 def _reported_until(state: ClusterState, now: float) -> float:
     """Return where the telemetry ends. No agent is live while all are silent, or sending their spools."""
     newest_at = max((source.at for source in state.sources.values()), default=now)
-    return min(now, state.complete_until(now) or newest_at)
+    return min(now, state.history_until(now) or newest_at)
 
 
 def _judge(guard: Guard, watch: Watch, reported_until: float, now: float) -> Ending | None:

@@ -34,10 +34,11 @@ PREDICTIONS_FOR_ALERT = 2
 def refresh(cluster: Cluster) -> None:
     """Store a prediction of the cluster's last minutes, if one is due and the cluster has been steady."""
     now = time.time()
-    since = max(now - WINDOW_S, _settled_at(cluster))
-    if now - since < MIN_STRETCH_S:
-        return
     if cluster.predictions.filter(until__gt=now - MIN_INTERVAL_S).exists():
+        return
+    history_end = load_state(cluster).history_end(now)
+    since = max(history_end - WINDOW_S, _settled_at(cluster))
+    if history_end - since < MIN_STRETCH_S:
         return
     try:
         _store_prediction(cluster, _observe(cluster, since, now), since, now)

@@ -74,7 +74,7 @@ def observe_stretch(
     silence = Silence(definition, state, cluster.drains(), now)
     drained = nodes_lost_to(cluster.drains(), definition)
     speeds = slow_nodes(definition, state, now) | dict.fromkeys([*silence.lost_nodes, *drained.names])
-    reported_until = min(until, state.complete_until(now) or until)
+    reported_until = min(until, state.history_until(now) or until)
     aggregate, span_s = history.total(cluster, since, reported_until, now)
     silence.fill_in(aggregate, since, reported_until)
     try:
@@ -95,7 +95,8 @@ def for_calibration(actor: Actor, name: str, since: float | None = None) -> list
         since = now - history.HOUR_S
     since = max(since, now - MAX_CALIBRATION_AGE_S)
 
-    stretches = steady_stretches(cluster, definition, since, now - LATE_SAMPLES_S, now)
+    until = load_state(cluster).history_end(now) - LATE_SAMPLES_S
+    stretches = steady_stretches(cluster, definition, since, until, now)
 
     @cache
     def observed(stretch: Stretch) -> Observation | None:
@@ -155,7 +156,7 @@ def _observe_last_window(cluster: Cluster, state: ClusterState) -> Observation:
     definition = rows.definition(cluster)
     in_force = effective.current(cluster, state, now)
     try:
-        return observe_stretch(cluster, state, now - WINDOW_S, now, in_force)
+        return observe_stretch(cluster, state, state.history_end(now) - WINDOW_S, now, in_force)
     except TooLittleTraffic:
         silence = Silence(definition, state, cluster.drains(), now)
         last_seen_at = silence.engines_unseen_since

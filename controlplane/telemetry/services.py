@@ -3,7 +3,7 @@
 import time
 
 from django.db import transaction
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import Case, OuterRef, QuerySet, Subquery, When
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
@@ -15,7 +15,7 @@ from controlplane.incidents import services as incidents
 from controlplane.incidents.models import Incident
 from controlplane.telemetry import history, node_history
 from controlplane.telemetry.declared import declared_roles
-from controlplane.telemetry.models import StoredClusterState, StoredSample
+from controlplane.telemetry.models import Source, StoredClusterState, StoredSample
 from controlplane.telemetry.schemas import (
     ClusterStatus,
     History,
@@ -26,6 +26,7 @@ from controlplane.telemetry.schemas import (
 )
 from controlplane.telemetry.state import current_status, load_sources, load_state, lock_state, save_state
 from twin.specs.sample import InstanceSample, Sample
+from twin.telemetry.cluster_state import history_ends
 from twin.telemetry.differences import topology_differences
 from twin.telemetry.figures import figures_of
 from twin.telemetry.shape import shape_of_figures
@@ -96,7 +97,8 @@ def read_history(actor: Actor, name: str, since: float | None = None, until: flo
     now = time.time()
     since, until = _with_defaults(since, until)
     complete_until = current_status(cluster, now).at or now
-    return history.read(cluster, since, min(until, complete_until), now)
+    ends = [until, complete_until, *history_ends(load_sources(cluster), now)]
+    return history.read(cluster, since, min(ends), now)
 
 
 def read_node_history(
@@ -141,8 +143,17 @@ def node_detail(actor: Actor, name: str, node: str) -> NodeDetail:
 
 
 def _last_sample(cluster: Cluster, source: str) -> Sample | None:
-    stored = StoredSample.objects.filter(source__cluster=cluster, source__name=source).order_by("-pk").first()
-    return Sample.unpack(stored.packed) if stored else None
+    return next(iter(_last_samples(cluster.sources.filter(name=source))), None)
+
+
+def _last_samples(sources: QuerySet[Source]) -> list[Sample]:
+    """Return each source's newest sample. The Prometheus source sends older ones after it, for history."""
+    stored = StoredSample.objects.filter(source=OuterRef("pk")).values("packed")
+    newest = Case(
+        When(kind="prometheus", then=Subquery(stored.order_by("-at")[:1])),
+        default=Subquery(stored.order_by("-pk")[:1]),
+    )
+    return [Sample.unpack(packed) for packed in sources.values_list(newest, flat=True) if packed]
 
 
 def _instances_on(node: str, sample: Sample, cluster: Cluster) -> list[InstanceSample]:
@@ -156,11 +167,9 @@ def _instances_on(node: str, sample: Sample, cluster: Cluster) -> list[InstanceS
 def inventory(actor: Actor, name: str) -> Inventory:
     """Return what the agents last found, and where that differs from what was declared."""
     cluster = clusters.get(actor, name)
-    last_of_source = StoredSample.objects.filter(source=OuterRef("pk")).order_by("-pk").values("packed")[:1]
-    last_samples = cluster.sources.order_by("name").values_list(Subquery(last_of_source), flat=True)
     state = load_state(cluster)
     roles = declared_roles(cluster)
-    samples = [state.interpret(Sample.unpack(packed), roles) for packed in last_samples if packed]
+    samples = [state.interpret(sample, roles) for sample in _last_samples(cluster.sources.order_by("name"))]
     found = [node for sample in samples for node in sample.nodes]
     declared = rows.definition(cluster)
     return Inventory(nodes=found, differences=topology_differences(declared, found))

@@ -11,7 +11,7 @@ from controlplane.telemetry import history, node_history
 from controlplane.telemetry.declared import declaration, declared_roles, roster_after
 from controlplane.telemetry.models import StoredClusterState, StoredSample
 from twin.specs.sample import Message, Sample
-from twin.telemetry.aggregates import ClusterAggregate, seconds_covered
+from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.cluster_state import ClusterState, Status
 from twin.telemetry.interpretation import NO_DECLARED_ROLES, DeclaredRoles, lacks_roles
 from twin.telemetry.views import SourceView
@@ -87,10 +87,12 @@ def fold_new_samples(cluster: Cluster, now: float) -> ClusterState:
         sample = Sample.unpack(stored.packed)
         if roles is None and lacks_roles(sample):
             roles = declared_roles(cluster)
+        seconds = state.seconds_for_history(stored.source__name, sample, stored.at)
         aggregate = state.add(stored.source__name, sample, stored.at, roles or NO_DECLARED_ROLES)
         if stored.source__name in steering:
             aggregate.steered_s.add(1)
-        for_history[seconds_covered(sample, stored.at)].merge(aggregate)
+        if seconds:
+            for_history[seconds].merge(aggregate)
     StoredSample.objects.filter(pk__in=[stored.id for stored in batch]).update(folded=True)
     history.add(cluster, for_history, now)
     node_history.take_snapshot(cluster, state, now)

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from agents.collectors.router import DYNAMO_TTFT
 from agents.node.nic_roles import NicRule
 from agents.prometheus.client import PrometheusClient, parse_selector
 from agents.prometheus.fleet import FleetReader
@@ -41,6 +42,9 @@ def fleet(tmp_path_factory):
     every = series("p", 46e9) | series("d", 1e9)
     every |= {f'ttft_bucket{{{router},le="{le}"}}': lambda t, n=n: n * t for le, n in (("2", 0), ("+Inf", 5))}
     every[f"ttft_sum{{{router}}}"] = lambda t: 15 * t
+    front_end = 'job="dynamo",instance="f:80"'
+    every[f'{DYNAMO_TTFT}_bucket{{{front_end},le="+Inf"}}'] = lambda t: 5 * t
+    every[f"{DYNAMO_TTFT}_sum{{{front_end}}}"] = lambda t: 10 * t
     past = "".join(
         f"{name} {value(t)} {start + t}\n"
         for name, value in sorted(every.items())
@@ -56,7 +60,9 @@ def test_once_prints_the_bottleneck_with_no_server(fleet):
     assert "92%" in output
 
 
-@pytest.mark.parametrize(("options", "ttft_s"), [([], None), (["--router-ttft=ttft"], 3)])
+@pytest.mark.parametrize(
+    ("options", "ttft_s"), [([], None), (["--router-ttft=ttft"], 3), (["--router=job=dynamo"], 2)]
+)
 def test_end_to_end_ttft_comes_only_from_a_named_router(fleet, options, ttft_s):
     status = json.loads(
         command("twinpath-agent", "prometheus", fleet, "--once", "--json", *SIDES, *options).stdout

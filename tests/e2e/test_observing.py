@@ -2,11 +2,8 @@
 
 import socket
 import time
-from itertools import pairwise
-from math import ceil
 from threading import Thread
 
-import httpx
 from playwright.sync_api import expect
 
 from benchmarks.stack import eventually
@@ -30,33 +27,18 @@ def send_over_loopback():
             pass
 
 
-def send_between_even_scrapes(url, target):
-    """The kernel's count before it, and when it began and ended. None if a scrape was late or lost."""
-    before = loopback_bytes()
-    time.sleep(5)  # the points that are summed reach this far back
-    began = time.time()
-    send_over_loopback()
-    ended = time.time()
-    time.sleep(5)
-    query = f'scrape_duration_seconds{{instance="{target.address}"}}[{ceil(ended - began) + 4}s]'
-    reply = httpx.get(f"{url}/api/v1/query", params={"query": query, "time": ended + 2}, trust_env=False)
-    [series] = reply.json()["data"]["result"]
-    even = all(
-        ceil(then) == ceil(at) + 1 and abs(then - at - 1) < 0.04 and float(took_s) < 0.9
-        for (at, took_s), (then, _) in pairwise(series["values"])
-    )
-    return (before, began, ended) if even else None
-
-
 def points(api, cluster):
     found = api.get(f"clusters/{cluster}/telemetry").json().get("points", [])
     return [point for point in found if point["read_bytes_per_s"]["prefill"] is not None]
 
 
 def test_a_node_agent_and_a_prometheus_each_count_real_traffic(embedded, page, exporter, tmp_path):
-    engine, node = exporter(vllm(waiting=3)), exporter(loopback_counters)
+    failures = []
+    engine = exporter(vllm(waiting=3))
+    node = exporter(lambda: failures.pop() if failures else loopback_counters())
     targets = {each.address: {"role": "prefill", "node": "gpu-1"} for each in (engine, node)}
     api, common = embedded.client(embedded.token("viewer")), ["--server", embedded.urls[0]]
+    before = loopback_bytes()
     with prometheus(tmp_path, targets) as url:
         sources = {
             "hosts": ["run", "--role", "prefill", "--name", "gpu-1", "--engine", engine.url],
@@ -67,13 +49,14 @@ def test_a_node_agent_and_a_prometheus_each_count_real_traffic(embedded, page, e
             token = embedded.token("agent")
             embedded.start(cluster, "twinpath-agent", *arguments, *options, TWINPATH_TOKEN=token)
         eventually(lambda: all(len(points(api, cluster)) > 2 for cluster in sources))
-        before, began, ended = eventually(lambda: send_between_even_scrapes(url, node))
+        failures.append("The next scrape is lost.")
+        send_over_loopback()
+        ended = time.time()
         eventually(lambda: all(points(api, cluster)[-1]["at"] > ended + 4 for cluster in sources))
         carried = loopback_bytes() - before  # what was sent, and the traffic of any test beside this one
 
         for cluster in sources:
-            during = [point for point in points(api, cluster) if began - 3 <= point["at"] <= ended + 4]
-            counted = sum(point["read_bytes_per_s"]["prefill"] for point in during)
+            counted = sum(point["read_bytes_per_s"]["prefill"] for point in points(api, cluster))
             print(f"{cluster} counted {counted / SENT_BYTES:.2%} of what was sent")
             assert 0.95 * SENT_BYTES <= counted <= 1.05 * carried
 

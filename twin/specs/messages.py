@@ -10,7 +10,8 @@ from twin.specs.fault import Fault
 from twin.specs.plan import Plan
 from twin.specs.sample import Message, PlacedLoad, Sample
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds a sample's `only_for`. An agent that does not use it says 1, which any server takes."""
 MAX_MESSAGE_BYTES = 8 * 2**20
 MAX_BATCH = 100
 SOCKET_PATH = "ws/agent"
@@ -18,7 +19,7 @@ SOCKET_PATH = "ws/agent"
 
 class Hello(Message):
     type: Literal["hello"] = "hello"
-    version: int = VERSION
+    version: int = 1
     cluster: Name
     source: Name
     kind: Literal["node", "prometheus", "twin", "gateway", "probe"]

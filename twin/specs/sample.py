@@ -228,6 +228,11 @@ class Sample(Message):
     collectors: dict[Name, CollectorHealth] = Field(
         {}, max_length=64, description="These collectors belong to no node."
     )
+    only_for: Literal["live", "history"] | None = Field(
+        None,
+        description="A source whose data comes late sends the newest that it has for the live view, "
+        "and each interval for history once that is complete. If null, the sample is for both.",
+    )
     final: bool = Field(False, description="The source ends here on purpose, so its silence is no fault.")
 
     def pack(self) -> bytes:

@@ -45,6 +45,8 @@ MAX_SECONDS_OF_A_SAMPLE = 60
 """The state takes only the last seconds of a sample with a longer interval. History takes all of them."""
 USUAL_HIT_RATE_WINDOW_S = 3600
 """A sample's weight in the usual hit rate falls by a factor of e over this long."""
+MAX_HISTORY_LAG_S = 600
+"""A source whose history is further behind, as in a long backfill, no longer holds up that of the others."""
 FORGET_AFTER_S = 24 * 3600
 MAX_VIEWS = 8192
 """The state keeps at most this many sources, as many nodes, and as many instances."""
@@ -117,6 +119,11 @@ class ClusterState(Message):
         node_aggregates = [NodeAggregate.of(node) for node in sample.nodes]
         aggregate = ClusterAggregate.of(sample, node_aggregates)
         latest = self.sources.get(source)
+        if sample.only_for == "history":
+            self._update_usual_hit_rate(aggregate, at, sample.interval_s)
+            if latest:
+                latest.history_until = at
+            return aggregate
         namesake_at = None
         if latest and _is_from_a_namesake(sample, at, latest):
             namesake_at = min(at, latest.at)
@@ -128,6 +135,8 @@ class ClusterState(Message):
         if self.declaration.has_store is None and shows_a_store(sample):
             self.store_seen_at = at
         failures = {f"{source} {name}": detail for name, detail in failures_of(sample.collectors).items()}
+        if sample.only_for is None:
+            self._update_usual_hit_rate(aggregate, at, sample.interval_s)
         self.sources[source] = SourceView(
             at=at,
             interval_s=sample.interval_s,
@@ -135,6 +144,7 @@ class ClusterState(Message):
             namesake_at=namesake_at,
             failed_collectors=failures,
             dead_instances=sample.dead_instances,
+            history_until=latest.history_until if latest and sample.only_for else None,
         )
         self._add_to_seconds(sample, at, aggregate)
         for node, node_aggregate in zip(sample.nodes, node_aggregates, strict=True):
@@ -144,13 +154,23 @@ class ClusterState(Message):
         for instance in sample.instances:
             old_view = self.instances.get(instance.name)
             self.instances[instance.name] = view_instance(instance, source, at, sample.interval_s, old_view)
-        self._update_usual_hit_rate(aggregate, at, sample.interval_s)
         for name in sample.departed_nodes:
             if name not in self.roster.nodes:
                 self.nodes.pop(name, None)
         if sample.final:
             self.drop(source)
         return aggregate
+
+    def seconds_for_history(self, source: str, sample: Sample, at: float) -> range:
+        """Return the seconds that a sample adds to history. Call this before `add`."""
+        if sample.only_for == "live":
+            return range(0)
+        seconds = seconds_covered(sample, at)
+        latest = self.sources.get(source)
+        # A source that restarts with another step may cover some seconds again.
+        if sample.only_for and latest and latest.history_until and round(latest.history_until) in seconds:
+            return range(round(latest.history_until), seconds.stop)
+        return seconds
 
     def _add_to_seconds(self, sample: Sample, at: float, aggregate: ClusterAggregate) -> None:
         for second in seconds_covered(sample, at)[-MAX_SECONDS_OF_A_SAMPLE:]:
@@ -237,6 +257,15 @@ class ClusterState(Message):
         sources = self.live_sources(now).values()
         return min((round(source.namesake_at or source.at) for source in sources), default=None)
 
+    def history_until(self, now: float) -> int | None:
+        """Return the second up to which history has every live source's samples, or None if none is live."""
+        until = self.complete_until(now)
+        return None if until is None else min([until, *history_ends(self.sources, now)])
+
+    def history_end(self, now: float) -> float:
+        """Return the present, or the earlier time at which the history of a source with late data ends."""
+        return min([now, *history_ends(self.sources, now)])
+
     def failure(self, collector: str, now: float) -> str | None:
         """Return what a live source says is wrong with its collector of that name, if any does."""
         for name, source in self.live_sources(now).items():
@@ -314,6 +343,12 @@ class ClusterState(Message):
 
     def _instance_views(self, now: float) -> list[TrackedInstance]:
         return [view.as_stale() if view.is_stale(now) else view for view in self.instances.values()]
+
+
+def history_ends(sources: Mapping[str, SourceView], now: float) -> list[int]:
+    """Return where history ends for each live source that sends it apart from its live samples."""
+    ends = [source.history_until for source in sources.values() if not source.is_stale(now)]
+    return [round(end) for end in ends if end is not None and now - end <= MAX_HISTORY_LAG_S]
 
 
 def _is_from_a_namesake(sample: Sample, at: float, latest: SourceView) -> bool:

@@ -66,6 +66,8 @@ class SourceView(LastReport):
     """Each failure's detail is keyed by "SOURCE COLLECTOR"."""
     dead_instances: dict[str, str] | None = None
     """A gateway has found these instances dead. It is None for a source that probes no instance."""
+    history_until: float | None = None
+    """The source sends history apart from its live samples, and has sent it up to this time."""
 
 
 def failures_of(collectors: dict[str, CollectorHealth]) -> dict[str, str]:
