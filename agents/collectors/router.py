@@ -45,9 +45,6 @@ class RouterReader:
         self._interval_s = interval_s
         self._previous: Scrape | None = None
 
-    def read(self, scrape: Scrape) -> Histogram | None:
-        return self.sample(scrape).ttft
-
     def sample(self, scrape: Scrape) -> RouterSample:
         """Return the router's figures. Its latencies are unknown in the first scrape, and after a restart."""
         self._require_ttft(scrape)

@@ -16,7 +16,6 @@ START_JITTER_S = 2
 BLANK = 1e18
 """A value of at least this is dropped, because DCGM marks a missing value with one near 2^63."""
 COUNTER_SUFFIXES = ("_total", "_bucket", "_sum", "_count")
-_COUNTER_SUFFIXES = COUNTER_SUFFIXES
 _ENGINES_UNDER_RAY = ("ray_vllm_", "ray_sglang_")
 
 
