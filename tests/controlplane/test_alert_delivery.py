@@ -193,7 +193,7 @@ def test_each_alertmanager_is_told_again_with_its_password_and_a_redirect_is_no_
 
 
 def test_pagerduty_gets_one_page_that_resolves_and_every_message_links_to_the_incident(
-    run, configure, services
+    run, configure, services, client
 ):
     configure(
         URL=f"{URL}/",
@@ -219,6 +219,8 @@ def test_pagerduty_gets_one_page_that_resolves_and_every_message_links_to_the_in
     query = parse_qs(urlsplit(link).query)
     assert link.startswith(f"{URL}/clusters/c?")
     assert int(query["since"][0]) < Alert.objects.last().started_at < int(query["until"][0])
+    path = link.removeprefix(URL)
+    assert parse_qs(urlsplit(client.get(path).url).query) == {"next": [path]}  # It outlasts signing in.
 
     messages = [body["attachments"][0] for body in services["slack"].accepted]
     assert [message["title"].split()[0] for message in messages] == ["[firing]", "[resolved]", "[firing]"]
