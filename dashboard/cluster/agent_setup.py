@@ -19,6 +19,11 @@ from dashboard.widgets import card, copyable, row, stack
 
 TOKEN_PREFIX_CHARS = 50
 """A token is named after its cluster, with room left for a random suffix."""
+INSTALL_AGENT = """\
+UV_PROJECT_ENVIRONMENT=/opt/twinpath uv sync --frozen --no-managed-python --only-group agent
+uv pip install --python /opt/twinpath --no-deps .
+ln -sf /opt/twinpath/bin/twinpath-agent /usr/local/bin/"""
+"""The README has the same commands, and the systemd unit runs what they install."""
 
 
 def agent_command(cluster_name: str, token: str = "...", cluster: Cluster | None = None) -> str:
@@ -42,10 +47,11 @@ def agent_setup_card(actor: Actor, cluster: Cluster, with_adoption: bool = True)
         _step(
             "Install the agent on each GPU host",
             html.Small(
-                "Run this in a copy of Twinpath's source, with Python 3.11 or later. "
-                "The source's deploy folder has a systemd unit and Kubernetes DaemonSets."
+                "Run this as root in a clone of Twinpath, with uv and Python 3.11 or later. It gives the "
+                "agent an environment of its own. The clone's deploy folder has a systemd unit, "
+                "and a Helm chart for Kubernetes."
             ),
-            copyable("pip install ."),
+            copyable(INSTALL_AGENT),
         ),
         _step(
             "Start it with a token",

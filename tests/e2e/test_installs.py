@@ -2,19 +2,30 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 
 from benchmarks.stack import eventually
+from dashboard.cluster import agent_setup
 from tests.support import ROOT, program
+
+INSTALLING = (ROOT / "README.md").read_text().partition("## Installing")[2].partition("\n## ")[0]
+INSTALL_ALL, INSTALL_AGENT = re.findall(r"```shell\n(.*?)\n```", INSTALLING, re.DOTALL)
 
 
 def run(*command, **options):
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True, **options)
+
+
+def run_script(script, uv, folder, **environment):
+    environment |= {"PATH": f"{Path(uv).parent}:{os.environ['PATH']}", "UV_PYTHON": sys.executable}
+    run("sh", "-ec", script, cwd=folder, env=os.environ | environment)
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +66,12 @@ def test_an_install_from_git_has_every_file_of_the_wheel(uv, repository, wheel, 
     assert files == {name: (tmp_path / name).read_bytes() for name in files}
 
 
-def test_an_installed_twinpath_runs_and_simulates(uv, wheel, stack, page):
-    venv = stack.folder / "venv"
-    run(uv, "venv", "-q", "--python", sys.executable, venv)
-    run(uv, "pip", "install", "-q", "--python", venv, wheel, cwd=stack.folder)
-    stack.environment["PATH"] = str(venv / "bin")
+def test_an_installed_twinpath_runs_and_simulates(uv, repository, stack, page):
+    commands = stack.folder / "bin"
+    folders = {"UV_TOOL_DIR": str(stack.folder / "tools"), "UV_TOOL_BIN_DIR": str(commands)}
+    run_script(INSTALL_ALL, uv, repository, **folders)
+    assert sorted(path.name for path in commands.iterdir()) == ["twinpath", "twinpath-agent"]
+    stack.environment["PATH"] = str(commands)
 
     result = json.loads(stack.output("simulate", "paper-27b", "--set", "workload.agents=4", "--json"))
     assert result["requests"]["completed"] > 0
@@ -70,13 +82,32 @@ def test_an_installed_twinpath_runs_and_simulates(uv, wheel, stack, page):
 
 def test_the_agents_own_dependencies_are_enough(uv, repository, stack, embedded, exporter):
     venv = stack.folder / "venv"
-    environment = os.environ | {"UV_PROJECT_ENVIRONMENT": str(venv), "UV_PYTHON": sys.executable}
-    run(uv, "sync", "-q", "--frozen", "--only-group", "agent", cwd=repository, env=environment)
-    run(uv, "pip", "install", "-q", "--python", venv, "--no-deps", ".", cwd=repository)
+    script = INSTALL_AGENT.replace("/opt/twinpath", str(venv)).replace("/usr/local/bin", str(stack.folder))
+    run_script(script, uv, repository)
+    assert not list(venv.glob("lib/*/site-packages/django"))
+    agent = stack.folder / "twinpath-agent"
     options = ["--server", embedded.urls[0], "--cluster", "c", "--engine", exporter("").url]
-    stack.start("agent", venv / "bin/twinpath-agent", "run", *options, TWINPATH_TOKEN=embedded.token("agent"))
+    stack.start("agent", agent, "run", *options, TWINPATH_TOKEN=embedded.token("agent"))
 
     api = embedded.client(embedded.token("viewer"))
     assert eventually(lambda: api.get("clusters/c/status").json().get("nodes"))
-    assert "--once" in run(venv / "bin/twinpath-agent", "prometheus", "--help").stdout
-    assert json.loads(run(venv / "bin/twinpath-agent", "sample", "--json").stdout)["nics"]
+    assert "--once" in run(agent, "prometheus", "--help").stdout
+    assert json.loads(run(agent, "sample", "--json").stdout)["nics"]
+
+
+def test_the_readme_the_dashboard_and_the_unit_agree():
+    assert agent_setup.INSTALL_AGENT == INSTALL_AGENT
+    [started] = re.findall(
+        r"^ExecStart=(\S+)", (ROOT / "deploy/twinpath-agent.service").read_text(), re.MULTILINE
+    )
+    assert started in INSTALL_AGENT.split()
+
+
+def test_an_install_over_openai_agents_says_what_it_broke(uv, wheel, tmp_path):
+    for package in "openai-agents", wheel:
+        run(
+            uv, "pip", "install", "-q", "--python", sys.executable, "--no-deps", "--target", tmp_path, package
+        )
+    command = [sys.executable, "-S", "-c", "from agents import Agent"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "Twinpath has overwritten a file of openai-agents" in result.stderr
