@@ -12,6 +12,8 @@ from agents.prometheus.scrape_log import ScrapeLog, Span
 from agents.prometheus.target import PoolTarget, ScrapeTarget, SourceConfig
 from twin.specs.sample import Sample
 
+STEPS_PER_FETCH = 20
+
 
 class HistoryReader:
     def __init__(self, prometheus: PrometheusClient, config: SourceConfig, name: str, step_s: int) -> None:
@@ -20,26 +22,22 @@ class HistoryReader:
         self._name = name
         self._step_s = step_s
         self._targets: dict[PoolTarget, ScrapeTarget] = {}
+        self._logs: dict[PoolTarget, ScrapeLog] = {}
+        self._fetched_until = 0
 
-    def samples(self, since: int, until: int, now: float) -> list[Sample]:
-        """Return the samples of the steps between two times. A step with no scrape around it has none."""
+    def sample(self, at: int, complete_until: int, now: float) -> Sample:
+        """Return the sample of the step that ends at `at`. Steps must be asked for in order.
 
-        def is_enough(_: PoolTarget, scrape_log: ScrapeLog) -> bool:
-            return scrape_log.oldest_at <= since and scrape_log.complete_until >= until
-
-        span = Span(since, until)
-        logs = self._finder.logs(self._finder.near(span), span, now, is_enough)
-        self._targets = {
-            identity: self._targets.get(identity) or ScrapeTarget(identity, self._config, self._step_s)
-            for identity in logs
-        }
-        samples = [self._sample(logs, start + self._step_s) for start in range(since, until, self._step_s)]
-        return [sample for sample in samples if sample.nodes or sample.instances or sample.ttft]
-
-    def _sample(self, logs: dict[PoolTarget, ScrapeLog], at: int) -> Sample:
+        Later steps are fetched with it, but none past `complete_until`, after which scrapes may be missing.
+        """
+        if at > self._fetched_until:
+            since = at - self._step_s
+            until = min(complete_until, since + STEPS_PER_FETCH * self._step_s)
+            self._fetch(Span(since, until), now)
+            self._fetched_until = until
         step = Span(at - self._step_s, at)
         present = {}
-        for identity, scrape_log in logs.items():
+        for identity, scrape_log in self._logs.items():
             if scrape_log.oldest_at > step.until or scrape_log.newest_at <= step.since:
                 continue
             target = self._targets[identity]
@@ -48,3 +46,13 @@ class HistoryReader:
             if target.answers:
                 present[identity] = target
         return assemble(present, InstanceRegistry(self._name), at, self._step_s)
+
+    def _fetch(self, span: Span, now: float) -> None:
+        def is_enough(_: PoolTarget, scrape_log: ScrapeLog) -> bool:
+            return scrape_log.oldest_at <= span.since and scrape_log.complete_until >= span.until
+
+        self._logs = self._finder.logs(self._finder.near(span), span, now, is_enough)
+        self._targets = {
+            identity: self._targets.get(identity) or ScrapeTarget(identity, self._config, self._step_s)
+            for identity in self._logs
+        }

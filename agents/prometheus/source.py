@@ -22,7 +22,6 @@ LIVE_BOOT_ID = "prometheus-live"
 """Live samples run ahead of history's, so they are numbered apart."""
 MAX_CLOCK_DRIFT_S = 2
 MIN_POLL_S = 0.2
-STEPS_PER_READ = 20
 MAX_UNSENT = 2 * MAX_BATCH
 """While the control plane is away, no more samples than this are kept. History is read again later."""
 ONCE_SPAN_S = 60
@@ -47,56 +46,53 @@ class PrometheusSource:
         self._live_at = 0
         self._complete_until = 0
         """Prometheus has every scrape that the steps up to this time need."""
-        self._history_until: int | None = None
+        self._history_until = 0
         self._clock_offset_s = 0.0
         """Prometheus's clock is this far ahead of this host's."""
-        self._asked_at = 0.0
-        """Prometheus last gave its time at this time of this host's."""
         self._has_warned = False
 
     async def run(self, uplink: "Uplink") -> None:
         while True:
             try:
-                now = await asyncio.to_thread(self._prometheus.now)
-                self._note_clock(now)
-                for sample in await asyncio.to_thread(self.due_samples, now, uplink.unsent):
-                    taken_at = sample.taken_at - self._clock_offset_s
-                    uplink.report(sample.model_copy(update={"taken_at": taken_at}))
-                wait_s = self._wait_s(now, uplink.unsent)
+                wait_s = await self._report_due_steps(uplink)
             except PrometheusUnavailable as error:
                 self._warn_once(f"{error}; trying again")
                 wait_s = self._step_s
             await asyncio.sleep(wait_s)
 
-    def due_samples(self, now: float, unsent: int = 0) -> list[Sample]:
-        """Return the live sample if a step has ended, and the next of history. Times are Prometheus's."""
-        samples = []
-        if self._step_before(now) > self._live_at:
-            live = self._read_live(self._step_before(now))
-            if live and unsent < MAX_UNSENT:
-                samples.append(live)
-        if unsent < MAX_BATCH:
-            try:
-                samples += self._read_history(now)
-            except (
-                PrometheusUnavailable
-            ) as error:  # A query of the past may fail while the present is served.
-                if not samples:
-                    raise
-                log.warning("history must wait: %s", error)
-        return samples
+    async def _report_due_steps(self, uplink: "Uplink") -> float:
+        """Report the live sample and some of history, and return the seconds until more is due."""
+        now = await asyncio.to_thread(self._prometheus.now)
+        asked_at = steady_time()
+        if abs(now - asked_at - self._clock_offset_s) > MAX_CLOCK_DRIFT_S:
+            self._clock_offset_s = now - asked_at
+        live = await asyncio.to_thread(self.read_live, now)
+        if live and uplink.unsent < MAX_UNSENT:
+            self._report(uplink, live)
+        # A large fleet's backfill must not keep the next live sample back until the source seems stale.
+        deadline = steady_time() + self._step_s / 2
+        while self.is_behind and uplink.unsent < MAX_BATCH:
+            if sample := await asyncio.to_thread(self.read_history, now):
+                self._report(uplink, sample)
+            if steady_time() > deadline:
+                return 0
+        if self.is_behind:
+            return MIN_POLL_S
+        return max(MIN_POLL_S, self._live_at + self._step_s - now - (steady_time() - asked_at))
 
-    @property
-    def is_behind(self) -> bool:
-        """Steps of history are complete, and have yet to be read."""
-        return self._history_until is not None and self._history_until < self._complete_until
+    def _report(self, uplink: "Uplink", sample: Sample) -> None:
+        uplink.report(sample.model_copy(update={"taken_at": sample.taken_at - self._clock_offset_s}))
 
-    def _read_live(self, at: int) -> Sample | None:
+    def read_live(self, now: float) -> Sample | None:
+        """Return the live sample, if a step has ended since the last. `now` is by Prometheus's clock."""
+        at = self._step_before(now)
+        if at <= self._live_at:
+            return None
         sample = self._fleet.sample(at)
         self._live_at = at
         # History stays behind the live view, so that the newest sample by time is always a live one.
         self._complete_until = self._step_before(min(at - 1, self._fleet.presence.complete_until(at)))
-        if self._history_until is None:
+        if not self._history_until:
             self._history_until = min(self._complete_until, self._step_before(at - self._backfill_s))
         if self._fleet.presence.has_stalled(at):
             self._warn_once(f"{self._prometheus.url} has had no new scrape of any target for minutes")
@@ -107,30 +103,23 @@ class PrometheusSource:
         self._has_warned = False
         return sample.model_copy(update={"boot_id": LIVE_BOOT_ID, "only_for": "live"})
 
-    def _read_history(self, now: float) -> list[Sample]:
-        since = self._history_until
-        if since is None or since >= self._complete_until:
-            return []
-        until = min(self._complete_until, since + STEPS_PER_READ * self._step_s)
-        samples = self._history.samples(since, until, now)
-        self._history_until = until
-        return [sample.model_copy(update={"only_for": "history"}) for sample in samples]
+    @property
+    def is_behind(self) -> bool:
+        """Steps of history are complete, and have yet to be read."""
+        return self._history_until < self._complete_until
 
-    def _wait_s(self, now: float, unsent: int) -> float:
-        if self.is_behind:
-            return 0 if unsent < MAX_BATCH else MIN_POLL_S
-        reading_s = steady_time() - self._asked_at
-        return max(MIN_POLL_S, self._live_at + self._step_s - now - reading_s)
+    def read_history(self, now: float) -> Sample | None:
+        """Return the sample of history's next step, or None if no target was scraped around it."""
+        at = self._history_until + self._step_s
+        sample = self._history.sample(at, self._complete_until, now)
+        self._history_until = at
+        if not (sample.nodes or sample.instances or sample.ttft):
+            return None
+        return sample.model_copy(update={"only_for": "history"})
 
     def _step_before(self, at: float) -> int:
         """Return the end of the last step that ends by `at`."""
         return int(at) // self._step_s * self._step_s
-
-    def _note_clock(self, now: float) -> None:
-        self._asked_at = steady_time()
-        offset_s = now - self._asked_at
-        if abs(offset_s - self._clock_offset_s) > MAX_CLOCK_DRIFT_S:
-            self._clock_offset_s = offset_s
 
     def _warn_once(self, message: str) -> None:
         if not self._has_warned:

@@ -194,9 +194,10 @@ class Watch:
             arrived = bisect_right(self._points, now, key=lambda point: point.arrives_at)
             self._write(self._points[:arrived])
             del self._points[:arrived]
-            self._store(self._source.due_samples(now))
+            samples = [self._source.read_live(now)]
             while self._source.is_behind:
-                self._store(self._source.due_samples(now))
+                samples.append(self._source.read_history(now))
+            self._store(filter(None, samples))
             self.state.advance(now)
             self.statuses[t] = self.state.status(now)
             for kind, subject in active_conditions(self.state, Slo(), now):

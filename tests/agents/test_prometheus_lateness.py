@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from agents.node.nic_roles import NicRule
 from agents.prometheus.client import PrometheusClient
 from agents.prometheus.presence import LOOKBACK_S
 from agents.prometheus.source import diagnose_once
@@ -76,7 +77,7 @@ def test_a_real_prometheus_that_is_written_to_late(tmp_path):
 def test_once_knows_the_rates_at_every_moment_of_a_slow_scrape(tmp_path, monkeypatch):
     targets = [Target("vllm", "a", 60, 17, work=float), Target("node", "a", 120, 95, work=float)]
     start = int(time.time()) - 900
-    config = SourceConfig([("prefill", 'role="prefill"')], [])
+    config = SourceConfig([("prefill", 'role="prefill"')], [NicRule.parse("mlx5_0=storage")])
     with prometheus(tmp_path, options=RECEIVER) as url:
         remote_write(url, [point for target in targets for point in target.points(start, 600)])
         client = PrometheusClient(url)
@@ -84,7 +85,7 @@ def test_once_knows_the_rates_at_every_moment_of_a_slow_scrape(tmp_path, monkeyp
             monkeypatch.setattr(client, "now", partial(float, now))
             status = diagnose_once(client, config, "prometheus")
             assert status.requests_per_s == pytest.approx(5)
-            assert [node.name for node in status.nodes] == ["a"]
+            assert status.read_bytes_per_s.prefill == pytest.approx(1e9)
 
 
 def random_steps(rng, low, high, until):
