@@ -26,6 +26,7 @@ from controlplane.errors import Refusal
 from controlplane.faults import api as faults
 from controlplane.manifests import api as manifests
 from controlplane.openapi import DocumentedApi
+from controlplane.pods import api as pods
 from controlplane.policies import api as policies
 from controlplane.policy_changes import api as policy_changes
 from controlplane.predictions import api as predictions
@@ -47,6 +48,7 @@ _ROUTERS = (
     policy_changes.router,
     policies.router,
     telemetry.router,
+    pods.router,
     scheduler.router,
     scaling.router,
     faults.router,

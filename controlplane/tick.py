@@ -7,6 +7,7 @@ from django.db import transaction
 from controlplane.alerts import outbox
 from controlplane.alerts import services as alerts
 from controlplane.clusters.models import Cluster
+from controlplane.pods import services as pods
 from controlplane.policies import guards
 from controlplane.scaling import services as scaling
 from controlplane.scheduler import services as scheduler
@@ -14,7 +15,7 @@ from controlplane.telemetry.state import fold_new_samples
 
 
 def tick(cluster: Cluster) -> None:
-    """Fold the cluster's new samples, then review its alerts, plan, guards and scaling advice."""
+    """Fold the cluster's new samples, then review its alerts, plan, pods, guards and scaling advice."""
     now = time.time()
     with transaction.atomic():
         state = fold_new_samples(cluster, now)
@@ -23,6 +24,7 @@ def tick(cluster: Cluster) -> None:
         if cluster.serving:
             scheduler.review(cluster, state, now)
     # These may take the cluster's lock. Taking it while the state's lock is held could deadlock.
+    pods.review(cluster, state)
     guards.review(cluster, state, now)
     if cluster.serving:
         scaling.review(cluster, state, now)

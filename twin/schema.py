@@ -42,6 +42,12 @@ class Spec(BaseModel):
         return f"did you mean {', '.join(choices)}?"
 
 
+class Message(BaseModel):
+    """Unknown keys are ignored, so that either end of the socket can be upgraded first."""
+
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
+
+
 class Preset(Spec):
     """A preset is written as a catalog name, as `{preset: name, key: override}`, or in full."""
 

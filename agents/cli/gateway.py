@@ -1,11 +1,13 @@
 """The command that runs the gateway."""
 
+from collections.abc import Mapping, Sized
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from agents.cli import kubernetes
 from agents.cli.options import (
     DEFAULT_SERVER,
     NO_CLUSTER,
@@ -73,6 +75,12 @@ def gateway(
         float,
         Option(min=1, max=86400, help="Treat an engine as hung after this many seconds with no progress."),
     ] = 60,
+    selectors: kubernetes.Selectors = None,
+    namespaces: kubernetes.Namespaces = None,
+    role_label: kubernetes.RoleLabel = None,
+    engine_port: kubernetes.EnginePort = None,
+    models: kubernetes.ModelNames = None,
+    hardware: kubernetes.HardwareName = None,
 ) -> None:
     """Serve OpenAI's and Anthropic's APIs in front of vLLM or SGLang.
 
@@ -110,14 +118,22 @@ def gateway(
     if len(tokens) == 1:
         tokens *= len(clusters)  # The control plane says so if the token is not for them all.
     _check_one_for_each(clusters, tokens, {"--state": state or [], "--record": record or []})
+    _require_one_each(clusters, {"--kubernetes": selectors, "--model": models})
     with ExitStack() as open_files:
         links = []
         for index, cluster_name in enumerate(clusters):
             uplink = uplink_to(server, cluster_name, name, "gateway", token=tokens[index])
             path = state[index] if state else state_path(f"{cluster_name}.{name}.json")
-            plans = PlanStore(cluster_name, path, name)
+            selector = selectors[index] if selectors else None
+            model = models[index] if models else None
+            fleet = kubernetes.pod_fleet(
+                selector, namespaces, role_label, engine_port, model=model, hardware=hardware
+            )
+            plans = PlanStore(cluster_name, path, name, follows_pods=fleet is not None)
+            if fleet and not fleet.watch_problem:  # The saved pods' addresses may belong to others by now.
+                plans.on_pods(fleet.read_once())
             turns = open_files.enter_context(closing(TurnsTable(record[index]))) if record else None
-            links.append(ClusterLink(uplink, plans, turns))
+            links.append(ClusterLink(uplink, plans, turns, fleet))
         try:
             uvloop.run(main.run(links, settings))
         except RefusedAgent as refusal:
@@ -140,10 +156,15 @@ def _check_one_for_each(clusters: list[str], tokens: list[str], files: dict[str,
         raise InputError("a cluster is named twice in --cluster")
     if len(tokens) != len(clusters):
         raise InputError(f"there are {len(tokens)} tokens for {len(clusters)} clusters: {TOKEN_FOR_EACH}")
+    _require_one_each(clusters, files)
     outputs: dict[str, Path | None] = {}
     for option, paths in files.items():
-        if paths and len(paths) != len(clusters):
-            raise InputError(f"give {option} once for each --cluster, in their order")
         for cluster, path in zip(clusters, paths, strict=False):
             outputs[option if len(clusters) == 1 else f"{cluster}'s {option}"] = path
     require_distinct(outputs)
+
+
+def _require_one_each(clusters: list[str], values_by_option: Mapping[str, Sized | None]) -> None:
+    for option, values in values_by_option.items():
+        if values and len(values) != len(clusters):
+            raise InputError(f"give {option} once for each --cluster, in their order")

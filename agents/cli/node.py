@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Option
 
+from agents.cli import kubernetes
 from agents.cli.options import (
     DEFAULT_SERVER,
     Cluster,
@@ -19,6 +20,7 @@ from agents.cli.options import (
     state_path,
     uplink_to,
 )
+from agents.labels import as_name
 from twin.errors import InputError
 from twin.io.console import require_distinct
 from twin.specs.roles import ROLES, Role
@@ -80,17 +82,24 @@ def run(
             help="The file that keeps up to 64 MiB of unsent samples. By default it is in your state folder."
         ),
     ] = None,
+    selector: kubernetes.Selector = None,
+    namespaces: kubernetes.Namespaces = None,
+    role_label: kubernetes.RoleLabel = None,
+    engine_port: kubernetes.EnginePort = None,
+    model: kubernetes.ModelName = None,
+    hardware: kubernetes.HardwareName = None,
 ) -> None:
     """Report this host and its engines to the control plane every second."""
     from agents.node import discovery
     from agents.node.agent import INTERVAL_S, NodeAgent, router_collector
     from agents.node.engines import EngineMonitor
+    from agents.node.pods import PodEngines
     from twin.io.http import require_http_url
 
     if router_ttft and not router:
         raise InputError("--router-ttft needs --router, the address of the router's metrics")
     require_distinct({"--spool": spool}, file_sd or [])
-    name = discovery.as_name(name or socket.gethostname())
+    name = as_name(name or socket.gethostname())
     node_role = cast(Role, role.value) if role else None
     static_targets = [discovery.from_option(url, node_role) for url in engines or ()]
     services = [discovery.from_option(service, node_role) for service in dns or ()]
@@ -98,14 +107,18 @@ def run(
     listed_targets = [target for path in file_sd or () for target in discovery.from_file(path, node_role)]
     discovery.require_one_role([*static_targets, *services, *listed_targets])
     discoverers = _discoverers(file_sd or [], services, node_role)
+    fleet = kubernetes.pod_fleet(selector, namespaces, role_label, engine_port, node_role, model, hardware)
     agent = NodeAgent(
         host=_host_monitor(name, node_role, sysfs, nics, dcgm) if host else None,
         engines=EngineMonitor(name, static_targets, discoverers, INTERVAL_S),
         router=router_collector(require_http_url(router), router_ttft) if router else None,
+        pods=PodEngines(fleet) if fleet else None,
     )
     if spool is None:
-        spool = state_path(f"{discovery.as_name(cluster or '')}.{name}.spool")
+        spool = state_path(f"{as_name(cluster or '')}.{name}.spool")
     uplink = uplink_to(server, cluster, name, "node", spool)
+    if fleet:
+        fleet.start()
     uplink.run_beside(agent.run(uplink))
 
 
@@ -115,6 +128,10 @@ def sample(
     nics: NicRules = None,
     dcgm: Dcgm = None,
     as_json: Json = False,
+    selector: kubernetes.Selector = None,
+    namespaces: kubernetes.Namespaces = None,
+    role_label: kubernetes.RoleLabel = None,
+    engine_port: kubernetes.EnginePort = None,
 ) -> None:
     """Print one reading of this host and its engines. No control plane is needed."""
     from agents.cli.printing import reading_as_json, show_reading
@@ -122,13 +139,18 @@ def sample(
     from agents.node import discovery
     from agents.node.agent import INTERVAL_S, NodeAgent
     from agents.node.engines import EngineMonitor
+    from agents.node.pods import PodEngines
 
-    name = discovery.as_name(socket.gethostname())
+    name = as_name(socket.gethostname())
     targets = [discovery.from_option(url, None) for url in engines or ()]
     discovery.require_one_role(targets)
+    fleet = kubernetes.pod_fleet(selector, namespaces, role_label, engine_port)
+    if fleet:
+        fleet.read_once()
     agent = NodeAgent(
         host=_host_monitor(name, None, sysfs, nics, dcgm),
         engines=EngineMonitor(name, targets, {}, INTERVAL_S),
+        pods=PodEngines(fleet) if fleet else None,
     )
     reading = agent.sample(boot_id="once", sequence=1, taken_at=0, wait_s=TIMEOUT_S)
     if as_json:

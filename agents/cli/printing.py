@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from twin.specs.hardware import gbps
+from twin.specs.pods import PodInstance
 from twin.specs.probe import HostReport, LoadLatency, ProbeReport
 from twin.specs.sample import CollectorHealth, EngineSample, GpuSample, NicSample, Sample
 from twin.telemetry.cluster_state import Status
@@ -26,11 +27,14 @@ def reading_as_json(sample: Sample) -> dict[str, Any]:
     [node] = sample.nodes
     collectors = {name: health.model_dump() for name, health in _collector_health(sample).items()}
     engines = [
-        {"instance": instance.name} | engine.model_dump()
+        {"instance": instance.name, "role": instance.role} | engine.model_dump()
         for instance in sample.instances
         for engine in instance.engines
     ]
-    return node.model_dump() | {"collectors": collectors, "engines": engines}
+    reading = node.model_dump() | {"collectors": collectors, "engines": engines}
+    if sample.pods:
+        reading["pods"] = [pod.model_dump() for pod in sample.pods.instances]
+    return reading
 
 
 def show_reading(sample: Sample) -> None:
@@ -39,6 +43,7 @@ def show_reading(sample: Sample) -> None:
     for note in sorted({nic.note for nic in node.nics if nic.note}):
         _console.print(note)
     _print_table([_gpu_row(gpu) for gpu in node.gpus])
+    _print_table([_pod_row(pod) for pod in sample.pods.instances] if sample.pods else [])
     _print_table([_engine_row(each.name, engine) for each in sample.instances for engine in each.engines])
     _print_table([_collector_row(name, health) for name, health in _collector_health(sample).items()])
 
@@ -111,7 +116,7 @@ def show_probe(report: ProbeReport) -> None:
 def _collector_health(sample: Sample) -> dict[str, CollectorHealth]:
     """Return the health of the node's collectors. Each engine's scraper is listed as one of them."""
     [node] = sample.nodes
-    health = dict(node.collectors)
+    health = node.collectors | sample.collectors
     for instance in sample.instances:
         health[instance.name] = CollectorHealth(
             state="ok" if instance.engines else "failed", detail=instance.detail
@@ -143,6 +148,16 @@ def _gpu_row(gpu: GpuSample) -> Row:
         "utilisation": share(gpu.busy),
         "HBM used": size(gpu.hbm_used_bytes),
         "HBM": size(gpu.hbm_total_bytes),
+    }
+
+
+def _pod_row(pod: PodInstance) -> Row:
+    return {
+        "pod": pod.name,
+        "role": pod.role,
+        "nodes": ", ".join(pod.nodes) or UNKNOWN,
+        "address": pod.url or UNKNOWN,
+        "state": pod.detail.removeprefix("is ") or pod.state,
     }
 
 

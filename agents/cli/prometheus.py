@@ -78,7 +78,7 @@ def prometheus(
     ] = None,
 ) -> None:
     """Read a fleet from the Prometheus that it already has."""
-    from agents.node.discovery import as_name
+    from agents.labels import as_name
     from agents.node.nic_roles import NicRule
     from agents.prometheus.access import Access, split_address
     from agents.prometheus.client import PrometheusClient, parse_selector
@@ -134,7 +134,7 @@ def _role_selectors(options: dict[Role, list[str] | None]) -> "list[RoleSelector
 
 
 def _default_selector(role: Role) -> str:
-    from agents.node.discovery import ROLE_BY_LABEL
+    from agents.labels import ROLE_BY_LABEL
 
     labels = [label for label, its_role in ROLE_BY_LABEL.items() if its_role == role]
     return f"role=~{'|'.join(labels)}" if len(labels) > 1 else f"role={role}"

@@ -11,11 +11,13 @@ from agents.gateway.errors import Rejection
 from agents.gateway.peers import PeerGateways
 from agents.gateway.serving_cluster import ServingCluster
 from agents.link.follower import Follower
+from twin.control.pods import Blueprint, with_pods
 from twin.errors import InputError, explain
 from twin.schema import MAYBE_NEWER
 from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Peers
 from twin.specs.plan import Plan
+from twin.specs.pods import PodInstance
 from twin.specs.sample import Message
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,10 @@ class StateFile(Message):
 class PlanStore(Follower):
     """Applies each topology and plan to the serving cluster, and saves them."""
 
-    def __init__(self, cluster_name: str, path: Path, gateway_name: str = "gateway") -> None:
+    def __init__(
+        self, cluster_name: str, path: Path, gateway_name: str = "gateway", follows_pods: bool = False
+    ) -> None:
+        """With `follows_pods`, the instances are those of `on_pods`, and the control plane gives the rest."""
         super().__init__()
         self.cluster_name = cluster_name
         self.peers = PeerGateways(gateway_name)
@@ -40,6 +45,9 @@ class PlanStore(Follower):
         self.problem: str | None = "the control plane has not yet sent a topology and a plan"
         """The problem says why the latest topology is not being served, if it is not."""
         self._path = path
+        self._follows_pods = follows_pods
+        self._ready_pods: list[PodInstance] | None = None
+        self._has_new_engines = True
         saved = _load(path)
         if saved is None:
             return
@@ -57,8 +65,18 @@ class PlanStore(Follower):
         return self.cluster
 
     def on_topology(self, definition: ClusterDefinition, previous: ClusterDefinition | None) -> None:
+        self._has_new_engines = True
         self._apply()
         self._save()
+
+    def on_pods(self, pods: list[PodInstance]) -> None:
+        """Serve the pods that are ready. The requests of any other finish where they are."""
+        ready = [pod for pod in pods if pod.state == "ready"]
+        if ready != self._ready_pods:
+            self._ready_pods = ready
+            self._has_new_engines = True
+            self._apply()
+            self._save()
 
     def on_plan(self, plan: Plan) -> None:
         self._apply()
@@ -70,24 +88,51 @@ class PlanStore(Follower):
 
     def _apply(self) -> None:
         if self.definition and not self.definition.cluster:
-            self.problem = f"{self.definition.name} declares no model and no pools"
-        elif self.definition and self.plan:
+            self.problem = self._why_undeclared(self.definition)
+        elif self.definition and self.plan and self._has_new_engines:
+            self._has_new_engines = False
             self._apply_topology(self.definition, self.plan)
         if self.cluster and self.plan:
             self.cluster.follow(self.plan)
 
+    def _why_undeclared(self, definition: ClusterDefinition) -> str:
+        if not self._follows_pods:
+            return f"{definition.name} declares no model and no pools"
+        if not self._ready_pods:
+            return "no pod is ready"
+        return (
+            f"the control plane has not yet made pools of the pods; it needs a model (--model), "
+            f"and the Topology tab of {definition.name} says what else"
+        )
+
     def _apply_topology(self, definition: ClusterDefinition, plan: Plan) -> None:
         """Serve the topology. If that is impossible, report why, and go on serving the last one."""
         try:
+            served = self._with_ready_pods(definition)
             if self.cluster is None:
-                self.cluster = ServingCluster(definition, plan)
-            elif definition is not self.cluster.definition:
-                self.cluster.redefine(definition)
+                self.cluster = ServingCluster(served, plan)
+            elif served != self.cluster.definition:
+                self.cluster.redefine(served)
         except InputError as error:
+            if str(error) != self.problem:
+                log.error("the new topology is not used: %s", error)
             self.problem = str(error)
-            log.error("the new topology is not used: %s", error)
         else:
             self.problem = None
+        if self.cluster and self._ready_pods is not None:
+            # The last topology may still have pods that are ready no longer.
+            ready = {(pod.name, pod.url) for pod in self._ready_pods}
+            instances = self.cluster.instances.values()
+            self.cluster.withhold({each.name for each in instances if (each.name, each.url) not in ready})
+
+    def _with_ready_pods(self, definition: ClusterDefinition) -> ClusterDefinition:
+        """Until the pods have been listed, those that the definition was last known to have stand in."""
+        assert definition.cluster
+        if self._ready_pods is not None:
+            return with_pods(definition, self._ready_pods, Blueprint.of(definition.cluster)).definition
+        if self._follows_pods and not definition.follows_pods:
+            raise InputError("the pods have not been listed yet")
+        return definition
 
     def _save(self) -> None:
         if self.cluster is None or self.plan is None:

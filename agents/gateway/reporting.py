@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from itertools import count
+from typing import TYPE_CHECKING
 
 from agents.clock import steady_time
 from agents.gateway.plan_store import PlanStore
@@ -25,6 +26,9 @@ from twin.specs.sample import (
 )
 from twin.telemetry.histograms import histogram_of
 
+if TYPE_CHECKING:
+    from agents.kubernetes.fleet import PodFleet
+
 INTERVAL_S = 1.0
 FLUSH_S = 2
 MAX_DETAIL_CHARACTERS = 300
@@ -36,7 +40,14 @@ Problems = dict[str, str | None]
 
 
 class Reporter:
-    def __init__(self, uplink: Uplink, plans: PlanStore, other_problems: Callable[[], Problems]) -> None:
+    def __init__(
+        self,
+        uplink: Uplink,
+        plans: PlanStore,
+        other_problems: Callable[[], Problems],
+        fleet: "PodFleet | None" = None,
+    ) -> None:
+        self._fleet = fleet
         self._uplink = uplink
         self._plans = plans
         self._other_problems = other_problems
@@ -85,6 +96,7 @@ class Reporter:
             queued=cluster.dispatcher.queue() if cluster else None,
             placed=own_loads(cluster.dispatcher.ledger)[:MAX_PLACED_LOADS] if cluster else [],
             dead_instances=_dead_instances(cluster) if cluster else None,
+            pods=self._fleet.next_report() if self._fleet else None,
             collectors={name: _health(problem) for name, problem in self._problems(served).items()},
             final=self._is_finishing,
         )

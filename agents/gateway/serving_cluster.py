@@ -46,6 +46,7 @@ class ServingCluster:
         self._served_at: dict[str | None, dict[int, float]] = {}
         """Each engine, known by its URL and rank, last finished a request at this time."""
         self._last_failures: dict[str, _Failure] = {}
+        self._withheld: set[str] = set()
         self._define(definition)
 
     @property
@@ -122,6 +123,16 @@ class ServingCluster:
         self._last_failures = {
             name: failure for name, failure in self._last_failures.items() if name in self.instances
         }
+        self._dispatch()
+
+    def withhold(self, names: set[str]) -> None:
+        """Give these instances no new request, whatever their probes say, and blame them for nothing."""
+        released = dict.fromkeys(self._withheld - names, EngineHealth.SUSPECT)
+        withheld = dict.fromkeys(names, EngineHealth.DEAD)
+        self._withheld = names
+        for name in names:
+            self._last_failures.pop(name, None)
+        self.dispatcher.set_health(self.dispatcher.unhealthy | released | withheld)
         self._dispatch()
 
     def set_peer_loads(self, loads_by_peer: Sequence[Sequence[PlacedLoad]]) -> None:
@@ -241,9 +252,9 @@ class ServingCluster:
             self._dispatch()
 
     def _is_current(self, instance: InstanceSpec) -> bool:
-        """An instance's former address says nothing of its health at the new one."""
+        """A former address says nothing of an instance's health, and nothing changes a withheld one's."""
         current = self.instances.get(instance.name)
-        return current is not None and current.url == instance.url
+        return current is not None and current.url == instance.url and instance.name not in self._withheld
 
     def _dispatch(self) -> None:
         if not self.dispatcher.waiting:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from agents.gateway.attempt import Attempt
 from agents.gateway.connectors import ConnectorRegistry
@@ -23,8 +24,13 @@ from agents.gateway.tokens.prefixes import PrefixIndex
 from agents.gateway.turns_table import TurnsTable
 from agents.link.uplink import Uplink
 from twin.errors import InputError
+from twin.specs.sample import PODS
+
+if TYPE_CHECKING:
+    from agents.kubernetes.fleet import PodFleet
 
 log = logging.getLogger(__name__)
+POD_POLL_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class ClusterLink:
     uplink: Uplink
     plans: PlanStore
     turns: TurnsTable | None
+    fleet: "PodFleet | None" = None
 
 
 class Upstream:
@@ -48,10 +55,11 @@ class Upstream:
         self._uplink = link.uplink
         self._uplink.follower = link.plans
         self._turns = link.turns
+        self._fleet = link.fleet
         self._metrics = metrics
         self._p2p = P2pMonitor()
         self._health = HealthChecker(self.engines, link.plans, self._p2p, stall_s)
-        self._reporter = Reporter(link.uplink, link.plans, self._problems)
+        self._reporter = Reporter(link.uplink, link.plans, self._problems, link.fleet)
         side_client = HttpClient({})
         self._connectors = ConnectorRegistry(self.engines, side_client, link.plans)
         self.protocols = ProtocolTable(self._connectors, side_client)
@@ -60,6 +68,8 @@ class Upstream:
 
     async def run(self) -> None:
         tasks = [self._reporter.run(), self._health.run(), self._connectors.run(), self.models.run()]
+        if self._fleet:
+            tasks.append(self._follow_pods(self._fleet))
         await asyncio.gather(self._stay_connected(), *tasks)
 
     async def say_goodbye(self) -> None:
@@ -75,9 +85,21 @@ class Upstream:
                 raise
             log.error("%s; serving goes on, by the last plan", refusal)
 
+    async def _follow_pods(self, fleet: "PodFleet") -> None:
+        """The gateway watches the pods itself, so that it follows them while the control plane is away."""
+        fleet.start()
+        followed = None
+        while True:
+            latest = fleet.instances
+            if latest is not None and latest is not followed:
+                followed = latest
+                self.plans.on_pods(latest)
+            await asyncio.sleep(POD_POLL_S)
+
     def _problems(self) -> Problems:
         recording_problem = self._turns.problem if self._turns else None
-        return {"connectors": self._connectors.problem, "recording": recording_problem}
+        problems = {"connectors": self._connectors.problem, "recording": recording_problem}
+        return problems | ({PODS: self._fleet.problem} if self._fleet else {})
 
     def _on_served(self, attempt: Attempt, ended_at: float) -> None:
         served = attempt.as_served(ended_at)

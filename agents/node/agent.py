@@ -12,6 +12,7 @@ from agents.collectors.http import scrape
 from agents.collectors.router import RouterReader, RouterSample, router_names
 from agents.node.engines import EngineMonitor
 from agents.node.host import HostMonitor
+from agents.node.pods import PodEngines
 from twin.specs.sample import ROUTER, InstanceSample, NodeSample, ReadActivity, Sample
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class NodeAgent:
     host: HostMonitor | None
     engines: EngineMonitor
     router: Collector[RouterSample] | None = None
+    pods: PodEngines | None = None
 
     async def run(self, uplink: "Uplink") -> None:
         due = steady_time()
@@ -44,14 +46,19 @@ class NodeAgent:
 
     def sample(self, boot_id: str, sequence: int, taken_at: float, wait_s: float) -> Sample:
         """Run every collector, and make a sample of what they have read within `wait_s`."""
-        self.engines.update_targets()
+        self.engines.update_targets(self.pods.targets() if self.pods else ())
         host_collectors = self.host.collectors if self.host else {}
         other_collectors = self._other_collectors()
         read_together([*host_collectors.values(), *other_collectors.values(), *self.engines.scrapers], wait_s)
 
         node = self.host.sample() if self.host else None
         instances = self.engines.sample()
-        reads = self._add_reads(node, instances) if node else {}
+        if self.pods:
+            instances = [self.pods.with_readiness(instance) for instance in instances]
+        reads = self.pods.reads(instances) if self.pods else {}
+        if node:
+            reads |= self._add_reads(node, instances)
+        health = {name: collector.health for name, collector in other_collectors.items()}
         routed = (self.router.value if self.router else None) or RouterSample()
         return Sample(
             boot_id=boot_id,
@@ -64,8 +71,8 @@ class NodeAgent:
             ttft=routed.ttft,
             tpot=routed.tpot,
             queued=routed.queued,
-            collectors={name: collector.health for name, collector in other_collectors.items()}
-            | self.engines.failures(),
+            pods=self.pods.fleet.next_report() if self.pods else None,
+            collectors=health | self.engines.failures() | (self.pods.health() if self.pods else {}),
         )
 
     def _other_collectors(self) -> dict[str, Collector[Any]]:
@@ -74,7 +81,7 @@ class NodeAgent:
         return collectors | self.engines.discoverers
 
     def _add_reads(self, node: NodeSample, instances: list[InstanceSample]) -> dict[str, ReadActivity]:
-        static_names = self.engines.static_names()
-        hosted = [each for each in instances if each.name in static_names and node.role in (each.role, None)]
+        names = self.engines.static_names() | (self.pods.names_on(node.name) if self.pods else set())
+        hosted = [each for each in instances if each.name in names and node.role in (each.role, None)]
         activity = add_reads(node, hosted)
         return {node.name: activity} if activity else {}

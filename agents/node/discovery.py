@@ -10,24 +10,13 @@ from typing import NamedTuple, cast
 import yaml
 from pydantic import RootModel
 
+from agents.labels import ROLE_BY_LABEL, as_name
 from twin.errors import InputError, validated
 from twin.io.http import require_http_url
 from twin.schema import NAME_PATTERN
 from twin.specs.roles import ROLES, Role
 from twin.specs.sample import Message
 
-MAX_NAME_CHARACTERS = 63
-ROLE_BY_LABEL: dict[str, Role] = {
-    "prefill": "prefill",
-    "decode": "decode",
-    "colocated": "colocated",
-    # The rest are values of llm-d's label `llm-d.ai/role`.
-    "encode-prefill": "prefill",
-    "both": "colocated",
-    "prefill-decode": "colocated",
-    "encode-prefill-decode": "colocated",
-}
-"""vLLM's `kv_both` names no role: with NIXL, prefill and decode engines are started with it too."""
 _URL_PARTS = re.compile(r"(?P<scheme>\w+://)(?P<host>\[.*]|[^:/]+)(?P<rest>.*)")
 
 
@@ -95,12 +84,6 @@ def role_conflicts(targets: Iterable[EngineTarget]) -> dict[str, str]:
 def require_one_role(targets: Iterable[EngineTarget]) -> None:
     for conflict in role_conflicts(targets).values():
         raise InputError(f"{conflict}; list it once, as colocated if it both prefills and decodes")
-
-
-def as_name(text: str) -> str:
-    """Turn any text, such as a host name or an address, into a valid name."""
-    name = re.sub(r"[^A-Za-z0-9._-]", "-", text).lstrip("._-")
-    return name[:MAX_NAME_CHARACTERS] or "unnamed"
 
 
 def _targets_of(group: _TargetGroup, role: Role | None) -> list[EngineTarget]:

@@ -1,7 +1,7 @@
 """The engines that a node agent scrapes."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from agents.collectors.collector import MAX_DETAIL_CHARACTERS, Collector
 from agents.collectors.dialects import NAMES
@@ -39,18 +39,19 @@ class EngineMonitor:
         self._instances: list[ListedInstance] = []
         self._scrapers: dict[str, EngineScraper] = {}
         self._role_conflicts: dict[str, str] = {}
+        self._targets_left_out = 0
 
     @property
     def scrapers(self) -> list[EngineScraper]:
         return list(self._scrapers.values())
 
-    def update_targets(self) -> None:
+    def update_targets(self, of_pods: Sequence[EngineTarget] = ()) -> None:
         """Take up the engines that have been discovered. While a discoverer fails, its last list stands."""
         for name, discoverer in self.discoverers.items():
             latest = discoverer.value
             if latest is not None:
                 self._discovered[name] = latest
-        targets = list(self._static_targets)
+        targets = [*self._static_targets, *of_pods]
         for discovered in self._discovered.values():
             targets += discovered
         self._role_conflicts = role_conflicts(targets)
@@ -58,6 +59,7 @@ class EngineMonitor:
         # Of two listings of one address the later stands, so that must be the one that has a role.
         with_a_role = {target.address for target in targets if target.role}
         targets = [target for target in targets if target.role or target.address not in with_a_role]
+        self._targets_left_out = max(0, len(targets) - MAX_TARGETS)
         targets = targets[:MAX_TARGETS]
         self._instances = self._registry.update(targets, time.monotonic())
         urls = [target.address for target in targets]
@@ -66,11 +68,19 @@ class EngineMonitor:
         }
 
     def failures(self) -> dict[str, CollectorHealth]:
-        """Return a failed collector if engines are left out because discovery gives them two roles."""
-        if not self._role_conflicts:
-            return {}
-        detail = "; ".join(self._role_conflicts.values())[:MAX_DETAIL_CHARACTERS]
-        return {"engine-roles": CollectorHealth(state="failed", detail=detail)}
+        """Return a failed collector for each reason for which engines are left out."""
+        problems = {}
+        if self._role_conflicts:
+            problems["engine-roles"] = "; ".join(self._role_conflicts.values())
+        if self._targets_left_out:
+            problems["engine-count"] = (
+                f"an agent scrapes at most {MAX_TARGETS} engines, so {self._targets_left_out} are left out; "
+                "divide them among several agents"
+            )
+        return {
+            name: CollectorHealth(state="failed", detail=problem[:MAX_DETAIL_CHARACTERS])
+            for name, problem in problems.items()
+        }
 
     def static_names(self) -> set[str]:
         """Return the instances that were given by address. A discovered one may be on any host."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from agents.collectors.connector import add_reads
 from agents.collectors.router import merge_router_samples
-from agents.node.discovery import EngineTarget, as_name
+from agents.labels import as_name
+from agents.node.discovery import EngineTarget
 from agents.node.instances import InstanceRegistry
 from agents.prometheus.target import PoolTarget, ScrapeTarget
 from twin.specs.sample import InstanceSample, NodeSample, ReadActivity, Sample

@@ -8,7 +8,7 @@ from agents.collectors import dcgm, node_exporter
 from agents.collectors.engine import EngineReader, engine_prefix
 from agents.collectors.router import RouterReader, RouterSample
 from agents.collectors.series import Scrape
-from agents.node.discovery import as_name
+from agents.labels import as_name
 from agents.node.nic_roles import NicRule
 from agents.node.nics import NicTracker
 from agents.prometheus.client import TargetKey

@@ -54,6 +54,17 @@ def connector_option(role: str, store: object, **options: object) -> list[str]:
     return ["--kv-transfer-config", json.dumps(config)]
 
 
+def vllm_command(model: str | Path, host: str, port: int) -> list[object]:
+    return [
+        *(PYTHON, "-m", "vllm.entrypoints.openai.api_server"),
+        *("--model", MODELS / model, "--served-model-name", SERVED_NAME),
+        *("--host", host, "--port", port),
+        *("--dtype", "float32", "--max-model-len", 4096, "--kv-cache-memory-bytes", KV_BYTES),
+        *("--enforce-eager", "--enable-prompt-tokens-details", "--disable-uvicorn-access-log"),
+        *("--gpu-memory-utilization", 0.01),
+    ]
+
+
 class VllmEngine:
     def __init__(
         self,
@@ -69,15 +80,7 @@ class VllmEngine:
         self.name = name
         self.url = f"http://{host}:{port}"
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=REQUEST_TIMEOUT_S)
-        command = [
-            *(PYTHON, "-m", "vllm.entrypoints.openai.api_server"),
-            *("--model", MODELS / model, "--served-model-name", SERVED_NAME),
-            *("--host", host, "--port", port),
-            *("--dtype", "float32", "--max-model-len", 4096, "--kv-cache-memory-bytes", KV_BYTES),
-            *("--enforce-eager", "--enable-prompt-tokens-details", "--disable-uvicorn-access-log"),
-            *("--gpu-memory-utilization", 0.01),
-            *options,
-        ]
+        command = [*vllm_command(model, host, port), *options]
         self.process = start(name, *command, **ENVIRONMENT | dict(environment))
 
     def wait_until_ready(self) -> None:

@@ -20,6 +20,7 @@ from twin.specs.topology import InstanceSpec
 def add_instance(actor: Actor, name: str, new: NewInstance) -> Json:
     """Add an instance with its new nodes, and return it as it is then stored."""
     definition = rows.definition(clusters.lock(actor, name))
+    _require_no_pods(definition)
     if any(instance.name == new.name for instance in definition.instances):
         raise Conflict(f"{name} already has an instance named {new.name}; choose another name")
     clusters.replace(actor, name, with_instance(definition, new), action="instance.add")
@@ -31,6 +32,7 @@ def remove_instance(actor: Actor, name: str, instance_name: str, keep_nodes: boo
     cluster = clusters.lock(actor, name)
     definition = rows.definition(cluster)
     leaving = find_instance(definition, instance_name)
+    _require_no_pods(definition)
     if definition.cluster:
         _require_another_in_service(cluster, definition, leaving)
     clusters.replace(actor, name, without_instance(definition, leaving, keep_nodes), action="instance.remove")
@@ -65,6 +67,13 @@ def find_instance(definition: ClusterDefinition, instance_name: str) -> Instance
         if instance.name == instance_name:
             return instance
     raise NotFound(f"the cluster {definition.name} has no instance named {instance_name!r:.80}")
+
+
+def _require_no_pods(definition: ClusterDefinition) -> None:
+    if definition.follows_pods:
+        raise Conflict(
+            f"the instances of {definition.name} come from its pods, so add or delete a pod instead"
+        )
 
 
 def _require_another_in_service(

@@ -21,6 +21,7 @@ class Cluster(models.Model):
     drained_instances = models.JSONField(
         default=list, db_default=[], help_text="The sorted names of the instances that are drained by name"
     )
+    pod_record = models.JSONField(null=True, help_text="The PodRecord of the pods' last review")
 
     class Meta:
         ordering = ["name"]
@@ -38,6 +39,9 @@ class Cluster(models.Model):
     def policy_number(self, etag: int | None) -> int | None:
         """Return the policy revision that an ETag stands for. A deleted cluster's stands for none."""
         return None if etag is None else max(0, etag - self.revisions_before)
+
+    def follows_pods(self) -> bool:
+        return self.instances.filter(options__has_key="pod").exists()
 
     def basis(self) -> Basis:
         """Return where the cluster's figures come from."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from controlplane.clusters.models import Cluster, Instance, Nic, Node
 from controlplane.replies import Json
+from twin.control.adoption import Intent
 from twin.control.drains import Drains
 from twin.scheduling.capabilities import Capabilities
 from twin.schema import brief
@@ -25,6 +26,18 @@ def definition(cluster: Cluster) -> ClusterDefinition:
 def definition_without_topology(cluster: Cluster) -> ClusterDefinition:
     """Return the cluster's definition without its stored nodes and instances. This makes no query."""
     return ClusterDefinition.model_validate(summary(cluster))
+
+
+def intent(cluster: Cluster) -> Intent:
+    """Return what the cluster serves, or is to serve."""
+    if cluster.serving:
+        return Intent(cluster=cluster.serving)
+    return Intent.model_validate(cluster.intended or {})
+
+
+def keep_intent(cluster: Cluster, intended: Intent) -> None:
+    cluster.intended = brief(intended)
+    cluster.save(update_fields=["intended"])
 
 
 def stored_policy(cluster: Cluster) -> Policy:

@@ -98,12 +98,14 @@ def replace(
     seen_revision: int | None = None,
     policy: Policy | None = None,
     action: str = "cluster.change",
+    from_pods: bool = False,
 ) -> Cluster:
     """Replace a cluster's definition, and record that in the audit log as `action`.
 
     The model must fit in memory under `policy`, if the caller is about to set one, or else the stored policy.
     A cluster that is declared for the first time, and whose policy nobody has changed, gets its default one.
     A definition that changes nothing adds no revision and no entry.
+    Instances that come from pods change only if `from_pods` says that the pods have.
     """
     cluster = lock(actor, name)
     if seen_revision is not None and seen_revision != cluster.revision:
@@ -113,18 +115,25 @@ def replace(
     if definition.name != name:
         raise Refusal(f"a cluster cannot be renamed; keep the name {name}")
     before = rows.document(cluster)
-    if are_equivalent(ClusterDefinition.model_validate(before), definition):
+    old = ClusterDefinition.model_validate(before)
+    if are_equivalent(old, definition):
         return cluster
     first_default = None if policy else _first_default_policy(cluster, definition)
     policy = policy or first_default or rows.stored_policy(cluster)
     require_fit(definition, policy.switches())
-    topology = definition.topology()
-    require_service(topology, rows.drains_after(cluster, topology))
+    if not from_pods:
+        _require_same_pods(old, definition)
+        topology = definition.topology()
+        require_service(topology, rows.drains_after(cluster, topology))
 
     old_drains = cluster.drains()
     rows.store(cluster, definition)
     reason = ended_drains(old_drains, cluster.drains())
-    audit.record(actor, action, name, before, rows.document(cluster), reason, revision=cluster.revision)
+    after = rows.document(cluster)
+    if from_pods:  # A rolling update makes two changes for each pod.
+        before = _with_names_only(before)
+        after = _with_names_only(after)
+    audit.record(actor, action, name, before, after, reason, revision=cluster.revision)
     if first_default:
         revision = cluster.policies.create(number=2, policy=brief(first_default), author=actor.name)
         reason = "this is the default policy for the pools that are now declared"
@@ -133,6 +142,18 @@ def replace(
             actor, "policy.change", name, placeholder, revision.policy, reason, revision=revision.number
         )
     return cluster
+
+
+def _require_same_pods(old: ClusterDefinition, new: ClusterDefinition) -> None:
+    if old.follows_pods and new.follows_pods and old.instances != new.instances:
+        raise Conflict(
+            f"the instances of {old.name} come from its pods, so change the pods instead; "
+            "if they have changed since you read the cluster, read it again"
+        )
+
+
+def _with_names_only(document: Json) -> Json:
+    return document | {kind: [part["name"] for part in document[kind]] for kind in ("nodes", "instances")}
 
 
 def are_equivalent(one: ClusterDefinition, other: ClusterDefinition) -> bool:

@@ -14,7 +14,6 @@ from twin.control import adoption
 from twin.control.adoption import Findings, Intent
 from twin.errors import InputError, validated
 from twin.models.model import Model
-from twin.schema import brief
 from twin.specs.definition import ClusterDefinition
 from twin.specs.hardware import Hardware
 from twin.telemetry.cluster_state import Status
@@ -26,13 +25,6 @@ class Adopted(NamedTuple):
     found: Findings
     why_no_pools: str | None
     """The model and the pools could not be declared for this reason. It is None if they are declared."""
-
-
-def intent_of(cluster: Cluster) -> Intent:
-    """Return what the cluster serves, or is to serve."""
-    if cluster.serving:
-        return Intent(cluster=cluster.serving)
-    return Intent.model_validate(cluster.intended or {})
 
 
 def named_intent(model: str | None, hardware: str) -> Intent:
@@ -47,7 +39,7 @@ def named_intent(model: str | None, hardware: str) -> Intent:
 def create_awaiting_hosts(actor: Actor, definition: ClusterDefinition, intent: Intent) -> Cluster:
     """Create a real cluster that gets its pools when its hosts are adopted."""
     cluster = clusters.create(actor, definition)
-    _keep_intent(cluster, intent)
+    rows.keep_intent(cluster, intent)
     return cluster
 
 
@@ -69,14 +61,14 @@ def adopt(actor: Actor, name: str, chosen: Intent | None = None) -> Adopted:
     found = findings_of(cluster, definition, status)
     if not (found.hosts or found.engines or lacks_only_pools(definition)):
         raise Conflict(f"the agents of {name} report nothing that is not declared already")
-    intent = intent_of(cluster)
+    intent = rows.intent(cluster)
     if chosen and not intent.cluster:
-        intent = chosen
+        intent = chosen.model_copy(update={"settings": intent.settings})
     samples = telemetry.inventory(actor, name).nodes
     topology = adoption.adopted_topology(definition, found, status, samples, intent)
 
     why_no_pools = "no model is chosen"
-    if intent.model or intent.cluster:
+    if intent.cluster_keys() or intent.cluster:
         try:
             with_pools = adoption.with_pools(definition, topology, status, intent)
             clusters.replace(actor, name, with_pools, action=ACTION)
@@ -87,14 +79,9 @@ def adopt(actor: Actor, name: str, chosen: Intent | None = None) -> Adopted:
         else:
             return Adopted(found, why_no_pools=None)
     cluster = clusters.replace(actor, name, adoption.with_hosts_only(definition, topology), action=ACTION)
-    _keep_intent(cluster, intent)
+    rows.keep_intent(cluster, intent)
     return Adopted(found, why_no_pools)
 
 
 def lacks_only_pools(definition: ClusterDefinition) -> bool:
     return bool(definition.nodes) and definition.cluster is None
-
-
-def _keep_intent(cluster: Cluster, intent: Intent) -> None:
-    cluster.intended = brief(intent)
-    cluster.save(update_fields=["intended"])

@@ -44,7 +44,7 @@ def _have_served(state: ClusterState, role: Role, now: float) -> tuple[set[str],
     answering = set()
     silent = set()
     for name, instance in state.instances.items():
-        if instance.role != role or instance.state == "retired":
+        if instance.role != role or instance.state == "retired" or name in state.roster.departed_pods:
             continue
         if instance.state == "ready" and not instance.is_stale(now):
             answering.add(name)

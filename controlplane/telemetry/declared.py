@@ -37,6 +37,7 @@ def roster_after(old: Roster, cluster: Cluster) -> Roster:
     if old.revision != cluster.revision:
         nodes = frozenset(cluster.nodes.values_list("name", flat=True))
         roster = old.redeclared(cluster.revision, nodes, dict(cluster.instances.values_list("name", "nodes")))
+        roster.follows_pods = cluster.follows_pods()
     drains = {
         "drained_nodes": frozenset(cluster.drained),
         "drained_instances": frozenset(cluster.drained_instances),

@@ -16,7 +16,7 @@ from django.db.models.functions import Cast
 
 from controlplane.clusters.models import Cluster
 from controlplane.telemetry.declared import declaration
-from controlplane.telemetry.models import Boot, Rollup, StoredSample
+from controlplane.telemetry.models import Boot, Rollup, Source, StoredSample
 from controlplane.telemetry.schemas import History, HistoryPoint, Period
 from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.figures import figures_of
@@ -153,5 +153,7 @@ def _finest_width_s(since: float, until: float, now: float) -> int:
 def expire(now: float) -> None:
     StoredSample.objects.filter(folded=True, at__lt=now - SAMPLE_RETENTION_S).delete()
     Boot.objects.filter(heard_at__lt=now - BOOT_RETENTION_S).delete()
+    # Pods and autoscaled nodes keep getting new names, which would otherwise use up a cluster's sources.
+    Source.objects.filter(kind__in=["node", "gateway"], boot=None).delete()
     for width_s, retention_s in RETENTION_S_BY_WIDTH.items():
         Rollup.objects.filter(width_s=width_s, start__lt=now - retention_s - width_s).delete()

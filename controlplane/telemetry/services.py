@@ -25,7 +25,7 @@ from controlplane.telemetry.schemas import (
     PastStatus,
 )
 from controlplane.telemetry.state import current_status, load_sources, load_state, lock_state, save_state
-from twin.specs.sample import InstanceSample, Sample
+from twin.specs.sample import Sample
 from twin.telemetry.cluster_state import history_ends
 from twin.telemetry.differences import topology_differences
 from twin.telemetry.figures import figures_of
@@ -124,22 +124,28 @@ def _require_in_order(since: float, until: float) -> None:
 
 
 def node_detail(actor: Actor, name: str, node: str) -> NodeDetail:
-    """Return a node's last sample and the instances that run on it, or neither if the node is stale."""
+    """Return a node's last sample and the instances that run on it, as far as live agents report them."""
     cluster = clusters.get(actor, name)
     state = load_state(cluster)
+    now = time.time()
     view = state.nodes.get(node)
     if view is None and node not in cluster.nodes.values_list("name", flat=True):
         raise NotFound(f"{name} has no node named {node!r:.80}, declared or found")
-    sample = None
-    if view is not None and not view.is_stale(time.time()):
-        sample = _last_sample(cluster, view.source)
-    if sample is None:
-        return NodeDetail(sample=None, instances=[])
-    sample = state.interpret(sample, declared_roles(cluster))
-    return NodeDetail(
-        sample=next((each for each in sample.nodes if each.name == node), None),
-        instances=_instances_on(node, sample, cluster),
-    )
+    declared = set(state.roster.instances_on(node))
+    reporters = [view, *(state.instances.get(instance) for instance in declared)]
+    sources = sorted({each.source for each in reporters if each and not each.is_stale(now)})
+    roles = declared_roles(cluster)
+    samples = [
+        state.interpret(sample, roles) for source in sources if (sample := _last_sample(cluster, source))
+    ]
+
+    node_sample = None
+    instances = []
+    for sample in samples:
+        is_own_agent = [each.name for each in sample.nodes] == [node] and not state.roster.follows_pods
+        instances += [each for each in sample.instances if is_own_agent or each.name in declared]
+        node_sample = next((each for each in sample.nodes if each.name == node), node_sample)
+    return NodeDetail(sample=node_sample, instances=instances)
 
 
 def _last_sample(cluster: Cluster, source: str) -> Sample | None:
@@ -154,14 +160,6 @@ def _last_samples(sources: QuerySet[Source]) -> list[Sample]:
         default=Subquery(stored.order_by("-pk")[:1]),
     )
     return [Sample.unpack(packed) for packed in sources.values_list(newest, flat=True) if packed]
-
-
-def _instances_on(node: str, sample: Sample, cluster: Cluster) -> list[InstanceSample]:
-    """Return all of a sample's instances if it has only this node, and otherwise those declared on it."""
-    if len(sample.nodes) == 1:
-        return sample.instances
-    declared_nodes = dict(cluster.instances.values_list("name", "nodes"))
-    return [instance for instance in sample.instances if node in declared_nodes.get(instance.name, ())]
 
 
 def inventory(actor: Actor, name: str) -> Inventory:

@@ -45,7 +45,7 @@ def adoption_panel(cluster: Cluster) -> html.Div:
     """Return the panel for an operator of a real cluster. It keeps itself up to date."""
     summary, has_no_controls, has_no_choices = _panel_state(cluster)
     choices = html.Div(
-        row(*model_fields("adopt", adoption.intent_of(cluster))), id="adopt-choices", hidden=has_no_choices
+        row(*model_fields("adopt", rows.intent(cluster))), id="adopt-choices", hidden=has_no_choices
     )
     button = row(action_button("Adopt", "adopt", primary=True))
     return stack(
@@ -74,7 +74,9 @@ def _panel_state(cluster: Cluster) -> tuple[str, bool, bool]:
     definition = rows.definition(cluster)
     status = status_of(cluster)
     found = adoption.findings_of(cluster, definition, status)
-    is_described = adoption.intent_of(cluster).cluster is not None
+    is_described = rows.intent(cluster).cluster is not None
+    if definition.follows_pods:
+        return "The nodes and instances follow the cluster's pods, so there is nothing to adopt.", True, True
     if found.hosts or found.engines:
         return _summary(found), False, is_described
     if adoption.lacks_only_pools(definition):

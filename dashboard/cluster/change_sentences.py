@@ -6,6 +6,7 @@ from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
 from controlplane.changes import changes
 from controlplane.clusters.models import Cluster
+from controlplane.pods import services as pods
 from dashboard.cluster.events import newest_changes
 from dashboard.cluster.time_range import ViewedRange
 from twin.telemetry.diagnosis.evidence import list_names
@@ -66,6 +67,14 @@ def _membership(noun: str, outcome: str) -> Callable[[AuditEntry], str]:
     return deed
 
 
+def _pods_change(entry: AuditEntry) -> str:
+    before = set((entry.before or {})["instances"])
+    after = set((entry.after or {})["instances"])
+    moves = {"joined": after - before, "left": before - after}
+    clauses = [f"{list_names(sorted(names))} {verb}" for verb, names in moves.items() if names]
+    return f"The pods changed: {', and '.join(clauses)}" if clauses else "The pools were fitted to the pods"
+
+
 def _forgetting(noun: str) -> Callable[[AuditEntry], str]:
     return lambda entry: f"The {noun} {(entry.before or {})[noun]} was forgotten"
 
@@ -76,6 +85,7 @@ _DEEDS: dict[str, Callable[[AuditEntry], str]] = {
     "policy.guard": lambda _: "A guard ended",
     "cluster.change": _edit,
     "cluster.adopt": lambda _: "The hosts that agents found were adopted",
+    pods.ACTION: _pods_change,
     "scaling.apply": lambda _: "The cluster began to resize",
     "node.drain": _drain("node", "drained"),
     "node.return": _drain("node", "returned to service"),

@@ -5,18 +5,21 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from django.db.models import F, QuerySet
+from django.db.models import F
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
 from controlplane.clusters.models import Cluster
 from controlplane.faults.models import Injection
+from controlplane.pods import services as pods
 from dashboard.cluster.time_range import ViewedRange
 from twin.specs.fault import Fault
 
 MAX_EVENTS = 30
 """The charts and the timeline show at most this many changes, and this many faults."""
+MAX_POD_EVENTS = 10
+"""Pods change often, so their changes are counted apart, and push out no other."""
 POLICY_ACTIONS = ("policy.change", "policy.rollback")
 OTHER_ACTION_LABELS = {
     "node.drain": "node drained",
@@ -29,6 +32,7 @@ OTHER_ACTION_LABELS = {
     "scaling.apply": "scaled",
     "cluster.change": "cluster edited",
     "cluster.adopt": "hosts adopted",
+    pods.ACTION: "pods changed",
 }
 
 
@@ -48,7 +52,7 @@ def events_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[Chart
 
 def newest_changes(
     actor: Actor, cluster: Cluster, viewed: ViewedRange, actions: Collection[str]
-) -> QuerySet[AuditEntry]:
+) -> list[AuditEntry]:
     """Return the audit log's newest entries in the range that have one of these actions."""
     created_at = cluster.policies.get(number=1).created_at  # An earlier cluster may have had the same name.
     entries = audit.entries(actor).filter(
@@ -57,7 +61,9 @@ def newest_changes(
         at__lte=datetime.fromtimestamp(viewed.until, UTC),
         action__in=actions,
     )
-    return entries[:MAX_EVENTS]
+    of_pods = entries.filter(action=pods.ACTION)[:MAX_POD_EVENTS]
+    others = entries.exclude(action=pods.ACTION)[:MAX_EVENTS]
+    return sorted([*of_pods, *others], key=lambda entry: -entry.pk)
 
 
 def _changes(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[ChartEvent]:

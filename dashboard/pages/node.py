@@ -107,7 +107,8 @@ def _title_row(actor: Actor, cluster: Cluster, status: ClusterStatus, node_name:
     if view and view.stale:
         parts.append(forget_node_button(node_name))
     is_silent = view is None or view.stale
-    if is_silent and not cluster.simulated and cluster.nodes.filter(name=node_name).exists():
+    is_described = cluster.nodes.filter(name=node_name).exists() and not cluster.follows_pods()
+    if is_silent and is_described and not cluster.simulated:
         parts.append(remove_node_button(node_name))
     return row(*parts, not_followed_note(status))
 
@@ -122,7 +123,8 @@ def _drain_button(node_name: str, is_drained: bool) -> html.Button:
 def _figures(detail: NodeDetail, is_simulated: bool) -> html.Div:
     if detail.sample is None:
         advice = html.P("Start its agent, or check the agent's log.")
-        return empty_state("This node is not reporting", advice)
+        silent = empty_state("This node is not reporting", advice)
+        return stack(_engines_card(detail.instances), silent) if detail.instances else silent
     return grid(
         _nics_card(detail.sample.nics),
         _engines_card(detail.instances),

@@ -12,6 +12,7 @@ from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.clusters.models import Cluster
 from controlplane.manifests import adoption
+from controlplane.pods import services as pods
 from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.schemas import ClusterStatus
 from dashboard import context
@@ -22,6 +23,7 @@ from dashboard.cluster.forgetting import silent_card
 from dashboard.cluster.header import CLUSTER_NAME, PAGE_CHANGED, cluster_header
 from dashboard.cluster.live_regions import LiveRegions, digest_of, region, unless_deleted
 from dashboard.cluster.node_map import NodeLocation, locate_nodes, node_map
+from dashboard.cluster.pods import pods_card
 from dashboard.query import Query
 from dashboard.tables import Column, NumericColumn, table
 from dashboard.widgets import bullets, card, grid, indicator, placeholder, stack
@@ -42,7 +44,7 @@ INSTANCE_COLUMNS: list[Column] = [
     *map(NumericColumn, ["Engines", "Waiting", "Running", "KV cache in use"]),
     "State",
 ]
-REGIONS = LiveRegions("nodes-card", "silent", "ratio", "instances", "differences")
+REGIONS = LiveRegions("nodes-card", "pods", "silent", "ratio", "instances", "differences")
 
 
 class Survey(BaseModel):
@@ -78,6 +80,7 @@ def layout(actor: Actor, query: Query, cluster_name: str) -> list[Any]:
         dcc.Interval(id="topology-clock", interval=REFRESH_MS),
         dcc.Store(id="survey", data=survey.model_dump()),
         region("nodes-card", contents),
+        region("pods", contents),
         grid(stack(*left_cards), description_card(actor, cluster)),
     ]
 
@@ -146,6 +149,7 @@ def _contents(actor: Actor, cluster: Cluster, status: ClusterStatus, survey: Sur
         ratio_card = card("Ratio of prefill to decode", *_ratio_check(spec), basis="estimated")
     return {
         "nodes-card": _nodes_card(status, survey),
+        "pods": pods_card(pods.pods_of(cluster)) if cluster.pod_record else None,
         "silent": silent_card(actor, cluster, status),
         "ratio": ratio_card,
         "instances": _instance_list(status),
@@ -192,7 +196,9 @@ def _instance_list(status: ClusterStatus) -> list[Any]:
 
     shown = sorted(status.instances, key=is_serving)[:MAX_INSTANCES_SHOWN]
     instance_rows = [_instance_row(each, each.name in status.drained_instances) for each in shown]
-    if_empty = "No agent reports an instance. Give each agent --engine URL."
+    if_empty = (
+        "No agent reports an instance. Give each agent --engine URL, or one of them --kubernetes SELECTOR."
+    )
     parts: list[Any] = [table(INSTANCE_COLUMNS, instance_rows, if_empty)]
     left_out = len(status.instances) - len(shown)
     if left_out:

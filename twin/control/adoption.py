@@ -16,9 +16,6 @@ from twin.specs.topology import InstanceSpec, NicSpec, NodeSpec, Topology, lay_o
 from twin.telemetry.cluster_state import Status
 from twin.telemetry.views import InstanceView, NodeView
 
-_PLACEHOLDER_DOMAIN = ".invalid:"
-"""A cluster that is made from a result has its engines' addresses in this reserved domain."""
-
 
 class Intent(Spec):
     """A cluster with no pools is to serve this, once the hosts that fill its pools have been adopted."""
@@ -27,6 +24,12 @@ class Intent(Spec):
     hardware: str = "hgx-h200"
     cluster: ClusterSpec | None = None
     """The cluster was described so before its hosts were found. This goes before the two names."""
+    settings: dict[str, Any] = {}
+    """A manifest gave these keys of `cluster`, the model among them, and no pool."""
+
+    def cluster_keys(self) -> dict[str, Any]:
+        """Return the keys of `cluster` that have been given, other than its pools."""
+        return self.settings | ({"model": self.model} if self.model else {})
 
 
 class Findings(NamedTuple):
@@ -42,6 +45,8 @@ class Findings(NamedTuple):
 
 def findings(definition: ClusterDefinition, status: Status) -> Findings:
     """Compare a real cluster's status with its definition."""
+    if definition.follows_pods:
+        return Findings(hosts=[], engines=[], placeholders=[])
     declared = {node.name for node in definition.nodes}
     hosts = [host for host in _serving_hosts(status) if host.name not in declared]
     placeholders = _placeholders(definition, status) if hosts else []
@@ -67,8 +72,7 @@ def _placeholders(definition: ClusterDefinition, status: Status) -> list[str]:
     real = {node.name for node in status.nodes}
     reported_instances = {instance.name for instance in status.instances}
     for instance in definition.instances:
-        has_own_address = instance.url and _PLACEHOLDER_DOMAIN not in instance.url
-        if has_own_address or instance.name in reported_instances:
+        if instance.has_real_url or instance.name in reported_instances:
             real.update(instance.nodes)
     return [node.name for node in definition.nodes if node.name in generated - real]
 
@@ -236,7 +240,7 @@ def with_pools(
     definition: ClusterDefinition, topology: Topology, status: Status, intent: Intent
 ) -> ClusterDefinition:
     """Return the definition with this topology, and with the pools that its nodes make up."""
-    keys: dict[str, Any] = {"model": intent.model, "storage": {} if status.shape.has_store else "none"}
+    keys: dict[str, Any] = {"storage": {} if status.shape.has_store else "none"} | intent.cluster_keys()
     if intent.cluster:
         keys = dict(intent.cluster)
     earlier_nodes = {node.name for node in definition.nodes} if definition.cluster else set()

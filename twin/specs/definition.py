@@ -38,6 +38,10 @@ class ClusterDefinition(Preset):
         """This is the workload if it says what the requests are, and does not only name their classes."""
         return self.workload if self.workload and self.workload.has_source else None
 
+    @property
+    def follows_pods(self) -> bool:
+        return any(instance.pod for instance in self.instances)
+
     def topology(self) -> Topology:
         if self.cluster and not self.nodes:
             return lay_out(self.cluster)
@@ -70,6 +74,9 @@ class ClusterDefinition(Preset):
         without_connector = [instance.name for instance in self.instances if not instance.connector]
         if 0 < len(without_connector) < len(self.instances):
             raise ValueError(f"give every instance the connector, or none: {without_connector[0]} lacks it")
+        by_hand = [instance.name for instance in self.instances if not instance.pod]
+        if by_hand and self.follows_pods:
+            raise ValueError(f"the instances come from pods, so {by_hand[0]} cannot be listed beside them")
         return self
 
     @model_validator(mode="after")
@@ -80,6 +87,9 @@ class ClusterDefinition(Preset):
         if strays := set(listed) - set(self.cluster.pools):
             role = min(strays)
             raise ValueError(f"a node has the role {role}, but cluster.{role} is not declared")
+        if self.follows_pods:  # A node may then run instances of two pools, and counts in both.
+            places = {(each.role, node) for each in self.instances for node in each.nodes}
+            listed = Counter(role for role, _node in places)
         for role, pool in self.cluster.pools.items():
             if listed[role] != pool.nodes:
                 raise ValueError(

@@ -7,6 +7,8 @@ from pydantic import Field, field_validator
 from twin.models.precision import FloatPrecision, Precision
 from twin.schema import Count, NonNegative, Positive, Preset
 
+MAX_NODE_GPUS = 72
+
 
 def gbps(rate: float) -> float:
     """Convert gigabits a second to bytes a second."""
@@ -44,7 +46,7 @@ class Hardware(Preset):
 
     kind = "nodes"
     gpu: Gpu
-    gpus: int = Field(8, ge=1, le=72)
+    gpus: int = Field(8, ge=1, le=MAX_NODE_GPUS)
     nvlink_domain_gpus: Count = 8
     sharp: bool = Field(True, description="The NVLink switches can do a reduction themselves.")
     fabric: Literal["infiniband", "efa"] = "infiniband"

@@ -3,9 +3,11 @@
 import zlib
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import Field, StringConstraints
 
+from twin.schema import Message as Message
 from twin.schema import Name, NonNegative
+from twin.specs.pods import PodReport
 from twin.specs.roles import Role
 from twin.specs.topology import NicName, NicRole
 from twin.specs.workload import MAX_CLASSES
@@ -18,6 +20,8 @@ DECODE_READS = "decode-reads"
 """Under this collector's name, a gateway says whether the second path delivers."""
 ENGINES = "engines"
 """Under this collector's name, a gateway says why instances are out of service, or fail its requests."""
+PODS = "pods"
+"""Under this collector's name, an agent or a gateway says whether it can watch its pods, and read them."""
 ROUTER = "router"
 """Under this collector's name, an agent says whether the router answers."""
 READ_ENDS = "read-ends"
@@ -33,12 +37,6 @@ InstanceState = Literal["starting", "ready", "stale", "retired"]
 Ratio = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, StringConstraints(max_length=300, pattern=r"^[^\x00]*$")]
 Total = Annotated[int, Field(ge=0, lt=2**67)]
-
-
-class Message(BaseModel):
-    """Unknown keys are ignored, so that either end of the socket can be upgraded first."""
-
-    model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
 
 
 Bins = Annotated[
@@ -221,6 +219,9 @@ class Sample(Message):
         [],
         max_length=MAX_NODES,
         description="These nodes have left the list of those that the agent watches.",
+    )
+    pods: PodReport | None = Field(
+        None, description="An agent that watches pods gives them when they change, and every few seconds."
     )
     reads: dict[Name, ReadActivity] = Field(
         {}, max_length=MAX_NODES, description="The reads are listed by node."

@@ -19,8 +19,14 @@ _HOST_PATTERN = explained_pattern(
 )
 _NIC_PATTERN = explained_pattern(f"^{NIC_NAME_PATTERN}$", "Give the NIC's name on its host, with no spaces")
 _URL_PATTERN = explained_pattern(r"^https?://[!-~]+$", "Give an http:// or https:// address, with no spaces")
+_POD_PATTERN = explained_pattern(r"^[a-z0-9-]{1,63}/[a-z0-9.-]{1,253}$", "Write it as NAMESPACE/NAME")
 HostName = Annotated[str, Field(pattern=_HOST_PATTERN)]
 NicName = Annotated[str, Field(pattern=_NIC_PATTERN)]
+PodName = Annotated[str, Field(pattern=_POD_PATTERN)]
+Url = Annotated[str, Field(pattern=_URL_PATTERN, max_length=500)]
+Engine = Literal["vllm", "sglang"]
+PLACEHOLDER_DOMAIN = ".invalid:"
+"""A cluster that is made from a result has its engines' addresses in this reserved domain."""
 
 
 class NicSpec(Spec):
@@ -49,8 +55,8 @@ class InstanceSpec(Spec):
     tp: Count
     dp: Count
     ep: Count
-    url: str | None = Field(None, pattern=_URL_PATTERN, max_length=500)
-    engine: Literal["vllm", "sglang"] | None = Field(None, description="The gateway needs this and `url`.")
+    url: Url | None = None
+    engine: Engine | None = Field(None, description="The gateway needs this and `url`.")
     bootstrap_port: Port | None = Field(
         None,
         description="A prefill instance has this bootstrap port. SGLang's is 8998 by default. "
@@ -69,6 +75,11 @@ class InstanceSpec(Spec):
     emulated: Literal[True] | None = Field(
         None, description="The instance is `twinpath-agent emulate`, with no GPU."
     )
+    pod: PodName | None = Field(None, description="The instance was read from this Kubernetes pod.")
+
+    @property
+    def has_real_url(self) -> bool:
+        return self.url is not None and PLACEHOLDER_DOMAIN not in self.url
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -108,7 +119,7 @@ def lay_out(cluster: ClusterSpec) -> Topology:
     for role, pool in cluster.pools.items():
         layout = cluster.layout(role)
         names = [f"{role}-{number}" for number in range(pool.nodes)]
-        nics = _nics(pool.hardware, has_store=cluster.store is not None)
+        nics = nominal_nics(pool.hardware, has_store=cluster.store is not None)
         nodes += [NodeSpec(name=name, role=role, nics=nics) for name in names]
         for number, first_gpu in enumerate(range(0, pool.gpus, layout.gpus)):
             first_node = first_gpu // pool.hardware.gpus
@@ -120,10 +131,10 @@ def lay_out(cluster: ClusterSpec) -> Topology:
     return Topology(nodes=nodes, instances=instances)
 
 
-def _nics(hardware: Hardware, has_store: bool) -> list[NicSpec]:
+def nominal_nics(hardware: Hardware, has_store: bool) -> tuple[NicSpec, ...]:
     storage = _numbered_nics("storage", hardware.storage_nics, hardware.storage_nic_gbps) if has_store else []
     compute = _numbered_nics("compute", hardware.gpus, hardware.compute_nic_gbps)
-    return storage + compute
+    return (*storage, *compute)
 
 
 def _numbered_nics(role: NicRole, count: int, speed_gbps: float) -> list[NicSpec]:

@@ -20,6 +20,7 @@ from twin.telemetry.interpretation import (
     without_storage_nics,
 )
 from twin.telemetry.losses import Listening, Losses, LossFinder
+from twin.telemetry.pods import KnownPods
 from twin.telemetry.recent_load import RecentLoad, SecondOfLoad
 from twin.telemetry.roster import Roster
 from twin.telemetry.shape import ClusterShape, roles_reported
@@ -86,6 +87,7 @@ class ClusterState(Message):
     store_seen_at: float | None = None
     """A sample last showed a store at this time. That counts only where the cluster is not declared."""
     roster: Roster = Field(default_factory=Roster)
+    pods: KnownPods = Field(default_factory=KnownPods)
     listening: Listening = Field(default_factory=Listening)
     recent_load: RecentLoad = Field(default_factory=RecentLoad)
     memory: DiagnosisMemory = Field(default_factory=DiagnosisMemory)
@@ -154,6 +156,8 @@ class ClusterState(Message):
         for instance in sample.instances:
             old_view = self.instances.get(instance.name)
             self.instances[instance.name] = view_instance(instance, source, at, sample.interval_s, old_view)
+        if sample.pods:
+            self.pods.hear(source, sample.pods, at)
         for name in sample.departed_nodes:
             if name not in self.roster.nodes:
                 self.nodes.pop(name, None)
@@ -198,6 +202,8 @@ class ClusterState(Message):
         """Bring up to date what depends on the course of time. Call this once a second, after the samples."""
         self.listening.check(self.sources, now)
         self._drop_removed(now)
+        if self.pods.reports:
+            self._follow_pods(now)
         self._add_to_recent_load(now)
         remember(self.evidence(now), self.memory)
         self.forget(now)
@@ -212,6 +218,21 @@ class ClusterState(Message):
                 del self.instances[name]
         self.roster.removed_nodes = self.roster.removed_nodes.intersection(self.nodes)
         self.roster.removed_instances = self.roster.removed_instances.intersection(self.instances)
+
+    def _follow_pods(self, now: float) -> None:
+        """Expect nothing of the pods that are leaving, nor of nodes with none, and drop both when silent."""
+        declared_pods = self.roster.instances if self.roster.follows_pods else ()
+        self.roster = self.roster.after_pods(self.pods.departed(declared_pods), self.nodes)
+        for name in self.roster.podless_nodes:
+            if self.nodes[name].is_stale(now):
+                self.drop_node(name, now)
+        # Each pod has a new name, so the instances that their agents no longer list would pile up.
+        live_sources = self.live_sources(now)
+        self.instances = {
+            name: view
+            for name, view in self.instances.items()
+            if view.state != "retired" and not (view.is_stale(now) and view.source in live_sources)
+        }
 
     def _add_to_recent_load(self, now: float) -> None:
         until = self.complete_until(now) or 0
@@ -234,6 +255,7 @@ class ClusterState(Message):
     def drop(self, source: str) -> None:
         """Drop a source, with its nodes and instances."""
         self.sources.pop(source, None)
+        self.pods.release(source)
         self.nodes = {name: node for name, node in self.nodes.items() if node.source != source}
         self.instances = {name: view for name, view in self.instances.items() if view.source != source}
 
@@ -304,7 +326,8 @@ class ClusterState(Message):
         return find_problems(self.evidence(now), self.memory)
 
     def losses(self, now: float) -> Losses:
-        return LossFinder(self.sources, self.nodes, self.instances, self.roster, self.listening, now).find()
+        views = (self.sources, self.nodes, self.instances)
+        return LossFinder(*views, self.roster, self.listening, self.pods.lost, now).find()
 
     def evidence(self, now: float) -> Evidence:
         return Evidence(

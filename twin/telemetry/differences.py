@@ -18,6 +18,8 @@ def topology_differences(definition: ClusterDefinition, found: list[NodeSample])
     lines = [
         f"{name}: declared, but no agent reports it" for name in declared_by_name if name not in found_names
     ]
+    if definition.follows_pods:  # Nobody has declared the rest of what a node has.
+        return lines
     for node in found:
         declared = declared_by_name.get(node.name)
         if declared is None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from twin.specs.sample import Message
+from twin.telemetry.pods import LostPod
 from twin.telemetry.roster import Roster
 from twin.telemetry.views import InstanceView, NodeView, SourceView, display_order
 
@@ -69,6 +70,7 @@ class LossFinder:
         instances: Mapping[str, InstanceView],
         roster: Roster,
         listening: Listening,
+        lost_pods: Mapping[str, LostPod],
         now: float,
     ) -> None:
         self._sources = sources
@@ -76,6 +78,7 @@ class LossFinder:
         self._instances = instances
         self._roster = roster
         self._listening = listening
+        self._lost_pods = lost_pods
         self._now = now
         self._live_sources = {name: source for name, source in sources.items() if not source.is_stale(now)}
         self._heard_at = max((source.at for source in sources.values()), default=0)
@@ -96,9 +99,15 @@ class LossFinder:
         instances = [
             instance
             for instance in self._lost_instances()
-            if instance.name not in stopped_with_nodes and self._roster.expects_instance(instance.name)
+            if instance.name not in stopped_with_nodes and self._is_missed(instance.name)
         ]
         return Losses(nodes, instances)
+
+    def _is_missed(self, name: str) -> bool:
+        """A pod that was lost is missed even after it has been deleted, until another takes its place."""
+        if name in self._lost_pods:
+            return not self._roster.drains(name)
+        return self._roster.expects_instance(name)
 
     def _is_lost(self, node: NodeView) -> bool:
         if not (self._is_missing(node) and self._roster.expects_node(node.name)):
@@ -127,7 +136,7 @@ class LossFinder:
         ]
 
     def _serves(self, name: str) -> bool:
-        if name in self._dead_at_gateways:
+        if name in self._dead_at_gateways or name in self._lost_pods:
             return False
         if self._has_gateway and name in self._roster.instances:
             return True
@@ -139,7 +148,7 @@ class LossFinder:
         return source is not None and instance.at == source.at
 
     def _lost_instances(self) -> list[LostInstance]:
-        """Return the instances that a gateway has found dead, or that no longer answer their agent."""
+        """Return the instances that are dead to a gateway or to Kubernetes, or do not answer their agent."""
         symptoms = {
             instance.name: "does not answer its agent" + (f" ({instance.detail})" if instance.detail else "")
             for instance in self._instances.values()
@@ -148,8 +157,11 @@ class LossFinder:
             and not self._serves(instance.name)
         }
         symptoms |= self._dead_at_gateways
+        symptoms |= {name: lost.symptom for name, lost in self._lost_pods.items()}
         return [LostInstance(name, self._silent_since(name), symptoms[name]) for name in sorted(symptoms)]
 
     def _silent_since(self, name: str) -> float | None:
         instance = self._instances.get(name)
-        return instance.answered_at if instance and not instance.engines else None
+        if instance and not instance.engines:
+            return instance.answered_at
+        return self._lost_pods[name].since if name in self._lost_pods else None

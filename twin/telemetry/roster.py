@@ -1,5 +1,6 @@
 """A roster says which nodes and instances a cluster's operators expect to be serving."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from twin.specs.sample import Message
@@ -18,6 +19,12 @@ class Roster(Message):
     removed_nodes: frozenset[str] = frozenset()
     """These nodes are no longer declared. They may go on reporting, but are not missed when they stop."""
     removed_instances: frozenset[str] = frozenset()
+    follows_pods: bool = False
+    """The declared instances come from pods, so only the nodes that run one of them are expected."""
+    departed_pods: frozenset[str] = frozenset()
+    """The pods of these instances are being deleted, or have gone."""
+    podless_nodes: frozenset[str] = frozenset()
+    """These nodes report, but run no engine's pod. An autoscaler may take them away."""
 
     def redeclared(self, revision: int, nodes: frozenset[str], instances: dict[str, list[str]]) -> Self:
         """Return the roster of a new definition, with whatever that leaves out noted as removed."""
@@ -32,14 +39,24 @@ class Roster(Message):
         }
         return self.model_copy(update=changes)
 
+    def after_pods(self, departed: frozenset[str], reporting_nodes: Iterable[str]) -> Self:
+        """Return the roster once these instances' pods have begun to leave."""
+        staying = [nodes for name, nodes in self.instances.items() if name not in departed]
+        podless = frozenset(reporting_nodes).difference(*staying) if self.follows_pods else frozenset()
+        return self.model_copy(update={"departed_pods": departed, "podless_nodes": podless})
+
     def instances_on(self, node: str) -> list[str]:
         return [name for name, nodes in self.instances.items() if node in nodes]
 
     def expects_node(self, name: str) -> bool:
         """Say whether the node should be up. An operator drains a node in order to switch it off."""
-        return name not in self.drained_nodes and name not in self.removed_nodes
+        return not (name in self.drained_nodes or name in self.removed_nodes or name in self.podless_nodes)
 
     def expects_instance(self, name: str) -> bool:
-        if name in self.drained_instances or name in self.removed_instances:
-            return False
-        return self.drained_nodes.isdisjoint(self.instances.get(name, ()))
+        return not (name in self.removed_instances or name in self.departed_pods or self.drains(name))
+
+    def drains(self, name: str) -> bool:
+        """Say whether the instance is drained, by its name or by one of its nodes."""
+        return name in self.drained_instances or not self.drained_nodes.isdisjoint(
+            self.instances.get(name, ())
+        )

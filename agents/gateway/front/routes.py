@@ -63,6 +63,7 @@ class Routes:
             Route("GET", "/v1/models", self._list_models),
             Route("GET", "/metrics", self._serve_metrics),
             Route("GET", "/health", self._health, needs_key=False),
+            Route("GET", "/livez", _say_alive, needs_key=False),
             Route("HEAD", "/health", self._health, needs_key=False),
             Route("*", "/v1/messages{rest:.*}", _refuse_unknown, MESSAGES),
             Route("*", "/{path:.*}", _refuse_unknown),
@@ -114,6 +115,11 @@ def _figures_of(cluster: ServingCluster) -> Json:
         "queued": len(cluster.dispatcher.waiting),
         "out_of_service": len(cluster.dispatcher.unhealthy),
     }
+
+
+async def _say_alive(exchange: Exchange) -> web.StreamResponse:
+    """Answer even with no engines, since a restart of the gateway would bring none."""
+    return await exchange.reply({})
 
 
 async def _refuse_unknown(exchange: Exchange) -> web.StreamResponse:

@@ -1,0 +1,56 @@
+"""An agent that watches Kubernetes reports the instances that it reads from the pods."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StringConstraints
+
+from twin.schema import Count, Message, Name
+from twin.specs.roles import Role
+from twin.specs.topology import Engine, PodName, Port, Url
+
+MAX_PODS = 4096
+MAX_DETAIL_CHARACTERS = 300
+PodState = Literal["ready", "unready", "terminating", "failed"]
+"""A terminating pod was deleted on purpose. A failed one has ended, or is being deleted, after a fault."""
+Detail = Annotated[str, StringConstraints(max_length=MAX_DETAIL_CHARACTERS, pattern=r"^[^\x00]*$")]
+Degree = Annotated[int, Field(ge=1, le=1024)]
+
+
+class PodInstance(Message):
+    """An instance is one pod, or the pods of one LeaderWorkerSet group. What they do not show is null."""
+
+    name: Name
+    pod: PodName = Field(description="The pod that takes the requests has this namespace and name.")
+    uid: Name = Field(description="A pod that is made again under its old name has another uid.")
+    role: Role
+    state: PodState
+    detail: Detail = Field("", description="The detail says why the instance is not ready.")
+    nodes: list[Name] = Field([], max_length=1024)
+    url: Url | None = None
+    engine: Engine = "vllm"
+    tp: Degree | None = None
+    dp: Degree | None = None
+    ep: Degree | None = None
+    connector: Literal["dualpath"] | None = None
+    bootstrap_port: Port | None = None
+    kv_cache_tokens: Count | None = None
+    hardware: Name | None = Field(None, description="The pod's node selector names this node of the catalog.")
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.state in ("terminating", "failed")
+
+
+class Declared(Message):
+    """An agent's options declare these, for a cluster that does not have them yet."""
+
+    model: dict[str, Any] | None = None
+    hardware: Name | None = None
+
+
+class PodReport(Message):
+    """A report lists all the instances of one selector."""
+
+    scope: Detail = Field(description="Agents that read the same pods in the same way give the same scope.")
+    instances: list[PodInstance] = Field(max_length=MAX_PODS, fail_fast=True)
+    declared: Declared = Field(default_factory=Declared)
