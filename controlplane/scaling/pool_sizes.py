@@ -17,6 +17,7 @@ class PoolSize(NamedTuple):
     """This many of the instances in service have stopped answering."""
     layouts_per_instance: float
     """A declared instance has, on average, this many times the ranks of the pool's layout."""
+    starting: int = 0
 
 
 def pool_sizes(cluster: Cluster, spec: ClusterSpec, state: ClusterState, now: float) -> dict[Role, PoolSize]:
@@ -24,6 +25,7 @@ def pool_sizes(cluster: Cluster, spec: ClusterSpec, state: ClusterState, now: fl
     instances = rows.instances(cluster)
     drains = cluster.drains()
     drained = {instance.name for instance in instances if drains.stops(instance)}
+    starting = state.pods.starting()
     sizes = {}
     for role, pool in spec.pools.items():
         layout = spec.layout(role)
@@ -35,6 +37,7 @@ def pool_sizes(cluster: Cluster, spec: ClusterSpec, state: ClusterState, now: fl
             drained=len(names & drained),
             silent=len(silent - drained),
             layouts_per_instance=fmean(each.dp for each in declared) / layout.dp if declared else 1,
+            starting=sum(pod.role == role for pod in starting),
         )
     return sizes
 
@@ -43,8 +46,9 @@ def _have_served(state: ClusterState, role: Role, now: float) -> tuple[set[str],
     """Return a pool's instances that answer, and those that once did and are neither retired nor removed."""
     answering = set()
     silent = set()
+    coming_or_going = state.roster.departed_pods | {pod.name for pod in state.pods.starting()}
     for name, instance in state.instances.items():
-        if instance.role != role or instance.state == "retired" or name in state.roster.departed_pods:
+        if instance.role != role or instance.state == "retired" or name in coming_or_going:
             continue
         if instance.state == "ready" and not instance.is_stale(now):
             answering.add(name)

@@ -46,6 +46,7 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> None:
         routing_outage=routing_outage(cluster, state, now),
         routing_doubt=routing_doubt(cluster, state, now),
         silent={role: pool.silent for role, pool in sizes.items()},
+        starting={role: pool.starting for role, pool in sizes.items()},
         layouts_per_instance={role: pool.layouts_per_instance for role, pool in sizes.items()},
     )
     advice = advise(inputs, now, old).model_copy(update={"assumptions": in_force.assumptions})

@@ -268,3 +268,15 @@ def test_the_names_of_agents_that_are_long_gone_are_given_back(agent, cluster, c
     agent("new-gateway", kind="gateway")
     telemetry.expire(clock.now)
     assert [source.name for source in cluster.sources.all()] == ["new-gateway"]
+
+
+def test_a_pool_counts_neither_a_terminating_pod_nor_one_that_is_starting(fleet, agent, clock):
+    scraper = agent("scraper")
+    states = {"c0": "ready", "c1": "ready", "c2": "starting"}
+    scraped = [{"name": name, "state": state, "engines": [{}]} for name, state in states.items()]
+    fleet.has(pod("c0"), pod("c1"))
+    for _ in range(4):
+        scraper.report(clock.now, nodes=[], instances=scraped)
+        fleet.has(pod("c0"), pod("c1", "terminating"), pod("c2", "unready"))
+    advice = fleet.api.get("clusters/c/scaling")["colocated"]
+    assert (advice["instances"], advice["drained"]) == (1, 0)

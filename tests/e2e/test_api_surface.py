@@ -145,6 +145,7 @@ def read_everything(call, server):
         assert call("GET", f"{cluster}/inventory")["nodes"]
         assert call("GET", f"{cluster}/telemetry", since=server.steady_since - 300)["points"]
         call("GET", f"{cluster}/telemetry/nodes")
+        assert call("GET", f"{cluster}/pods")["items"] == []
     assert call("GET", "clusters/c/telemetry/nodes")["times"]
     assert call("GET", "clusters/c/status", since=server.steady_since)["diagnosis"]["summary"]
     assert call("GET", "clusters/real/incidents")["items"]

@@ -18,6 +18,7 @@ def advice_over(
     outage=None,
     drained=0,
     layouts=1,
+    starting=0,
     **scaling,
 ):
     """Return the advice after that long under a steady load, with eight instances in each pool."""
@@ -43,6 +44,7 @@ def advice_over(
         {"prefill": drained},
         outage,
         layouts_per_instance={"prefill": layouts, "decode": layouts},
+        starting={"decode": starting},
     )
     for now in range(0, seconds + 1, 10):
         advice = advise(inputs, now, advice)
@@ -125,3 +127,9 @@ def test_half_a_request_is_a_trickle_but_a_queue_or_silence_is_unknown(
         SCENARIO.cluster, SCENARIO.policy, SCENARIO.slo, Scaling(), figures, "none", instances
     )
     assert [pool.needed for pool in advise(inputs, 0, None).pools.values()] == [needed, needed]
+
+
+def test_a_pod_that_is_starting_is_advised_at_once_if_the_load_needs_it_and_only_then():
+    busy = advice_over(0, running=10_000, starting=3).decode
+    assert (busy.instances, busy.advised) == (8, 11)
+    assert advice_over(0, running=1, starting=3).decode.advised == 8

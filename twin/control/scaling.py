@@ -90,6 +90,8 @@ class ScalingInputs(NamedTuple):
     """This many of the instances in service have stopped answering."""
     layouts_per_instance: Mapping[Role, float] = MappingProxyType({})
     """An instance has this many times the ranks of its pool's layout, as a dense model's with `dp` has."""
+    starting: Mapping[Role, int] = MappingProxyType({})
+    """This many more instances have pods that are not ready yet."""
 
 
 class _PoolLoad(NamedTuple):
@@ -163,6 +165,9 @@ def _advise_pool(inputs: ScalingInputs, role: Role, now: float, old: PoolAdvice 
     since = old.since if old and _need_has_lasted(old, instances, shortfall) else now
     wait_s = scaling.up_after_s if shortfall > 0 else scaling.down_after_s
     advised = _step_towards(needed, instances) if now - since >= wait_s else instances
+    if starting := inputs.starting.get(role):  # An autoscaler would remove any that the advice leaves out.
+        advised = max(advised, min(needed, instances + starting))
+        reason += f"; {starting} more starting"
     return PoolAdvice(
         instances=instances, drained=drained, needed=needed, advised=advised, reason=reason, since=since
     )

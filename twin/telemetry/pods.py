@@ -84,6 +84,10 @@ class KnownPods(Message):
         instances = self.instances() | {name: lost.instance for name, lost in self.lost.items()}
         return [instances[name] for name in sorted(self.joined)]
 
+    def starting(self) -> list[PodInstance]:
+        instances = self.instances().values()
+        return [each for each in instances if each.state == "unready" and each.name not in self.joined]
+
     def departed(self, declared_pods: Collection[str]) -> frozenset[str]:
         """Return the instances whose pods are leaving, and the declared ones that are members no longer."""
         leaving = [name for name, each in self.instances().items() if each.is_leaving]
