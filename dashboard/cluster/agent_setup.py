@@ -30,7 +30,8 @@ def agent_command(cluster_name: str, token: str = "...", cluster: Cluster | None
     destination = f"--server {context.origin.get()} --cluster {cluster_name}"
     if cluster and cluster.simulated:
         return f"TWINPATH_TOKEN={token} twinpath-agent twin {destination}"
-    role = " --role prefill" if cluster and "prefill" in declaration(cluster).roles else ""
+    needs_role = cluster and "prefill" in declaration(cluster).roles and not cluster.follows_pods()
+    role = " --role prefill" if needs_role else ""
     return f"TWINPATH_TOKEN={token} twinpath-agent run {destination}{role}"
 
 
@@ -57,7 +58,8 @@ def agent_setup_card(actor: Actor, cluster: Cluster, with_adoption: bool = True)
             "Start it with a token",
             html.Small(
                 "One token serves every host. Add --engine URL for each engine, and --role prefill or "
-                "--role decode unless the host's engines do both."
+                "--role decode unless the host's engines do both. On Kubernetes, give one agent "
+                "--no-host --kubernetes SELECTOR instead, and it finds the engines among the pods."
             ),
             _command_with_token(actor, cluster),
         ),

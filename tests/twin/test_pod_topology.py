@@ -69,3 +69,12 @@ def test_a_group_whose_pods_serve_their_own_ranks_still_shares_its_experts():
 def test_prefill_pods_alone_make_no_cluster():
     with pytest.raises(NoWholeCluster, match="no decode pod is ready"):
         with_pods(EMPTY, [pod("a", role="prefill", nodes=["n"], tp=2)], blueprint("qwen3-32b"))
+
+
+@pytest.mark.parametrize(("hardware", "domain_gpus"), [("hgx-h200", 2), ("gb200-nvl72", 72)])
+def test_pods_that_use_part_of_a_node_make_no_nvlink_between_nodes(hardware, domain_gpus):
+    pods = [pod(name, role="colocated", nodes=[name], tp=2) for name in "ab"]
+    pool = with_pods(
+        EMPTY, pods, Blueprint({"model": "qwen3-32b"}, Hardware(preset=hardware))
+    ).definition.cluster.colocated
+    assert (pool.hardware.gpus, pool.hardware.nvlink_domain_gpus) == (2, domain_gpus)

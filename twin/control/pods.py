@@ -136,7 +136,7 @@ def _pool_with(
     hardware = described.hardware if described else blueprint.hardware
     pool = PoolSpec(
         nodes=len(gpus_by_node),
-        hardware=hardware.model_copy(update={"gpus": _node_gpus(gpus_by_node, layout)}),
+        hardware=_with_gpus(hardware, _node_gpus(gpus_by_node, layout)),
         tp=layout.tp,
         dp=layout.dp,
         ep=layout.ep,
@@ -179,6 +179,12 @@ def _node_gpus(gpus_by_node: Counter[str], layout: Layout) -> int:
         if holds_whole_instances and holds_whole_engines:
             return gpus
     return most
+
+
+def _with_gpus(hardware: Hardware, gpus: int) -> Hardware:
+    """Return a node of which a pool has so many GPUs. NVLink that stayed within the node still does."""
+    domain_gpus = gpus if hardware.nvlink_domain_gpus <= hardware.gpus else hardware.nvlink_domain_gpus
+    return hardware.model_copy(update={"gpus": gpus, "nvlink_domain_gpus": domain_gpus})
 
 
 def _fitting(pool: PoolSpec, role: Role, blueprint: Blueprint) -> PoolSpec:
