@@ -4,7 +4,6 @@ import json
 import subprocess
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from threading import Thread
 
 from benchmarks.ports import free_port
@@ -61,15 +60,6 @@ vllm:num_requests_running{{engine="0"}} 2
 vllm:kv_cache_usage_perc{{engine="0"}} {usage}
 vllm:request_success_total{{engine="0",finished_reason="stop"}} {requests}
 """
-
-
-def loopback_bytes():
-    return int(Path("/sys/class/net/lo/statistics/rx_bytes").read_text())
-
-
-def loopback_counters():
-    """Return the counter of this machine's own `lo`, under node_exporter's name."""
-    return f'node_network_receive_bytes_total{{device="lo"}} {loopback_bytes()}\n'
 
 
 @contextmanager

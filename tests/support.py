@@ -53,7 +53,10 @@ class Namespace:
     def __init__(self, stack):
         program("ip")
         self.stack = stack
-        holder = stack.start("namespace", *unshared("sh", "-c", "echo ready; sleep infinity"))
+        hold = "mkdir /run/sys && mount -t sysfs none /run/sys && echo ready && sleep infinity"
+        holder = stack.start("namespace", *unshared("sh", "-c", hold))
+        self.sysfs = Path(f"/proc/{holder.popen.pid}/root/run/sys")
+        """This shows the namespace's own interfaces to a process outside it."""
         eventually(lambda: "ready" in holder.log.read_text() or holder.popen.poll() is not None)
         if holder.popen.poll() is not None:
             lacks(f"namespaces: {holder.log.read_text()}")

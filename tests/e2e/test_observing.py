@@ -1,30 +1,36 @@
-"""Real agents on this machine, whose loopback interface stands for a storage NIC."""
+"""Real agents on this machine. A loopback interface that nothing else uses stands for a storage NIC."""
 
-import socket
+import sys
 import time
-from threading import Thread
 
+import pytest
 from playwright.sync_api import expect
 
 from benchmarks.stack import eventually
-from tests.exporters import loopback_bytes, loopback_counters, prometheus, vllm
+from tests.exporters import prometheus, vllm
+from tests.support import Namespace
 
 SENT_BYTES = 2 * 10**9
+SEND_OVER_LOOPBACK = f"""
+import socket, threading
+listener = socket.create_server(("127.0.0.1", 0))
+sender = socket.create_connection(listener.getsockname())
+receiver, _ = listener.accept()
+
+def send():
+    with sender:
+        for _ in range({SENT_BYTES // 10**6}):
+            sender.sendall(bytes(10**6))
+
+threading.Thread(target=send).start()
+while receiver.recv(2**20):
+    pass
+"""
 
 
-def send_over_loopback():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        sender, (receiver, _) = socket.create_connection(listener.getsockname()), listener.accept()
-
-    def send():
-        with sender:
-            for _ in range(SENT_BYTES // 10**6):
-                sender.sendall(bytes(10**6))
-
-    Thread(target=send).start()
-    with receiver:
-        while receiver.recv(2**20):
-            pass
+def node_exporter_text(sysfs):
+    received = int((sysfs / "class/net/lo/statistics/rx_bytes").read_text())
+    return f'node_network_receive_bytes_total{{device="lo"}} {received}\n'
 
 
 def points(api, cluster):
@@ -33,15 +39,25 @@ def points(api, cluster):
 
 
 def test_a_node_agent_and_a_prometheus_each_count_real_traffic(embedded, page, exporter, tmp_path):
+    host = Namespace(embedded)
     failures = []
     engine = exporter(vllm(waiting=3))
-    node = exporter(lambda: failures.pop() if failures else loopback_counters())
+    node = exporter(lambda: failures.pop() if failures else node_exporter_text(host.sysfs))
     targets = {each.address: {"role": "prefill", "node": "gpu-1"} for each in (engine, node)}
     api, common = embedded.client(embedded.token("viewer")), ["--server", embedded.urls[0]]
-    before = loopback_bytes()
     with prometheus(tmp_path, targets) as url:
         sources = {
-            "hosts": ["run", "--role", "prefill", "--name", "gpu-1", "--engine", engine.url],
+            "hosts": [
+                "run",
+                "--role",
+                "prefill",
+                "--name",
+                "gpu-1",
+                "--engine",
+                engine.url,
+                "--sysfs",
+                host.sysfs,
+            ],
             "scraped": ["prometheus", url, "--step", 1, "--backfill", 0],
         }
         for cluster, arguments in sources.items():
@@ -50,15 +66,14 @@ def test_a_node_agent_and_a_prometheus_each_count_real_traffic(embedded, page, e
             embedded.start(cluster, "twinpath-agent", *arguments, *options, TWINPATH_TOKEN=token)
         eventually(lambda: all(len(points(api, cluster)) > 2 for cluster in sources))
         failures.append("The next scrape is lost.")
-        send_over_loopback()
+        assert host.start("sender", sys.executable, "-c", SEND_OVER_LOOPBACK).popen.wait() == 0
         ended = time.time()
         eventually(lambda: all(points(api, cluster)[-1]["at"] > ended + 4 for cluster in sources))
-        carried = loopback_bytes() - before  # what was sent, and the traffic of any test beside this one
 
         for cluster in sources:
             counted = sum(point["read_bytes_per_s"]["prefill"] for point in points(api, cluster))
             print(f"{cluster} counted {counted / SENT_BYTES:.2%} of what was sent")
-            assert 0.95 * SENT_BYTES <= counted <= 1.05 * carried
+            assert counted == pytest.approx(SENT_BYTES, rel=0.05)
 
         page.goto(embedded.login_link())
         for cluster in sources:
