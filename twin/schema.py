@@ -1,4 +1,4 @@
-"""The base of every spec. A spec is frozen, is strict about keys, and may start from a catalog entry."""
+"""The bases of specs and messages. A spec is frozen, is strict about keys, and may start from a catalog entry."""
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches

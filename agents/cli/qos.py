@@ -99,8 +99,8 @@ def _compute_interfaces(sysfs: Path) -> list[str]:
 def _fetch_policy(server: str, cluster: str) -> "Policy":
     from twin.io.api import ApiClient, cluster_route
     from twin.io.http import MIB
+    from twin.schema import Message
     from twin.specs.policy import Policy
-    from twin.specs.sample import Message
 
     class QosReply(Message):
         isolation: Policy

@@ -13,12 +13,11 @@ from agents.gateway.serving_cluster import ServingCluster
 from agents.link.follower import Follower
 from twin.control.pods import Blueprint, with_pods
 from twin.errors import InputError, explain
-from twin.schema import MAYBE_NEWER
+from twin.schema import MAYBE_NEWER, Message
 from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Peers
 from twin.specs.plan import Plan
 from twin.specs.pods import PodInstance
-from twin.specs.sample import Message
 
 log = logging.getLogger(__name__)
 

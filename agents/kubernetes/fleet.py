@@ -172,6 +172,8 @@ class PodFleet:
         for problem in set(problems).difference(self._problems):
             log.warning("%s", problem)
         self._problems = problems
+        if not (instances or problems) and self.instances is None:
+            log.warning("no pod matches %s yet", self.description)
         if instances != self.instances:
             self.instances = instances
 

@@ -13,9 +13,8 @@ from pydantic import RootModel
 from agents.labels import ROLE_BY_LABEL, as_name
 from twin.errors import InputError, validated
 from twin.io.http import require_http_url
-from twin.schema import NAME_PATTERN
+from twin.schema import NAME_PATTERN, Message
 from twin.specs.roles import ROLES, Role
-from twin.specs.sample import Message
 
 _URL_PARTS = re.compile(r"(?P<scheme>\w+://)(?P<host>\[.*]|[^:/]+)(?P<rest>.*)")
 

@@ -8,7 +8,8 @@ from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector
 from agents.probe.wire import PEER_TIMEOUT_S, Counters, Load, LoadResult, Peer, ProbeFailure, Setup
 from agents.serving import bearer
 from twin.errors import InputError
-from twin.specs.sample import Message, ReadActivity
+from twin.schema import Message
+from twin.specs.sample import ReadActivity
 
 SETUP_TIMEOUT_S = 60
 SILENT_HOST_TIMEOUT_S = 0.5

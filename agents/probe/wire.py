@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
+from twin.schema import Message
 from twin.specs.roles import DISAGGREGATED_ROLES, Role
-from twin.specs.sample import Message
 from twinpath_connector.blocks import BlockFormat
 
 PEER_TIMEOUT_S = 5

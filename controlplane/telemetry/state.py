@@ -10,7 +10,8 @@ from controlplane.incidents import recording
 from controlplane.telemetry import history, node_history
 from controlplane.telemetry.declared import declaration, declared_roles, roster_after
 from controlplane.telemetry.models import StoredClusterState, StoredSample
-from twin.specs.sample import Message, Sample
+from twin.schema import Message
+from twin.specs.sample import Sample
 from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.cluster_state import ClusterState, Status
 from twin.telemetry.interpretation import NO_DECLARED_ROLES, DeclaredRoles, lacks_roles

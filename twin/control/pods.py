@@ -6,6 +6,7 @@ The gateway calls it for the pods that it serves, and the control plane for the 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from math import ceil
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -57,6 +58,10 @@ class FromPods(NamedTuple):
 def with_pods(definition: ClusterDefinition, pods: Sequence[PodInstance], blueprint: Blueprint) -> FromPods:
     """Return the definition with the nodes, instances and pools of these pods, in place of its own."""
     notes: list[str] = []
+    if {pod.role for pod in pods} == {"decode"} and "prefill" not in blueprint.pools:
+        raise NoWholeCluster(
+            "no prefill pod is ready; if the decode pods do all the work, label them as both"
+        )
     pods = _able_to_serve_together(pods, notes)
     instances: list[InstanceSpec] = []
     pools: dict[Role, PoolSpec] = {}
@@ -134,14 +139,12 @@ def _pool_with(
     gpus_by_node = _gpus_by_node(instances)
     described = blueprint.pools.get(role)
     hardware = described.hardware if described else blueprint.hardware
-    pool = PoolSpec(
-        nodes=len(gpus_by_node),
-        hardware=_with_gpus(hardware, _node_gpus(gpus_by_node, layout)),
-        tp=layout.tp,
-        dp=layout.dp,
-        ep=layout.ep,
-        kv_cache_tokens=described.kv_cache_tokens if described else None,
-    )
+    keys = asdict(layout) | {
+        "nodes": len(gpus_by_node),
+        "hardware": _with_gpus(hardware, _node_gpus(gpus_by_node, layout)),
+        "kv_cache_tokens": described.kv_cache_tokens if described else None,
+    }
+    pool = validated(PoolSpec, keys, f"the pool of {role} pods")
     if stated_tokens := [pod.kv_cache_tokens for pod in pods if pod.kv_cache_tokens]:
         measured = pool.model_copy(update={"kv_cache_tokens": min(stated_tokens)})
         with suppress(InputError):  # The engines may hold more than the described hardware or kv_dtype can.

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from twin.schema import Name
+from twin.schema import Message, Name
 from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import Fault
 from twin.specs.plan import Plan
-from twin.specs.sample import Message, PlacedLoad, Sample
+from twin.specs.sample import PlacedLoad, Sample
 
 VERSION = 2
 """Version 2 adds a sample's `only_for`. An agent that does not use it says 1, which any server takes."""

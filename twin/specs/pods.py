@@ -1,8 +1,8 @@
 """An agent that watches Kubernetes reports the instances that it reads from the pods."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from twin.schema import Count, Message, Name
 from twin.specs.roles import Role
@@ -35,6 +35,12 @@ class PodInstance(Message):
     bootstrap_port: Port | None = None
     kv_cache_tokens: Count | None = None
     hardware: Name | None = Field(None, description="The pod's node selector names this node of the catalog.")
+
+    @model_validator(mode="after")
+    def _a_ready_instance_is_somewhere(self) -> Self:
+        if self.state == "ready" and not (self.url and self.nodes):
+            raise ValueError(f"{self.name} is ready, so it needs a url and a node")
+        return self
 
     @property
     def is_leaving(self) -> bool:

@@ -4,9 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from twin.schema import NonNegative, Positive
+from twin.schema import Message, NonNegative, Positive
 from twin.specs.roles import Role
-from twin.specs.sample import Message
 
 
 class HostReport(Message):

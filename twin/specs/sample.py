@@ -5,8 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints
 
-from twin.schema import Message as Message
-from twin.schema import Name, NonNegative
+from twin.schema import Message, Name, NonNegative
 from twin.specs.pods import PodReport
 from twin.specs.roles import Role
 from twin.specs.topology import NicName, NicRole

@@ -3,7 +3,7 @@
 from math import exp
 from typing import Self
 
-from twin.specs.sample import Message
+from twin.schema import Message
 
 MEMORY_S = 2
 """A reading's weight falls by a factor of e over this much busy time."""

@@ -7,7 +7,8 @@ from typing import Self, TypeVar
 from pydantic import Field, PrivateAttr
 
 from twin.scheduling.capabilities import Outages
-from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Message, Sample
+from twin.schema import Message
+from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Sample
 from twin.telemetry.aggregates import ClusterAggregate, NodeAggregate, seconds_covered
 from twin.telemetry.declaration import UNDECLARED, Declaration
 from twin.telemetry.diagnosis import Diagnosis, DiagnosisMemory, Evidence, find_problems, remember

@@ -5,8 +5,9 @@ from typing import Generic, Literal, Self, TypeVar, get_args
 
 from pydantic import Field
 
+from twin.schema import Message
 from twin.specs.roles import ROLES, Role
-from twin.specs.sample import Message, Phase, Tier, WaitReason
+from twin.specs.sample import Phase, Tier, WaitReason
 from twin.specs.workload import Slo
 from twin.telemetry.aggregates import (
     DECODING_ROLES,

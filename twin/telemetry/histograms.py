@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
-from twin.specs.sample import Bins, Histogram, Message
+from twin.schema import Message
+from twin.specs.sample import Bins, Histogram
 
 NEGLIGIBLE = 1e-9
 """A count or a denominator this small is rounding error, and dividing by it could overflow."""

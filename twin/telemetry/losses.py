@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from twin.specs.sample import Message
+from twin.schema import Message
 from twin.telemetry.pods import LostPod
 from twin.telemetry.roster import Roster
 from twin.telemetry.views import InstanceView, NodeView, SourceView, display_order

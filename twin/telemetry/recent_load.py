@@ -8,7 +8,7 @@ from math import sqrt
 from statistics import fmean
 from typing import NamedTuple, Self
 
-from twin.specs.sample import Message
+from twin.schema import Message
 from twin.telemetry.aggregates import PREFILLING_ROLES
 from twin.telemetry.figures import Figures
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Self
 
-from twin.specs.sample import Message
+from twin.schema import Message
 
 
 class Roster(Message):

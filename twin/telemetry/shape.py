@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import Field
 
+from twin.schema import Message
 from twin.specs.roles import DISAGGREGATED_ROLES, ROLES, Role
-from twin.specs.sample import Message
 from twin.telemetry.declaration import Declaration
 from twin.telemetry.figures import Figures
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from pydantic import AliasChoices, Field
 
+from twin.schema import Message
 from twin.specs.roles import ROLES, Role
 from twin.specs.sample import (
     CollectorHealth,
@@ -14,7 +15,6 @@ from twin.specs.sample import (
     Histogram,
     InstanceSample,
     InstanceState,
-    Message,
     NicSample,
     NodeSample,
     ReadActivity,

@@ -13,7 +13,7 @@ from twin.control.guards.disturbances import (
 from twin.control.guards.metrics import JudgedLatency, SloMetrics, find_regression
 from twin.control.guards.readings import Reading
 from twin.control.guards.trend import WORSE_THAN_TREND, Trend
-from twin.specs.sample import Message
+from twin.schema import Message
 from twin.specs.workload import Slo
 from twin.units import seconds
 

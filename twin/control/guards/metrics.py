@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Self
 
-from twin.specs.sample import Message
+from twin.schema import Message
 from twin.specs.workload import Slo
 from twin.telemetry.figures import ClassFigures, Figures
 from twin.telemetry.histograms import Latency

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from twin.control.guards.metrics import SloMetrics
-from twin.specs.sample import Message
+from twin.schema import Message
 from twin.telemetry.aggregates import PREFILLING_ROLES, ClusterAggregate
 from twin.telemetry.declaration import Declaration
 from twin.telemetry.figures import Figures, figures_of

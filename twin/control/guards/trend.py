@@ -7,7 +7,7 @@ from typing import Self
 
 from twin.control.guards.metrics import JudgedLatency, SloMetrics, describe_rise, find_stall, worse_latency
 from twin.control.guards.readings import Reading, Step, joined, reading_of, readings_of
-from twin.specs.sample import Message
+from twin.schema import Message
 from twin.specs.workload import Slo
 from twin.telemetry.declaration import Declaration
 

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
+from twin.schema import Message
 from twin.specs.roles import Role
-from twin.specs.sample import Message
 from twin.telemetry.declaration import UNDECLARED, Declaration
 from twin.telemetry.figures import Figures
 from twin.telemetry.losses import Losses

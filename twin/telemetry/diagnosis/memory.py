@@ -6,7 +6,7 @@ an operator want to be told to add prefill instances.
 
 from math import inf, sqrt
 
-from twin.specs.sample import Message
+from twin.schema import Message
 from twin.telemetry.diagnosis.evidence import Cause, Diagnosis, Evidence
 from twin.telemetry.diagnosis.faults import has_collapsed
 from twin.telemetry.recent_load import RecentLoad, Surge
