@@ -1,4 +1,4 @@
-"""The bases of specs and messages. A spec is frozen, is strict about keys, and may start from a catalog entry."""
+"""The bases of specs and messages. A spec is frozen and strict about keys, and may start from a preset."""
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches

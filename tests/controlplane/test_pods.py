@@ -280,3 +280,18 @@ def test_a_pool_counts_neither_a_terminating_pod_nor_one_that_is_starting(fleet,
         fleet.has(pod("c0"), pod("c1", "terminating"), pod("c2", "unready"))
     advice = fleet.api.get("clusters/c/scaling")["colocated"]
     assert (advice["instances"], advice["drained"]) == (1, 0)
+
+
+def test_a_lost_gateway_is_missed_until_a_new_one_has_started(fleet, agent, clock):
+    def run(*gateways):
+        for _ in range(10):
+            for gateway in gateways:
+                gateway.report(clock.now, nodes=[], dead_instances={})
+            fleet.has(pod("c0"))
+
+    lost, other, new = (agent(name, kind="gateway") for name in ("lost", "other", "new"))
+    run(lost, other)
+    run(other)
+    assert fleet.alerts("firing") == [("stale_agent", "lost")]
+    run(other, new)
+    assert fleet.alerts("firing") == []

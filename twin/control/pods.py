@@ -59,9 +59,7 @@ def with_pods(definition: ClusterDefinition, pods: Sequence[PodInstance], bluepr
     """Return the definition with the nodes, instances and pools of these pods, in place of its own."""
     notes: list[str] = []
     if {pod.role for pod in pods} == {"decode"} and "prefill" not in blueprint.pools:
-        raise NoWholeCluster(
-            "no prefill pod is ready; if the decode pods do all the work, label them as both"
-        )
+        raise NoWholeCluster("no prefill pod is ready; if the decode pods do all the work, label them both")
     pods = _able_to_serve_together(pods, notes)
     instances: list[InstanceSpec] = []
     pools: dict[Role, PoolSpec] = {}

@@ -143,6 +143,7 @@ class ClusterState(Message):
         self.sources[source] = SourceView(
             at=at,
             interval_s=sample.interval_s,
+            first_seen_at=latest.first_seen_at if latest else at,
             boot_id=sample.boot_id,
             namesake_at=namesake_at,
             failed_collectors=failures,
@@ -205,6 +206,7 @@ class ClusterState(Message):
         self._drop_removed(now)
         if self.pods.reports:
             self._follow_pods(now)
+            self._drop_replaced_gateways(now)
         self._add_to_recent_load(now)
         remember(self.evidence(now), self.memory)
         self.forget(now)
@@ -234,6 +236,14 @@ class ClusterState(Message):
             for name, view in self.instances.items()
             if view.state != "retired" and not (view.is_stale(now) and view.source in live_sources)
         }
+
+    def _drop_replaced_gateways(self, now: float) -> None:
+        """A gateway whose pod is lost never comes back under its name, so a newer one takes its place."""
+        gateways = {name: each for name, each in self.sources.items() if each.dead_instances is not None}
+        starts = [each.first_seen_at or 0 for each in gateways.values() if not each.is_stale(now)]
+        for name, gateway in gateways.items():
+            if gateway.is_stale(now) and gateway.at < max(starts, default=0):
+                self.drop(name)
 
     def _add_to_recent_load(self, now: float) -> None:
         until = self.complete_until(now) or 0

@@ -59,6 +59,7 @@ class LastReport(Message):
 
 
 class SourceView(LastReport):
+    first_seen_at: float | None = None
     boot_id: str | None = None
     namesake_at: float | None = None
     """Another agent runs under the same name, and has reported up to this earlier time."""
