@@ -26,7 +26,7 @@ class PodProcess(Process):
 
     @property
     def head_address(self) -> str:
-        return "$(LWS_LEADER_ADDRESS)"
+        return "$(LWS_LEADER_ADDRESS)" if len(self.instance.nodes) > 1 else self.address
 
     @property
     def node_rank_argument(self) -> int | str:
