@@ -1,6 +1,8 @@
 # docker build -t twinpath .                         the control plane
 # docker build -t twinpath-agent --target agent .    the node agent alone
-FROM python:3.11-slim-bookworm AS base
+# BASE may be any image of Debian 12 with Python 3.11 and pip.
+ARG BASE=python:3.11-slim-bookworm
+FROM $BASE AS base
 RUN useradd --uid 10001 --create-home twinpath && install -d -o twinpath /var/lib/twinpath
 ENV PATH=/opt/twinpath/bin:$PATH PYTHONUNBUFFERED=1 TWINPATH_HOME=/var/lib/twinpath XDG_STATE_HOME=/var/lib/twinpath
 

@@ -1,4 +1,5 @@
-# These values turn every part on. They need a Secret named twinpath, which docs/kubernetes.md shows how to make.
+# These values turn every part on. They need the Secret that docs/kubernetes.md makes,
+# with the key alertmanager-url besides.
 
 cluster: agents
 model: qwen3-32b

@@ -127,12 +127,13 @@ prometheusSource:
   decode: []
   colocated: []
   nics: []
-  stepSeconds: 15  # Use your scrape interval.
+  stepSeconds: 15  # The seconds between samples.
   headers: {}  # As in X-Scope-OrgID: tenant. Put secret ones in secrets.prometheusHeaders.
   resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 1Gi}}
 
 gateway:
   enabled: false
+  # An update stops one pod at a time, so with a single replica there is a gap.
   replicas: 2
   # With false, the gateway serves the instances that the cluster's manifest declares, and gets no Role.
   watchPods: true

@@ -69,6 +69,7 @@ spec:
   endpoints:
     - port: http
       path: /metrics
+      honorLabels: true  # A target label named `cluster` would otherwise rename the series' own.
       interval: {{ $monitor.interval }}
       authorization:
         type: Bearer

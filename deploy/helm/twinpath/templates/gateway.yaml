@@ -1,3 +1,7 @@
+{{- /*
+The control plane knows a gateway by its name, and takes one that ends without a goodbye for silent until that
+name reports again. So the pods are a StatefulSet's, whose names last.
+*/ -}}
 {{- $part := .Values.gateway }}
 {{- if $part.enabled }}
 {{- $secrets := .Values.secrets }}
@@ -9,12 +13,15 @@
 }}
 {{- include "twinpath.asAgent" $gateway }}
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   {{- include "twinpath.metadata" $gateway | nindent 2 }}
 spec:
   replicas: {{ int $part.replicas }}
-  {{- include "twinpath.surgeStrategy" $gateway | nindent 2 }}
+  serviceName: {{ include "twinpath.name" $gateway }}
+  {{- /* No pod is ready until there are engines, so none waits for another. An update still takes one at a time. */}}
+  podManagementPolicy: Parallel
+  minReadySeconds: {{ int .Values.shutdownDelaySeconds }}
   selector:
     matchLabels:
       {{- include "twinpath.selectorLabels" $gateway | nindent 6 }}

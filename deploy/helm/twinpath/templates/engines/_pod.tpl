@@ -6,7 +6,7 @@ LeaderWorkerSet's group that serves no API.
 {{- $values := .root.Values -}}
 {{- $engines := $values.engines -}}
 {{- $isVllm := eq $engines.engine "vllm" -}}
-{{- $args := ternary .pool.workerArgs .pool.args (eq .isWorker true) -}}
+{{- $args := ternary .pool.workerArgs .pool.args .isWorker | default list -}}
 metadata:
   {{- include "twinpath.podMetadata" . | nindent 2 }}
 spec:
