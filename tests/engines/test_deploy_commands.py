@@ -2,9 +2,12 @@
 
 import json
 
+import yaml
+
 from benchmarks.real.engine import MODELS
 from tests.deployments import SHAPES, run_script, scenario_shaped
 from tests.engines.rig import require_engines, run_beside_vllm
+from tests.kubernetes.chart import EXAMPLE, engine_commands, render
 from twin.deploy.bundle import deployment_files
 
 CHECK_COMMANDS = """
@@ -62,6 +65,21 @@ AS_A_LARGE_MOE_MODEL = {
     "num_attention_heads": 64,
     "max_position_embeddings": 262144,
 }
+SHAPES_AS_PODS = ["DualPath with wide EP", "TP and DP across hosts", "colocated with DRAM and a store"]
+
+
+def commands_of_the_chart():
+    """Return the commands of the chart's example, and of the shapes whose pods differ most from a script."""
+    values = {"the example": yaml.safe_load(EXAMPLE.read_text())}
+    for shape in SHAPES_AS_PODS:
+        files = deployment_files(scenario_shaped(shape), "agents")
+        values[shape] = yaml.safe_load(files.get("values-vllm.yaml", files["values.yaml"]))
+    checkpoint = {"engines": {"checkpoint": str(MODELS / "gqa")}}
+    return {
+        f"{label}: pod {name}": each
+        for label, its_values in values.items()
+        for name, each in engine_commands(render(its_values, checkpoint)).items()
+    }
 
 
 def test_vllm_takes_every_command_and_gives_it_the_gpus_and_ranks_that_were_meant(stack, tmp_path):
@@ -72,6 +90,7 @@ def test_vllm_takes_every_command_and_gives_it_the_gpus_and_ranks_that_were_mean
         started |= {
             f"{shape}: {name}": each for name, each in run_script(script, tmp_path, MODELS / "gqa").items()
         }
+    started |= commands_of_the_chart()
     commands = tmp_path / "commands.json"
     commands.write_text(json.dumps({label: each.arguments for label, each in started.items()}))
 
@@ -89,3 +108,6 @@ def test_vllm_takes_every_command_and_gives_it_the_gpus_and_ranks_that_were_mean
         [1],
         [1],
     ]
+    for shape, pool in ("DualPath with wide EP", "decode"), ("TP and DP across hosts", "colocated"):
+        for node in range(4):
+            assert configs[f"{shape}: pod {pool}.{node}"] == configs[f"{shape}: {pool[0]}0.{node}"]
