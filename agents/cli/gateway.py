@@ -129,7 +129,7 @@ def gateway(
             fleet = kubernetes.pod_fleet(
                 selector, namespaces, role_label, engine_port, model=model, hardware=hardware
             )
-            plans = PlanStore(cluster_name, path, name, follows_pods=fleet is not None)
+            plans = PlanStore(cluster_name, path, name, pods=fleet.description if fleet else None)
             if fleet and not fleet.watch_problem:  # The saved pods' addresses may belong to others by now.
                 plans.on_pods(fleet.read_once())
             turns = open_files.enter_context(closing(TurnsTable(record[index]))) if record else None

@@ -11,7 +11,7 @@ from agents.gateway.errors import Rejection
 from agents.gateway.peers import PeerGateways
 from agents.gateway.serving_cluster import ServingCluster
 from agents.link.follower import Follower
-from twin.control.pods import Blueprint, with_pods
+from twin.control.pods import Blueprint, NoWholeCluster, with_pods
 from twin.errors import InputError, explain
 from twin.schema import MAYBE_NEWER, Message
 from twin.specs.definition import ClusterDefinition
@@ -34,9 +34,9 @@ class PlanStore(Follower):
     """Applies each topology and plan to the serving cluster, and saves them."""
 
     def __init__(
-        self, cluster_name: str, path: Path, gateway_name: str = "gateway", follows_pods: bool = False
+        self, cluster_name: str, path: Path, gateway_name: str = "gateway", pods: str | None = None
     ) -> None:
-        """With `follows_pods`, the instances are those of `on_pods`, and the control plane gives the rest."""
+        """`pods` describes the pods that `on_pods` is given, if the instances are to be theirs."""
         super().__init__()
         self.cluster_name = cluster_name
         self.peers = PeerGateways(gateway_name)
@@ -44,7 +44,7 @@ class PlanStore(Follower):
         self.problem: str | None = "the control plane has not yet sent a topology and a plan"
         """The problem says why the latest topology is not being served, if it is not."""
         self._path = path
-        self._follows_pods = follows_pods
+        self._pods = pods
         self._ready_pods: list[PodInstance] | None = None
         self._has_new_engines = True
         saved = _load(path)
@@ -95,12 +95,12 @@ class PlanStore(Follower):
             self.cluster.follow(self.plan)
 
     def _why_undeclared(self, definition: ClusterDefinition) -> str:
-        if not self._follows_pods:
+        if not self._pods:
             return f"{definition.name} declares no model and no pools"
         if not self._ready_pods:
-            return "no pod is ready"
+            return f"no pod is ready (of those that match {self._pods})"
         return (
-            f"the control plane has not yet made pools of the pods; it needs a model (--model), "
+            "the control plane has not yet made pools of the pods; it needs a model (--model), "
             f"and the Topology tab of {definition.name} says what else"
         )
 
@@ -128,8 +128,11 @@ class PlanStore(Follower):
         """Until the pods have been listed, those that the definition was last known to have stand in."""
         assert definition.cluster
         if self._ready_pods is not None:
-            return with_pods(definition, self._ready_pods, Blueprint.of(definition.cluster)).definition
-        if self._follows_pods and not definition.follows_pods:
+            try:
+                return with_pods(definition, self._ready_pods, Blueprint.of(definition.cluster)).definition
+            except NoWholeCluster as error:
+                raise InputError(f"{error} (of those that match {self._pods})") from None
+        if self._pods and not definition.follows_pods:
             raise InputError("the pods have not been listed yet")
         return definition
 

@@ -7,5 +7,6 @@ A pod passes through these modules:
     container    finds the engine among its containers, and reads the engine's command line
     instances    makes an instance of each pod or LeaderWorkerSet group
     inspection   asks a ready engine for what its pod does not show
+    reading      reads them all together, and leaves out those that do not belong
     fleet        runs all of these, and holds the latest report
 """

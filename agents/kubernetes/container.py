@@ -22,6 +22,8 @@ _VARIABLE = re.compile(r"\$\((\w+)\)|\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
 """Kubernetes expands the first form, and a shell the others."""
 _COMMENT = re.compile(r"^\s*#.*$", re.MULTILINE)
 _KV_ROLE = re.compile(r"kv_role\W+(kv_\w+)")
+_CONNECTOR = re.compile(r"kv_connector\b\W+([A-Z]\w+)")
+_HANDOVER_CONNECTORS = {"NixlConnector", "MooncakeConnector"}
 _ROLE_BY_KV_ROLE: dict[str, Role] = {"kv_producer": "prefill", "kv_consumer": "decode"}
 _OWN_API_FLAGS = ("--data-parallel-hybrid-lb", "--data-parallel-external-lb", "--data-parallel-rank")
 """With one of these, each pod of a vLLM group serves an API for its own ranks alone."""
@@ -89,6 +91,18 @@ class EngineContainer:
     @property
     def has_connector(self) -> bool:
         return "DualPathConnector" in self._command
+
+    @property
+    def may_use_a_store(self) -> bool:
+        """A command rules that out if it is there to be read, and has connectors that only hand KV over."""
+        if not self._engine_in_command or self._has_flag(
+            "--config", "--hicache-storage-backend", "--enable-lmcache"
+        ):
+            return True
+        connectors = set(_CONNECTOR.findall(self._command))
+        if not connectors:
+            return self._has_flag("--kv-transfer-config")
+        return not connectors <= _HANDOVER_CONNECTORS
 
     @property
     def serves_own_ranks(self) -> bool:

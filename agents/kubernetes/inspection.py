@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from http import HTTPStatus
 from typing import NamedTuple
 
-from agents.collectors.dialects import NAMES
+from agents.collectors.dialects import DIALECTS, NAMES
 from agents.collectors.engine import EngineReader, engine_prefix
 from agents.collectors.http import scrape
 from twin.io.http import StatusError
@@ -23,6 +23,8 @@ class EngineFacts(NamedTuple):
     ranks: int | None = None
     has_connector: bool | None = None
     kv_cache_tokens: int | None = None
+    model: str | None = None
+    """The engine serves its model under this name."""
 
 
 class Address(NamedTuple):
@@ -90,7 +92,13 @@ def _facts_at(url: str) -> EngineFacts:
         return EngineFacts()
     ranks = EngineReader(interval_s=1).read(series)
     capacities = [rank.kv_capacity_tokens for rank in ranks if rank.kv_capacity_tokens]
+    rows = series.rows(f"{prefix}_{DIALECTS[prefix].running}")
+    facts = EngineFacts(
+        kv_cache_tokens=min(capacities, default=None),
+        model=next((labels.get("model_name") for labels, _ in rows), None),
+    )
     if prefix == "sglang":  # Each of its ranks appears only once it has served, so they cannot be counted.
-        return EngineFacts("sglang", kv_cache_tokens=min(capacities, default=None))
-    has_connector = any(rank.connector for rank in ranks)
-    return EngineFacts("vllm", len(ranks), has_connector, min(capacities, default=None))
+        return facts._replace(engine="sglang")
+    return facts._replace(
+        engine="vllm", ranks=len(ranks), has_connector=any(rank.connector for rank in ranks)
+    )

@@ -63,7 +63,7 @@ class Group(NamedTuple):
             return "unready", f"has only {len(self.pods)} of the {self.size} pods of its group"
         if worst is self.leader or worst.state == "ready":
             return worst.state, worst.symptom
-        return worst.state, f"shares its group with {worst.metadata.name}, which {worst.symptom}"
+        return worst.state, f"depends on the pod {worst.metadata.name}, which {worst.symptom}"
 
 
 def groups_of(selected: Iterable[Pod], workers: Iterable[Pod]) -> list[Group]:
@@ -150,6 +150,7 @@ class InstanceReader:
             "ep": container.ep(group_gpus) if tp else None,
             "connector": "dualpath" if has_connector else None,
             "bootstrap_port": container.bootstrap_port if role == "prefill" else None,
+            "may_use_a_store": container.may_use_a_store,
             "kv_cache_tokens": facts.kv_cache_tokens,
             "hardware": _hardware(pod),
         }

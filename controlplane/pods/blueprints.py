@@ -43,6 +43,12 @@ class BlueprintMaker:
             pools |= described.pools
             settings = dict(described.settings)
             hardware = described.hardware
+        if hardware and hardware.preset != self._record.hardware:
+            # A person has corrected the hardware, so no pool may come back with the one that was assumed.
+            present = self._intent.cluster.pools if self._intent.cluster else {}
+            pools = {
+                role: pool for role, pool in pools.items() if role in present or not self._was_chosen(pool)
+            }
         self._record.pools = {role: brief(pool) for role, pool in pools.items()}
         settings["model"] = self._model(settings.get("model"))
         settings["storage"] = self._storage(settings.get("storage"), store_is_reported)
@@ -56,6 +62,9 @@ class BlueprintMaker:
                 for role, pool in pools.items()
             }
         return Blueprint(settings, chosen, pools)
+
+    def _was_chosen(self, pool: PoolSpec) -> bool:
+        return self._record.hardware is not None and pool.hardware.preset == self._record.hardware
 
     def _model(self, described: Any) -> Model:
         model = validated(Model, described) if described else None
@@ -72,11 +81,13 @@ class BlueprintMaker:
         return model
 
     def _storage(self, described: Any, store_is_reported: bool) -> Any:
-        """The connector needs a store. Without it, the rule is that of any undeclared cluster."""
+        """The connector needs a store. Where no command tells, the rule is that of any undeclared cluster."""
         if self._pods and all(pod.connector for pod in self._pods):
             return {} if described in (None, "none") else described
         if described is not None:
             return described
+        if not any(pod.may_use_a_store for pod in self._pods):
+            return "none"
         is_disaggregated = any(pod.role in DISAGGREGATED_ROLES for pod in self._pods)
         return {} if is_disaggregated or store_is_reported else "none"
 

@@ -105,9 +105,14 @@ def keeping_pods(cluster: Cluster, definition: ClusterDefinition, intent: Intent
 def pods_of(cluster: Cluster) -> PodsOfCluster:
     known = load_state(cluster).pods
     record = PodRecord.of(cluster)
+    problems = dict.fromkeys(each for heard in known.reports.values() for each in heard.report.problems)
     return PodsOfCluster(
         at=max((heard.at for heard in known.reports.values()), default=None),
         items=sorted(known.instances().values(), key=lambda each: display_order(each.role, each.name)),
         problem=record.problem,
-        notes=record.notes,
+        notes=[*map(_as_sentence, problems), *record.notes],
     )
+
+
+def _as_sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."

@@ -21,7 +21,10 @@ class PoolSize(NamedTuple):
 
 
 def pool_sizes(cluster: Cluster, spec: ClusterSpec, state: ClusterState, now: float) -> dict[Role, PoolSize]:
-    """Count the instances that have served. A simulated pool, or one with none, counts as declared."""
+    """Count the instances that have served. A simulated pool, or one with none, counts as declared.
+
+    A pool of pods counts those that have joined it, and are not leaving.
+    """
     instances = rows.instances(cluster)
     drains = cluster.drains()
     drained = {instance.name for instance in instances if drains.stops(instance)}
@@ -32,10 +35,13 @@ def pool_sizes(cluster: Cluster, spec: ClusterSpec, state: ClusterState, now: fl
         declared = [instance for instance in instances if instance.role == role]
         answering, silent = (set(), set()) if cluster.simulated else _have_served(state, role, now)
         names = answering | silent or {instance.name for instance in declared}
+        if state.roster.follows_pods:
+            names = {instance.name for instance in declared} - state.roster.departed_pods
+        is_counted = names or state.roster.follows_pods
         sizes[role] = PoolSize(
-            in_service=len(names - drained) if names else pool.gpus // layout.gpus,
+            in_service=len(names - drained) if is_counted else pool.gpus // layout.gpus,
             drained=len(names & drained),
-            silent=len(silent - drained),
+            silent=len((silent & names) - drained),
             layouts_per_instance=fmean(each.dp for each in declared) / layout.dp if declared else 1,
             starting=sum(pod.role == role for pod in starting),
         )
@@ -46,9 +52,8 @@ def _have_served(state: ClusterState, role: Role, now: float) -> tuple[set[str],
     """Return a pool's instances that answer, and those that once did and are neither retired nor removed."""
     answering = set()
     silent = set()
-    coming_or_going = state.roster.departed_pods | {pod.name for pod in state.pods.starting()}
     for name, instance in state.instances.items():
-        if instance.role != role or instance.state == "retired" or name in coming_or_going:
+        if instance.role != role or instance.state == "retired":
             continue
         if instance.state == "ready" and not instance.is_stale(now):
             answering.add(name)

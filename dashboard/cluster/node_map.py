@@ -100,7 +100,9 @@ def _node_tile(
     status: ClusterStatus, name: str, location: NodeLocation, view: NodeView | None, utilisation: float | None
 ) -> dcc.Link:
     role = location.role
-    problem = _drain_state(status, name, location) or _problem(view)
+    # The engines may be watched from elsewhere, in a cluster where no host has an agent.
+    needs_no_agent = bool(status.instances) and not status.nodes
+    problem = _drain_state(status, name, location) or (None if needs_no_agent else _problem(view))
     classes = ["node", role, "unhealthy" if problem else None]
     text = f"{name}\n{role or 'colocated'}, {problem or share(utilisation)}"
     return dcc.Link(

@@ -30,7 +30,7 @@ def pods_card(pods: PodsOfCluster) -> html.Section | None:
     if pods.problem:
         parts.append(html.P(indicator(f"The cluster does not follow its pods: {pods.problem}.", "bad")))
     shown = sorted(pods.items, key=lambda pod: pod.state == "ready")[:MAX_PODS_SHOWN]
-    parts.append(table(COLUMNS, [_row(pod) for pod in shown], "No pod matches the selector."))
+    parts.append(table(COLUMNS, [_row(pod) for pod in shown], "No pod that can serve matches the selector."))
     if left_out := len(pods.items) - len(shown):
         parts.append(html.Small(f"There are {left_out} more."))
     if pods.notes:

@@ -122,7 +122,7 @@ def _drain_button(node_name: str, is_drained: bool) -> html.Button:
 
 def _figures(detail: NodeDetail, is_simulated: bool) -> html.Div:
     if detail.sample is None:
-        advice = html.P("Start its agent, or check the agent's log.")
+        advice = html.P("Its NICs and GPUs come from its own agent. Start that, or check its log.")
         silent = empty_state("This node is not reporting", advice)
         return stack(_engines_card(detail.instances), silent) if detail.instances else silent
     return grid(

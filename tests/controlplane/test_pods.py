@@ -295,3 +295,44 @@ def test_a_lost_gateway_is_missed_until_a_new_one_has_started(fleet, agent, cloc
     assert fleet.alerts("firing") == [("stale_agent", "lost")]
     run(other, new)
     assert fleet.alerts("firing") == []
+
+
+@pytest.mark.parametrize(("dead_for_s", "alerts"), [(1, []), (4, [("instance_lost", "c1")])])
+def test_deleting_a_pod_whose_engine_had_died_does_not_end_its_loss(fleet, agent, clock, dead_for_s, alerts):
+    gateway = agent("gateway", kind="gateway")
+    fleet.has(pod("c0"), pod("c1"))
+    for _ in range(dead_for_s):
+        gateway.report(clock.now, nodes=[], dead_instances={"c1": "has stopped answering"})
+        fleet.has(pod("c0"), pod("c1"), for_s=1)
+    for _ in range(6):
+        gateway.report(clock.now, nodes=[], dead_instances={})
+        fleet.has(pod("c0"), pod("c2", "unready"))
+    assert fleet.alerts("firing") == alerts
+
+
+def test_a_pool_that_is_scaled_to_zero_has_no_instance(fleet):
+    fleet.has(pod("c0"), pod("c1"))
+    fleet.has(for_s=7)
+    assert fleet.api.get("clusters/c/scaling")["colocated"]["instances"] == 0
+
+
+def test_pods_whose_commands_show_no_store_are_given_none(fleet):
+    fleet.has(pod("p0", may_use_a_store=False), pod("d0", may_use_a_store=False))
+    assert fleet.definition()["cluster"]["storage"] == "none"
+
+
+def test_a_pool_that_comes_back_has_the_hardware_that_a_person_has_since_described(fleet):
+    fleet.has(pod("c0"))
+    fleet.has(pod("p0"), pod("d0"))
+    pool = {"nodes": 1, "hardware": "hgx-b200"}
+    fleet.apply({"model": "qwen3-32b", "prefill": pool, "decode": pool})
+    fleet.has(pod("p0"), pod("d0"))
+    fleet.has(pod("c0"))
+    assert fleet.definition()["cluster"]["colocated"]["hardware"]["preset"] == "hgx-b200"
+
+
+def test_why_a_pod_is_left_out_is_listed_with_the_pods(fleet, agent, clock):
+    report = {"scope": "s", "instances": [], "problems": ["the pod a is left out: it is odd"]}
+    agent("other").report(clock.now, nodes=[], pods=report)
+    clock.tick()
+    assert fleet.pods()["notes"] == ["The pod a is left out: it is odd."]

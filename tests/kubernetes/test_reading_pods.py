@@ -139,7 +139,7 @@ def test_a_group_is_one_instance_that_is_ready_only_when_whole():
     assert whole.nodes == ["node-big-0", "node-big-0-1", "node-big-0-2"]
     assert read(*members[1:])[0].detail == "has only 2 of the 3 pods of its group"
     [ailing] = read(as_listed(members[0], running(ready=False)), *members[1:])
-    assert (ailing.state, ailing.detail) == ("unready", "shares its group with big-0-2, which is not ready")
+    assert (ailing.state, ailing.detail) == ("unready", "depends on the pod big-0-2, which is not ready")
 
 
 def test_each_pod_of_a_group_that_balances_only_its_own_ranks_is_an_instance():
@@ -200,3 +200,18 @@ def test_a_node_selector_names_the_hardware():
     manifest["spec"]["nodeSelector"] = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
     assert read(manifest)[0].hardware == "hgx-h100"
     assert read(pod("a"))[0].hardware is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "may_use_a_store"),
+    [
+        ([], False),
+        (transfer("NixlConnector", "kv_both"), False),
+        (transfer("LMCacheConnectorV1", "kv_both"), True),
+        (["--kv-transfer-config", "$TRANSFER"], True),
+        (["--config", "engine.yaml"], True),
+    ],
+)
+def test_only_a_command_that_is_there_to_be_read_rules_out_a_store(arguments, may_use_a_store):
+    assert read(pod("a", command=["vllm", "serve"], args=arguments))[0].may_use_a_store == may_use_a_store
+    assert read(pod("a", command=["./start.sh"]))[0].may_use_a_store

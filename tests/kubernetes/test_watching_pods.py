@@ -130,6 +130,25 @@ def test_a_group_joins_with_its_last_worker_and_one_bad_pod_hides_no_other(pods,
     assert watch.problem.startswith("the pod typo is left out")
 
 
+def test_pods_of_another_model_are_left_out_even_once_they_are_the_more(pods, watch, engines, exporter):
+    other = exporter('vllm:num_requests_running{engine="0",model_name="other"} 0\n')
+    pods.add(pod("ours", **serving(engines.instances[0])))
+    wait_for(watch, ours="ready")
+    for name in "a", "b":
+        pods.add(pod(name, args=["--port", other.address.rpartition(":")[2]]))
+    eventually(lambda: (watch.problem or "").count("it serves other, and the other pods model") == 2)
+    pods.set_status("ours", running(ready=False))
+    wait_for(watch, ours="unready")
+    assert len(watch.next_report().problems) == 2
+
+
+def test_a_role_label_that_no_pod_has_is_reported(kubernetes, pods):
+    pods.add(pod("a"), ready=False)
+    options = ["--kubernetes", SELECTOR, "--namespace", pods.namespace, "--role-label", "side"]
+    reading = json.loads(sample(kubernetes.kubeconfig, *options).stdout)
+    assert "no pod has the label side" in reading["collectors"]["pods"]["detail"]
+
+
 def test_decode_pods_do_all_the_work_until_there_is_a_prefill_pod(pods, watch, engines):
     pods.add(pod("d", "decode", **serving(engines.instances[0], *NIXL)))
     assert wait_for(watch, d="ready")[0].role == "colocated"

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from twin.cost.instance import InstanceCost
 from twin.cost.memory import require_weights_fit
 from twin.errors import InputError, validated
+from twin.models.model import Model
 from twin.specs.cluster import ClusterSpec, Layout, PoolSpec
 from twin.specs.definition import ClusterDefinition
 from twin.specs.hardware import MAX_NODE_GPUS, Hardware
@@ -137,7 +138,8 @@ def _pool_with(
     gpus_by_node = _gpus_by_node(instances)
     described = blueprint.pools.get(role)
     hardware = described.hardware if described else blueprint.hardware
-    keys = asdict(layout) | {
+    has_experts = validated(Model, blueprint.settings["model"]).experts is not None
+    keys = (asdict(layout) if has_experts else {"tp": layout.tp}) | {
         "nodes": len(gpus_by_node),
         "hardware": _with_gpus(hardware, _node_gpus(gpus_by_node, layout)),
         "kv_cache_tokens": described.kv_cache_tokens if described else None,

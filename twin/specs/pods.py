@@ -9,6 +9,7 @@ from twin.specs.roles import Role
 from twin.specs.topology import Engine, PodName, Port, Url
 
 MAX_PODS = 4096
+MAX_PROBLEMS = 32
 MAX_DETAIL_CHARACTERS = 300
 PodState = Literal["ready", "unready", "terminating", "failed"]
 """A terminating pod was deleted on purpose. A failed one has ended, or is being deleted, after a fault."""
@@ -33,6 +34,7 @@ class PodInstance(Message):
     ep: Degree | None = None
     connector: Literal["dualpath"] | None = None
     bootstrap_port: Port | None = None
+    may_use_a_store: bool = Field(True, description="This is false if the command shows that it uses none.")
     kv_cache_tokens: Count | None = None
     hardware: Name | None = Field(None, description="The pod's node selector names this node of the catalog.")
 
@@ -59,4 +61,9 @@ class PodReport(Message):
 
     scope: Detail = Field(description="Agents that read the same pods in the same way give the same scope.")
     instances: list[PodInstance] = Field(max_length=MAX_PODS, fail_fast=True)
+    problems: list[Detail] = Field(
+        [],
+        max_length=MAX_PROBLEMS,
+        description="Each says why a pod is left out, or an option has no effect.",
+    )
     declared: Declared = Field(default_factory=Declared)

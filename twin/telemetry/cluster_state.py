@@ -226,6 +226,9 @@ class ClusterState(Message):
         """Expect nothing of the pods that are leaving, nor of nodes with none, and drop both when silent."""
         declared_pods = self.roster.instances if self.roster.follows_pods else ()
         self.roster = self.roster.after_pods(self.pods.departed(declared_pods), self.nodes)
+        losses = self.losses(now)
+        symptoms = {name: "has stopped with its node" for node in losses.nodes for name in node.instances}
+        self.pods.note_dead_engines(symptoms | {each.name: each.symptom for each in losses.instances}, now)
         for name in self.roster.podless_nodes:
             if self.nodes[name].is_stale(now):
                 self.drop_node(name, now)

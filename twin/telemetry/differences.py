@@ -19,7 +19,7 @@ def topology_differences(definition: ClusterDefinition, found: list[NodeSample])
         f"{name}: declared, but no agent reports it" for name in declared_by_name if name not in found_names
     ]
     if definition.follows_pods:  # Nobody has declared the rest of what a node has.
-        return lines
+        return lines if found else []
     for node in found:
         declared = declared_by_name.get(node.name)
         if declared is None:

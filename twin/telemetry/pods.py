@@ -1,7 +1,7 @@
 """A report shows pods only as they are now. This module remembers enough to tell a lost one from the rest."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from twin.schema import Message
 from twin.specs.pods import Declared, PodInstance, PodReport
@@ -12,6 +12,8 @@ FORGET_AFTER_S = 60
 """A scope that no agent has reported for this long is dropped, as long as another one is reported."""
 UNREPLACED_FOR_S = 300
 """A lost pod that has been deleted is missed for this long, and for longer while its replacement waits."""
+REPORTS_APART_S = 2
+"""A gateway and an agent may report the same change of a pod this far apart."""
 
 
 class HeardReport(Message):
@@ -37,6 +39,14 @@ class LostPod(Message):
     gone_at: float | None = None
 
 
+class DeadEngine(Message):
+    """A gateway or an agent gets no answer from the engine, although its pod is still ready."""
+
+    since: float
+    seen_at: float
+    symptom: str
+
+
 class KnownPods(Message):
     reports: dict[str, HeardReport] = {}
     """The reports are keyed by their scope."""
@@ -45,6 +55,7 @@ class KnownPods(Message):
     joined: dict[str, str] = {}
     """These instances have been ready, and are not leaving. Each name has its pod's uid."""
     lost: dict[str, LostPod] = {}
+    dead_engines: dict[str, DeadEngine] = {}
 
     def hear(self, source: str, report: PodReport, at: float) -> None:
         """Agents see a change at different moments, so one of them speaks for a scope until it stops."""
@@ -55,6 +66,15 @@ class KnownPods(Message):
             self.reports[report.scope] = HeardReport(source=source, at=at, report=report)
             self._forget_the_silent(at)
             self._follow(before, at)
+
+    def note_dead_engines(self, symptoms: Mapping[str, str], now: float) -> None:
+        """Remember the engines that do not answer, so that deleting one's pod does not pass for a choice."""
+        for name in symptoms.keys() & self.joined.keys():
+            first = DeadEngine(since=now, seen_at=now, symptom=symptoms[name])
+            self.dead_engines.setdefault(name, first).seen_at = now
+        self.dead_engines = {
+            name: dead for name, dead in self.dead_engines.items() if now <= dead.seen_at + REPORTS_APART_S
+        }
 
     def release(self, source: str) -> None:
         """Let any agent speak for the scopes of one that has stopped."""
@@ -101,13 +121,12 @@ class KnownPods(Message):
     def _follow(self, before: dict[str, PodInstance], now: float) -> None:
         instances = self.instances()
         has_joined = {name for name, each in instances.items() if self.joined.get(name) == each.uid}
-        pool_sizes = Counter(instances[name].role for name in has_joined)
-        for name in has_joined:
-            instance = instances[name]
-            if instance.state in ("unready", "failed"):
-                symptom = f"has a pod that {instance.detail}"
+        pool_sizes = Counter(before[name].role for name in self.joined)
+        for name in self.joined:
+            if symptom := self._symptom(name, instances[name] if name in has_joined else None):
+                last_ready = before[name]
                 new = LostPod(
-                    instance=before[name], since=now, symptom=symptom, pool_size=pool_sizes[instance.role]
+                    instance=last_ready, since=now, symptom=symptom, pool_size=pool_sizes[last_ready.role]
                 )
                 self.lost.setdefault(name, new).symptom = symptom
         self.joined = {
@@ -121,6 +140,14 @@ class KnownPods(Message):
         self.lost = {
             name: lost for name, lost in self.lost.items() if self._is_missed(name, lost, instances, now)
         }
+
+    def _symptom(self, name: str, instance: PodInstance | None) -> str | None:
+        """Return why an instance that had joined is lost, if it is. `instance` is None if its pod is gone."""
+        if instance and instance.state != "terminating":
+            return None if instance.state == "ready" else instance.detail or f"is {instance.state}"
+        dead = self.dead_engines.get(name)
+        # An engine that stops because its pod is deleted may be found dead just before that is reported.
+        return dead.symptom if dead and dead.seen_at >= dead.since + REPORTS_APART_S else None
 
     def _is_missed(self, name: str, lost: LostPod, instances: dict[str, PodInstance], now: float) -> bool:
         """Say whether a loss stands. It ends when the pod is ready again, or another has taken its place."""

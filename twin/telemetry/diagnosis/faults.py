@@ -29,7 +29,7 @@ def dead_engines(evidence: Evidence) -> Diagnosis | None:
         cause="dead_engines",
         summary="Every instance in one pool is out of service.",
         evidence=[f"{requests_wait(queued)} at the gateway for a live instance"],
-        next_step=RESTART_INSTANCES,
+        next_step="Restart or replace its instances, or mend the errors that the gateway reports for them.",
     )
 
 
