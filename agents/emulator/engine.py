@@ -57,7 +57,7 @@ class EmulatedEngine(ABC):
         self.options = options
         self.timer = timer
         self.model = options.served_model_name or fleet.cluster.model.preset or "model"
-        self.metrics = EngineMetrics(self.metric_names, timer, instance.role)
+        self.metrics = EngineMetrics(self.metric_names, timer, instance.role, self.model)
         self.max_model_len = options.max_model_len or self.metrics.capacity_tokens
         self.in_flight: list[Completion] = []
         """These requests have passed `check` and have not finished. The oldest comes first."""

@@ -41,13 +41,15 @@ class MetricNames:
 
 
 class EngineMetrics:
-    def __init__(self, names: MetricNames, timer: EngineTimer, role: Role) -> None:
+    def __init__(self, names: MetricNames, timer: EngineTimer, role: Role, model: str) -> None:
         self.capacity_tokens = timer.cost.kv_capacity_bytes // max(1, timer.cost.kv_bytes_per_token)
         self._names = names
         self._timer = timer
         self._ranks = range(timer.cost.layout.dp)
         self._registry = CollectorRegistry()
-        self._role = role
+        self._labels = {"model_name": model}
+        if names.role_label:
+            self._labels[names.role_label] = _SIDES[role]
         self._waiting = self._gauge(names.waiting)
         self._running = self._gauge(names.running)
         self._kv_usage = self._gauge(names.kv_usage)
@@ -89,11 +91,10 @@ class EngineMetrics:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        """Yield the metrics, with the label that names the instance's side if its engine has one."""
+        """Yield the metrics, with the labels that all of the instance's series have."""
         for metric in self._registry.collect():
-            if self._names.role_label:
-                for sample in metric.samples:
-                    sample.labels[self._names.role_label] = _SIDES[self._role]
+            for sample in metric.samples:
+                sample.labels.update(self._labels)
             yield metric
 
     def _gauge(self, name: str, *labels: str) -> Gauge:

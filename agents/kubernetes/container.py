@@ -118,7 +118,7 @@ class EngineContainer:
     def dp(self) -> int | None:
         if self.serves_own_ranks:
             return self._number("--data-parallel-size-local", "-dpl")
-        flags = ("--data-parallel-size", "-dp", "--dp-size", "--dp")
+        flags = ("--attn-dp-size", "--data-parallel-size", "-dp", "--dp-size", "--dp")
         if self._engine_in_command and not self._has_flag(*flags, "--config"):
             return 1
         return self._number(*flags)
@@ -126,7 +126,8 @@ class EngineContainer:
     def tp(self, dp: int) -> int | None:
         """Return the GPUs of one rank. The stages of a pipeline count too, since they share its weights."""
         tp = self._number("--tensor-parallel-size", "-tp", "--tp-size", "--tp")
-        if tp and self._has_flag("--enable-dp-attention"):  # SGLang's ranks then divide these among them.
+        # With either of these flags, SGLang's ranks divide those GPUs among them.
+        if tp and self._has_flag("--enable-dp-attention", "--attn-dp-size"):
             tp = max(1, tp // dp)
         stages = self._number("--pipeline-parallel-size", "-pp", "--pp-size")
         return tp * (stages or 1) if tp else None

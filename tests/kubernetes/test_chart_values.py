@@ -8,12 +8,16 @@ import yaml
 from typer.main import get_command
 
 import agents.cli
+from agents.kubernetes.inspection import EngineFacts
+from agents.kubernetes.instances import LWS, InstanceReader, PodOptions, groups_of
+from agents.kubernetes.pod import Pod
 from controlplane.environment import Environment
 from tests.deployments import SHAPES, run_script, scenario_shaped
 from tests.kubernetes.chart import (
     CHART,
     EXAMPLE,
     LEADER_ADDRESS,
+    ROLE_LABEL,
     by_component,
     command_of,
     engine_commands,
@@ -23,9 +27,10 @@ from tests.kubernetes.chart import (
     templates_of,
     workloads_in,
 )
+from tests.kubernetes.pods import as_listed
 from tests.support import ROOT
 from twin.cost.memory import require_fit
-from twin.deploy.bundle import deployment_files
+from twin.deploy.bundle import deployment_files, manifest_of
 from twin.specs.manifest import Manifest
 
 CONTROL_PLANE = {"migration", "web", "ticks", "worker", "clock"}
@@ -210,42 +215,78 @@ PLACEMENT_OPTIONS |= {"--data-parallel-size-local", "--data-parallel-start-rank"
 
 
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if "straddle" not in shape])
-def test_a_plans_values_start_the_commands_of_its_script_on_all_of_its_gpus(shape, tmp_path):
+def test_a_plans_values_deploy_what_its_script_and_its_manifest_do(shape, tmp_path):
     """The values are laid over the example's, whose pools they must replace."""
     scenario = scenario_shaped(shape)
     files = deployment_files(scenario, "agents")
     values_files = [name for name in files if name.startswith("values")]
     assert len(values_files) == sum(name.endswith(".sh") for name in files)
     for name in values_files:
-        values = yaml.safe_load(files[name])
         assert f"--values {name}" in files["README.md"]
+        values = yaml.safe_load(files[name])
+        engine = values["engines"]["engine"]
         objects = render(EXAMPLE, values, {"engines": {"checkpoint": "the/model"}})
-        pods = engine_commands(objects)
-        assert {pod.partition(".")[0] for pod in pods} == set(scenario.cluster.pools)
+        check_the_commands(objects, scenario.cluster, files[f"{engine}.sh"], tmp_path)
 
-        script = files[f"{values['engines']['engine']}.sh"].replace("/path/to/the/store", "/mnt/store")
+        [planned] = manifest_of(scenario, "agents", engine).clusters
         for role, pool in scenario.cluster.pools.items():
+            instances = [each for each in planned.instances if each.role == role]
             workload = workloads_in(objects)[role]
-            gpus = 0
-            for index in range(len(templates_of(workload))):
-                script = script.replace(f"address-of-{role}-{index}.invalid", f"10.0.0.{index + 1}")
-                gpus += len(pods[f"{role}.{index}"].environment["CUDA_VISIBLE_DEVICES"].split(","))
-            assert gpus * workload["spec"]["replicas"] == pool.gpus
-        processes = run_script(script, tmp_path)
-        for pod_name, pod in pods.items():
-            role, index = pod_name.split(".")
-            process = processes.get(f"{role[0]}0.{index}") or processes[f"{role[0]}0"]
-            assert "$(" not in str(pod)
-            assert pod.arguments[:2] == process.arguments[:2]
-            differences = options_in(pod.arguments).items() ^ options_in(process.arguments).items()
-            assert {option for option, _ in differences} <= PLACEMENT_OPTIONS
-            assert pod.option("--node-rank") in (None, index)
-            assert pod.option("--master-addr") in (None, LEADER_ADDRESS)
-            assert ("TWINPATH_CONNECTOR_KEY" in pod.environment) == ("DualPath" in str(pod.arguments))
+            found = discovered(workload)
+            facts = {"role", "engine", "tp", "dp", "connector", "bootstrap_port"}
+            assert found.model_dump(include=facts) == instances[0].model_dump(include=facts)
+            assert (found.ep or 1, len(found.nodes)) == (instances[0].ep, len(instances[0].nodes))
+            assert workload["spec"]["replicas"] == len(instances)
+            assert gpus_of(workload) == pool.gpus
 
         manifest = by_component(objects, "ConfigMap")["migration"]["data"]["manifest.yaml"]
         [entry] = Manifest.model_validate(yaml.safe_load(manifest)).clusters
         assert (entry.cluster, entry.policy, entry.instances) == (scenario.cluster, scenario.policy, ())
+
+
+def check_the_commands(objects, cluster, script, folder):
+    pods = engine_commands(objects)
+    assert {name.partition(".")[0] for name in pods} == set(cluster.pools)
+    script = script.replace("/path/to/the/store", "/mnt/store")
+    for name, pod in pods.items():
+        script = script.replace(f"address-of-{name.replace('.', '-')}.invalid", pod.node)
+    processes = run_script(script, folder)
+    for name, pod in pods.items():
+        role, index = name.split(".")
+        process = processes.get(f"{role[0]}0.{index}") or processes[f"{role[0]}0"]
+        assert "$(" not in str(pod)
+        assert pod.arguments[:2] == process.arguments[:2]
+        differences = options_in(pod.arguments).items() ^ options_in(process.arguments).items()
+        assert {option for option, _ in differences} <= PLACEMENT_OPTIONS
+        assert pod.option("--node-rank") in (None, index)
+        assert pod.option("--master-addr") in (None, LEADER_ADDRESS)
+        assert ("TWINPATH_CONNECTOR_KEY" in pod.environment) == ("DualPath" in str(pod.arguments))
+
+
+def gpus_of(workload):
+    limits = [each["spec"]["containers"][0]["resources"]["limits"] for each in templates_of(workload)]
+    return workload["spec"]["replicas"] * sum(each["nvidia.com/gpu"] for each in limits)
+
+
+def discovered(workload):
+    """Return the instance that `--kubernetes` reads from one replica's pods, before its engine answers."""
+    templates = templates_of(workload)
+    pods = []
+    for index, template in enumerate(templates):
+        metadata = template["metadata"]
+        if workload["kind"] == "LeaderWorkerSet":
+            labels = {f"{LWS}name": "set", f"{LWS}group-index": "0", f"{LWS}worker-index": str(index)}
+            annotations = metadata["annotations"] | {f"{LWS}size": str(len(templates))}
+            metadata = {"labels": metadata["labels"] | labels, "annotations": annotations}
+        [container] = template["spec"]["containers"]
+        # An API server lists every quantity as text.
+        limits = {name: str(quantity) for name, quantity in container["resources"]["limits"].items()}
+        spec = {"nodeName": f"node-{index}", "containers": [container | {"resources": {"limits": limits}}]}
+        pod = {"metadata": metadata, "spec": spec}
+        pods.append(Pod.model_validate(as_listed(pod, name=f"pod-{index}")))
+    [group] = groups_of(pods, workers=pods[1:])
+    reader = InstanceReader(PodOptions(ROLE_LABEL))
+    return reader.instance(group, group.leader, reader.role(group), EngineFacts())
 
 
 def test_a_layout_that_pods_cannot_have_gets_no_values_and_a_reason():
