@@ -336,3 +336,11 @@ def test_why_a_pod_is_left_out_is_listed_with_the_pods(fleet, agent, clock):
     agent("other").report(clock.now, nodes=[], pods=report)
     clock.tick()
     assert fleet.pods()["notes"] == ["The pod a is left out: it is odd."]
+
+
+def test_nodes_that_report_under_other_names_than_in_kubernetes_are_still_missed(fleet):
+    fleet.hosts = ["a.example", "b.example"]
+    fleet.has(pod("c0"), for_s=20)
+    fleet.hosts = ["a.example"]
+    fleet.has(pod("c0"), for_s=12)
+    assert ("node_lost", "b.example") in fleet.alerts("firing")

@@ -42,7 +42,10 @@ class Roster(Message):
     def after_pods(self, departed: frozenset[str], reporting_nodes: Iterable[str]) -> Self:
         """Return the roster once these instances' pods have begun to leave."""
         staying = [nodes for name, nodes in self.instances.items() if name not in departed]
-        podless = frozenset(reporting_nodes).difference(*staying) if self.follows_pods else frozenset()
+        reporting = frozenset(reporting_nodes)
+        # If no name matches, the agents name the nodes otherwise than Kubernetes does, and any may run a pod.
+        names_match = not reporting.isdisjoint(self.nodes | self.removed_nodes)
+        podless = reporting.difference(*staying) if self.follows_pods and names_match else frozenset()
         return self.model_copy(update={"departed_pods": departed, "podless_nodes": podless})
 
     def instances_on(self, node: str) -> list[str]:
