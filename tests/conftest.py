@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+from xdist.scheduler import LoadFileScheduling
 
 from tests.exporters import Exporter
 from tests.public_data import PublicData
@@ -7,6 +8,24 @@ from tests.support import ROOT
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+WITH_REAL_ENGINES = ("tests/engines/", "tests/kubernetes/test_real_pods.py")
+
+
+class EnginesInOneWorker(LoadFileScheduling):
+    """Real engines take gigabytes each, and use the CPU that other tests leave idle while they wait."""
+
+    def _split_scope(self, nodeid):
+        return "engines" if nodeid.startswith(WITH_REAL_ENGINES) else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return EnginesInOneWorker(config, log)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The engines' worker has the most to do, so it starts first."""
+    items.sort(key=lambda item: not item.nodeid.startswith(WITH_REAL_ENGINES))
 
 
 @pytest.fixture(scope="session")
