@@ -9,6 +9,7 @@ from agents.collectors.router import merge_router_samples
 from agents.labels import as_name
 from agents.node.discovery import EngineTarget
 from agents.node.instances import InstanceRegistry
+from agents.prometheus.client import TargetKey
 from agents.prometheus.target import PoolTarget, ScrapeTarget
 from twin.specs.sample import InstanceSample, NodeSample, ReadActivity, Sample
 
@@ -61,6 +62,7 @@ def _nodes(targets: Targets) -> dict[str, NodeSample]:
 
 def _instances(targets: Targets, registry: InstanceRegistry, at: int) -> list[_LocatedInstance]:
     by_address = {identity.address: target for identity, target in targets.items() if target.is_engine}
+    keys = {identity.address: identity.key for identity in targets}
     listed = [EngineTarget(address, each.role, each.instance_name) for address, each in by_address.items()]
     instances = []
     for instance in registry.update(listed, at):
@@ -70,10 +72,15 @@ def _instances(targets: Targets, registry: InstanceRegistry, at: int) -> list[_L
             continue
         if instance.answered_at is None:  # It may have stopped before this source started.
             instance.answered_at = target.down_since
-        detail = "" if target.engines else "not scraped"
+        detail = "" if target.engines else _not_scraped(keys[instance.address])
         sample = instance.sample(at, target.engines, target.restarts, detail)
         instances.append(_LocatedInstance(sample, target.node_name))
     return instances
+
+
+def _not_scraped(key: TargetKey) -> str:
+    """An instance may have only a number for a name, so its detail says which target it is."""
+    return f"Prometheus has no scrape of {key.instance!r:.120}, in the job {key.job!r:.120}"
 
 
 def _can_join(node: NodeSample, target: ScrapeTarget) -> bool:

@@ -8,6 +8,7 @@ from controlplane.alerts.schemas import AlertDetail
 from twin.telemetry.alert_conditions import LOSS_KINDS
 
 Severity = Literal["critical", "warning"]
+TEST_KIND = "test"
 CRITICAL_KINDS = (*LOSS_KINDS, "slo", "class_ttft", "class_tpot")
 """These alerts say that capacity is lost or that users feel it. The others say why, or warn ahead."""
 
@@ -18,13 +19,13 @@ class Notice(AlertDetail):
 
     @classmethod
     def for_test(cls, url: str, now: float) -> Self:
-        """Return a firing notice that stands for no alert."""
+        """Return a firing notice that stands for no alert. It takes the route of a real cluster's loss."""
         return cls(
             cluster="test",
-            basis="simulated",
+            basis="measured",
             state="firing",
             id=0,
-            kind="test",
+            kind=TEST_KIND,
             subject="delivery",
             summary="This is a test from `twinpath alerts test`. Nothing is wrong.",
             started_at=now,
@@ -36,7 +37,7 @@ class Notice(AlertDetail):
 
     @property
     def severity(self) -> Severity:
-        return "critical" if self.kind in CRITICAL_KINDS else "warning"
+        return "critical" if self.kind in (*CRITICAL_KINDS, TEST_KIND) else "warning"
 
     @property
     def headline(self) -> str:

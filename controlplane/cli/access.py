@@ -43,14 +43,16 @@ def login(
     name: Annotated[str, Option("--user", help="The user whom the link signs in.")] = "admin",
     url: Annotated[
         str | None,
-        Option(help="The control plane's address. By default it is that of the server on this machine."),
+        Option(help="The control plane's address. The default is TWINPATH_URL, or this machine's server."),
     ] = None,
 ) -> None:
     """Print a one-time login link, good for an hour."""
     start_django()
+    from django.conf import settings
+
     from controlplane.access.links import login_path
 
-    address = url or noted_address()
+    address = url or settings.TWINPATH.url or noted_address()
     print(address.rstrip("/") + login_path(COMMAND_LINE, name))
 
 

@@ -44,7 +44,7 @@ def register(actor: Actor, name: str, role: str, secret: str, cluster: Cluster |
         )
     holder = every(actor).filter(digest=digest(secret)).first()
     if holder and holder.name != name:
-        raise Conflict(f"the token {holder.name} already has that secret; revoke it, or give {name} its own")
+        raise Conflict(f"the token {holder.name} already has that secret; give {name} a secret of its own")
     # An agent's token that was given no cluster has tied itself to one since, and stays tied.
     if holder and holder.role == role and cluster in (None, holder.cluster) and not holder.expires_at:
         return

@@ -134,6 +134,9 @@ def test_an_upgrade_changes_the_pools_and_the_watchers_may_only_list_and_watch_p
     eventually(lambda: have_rights(namespace, watching))
     assert have_rights(other, set())
 
+    helm_upgrade(kubernetes, namespace, EXAMPLE, {"engines": {"pools": {"decode": {"autoscaled": True}}}})
+    assert workloads_in(stored(kubernetes, namespace, "deployments"))["decode"]["spec"]["replicas"] == 2
+
     both = {"discovery": {"namespaces": [namespace, other]}}
     helm_upgrade(kubernetes, namespace, EXAMPLE, plan_values("TP across hosts"), both)
     eventually(lambda: have_rights(other, watching))

@@ -145,6 +145,9 @@ def test_a_gateway_of_declared_engines_gets_no_rights():
         ({"prometheusSource": {"cluster": "agents"}}, "would both report"),
         ({"discovery": {"namespaces": ["other"]}}, "would not be found"),
         ({"engines": {"pools": {"decode": {"hosts": 2}}}}, "needs workerArgs"),
+        ({"engines": {"pools": {"decode": {"args": ["m", "--port", "9000"]}}}}, "--port=8000"),
+        ({"engines": {"storeClaimName": ""}}, "set engines.storeClaimName"),
+        ({"model": "Qwen/Qwen3-32B"}, "no Hugging Face name"),
     ],
 )
 def test_bad_values_are_refused_with_their_cause(values, cause):

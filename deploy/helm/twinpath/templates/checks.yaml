@@ -8,6 +8,13 @@
 {{- $hasAgents := or .Values.nodeAgents.enabled .Values.engineAgent.enabled $gateway.enabled }}
 {{- $neededSecrets := list }}
 
+{{- if not (regexMatch "^[a-z]" .Release.Name) }}
+  {{- fail "A Service's name must begin with a letter, so begin the release's name with one." }}
+{{- end }}
+{{- if and (contains "/" .Values.model) (not (hasPrefix "/" .Values.model)) }}
+  {{- fail "`model` is a catalog's name, such as qwen3-32b, or the full path of a mounted config.json. It is no Hugging Face name." }}
+{{- end }}
+
 {{- if $controlPlane.enabled }}
   {{- $neededSecrets = concat $neededSecrets (list "databaseUrl" "redisUrl" "secretKey") }}
   {{- if .Values.serviceMonitor.enabled }}
@@ -86,6 +93,15 @@
       {{- end }}
       {{- if not (or $pool.autoscaled (hasKey $pool "replicas")) }}
         {{- fail (printf "Give engines.pools.%s a number of replicas, or set its `autoscaled`." $role) }}
+      {{- end }}
+      {{- range regexFindAll "(^| )--port[= ][^ ]+" $args -1 }}
+        {{- if not (regexMatch "[= ]8000$" .) }}
+          {{- fail (printf "The probes ask port 8000, so give engines.pools.%s --port=8000." $role) }}
+        {{- end }}
+      {{- end }}
+      {{- $mountsTheStore := or $engines.storeClaimName (contains "/mnt" (toJson $engines.extraVolumeMounts)) }}
+      {{- if and (contains "/mnt/store" $args) (not $mountsTheStore) }}
+        {{- fail (printf "engines.pools.%s uses /mnt/store, so set engines.storeClaimName." $role) }}
       {{- end }}
       {{- if contains "DualPathConnector" $args }}
         {{- $neededSecrets = append $neededSecrets "connectorKey" }}

@@ -76,3 +76,18 @@ spec:
       {{- end }}
       {{- include "twinpath.containerSettings" . | nindent 6 }}
 {{- end }}
+
+{{/*
+This writes a pool's replicas, given the component and its workload's API version and kind. Kubernetes puts
+a field that an upgrade leaves out back to 1, so an autoscaled pool repeats the number that it has now.
+*/}}
+{{- define "twinpath.engineReplicas" -}}
+{{- $engine := first . -}}
+{{- if not $engine.pool.autoscaled }}
+replicas: {{ int $engine.pool.replicas }}
+{{- else }}
+{{- with lookup (index . 1) (index . 2) $engine.root.Release.Namespace (include "twinpath.name" $engine) }}
+replicas: {{ int .spec.replicas }}
+{{- end }}
+{{- end }}
+{{- end }}

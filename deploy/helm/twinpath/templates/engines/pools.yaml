@@ -34,9 +34,7 @@ kind: LeaderWorkerSet
 metadata:
   {{- include "twinpath.metadata" $engine | nindent 2 }}
 spec:
-  {{- if not $pool.autoscaled }}
-  replicas: {{ int $pool.replicas }}
-  {{- end }}
+  {{- include "twinpath.engineReplicas" (list $engine "leaderworkerset.x-k8s.io/v1" "LeaderWorkerSet") | indent 2 }}
   rolloutStrategy:
     type: RollingUpdate
     rollingUpdateConfiguration: {{ toJson $update }}
@@ -53,9 +51,7 @@ kind: Deployment
 metadata:
   {{- include "twinpath.metadata" $engine | nindent 2 }}
 spec:
-  {{- if not $pool.autoscaled }}
-  replicas: {{ int $pool.replicas }}
-  {{- end }}
+  {{- include "twinpath.engineReplicas" (list $engine "apps/v1" "Deployment") | indent 2 }}
   progressDeadlineSeconds: {{ add $engines.startupSeconds $engines.drainSeconds 600 }}
   strategy:
     type: RollingUpdate
