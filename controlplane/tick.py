@@ -24,7 +24,7 @@ def tick(cluster: Cluster) -> None:
         if cluster.serving:
             scheduler.review(cluster, state, now)
     # These may take the cluster's lock. Taking it while the state's lock is held could deadlock.
-    pods.review(cluster, state)
+    pods.review(cluster, state, now)
     guards.review(cluster, state, now)
     if cluster.serving:
         scaling.review(cluster, state, now)

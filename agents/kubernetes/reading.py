@@ -89,7 +89,7 @@ class FleetReader:
                 kept.append(front_end)
             else:
                 left_out[front_end.pod.metadata.name] = (
-                    f"it serves {model:.60}, and the other pods {self._model:.60}; select one model's pods"
+                    f"it serves {model!r:.60}, and the others {self._model!r:.60}; select one model's pods"
                 )
         return kept
 

@@ -30,9 +30,9 @@ LISTED_BY_HAND = (
 )
 
 
-def review(cluster: Cluster, state: ClusterState) -> None:
+def review(cluster: Cluster, state: ClusterState, now: float) -> None:
     """Store the definition that the pods now make up, if they or the definition have changed."""
-    if state.pods.reports and PodRecord.of(cluster).reviewed != _digest(cluster, state):
+    if state.pods.are_watched(now) and PodRecord.of(cluster).reviewed != _digest(cluster, state):
         _follow(cluster.name, state)
 
 
@@ -65,10 +65,8 @@ def _with_pods(
         raise InputError(LISTED_BY_HAND)
     record.problem = None
     record.notes = []
-    blueprint = BlueprintMaker(intent, state.pods.declared(), pods, record).make(
-        state.store_seen_at is not None
-    )
-    followed = with_pods(definition, pods, blueprint)
+    maker = BlueprintMaker(intent, state.pods.declared(), pods, record)
+    followed = with_pods(definition, pods, maker.make(store_is_reported=state.store_seen_at is not None))
     record.notes += followed.notes
     return followed.definition
 
@@ -85,6 +83,9 @@ def keeping_pods(cluster: Cluster, definition: ClusterDefinition, intent: Intent
     """
     if definition.nodes or definition.simulated or not cluster.follows_pods():
         return None
+    state = load_state(cluster)
+    if not state.pods.reports:
+        return None
     present = rows.definition(cluster)
     assert present.cluster
     if not (intent.cluster or intent.settings):
@@ -93,7 +94,6 @@ def keeping_pods(cluster: Cluster, definition: ClusterDefinition, intent: Intent
         kept = {key: value for key, value in present.cluster if key in ("storage", *ROLES)}
         intent = Intent(cluster=kept | intent.settings)
     with_nodes = definition.model_copy(update={"nodes": present.nodes})
-    state = load_state(cluster)
     record = PodRecord.of(cluster)
     with suppress(NoWholeCluster):
         return _with_pods(with_nodes, state.pods.members(), intent, state, record)
@@ -107,7 +107,7 @@ def pods_of(cluster: Cluster) -> PodsOfCluster:
     record = PodRecord.of(cluster)
     problems = dict.fromkeys(each for heard in known.reports.values() for each in heard.report.problems)
     return PodsOfCluster(
-        at=max((heard.at for heard in known.reports.values()), default=None),
+        at=known.heard_at,
         items=sorted(known.instances().values(), key=lambda each: display_order(each.role, each.name)),
         problem=record.problem,
         notes=[*map(_as_sentence, problems), *record.notes],

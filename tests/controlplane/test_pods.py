@@ -344,3 +344,11 @@ def test_nodes_that_report_under_other_names_than_in_kubernetes_are_still_missed
     fleet.hosts = ["a.example"]
     fleet.has(pod("c0"), for_s=12)
     assert ("node_lost", "b.example") in fleet.alerts("firing")
+
+
+def test_pods_that_nobody_watches_any_more_give_way_to_a_manifest(fleet, clock):
+    fleet.has(pod("c7"))
+    clock.tick(25 * 3600)
+    fleet.apply({"model": "qwen3-32b", "colocated": {"nodes": 1, "hardware": "hgx-h200", "tp": 8}})
+    clock.tick()
+    assert (fleet.instances(), fleet.pods()["at"]) == (["c0"], None)

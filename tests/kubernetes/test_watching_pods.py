@@ -136,7 +136,7 @@ def test_pods_of_another_model_are_left_out_even_once_they_are_the_more(pods, wa
     wait_for(watch, ours="ready")
     for name in "a", "b":
         pods.add(pod(name, args=["--port", other.address.rpartition(":")[2]]))
-    eventually(lambda: (watch.problem or "").count("it serves other, and the other pods model") == 2)
+    eventually(lambda: (watch.problem or "").count("it serves 'other', and the others 'model'") == 2)
     pods.set_status("ours", running(ready=False))
     wait_for(watch, ours="unready")
     assert len(watch.next_report().problems) == 2

@@ -263,6 +263,9 @@ class ClusterState(Message):
         self.sources = _without_forgotten(self.sources, now)
         self.nodes = _without_forgotten(self.nodes, now)
         self.instances = _without_forgotten(self.instances, now)
+        if self.pods.heard_at is not None and now - self.pods.heard_at > FORGET_AFTER_S:
+            self.pods = KnownPods()
+            self.roster = self.roster.after_pods(departed=frozenset(), reporting_nodes=())
         if self.store_seen_at is not None and now - self.store_seen_at > FORGET_AFTER_S:
             self.store_seen_at = None
 

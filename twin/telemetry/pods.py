@@ -57,6 +57,13 @@ class KnownPods(Message):
     lost: dict[str, LostPod] = {}
     dead_engines: dict[str, DeadEngine] = {}
 
+    @property
+    def heard_at(self) -> float | None:
+        return max((held.at for held in self.reports.values()), default=None)
+
+    def are_watched(self, now: float) -> bool:
+        return self.heard_at is not None and now <= self.heard_at + FORGET_AFTER_S
+
     def hear(self, source: str, report: PodReport, at: float) -> None:
         """Agents see a change at different moments, so one of them speaks for a scope until it stops."""
         self.options[source] = HeardOptions(at=at, declared=report.declared)
