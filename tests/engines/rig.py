@@ -42,6 +42,7 @@ def require_engines():
 def start_engines(stack, *specs):
     """Start (name, model, options) at once, and return the engines when all are ready."""
     require_engines()
+    stack.environment |= with_plugin(stack.folder, "fork_on_cpu")
     engines = [VllmEngine(stack.start, *spec) for spec in specs]
     for engine in engines:
         engine.wait_until_ready()
@@ -56,13 +57,13 @@ def run_beside_vllm(stack, script, *arguments):
     return run.stdout.splitlines()
 
 
-def async_scheduling(folder):
-    """Install the plugin async_on_cpu.py in the folder, and return the environment in which vLLM finds it."""
-    metadata = folder / "plugin/async_on_cpu-0.dist-info"
-    metadata.mkdir(parents=True)
-    (metadata / "METADATA").write_text("Name: async-on-cpu\nVersion: 0\n")
-    (metadata / "entry_points.txt").write_text("[vllm.general_plugins]\nasync = async_on_cpu:register\n")
-    shutil.copy(Path(__file__).with_name("async_on_cpu.py"), metadata.parent)
+def with_plugin(folder, name):
+    """Install the plugin NAME.py in the folder, and return the environment in which vLLM finds it alone."""
+    metadata = folder / name / f"{name}-0.dist-info"
+    metadata.mkdir(parents=True, exist_ok=True)
+    (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 0\n")
+    (metadata / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{name} = {name}:register\n")
+    shutil.copy(Path(__file__).with_name(f"{name}.py"), metadata.parent)
     return {"PYTHONPATH": str(metadata.parent)}
 
 
