@@ -20,7 +20,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from benchmarks.stack import Stack, eventually
+from benchmarks.stack import COMMAND_TIMEOUT_S, Stack, eventually
 from tests.e2e.wire import agent_socket, report, sample
 from tests.support import TURNS, program
 
@@ -282,6 +282,7 @@ def fuzz(server, *selection):
         f"--max-examples={EXAMPLES_PER_OPERATION}",
         "--phases=coverage,fuzzing",
         "--seed=1",
+        f"--request-timeout={COMMAND_TIMEOUT_S}",  # Some routes start a process, which a busy machine delays.
         f"--report-har-path={archive}",
         *selection,
     ]
