@@ -86,13 +86,14 @@ def _kv_usage_by_node(locations: dict[str, NodeLocation], status: ClusterStatus)
     for instance in status.instances:
         names_by_source[instance.source].append(instance.name)
     nodes_per_source = Counter(node.source for node in status.nodes)
+    own_instances = {
+        node.name: names_by_source[node.source] for node in status.nodes if nodes_per_source[node.source] == 1
+    }
     usage_by_node: dict[str, float | None] = {}
-    for node in status.nodes:
-        own = names_by_source[node.source] if nodes_per_source[node.source] == 1 else []
-        usage = [
-            usage_by_name[name] for name in own or locations[node.name].instances if name in usage_by_name
-        ]
-        usage_by_node[node.name] = fmean(usage) if usage else None
+    for node_name, location in locations.items():
+        names = own_instances.get(node_name) or location.instances
+        usage = [usage_by_name[name] for name in names if name in usage_by_name]
+        usage_by_node[node_name] = fmean(usage) if usage else None
     return usage_by_node
 
 

@@ -3,8 +3,10 @@
 import pytest
 
 from controlplane.access.actors import COMMAND_LINE
+from controlplane.clusters import rows
 from controlplane.clusters import services as clusters
 from controlplane.telemetry import services as telemetry
+from dashboard.cluster.node_map import locate_nodes, node_map
 from twin.specs.definition import ClusterDefinition
 
 MODEL = {"preset": "qwen3-32b"}
@@ -352,3 +354,11 @@ def test_pods_that_nobody_watches_any_more_give_way_to_a_manifest(fleet, clock):
     fleet.apply({"model": "qwen3-32b", "colocated": {"nodes": 1, "hardware": "hgx-h200", "tp": 8}})
     clock.tick()
     assert (fleet.instances(), fleet.pods()["at"]) == (["c0"], None)
+
+
+def test_a_node_with_no_agent_shows_the_kv_cache_of_its_pods(fleet, agent, clock, cluster):
+    fleet.has(pod("c0"))
+    agent("scraper").report(clock.now, nodes=[], instances=[{"name": "c0", "engines": [{"kv_usage": 0.4}]}])
+    clock.tick()
+    tiles = str(node_map(locate_nodes(rows.definition(cluster), []), telemetry.status_of(cluster)))
+    assert ("colocated, 40" in tiles, "unhealthy" in tiles) == (True, False)
