@@ -64,9 +64,11 @@ class Kubelet:
     def _probe(self, name, container, status):
         probe = container["readinessProbe"]["httpGet"]
         is_ready = answers_ok(f"http://{status['podIP']}:{probe['port']}{probe['path']}")
-        if status["conditions"][0]["status"] != str(is_ready):
+        if status["conditions"][0]["status"] == str(is_ready):
+            return
+        if is_ready:
             self.processes[name].remember_family()
-            self._pods.set_status(name, running(status["podIP"], is_ready))
+        self._pods.set_status(name, running(status["podIP"], is_ready))
 
     def _terminate(self, name, container):
         process = self.processes[name]
