@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationInfo, model_validator
 
 from twin import catalog
 from twin.errors import InputError, explained_pattern
@@ -17,6 +17,8 @@ Share = Annotated[float, Field(gt=0, le=1)]
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _NAME_RULE = "Use up to 63 letters, digits, dots, hyphens and underscores, with a letter or a digit first"
 Name = Annotated[str, Field(pattern=explained_pattern(f"^{NAME_PATTERN}$", _NAME_RULE))]
+MAX_DETAIL_CHARACTERS = 300
+Text = Annotated[str, StringConstraints(max_length=MAX_DETAIL_CHARACTERS, pattern=r"^[^\x00]*$")]
 MAYBE_NEWER = "maybe newer"
 """This validation context says that the data may come from a later version, so unknown keys are dropped."""
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from threading import Thread
 from typing import Any, Generic, TypeVar
 
+from twin.schema import MAX_DETAIL_CHARACTERS
 from twin.specs.sample import CollectorHealth
 
 T = TypeVar("T")
 TIMEOUT_S = 3.0
-MAX_DETAIL_CHARACTERS = 300
 
 
 class Absent(Exception):

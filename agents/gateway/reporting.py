@@ -12,6 +12,7 @@ from agents.gateway.serving_cluster import ServingCluster
 from agents.link.uplink import Uplink
 from twin.scheduling.capabilities import NO_OUTAGES
 from twin.scheduling.peers import own_loads
+from twin.schema import MAX_DETAIL_CHARACTERS
 from twin.specs.roles import Role
 from twin.specs.sample import (
     DECODE_READS,
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 INTERVAL_S = 1.0
 FLUSH_S = 2
-MAX_DETAIL_CHARACTERS = 300
 NO_HANDOVER = (
     "prefill names no KV, so decode recomputes it; with MooncakeConnector, give prefill's bootstrap_port"
 )

@@ -11,7 +11,8 @@ from agents.kubernetes.pod import Pod
 from agents.kubernetes.reading import FleetReader
 from agents.kubernetes.watch import PodWatch
 from twin.errors import InputError
-from twin.specs.pods import MAX_DETAIL_CHARACTERS, MAX_PROBLEMS, Declared, PodInstance, PodReport
+from twin.schema import MAX_DETAIL_CHARACTERS
+from twin.specs.pods import MAX_PROBLEMS, Declared, PodInstance, PodReport
 
 log = logging.getLogger(__name__)
 REPEAT_REPORT_S = 5

@@ -12,7 +12,8 @@ from agents.kubernetes.pod import Pod
 from agents.labels import MAX_NAME_CHARACTERS, ROLE_BY_LABEL, as_name
 from twin import catalog
 from twin.errors import InputError, validated
-from twin.specs.pods import MAX_DETAIL_CHARACTERS, PodInstance, PodState
+from twin.schema import MAX_DETAIL_CHARACTERS
+from twin.specs.pods import PodInstance, PodState
 from twin.specs.roles import Role
 
 ANNOTATION = "twinpath.io/"

@@ -8,7 +8,8 @@ from agents.kubernetes.inspection import Address, EngineFacts, Inspector
 from agents.kubernetes.instances import LLM_D_ROLE, Group, InstanceReader, PodOptions
 from agents.kubernetes.pod import Pod
 from twin.errors import InputError
-from twin.specs.pods import MAX_DETAIL_CHARACTERS, MAX_PODS, PodInstance
+from twin.schema import MAX_DETAIL_CHARACTERS
+from twin.specs.pods import MAX_PODS, PodInstance
 from twin.specs.roles import Role
 
 MAX_FAILED_PODS = 64

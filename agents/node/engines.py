@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 
-from agents.collectors.collector import MAX_DETAIL_CHARACTERS, Collector
+from agents.collectors.collector import Collector
 from agents.collectors.dialects import NAMES
 from agents.collectors.engine import EngineReader
 from agents.collectors.http import scrape
 from agents.node.discovery import EngineTarget, role_conflicts
 from agents.node.instances import InstanceRegistry, ListedInstance
+from twin.schema import MAX_DETAIL_CHARACTERS
 from twin.specs.sample import CollectorHealth, EngineSample, InstanceSample
 
 MAX_TARGETS = 512

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from agents.collectors.connector import add_reads
 from agents.node.discovery import EngineTarget
-from twin.specs.pods import MAX_DETAIL_CHARACTERS, PodInstance
+from twin.schema import MAX_DETAIL_CHARACTERS
+from twin.specs.pods import PodInstance
 from twin.specs.sample import PODS, CollectorHealth, InstanceSample, NodeSample, ReadActivity
 
 if TYPE_CHECKING:

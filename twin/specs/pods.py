@@ -2,18 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, model_validator
 
-from twin.schema import Count, Message, Name
+from twin.schema import Count, Message, Name, Text
 from twin.specs.roles import Role
 from twin.specs.topology import Engine, PodName, Port, Url
 
 MAX_PODS = 4096
 MAX_PROBLEMS = 32
-MAX_DETAIL_CHARACTERS = 300
 PodState = Literal["ready", "unready", "terminating", "failed"]
 """A terminating pod was deleted on purpose. A failed one has ended, or is being deleted, after a fault."""
-Detail = Annotated[str, StringConstraints(max_length=MAX_DETAIL_CHARACTERS, pattern=r"^[^\x00]*$")]
 Degree = Annotated[int, Field(ge=1, le=1024)]
 
 
@@ -25,7 +23,7 @@ class PodInstance(Message):
     uid: Name = Field(description="A pod that is made again under its old name has another uid.")
     role: Role
     state: PodState
-    detail: Detail = Field("", description="The detail says why the instance is not ready.")
+    detail: Text = Field("", description="The detail says why the instance is not ready.")
     nodes: list[Name] = Field([], max_length=1024)
     url: Url | None = None
     engine: Engine = "vllm"
@@ -59,9 +57,9 @@ class Declared(Message):
 class PodReport(Message):
     """A report lists all the instances of one selector."""
 
-    scope: Detail = Field(description="Agents that read the same pods in the same way give the same scope.")
+    scope: Text = Field(description="Agents that read the same pods in the same way give the same scope.")
     instances: list[PodInstance] = Field(max_length=MAX_PODS, fail_fast=True)
-    problems: list[Detail] = Field(
+    problems: list[Text] = Field(
         [],
         max_length=MAX_PROBLEMS,
         description="Each says why a pod is left out, or an option has no effect.",

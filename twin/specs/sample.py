@@ -3,9 +3,9 @@
 import zlib
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field
 
-from twin.schema import Message, Name, NonNegative
+from twin.schema import Message, Name, NonNegative, Text
 from twin.specs.pods import PodReport
 from twin.specs.roles import Role
 from twin.specs.topology import NicName, NicRole
@@ -34,7 +34,6 @@ Tier = Literal["hbm", "dram", "decode", "p2p", "storage", "unknown"]
 BufferState = Literal["free", "in_use", "retained"]
 InstanceState = Literal["starting", "ready", "stale", "retired"]
 Ratio = Annotated[float, Field(ge=0, le=1)]
-Text = Annotated[str, StringConstraints(max_length=300, pattern=r"^[^\x00]*$")]
 Total = Annotated[int, Field(ge=0, lt=2**67)]
 
 
