@@ -1,53 +1,74 @@
 """This module lists the subcommands of `twinpath`, in the order that its help shows them."""
 
+import atexit
+import gc
 import os
+from pkgutil import resolve_name
+from typing import Any
 
-from controlplane.cli import (
-    access,
-    advise,
-    alerts,
-    cache,
-    calibrate,
-    manifests,
-    plan,
-    predict,
-    server,
-    whatif,
-)
-from twin.io.console import command_line
+from typer import Typer
+from typer.main import get_group
+
+from twin.io.console import _InputErrorGroup, command_line
 
 # Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-_CONTROL_PLANE_PANEL = "The control plane"
-_CONTROL_PLANE_COMMANDS = (
-    server.up,
-    server.migrate,
-    server.backup,
-    server.restore,
-    manifests.apply,
-    manifests.export,
-    access.login,
-)
-_CONTROL_PLANE_GROUPS = (server.serve, access.token, access.user, alerts.alerts)
+# Each command is the function or the Typer of that name, in this module of `controlplane.cli`.
+_CONTROL_PLANE_COMMANDS = {
+    "up": "server",
+    "migrate": "server",
+    "backup": "server",
+    "restore": "server",
+    "apply": "manifests",
+    "export": "manifests",
+    "login": "access",
+    "serve": "server",
+    "token": "access",
+    "user": "access",
+    "alerts": "alerts",
+}
+_TWIN_COMMANDS = {
+    "advise": "advise",
+    "simulate": "predict",
+    "compare": "predict",
+    "estimate": "predict",
+    "model": "predict",
+    "cache": "cache",
+    "plan": "plan",
+    "calibrate": "calibrate",
+    "whatif": "whatif",
+}
+_COMMANDS = _CONTROL_PLANE_COMMANDS | _TWIN_COMMANDS
 
-_TWIN_PANEL = "The twin"
-_TWIN_COMMANDS = (
-    advise.advise,
-    predict.simulate,
-    predict.compare,
-    predict.estimate,
-    predict.model,
-    cache.cache,
-    plan.plan,
-    calibrate.calibrate,
-)
+
+class _LazyGroup(_InputErrorGroup):
+    """This group imports a command only when it is named, so `simulate` does not pay for the server's."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        # For a mistyped name, Typer suggests the nearest of the commands that are loaded.
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            self._load(name)
+        return super().get_command(ctx, cmd_name)
+
+    def _load(self, name: str) -> None:
+        command = resolve_name(f"controlplane.cli.{_COMMANDS[name]}:{name}")
+        panel = "The twin" if name in _TWIN_COMMANDS else "The control plane"
+        holder = Typer()
+        if isinstance(command, Typer):
+            holder.add_typer(command, rich_help_panel=panel)
+        else:
+            holder.command(rich_help_panel=panel)(command)
+        self.commands.update(get_group(holder).commands)
+
 
 app = command_line("A digital-twin control plane for LLM serving clusters, colocated or disaggregated.")
-for control_plane_command in _CONTROL_PLANE_COMMANDS:
-    app.command(rich_help_panel=_CONTROL_PLANE_PANEL)(control_plane_command)
-for group in _CONTROL_PLANE_GROUPS:
-    app.add_typer(group, rich_help_panel=_CONTROL_PLANE_PANEL)
-for twin_command in _TWIN_COMMANDS:
-    app.command(rich_help_panel=_TWIN_PANEL)(twin_command)
-app.add_typer(whatif.whatif, rich_help_panel=_TWIN_PANEL)
+
+
+@app.callback(cls=_LazyGroup)
+def _before_any_command() -> None:
+    # Python's last search for garbage would add a tenth to a short command, and the exit frees it all anyway.
+    atexit.register(gc.freeze)

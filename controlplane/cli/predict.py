@@ -59,7 +59,6 @@ def simulate(
 ) -> None:
     """Run a workload on a simulated cluster, and show its throughput, latency and bottleneck."""
     from twin.io.files import load_scenario_with_files
-    from twin.reporting.comparison import ComparedRun, Comparison
 
     if timeline and not reference:
         raise InputError("only the reference model can write a timeline; add --reference")
@@ -68,12 +67,15 @@ def simulate(
     require_writable({"--csv": csv, "--html": html}, files)
     _warn_of_idle_settings(settings or [], [loaded])
     result = _run_reference_model(loaded, timeline) if reference else _run_simulator(loaded)
-    comparison = Comparison([ComparedRun(scenario, loaded, result)])
     if as_json:
         print_json(result.model_dump())
-    else:
-        _show(comparison)
-    _write_files(comparison, csv, html)
+    if csv or html or not as_json:
+        from twin.reporting.comparison import ComparedRun, Comparison
+
+        comparison = Comparison([ComparedRun(scenario, loaded, result)])
+        if not as_json:
+            _show(comparison)
+        _write_files(comparison, csv, html)
     if timeline:
         print(f"Wrote the timeline to {timeline}. Open it at https://ui.perfetto.dev.", file=sys.stderr)
 
@@ -226,11 +228,10 @@ def _warn_of_idle_settings(settings: list[str], scenarios: "list[Scenario]") -> 
 
 
 def _run_simulator(scenario: "Scenario") -> "Result":
+    from controlplane.cli.local_size import check_size
     from twin.analysis.refusals import require_trace_follows_its_settings
 
     require_trace_follows_its_settings(scenario)
-    from controlplane.cli.local_size import check_size
-
     check_size([scenario])
     with progress_bar(scenario.policy.preset) as progress:
         return twin.simulate(scenario, progress)

@@ -77,7 +77,7 @@ def test_commands_that_need_other_hosts_name_real_options():
         command = get_command(PROGRAMS[program])
         words = shlex.split(line, comments=True)
         while hasattr(command, "commands"):
-            command = command.commands[words.pop(0)]
+            command = command.get_command(None, words.pop(0))
         command.make_context(program, words)
 
 

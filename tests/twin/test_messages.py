@@ -4,6 +4,7 @@ import re
 import time
 
 import pytest
+from typer.core import TyperGroup
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -37,6 +38,7 @@ PYDANTICS_WORDS = re.compile(r"should (be|have|match)|Value error|Field required
         (f"{WHATIF} --set workload.agents=1000000 --seeds 2", "million requests, which takes a core"),
         ("whatif run paper-660b --set cluster.decode.ep=1", "HBM"),
         ("whatif run --cluster a/b", "--cluster: Use up to 63 letters"),
+        ("simulat", "Did you mean 'simulate'"),
         ("up --port 0", "'--port': must be at least 1"),
         ("token create a --role x", "'--role': 'x' is not one of"),
     ],
@@ -49,7 +51,9 @@ def test_a_refusal_names_the_flag_in_plain_words(line, message):
 
 def flags_of(command):
     own = {flag for parameter in command.params for flag in parameter.opts}
-    return own.union(*map(flags_of, getattr(command, "commands", {}).values()))
+    if not isinstance(command, TyperGroup):
+        return own
+    return own.union(*(flags_of(command.get_command(None, name)) for name in command.list_commands(None)))
 
 
 def test_every_flag_that_a_refusal_may_name_exists():
