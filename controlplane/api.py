@@ -7,7 +7,6 @@ from typing import Any
 
 import ninja
 import orjson
-from django.db import InterfaceError, OperationalError
 from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 from ninja import Swagger
@@ -30,7 +29,7 @@ from controlplane.pods import api as pods
 from controlplane.policies import api as policies
 from controlplane.policy_changes import api as policy_changes
 from controlplane.predictions import api as predictions
-from controlplane.rest import NO_DATABASE, failure
+from controlplane.rest import failure
 from controlplane.scaling import api as scaling
 from controlplane.scheduler import api as scheduler
 from controlplane.telemetry import api as telemetry
@@ -103,12 +102,6 @@ def docs_asset(request: HttpRequest, name: str) -> HttpResponse:
 @csrf_exempt
 def unknown_route(request: HttpRequest) -> HttpResponse:
     return failure(HTTPStatus.NOT_FOUND, "no such route; /api/v1/docs lists them")
-
-
-@api.exception_handler(InterfaceError)
-@api.exception_handler(OperationalError)
-def _on_database_error(request: HttpRequest, error: Exception) -> HttpResponse:
-    return failure(HTTPStatus.SERVICE_UNAVAILABLE, NO_DATABASE)
 
 
 @api.exception_handler(InputError)

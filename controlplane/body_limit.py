@@ -13,7 +13,8 @@ from django.http import parse_cookie
 
 from controlplane.access.sessions import signed_in_actor
 from controlplane.errors import Forbidden
-from controlplane.rest import NO_DATABASE, failure
+from controlplane.outages.causes import explain, outage_of
+from controlplane.rest import failure
 from controlplane.sockets.database import query
 from controlplane.tokens.services import authenticate
 from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB, TRACE_TOO_LARGE
@@ -48,8 +49,8 @@ def limited(application: Application) -> Application:
         if scope["method"] == "POST" and scope["path"] in (API_UPLOAD_PATH, BROWSER_UPLOAD_PATH):
             try:
                 limit = await query(_upload_limit, scope["path"], headers)
-            except DatabaseError:
-                limit = _Limit(MAX_MESSAGE_BYTES, HTTPStatus.SERVICE_UNAVAILABLE, NO_DATABASE)
+            except DatabaseError as error:
+                limit = _Limit(MAX_MESSAGE_BYTES, HTTPStatus.SERVICE_UNAVAILABLE, explain(error))
 
         async def receive_within_limit() -> Any:
             nonlocal received_bytes
@@ -62,7 +63,13 @@ def limited(application: Application) -> Application:
                 return await _refuse(send, limit)
             return message
 
-        await application(scope, receive_within_limit, send)
+        try:
+            await application(scope, receive_within_limit, send)
+        except OSError as error:  # Django spools a large body to disk before any of its middleware runs.
+            outage = outage_of(error)
+            if outage is None:
+                raise
+            await _refuse(send, _Limit(0, HTTPStatus.SERVICE_UNAVAILABLE, outage.value))
 
     return middleware
 

@@ -1,11 +1,12 @@
 """This view serves /metrics. It reads the database, so every web process gives Prometheus the same answer."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from itertools import chain
 from typing import NamedTuple
 
+from django.db import Error as DatabaseError
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
@@ -14,6 +15,8 @@ from controlplane.access.actors import Actor
 from controlplane.alerts import outbox
 from controlplane.alerts import services as alerts
 from controlplane.clusters.models import Cluster
+from controlplane.outages.causes import Outage, explain
+from controlplane.outages.readiness import present_outage
 from controlplane.predictions import drift
 from controlplane.rest import failure
 from controlplane.scaling import services as scaling
@@ -65,6 +68,8 @@ GAUGE_HELP = {
     "policy_revision": "Revision of the policy in force",
     "tick_age_seconds": "Time since the cluster's last tick",
     "samples_waiting": "Samples that are stored, but not yet in the cluster's status",
+    "database_up": "1 if the database can be read, and otherwise 0",
+    "database_writable": "1 if the database takes writes, and 0 if it is full, read-only or down",
     "clusters": "Clusters that the control plane has",
     "alert_delivery_failing": "1 if the last attempt to send alerts to a destination failed, and otherwise 0",
     "alerts_undelivered": "Alerts whose present state a destination has yet to hear",
@@ -80,25 +85,46 @@ class GaugeReading(NamedTuple):
 
 def metrics(request: HttpRequest) -> HttpResponse:
     secret = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    actor = tokens.authenticate(secret)
-    if actor is None or not actor.may("viewer"):
-        status = HTTPStatus.UNAUTHORIZED if actor is None else HTTPStatus.FORBIDDEN
-        return failure(status, "this needs a viewer's token, as Authorization: Bearer TOKEN")
-    return HttpResponse(generate_latest(_collect(actor)), content_type=CONTENT_TYPE_LATEST)
+    outage = present_outage()
+    if outage in (Outage.NO_ANSWER, Outage.DAMAGED):
+        return _database_down(outage.value)
+    try:
+        actor = tokens.authenticate(secret)
+        if actor is None or not actor.may("viewer"):
+            status = HTTPStatus.UNAUTHORIZED if actor is None else HTTPStatus.FORBIDDEN
+            return failure(status, "this needs a viewer's token, as Authorization: Bearer TOKEN")
+        text = _exposition(_all_readings(actor, is_writable=outage is None))
+    except DatabaseError as error:
+        return _database_down(explain(error))
+    return HttpResponse(text, content_type=CONTENT_TYPE_LATEST)
 
 
-def _collect(actor: Actor) -> CollectorRegistry:
+def _database_down(cause: str) -> HttpResponse:
+    """Answer 200, the only reply that Prometheus reads. No token can be checked, but this is no secret."""
+    text = _exposition([GaugeReading("database_up", 0), GaugeReading("database_writable", 0)])
+    return HttpResponse(f"# {cause}\n{text}", content_type=CONTENT_TYPE_LATEST)
+
+
+def _all_readings(actor: Actor, is_writable: bool) -> Iterator[GaugeReading]:
+    clusters = list(Cluster.objects.all())
+    yield GaugeReading("database_up", 1)
+    yield GaugeReading("database_writable", is_writable)
+    yield GaugeReading("clusters", len(clusters))
+    yield from _delivery_readings(actor)
+    for cluster in clusters:
+        yield from _cluster_readings(cluster)
+
+
+def _exposition(readings: Iterable[GaugeReading]) -> str:
     registry = CollectorRegistry()
     gauges: dict[str, Gauge] = {}
-    clusters = list(Cluster.objects.all())
-    own_readings = [GaugeReading("clusters", len(clusters)), *_delivery_readings(actor)]
-    for name, value, labels in chain(own_readings, *map(_cluster_readings, clusters)):
+    for name, value, labels in readings:
         if name not in gauges:
             gauges[name] = Gauge(name, GAUGE_HELP[name], labels, namespace="twinpath", registry=registry)
         if value is not None:
             series = gauges[name].labels(**labels) if labels else gauges[name]
             series.set(value)
-    return registry
+    return generate_latest(registry).decode()
 
 
 def _delivery_readings(actor: Actor) -> Iterator[GaugeReading]:

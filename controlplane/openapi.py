@@ -19,7 +19,7 @@ _ERROR_DESCRIPTIONS: dict[int, str] = {
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "The body is too large.",
     HTTPStatus.UNPROCESSABLE_ENTITY: "A value is wrong, or the request cannot be carried out.",
     HTTPStatus.TOO_MANY_REQUESTS: "The token has made too many requests, or the server is busy. Try again.",
-    HTTPStatus.SERVICE_UNAVAILABLE: "The database does not answer. Try again.",
+    HTTPStatus.SERVICE_UNAVAILABLE: "The database does not answer, or cannot be written. Try again.",
 }
 
 

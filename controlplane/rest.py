@@ -20,7 +20,6 @@ Number = Annotated[int, Field(ge=0, lt=2**31)]
 """A number from a client must fit the database's integer columns."""
 
 ZIP = "application/zip"
-NO_DATABASE = "the database does not answer; try again"
 DEFAULT_PAGE_ITEMS = 100
 MAX_PAGE_ITEMS = 1000
 _MAX_REVISION_DIGITS = 9

@@ -7,6 +7,7 @@ import dj_database_url
 
 from controlplane.environment import Environment
 from controlplane.home import home, stored_secret_key
+from controlplane.outages.postgresql import WatchedConnection
 from twin.specs.messages import MAX_MESSAGE_BYTES
 
 TWINPATH = Environment.read()
@@ -26,9 +27,15 @@ if TWINPATH.https:
 _database: Any
 if TWINPATH.database_url:
     _database = dj_database_url.parse(TWINPATH.database_url, conn_health_checks=True)
+    _pool = {"min_size": 1, "max_size": 10, "timeout": 5, "reconnect_timeout": 2}
     _default_options = {
-        "pool": {"min_size": 1, "max_size": 10, "timeout": 5, "reconnect_timeout": 2},
+        "pool": _pool | {"connection_class": WatchedConnection},
         "connect_timeout": 5,
+        # These end a connection whose host has vanished, as after a failover, in about 20 s.
+        "keepalives_idle": 5,
+        "keepalives_interval": 5,
+        "keepalives_count": 3,
+        "tcp_user_timeout": 20_000,
     }
     _database["OPTIONS"] = _default_options | _database.get("OPTIONS", {})
 else:
@@ -63,6 +70,7 @@ else:
     }
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_PREFETCH_MULTIPLIER = 16
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_DEFAULT_QUEUE = "work"
@@ -112,6 +120,7 @@ MIDDLEWARE = [
     "controlplane.access.proxy.single_sign_on",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
+    "controlplane.health.OutageMiddleware",
 ]
 STATIC_URL = "/static/"
 TEMPLATES = [
@@ -149,7 +158,8 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "filters": {"outages": {"()": "controlplane.outages.log_filter.OutagesInOneLine"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["outages"]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {"django.request": {"level": "ERROR"}, "psycopg.pool": {"level": "ERROR"}},
 }

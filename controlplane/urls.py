@@ -17,6 +17,7 @@ from dashboard.cluster.push import live_update
 from dashboard.views import alerts_label, asset, dashboard, session
 from twin.specs.messages import SOCKET_PATH
 
+handler500 = health.server_error
 urlpatterns = [
     path("api/v1/", api.urls),
     re_path("^api/", unknown_route),

@@ -34,6 +34,22 @@ tests:
               summary: No web process of Twinpath answers Prometheus, so its own alerts may have stopped.
               description: Check the web processes, the database, and the token that Prometheus scrapes with.
 
+  - name: a database is unwritable only while it answers
+    interval: 1m
+    input_series:
+      - {series: 'twinpath_database_up{instance="a"}', values: 1 1 1 1 0 0}
+      - {series: 'twinpath_database_writable{instance="a"}', values: 1 0 0 0 0 0}
+    alert_rule_test:
+      - {alertname: TwinpathDatabaseUnwritable, eval_time: 1m, exp_alerts: []}
+      - alertname: TwinpathDatabaseUnwritable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Twinpath's database takes no writes, so samples wait in the agents' spools.
+              description: A web process's /readyz says whether the disk is full or the database is read-only.
+      - {alertname: TwinpathDatabaseUnwritable, eval_time: 5m, exp_alerts: []}
+
   - name: a cluster whose ticks stop, or never began, alerts once for two web processes
     interval: 1m
     input_series:

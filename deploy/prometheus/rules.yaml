@@ -11,6 +11,14 @@ groups:
           summary: No web process of Twinpath answers Prometheus, so its own alerts may have stopped.
           description: Check the web processes, the database, and the token that Prometheus scrapes with.
 
+      - alert: TwinpathDatabaseUnwritable
+        expr: max(twinpath_database_writable) == 0 and max(twinpath_database_up) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Twinpath's database takes no writes, so samples wait in the agents' spools.
+          description: A web process's /readyz says whether the disk is full or the database is read-only.
+
       # A cluster that has never ticked has no age.
       - alert: TwinpathNotTicking
         expr: |

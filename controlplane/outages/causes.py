@@ -1,0 +1,134 @@
+"""This module finds the outage behind an exception."""
+
+import errno
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path
+
+import psycopg
+from django import db
+from psycopg import errors as postgres
+from psycopg_pool import PoolTimeout
+
+from controlplane.outages.postgresql import WatchedConnection
+
+MIN_FREE_BYTES = 2**20
+"""A disk with less room than this counts as full, since one batch of samples may need as much."""
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_PRIMARY_CODE_MASK = 0xFF
+"""SQLite's extended result codes have the primary code in their lowest byte."""
+
+
+class Outage(Enum):
+    """A value is shown to anyone, so it names no host or path. It fits a WebSocket's 123 bytes of reason."""
+
+    NO_ANSWER = "the database does not answer; try again"
+    DATABASE_FULL = "the database's disk is full; make room on it, and try again"
+    DISK_FULL = "the control plane's disk is full; make room on it, and try again"
+    READ_ONLY = "the database is read-only; let Twinpath write to it, and try again"
+    LOCKED = "another process has locked the database; try again"
+    DAMAGED = "the database is damaged; stop Twinpath, and restore a backup with `twinpath restore FILE`"
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.value[0].upper()}{self.value[1:]}."
+
+
+def outage_of(error: BaseException) -> Outage | None:
+    """Return the outage that the exception, or one that led to it, reports. A bug gives None."""
+    outages = [outage for each in _chain(error) if (outage := _own_outage(each))]
+    # A full disk may also end the connection, and is then the better explanation.
+    return next((each for each in outages if each is not Outage.NO_ANSWER), outages[0] if outages else None)
+
+
+def explain(error: db.Error) -> str:
+    """Return what to tell a client about a query that has failed."""
+    return (outage_of(error) or Outage.NO_ANSWER).value
+
+
+def detail_of(error: BaseException) -> str:
+    """Return the first cause in its own words, for a log or a terminal. It may name a host or a path."""
+    *_, first_cause = (each for each in _chain(error) if _own_outage(each))
+    first_line, _, _ = str(first_cause).partition("\n")
+    return first_line
+
+
+def sqlite_file() -> Path:
+    return Path(db.connection.settings_dict["NAME"])
+
+
+def outage_of_sqlite_file() -> Outage | None:
+    """Return what the file system says against writing to the SQLite database."""
+    file = sqlite_file()
+    if not all(os.access(path, os.W_OK) for path in (file, file.parent) if path.exists()):
+        return Outage.READ_ONLY
+    with suppress(OSError):
+        if is_full(file.parent):
+            return Outage.DATABASE_FULL
+    return None
+
+
+def is_full(folder: Path) -> bool:
+    """Tell whether the folder's disk has run out of bytes or of files."""
+    disk = os.statvfs(folder)
+    has_no_inode = disk.f_files > 0 and disk.f_favail == 0
+    return has_no_inode or shutil.disk_usage(folder).free < MIN_FREE_BYTES
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the exception, and then each that led to it."""
+    while error is not None:
+        yield error
+        if isinstance(error, PoolTimeout):  # The pool does not say why it has no connection.
+            error = WatchedConnection.last_refusal
+        elif error.__suppress_context__:
+            error = error.__cause__
+        else:
+            error = error.__context__
+
+
+def _own_outage(error: BaseException) -> Outage | None:
+    if isinstance(error, sqlite3.Error):
+        return _sqlite_outage(error)
+    if isinstance(error, psycopg.Error):
+        return _postgres_outage(error)
+    if isinstance(error, db.OperationalError | db.InterfaceError):
+        return Outage.NO_ANSWER
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        return Outage.DISK_FULL
+    return None
+
+
+def _sqlite_outage(error: sqlite3.Error) -> Outage | None:
+    match getattr(error, "sqlite_errorcode", sqlite3.SQLITE_OK) & _PRIMARY_CODE_MASK:
+        case sqlite3.SQLITE_FULL:
+            return Outage.DATABASE_FULL
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            return Outage.DAMAGED
+        case sqlite3.SQLITE_BUSY:
+            return Outage.LOCKED
+        case sqlite3.SQLITE_READONLY:
+            return Outage.READ_ONLY
+        case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN:
+            # SQLite says no more than this when it cannot make the files that it keeps beside the database.
+            return outage_of_sqlite_file() or Outage.NO_ANSWER
+    return None
+
+
+def _postgres_outage(error: psycopg.Error) -> Outage | None:
+    # A refused connection has no SQLSTATE, but its text has the operating system's words.
+    is_refused_for_room = error.sqlstate is None and os.strerror(errno.ENOSPC) in str(error)
+    if isinstance(error, postgres.DiskFull) or is_refused_for_room:
+        return Outage.DATABASE_FULL
+    if isinstance(error, postgres.ReadOnlySqlTransaction | postgres.InsufficientPrivilege):
+        return Outage.READ_ONLY
+    if isinstance(error, postgres.DataCorrupted | postgres.IndexCorrupted):
+        return Outage.DAMAGED
+    if isinstance(error, psycopg.OperationalError | postgres.IdleInTransactionSessionTimeout):
+        return Outage.NO_ANSWER
+    return None
