@@ -5,6 +5,7 @@ import os
 
 from agents.cli import emulate, gateway, node, probe, prometheus, qos, twin
 from twin.io.console import command_line
+from twin.io.terminal import PrintableFormatter
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 app = command_line("Run beside the engines: report on hosts, serve as the gateway, or probe the read paths.")
@@ -12,7 +13,9 @@ app = command_line("Run beside the engines: report on hosts, serve as the gatewa
 
 @app.callback()
 def configure_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s twinpath-agent: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(PrintableFormatter("%(asctime)s %(levelname)s twinpath-agent: %(message)s"))
+    logging.basicConfig(handlers=[handler])
 
 
 app.command()(node.run)

@@ -23,6 +23,7 @@ from agents.cli.options import (
 from agents.labels import as_name
 from twin.errors import InputError
 from twin.io.console import require_distinct
+from twin.io.terminal import say_json
 from twin.specs.roles import ROLES, Role
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ def sample(
     )
     reading = agent.sample(boot_id="once", sequence=1, taken_at=0, wait_s=TIMEOUT_S)
     if as_json:
-        print(json.dumps(reading_as_json(reading), indent=2))
+        say_json(json.dumps(reading_as_json(reading), indent=2))
     else:
         show_reading(reading)
 

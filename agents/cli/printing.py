@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
+from twin.io.rich_console import PlainConsole
 from twin.specs.hardware import gbps
 from twin.specs.pods import PodInstance
 from twin.specs.probe import HostReport, LoadLatency, ProbeReport
@@ -19,7 +19,7 @@ from twin.units import UNKNOWN, number, seconds, share, size
 Row = dict[str, str]
 """A row maps each column's heading to its cell."""
 _LINK_STATES = {True: "up", False: "down", None: UNKNOWN}
-_console = Console(markup=False, highlight=False, emoji=False)
+_console = PlainConsole()
 
 
 def reading_as_json(sample: Sample) -> dict[str, Any]:

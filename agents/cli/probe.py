@@ -20,6 +20,7 @@ from agents.cli.options import (
 )
 from twin.errors import InputError
 from twin.io.console import require_writable
+from twin.io.terminal import say_json
 
 KEY_VARIABLE = "TWINPATH_PROBE_KEY"
 MIB = 2**20
@@ -123,7 +124,7 @@ def run(
     )
     report = asyncio.run(probe.measure())
     if as_json:
-        print(report.model_dump_json(indent=2))
+        say_json(report.model_dump_json(indent=2))
     else:
         show_probe(report)
     if out:

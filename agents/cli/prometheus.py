@@ -18,6 +18,7 @@ from agents.cli.options import (
     uplink_to,
 )
 from twin.errors import InputError
+from twin.io.terminal import say_json
 from twin.specs.roles import DISAGGREGATED_ROLES, ROLES, Role
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ def prometheus(
         source = PrometheusSource(client, config, name, step_s, backfill_s)
         uplink.run_beside(source.run(uplink))
     elif as_json:
-        print(diagnose_once(client, config, name).model_dump_json(indent=2))
+        say_json(diagnose_once(client, config, name).model_dump_json(indent=2))
     else:
         from agents.cli.printing import show_status
 

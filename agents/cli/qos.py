@@ -1,7 +1,6 @@
 """The command that prints the fabric's settings."""
 
 import json
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ from typer import Exit, Option
 from agents.cli.node import Sysfs
 from agents.cli.options import DEFAULT_SERVER, Cluster, Json, Server, Settings
 from twin.errors import validated
+from twin.io.terminal import printable_lines, say, say_json, warn
 
 if TYPE_CHECKING:
     from twin.fabric.settings import Qos
@@ -69,19 +69,19 @@ def qos(
     fabric = qos_of(policy)
     if check:
         if not (cluster or overrides):
-            print(AGAINST_DEFAULTS, file=sys.stderr)
+            warn(AGAINST_DEFAULTS)
         _check_opensm(check, fabric, as_json)
         return
 
     interfaces = netdev or _compute_interfaces(sysfs)
     if not interfaces and only in (None, QosPart.roce):
-        print(NO_INTERFACE, file=sys.stderr)
+        warn(NO_INTERFACE)
     commands = roce_script(policy, interfaces or [DEFAULT_INTERFACE]).splitlines()
     fabric = fabric.model_copy(update={"roce": commands})
     if as_json:
-        print(fabric.model_dump_json(indent=2))
+        say_json(fabric.model_dump_json(indent=2))
     elif only:
-        print(fabric.texts()[only])
+        print(printable_lines(fabric.texts()[only]))
     else:
         _print_all(fabric)
 
@@ -114,19 +114,20 @@ def _check_opensm(path: Path, fabric: "Qos", as_json: bool) -> None:
 
     differences = opensm.differences(path, fabric.opensm)
     if as_json:
-        print(json.dumps({"differences": differences}))
+        say_json(json.dumps({"differences": differences}))
     elif differences:
-        print("\n".join(differences))
+        for difference in differences:
+            say(difference)
     else:
-        print(f"{path} agrees.")
+        say(f"{path} agrees.")
     if differences:
         raise Exit(1)
 
 
 def _print_all(fabric: "Qos") -> None:
     for lane in fabric.lanes:
-        print(f"# Lane {lane.lane} ({lane.carries}) is guaranteed {lane.guaranteed_share:.3%} of a link.")
+        say(f"# Lane {lane.lane} ({lane.carries}) is guaranteed {lane.guaranteed_share:.3%} of a link.")
     for note in fabric.notes:
-        print(f"# {note}")
+        say(f"# {note}")
     for part, text in fabric.texts().items():
-        print(f"\n# {TITLES[part]}\n{text}")
+        print(printable_lines(f"\n# {TITLES[part]}\n{text}"))

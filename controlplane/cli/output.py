@@ -12,6 +12,7 @@ from typer import Option
 
 from twin.errors import InputError
 from twin.io.console import require_writable
+from twin.io.terminal import printable, say_json, warn
 
 if TYPE_CHECKING:
     from twin.analysis.simulation_result import SimulationResult
@@ -27,7 +28,7 @@ LONGEST_SILENCE_S = 60
 
 
 def print_json(value: Any) -> None:
-    print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+    say_json(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
 
 
 @contextmanager
@@ -36,11 +37,13 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     if not sys.stderr.isatty():
         yield _ProgressLines(label).update
         return
-    from rich.console import Console
+    from rich.markup import escape
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=1)
+    from twin.io.rich_console import PlainConsole
+
+    with Progress(console=PlainConsole(stderr=True), transient=True) as bar:
+        task = bar.add_task(escape(printable(label)), total=1)
         yield lambda share: bar.update(task, completed=share)
 
 
@@ -60,8 +63,7 @@ class _ProgressLines:
             return
         self._printed_at = now
         self._next_share = share + PROGRESS_STEP
-        line = f"{self._label}: {min(share, 1):.0%} after {now - self._started_at:,.0f} s"
-        print(line, file=sys.stderr, flush=True)
+        warn(f"{self._label}: {min(share, 1):.0%} after {now - self._started_at:,.0f} s")
 
 
 class ResultOutput:

@@ -4,9 +4,11 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
 from rich.table import Column, Table
+from rich.text import Text
 
+from twin.io.rich_console import PlainConsole
+from twin.io.terminal import printable_lines
 from twin.reporting.comparison import Comparison
 from twin.reporting.text_table import TextTable
 from twin.units import number
@@ -21,7 +23,7 @@ WRAP_CELLS_AT_CHARS = 20
 COLUMN_GAP_CHARS = 3
 """Rich pads a column on both sides, and then draws a divider."""
 
-_console = Console(markup=False, highlight=False, emoji=False)
+_console = PlainConsole()
 
 
 def show_comparison(comparison: Comparison) -> None:
@@ -97,13 +99,13 @@ def _estimate_notes(estimates: list["Estimate"]) -> list[str]:
 
 def _print_table(title: str, text: TextTable) -> None:
     """Print the table. One that is too wide is printed in parts, each of which repeats the first column."""
-    text = text.narrowed()
+    text = _printable_table(text.narrowed())
     widths = [_column_width(text, index) for index in range(len(text.headings))]
     _console.print(title, style="table.title")  # As a table's title, it would wrap at the table's width.
     for part in _parts_that_fit(widths):
         columns = [
             Column(
-                text.headings[index],
+                Text(text.headings[index]),
                 justify="left" if index == LABEL_COLUMN else "right",
                 overflow="fold",
                 width=widths[index],
@@ -112,8 +114,14 @@ def _print_table(title: str, text: TextTable) -> None:
         ]
         table = _titled_table("", columns)
         for row in text.rows:
-            table.add_row(*(row[index] for index in part))
+            table.add_row(*(Text(row[index]) for index in part))
         _console.print(table)
+
+
+def _printable_table(text: TextTable) -> TextTable:
+    """Return the table as it will be shown. A line break in a cell puts a range below its figure."""
+    rows = [list(map(printable_lines, row)) for row in text.rows]
+    return TextTable(list(map(printable_lines, text.headings)), rows)
 
 
 def _column_width(text: TextTable, index: int) -> int:
@@ -146,7 +154,8 @@ def _titled_table(title: str, columns: list[Column]) -> Table:
 
 def _show_defaults(lines: list[str]) -> None:
     if lines:
-        _console.print("\nDefaults that this result rests on:")
+        _console.print()
+        _console.print("Defaults that this result rests on:")
         _show_notes(lines)
 
 

@@ -1,6 +1,5 @@
 """The `whatif` commands. They import the twin only when they run, so that `--help` is quick."""
 
-import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
@@ -16,6 +15,7 @@ from controlplane.cli.scenario_options import (
     TraceOption,
 )
 from twin.errors import InputError
+from twin.io.terminal import say, warn
 
 FAULT_EXAMPLE = "'{kind: flush, at_s: 60}'"
 
@@ -114,7 +114,7 @@ def list_simulations(server: StoredOnServerOption = DEFAULT_URL) -> None:
     from controlplane.whatif.schemas import SimulationPage
 
     for summary in connect(server).get("simulations", SimulationPage).items:
-        print(summary.id, summary.kind, summary.state, f"{summary.progress:.0%}", summary.name, sep="\t")
+        say(summary.id, summary.kind, summary.state, f"{summary.progress:.0%}", summary.name)
 
 
 @whatif.command()
@@ -138,9 +138,9 @@ def cancel(number: SimulationId, server: StoredOnServerOption = DEFAULT_URL) -> 
     from controlplane.whatif.schemas import SimulationSummary
 
     summary = connect(server).post(f"simulations/{number}/cancel", b"", SimulationSummary)
-    print(summary.state)
+    say(summary.state)
     if summary.state != "cancelled":
-        print(f"Simulation {number} had already ended, so nothing was cancelled.", file=sys.stderr)
+        warn(f"Simulation {number} had already ended, so nothing was cancelled.")
 
 
 def _parse_fault(text: str) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The behaviour that `twinpath` and `twinpath-agent` share: bad input exits 2 with one message."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,29 +10,30 @@ from pydantic import ValidationError
 from typer.core import TyperGroup
 
 from twin.errors import InputError, explain
+from twin.io.terminal import printable, warn
 
 BAD_INPUT_EXIT_CODE = 2
 
 
-class _InputErrorGroup(TyperGroup):
+class InputErrorGroup(TyperGroup):
     """A group of commands that prints an InputError as one line, with no traceback."""
 
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
         except InputError as error:
-            print(f"error: {error}", file=sys.stderr)
+            warn(f"error: {error}")
             raise typer.Exit(BAD_INPUT_EXIT_CODE) from None
         except typer.BadParameter as error:
             # Typer checks an option's value with Pydantic, and passes its wording on.
             if isinstance(error.__cause__, ValidationError):
-                error.message = explain(error.__cause__)
+                error.message = printable(explain(error.__cause__))
             raise
 
 
 def command_line(help_text: str) -> typer.Typer:
     return typer.Typer(
-        cls=_InputErrorGroup,
+        cls=InputErrorGroup,
         help=help_text,
         no_args_is_help=True,
         add_completion=False,
