@@ -9,7 +9,7 @@ from typing import Any
 from typer import Typer
 from typer.main import get_group
 
-from twin.io.console import _InputErrorGroup, command_line
+from twin.io.console import InputErrorGroup, command_line
 
 # Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -42,7 +42,7 @@ _TWIN_COMMANDS = {
 _COMMANDS = _CONTROL_PLANE_COMMANDS | _TWIN_COMMANDS
 
 
-class _LazyGroup(_InputErrorGroup):
+class _LazyGroup(InputErrorGroup):
     """This group imports a command only when it is named, so `simulate` does not pay for the server's."""
 
     def list_commands(self, ctx: Any) -> list[str]:
