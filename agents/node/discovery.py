@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, cast
 
-import yaml
 from pydantic import RootModel
 
 from agents.labels import ROLE_BY_LABEL, as_name
 from twin.errors import InputError, validated
 from twin.io.http import require_http_url
+from twin.io.yaml_documents import load_yaml
 from twin.schema import NAME_PATTERN, Message
 from twin.specs.roles import ROLES, Role
 
@@ -51,10 +51,9 @@ def from_option(text: str, role: Role | None) -> EngineTarget:
 def from_file(path: Path, role: Role | None) -> list[EngineTarget]:
     """Read a file_sd list. It may have the labels `role`, `name`, `__scheme__` and `__metrics_path__`."""
     try:
-        document = yaml.load(path.read_bytes(), yaml.CSafeLoader)
-    except (OSError, yaml.YAMLError) as error:
-        one_line = " ".join(str(error).split())
-        raise InputError(f"cannot read {path}: {one_line}") from None
+        document = load_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
     groups = validated(RootModel[list[_TargetGroup]], document, path).root
     return [target for group in groups for target in _targets_of(group, role)]
 

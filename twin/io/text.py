@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-import yaml
 
 from twin.errors import InputError
 from twin.io.limits import MAX_DEPTH, require_within_limits
+from twin.io.yaml_documents import load_yaml
 
 MAX_CHARS = 2**20
 
@@ -29,27 +29,13 @@ def parse_text(text: str, where: str, as_json: bool = False) -> Any:
     """Parse YAML, or JSON with `as_json`. An error's message calls the text `where`."""
     if len(text) > MAX_CHARS:
         raise InputError(f"{where} is over {MAX_CHARS:,} characters, too long for a description")
+    if not as_json:
+        return load_yaml(text, where)
     try:
-        data = orjson.loads(text) if as_json else yaml.safe_load(text)
-    except RecursionError:
-        raise InputError(f"{where} is nested too deeply") from None
-    except yaml.MarkedYAMLError as error:
-        raise InputError(f"{where} does not parse: {_yaml_problem(error)}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        reason_on_one_line = " ".join(str(error).split())
-        raise InputError(f"{where} does not parse: {reason_on_one_line}") from None
+        data = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"{where} does not parse: {error}") from None
     return require_within_limits(data, where)
-
-
-def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
-    """Say where the YAML goes wrong and what to look for. The parser's own words name its inner tokens."""
-    hint = "check the indentation, and that each bracket and quote is closed"
-    if isinstance(error, yaml.constructor.ConstructorError):
-        hint = "only plain keys and values are allowed"
-    mark = error.problem_mark or error.context_mark
-    if mark is None:
-        return hint
-    return f"it is not valid YAML at line {mark.line + 1}, column {mark.column + 1}; {hint}"
 
 
 def parse_mapping(text: str, where: str, as_json: bool = False) -> dict[str, Any]:
