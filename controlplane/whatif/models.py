@@ -56,6 +56,7 @@ class Run(models.Model):
     state = models.CharField(max_length=16, default="queued", db_index=True)
     attempt = models.PositiveIntegerField(default=0, help_text="Fences a worker whose lease has lapsed")
     lease_until = models.FloatField(default=0)
+    started_at = models.DateTimeField(null=True, blank=True, help_text="Of the latest attempt")
     progress = models.FloatField(default=0)
     version = models.CharField(max_length=63, blank=True, help_text="Of the Twinpath that ran it")
     outcome = models.TextField(blank=True, help_text="As JSON")

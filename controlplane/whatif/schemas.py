@@ -23,6 +23,7 @@ TRACE_TOO_LARGE = (
     f"is over {MAX_TRACE_BYTES // MIB} MiB, the most that a server takes; "
     "shorten it, or run it on the command line without --server"
 )
+LEAST_PROGRESS_FOR_A_PACE = 0.1
 
 
 class RunsByState(Reply):
@@ -64,10 +65,19 @@ class SimulationSummary(Reply):
     run_counts: RunsByState
     author: str
     created_at: datetime
+    running_since: datetime | None = Field(None, exclude_if=lambda since: since is None)
+    """A worker took its first run at this time. Only a simulation that is running has it."""
 
     @property
     def has_ended(self) -> bool:
         return self.state not in ("queued", "running")
+
+    def seconds_left(self, now: datetime) -> float | None:
+        """Return how long the rest takes at the pace so far, or None while too little is done to tell."""
+        if self.running_since is None or not LEAST_PROGRESS_FOR_A_PACE <= self.progress < 1:
+            return None
+        elapsed_s = (now - self.running_since).total_seconds()
+        return max(0, elapsed_s) * (1 - self.progress) / self.progress
 
 
 class EndedWhatIf(WhatIfResult, SimulationSummary):

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any, get_args
 
 from django.db import IntegrityError, transaction
-from django.db.models import Avg, Count, Q, QuerySet
+from django.db.models import Avg, Count, Min, Q, QuerySet
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
@@ -83,9 +83,9 @@ def all_simulations(actor: Actor) -> QuerySet[Simulation]:
     runs_by_state = {state: Count("runs", filter=Q(runs__state=state)) for state in get_args(RunState)}
     simulations = Simulation.objects.defer("input", "request", "assumptions")
     refused = Count("runs", filter=Q(runs__refused=True))
-    return simulations.annotate(progress=Avg("runs__progress"), refused=refused, **runs_by_state).order_by(
-        "-pk"
-    )
+    return simulations.annotate(
+        progress=Avg("runs__progress"), started_at=Min("runs__started_at"), refused=refused, **runs_by_state
+    ).order_by("-pk")
 
 
 def summarise(simulation: Any) -> SimulationSummary:
@@ -103,6 +103,7 @@ def summarise(simulation: Any) -> SimulationSummary:
         run_counts=counts,
         author=simulation.author,
         created_at=simulation.created_at,
+        running_since=simulation.started_at if counts.overall_state == "running" else None,
     )
 
 

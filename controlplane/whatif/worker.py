@@ -15,6 +15,7 @@ import orjson
 from django.db import Error as DjangoDatabaseError
 from django.db import connection
 from django.db.models import F, Q, QuerySet
+from django.utils import timezone
 
 from controlplane.whatif import uploads
 from controlplane.whatif.models import Run
@@ -71,8 +72,14 @@ def claim() -> Run | None:
             error = f"the run's worker died {attempt} times, perhaps because it ran out of memory"
             if_still_free.update(state="failed", error=error)
             continue
-        lease_until = time.time() + LEASE_S
-        if if_still_free.update(state="running", attempt=attempt + 1, lease_until=lease_until, progress=0):
+        claimed = if_still_free.update(
+            state="running",
+            attempt=attempt + 1,
+            lease_until=time.time() + LEASE_S,
+            started_at=timezone.now(),
+            progress=0,
+        )
+        if claimed:
             return Run.objects.select_related("simulation").filter(pk=pk, attempt=attempt + 1).first()
     return None
 

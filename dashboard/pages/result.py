@@ -3,6 +3,7 @@
 from typing import Any
 
 from dash import Input, Output, State, callback, dcc, html, set_props
+from django.utils import timezone
 
 from controlplane.access.actors import Actor
 from controlplane.whatif import services as simulations
@@ -18,6 +19,7 @@ from dashboard.widgets import card, empty_state, format_time, heading, stack
 from twin.errors import InputError
 from twin.reporting.exports import MEDIA_TYPES, export
 from twin.reporting.presentation import presentation_of
+from twin.units import counted
 
 __all__ = ["comparison", "layout"]
 
@@ -64,7 +66,15 @@ def _progress(summary: SimulationSummary) -> list[Any]:
         text = f"{share_done:.0%} done."
     else:
         text = f"{share_done:.0%}: {counts.done} of {counts.total} runs done, {counts.running} running."
+    left_s = summary.seconds_left(timezone.now())
+    if left_s is not None:
+        text += f" At this pace, {_time_left(left_s)} to go."
     return [html.Progress(value=str(summary.progress), max="1"), html.P(text)]
+
+
+def _time_left(left_s: float) -> str:
+    """The pace is uneven, so the time is rounded to whole minutes."""
+    return "under a minute" if left_s < 60 else f"about {counted(round(left_s / 60), 'minute')}"
 
 
 def _ended_page(actor: Actor, simulation: EndedSimulation) -> list[Any]:

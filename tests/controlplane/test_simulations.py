@@ -1,12 +1,15 @@
 import gzip
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from django.utils import timezone
 
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.whatif import worker
 from controlplane.whatif.models import Run, Simulation
+from dashboard.pages import result as result_page
 from dashboard.pages.result import comparison
 from tests.support import TURNS, play
 
@@ -60,6 +63,24 @@ def test_a_result_that_an_earlier_version_stored_opens_and_exports(operator, nam
     else:
         assert exported == stored["csv"]
     assert f"<h1>{name}, simulated</h1>" in operator("GET", f"{route}/export?format=html").text
+
+
+def test_a_running_simulation_s_page_gives_the_time_left_at_its_pace_so_far(operator):
+    route = start(operator, **SMALL)
+    number = int(route.rpartition("/")[2])
+
+    def page():
+        return str(result_page.layout(COMMAND_LINE, {}, number))
+
+    assert "running_since" not in operator.get(route)
+    worker.claim()
+    assert "running_since" in operator.get(route)
+    Run.objects.update(started_at=timezone.now() - timedelta(minutes=10), progress=0.02)
+    assert "to go" not in page()
+    Run.objects.update(progress=0.25)
+    assert "25% done. At this pace, about 30 minutes to go." in page()
+    Run.objects.update(progress=0.98)
+    assert "under a minute to go" in page()
 
 
 def test_a_stored_result_is_not_held_to_the_present_rules(operator):

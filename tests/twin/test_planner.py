@@ -8,14 +8,18 @@ import pytest
 import twin
 from benchmarks.planner import candidates_of
 from tests.support import TURNS, command, scenario_of
+from twin.analysis.planner.effort import share_of_searches
+from twin.analysis.planner.hardware_search import HardwareSearch
 from twin.analysis.planner.search import plan
 from twin.analysis.simulation_result import PlanResult
 from twin.analysis.sizing import demand
 from twin.analysis.sizing.design import gpus_of
+from twin.analysis.sizing.formulas import TurnSample
 from twin.cost.memory import MemoryLimits
 from twin.errors import InputError
 from twin.reporting.exports import export
 from twin.reporting.presentation import presentation_of
+from twin.specs.prices import HardwareOffer
 from twin.specs.scenario import Scenario
 from twin.specs.sizing import PlannerInput
 
@@ -29,9 +33,15 @@ def short_runs():
 
 
 @pytest.fixture(scope="module")
-def planned(short_runs):
+def shares_reported():
+    return []
+
+
+@pytest.fixture(scope="module")
+def planned(short_runs, shares_reported):
     offers = [{"hardware": "hgx-h200", "gpu_hour": price} for price in (3, 3.1)]
-    answer = plan(PlannerInput(scenario=scenario_of("paper-qwen32b"), gpus=24, offers=offers))
+    goal = PlannerInput(scenario=scenario_of("paper-qwen32b"), gpus=24, offers=offers)
+    answer = plan(goal, shares_reported.append)
     return PlanResult(name="", state="done", version="", input={}, assumptions=[], errors=[], answer=answer)
 
 
@@ -62,6 +72,26 @@ def test_the_answer_is_a_front_with_the_best_of_each_kind_of_pools(planned):
             {getattr(each, key) for each in answer.front}
         )
     assert {tuple(each.sides) for each in answer.by_pools} == {("colocated",), ("prefill", "decode")}
+
+
+def test_progress_only_rises_from_the_start_to_the_end(planned, shares_reported):
+    assert shares_reported == sorted(shares_reported)
+    assert shares_reported[0] < 0.01
+    assert 0.9 < shares_reported[-1] <= 1
+
+
+def test_the_rows_whole_runs_have_more_of_the_progress_in_a_larger_plan():
+    scenario = scenario_of("gb200-qwen3-235b")
+    offer = HardwareOffer(hardware=scenario.cluster.pool("decode").hardware)
+    sample = TurnSample(demand.Demand(scenario))
+
+    def share_at(**goal):
+        search = HardwareSearch(PlannerInput(scenario=scenario, pools=["colocated"], **goal), offer, sample)
+        return share_of_searches([search], sample.demand)
+
+    assert share_at(gpus=16) > 0.85
+    assert share_at(gpus=2048) < 0.65
+    assert share_at(gpus=2048, requests_per_s=20) > 0.85
 
 
 def test_every_row_has_the_same_requests_and_the_latencies_of_its_own_rate(planned):

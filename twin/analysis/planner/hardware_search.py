@@ -3,7 +3,7 @@
 The closed form overstates what a cluster serves, so each simulation also corrects similar candidates.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import ceil
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from twin.analysis.planner.candidates import Candidates
 from twin.analysis.planner.evaluation import Evaluation, search_capacity
 from twin.analysis.planner.variants import buffer_sizes_gb
+from twin.analysis.progress import Progress, ignore_progress
 from twin.analysis.sizing.demand import typed_rate
 from twin.analysis.sizing.formulas import TurnSample
 from twin.cost.throughput import Floats
@@ -25,6 +26,7 @@ USUAL_SIMULATIONS = 10
 MAX_SIMULATIONS = 20
 SMALLER_SIZES = (0.75, 0.5, 0.25)
 """One more candidate is simulated at each of these shares of the best one's GPUs, for the Pareto front."""
+USUAL_CANDIDATES = USUAL_SIMULATIONS + len(SMALLER_SIZES)
 OTHER_POOLS_SIMULATIONS = 2
 """Colocated and disaggregated pools each get this many, if they need them to show one deployment."""
 PROMISING_SHARE = 0.95
@@ -58,13 +60,11 @@ def cheapest_then_fastest(evaluation: Evaluation) -> tuple[float, float]:
 class HardwareSearch:
     """With a target rate, this looks for the cheapest deployment that meets it, and otherwise the fastest."""
 
-    def __init__(
-        self, goal: PlannerInput, offer: HardwareOffer, sample: TurnSample, progress: Callable[[float], None]
-    ) -> None:
+    def __init__(self, goal: PlannerInput, offer: HardwareOffer, sample: TurnSample) -> None:
         self._goal = goal
         self._offer = offer
         self._sample = sample
-        self._progress = progress
+        self._progress: Progress = ignore_progress
         self._needed_capacity = self._with_headroom(goal.requests_per_s or 0)
         self._max_gpus = goal.gpus or FIRST_GPU_BUDGET
         self.candidates = Candidates(goal, offer, sample, self._max_gpus)
@@ -73,7 +73,14 @@ class HardwareSearch:
         self.simulated: set[int] = set()
         self.evaluations: list[Evaluation] = []
 
-    def run(self) -> None:
+    @property
+    def expected_requests_per_s(self) -> float:
+        """The formulas expect the best deployment to serve this rate, which is 0 if there is no candidate."""
+        fastest = float(self.candidates.requests_per_s.max(initial=0))
+        return min(fastest, self._needed_capacity) if self._needed_capacity else fastest
+
+    def run(self, progress: Progress) -> None:
+        self._progress = progress
         self.simulate_most_promising()
         self._simulate_other_pools()
         self._simulate_smaller_sizes()
@@ -204,8 +211,7 @@ class HardwareSearch:
             self.evaluations.append(evaluation)
 
     def _report_progress(self, share_of_simulation: float) -> None:
-        expected = USUAL_SIMULATIONS + len(SMALLER_SIZES)
-        self._progress(min(1, (len(self.simulated) + share_of_simulation) / expected))
+        self._progress(min(1, (len(self.simulated) + share_of_simulation) / USUAL_CANDIDATES))
 
 
 def _fastest_rate(evaluations: list[Evaluation]) -> float:

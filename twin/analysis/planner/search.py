@@ -1,14 +1,15 @@
 """The planner searches each kind of hardware on offer, and chooses the deployments to show."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from twin.analysis.planner.effort import share_of_searches
 from twin.analysis.planner.evaluation import Evaluation
 from twin.analysis.planner.hardware_search import TIE_SHARE, HardwareSearch, best_of, cheapest_then_fastest
 from twin.analysis.planner.recommendation import Recommendation
 from twin.analysis.planner.verdict import verdict_of
-from twin.analysis.progress import Progress, part_of
+from twin.analysis.progress import Progress, ignore_progress, never_backwards, part_of
 from twin.analysis.sizing.costs import describe_prices
 from twin.analysis.sizing.demand import Demand
 from twin.analysis.sizing.formulas import TurnSample
@@ -19,9 +20,6 @@ from twin.simulator.results.notes import assumptions
 from twin.specs.prices import HardwareOffer
 from twin.specs.sizing import PlannerInput
 from twin.workloads.paced.sessions import remembering_sessions
-
-SEARCH_SHARE = 0.85
-"""The searches take about this share of the time, and the runs of the rows that are shown take the rest."""
 
 
 class Shortlist(NamedTuple):
@@ -35,14 +33,17 @@ class Shortlist(NamedTuple):
 
 
 @remembering_sessions()
-def plan(goal: PlannerInput, progress: Callable[[float], None] = lambda share: None) -> Recommendation:
+def plan(goal: PlannerInput, progress: Progress = ignore_progress) -> Recommendation:
     """Search each kind of hardware on offer, and recommend the best deployment of them all."""
+    progress = never_backwards(progress)
     demand = _demand_of(goal, part_of(progress, 0, 0))
-    searches = _search_each_offer(goal, TurnSample(demand), part_of(progress, 0, SEARCH_SHARE))
+    searches = _search_for_each_offer(goal, TurnSample(demand))
     if not any(len(search.candidates) for search in searches):
         raise InputError(" ".join(search.explain_failure() for search in searches))
 
-    shortlist = _confirmed_shortlist(goal, demand, searches, part_of(progress, SEARCH_SHARE, 1))
+    searched_at = share_of_searches(searches, demand)
+    _run_each(searches, part_of(progress, 0, searched_at))
+    shortlist = _confirmed_shortlist(goal, demand, searches, part_of(progress, searched_at, 1))
     rows = {evaluation: evaluation.deployment(demand, goal.are_given) for evaluation in shortlist.rows}
     by_hardware = [rows[evaluation] for evaluation in shortlist.by_hardware]
     verdict = verdict_of(goal, by_hardware)
@@ -74,16 +75,16 @@ def _demand_of(goal: PlannerInput, progress: Progress) -> Demand:
     return Demand(scenario, [rate.requests_per_s for rate in stated_rates(scenario, progress)])
 
 
-def _search_each_offer(goal: PlannerInput, sample: TurnSample, progress: Progress) -> list[HardwareSearch]:
+def _search_for_each_offer(goal: PlannerInput, sample: TurnSample) -> list[HardwareSearch]:
+    """Return searches that have rated their candidates, and have simulated none yet."""
     cluster = goal.scenario.cluster
     offers = goal.offers or (HardwareOffer(hardware=cluster.pool(cluster.decoding_role).hardware),)
-    searches = []
-    for done, offer in enumerate(offers):
-        own_progress = part_of(progress, done / len(offers), (done + 1) / len(offers))
-        search = HardwareSearch(goal, offer, sample, own_progress)
-        search.run()
-        searches.append(search)
-    return searches
+    return [HardwareSearch(goal, offer, sample) for offer in offers]
+
+
+def _run_each(searches: list[HardwareSearch], progress: Progress) -> None:
+    for done, search in enumerate(searches):
+        search.run(part_of(progress, done / len(searches), (done + 1) / len(searches)))
 
 
 def _confirmed_shortlist(
