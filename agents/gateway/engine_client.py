@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from agents.gateway.bodies import JSON_TYPE, Json, encode, object_in
 from agents.gateway.engine_errors import error_of_status
-from agents.gateway.errors import RETRY_AFTER_S, EngineFailure, FailureKind, Rejection
+from agents.gateway.errors import RETRY_AFTER_S, EngineFailure, FailureKind, NoConnection, Rejection
 from agents.gateway.events import EVENT_END
 from agents.gateway.http_client import BrokenResponseError, ConnectError, HttpClient, Piece, Response
 from agents.serving import bearer
@@ -104,7 +104,7 @@ class EngineClient:
         try:
             response = await self._http.send(method, str(engine.instance.url), path, headers, body)
         except ConnectError:
-            raise EngineFailure(engine.instance, "accepts no connection", FailureKind.DOWN) from None
+            raise NoConnection(engine.instance) from None
         return EngineCall(engine, response, self.open_calls if is_watched else set())
 
     async def ask(self, engine: MappedEngine, path: str, body: Json, is_watched: bool = True) -> Json:

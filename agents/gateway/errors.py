@@ -59,3 +59,10 @@ class EngineFailure(Exception):
     def as_rejection(self) -> Rejection:
         """Return what the client gets if no retry is left."""
         return Rejection(self._status, str(self), retry_after=self._retry_after)
+
+
+class NoConnection(EngineFailure):
+    """The instance was never sent the request, which therefore cannot have harmed it."""
+
+    def __init__(self, instance: InstanceSpec) -> None:
+        super().__init__(instance, "accepts no connection", FailureKind.DOWN)

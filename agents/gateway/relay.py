@@ -10,7 +10,7 @@ from agents.gateway.attempt import Attempt
 from agents.gateway.blame import Blame
 from agents.gateway.bodies import Json
 from agents.gateway.engine_client import EngineClient
-from agents.gateway.errors import EngineFailure, FailureKind, Rejection
+from agents.gateway.errors import EngineFailure, FailureKind, NoConnection, Rejection
 from agents.gateway.holders import holder_is_away, require_holder
 from agents.gateway.placement import Placement, engines_avoiding
 from agents.gateway.protocols.base import EngineProtocol
@@ -116,7 +116,7 @@ class Relay:
         self._blame.failed(cluster, attempt.placement, failure, is_repeat)
         self._on_failure(failure)
         is_bound = attempt.first_sent_at is not None or attempt.request.holder is not None
-        if is_bound or len(failures) > cluster.switches.retries:
+        if is_bound or _tries_used(failures) > cluster.switches.retries:
             raise failure.as_rejection()
         if failure.kind in (FailureKind.DOWN, FailureKind.BROKEN):
             return None
@@ -130,6 +130,12 @@ class Relay:
     def _note_served(self, attempt: Attempt, failures: list[EngineFailure], ended_at: float) -> None:
         self._blame.served(attempt.cluster, attempt.placement, failures)
         self._on_served(attempt, ended_at)
+
+
+def _tries_used(failures: list[EngineFailure]) -> int:
+    """Each instance may refuse a connection once for free, since many can die before a probe has noticed."""
+    unreached = {each.instance.name for each in failures if isinstance(each, NoConnection)}
+    return len(failures) - len(unreached)
 
 
 async def _serve_unstreamed_on_one(protocol: EngineProtocol, attempt: Attempt) -> None:

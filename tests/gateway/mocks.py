@@ -111,7 +111,7 @@ class Rig:
         self.pages_asked = []
         self._loop = asyncio.new_event_loop()
         Thread(target=self._loop.run_forever, daemon=True).start()
-        self._runners = [self._wait(self._serve(each)) for each in self.fleet.instances]
+        self._runners = {each.name: self._wait(self._serve(each)) for each in self.fleet.instances}
         self.process, self.url = start_lone_gateway(stack, self.fleet, *options, **environment)
         self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
 
@@ -141,10 +141,13 @@ class Rig:
     def other_routes(self):
         return []
 
+    def stop_listening(self, *names):
+        for name in names:
+            self._wait(self._runners.pop(name).cleanup())
+
     def close(self):
         self.process.kill()
-        for runner in self._runners:
-            self._wait(runner.cleanup())
+        self.stop_listening(*self._runners)
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _wait(self, work):

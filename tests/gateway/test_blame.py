@@ -245,3 +245,13 @@ def test_mooncake_is_given_one_transfer_id_and_prefills_current_engine_id(stack)
         assert "kv_transfer_params" not in rig.calls[-1].body
         rig.engine_id = None
         assert "check bootstrap_port" in rig.post().text
+
+
+def test_instances_that_have_died_unnoticed_use_up_no_retry(stack):
+    """Only the last pair listens, and the probes need three rounds to find that out."""
+    scenario = scenario_of(cluster__prefill__nodes=4, cluster__decode__nodes=4)
+    fleet = fleet_of(scenario, "c", "vllm", free_ports(8), decode_reads=False)
+    with closing(Rig(stack, "vllm", fleet=fleet)) as rig:
+        rig.stop_listening("p0", "p1", "p2", "d0", "d1", "d2")
+        reply = rig.post()
+        assert (reply.status_code, reply.json().get("id")) == (200, "d3")
