@@ -2,6 +2,8 @@
 
 import sqlite3
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from twin.errors import InputError
 
 KEY_BYTES = 12
 MAX_BLOCKS = 2_000_000
+LOCK_WAIT_MS = 2000
 
 
 def block_keys(salt: str, text: bytes, block_tokens: int) -> list[bytes]:
@@ -28,17 +31,37 @@ class EmulatedStore:
         """Open the store. Processes that are given the same path share it."""
         self._block_tokens = block_tokens
         try:
-            self._db = sqlite3.connect(path or ":memory:", isolation_level=None)
+            self._db = sqlite3.connect(path or ":memory:", timeout=LOCK_WAIT_MS / 1000, isolation_level=None)
             self._db.execute("PRAGMA synchronous = OFF")
             self._db.execute("CREATE TABLE IF NOT EXISTS blocks (key BLOB UNIQUE)")
         except sqlite3.Error as error:
             raise InputError(f"cannot use the store {path}: {error}") from None
 
     def held_tokens(self, keys: list[bytes]) -> int:
-        return self._block_tokens * self._held_blocks(keys)
+        with self._unless_locked():
+            return self._block_tokens * self._held_blocks(keys)
+        return 0
 
     def write(self, keys: list[bytes]) -> None:
-        new_keys = keys[self._held_blocks(keys) :]
+        with self._unless_locked():
+            self._add(keys[self._held_blocks(keys) :])
+
+    @contextmanager
+    def _unless_locked(self) -> Iterator[None]:
+        """Skip the block if another engine keeps the file locked, as it does if it is paused in a write.
+
+        A wait holds up all of this engine's requests, so it waits only once until the lock is free again.
+        """
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            self._db.execute("PRAGMA busy_timeout = 0")
+        else:
+            self._db.execute(f"PRAGMA busy_timeout = {LOCK_WAIT_MS}")
+
+    def _add(self, new_keys: list[bytes]) -> None:
         if not new_keys:
             return
         with self._db:
