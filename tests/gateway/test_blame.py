@@ -253,5 +253,6 @@ def test_instances_that_have_died_unnoticed_use_up_no_retry(stack):
     fleet = fleet_of(scenario, "c", "vllm", free_ports(8), decode_reads=False)
     with closing(Rig(stack, "vllm", fleet=fleet)) as rig:
         rig.stop_listening("p0", "p1", "p2", "d0", "d1", "d2")
+        assert [rig.post("/tokenize").status_code for _ in range(12)] == [200] * 12
         reply = rig.post()
         assert (reply.status_code, reply.json().get("id")) == (200, "d3")

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from agents.gateway.errors import EngineFailure, Rejection
+from agents.gateway.errors import EngineFailure, NoConnection, Rejection
 from agents.gateway.front.exchange import Exchange
 from agents.gateway.front.upstreams import Upstreams
 from agents.gateway.streams import remove_transfer_params
@@ -16,16 +16,22 @@ async def ask_any_engine(upstreams: Upstreams, exchange: Exchange) -> web.Stream
     upstream = await upstreams.for_model(body.fields)
     exchange.cluster_name = upstream.name
     cluster = upstream.plans.require_cluster()
-    engines = cluster.front_ends()
     pieces = body.encoded_with(body.fields)
     headers = {"X-Request-Id": exchange.id}
     failures = []
-    for engine in engines[:MAX_INSTANCES_TRIED]:
+    tries_left = MAX_INSTANCES_TRIED
+    for engine in cluster.front_ends():
         try:
             with await upstream.engines.call(engine, exchange.request.path, headers, pieces) as call:
                 reply = await call.json()
         except EngineFailure as failure:
             failures.append(failure.as_rejection())
+            is_thought_healthy = engine.instance.name not in cluster.dispatcher.unhealthy
+            if isinstance(failure, NoConnection) and is_thought_healthy:
+                continue  # Many instances can die before a probe has noticed, so this was no try.
+            tries_left -= 1
+            if not tries_left:
+                break
         else:
             return await exchange.reply(reply)
     raise failures[0]
