@@ -40,6 +40,14 @@ def table(columns: Sequence[Column], rows: Iterable[Sequence[Any]], if_empty: st
     return html.Div(html.Table([html.Thead(head), html.Tbody(body)]), className=classes)
 
 
+def left_out_note(total: int, most_shown: int, advice: str = "") -> html.Small:
+    """Return the line under a table that shows only its first rows. It is empty if those are all."""
+    left_out = total - most_shown
+    if left_out <= 0:
+        return html.Small()
+    return html.Small(f"{left_out:,} more {'is' if left_out == 1 else 'are'} not shown. {advice}".strip())
+
+
 def _body_row(columns: Sequence[Column], values: Sequence[Any]) -> html.Tr:
     cells = []
     for column, value in zip(columns, values, strict=True):

@@ -18,7 +18,7 @@ from controlplane.telemetry.schemas import ClusterStatus
 from controlplane.telemetry.state import load_sources
 from dashboard.actions import action, action_button, navigate
 from dashboard.cluster.header import CLUSTER_NAME, announce_change
-from dashboard.tables import table
+from dashboard.tables import left_out_note, table
 from dashboard.widgets import card, format_time
 
 MAX_ROWS_SHOWN = 30
@@ -42,10 +42,12 @@ def silent_card(actor: Actor, cluster: Cluster, status: ClusterStatus) -> html.S
             rows.append([link, "node", format_time(node.at), button])
     if not rows:
         return None
-    parts: list[Any] = [table(["Name", "Kind", "Last report (UTC)", ""], rows[:MAX_ROWS_SHOWN])]
-    if len(rows) > MAX_ROWS_SHOWN:
-        parts.append(html.Small(f"There are {len(rows) - MAX_ROWS_SHOWN} more."))
-    return card("Silent", *parts, note="Each counts as lost for a day, unless it is forgotten.")
+    return card(
+        "Silent",
+        table(["Name", "Kind", "Last report (UTC)", ""], rows[:MAX_ROWS_SHOWN]),
+        left_out_note(len(rows), MAX_ROWS_SHOWN),
+        note="Each counts as lost for a day, unless it is forgotten.",
+    )
 
 
 def _forget_agent_button(name: str) -> html.Button:

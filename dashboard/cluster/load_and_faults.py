@@ -15,6 +15,7 @@ from controlplane.telemetry.services import status_of
 from dashboard import context
 from dashboard.actions import action, action_button
 from dashboard.cluster.header import CLUSTER_NAME
+from dashboard.cluster.live_regions import unless_deleted
 from dashboard.forms import dropdown, field, parse_number, text_input
 from dashboard.widgets import capitalised, card, format_time, row
 from twin.errors import InputError, labelled, validated
@@ -126,7 +127,8 @@ def refresh_card(
 ) -> None:
     """Show what has changed elsewhere, at the moment that the charts do. A viewer's card has no form."""
     actor = context.actor.get()
-    cluster = clusters.get(actor, cluster_name)
+    with unless_deleted():
+        cluster = clusters.get(actor, cluster_name)
     if not cluster.simulated:
         return
     set_props("faults", {"children": fault_list(actor, cluster)})

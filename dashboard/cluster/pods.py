@@ -6,7 +6,7 @@ from typing import Any
 from dash import html
 
 from controlplane.pods.schemas import PodsOfCluster
-from dashboard.tables import Column, table
+from dashboard.tables import Column, left_out_note, table
 from dashboard.widgets import bullets, card, indicator
 from twin.specs.pods import PodInstance
 from twin.units import UNKNOWN, listed, seconds
@@ -31,8 +31,7 @@ def pods_card(pods: PodsOfCluster) -> html.Section | None:
         parts.append(html.P(indicator(f"The cluster does not follow its pods: {pods.problem}.", "bad")))
     shown = sorted(pods.items, key=lambda pod: pod.state == "ready")[:MAX_PODS_SHOWN]
     parts.append(table(COLUMNS, [_row(pod) for pod in shown], "No pod that can serve matches the selector."))
-    if left_out := len(pods.items) - len(shown):
-        parts.append(html.Small(f"There are {left_out} more."))
+    parts.append(left_out_note(len(pods.items), MAX_PODS_SHOWN))
     if pods.notes:
         parts.append(bullets(pods.notes))
     return card("Pods", *parts, note="A ready pod joins its pool, and a terminating one gets no new request.")

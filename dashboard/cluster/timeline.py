@@ -16,6 +16,7 @@ from dashboard import context
 from dashboard.cluster.change_sentences import changes_in
 from dashboard.cluster.events import faults_in
 from dashboard.cluster.header import CLUSTER_NAME
+from dashboard.cluster.live_regions import unless_deleted
 from dashboard.cluster.time_range import DAY_S, ViewedRange
 from dashboard.query import parse_query
 from dashboard.widgets import card, format_time
@@ -65,7 +66,9 @@ def timeline_card(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> html.S
 )
 def refresh(_ticks: int, cluster_name: str, search: str | None) -> list[Any]:
     actor = context.actor.get()
-    return _timeline(actor, clusters.get(actor, cluster_name), ViewedRange.from_query(parse_query(search)))
+    with unless_deleted():
+        cluster = clusters.get(actor, cluster_name)
+    return _timeline(actor, cluster, ViewedRange.from_query(parse_query(search)))
 
 
 def _timeline(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[Any]:

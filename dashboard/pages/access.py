@@ -16,8 +16,8 @@ from dashboard.actions import action, action_button, navigate
 from dashboard.current_request import current_request
 from dashboard.forms import dropdown, field, parse_number, text_input
 from dashboard.query import Query
-from dashboard.tables import table
-from dashboard.widgets import card, copyable, format_time, grid, heading, indicator, row
+from dashboard.tables import left_out_note, table
+from dashboard.widgets import card, copyable, format_time, grid, heading, indicator, row, stack
 from twin.errors import InputError
 
 MAX_ROWS = 200
@@ -49,8 +49,12 @@ def _tokens_card(actor: Actor) -> html.Section:
 
 
 def _tokens_table(actor: Actor) -> html.Div:
-    rows = [_token_row(token) for token in tokens.every(actor)[:MAX_ROWS]]
-    return table(["Name", "Role", "Cluster", "Expires", ""], rows, "There are no tokens. Create one above.")
+    every_token = tokens.every(actor)
+    rows = [_token_row(token) for token in every_token[:MAX_ROWS]]
+    return stack(
+        table(["Name", "Role", "Cluster", "Expires", ""], rows, "There are no tokens. Create one above."),
+        left_out_note(every_token.count(), MAX_ROWS, "The command “twinpath token list” lists all."),
+    )
 
 
 def _token_row(token: Token) -> list[Any]:
@@ -91,8 +95,12 @@ def _users_card(actor: Actor) -> html.Section:
 
 def _users_table(actor: Actor) -> html.Div:
     admins = users.admins()
-    rows = [_user_row(user, is_only_admin=admins == [user]) for user in users.every(actor)[:MAX_ROWS]]
-    return table(["Name", "Role", ""], rows)
+    every_user = users.every(actor)
+    rows = [_user_row(user, is_only_admin=admins == [user]) for user in every_user[:MAX_ROWS]]
+    return stack(
+        table(["Name", "Role", ""], rows),
+        left_out_note(every_user.count(), MAX_ROWS, "The command “twinpath user list” lists all."),
+    )
 
 
 def _user_row(user: User, is_only_admin: bool) -> list[Any]:

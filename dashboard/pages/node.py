@@ -25,14 +25,14 @@ from dashboard.cluster.header import (
 from dashboard.cluster.instance_drains import instance_drains_card
 from dashboard.cluster.live_regions import LiveRegions, region, unless_deleted
 from dashboard.query import Query
-from dashboard.tables import Column, NumericColumn, table
+from dashboard.tables import Column, NumericColumn, left_out_note, table
 from dashboard.widgets import Tone, card, empty_state, grid, indicator, row, stack
 from twin.specs.sample import GpuSample, InstanceSample, NicSample, NodeSample
+from twin.telemetry.views import GIGABITS_PER_BYTE
 from twin.units import UNKNOWN, number, per_second, share, size
 
 REFRESH_MS = 2000
 MAX_ENGINES_SHOWN = 64
-GIGABITS_PER_BYTE = 8e-9
 COLLECTOR_TONES: dict[str, Tone] = {"ok": "good", "failed": "bad", "absent": "unknown"}
 
 NIC_COLUMNS: list[Column] = ["NIC", "Role", *map(NumericColumn, ["Speed", "Receiving", "Sending"]), "Link"]
@@ -171,6 +171,7 @@ def _engines_card(instances: Sequence[InstanceSample]) -> html.Section:
     return card(
         "Engines",
         table(ENGINE_COLUMNS, rows[:MAX_ENGINES_SHOWN], "The agent reports no engine. Give it --engine URL."),
+        left_out_note(len(rows), MAX_ENGINES_SHOWN),
         note="An instance that spans nodes is shown with all of its ranks.",
     )
 

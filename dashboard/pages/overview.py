@@ -25,6 +25,7 @@ from dashboard.cluster.events import events_in
 from dashboard.cluster.flow_diagram import flow_diagram
 from dashboard.cluster.header import CLUSTER_NAME, cluster_header
 from dashboard.cluster.heat_maps import heat_map_height_px, heat_maps_of, no_data_legend
+from dashboard.cluster.live_regions import unless_deleted
 from dashboard.cluster.load_and_faults import load_and_faults_card
 from dashboard.cluster.panel_set import PanelSet
 from dashboard.cluster.policy_switch import policy_switch
@@ -239,7 +240,8 @@ def redraw_charts(_asked_at: float, cluster_name: str, search: str | None, drawn
     If the cluster has gained or lost a pool, a store or a class, the panels themselves are made anew.
     """
     actor = context.actor.get()
-    cluster = clusters.get(actor, cluster_name)
+    with unless_deleted():
+        cluster = clusters.get(actor, cluster_name)
     viewed = ViewedRange.from_query(parse_query(search))
     status = telemetry.status_of(cluster)
     panels = PanelSet.of(status)
@@ -261,7 +263,8 @@ def redraw_charts(_asked_at: float, cluster_name: str, search: str | None, drawn
 def redraw_slow_panels(_ticks: int, cluster_name: str, search: str | None, drawn_panels: str) -> None:
     """Draw the heat maps and the predictions, which are not pushed."""
     actor = context.actor.get()
-    cluster = clusters.get(actor, cluster_name)
+    with unless_deleted():
+        cluster = clusters.get(actor, cluster_name)
     viewed = ViewedRange.from_query(parse_query(search))
     if cluster.serving:
         _draw(_prediction_figures(actor, cluster, viewed))

@@ -21,7 +21,7 @@ from dashboard.cluster.live_regions import unless_deleted
 from dashboard.cluster.path_split import split_bar, split_legend
 from dashboard.forms import field, parse_number, text_input
 from dashboard.query import Query, parse_query, query_value
-from dashboard.tables import Column, NumericColumn, table
+from dashboard.tables import Column, NumericColumn, left_out_note, table
 from dashboard.widgets import (
     bullets,
     card,
@@ -145,7 +145,11 @@ def _plan_panel(plan: PlanInForce, shape: ClusterShape) -> Panel:
         bullets(plan.reasons),
     ]
     if shape.has_store:
-        panel += [html.H3("Storage reads by node, slowest first"), _read_rates_table(plan)]
+        panel += [
+            html.H3("Storage reads by node, slowest first"),
+            _read_rates_table(plan),
+            left_out_note(len(plan.read_bytes_per_s), MAX_NODES_SHOWN),
+        ]
     return panel
 
 

@@ -25,7 +25,7 @@ from dashboard.cluster.live_regions import LiveRegions, digest_of, region, unles
 from dashboard.cluster.node_map import NodeLocation, locate_nodes, node_map
 from dashboard.cluster.pods import pods_card
 from dashboard.query import Query
-from dashboard.tables import Column, NumericColumn, table
+from dashboard.tables import Column, NumericColumn, left_out_note, table
 from dashboard.widgets import bullets, card, grid, indicator, placeholder, stack
 from twin.cost.bounds import bottleneck_free_range
 from twin.errors import validated
@@ -199,11 +199,10 @@ def _instance_list(status: ClusterStatus) -> list[Any]:
     if_empty = (
         "No agent reports an instance. Give each agent --engine URL, or one of them --kubernetes SELECTOR."
     )
-    parts: list[Any] = [table(INSTANCE_COLUMNS, instance_rows, if_empty)]
-    left_out = len(status.instances) - len(shown)
-    if left_out:
-        parts.append(html.Small(f"There are {left_out} more. Open a node to see its instances."))
-    return parts
+    return [
+        table(INSTANCE_COLUMNS, instance_rows, if_empty),
+        left_out_note(len(status.instances), MAX_INSTANCES_SHOWN, "Open a node to see its instances."),
+    ]
 
 
 def _instance_row(instance: InstanceView, is_drained: bool) -> list[Any]:
@@ -225,5 +224,6 @@ def _differences_card(differences: Sequence[str]) -> html.Section:
     return card(
         f"Differences from the description ({len(differences)})",
         bullets(differences[:MAX_DIFFERENCES_SHOWN]),
+        left_out_note(len(differences), MAX_DIFFERENCES_SHOWN),
         note="The agents found something other than what is declared.",
     )

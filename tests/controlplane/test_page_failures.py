@@ -1,8 +1,15 @@
-"""A page that cannot be built says so, since it would otherwise seem to load for ever."""
+"""A page says what it cannot show, since it would otherwise seem to load for ever, or to be complete."""
 
+import pytest
+from dash.exceptions import PreventUpdate
+
+from controlplane.access import users
 from controlplane.access.actors import COMMAND_LINE
+from controlplane.tokens import services as tokens
 from dashboard import context, routes
 from dashboard.app import show_page
+from dashboard.cluster import load_and_faults, timeline
+from dashboard.pages import access, overview
 
 
 def shown(path, search=""):
@@ -28,3 +35,29 @@ def test_an_address_that_names_nothing_says_why(db):
     assert "no simulation has the id 7" in shown("/whatif", "?edit=7")
     assert "no simulation has the id 7" in shown("/whatif", "?run=7&choice=0")
     assert "where a number should be" in shown("/runs/compare", "?id=x")
+
+
+@pytest.mark.parametrize(
+    "refresh",
+    [
+        lambda: timeline.refresh(1, "deleted", ""),
+        lambda: load_and_faults.refresh_card([], "deleted", None, None),
+        lambda: overview.redraw_charts(1, "deleted", "", ""),
+        lambda: overview.redraw_slow_panels(1, "deleted", "", ""),
+    ],
+)
+def test_the_timers_of_a_deleted_clusters_overview_raise_no_refusal(db, refresh):
+    context.actor.set(COMMAND_LINE)
+    with pytest.raises(PreventUpdate):
+        refresh()
+
+
+def test_the_access_page_says_how_many_tokens_and_users_it_leaves_out(db, monkeypatch):
+    monkeypatch.setattr(access, "MAX_ROWS", 1)
+    for name in "ab":
+        tokens.create(COMMAND_LINE, name, "viewer")
+    for name in "abc":
+        users.save(COMMAND_LINE, name, "viewer")
+    page = shown("/access")
+    assert "1 more is not shown. The command “twinpath token list”" in page
+    assert "2 more are not shown. The command “twinpath user list”" in page
