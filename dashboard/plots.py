@@ -5,6 +5,7 @@ from typing import Any
 from dash import dcc, html
 
 from dashboard.widgets import card
+from twin.reporting.charts import GREY
 from twin.schema import merged
 
 Figure = dict[str, Any]
@@ -13,22 +14,16 @@ Figure = dict[str, Any]
 # The hues are from Okabe and Ito's palette, so that colour-blind readers can tell them apart.
 PATH_COLOURS = {"prefill": "#1f7fc4", "decode": "#e69f00", "colocated": "#b0589c", "kept": "#009e73"}
 """assets/style.css repeats these colours."""
-PINK = "#cc79a7"
-SKY = "#56b4e9"
-VERMILION = "#d55e00"
-PURPLE = "#8c6bb1"
-OLIVE = "#b5a300"
-SLATE = "#7d8794"
-PALE_SLATE = "rgba(125,135,148,.2)"
+PALE_GREY = "rgba(125,135,148,.2)"
 TRANSPARENT = "rgba(0,0,0,0)"
 
-_BASE_AXIS = {"gridcolor": PALE_SLATE, "zeroline": False, "title": {"standoff": 4}}
+_BASE_AXIS = {"gridcolor": PALE_GREY, "zeroline": False, "title": {"standoff": 4}}
 _BASE_LAYOUT = {
     "xaxis": _BASE_AXIS | {"showgrid": False, "ticklabelstandoff": 4},
     "yaxis": _BASE_AXIS,
     "margin": {"l": 48, "r": 12, "t": 26, "b": 24},
     "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
-    "font": {"color": SLATE, "size": 11, "family": "Inter, system-ui, sans-serif"},
+    "font": {"color": GREY, "size": 11, "family": "Inter, system-ui, sans-serif"},
     "hoverlabel": {"bgcolor": "#1c2430", "font": {"color": "#fff", "size": 11}, "namelength": -1},
     "paper_bgcolor": TRANSPARENT,
     "plot_bgcolor": TRANSPARENT,

@@ -51,7 +51,7 @@ def _sections(actor: Actor) -> dict[str, Any]:
 
 def _parent_section(actor: Actor, path: str) -> str:
     """Return the section that a page belongs to. A result belongs to the page that starts its kind."""
-    if path.startswith(("/account", "/alerts/", "/audit/")):
+    if path.startswith(("/account", "/audit/")):
         return "/" + path.split("/")[1]
     if not path.startswith("/runs"):
         return "/"

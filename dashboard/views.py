@@ -13,7 +13,6 @@ from controlplane.access.actors import actor_for
 from controlplane.access.views import note_ended_session
 from dashboard import context, top_bar
 from dashboard.app import app
-from dashboard.current_request import current_request
 
 CALLBACK_PATH = "/_dash-update-component"
 
@@ -31,7 +30,7 @@ def _signed_in_dashboard(request: HttpRequest) -> HttpResponse:
     context.actor.set(actor_for(request.user))
     context.csrf_token.set(get_token(request))
     context.origin.set(f"{request.scheme}://{request.get_host()}")
-    current_request.set(request)
+    context.request.set(request)
     return _pass_to_dash(request)
 
 

@@ -39,8 +39,10 @@ def _merged(base: Any, mine: Any, theirs: Any, path: list[str], clashes: list[Cl
 
     parts = {}
     for name in their_parts | my_parts:
-        versions = [side.get(name, _ABSENT) for side in (old, my_parts, their_parts)]
-        part = _merged(versions[0], versions[1], versions[2], [*path, name], clashes)
+        old_part = old.get(name, _ABSENT)
+        my_part = my_parts.get(name, _ABSENT)
+        their_part = their_parts.get(name, _ABSENT)
+        part = _merged(old_part, my_part, their_part, [*path, name], clashes)
         if part is not _ABSENT:
             parts[name] = part
     return list(parts.values()) if isinstance(mine, list) else parts

@@ -14,14 +14,14 @@ from twin.telemetry.diagnosis.evidence import list_names
 
 def changes_in(actor: Actor, cluster: Cluster, viewed: ViewedRange) -> list[tuple[float, str]]:
     """Return the time and the sentence of each of the newest changes in the range."""
-    entries = newest_changes(actor, cluster, viewed, list(_DEEDS))
+    entries = newest_changes(actor, cluster, viewed, list(_DESCRIBERS))
     return [(entry.at.timestamp(), _sentence(entry)) for entry in entries]
 
 
 def _sentence(entry: AuditEntry) -> str:
-    deed = _DEEDS[entry.action](entry)
+    what_happened = _DESCRIBERS[entry.action](entry)
     reason = f": {entry.reason.removesuffix('.')}" if entry.reason else ""
-    return f"{deed} ({entry.actor.removeprefix('user ')}){reason}."
+    return f"{what_happened} ({entry.actor.removeprefix('user ')}){reason}."
 
 
 def _policy_change(entry: AuditEntry) -> str:
@@ -44,14 +44,15 @@ def _changed_keys(entry: AuditEntry) -> str:
 
 
 def _names_that_differ(before: object, after: object) -> str:
-    """Return the names that only one of two lists has. A list holds names, or mappings with a name."""
-    names = [
-        {item["name"] if isinstance(item, dict) else item for item in items}
-        if isinstance(items, list)
-        else set()
-        for items in (before, after)
-    ]
-    return list_names(sorted(names[0] ^ names[1]))
+    """Return the names that only one of two lists has."""
+    return list_names(sorted(_names_in(before) ^ _names_in(after)))
+
+
+def _names_in(items: object) -> set[str]:
+    """Return the names in a list, which holds either names or mappings with a name."""
+    if not isinstance(items, list):
+        return set()
+    return {item["name"] if isinstance(item, dict) else item for item in items}
 
 
 def _drain(noun: str, outcome: str) -> Callable[[AuditEntry], str]:
@@ -59,12 +60,12 @@ def _drain(noun: str, outcome: str) -> Callable[[AuditEntry], str]:
 
 
 def _membership(noun: str, outcome: str) -> Callable[[AuditEntry], str]:
-    def deed(entry: AuditEntry) -> str:
+    def describe(entry: AuditEntry) -> str:
         before = (entry.before or {}).get(f"{noun}s")
         after = (entry.after or {}).get(f"{noun}s")
         return f"The {noun} {_names_that_differ(before, after)} was {outcome}"
 
-    return deed
+    return describe
 
 
 def _pods_change(entry: AuditEntry) -> str:
@@ -79,7 +80,7 @@ def _forgetting(noun: str) -> Callable[[AuditEntry], str]:
     return lambda entry: f"The {noun} {(entry.before or {})[noun]} was forgotten"
 
 
-_DEEDS: dict[str, Callable[[AuditEntry], str]] = {
+_DESCRIBERS: dict[str, Callable[[AuditEntry], str]] = {
     "policy.change": _policy_change,
     "policy.rollback": lambda entry: f"A change was rolled back, to {(entry.after or {})['preset']}",
     "policy.guard": lambda _: "A guard ended",

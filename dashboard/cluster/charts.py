@@ -11,15 +11,16 @@ from dashboard.cluster.panel_set import EVERY_PANEL, PanelSet
 from dashboard.cluster.path_split import RETAINED
 from dashboard.cluster.tiles import whole_ttft_s
 from dashboard.cluster.time_chart import ChartLine, TimeChart, Unit
-from dashboard.plots import OLIVE, PATH_COLOURS, PINK, PURPLE, SKY, SLATE
+from dashboard.plots import PATH_COLOURS
 from twin.analysis.serving_metrics import ServingMetrics
+from twin.reporting.charts import GREY, OLIVE, PINK, PURPLE, SKY_BLUE
 from twin.specs.roles import Role
 from twin.specs.sample import Phase, Tier
 from twin.telemetry.figures import ByPool, Figures
 from twin.telemetry.histograms import Latency
 from twin.telemetry.shape import ClusterShape
 
-STATISTIC_COLOURS = {"mean": SLATE, "p50": SKY, "p99": PINK}
+STATISTIC_COLOURS = {"mean": GREY, "p50": SKY_BLUE, "p99": PINK}
 
 Chart = TimeChart[Figures]
 
@@ -128,7 +129,7 @@ TOKENS = Chart(
     unit="tokens/s",
     lines=[
         ChartLine("uncached prompt tokens", _uncached_tokens_per_s, PURPLE),
-        ChartLine("output tokens", lambda figures: figures.output_tokens_per_s, SKY),
+        ChartLine("output tokens", lambda figures: figures.output_tokens_per_s, SKY_BLUE),
     ],
     labels_events=True,
 )
@@ -162,7 +163,7 @@ TPOT = Chart(
 
 def _ttft_phases(shape: ClusterShape) -> Chart:
     if shape.has_store:
-        reads = [_phase_line("read queue", "read_wait", PINK), _phase_line("storage read", "read", SKY)]
+        reads = [_phase_line("read queue", "read_wait", PINK), _phase_line("storage read", "read", SKY_BLUE)]
     else:
         reads = []
     return Chart(
@@ -171,7 +172,7 @@ def _ttft_phases(shape: ClusterShape) -> Chart:
         note="mean of each",
         unit="s",
         lines=[
-            _phase_line("scheduling", "schedule", SLATE),
+            _phase_line("scheduling", "schedule", GREY),
             *reads,
             _phase_line("prefill queue", "prefill_wait", PURPLE),
             _phase_line("prefill", "prefill", OLIVE),
@@ -181,8 +182,8 @@ def _ttft_phases(shape: ClusterShape) -> Chart:
 
 
 def _hit_rate(shape: ClusterShape) -> Chart:
-    lines = [_tier_line("storage", "storage", SLATE)] if shape.has_store else []
-    lines += [_tier_line("HBM", "hbm", PINK), _tier_line("DRAM", "dram", SKY)]
+    lines = [_tier_line("storage", "storage", GREY)] if shape.has_store else []
+    lines += [_tier_line("HBM", "hbm", PINK), _tier_line("DRAM", "dram", SKY_BLUE)]
     if shape.is_disaggregated:
         lines.append(_tier_line("retained", "decode", PATH_COLOURS[RETAINED]))
     lines.append(_tier_line("peer", "p2p", OLIVE))
@@ -208,7 +209,7 @@ def _storage_nics(roles: Sequence[Role]) -> Chart:
 
 def _queue_depth(roles: Sequence[Role]) -> Chart:
     lines = _pool_lines(roles, lambda figures: figures.waiting)
-    lines.append(ChartLine("gateway", lambda figures: figures.queued, SLATE))
+    lines.append(ChartLine("gateway", lambda figures: figures.queued, GREY))
     return Chart(
         id="queues", title="Queue depth", note="at the engines and the gateway", unit="requests", lines=lines
     )
@@ -265,7 +266,7 @@ def _prediction_chart(
     chart_id: str, title: str, unit: Unit, read: Callable[[ServingMetrics], float | None]
 ) -> TimeChart[DriftPoint]:
     lines: list[ChartLine[DriftPoint]] = [
-        ChartLine("reported", lambda point: read(point.measured), SLATE),
+        ChartLine("reported", lambda point: read(point.measured), GREY),
         ChartLine("predicted", lambda point: read(point.predicted), PINK),
     ]
     return TimeChart(chart_id, title, unit, lines, has_markers=True)

@@ -7,10 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from controlplane.telemetry.history import DAY_S
 from dashboard.cluster.events import ChartEvent
-from dashboard.cluster.time_range import DAY_S, ViewedRange
-from dashboard.plots import SLATE, VERMILION
+from dashboard.cluster.time_range import ViewedRange
 from dashboard.widgets import format_time
+from twin.reporting.charts import GREY, VERMILION
 from twin.units import seconds
 
 REGION_OPACITY = 0.13
@@ -76,7 +77,7 @@ def _line(event: ChartEvent) -> dict[str, Any]:
         "type": "line",
         "x0": format_time(event.at),
         "x1": format_time(event.at),
-        "line": {"color": VERMILION if event.is_fault else SLATE, "width": 1, "dash": "dot"},
+        "line": {"color": VERMILION if event.is_fault else GREY, "width": 1, "dash": "dot"},
     }
 
 

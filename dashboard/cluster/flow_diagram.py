@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dashboard.cluster.path_split import RETAINED, bytes_per_s_by_path, total_of_known
-from dashboard.plots import PALE_SLATE, PATH_COLOURS, SLATE, Figure, styled
+from dashboard.plots import PALE_GREY, PATH_COLOURS, Figure, styled
+from twin.reporting.charts import GREY
 from twin.specs.roles import DISAGGREGATED_ROLES, Role
 from twin.telemetry.figures import Figures
 from twin.telemetry.views import NodeView
@@ -59,14 +60,14 @@ def _bands(figures: Figures, nodes: Sequence[NodeView]) -> list[dict[str, Any]]:
     for role, line_rate in line_rates.items():
         if line_rate:
             width_px = WIDEST_BAND_PX * line_rate / highest_rate
-            bands.append(_band(STORE_EXITS[role], PATH_BOXES[role], PALE_SLATE, width_px))
+            bands.append(_band(STORE_EXITS[role], PATH_BOXES[role], PALE_GREY, width_px))
     for path, rate in rates.items():
         width_px = max(THINNEST_BAND_PX, WIDEST_BAND_PX * (rate or 0) / highest_rate)
         colour = PATH_COLOURS[path]
         if path in STORE_EXITS:
             bands.append(_band(STORE_EXITS[path], PATH_BOXES[path], colour, width_px, dotted=not rate))
         bands.append(_band(PATH_BOXES[path], PREFILL_ENTRIES[path], colour, width_px, dotted=not rate))
-    bands.append(_band(PREFILL, DECODE, SLATE, HAND_OVER_LINE_PX))
+    bands.append(_band(PREFILL, DECODE, GREY, HAND_OVER_LINE_PX))
     return bands
 
 
@@ -123,6 +124,6 @@ def _box(centre: Position, title: str, detail: str, height_px: int = SMALL_BOX_P
         "xanchor": "center",
         "borderpad": 4,
         "height": height_px,
-        "bordercolor": SLATE,
+        "bordercolor": GREY,
         "bgcolor": "#fff",
     }

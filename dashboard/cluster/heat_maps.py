@@ -9,8 +9,9 @@ from dash import html
 from controlplane.telemetry.schemas import NodeHistory
 from dashboard.cluster.time_chart import time_axis
 from dashboard.cluster.time_range import ViewedRange
-from dashboard.plots import PURPLE, VERMILION, Figure, empty_figure, styled
+from dashboard.plots import Figure, empty_figure, styled
 from dashboard.widgets import format_time
+from twin.reporting.charts import PURPLE, VERMILION
 from twin.telemetry.shape import ClusterShape
 
 ROW_PX = 14

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from dash import Input, Output, State, clientside_callback, dcc, html, set_props
 
 from dashboard.cluster.policy_switch import PRESETS, presets_for
-from dashboard.forms import dropdown, field, text_input
+from dashboard.forms import dropdown, field, number_text, text_input
 from dashboard.widgets import grid
 from twin.errors import validated
 from twin.schema import Spec
@@ -121,7 +121,7 @@ def form_text(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, float):
-        return f"{value:.12g}"
+        return number_text(value)
     return str(value)
 
 

@@ -50,7 +50,7 @@ def judged_latency_s(latency: Latency | None, slo: Slo) -> float | None:
 def _latency_tile(
     name: str, meaning: str, latency: Latency | None, limit_s: float | None, slo: Slo
 ) -> html.Div:
-    """The limit is None if each class has its own."""
+    """Return a latency's tile. `limit_s` is None if each class has a limit of its own."""
     latency_s = judged_latency_s(latency, slo)
     label = f"{name} {slo.statistic} ({meaning})"
     if latency_s is None:

@@ -6,12 +6,14 @@ from typing import Any, Generic, Literal, TypeVar
 
 from dash import html
 
+from controlplane.telemetry.history import DAY_S
 from dashboard.cluster.chart_points import ChartPoint
 from dashboard.cluster.event_marks import event_marks, event_shapes
 from dashboard.cluster.events import ChartEvent
-from dashboard.cluster.time_range import DAY_S, ViewedRange
-from dashboard.plots import VERMILION, Figure, empty_figure, styled
+from dashboard.cluster.time_range import ViewedRange
+from dashboard.plots import Figure, empty_figure, styled
 from dashboard.widgets import format_time
+from twin.reporting.charts import VERMILION
 from twin.specs.workload import Slo
 
 Unit = Literal["s", "ms", "GB/s", "%", "% of SLO", "requests", "requests/s", "tokens/s"]

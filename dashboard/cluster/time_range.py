@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from dash import State, dcc, html
 
 from controlplane.access.actors import Actor
+from controlplane.telemetry.history import DAY_S, HOUR_S
 from dashboard.actions import action, action_button, navigate
 from dashboard.cluster.header import CLUSTER_NAME
 from dashboard.forms import field, parse_number, text_input
@@ -14,8 +15,6 @@ from dashboard.query import Query, query_value
 from dashboard.widgets import format_time, nav_link, row
 from twin.errors import InputError
 
-HOUR_S = 3600
-DAY_S = 24 * HOUR_S
 DEFAULT_WINDOW_S = 300
 """A live window up to this long gets each second's point by push. A longer one is redrawn now and then."""
 WINDOWS_S = {"5 min": DEFAULT_WINDOW_S, "1 h": HOUR_S, "24 h": DAY_S, "7 d": 7 * DAY_S}

@@ -12,12 +12,13 @@ from controlplane.clusters.models import Cluster
 from controlplane.incidents import services as incidents
 from controlplane.incidents.links import range_href
 from controlplane.incidents.models import Incident
+from controlplane.telemetry.history import DAY_S
 from dashboard import context
 from dashboard.cluster.change_sentences import changes_in
 from dashboard.cluster.events import faults_in
 from dashboard.cluster.header import CLUSTER_NAME
 from dashboard.cluster.live_regions import unless_deleted
-from dashboard.cluster.time_range import DAY_S, ViewedRange
+from dashboard.cluster.time_range import ViewedRange
 from dashboard.query import parse_query
 from dashboard.widgets import card, format_time
 from twin.units import seconds

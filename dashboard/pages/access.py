@@ -13,7 +13,6 @@ from controlplane.tokens import services as tokens
 from controlplane.tokens.models import Token
 from dashboard import context
 from dashboard.actions import action, action_button, navigate
-from dashboard.current_request import current_request
 from dashboard.forms import dropdown, field, parse_number, text_input
 from dashboard.query import Query
 from dashboard.tables import left_out_note, table
@@ -157,7 +156,7 @@ def save_user(actor: Actor, _target: str, name: str, role: str, password: str) -
     elif new_role is None and not password:
         raise InputError(f"the user {existing.username} exists already; choose a role or type a new password")
 
-    request = current_request.get()
+    request = context.request.get()
     is_own = existing == request.user
     with own_account.keeping_session(request) if is_own and password else nullcontext():
         user = users.save(actor, name, new_role, password or None)

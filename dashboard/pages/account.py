@@ -6,8 +6,8 @@ from dash import State, html
 
 from controlplane.access import own_account, users
 from controlplane.access.actors import NO_ROLE, Actor
+from dashboard import context
 from dashboard.actions import action, action_button, reload_page
-from dashboard.current_request import current_request
 from dashboard.forms import field, text_input
 from dashboard.query import Query
 from dashboard.widgets import card, heading, row, stack
@@ -22,7 +22,7 @@ RIGHTS_BY_ROLE = {
 
 
 def layout(actor: Actor, query: Query) -> list[Any]:
-    user = own_account.user_of(current_request.get())
+    user = own_account.user_of(context.request.get())
     if users.uses_single_sign_on(user.username):
         signing_in = _single_sign_on_card()
     else:
@@ -65,6 +65,6 @@ def _password_card(has_password: bool) -> html.Section:
 def change_password(_actor: Actor, _target: str, current: str, new: str, repeated: str) -> str:
     if new != repeated:
         raise InputError("the two new passwords differ; type them again")
-    own_account.change_password(current_request.get(), current, new)
+    own_account.change_password(context.request.get(), current, new)
     reload_page()
     return "Your password is saved, and you are signed out everywhere else."

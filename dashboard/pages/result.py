@@ -13,15 +13,12 @@ from dashboard.actions import action, action_button, navigate, reload_page, repo
 from dashboard.query import Query
 from dashboard.results.cards import result_cards
 from dashboard.results.choice_table import choices_card, whatif_steps_card
-from dashboard.results.comparison import comparison
 from dashboard.run_list import FORM_PATHS, state_indicator
 from dashboard.widgets import card, empty_state, format_time, heading, stack
 from twin.errors import InputError
 from twin.reporting.exports import MEDIA_TYPES, export
 from twin.reporting.presentation import presentation_of
 from twin.units import counted
-
-__all__ = ["comparison", "layout"]
 
 POLL_INTERVAL_MS = 700
 

@@ -3,7 +3,3 @@
 It chooses a live cluster, a preset or an earlier result's choice, and has fields for changes to it. An empty
 field changes nothing, and shows in grey the value that then holds.
 """
-
-from dashboard.starting_point.fields import EXAMPLE_SETTING
-
-__all__ = ["EXAMPLE_SETTING"]

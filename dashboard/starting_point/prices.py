@@ -8,12 +8,12 @@ from dashboard.drafts import FormPart, FormValues, text_of
 from dashboard.forms import checklist, field, number_text, optional_number, text_input
 from dashboard.widgets import card, grid
 from twin import catalog
+from twin.analysis.sizing.costs import HOURS_IN_MONTH
 from twin.errors import InputError
 from twin.schema import brief
 from twin.specs.cluster import ClusterSpec
 from twin.specs.prices import Prices
 
-HOURS_PER_MONTH = 730
 CUSTOM = "custom"
 """Hardware that is not in the catalog goes by this name."""
 HARDWARE = [*catalog.entries("nodes"), CUSTOM]
@@ -78,7 +78,7 @@ def price_keys(values: FormValues, cluster: ClusterSpec, *, keeps_own_hardware: 
     unpriced = [name for name, price in gpu_hours.items() if price is None]
     if 0 < len(unpriced) < len(names):
         raise InputError(f"{_gpu_price_label(unpriced[0])} is empty; give every GPU a price, or none")
-    nic_hour = (STORAGE_NIC.read(values) or 0) / HOURS_PER_MONTH
+    nic_hour = (STORAGE_NIC.read(values) or 0) / HOURS_IN_MONTH
     offers = [
         {"hardware": own.get(name, name), "gpu_hour": gpu_hours[name], "storage_nic_hour": nic_hour}
         for name in names
@@ -99,7 +99,7 @@ def price_values(prices: Prices) -> FormValues:
         "offered": [name for name in gpu_hours if name != CUSTOM],
         DRAM.id: number_text(prices.dram_gb_month),
         STORAGE.id: number_text(prices.storage_tb_month),
-        STORAGE_NIC.id: number_text(nic_hour * HOURS_PER_MONTH or None),
+        STORAGE_NIC.id: number_text(nic_hour * HOURS_IN_MONTH or None),
     }
 
 

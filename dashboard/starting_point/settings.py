@@ -1,4 +1,4 @@
-"""Turns the form's values into the settings of a request, and words a refusal with the form's labels."""
+"""Turns the form's values into the settings of a request, and refuses those that disagree."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple

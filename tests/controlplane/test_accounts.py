@@ -18,7 +18,7 @@ from controlplane.cli.main import app
 from controlplane.errors import Conflict
 from controlplane.tokens import services as tokens
 from controlplane.tokens.models import Token
-from dashboard.current_request import current_request
+from dashboard import context
 from dashboard.routes import page_at
 from twin import InputError
 
@@ -165,7 +165,7 @@ def test_a_user_of_single_sign_on_with_no_role_has_an_account_page_with_no_passw
     configure(**SINGLE_SIGN_ON)
     request = rf.get("/")
     request.user = users.save_from_proxy("sso:vera", None)
-    current_request.set(request)
+    context.request.set(request)
     page = str(page_at(actor_for(request.user), "/account", {}))
     assert "identity provider" in page
     assert "new-password" not in page

@@ -9,8 +9,8 @@ from django.utils import timezone
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.whatif import worker
 from controlplane.whatif.models import Run, Simulation
+from dashboard.pages import comparison
 from dashboard.pages import result as result_page
-from dashboard.pages.result import comparison
 from tests.support import TURNS, play
 
 SMALL = {"scenario": "paper-27b", "set": {"workload.agents": 4}}
@@ -100,9 +100,9 @@ def test_a_stored_result_is_not_held_to_the_present_rules(operator):
 def test_a_comparison_says_when_its_whatifs_were_run_by_different_versions(operator):
     stored = json.loads((STORED / "sweep.json").read_text())
     ids = [restore(stored).removeprefix("simulations/") for _ in range(2)]
-    assert "different versions" not in str(comparison(COMMAND_LINE, {"id": ids}))
+    assert "different versions" not in str(comparison.layout(COMMAND_LINE, {"id": ids}))
     Run.objects.filter(simulation_id=ids[1]).update(version="0.2.0")
-    assert f"(#{ids[0]} by 0.1.0; #{ids[1]} by 0.2.0)" in str(comparison(COMMAND_LINE, {"id": ids}))
+    assert f"(#{ids[0]} by 0.1.0; #{ids[1]} by 0.2.0)" in str(comparison.layout(COMMAND_LINE, {"id": ids}))
 
 
 def test_a_cancelled_plan_has_no_answer_and_still_exports(operator):
@@ -237,7 +237,7 @@ def test_a_released_result_stands_beside_a_colocated_one(operator):
     new = start(operator, scenario="h200-colocated", set={"workload.classes": [ROLLOUTS]})
     worker.work()
     ids = [route.removeprefix("simulations/") for route in (released, new)]
-    page = str(comparison(COMMAND_LINE, {"id": ids}))
+    page = str(comparison.layout(COMMAND_LINE, {"id": ids}))
     for text in "16 colocated", "128 H200", "KV read by prefill", "Class rollouts":
         assert text in page
 

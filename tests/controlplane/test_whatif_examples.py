@@ -3,7 +3,7 @@
 import pytest
 
 from dashboard.pages.whatif import EXAMPLE_FAULT, EXAMPLE_SWEEP
-from dashboard.starting_point import EXAMPLE_SETTING
+from dashboard.starting_point.fields import EXAMPLE_SETTING
 from tests.support import command
 
 

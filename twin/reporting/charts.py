@@ -8,10 +8,16 @@ from typing import Any, NamedTuple
 
 PlotlyJson = dict[str, Any]
 
+PINK = "#cc79a7"
 SKY_BLUE = "#56b4e9"
+VERMILION = "#d55e00"
 GREY = "#7d8794"
-SERIES_COLOURS = ("#cc79a7", SKY_BLUE, "#d55e00", GREY, "#8c6bb1", "#b5a300", "#8c564b", "#17becf")
-"""The dashboard keeps three other colours for the paths that KV takes."""
+PURPLE = "#8c6bb1"
+OLIVE = "#b5a300"
+BROWN = "#8c564b"
+TEAL = "#17becf"
+SERIES_COLOURS = (PINK, SKY_BLUE, VERMILION, GREY, PURPLE, OLIVE, BROWN, TEAL)
+"""The dashboard keeps other colours for the pools, and for the paths that KV takes."""
 
 
 class TitledFigure(NamedTuple):

@@ -60,7 +60,7 @@ def presentation_of(result: SimulationResult) -> Presentation:
         case AdviceResult(has_figures=True):
             return _present_advice(result)
         case CacheResult(answer=CacheCurve() as curve):
-            return _present_cache_curve(curve, result.assumptions)
+            return present_cache_curve(curve, result.assumptions)
     return Presentation(
         verdict=describe_no_answer(result),
         table=TextTable(headings=[], rows=[]),
@@ -119,7 +119,7 @@ def _present_advice(advice: AdviceResult) -> Presentation:
     )
 
 
-def _present_cache_curve(curve: CacheCurve, assumptions: list[str]) -> Presentation:
+def present_cache_curve(curve: CacheCurve, assumptions: list[str]) -> Presentation:
     return Presentation(
         verdict=cache_verdict(curve),
         table=cache_table(curve),

@@ -18,11 +18,6 @@ def merged_warnings(labels: Sequence[str], warnings: Sequence[Sequence[str]]) ->
     return _merged(labels, warnings, kind_of=lambda line: tuple(_FIGURE.split(line)[::2]))
 
 
-def listed(items: Sequence[str]) -> str:
-    """Return the items as a sentence lists them: `a, b and c`."""
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
-
-
 def _merged(
     labels: Sequence[str], remarks: Sequence[Sequence[str]], kind_of: Callable[[str], Hashable]
 ) -> list[str]:

@@ -1,5 +1,7 @@
 """This module renders the HTML reports. Each is one file that loads nothing from elsewhere."""
 
+from collections.abc import Iterable
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.io import to_html
@@ -22,8 +24,12 @@ def render(template: str, **values: object) -> str:
     return _templates.get_template(template).render(values)
 
 
-def chart_html(figure: PlotlyJson, include_plotly: bool) -> Markup:
-    """Return the figure as HTML. A report's first chart must include Plotly's script, of several MB."""
+def charts_html(figures: Iterable[PlotlyJson]) -> list[Markup]:
+    """Return a report's figures as HTML. Only the first includes Plotly's script, of several MB."""
+    return [_chart_html(figure, include_plotly=position == 0) for position, figure in enumerate(figures)]
+
+
+def _chart_html(figure: PlotlyJson, include_plotly: bool) -> Markup:
     html = to_html(
         figure,
         config={"displaylogo": False},

@@ -4,7 +4,7 @@ from html import escape
 
 from twin.reporting.charts import PlotlyJson, axis, figure
 from twin.reporting.comparison import Comparison
-from twin.reporting.rendering import chart_html, render
+from twin.reporting.rendering import charts_html, render
 from twin.simulator.results.bottleneck import RESOURCES
 from twin.simulator.results.result import Result
 
@@ -15,10 +15,7 @@ MARGINS_PX = {"t": 10, "b": 50, "l": 330}
 
 def html_report(comparison: Comparison) -> str:
     end_s = max(result.use.times_s[-1] for result in comparison.results)
-    charts = [
-        chart_html(_utilisation_figure(result, end_s), include_plotly=position == 0)
-        for position, result in enumerate(comparison.results)
-    ]
+    charts = charts_html(_utilisation_figure(result, end_s) for result in comparison.results)
     return render(
         "comparison.html",
         name=comparison.title,

@@ -3,24 +3,41 @@
 import json
 
 from twin.analysis.simulation_result import SimulationResult
-from twin.reporting.presentation import presentation_of
-from twin.reporting.rendering import chart_html, render
+from twin.reporting.presentation import Presentation, presentation_of
+from twin.reporting.rendering import charts_html, render
 
 DEFAULT_NAMES = {"study": "What-if", "plan": "Plan", "advice": "Advice", "cache": "Cache size"}
 
 
 def simulation_report(result: SimulationResult) -> str:
-    presentation = presentation_of(result)
-    charts = {
-        chart.title: chart_html(chart.figure, include_plotly=position == 0)
-        for position, chart in enumerate(presentation.charts)
-    }
+    return presentation_report(
+        result.name or DEFAULT_NAMES[result.kind],
+        presentation_of(result),
+        may_turn_tables=result.kind == "study",
+        has_terms=result.kind in ("advice", "plan"),  # Their readers include those who hold the budget.
+        version=result.version,
+        input_json=json.dumps(result.input, indent=1),
+    )
+
+
+def presentation_report(
+    name: str,
+    presentation: Presentation,
+    *,
+    may_turn_tables: bool = False,
+    has_terms: bool = False,
+    version: str = "",
+    input_json: str = "",
+) -> str:
+    """Return the report. With `input_json`, it ends with that input and the version that ran it."""
+    titles = [chart.title for chart in presentation.charts]
+    charts = charts_html(chart.figure for chart in presentation.charts)
     tables = {"": presentation.table, **presentation.class_tables}
-    if result.kind == "study":
+    if may_turn_tables:
         tables = {title: table.narrowed() for title, table in tables.items()}
     return render(
         "simulation.html",
-        name=result.name or DEFAULT_NAMES[result.kind],
+        name=name,
         verdict=presentation.verdict,
         lead=presentation.lead,
         warning=presentation.warning,
@@ -28,8 +45,8 @@ def simulation_report(result: SimulationResult) -> str:
         sections=presentation.sections,
         notes=presentation.notes,
         defaults=presentation.defaults,
-        charts=charts,
-        has_terms=result.kind in ("advice", "plan"),  # Their readers include those who hold the budget.
-        version=result.version,
-        input=json.dumps(result.input, indent=1),
+        charts=dict(zip(titles, charts, strict=True)),
+        has_terms=has_terms,
+        version=version,
+        input=input_json,
     )

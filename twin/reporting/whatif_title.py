@@ -3,9 +3,9 @@
 from textwrap import shorten
 from typing import Any
 
-from twin.reporting.remarks import listed
 from twin.specs.simulation_request import SimulationRequest
 from twin.specs.study import as_typed, short_key
+from twin.units import listed
 
 MAX_TITLE_CHARS = 200
 MAX_LISTED_VALUES = 4
@@ -40,7 +40,7 @@ def _describe_changes(request: SimulationRequest) -> str:
     changes = [] if request.load == 1 else [f"{request.load:g} times the load"]
     changes += [_setting(key, value) for key, value in request.set.items()]
     changes += [f"{fault} at {fault.at_s:g} s" for fault in request.faults]
-    return listed(changes)
+    return listed(changes) if changes else ""
 
 
 def _starting_point(request: SimulationRequest) -> str:

@@ -8,11 +8,10 @@ from twin.analysis.load_scale import LoadKey
 from twin.analysis.metrics import Metric
 from twin.analysis.simulation_result import PointRun, ResultRow, WhatIfResult
 from twin.reporting.metric_formats import load_with_unit
-from twin.reporting.remarks import listed
 from twin.reporting.whatif_tables import backlog_grows, row_labels, varied_keys
 from twin.simulator.results.result import SloOutcome
 from twin.specs.study import LOAD_KEY
-from twin.units import counted, per_second, seconds
+from twin.units import counted, listed, per_second, seconds
 
 SAME_SHARE = 0.03
 """Figures that differ by less than this share count as the same. The capacity search is no finer."""

@@ -20,7 +20,7 @@ from twin.reporting.whatif_tables import RUN_KEY, point_label
 MAX_LABEL_CHARS = 40
 
 
-def comparison(actor: Actor, query: Query) -> list[Any]:
+def layout(actor: Actor, query: Query) -> list[Any]:
     """Return the page for the what-ifs of the query's ids."""
     numbers = list(dict.fromkeys(map(whole_number, query.get("id", []))))
     if not 1 <= len(numbers) <= MAX_COMPARED:
