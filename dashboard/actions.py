@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from dash import ALL, Input, callback, ctx, html, set_props
-from django.db import Error as DjangoDatabaseError
 
+from controlplane.outages.causes import outage_of
 from dashboard import context
 from dashboard.opened import OPENED_CLUSTER, require_opened_cluster
 from dashboard.widgets import Tone
@@ -88,7 +88,7 @@ def on_error(error: Exception) -> None:
 
 def report_failure(error: Exception) -> str:
     """Log an error that is not the user's doing, and return what to tell the user."""
-    if isinstance(error, DjangoDatabaseError):
-        return "The database is not answering. Try again in a moment."
+    if outage := outage_of(error):
+        return outage.sentence
     log.error("a dashboard callback failed", exc_info=error)
     return f"Twinpath hit an internal error ({type(error).__name__}). The server's log has the cause."

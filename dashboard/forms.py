@@ -7,8 +7,11 @@ from typing import Any
 from dash import dcc, html
 
 from twin.errors import InputError
+from twin.io.text import MAX_CHARS
 
 MAX_OPTIONS_WITHOUT_SEARCH = 12
+MAX_LINES = 1000
+"""No box needs more, since a request takes fewer settings, classes, faults or swept values than this."""
 
 
 def field(label: str, control: Any, hint: str = "", *, hidden: bool = False) -> html.Div:
@@ -59,9 +62,16 @@ def checklist(element_id: str, options: Any, value: Sequence[str] = ()) -> dcc.C
     return dcc.Checklist(id=element_id, options=options, value=list(value), inline=True)
 
 
-def non_blank_lines(text: str | None) -> list[str]:
-    stripped = [line.strip() for line in (text or "").splitlines()]
-    return [line for line in stripped if line]
+def non_blank_lines(label: str, text: str | None) -> list[str]:
+    """Return the lines of a box. Each is then parsed within limits of its own, so this limits the whole."""
+    text = text or ""
+    if len(text) > MAX_CHARS:
+        raise InputError(f"{label} is over {MAX_CHARS:,} characters; shorten it")
+    stripped = [line.strip() for line in text.splitlines()]
+    lines = [line for line in stripped if line]
+    if len(lines) > MAX_LINES:
+        raise InputError(f"{label} has over {MAX_LINES:,} lines; shorten it")
+    return lines
 
 
 def parse_number(

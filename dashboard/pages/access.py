@@ -16,7 +16,7 @@ from dashboard.actions import action, action_button, navigate
 from dashboard.forms import dropdown, field, parse_number, text_input
 from dashboard.query import Query
 from dashboard.tables import left_out_note, table
-from dashboard.widgets import card, copyable, format_time, grid, heading, indicator, row, stack
+from dashboard.widgets import card, copyable, format_time, grid, heading, indicator, nowrap, row, stack
 from twin.errors import InputError
 
 MAX_ROWS = 200
@@ -110,7 +110,7 @@ def _user_row(user: User, is_only_admin: bool) -> list[Any]:
     delete: Any = action_button("Delete", "delete-user", name, confirm=f"Delete the user {name}?")
     if is_only_admin:
         delete = html.Small("The only admin")
-    return [name, users.describe(user).role, row(link, delete)]
+    return [name, nowrap(users.describe(user).role), row(link, delete)]
 
 
 @action(

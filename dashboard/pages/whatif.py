@@ -90,7 +90,7 @@ def _request_keys(values: FormValues, point: StartingPoint) -> dict[str, Any]:
     if values["policies"]:
         vary["policy"] = values["policies"]
         label_by_key["policy"] = POLICIES_LABEL
-    for line in non_blank_lines(values["sweep"]):
+    for line in non_blank_lines(LABELS["vary"], values["sweep"]):
         key, swept = parse_setting(line, LABELS["vary"], many=True)
         if label_by_key.get(key) == POLICIES_LABEL:
             raise InputError(f"{POLICIES_LABEL} and Sweep both list policies; leave them out of one")
@@ -99,10 +99,11 @@ def _request_keys(values: FormValues, point: StartingPoint) -> dict[str, Any]:
     require_not_varied(point.settings, label_by_key)
     if not vary and (reason := misfit(point.scenario)):
         raise InputError(reason)  # Only the baseline would run, and the what-if would seem to be done.
+    fault_lines = non_blank_lines(LABELS["faults"], values["faults"])
     return {
         "vary": vary,
         "load": read_load(values),
-        "faults": [parse_text(line, LABELS["faults"]) for line in non_blank_lines(values["faults"])],
+        "faults": [parse_text(line, LABELS["faults"]) for line in fault_lines],
         "seeds": parse_whole_number(LABELS["seeds"], text_of(values, "seeds") or "1"),
         "find_capacity": bool(values["capacity"]),
         "baseline": bool(values["baseline"]),

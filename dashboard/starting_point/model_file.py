@@ -1,8 +1,6 @@
 """The control that takes a model's config.json, with any of its quantiser's files."""
 
 from base64 import b64decode
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dash import ClientsideFunction, Input, Output, State, callback, clientside_callback, dcc, html, set_props
@@ -13,6 +11,7 @@ from dashboard.starting_point.file_picker import FilePicker, FileState
 from dashboard.widgets import stack
 from twin.errors import InputError, validated
 from twin.io.checkpoints import CONFIG_FILE, read_checkpoint
+from twin.io.scratch import scratch_folder
 from twin.models.model import Model
 from twin.models.quantisation.sources import COMPANION_FILES
 
@@ -73,13 +72,13 @@ def read_files(files: list[dict[str, Any]]) -> FileState:
     if len(configs) != 1:
         raise InputError(f"choose one {CONFIG_FILE}, with or without {', '.join(COMPANION_FILES)}")
     [name] = configs
-    with TemporaryDirectory(prefix="twinpath-") as folder:
+    with scratch_folder() as folder:
         for file in files:
             if "base64" not in file:
                 raise InputError(f"{file['name']} is over 5 MB; give it to `twinpath whatif run` instead")
             stored_name = file["name"] if file["name"] in COMPANION_FILES else CONFIG_FILE
-            Path(folder, stored_name).write_bytes(b64decode(file["base64"]))
-        config = Path(folder, CONFIG_FILE)
+            (folder / stored_name).write_bytes(b64decode(file["base64"]))
+        config = folder / CONFIG_FILE
         try:
             return model_state(name, read_checkpoint(config))
         except InputError as error:

@@ -23,7 +23,8 @@ SHARED_LABELS = {
 @contextmanager
 def in_form_words(values: FormValues, own_labels: Labels | None = None) -> Iterator[None]:
     """Make a refusal in the block name a field by its label, and a dotted key as the user typed it."""
-    typed_keys = [line.partition("=")[0].strip() for line in non_blank_lines(values.get("settings"))]
+    lines = non_blank_lines(SETTINGS_LABEL, values.get("settings"))
+    typed_keys = [line.partition("=")[0].strip() for line in lines]
     typed_labels = {key: f"{SETTINGS_LABEL}, {key}" for key in typed_keys}
     try:
         with labelled({**SHARED_LABELS, **(own_labels or {}), **typed_labels}):

@@ -122,12 +122,13 @@ def _model_settings(values: FormValues, start: ClusterSpec) -> list[Setting]:
 
 
 def _class_settings(values: FormValues) -> list[Setting]:
-    classes = [parse_text(line, CLASSES_LABEL) for line in non_blank_lines(values.get("workload-classes"))]
+    lines = non_blank_lines(CLASSES_LABEL, values.get("workload-classes"))
+    classes = [parse_text(line, CLASSES_LABEL) for line in lines]
     return [Setting("workload.classes", classes, CLASSES_LABEL)] if classes else []
 
 
 def _typed_settings(values: FormValues) -> list[Setting]:
-    lines = non_blank_lines(values.get("settings"))
+    lines = non_blank_lines(SETTINGS_LABEL, values.get("settings"))
     return [Setting(*parse_setting(line, SETTINGS_LABEL), SETTINGS_LABEL) for line in lines]
 
 

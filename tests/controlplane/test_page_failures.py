@@ -1,5 +1,7 @@
 """A page says what it cannot show, since it would otherwise seem to load for ever, or to be complete."""
 
+import errno
+
 import pytest
 from dash.exceptions import PreventUpdate
 
@@ -29,6 +31,14 @@ def test_a_page_that_fails_shows_an_error(db, monkeypatch, caplog):
     assert "internal error (TypeError)" in page
     assert "a detail for the log" in caplog.text
     assert "a detail for the log" not in page
+
+
+def test_a_page_that_meets_a_full_disk_says_so(db, monkeypatch):
+    def layout_on_a_full_disk(actor, query):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setitem(routes.ROUTES, "/whatif", layout_on_a_full_disk)
+    assert "disk is full" in shown("/whatif")
 
 
 def test_an_address_that_names_nothing_says_why(db):

@@ -161,3 +161,16 @@ def test_only_the_prices_that_are_shown_count_and_they_go_back_into_the_form():
     assert len(price_keys(values, cluster, keeps_own_hardware=False)["offers"]) == 1
     with pytest.raises(InputError, match="Price of a GPU-hour, hgx-h200 is empty"):
         price_keys(values | {"price-hgx-h200": ""}, cluster, keeps_own_hardware=True)
+
+
+@pytest.mark.parametrize(
+    ("box", "text", "refusal"),
+    [
+        ("settings", "seed=1\n" * 1001, "Other changes has over 1,000 lines"),
+        ("workload-classes", ("a" * 600_000 + "\n") * 2, "Workload classes is over 1,048,576 characters"),
+    ],
+    ids=["lines", "characters"],
+)
+def test_a_box_is_refused_as_a_whole_before_its_lines_are_parsed(box, text, refusal):
+    with pytest.raises(InputError, match=refusal):
+        read_form(COMMAND_LINE, {"source": "scenario paper-27b", box: text})
