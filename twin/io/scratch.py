@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import gettempdir, mkdtemp
 
 OWNER_FILE = ".owner"
-"""A run holds a lock on this file while it lives. The file names the folder, and the host that has the lock."""
+"""A run holds a lock on this file while it lives. The file names the folder, and the lock's host."""
 ABANDONED_AFTER_S = 6 * 3600
 """No run leaves its folder unchanged for this long. The longest, a probe's, reads it for an hour."""
 
