@@ -1,12 +1,9 @@
-"""Runs an HTTP server until the process is told to stop."""
+"""Runs an HTTP server for as long as a block lasts."""
 
-import asyncio
 import resource
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from hmac import compare_digest
-from signal import SIGINT, SIGTERM
-from typing import Any
 
 from aiohttp import web
 
@@ -46,24 +43,6 @@ async def serving(
         yield
     finally:
         await runner.cleanup()
-
-
-async def until_signalled(tasks: asyncio.Future[Any]) -> None:
-    """Wait for SIGINT or SIGTERM, and leave the tasks running. If they end first, end as they do."""
-    loop = asyncio.get_running_loop()
-    signalled = loop.create_future()
-    for signal in SIGINT, SIGTERM:
-        loop.add_signal_handler(signal, signalled.cancel)
-    await asyncio.wait([signalled, tasks], return_when=asyncio.FIRST_COMPLETED)
-    if tasks.done():
-        tasks.result()
-
-
-async def cancel_and_wait(tasks: asyncio.Future[Any]) -> None:
-    """Stop gathered tasks. If nobody awaited them, asyncio would log their cancellation as an error."""
-    tasks.cancel()
-    with suppress(asyncio.CancelledError):
-        await tasks
 
 
 def _raise_open_file_limit() -> None:

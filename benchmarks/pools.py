@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agents.gateway.plan_store import StateFile
+from agents.gateway.state_file import StateFile
 from benchmarks.ports import free_port
 from benchmarks.stack import Process, Stack, answers_ok, eventually
 from twin.control.replan import ASSUMED_TRAFFIC

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import floor, log10
 
 UNKNOWN = "-"
+MAX_PORT = 65535
 
 _ROUNDS_TO_1000 = 999.5
 """From here on, three significant digits would print as 1e+03, so the next unit is used."""

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from agents.cli.options import Settings
 from twin.errors import InputError
 from twin.io.console import require_distinct
+from twin.units import MAX_PORT
 
 
 class EngineChoice(StrEnum):
@@ -22,7 +23,7 @@ def emulate(
         EngineChoice, Option(case_sensitive=False, help="The engine whose protocol and metrics are served.")
     ] = EngineChoice.vllm,
     port: Annotated[
-        int, Option(min=1, max=65535, help="The first instance's port, on loopback. The others follow it.")
+        int, Option(min=1, max=MAX_PORT, help="The first instance's port, on loopback. The others follow it.")
     ] = 9000,
     settings: Settings = None,
     manifest: Annotated[

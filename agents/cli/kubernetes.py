@@ -7,6 +7,7 @@ from typer import Option
 
 from twin.errors import InputError, validated
 from twin.specs.roles import Role
+from twin.units import MAX_PORT
 
 if TYPE_CHECKING:
     from agents.kubernetes.fleet import PodFleet
@@ -17,7 +18,6 @@ MODEL_HELP = "Declare the cluster's model, if it has none: a name in the catalog
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _LABEL = re.compile(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
 _PORT_NAME = re.compile(r"(?=.*[a-z])[a-z0-9-]{1,15}")
-MAX_PORT = 65535
 
 Selector = Annotated[
     str | None, Option("--kubernetes", metavar="SELECTOR", help=SELECTOR_HELP, rich_help_panel=PANEL)

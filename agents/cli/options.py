@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from twin.errors import InputError, labelled, validated
+from twin.units import MAX_PORT
 
 if TYPE_CHECKING:
     from agents.link.uplink import Uplink
@@ -16,7 +17,7 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
 NO_CLUSTER = "say which cluster this is, with --cluster or TWINPATH_CLUSTER"
 KINDS_THAT_FOLLOW_PLANS = ("twin", "gateway", "probe")
 
-Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
+Port = Annotated[int, Option(min=1, max=MAX_PORT, help="The port to listen on.")]
 Server = Annotated[
     str,
     Option(envvar="TWINPATH_SERVER", help="The control plane's address. Its token is in TWINPATH_TOKEN."),

@@ -102,6 +102,7 @@ def run(
     _require_extra()
     from agents.cli.printing import show_probe
     from agents.probe.main import ProbeRun
+    from agents.tasks import stop_signals
     from twin.io.files import load_scenario_with_files
 
     urls = _parse_hosts(hosts)
@@ -110,8 +111,8 @@ def run(
     loaded, files = load_scenario_with_files(scenario, trace, policy, settings or ())
     require_writable({"--out": out}, files)
     uplink = uplink_to(server, cluster, source="probe", kind="probe") if cluster else None
-    # These signals must raise an exception, as Ctrl-C does, so that the scratch folder is removed.
-    for number in signal.SIGTERM, signal.SIGHUP:
+    # Until the replay begins, a signal must raise an exception, so that the scratch folder is removed.
+    for number in set(stop_signals()) - {signal.SIGINT}:
         signal.signal(number, signal.default_int_handler)
     probe = ProbeRun(
         scenario=loaded,
@@ -123,12 +124,12 @@ def run(
         uplink=uplink,
     )
     report = asyncio.run(probe.measure())
+    if out:  # After a hangup, printing fails.
+        out.write_text(report.model_dump_json(indent=2), encoding="utf-8")
     if as_json:
         say_json(report.model_dump_json(indent=2))
     else:
         show_probe(report)
-    if out:
-        out.write_text(report.model_dump_json(indent=2), encoding="utf-8")
     if report.failed_loads:
         raise Exit(1)
 

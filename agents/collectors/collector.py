@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from threading import Thread
 from typing import Any, Generic, TypeVar
 
+from twin.io.terminal import printable
 from twin.schema import MAX_DETAIL_CHARACTERS
 from twin.specs.sample import CollectorHealth
 
@@ -61,7 +62,7 @@ def read_together(collectors: Iterable[Collector[Any]], wait_s: float) -> None:
 
 
 def _health_after(error: Exception) -> CollectorHealth:
-    one_line = " ".join(str(error).replace("\0", "").split())
+    one_line = printable(" ".join(str(error).split()))
     return CollectorHealth(
         state="absent" if isinstance(error, Absent) else "failed", detail=one_line[:MAX_DETAIL_CHARACTERS]
     )

@@ -12,9 +12,9 @@ from twin.specs.cluster import ClusterSpec
 from twin.specs.definition import ClusterDefinition
 from twin.specs.scenario import Scenario
 from twin.specs.topology import InstanceSpec, lay_out
+from twin.units import MAX_PORT
 
 HOST = "127.0.0.1"
-MAX_PORT = 65535
 FIRST_SIDE_PORT = 20_000
 """A side port is a bootstrap or p2p port. Here it only names an engine, and nothing listens on it."""
 EngineName = Literal["vllm", "sglang"]

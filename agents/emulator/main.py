@@ -2,8 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from aiohttp import ClientSession, ClientTimeout, TCPConnector
 
@@ -14,7 +17,8 @@ from agents.emulator.sglang import EmulatedSglang
 from agents.emulator.store import EmulatedStore
 from agents.emulator.timer import EngineTimer
 from agents.emulator.vllm import EmulatedVllm
-from agents.serving import cancel_and_wait, serving, until_signalled
+from agents.serving import serving
+from agents.tasks import beside, until_signalled
 from twin.errors import InputError
 from twin.scheduling.engine_map import EngineMap, MappedEngine
 from twin.simulator.links import Link
@@ -42,7 +46,7 @@ async def run(
     line_rates = {node.name: speed * node.storage_bytes_per_s for node in storage_nodes}
     links = {name: Link(rate * cluster.calibration.storage_efficiency) for name, rate in line_rates.items()}
     store = EmulatedStore(store_path, cluster.block_tokens) if cluster.store else None
-    loops = []
+    loops: list[Callable[[], Coroutine[Any, Any, None]]] = []
     async with AsyncExitStack() as stack:
         session = ClientSession(connector=TCPConnector(limit=0), timeout=ClientTimeout())
         await stack.enter_async_context(session)
@@ -50,14 +54,13 @@ async def run(
             timer = EngineTimer(cluster, _ranks_of(instance, engine_map), links, speed)
             engine = ENGINES[str(instance.engine)](fleet, instance, options, timer, store, session)
             await stack.enter_async_context(serving(engine.application(), HOST, port_of(instance)))
-            loops.append(timer.run())
+            loops.append(timer.run)
             description = f"emulated {instance.engine} {instance.role} of {engine.model}"
             print(f"{instance.name}: {description} at {instance.url}", flush=True)
         if sysfs:
-            loops.append(_publish_nics(sysfs, links, line_rates))
-        running = asyncio.gather(*loops)
-        await until_signalled(running)
-        await cancel_and_wait(running)
+            loops.append(partial(_publish_nics, sysfs, links, line_rates))
+        async with beside(*(loop() for loop in loops)):
+            await until_signalled()
 
 
 def _select_instances(fleet: ClusterDefinition, only: list[str]) -> list[InstanceSpec]:

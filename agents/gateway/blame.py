@@ -13,6 +13,7 @@ from agents.gateway.engine_client import EngineClient
 from agents.gateway.errors import EngineFailure, FailureKind
 from agents.gateway.placement import Placement
 from agents.gateway.serving_cluster import ServingCluster
+from agents.tasks import start_job
 from twin.scheduling.engine_map import MappedEngine
 from twin.scheduling.health import EngineHealth
 
@@ -62,7 +63,7 @@ class Blame:
     def _start_canary(self, cluster: ServingCluster, engine: MappedEngine) -> None:
         name = engine.instance.name
         if name not in self._canaries:
-            self._canaries[name] = asyncio.create_task(self._judge_by_canary(cluster, engine))
+            self._canaries[name] = start_job(self._judge_by_canary(cluster, engine))
             self._canaries[name].add_done_callback(lambda _: self._canaries.pop(name))
 
     async def _judge_by_canary(self, cluster: ServingCluster, engine: MappedEngine) -> None:

@@ -19,6 +19,7 @@ from agents.gateway.errors import EngineFailure, Rejection
 from agents.gateway.http_client import HttpClient
 from agents.gateway.plan_store import PlanStore
 from agents.gateway.serving_cluster import REPORT_FAILURE_FOR_S, ServingCluster
+from agents.tasks import start_job
 from twin.scheduling.engine_map import EngineId, MappedEngine
 from twin.specs.roles import DISAGGREGATED_ROLES
 from twin.specs.topology import InstanceSpec
@@ -94,7 +95,6 @@ class ConnectorRegistry:
         self._plans = plans
         self._records: dict[_EngineKey, _ConnectorRecord] = {}
         self._discoveries: dict[_EngineKey, asyncio.Task[EngineFailure | None]] = {}
-        self._background_calls = set[asyncio.Task[object]]()
         self._last_failure: str | None = None
         self._failed_at = 0.0
 
@@ -171,9 +171,7 @@ class ConnectorRegistry:
 
         No request waits for this call, so it is made even to a connector that did not answer the last one.
         """
-        task = asyncio.create_task(self._call(engine, "DELETE", f"/turns/{turn_id}", CALL_TIMEOUT_S))
-        self._background_calls.add(task)
-        task.add_done_callback(self._background_calls.discard)
+        start_job(self._call(engine, "DELETE", f"/turns/{turn_id}", CALL_TIMEOUT_S))
 
     def _record_of(self, engine: MappedEngine) -> _ConnectorRecord | None:
         return self._records.get(_EngineKey.of(engine))
@@ -189,7 +187,7 @@ class ConnectorRegistry:
     def _start_discovery(self, engine: MappedEngine) -> asyncio.Task[EngineFailure | None]:
         key = _EngineKey.of(engine)
         if key not in self._discoveries:
-            self._discoveries[key] = asyncio.create_task(self._run_discovery(engine))
+            self._discoveries[key] = start_job(self._run_discovery(engine))
             self._discoveries[key].add_done_callback(lambda _: self._discoveries.pop(key))
         return self._discoveries[key]
 

@@ -11,7 +11,8 @@ from agents.gateway.front.upstreams import Upstreams
 from agents.gateway.metrics import GatewayMetrics
 from agents.gateway.serving_cluster import QueueLimits
 from agents.gateway.upstream import ClusterLink, Upstream
-from agents.serving import cancel_and_wait, serving, until_signalled
+from agents.serving import serving
+from agents.tasks import beside, until_signalled
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,8 @@ async def run(links: list[ClusterLink], settings: GatewaySettings) -> None:
     ]
     routes = Routes(Upstreams(upstreams), settings.api_keys, budget, settings.client_timeout_s, metrics)
     gc.freeze()  # A full collection would otherwise walk every module's objects, and pause all streams.
-    background = asyncio.gather(*(upstream.run() for upstream in upstreams))
-    try:
+    async with beside(*(upstream.run() for upstream in upstreams)):
         async with serving(routes.application(), settings.host, settings.port, settings.drain_s):
             print(f"The gateway listens on {settings.host}, port {settings.port}.", flush=True)
-            await until_signalled(background)
+            await until_signalled()
         await asyncio.gather(*(upstream.say_goodbye() for upstream in upstreams))
-    finally:
-        await cancel_and_wait(background)

@@ -1,33 +1,21 @@
-"""The last topology and plan. A file keeps them, so the gateway can restart with no control plane."""
+"""The last topology and plan, as the gateway serves and saves them."""
 
 import logging
-import os
-from contextlib import suppress
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from agents.gateway.errors import Rejection
 from agents.gateway.peers import PeerGateways
 from agents.gateway.serving_cluster import ServingCluster
+from agents.gateway.state_file import StateFile, load_state, save_state
 from agents.link.follower import Follower
 from twin.control.pods import Blueprint, NoWholeCluster, with_pods
-from twin.errors import InputError, explain
-from twin.schema import MAYBE_NEWER, Message
+from twin.errors import InputError
 from twin.specs.definition import ClusterDefinition
 from twin.specs.messages import Peers
 from twin.specs.plan import Plan
 from twin.specs.pods import PodInstance
 
 log = logging.getLogger(__name__)
-
-
-class StateFile(Message):
-    """The format of `--state` is public, so a file from any earlier release must load."""
-
-    version: int = 1
-    definition: ClusterDefinition
-    plan: Plan
 
 
 class PlanStore(Follower):
@@ -43,11 +31,13 @@ class PlanStore(Follower):
         self.cluster: ServingCluster | None = None
         self.problem: str | None = "the control plane has not yet sent a topology and a plan"
         """The problem says why the latest topology is not being served, if it is not."""
+        self.save_problem: str | None = None
         self._path = path
         self._pods = pods
         self._ready_pods: list[PodInstance] | None = None
         self._has_new_engines = True
-        saved = _load(path)
+        saved = load_state(path)
+        self._saved = saved
         if saved is None:
             return
         if saved.definition.name != cluster_name:
@@ -66,7 +56,7 @@ class PlanStore(Follower):
     def on_topology(self, definition: ClusterDefinition, previous: ClusterDefinition | None) -> None:
         self._has_new_engines = True
         self._apply()
-        self._save()
+        self.save()
 
     def on_pods(self, pods: list[PodInstance]) -> None:
         """Serve the pods that are ready. The requests of any other finish where they are."""
@@ -75,15 +65,34 @@ class PlanStore(Follower):
             self._ready_pods = ready
             self._has_new_engines = True
             self._apply()
-            self._save()
+            self.save()
 
     def on_plan(self, plan: Plan) -> None:
         self._apply()
-        self._save()
+        self.save()
 
     def on_peers(self, peers: Peers) -> None:
         if self.cluster:
             self.peers.update(self.cluster, peers)
+
+    def save(self) -> None:
+        """Save what is being served, unless the file already has it. Call this again after a failure."""
+        if self.cluster is None or self.plan is None:
+            return
+        state = StateFile(definition=self.cluster.definition, plan=self.plan)
+        try:
+            if state != self._saved:
+                save_state(self._path, state)
+        except OSError as error:
+            if self.save_problem is None:
+                self.save_problem = (
+                    f"cannot save the plan, so a restart will need the control plane: "
+                    f"{error.strerror} ({self._path})"
+                )
+                log.error("%s", self.save_problem)
+        else:
+            self._saved = state
+            self.save_problem = None
 
     def _apply(self) -> None:
         if self.definition and not self.definition.cluster:
@@ -135,42 +144,3 @@ class PlanStore(Follower):
         if self._pods and not definition.follows_pods:
             raise InputError("the pods have not been listed yet")
         return definition
-
-    def _save(self) -> None:
-        if self.cluster is None or self.plan is None:
-            return
-        state = StateFile(definition=self.cluster.definition, plan=self.plan)
-        draft = self._path.with_name(f"{self._path.name}.{os.getpid()}.new")
-        try:
-            draft.write_text(state.model_dump_json(), encoding="utf-8")
-            draft.replace(self._path)
-        except OSError as error:
-            log.error("cannot save the plan, so a restart will need the control plane: %s", error)
-            with suppress(OSError):
-                draft.unlink()
-
-
-def _load(path: Path) -> StateFile | None:
-    """Return the saved state. A damaged file is only a cache, so it is set aside."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists():
-            return None
-        saved = path.read_bytes()
-    except OSError as error:
-        raise InputError(
-            f"cannot use the state file {path}: {error.strerror}; give another --state"
-        ) from None
-    try:
-        return StateFile.model_validate_json(saved, context=MAYBE_NEWER)
-    except ValidationError as error:
-        aside = path.with_name(f"{path.name}.damaged")
-        with suppress(OSError):
-            path.replace(aside)
-        log.warning(
-            "the state file %s is damaged (%s), so it is moved to %s, and its plan is fetched again",
-            path,
-            explain(error),
-            aside.name,
-        )
-        return None

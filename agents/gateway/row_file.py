@@ -1,5 +1,6 @@
 """A text file that grows by whole rows, even when its disk fills."""
 
+import io
 import logging
 import os
 import re
@@ -20,12 +21,15 @@ class RowFile:
             self._file = path.open("a+b", buffering=0)
             self._file.seek(0)
             first_line, _, _ = self._file.read(MAX_ROW_BYTES).decode("utf-8-sig", "replace").partition("\n")
-            if first_line.strip() == header:
+            written_bytes = self._size_without_zeros()
+            if first_line.strip("\0").strip() == header:
+                self._cut_to(written_bytes)
                 self._mend_last_row(f"{whole_row}|.?{header}")
-            elif self._size():
+            elif written_bytes:
                 self.close()
                 raise InputError(f"{path} holds something other than a recording; name another file")
             else:
+                self._cut_to(0)
                 self.append(header)
         except OSError as error:
             raise InputError(f"cannot record to {path}: {error.strerror}") from None
@@ -47,6 +51,18 @@ class RowFile:
 
     def _size(self) -> int:
         return self._file.seek(0, os.SEEK_END)
+
+    def _cut_to(self, size: int) -> None:
+        if size < self._size():  # A device, such as /dev/null, cannot be truncated.
+            self._file.truncate(size)
+
+    def _size_without_zeros(self) -> int:
+        """After a power cut, zeros may stand for the last rows, which had not reached the disk."""
+        for start in reversed(range(0, self._size(), io.DEFAULT_BUFFER_SIZE)):
+            self._file.seek(start)
+            if written := self._file.read(io.DEFAULT_BUFFER_SIZE).rstrip(b"\0"):
+                return start + len(written)
+        return 0
 
     def _mend_last_row(self, whole_row: str) -> None:
         """End a last row that lacks only its line end, and remove one that was cut short."""

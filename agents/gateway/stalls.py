@@ -8,6 +8,7 @@ from agents.collectors.series import Series, parse
 from agents.gateway.canary import send_canary
 from agents.gateway.engine_client import EngineClient
 from agents.gateway.serving_cluster import ServingCluster
+from agents.tasks import start_job
 from twin.scheduling.engine_map import MappedEngine
 from twin.specs.topology import InstanceSpec
 
@@ -62,7 +63,7 @@ class StallDetector:
             is_quiet = served_at is None or time.monotonic() > served_at + self._quiet_s
             if is_quiet and address not in self._checks:
                 watch = self._check_sglang if engine.instance.engine == "sglang" else self._check_vllm
-                self._checks[address] = asyncio.create_task(watch(cluster, engine))
+                self._checks[address] = start_job(watch(cluster, engine))
 
     async def _check_sglang(self, cluster: ServingCluster, engine: MappedEngine) -> None:
         """Return when the engine shows a sign of life. Its canary succeeds on any request's token."""
@@ -89,7 +90,7 @@ class StallDetector:
         if await self._activity(engine) != activity:
             return
         address = _EngineAddress.of(engine)
-        canary = asyncio.create_task(send_canary(self._engines, engine))
+        canary = start_job(send_canary(self._engines, engine))
         try:
             await asyncio.wait([canary], timeout=self.stall_s)
             while not canary.done() and await self._activity(engine) == activity:

@@ -23,6 +23,7 @@ from agents.gateway.serving_cluster import QueueLimits
 from agents.gateway.tokens.prefixes import PrefixIndex
 from agents.gateway.turns_table import TurnsTable
 from agents.link.uplink import Uplink
+from agents.tasks import beside
 from twin.errors import InputError
 from twin.specs.sample import PODS
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 POD_POLL_S = 0.05
+SAVE_RETRY_S = 5
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,12 @@ class Upstream:
         self.relay = Relay(self.engines, self.protocols, limits, self._on_served, on_failure)
 
     async def run(self) -> None:
+        """Run the cluster's background tasks until this is cancelled, or one of them fails."""
         tasks = [self._reporter.run(), self._health.run(), self._connectors.run(), self.models.run()]
         if self._fleet:
             tasks.append(self._follow_pods(self._fleet))
-        await asyncio.gather(self._stay_connected(), *tasks)
+        async with beside(self._stay_connected(), *tasks):
+            await self._retry_failed_saves()
 
     async def say_goodbye(self) -> None:
         """Tell the control plane that this gateway has stopped on purpose. `run` must still be running."""
@@ -85,6 +89,12 @@ class Upstream:
                 raise
             log.error("%s; serving goes on, by the last plan", refusal)
 
+    async def _retry_failed_saves(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_RETRY_S)
+            if self.plans.save_problem:
+                self.plans.save()
+
     async def _follow_pods(self, fleet: "PodFleet") -> None:
         """The gateway watches the pods itself, so that it follows them while the control plane is away."""
         fleet.start()
@@ -98,7 +108,11 @@ class Upstream:
 
     def _problems(self) -> Problems:
         recording_problem = self._turns.problem if self._turns else None
-        problems = {"connectors": self._connectors.problem, "recording": recording_problem}
+        problems = {
+            "connectors": self._connectors.problem,
+            "recording": recording_problem,
+            "state-file": self.plans.save_problem,
+        }
         return problems | ({PODS: self._fleet.problem} if self._fleet else {})
 
     def _on_served(self, attempt: Attempt, ended_at: float) -> None:

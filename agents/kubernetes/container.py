@@ -9,9 +9,9 @@ from typing import Self
 from agents.kubernetes.pod import Container, Pod
 from twin.specs.roles import Role
 from twin.specs.topology import Engine
+from twin.units import MAX_PORT
 
 DEFAULT_PORTS: dict[Engine, int] = {"vllm": 8000, "sglang": 30000}
-MAX_PORT = 65535
 MOONCAKE_BOOTSTRAP_PORT = 8998
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 _COMMANDS: dict[Engine, re.Pattern[str]] = {

@@ -95,13 +95,20 @@ class PodFleet:
             if bool(problem) != was_broken:
                 log.warning("%s", problem or "the pods are being watched again")
             was_broken = bool(problem)
-            try:
-                self._refresh()
-            except Exception as error:  # The fleet would otherwise stand still, and nobody would know.
-                log.exception("the pods cannot be read")
-                self._problems = [f"the pods cannot be read: {error}"]
+            is_read = self._try_to_refresh()
             time.sleep(MIN_REFRESH_S)
-            self._changed.wait(RETRY_S if self._reader.awaits_answers else None)
+            self._changed.wait(None if is_read and not self._reader.awaits_answers else RETRY_S)
+
+    def _try_to_refresh(self) -> bool:
+        try:
+            self._refresh()
+        except Exception as error:  # The fleet would otherwise stand still, and nobody would know.
+            problems = [f"the pods cannot be read: {error}"]
+            if problems != self._problems:
+                log.exception("the pods cannot be read")
+            self._problems = problems
+            return False
+        return True
 
     def _refresh(self) -> None:
         if any(watch.pods is None for watch in self._watches):

@@ -1,6 +1,5 @@
 """Opens a spool's SQLite database, and tells a damaged file from a disk that fails and from a wrong path."""
 
-import errno
 import sqlite3
 import zlib
 from contextlib import ExitStack
@@ -8,11 +7,11 @@ from pathlib import Path
 
 import orjson
 
+from agents.disk import DISK_ERRNOS
 from twin.errors import InputError
 
 FORMAT = 1
 PAGE_BYTES = 4096
-_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 _DISK_CODES = (
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
@@ -103,7 +102,7 @@ def _require_usable_path(path: Path) -> None:
             raise _not_a_spool(path)
         path.open("ab").close()
     except OSError as error:
-        if error.errno in _DISK_ERRNOS:
+        if error.errno in DISK_ERRNOS:
             raise
         raise InputError(f"cannot use the spool {path}: {error.strerror}; give another --spool") from None
 

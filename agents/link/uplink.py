@@ -6,7 +6,6 @@ import random
 from collections.abc import Coroutine
 from contextlib import closing, suppress
 from http import HTTPStatus
-from signal import SIGINT, SIGTERM
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +17,7 @@ from agents.clock import steady_time
 from agents.link import heartbeat
 from agents.link.follower import Follower
 from agents.link.spool import Spool
+from agents.tasks import beside, until_signalled
 from twin.errors import InputError, explain
 from twin.schema import MAYBE_NEWER
 from twin.specs.messages import (
@@ -89,14 +89,11 @@ class Uplink:
             await asyncio.sleep(FLUSH_POLL_S)
 
     def run_beside(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run `work` and the socket until a signal arrives, or this agent is refused for good."""
+        """Run `work` and the socket until a signal arrives, or either of them fails."""
 
         async def run_both() -> None:
-            tasks = asyncio.gather(work, self.stay_connected(), heartbeat.keep_touching())
-            for signal in SIGINT, SIGTERM:
-                asyncio.get_running_loop().add_signal_handler(signal, tasks.cancel)
-            with suppress(asyncio.CancelledError):
-                await tasks
+            async with beside(work, self.stay_connected(), heartbeat.keep_touching()):
+                await until_signalled()
 
         with closing(self._spool):
             asyncio.run(run_both())
@@ -106,14 +103,15 @@ class Uplink:
         while True:
             try:
                 await self._run_connection()
+                cause = "the socket has closed"
             except (OSError, WebSocketException, TimeoutError) as error:
                 if isinstance(error, InvalidStatus) and error.response.status_code == HTTPStatus.FORBIDDEN:
                     raise InputError(
                         "the control plane refuses TWINPATH_TOKEN; it must be a valid agent's token"
                     ) from None
-                if not self._is_away:
-                    cause = str(error) or "no answer"
-                    log.warning("the control plane is away (%s); spooling until it is back", cause)
+                cause = str(error) or "no answer"
+            if not self._is_away:
+                log.warning("the control plane is away (%s); spooling until it is back", cause)
             self._is_away = True
             # The delay is random so that a fleet's agents do not all reconnect at once.
             await asyncio.sleep(random.uniform(MIN_RETRY_S, self._backoff_s))
@@ -129,12 +127,9 @@ class Uplink:
         ) as socket:
             hello = self._hello.model_copy(update={"clock": steady_time()})
             await socket.send(hello.model_dump_json())
-            sender = asyncio.create_task(self._send_samples(socket))
-            try:
+            async with beside(self._send_samples(socket)):
                 async for text in socket:
                     await self._receive(socket, text)
-            finally:
-                sender.cancel()
 
     async def _send_samples(self, socket: ClientConnection) -> None:
         """Send one batch at a time, so that an answer can only be about that batch."""
@@ -145,18 +140,32 @@ class Uplink:
                 if not batch:
                     await self._sample_added.wait()
                     continue
-                self._batch_answered.clear()
-                self._retry_after_s = None
-                await socket.send(b'{"type":"samples","samples":[%s]}' % b",".join(batch), text=True)
-                try:
-                    await asyncio.wait_for(self._batch_answered.wait(), ACKNOWLEDGEMENT_TIMEOUT_S)
-                except TimeoutError:
-                    await socket.close()
-                    return
-                if self._retry_after_s is None:
+                if await self._send_batch(socket, batch):
                     self._spool.discard(last_id)
-                else:
-                    await asyncio.sleep(self._retry_after_s)
+
+    async def _send_batch(self, socket: ClientConnection, batch: list[bytes]) -> bool:
+        """Return whether the batch is done with. If it is not, it may be sent again at once."""
+        message = b'{"type":"samples","samples":[%s]}' % b",".join(batch)
+        if len(message) > MAX_MESSAGE_BYTES:  # The control plane would only close the socket, every time.
+            log.error(
+                "a sample of %d bytes is dropped, as the limit is %d; divide the fleet between agents",
+                len(message),
+                MAX_MESSAGE_BYTES,
+            )
+            return True
+        self._batch_answered.clear()
+        self._retry_after_s = None
+        await socket.send(message, text=True)
+        try:
+            async with asyncio.timeout(ACKNOWLEDGEMENT_TIMEOUT_S):
+                await self._batch_answered.wait()
+        except TimeoutError:
+            await socket.close()
+            return False
+        if self._retry_after_s is None:
+            return True
+        await asyncio.sleep(self._retry_after_s)
+        return False
 
     async def _receive(self, socket: ClientConnection, text: str | bytes) -> None:
         try:
@@ -183,7 +192,9 @@ class Uplink:
 
     def _on_stored(self) -> None:
         if self._is_away:
-            log.info("reporting to the control plane; %d samples were dropped", self._spool.dropped)
+            log.warning("the control plane is back; %d samples were dropped", self._spool.dropped)
+        elif self._spool.dropped:
+            log.warning("the spool is full, so %d samples were dropped", self._spool.dropped)
         self._is_away = False
         self._backoff_s = FIRST_BACKOFF_S
         self._spool.dropped = 0

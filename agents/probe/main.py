@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -19,7 +18,7 @@ from agents.probe.replay import Prompts, Replay, trajectories_of
 from agents.probe.report import report_of
 from agents.probe.scratch import scratch_in
 from agents.requirements import require_pairs_only, require_store
-from agents.serving import until_signalled
+from agents.tasks import beside, until_signalled
 from twin.control.thresholds import make_plan
 from twin.errors import InputError
 from twin.scheduling.engine_map import EngineMap
@@ -56,17 +55,15 @@ class ProbeRun:
         if self.uplink is None:
             return await self._measure(ClusterDefinition(name="probe", cluster=self.scenario.cluster))
         self.uplink.follower = self._follower
-        connection = asyncio.create_task(self.uplink.stay_connected())
-        report = await self._measure(await self._wait_for_topology(connection))
-        await self._send_final_sample(self.uplink)
+        async with beside(self.uplink.stay_connected()):
+            report = await self._measure(await self._wait_for_topology())
+            await self._send_final_sample(self.uplink)
         return report
 
-    async def _wait_for_topology(self, connection: asyncio.Task[None]) -> ClusterDefinition:
+    async def _wait_for_topology(self) -> ClusterDefinition:
         deadline = time.monotonic() + TOPOLOGY_TIMEOUT_S
         while time.monotonic() < deadline:
-            await asyncio.wait([connection], timeout=POLL_S)
-            if connection.done():
-                connection.result()  # This raises the control plane's refusal.
+            await asyncio.sleep(POLL_S)
             definition = self._follower.definition
             # A cluster that declares no pools never gets a plan.
             if definition and (self._follower.plan or not definition.cluster):
@@ -105,26 +102,19 @@ class ProbeRun:
     async def _play(self, hosts: ProbeHosts, replay: Replay, trajectories: list[Prompts]) -> float:
         """Replay until the time is up or a signal arrives, and return the seconds that took."""
         began_at = time.monotonic()
-        playing = asyncio.create_task(replay.run(trajectories, self.scenario.workload.agents))
-        monitoring = asyncio.create_task(self._monitor(hosts, replay, playing))
-        await until_signalled(monitoring)
-        monitoring.cancel()
-        seconds = time.monotonic() - began_at
-        await hosts.poll()
-        playing.cancel()
+        async with beside(replay.run(trajectories, self.scenario.workload.agents)):
+            async with beside(self._monitor(hosts, replay)):
+                await until_signalled(self.seconds)
+            seconds = time.monotonic() - began_at
+            await hosts.poll()
         return seconds
 
-    async def _monitor(self, hosts: ProbeHosts, replay: Replay, playing: asyncio.Task[None]) -> None:
-        """Poll the hosts, report, and take up the latest plan each second, until the time is up."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self.seconds):
-                while True:
-                    await asyncio.wait([playing], timeout=INTERVAL_S - steady_time() % INTERVAL_S)
-                    if playing.done():
-                        playing.result()  # The replay is endless, so it can only have failed.
-                        return
-                    self._report(await hosts.poll())
-                    replay.follow(self._follower.plan or replay.plan)
+    async def _monitor(self, hosts: ProbeHosts, replay: Replay) -> None:
+        """Poll the hosts, report, and take up the latest plan each second."""
+        while True:
+            await asyncio.sleep(INTERVAL_S - steady_time() % INTERVAL_S)
+            self._report(await hosts.poll())
+            replay.follow(self._follower.plan or replay.plan)
 
     def _report(self, reads: dict[str, ReadActivity], final: bool = False) -> None:
         if self.uplink is None:

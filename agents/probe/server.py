@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from agents.probe.loader import Loader
 from agents.probe.plane_factory import PlaneFactory
 from agents.probe.wire import Load, LoadResult, Peer, ProbeFailure, Setup
-from agents.serving import Handler, is_authorised, serving, until_signalled
+from agents.serving import Handler, is_authorised, serving
+from agents.tasks import until_signalled
 from twin.errors import explain
 from twinpath_connector.errors import SetupError
 from twinpath_connector.peers.channel import SESSION_PATH
@@ -72,7 +73,7 @@ class ProbeServer:
         async with serving(application, settings.host, settings.port):
             where = f"{settings.host} port {settings.port}"
             print(f"A probe at {where}, over {self._planes.transport}, for {for_s:g} s", flush=True)
-            await until_signalled(asyncio.ensure_future(asyncio.sleep(for_s)))
+            await until_signalled(for_s)
         await self._end_run()
 
     async def _authenticate_and_handle(self, request: web.Request, handler: Handler) -> web.StreamResponse:

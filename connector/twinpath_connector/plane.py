@@ -18,6 +18,7 @@ from twinpath_connector.store import open_store
 from twinpath_connector.store.reader import StoreReader
 from twinpath_connector.store.sharing import SharingCheck
 from twinpath_connector.store.writer import StoreWriter
+from twinpath_connector.tasks import start_job
 from twinpath_connector.transfer import MooncakeTransfer
 
 
@@ -64,7 +65,7 @@ class DataPlane:
 
     def run_in_background(self, work: Coroutine[Any, Any, None]) -> None:
         """Run work that nobody waits for, until the plane closes."""
-        task = asyncio.create_task(work)
+        task = start_job(work)
         self._background_tasks.add(task)
         task.add_done_callback(self._background_tasks.discard)
 

@@ -153,7 +153,7 @@ def test_damage_under_a_batch_that_is_being_sent_loses_no_later_sample(path, cap
 
 
 def test_samples_wait_in_memory_while_the_file_cannot_be_written(path, caplog, monkeypatch):
-    """tests/e2e/test_damaged_spool.py fills a real disk."""
+    """tests/e2e/test_observing.py fills a real disk."""
     monkeypatch.setattr(spool_module, "RETRY_FILE_S", 0)
     with closing(Spool(path)) as spool:
         spool._db.execute("PRAGMA query_only = ON")

@@ -10,7 +10,7 @@ import httpx
 import openai
 import pytest
 
-from agents.gateway.plan_store import StateFile
+from agents.gateway.state_file import StateFile
 from benchmarks.pools import plan_for, start_lone_gateway, wait_until_healthy
 from benchmarks.ports import free_port
 from benchmarks.real.cluster import SteeredCluster, definition_of

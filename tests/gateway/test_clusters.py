@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents.gateway.plan_store import StateFile
+from agents.gateway.state_file import StateFile
 from benchmarks.pools import plan_for
 from benchmarks.real.engine import SERVED_NAME
 from tests.gateway.emulated import answered_by, declare, emulate, gateway_for

@@ -1,6 +1,8 @@
 """The gateway's state file."""
 
+import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -68,3 +70,33 @@ def test_a_damaged_state_file_is_set_aside_and_fetched_again(state_file, caplog,
     plans.receive(NewTopology(definition=source.definition))
     plans.receive(NewPlan(plan=source.plan))
     assert PlanStore("c", state_file).require_cluster().definition == source.definition
+
+
+def test_a_draft_that_a_kill_has_left_is_removed(state_file):
+    notes = state_file.with_name(f"{state_file.name}.notes.new")
+    for path in notes, state_file.with_name(f"{state_file.name}.4242.new"):
+        path.write_text("{")
+    PlanStore("c", state_file)
+    assert set(state_file.parent.iterdir()) == {state_file, notes}
+
+
+def test_a_full_disk_is_reported_once_and_the_plan_is_saved_when_there_is_room(
+    state_file, tmp_path, monkeypatch, caplog
+):
+    def no_space(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    source = PlanStore("c", state_file)
+    path = tmp_path / "new" / "state.json"
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(Path, "mkdir", no_space)
+        plans = PlanStore("c", path)
+        plans.receive(NewTopology(definition=source.definition))
+        for number in 8, 9:
+            plans.receive(NewPlan(plan=source.plan.model_copy(update={"number": number})))
+    assert plans.require_cluster().dispatcher.plan.number == 9
+    assert "No space left" in plans.save_problem
+    assert caplog.messages == [plans.save_problem]
+    plans.save()
+    assert plans.save_problem is None
+    assert PlanStore("c", path).plan.number == 9

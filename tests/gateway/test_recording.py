@@ -92,3 +92,11 @@ def test_another_file_is_refused_and_left_alone(path, content):
     with pytest.raises(InputError, match="something other than a recording"):
         TurnsTable(path)
     assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize(("start", "kept_rows"), [("", 0), (f"{HEADER}\r\nt1,100,50,0,,17.0000\r\nt2,1", 1)])
+def test_the_zeros_that_a_power_cut_leaves_at_the_end_are_removed(path, start, kept_rows):
+    path.write_bytes(start.encode() + bytes(70_000))
+    rows = record(path, turn([1], 0, 1))
+    assert [row["output_tokens"] for row in rows] == ["50"] * (kept_rows + 1)
+    assert b"\0" not in path.read_bytes()

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -185,11 +186,34 @@ def test_a_block_that_is_wrong_on_both_paths_fails_the_run(lab):
     assert report["bad_checksums"] >= 2 * report["failed_loads"] > 0
 
 
-def test_sigterm_ends_a_run_with_its_report(lab):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_a_run_with_its_report(lab, stop):
     moving, run = lab.is_moving(), lab.run(seconds=3600)
     eventually(moving)
-    run.popen.send_signal(signal.SIGTERM)
+    run.popen.send_signal(stop)
     assert lab.report(run)["seconds"] < 3600
+
+
+def test_the_next_run_removes_a_killed_run_s_folder_and_its_own_if_stopped_early(lab):
+    killed = lab.run(seconds=3600)
+    [block, *_] = eventually(lambda: list(lab.storage.glob("*/*.kv")))
+    killed.kill()
+    assert block.exists()
+    with suspended(lab.stack.processes["decode-0"]):  # The run waits for this host's setup.
+        run = lab.run(seconds=3600)
+        eventually(lambda: not block.parent.exists() and list(lab.storage.glob("*/*.kv")))
+        run.popen.send_signal(signal.SIGTERM)
+        assert run.popen.wait(60) == 130
+    assert "Traceback" not in run.log.read_text()
+
+
+@contextmanager
+def suspended(process):
+    process.popen.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.popen.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize(

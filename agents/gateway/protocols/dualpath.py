@@ -3,7 +3,6 @@
 The connector's half of this protocol is in twinpath_connector/engine/params.py.
 """
 
-import asyncio
 from uuid import uuid4
 
 from agents.gateway.attempt import Attempt
@@ -14,6 +13,7 @@ from agents.gateway.placement import Placement
 from agents.gateway.protocols.vllm import VllmProtocol, answer_from_decode, ask_prefill
 from agents.gateway.retained import RetainedTurn, RetainedTurns
 from agents.gateway.tokens.prefixes import Prompt
+from agents.tasks import start_job
 
 
 class DualPathProtocol(VllmProtocol):
@@ -69,7 +69,7 @@ class DualPathProtocol(VllmProtocol):
 
     async def _post_prefill(self, attempt: Attempt, turn_id: str, read_params: Json) -> Json:
         params = {"do_remote_decode": True, PARAMS_KEY: {"turn_id": turn_id} | read_params}
-        read_watcher = asyncio.create_task(self._report_end_of_read(attempt, turn_id))
+        read_watcher = start_job(self._report_end_of_read(attempt, turn_id))
         try:
             return await ask_prefill(attempt, params)
         finally:

@@ -13,6 +13,7 @@ from twinpath_connector.engine.runtime import PlaneRuntime
 from twinpath_connector.errors import Failure, FailureKind
 from twinpath_connector.lookup import Hit, Lookup, Route
 from twinpath_connector.streaming import StreamedLoad
+from twinpath_connector.tasks import start_job
 
 log = logging.getLogger("vllm.twinpath")
 
@@ -66,7 +67,7 @@ class PrefixLoad:
         if self._is_closed:
             return 0
         load = StreamedLoad(self._runtime.plane, self._lookup, first, block_ids)
-        self._work = asyncio.create_task(load.run())
+        self._work = start_job(load.run())
         await _succeeded(self._work)
         return load.loaded
 
@@ -96,7 +97,7 @@ class PrefixLoad:
         slots = await self._lookup.stage() if layerwise else None
         if slots is None:
             return FoundPrefix(weights_version, namespace, hit, staged_slots=None)
-        self._pulling = asyncio.create_task(self._lookup.pull_layers())
+        self._pulling = start_job(self._lookup.pull_layers())
         return FoundPrefix(weights_version, namespace, hit, [slot.index for slot in slots])
 
     async def _search(self, namespace: str) -> Hit:
@@ -119,10 +120,6 @@ async def _stop(task: asyncio.Task[object] | None) -> None:
 
 
 async def _succeeded(task: asyncio.Task[object]) -> bool:
-    """Wait for the task to end in any way. An error is logged, and costs a recompute."""
+    """Wait for the task to end in any way. An error costs a recompute."""
     await asyncio.wait([task])
-    if task.cancelled():
-        return False
-    if error := task.exception():
-        log.error("DualPath's load failed.", exc_info=error)
-    return error is None
+    return not task.cancelled() and task.exception() is None

@@ -95,6 +95,8 @@ class PromMetrics(KVConnectorPromMetrics):
                     published = snapshot.totals
             except (OSError, HTTPException, ValueError) as error:
                 log.warning("DualPath's metrics cannot be read from %s: %s", address, error)
+            except Exception:  # The figures would otherwise stand still for good.
+                log.exception("DualPath's metrics cannot be published.")
             finally:
                 connection.close()
             time.sleep(RECONNECT_S)

@@ -1,13 +1,10 @@
 """Keeps HBM blocks from being reused while the data plane reads them."""
 
-import logging
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
 from vllm.v1.core.block_pool import BlockPool
-
-log = logging.getLogger("vllm.twinpath")
 
 
 class _Pin(NamedTuple):
@@ -35,8 +32,6 @@ class BlockPins:
             if not pin.work.done():
                 still_pinned.append(pin)
                 continue
-            if error := pin.work.exception():
-                log.error("DualPath could not copy blocks out of HBM.", exc_info=error)
             # A prefix's last blocks are freed first, so that they are the first to be evicted.
             self._pool.free_blocks([self._pool.blocks[block_id] for block_id in reversed(pin.block_ids)])
         self._pinned = still_pinned

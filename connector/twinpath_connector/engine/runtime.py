@@ -17,6 +17,7 @@ from twinpath_connector.peers.channel import Credentials
 from twinpath_connector.plane import DataPlane
 from twinpath_connector.serving.server import Server
 from twinpath_connector.settings import ConnectorSettings
+from twinpath_connector.tasks import submit_job
 
 T = TypeVar("T")
 log = logging.getLogger("vllm.twinpath")
@@ -56,7 +57,7 @@ class PlaneRuntime:
             await self.weights.current()
             return plane, server
 
-        self.plane, self._server = self.submit(start()).result()
+        self.plane, self._server = self._run(start()).result()
         log.info(
             "DualPath listens on %s, over %s, with a buffer of %d blocks of %.3g MB.",
             settings.address,
@@ -66,7 +67,7 @@ class PlaneRuntime:
         )
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        future = submit_job(work, self._loop)
         future.add_done_callback(lambda _: self.progress.set())
         return future
 
@@ -83,5 +84,9 @@ class PlaneRuntime:
             async with asyncio.timeout(self.plane.settings.timeout_s):
                 await self.plane.close()
 
-        if self.submit(close_all()).exception():
+        if self._run(close_all()).exception():
             log.warning("DualPath stopped before all of its blocks were in the store.")
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Start work whose failure the caller reports."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop)

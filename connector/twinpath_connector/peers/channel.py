@@ -14,6 +14,7 @@ from yarl import URL
 from twinpath_connector.errors import Failure, FailureKind
 from twinpath_connector.peers.messages import Challenge, Greeting, Welcome
 from twinpath_connector.settings import KEY_VARIABLE, is_loopback
+from twinpath_connector.tasks import start_job
 from twinpath_connector.transfer import Endpoint
 
 M = TypeVar("M", bound=BaseModel)
@@ -45,7 +46,7 @@ class PeerChannel:
         self.peer = peer
         self._socket = socket
         self._inbox = asyncio.Queue[str | None]()
-        self.listening = asyncio.create_task(self._listen())
+        self.listening = start_job(self._listen())
 
     async def send(self, message: BaseModel) -> None:
         try:

@@ -9,6 +9,7 @@ from twinpath_connector.buffer import Slot, windows
 from twinpath_connector.errors import Failure
 from twinpath_connector.stats import Stats
 from twinpath_connector.store.base import BlockStore, StoreEntry
+from twinpath_connector.tasks import start_job
 
 SWEEP_AFTER_SHARE = 0.05
 """A sweep lists the whole store, so it runs only after this share of the limit has been written."""
@@ -49,7 +50,7 @@ class StoreWriter:
         self._stats.changed()
         self._unswept_bytes += self._block_bytes
         if self._sweep_is_due() and (self._sweeping is None or self._sweeping.done()):
-            self._sweeping = asyncio.create_task(self._sweep_while_due())
+            self._sweeping = start_job(self._sweep_while_due())
 
     async def touch(self, keys: Sequence[str]) -> None:
         """Mark a prompt's blocks as just used."""
