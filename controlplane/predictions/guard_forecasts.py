@@ -4,6 +4,7 @@ import time
 
 from controlplane.policies import effective, guards
 from controlplane.policies.models import Guard
+from controlplane.predictions.isolation import isolated
 from controlplane.predictions.services import observe_stretch
 from controlplane.telemetry.state import load_state
 from twin.analysis.guard_forecast import forecast
@@ -19,8 +20,9 @@ def refresh() -> None:
         now = time.time()
         if not (guard.revision.cluster.serving and _is_due(guard, now)):
             continue
-        if made := _forecast_for(guard, now):
-            Guard.objects.filter(pk=guard.pk).update(forecast=made.model_dump())
+        with isolated(guard.revision.cluster):
+            if made := _forecast_for(guard, now):
+                Guard.objects.filter(pk=guard.pk).update(forecast=made.model_dump())
 
 
 def _is_due(guard: Guard, now: float) -> bool:

@@ -3,6 +3,7 @@ from threading import Lock
 from controlplane.celery import app
 from controlplane.clusters.models import Cluster
 from controlplane.predictions import drift, guard_forecasts
+from controlplane.predictions.isolation import isolated
 
 _predicting = Lock()
 
@@ -15,6 +16,7 @@ def predict() -> None:
     try:
         guard_forecasts.refresh()
         for cluster in Cluster.objects.exclude(serving=None):
-            drift.refresh(cluster)
+            with isolated(cluster):
+                drift.refresh(cluster)
     finally:
         _predicting.release()

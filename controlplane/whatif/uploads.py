@@ -12,7 +12,6 @@ from datetime import timedelta
 from functools import partial
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Protocol
 
 from django.db import connection, transaction
@@ -27,6 +26,7 @@ from controlplane.whatif.models import Trace, TraceChunk
 from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB, TRACE_TOO_LARGE, UploadedTrace
 from twin.errors import InputError
 from twin.io.records import GZIP_MAGIC
+from twin.io.scratch import scratch_folder
 from twin.workloads.trace_size import count_requests
 
 CHUNK_BYTES = MIB
@@ -105,8 +105,8 @@ def expire() -> None:
 
 @contextmanager
 def _temporary_path(name: str) -> Iterator[Path]:
-    with TemporaryDirectory(prefix="twinpath-") as folder:
-        path = Path(folder, "trace")
+    with scratch_folder() as folder:
+        path = folder / "trace"
         try:
             yield path
         except Refusal:

@@ -17,6 +17,7 @@ from django.db import connection
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
+from controlplane.outages.causes import outage_of
 from controlplane.whatif import uploads
 from controlplane.whatif.models import Run
 from twin.analysis import questions
@@ -84,6 +85,12 @@ def claim() -> Run | None:
     return None
 
 
+def _cause_of(error: Exception) -> str:
+    if outage := outage_of(error):
+        return outage.value
+    return f"Twinpath hit an internal error ({type(error).__name__}); see the worker's log"
+
+
 def _in_json(text: str) -> str:
     """Return the text as it is written between the quotes of a JSON string."""
     return orjson.dumps(text).decode()[1:-1]
@@ -113,8 +120,7 @@ class Lease:
             raise  # Nothing can be stored, so the lease lapses and the run is claimed again.
         except Exception as error:
             log.exception("%s of %s failed", self._run, self._run.simulation)
-            message = f"Twinpath hit an internal error ({type(error).__name__}); see the worker's log"
-            self._finish(state="failed", error=message)
+            self._finish(state="failed", error=_cause_of(error))
         else:
             refused = isinstance(outcome, RunOutcome) and outcome.refused is not None
             self._finish(state="done", outcome=self._as_json(outcome), refused=refused)

@@ -5,7 +5,7 @@ from django.test import Client
 
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
-from controlplane.predictions import drift
+from controlplane.predictions import drift, tasks
 from tests.controlplane.live_cluster import LiveCluster
 from twin.specs.definition import ClusterDefinition
 from twin.specs.fault import Fault
@@ -73,6 +73,22 @@ def test_drift_is_shown_and_alerted_on(operator, live, cluster):
     [alert] = [each for each in operator.get("alerts?state=firing")["items"] if each["kind"] == "drift"]
     assert "twinpath calibrate" in alert["summary"]
     assert len(operator.get("clusters/c/observations")["items"]) > 1
+
+
+def test_a_cluster_that_cannot_be_predicted_costs_no_other_its_prediction(db, monkeypatch, caplog):
+    for name in "abc":
+        clusters.create(COMMAND_LINE, ClusterDefinition.model_validate({"name": name, "preset": "paper-27b"}))
+    tried = []
+
+    def refresh(cluster):
+        tried.append(cluster.name)
+        if cluster.name != "c":
+            raise ZeroDivisionError
+
+    monkeypatch.setattr(drift, "refresh", refresh)
+    tasks.predict()
+    assert sorted(tried) == ["a", "b", "c"]
+    assert "The twin could not predict a." in caplog.text
 
 
 def test_a_what_if_starts_from_the_cluster_as_it_is(operator, live):

@@ -1,7 +1,9 @@
 import asyncio
 import gzip
 import random
+from contextlib import nullcontext
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from django.db import connection
@@ -44,6 +46,15 @@ def test_a_browser_uploads_with_its_session_and_the_trace_is_listed(operator):
     reply = upload_from(client).json()
     assert (reply["name"], reply["requests"], reply["size_bytes"]) == ("mine.csv", 2, len(TRACE))
     assert operator.get("traces")["items"] == [reply]
+
+
+def test_a_run_whose_trace_cannot_be_copied_says_that_the_disk_is_full(operator, monkeypatch):
+    trace = uploads.store(COMMAND_LINE, "mine", TRACE)
+    number = operator("POST", "simulations", {"scenario": "paper-27b", "trace": trace.id}).json()["id"]
+    monkeypatch.setattr(uploads, "_temporary_path", lambda name: nullcontext(Path("/dev/full")))
+    worker.work()
+    [error] = operator.get(f"simulations/{number}")["errors"]
+    assert "disk is full" in error
 
 
 def test_a_trace_is_read_and_stored_a_chunk_at_a_time(monkeypatch):
