@@ -176,7 +176,7 @@ engines:
   #   env          more variables, by name. Their values and the args may use $(POD_IP) and $(MODEL)
   #   hosts        with more than 1, an instance is a LeaderWorkerSet's group of this many pods
   #   workerArgs   the arguments of that group's other pods
-  #   maxSurge     the spare instances in an update. The default is 0, or 1 if there is only one replica
+  #   maxSurge     the spare instances in an update. The default is 0, or 1 if there may be only one replica
   #   resources, nodeSelector   these are merged over those above
   pools: {}
 
