@@ -31,6 +31,11 @@ class TargetResult:
         return [self.name, self.figure, self.goal, "met" if self.met else "**missed**"]
 
 
+def error_target(name: str, error: float, max_error: float) -> TargetResult:
+    """Judge a relative error of either sign."""
+    return TargetResult(name, f"{error:+.1%}", f"{max_error:.0%}", met=abs(error) <= max_error)
+
+
 def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
     rule = ["---"] * len(headings)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *rows])

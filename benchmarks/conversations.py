@@ -12,7 +12,7 @@ from itertools import count, cycle, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.common import TargetResult, finish, markdown_table
+from benchmarks.common import TargetResult, error_target, finish, markdown_table
 from benchmarks.ports import free_port
 from benchmarks.real import paced_store
 from benchmarks.real.cluster import USABLE_BUFFER, SteeredCluster, definition_of
@@ -181,8 +181,7 @@ def row_of(run: Run, replay_s: float) -> list[str]:
 
 def replay_target(run: Run, replay_s: float) -> TargetResult:
     error = replay_s / run.duration_s - 1
-    name = f"the replay's error in duration: {run.name}"
-    return TargetResult(name, f"{error:+.1%}", f"{MAX_DURATION_ERROR:.0%}", abs(error) <= MAX_DURATION_ERROR)
+    return error_target(f"the replay's error in duration: {run.name}", error, MAX_DURATION_ERROR)
 
 
 def hits_target(runs: list[Run]) -> TargetResult:

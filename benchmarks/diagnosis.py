@@ -6,11 +6,12 @@ and follow the plans that the control plane would make.
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from random import Random
 from statistics import median
 from typing import Any, NamedTuple
 
+from benchmarks.common import markdown_table
 from controlplane.demo_clusters import DEMOS
 from twin.control.declaration import declaration_of
 from twin.control.replan import PlanInputs, replan
@@ -163,10 +164,6 @@ def summarise(kind: str, trials: list[Trial]) -> dict[str, object]:
     }
 
 
-def print_row(cells: Iterable[object]) -> None:
-    print(f"| {' | '.join(map(str, cells))} |")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 110))
@@ -179,10 +176,7 @@ def main() -> None:
 
     rows = [summarise(kind, trials) for kind, trials in trials_by_kind.items()]
     print()
-    print_row(rows[0])
-    print_row("---" for _ in rows[0])
-    for row in rows:
-        print_row(row.values())
+    print(markdown_table(list(rows[0]), [list(map(str, row.values())) for row in rows]))
 
 
 if __name__ == "__main__":

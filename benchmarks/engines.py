@@ -11,7 +11,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from benchmarks.common import TargetResult, finish, markdown_table
+from benchmarks.common import TargetResult, error_target, finish, markdown_table
 from benchmarks.network import CONTROL_PLANE_URL, NamespaceNetwork, enter_namespace, nic_options
 from benchmarks.pools import router_options, wait_until_healthy
 from benchmarks.ports import free_port
@@ -217,15 +217,9 @@ def compare_with_twin(testbed: EngineTestbed) -> list[TargetResult]:
     headings = ["case", "turns a second", "mean TTFT", "cached", "twin's error in turns", "in TTFT"]
     print(markdown_table(headings, rows), end="\n\n", flush=True)
     return [
-        worst_error_target("throughput", rate_errors, MAX_THROUGHPUT_ERROR),
-        worst_error_target("TTFT", ttft_errors, MAX_TTFT_ERROR),
+        error_target("the twin's worst error in throughput", max(rate_errors, key=abs), MAX_THROUGHPUT_ERROR),
+        error_target("the twin's worst error in TTFT", max(ttft_errors, key=abs), MAX_TTFT_ERROR),
     ]
-
-
-def worst_error_target(figure_name: str, errors: list[float], max_error: float) -> TargetResult:
-    worst = max(errors, key=abs)
-    name = f"the twin's worst error in {figure_name}"
-    return TargetResult(name, f"{worst:+.1%}", f"{max_error:.0%}", met=abs(worst) <= max_error)
 
 
 def transfer_targets() -> list[TargetResult]:

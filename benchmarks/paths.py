@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import twin
-from benchmarks.common import TargetResult, finish, markdown_table
+from benchmarks.common import TargetResult, error_target, finish, markdown_table
 from benchmarks.network import CONTROL_PLANE_URL, NamespaceNetwork, enter_namespace, nic_options
 from benchmarks.stack import Stack, eventually
 from twin.specs.probe import ProbeReport
@@ -240,10 +240,6 @@ def paths_used_target(reports: list[ProbeReport]) -> TargetResult:
             right_runs += 1
     name = "runs that used the paths that they should"
     return TargetResult(name, str(right_runs), "all", met=right_runs == len(reports))
-
-
-def error_target(name: str, error: float, max_error: float) -> TargetResult:
-    return TargetResult(name, f"{error:+.1%}", f"{max_error:.0%}", met=abs(error) <= max_error)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Measure how far the fast simulator is from the reference model, over many small random clusters."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -66,10 +67,7 @@ def is_outside_bounds(found: Differences) -> bool:
 
 
 def nudged(scenario: Scenario, share: float = NUDGE) -> Scenario:
-    calibration = scenario.cluster.calibration
-    rates = {name: getattr(calibration, name) * (1 - share) for name in NUDGED_RATES}
-    cluster = scenario.cluster.model_copy(update={"calibration": calibration.model_copy(update=rates)})
-    return scenario.model_copy(update={"cluster": cluster})
+    return _with_scaled(scenario, NUDGED_RATES, 1 - share)
 
 
 def is_chaotic(scenario: Scenario, fast: Result) -> bool:
@@ -83,13 +81,13 @@ def is_chaotic(scenario: Scenario, fast: Result) -> bool:
         return True
     if not fast.requests.preempted:
         return False
-    shifted = (simulate(_with_launches_scaled(scenario, scale)) for scale in LAUNCH_SCALES)
+    shifted = (simulate(_with_scaled(scenario, ["launch_s"], scale)) for scale in LAUNCH_SCALES)
     return any(abs(differences(result, fast)["JCT"]) > BOUNDS["JCT"] for result in shifted)
 
 
-def _with_launches_scaled(scenario: Scenario, scale: float) -> Scenario:
+def _with_scaled(scenario: Scenario, parameters: Iterable[str], scale: float) -> Scenario:
     calibration = scenario.cluster.calibration
-    scaled = calibration.model_copy(update={"launch_s": scale * calibration.launch_s})
+    scaled = calibration.model_copy(update={name: scale * getattr(calibration, name) for name in parameters})
     cluster = scenario.cluster.model_copy(update={"calibration": scaled})
     return scenario.model_copy(update={"cluster": cluster})
 

@@ -7,12 +7,13 @@ import twin
 from benchmarks.real.engine import KV_BYTES, MODELS, VllmEngine
 from benchmarks.stack import Stack, eventually
 from twin.cost.instance import USABLE_HBM
+from twin.models.attention.base import BF16_BYTES
 from twin.schema import brief
 from twin.specs.definition import ClusterDefinition
+from twin.specs.hardware import gbps
 from twin.specs.roles import Role
 
 BLOCK_TOKENS = 128
-BF16_BYTES = 2
 USABLE_BUFFER = 7 / 8
 """The rest of a small buffer is for blocks in transit."""
 ONE_CPU_CORE = {"tflops": {"bf16": 0.05}, "hbm_gb_per_s": 10, "nvlink_gb_per_s": 10}
@@ -38,7 +39,7 @@ def definition_of(
     served = twin.load_model(MODELS / model)
     hbm_gib = (BF16_BYTES * served.parameters + KV_BYTES) / USABLE_HBM / 2**30
     rates = {"storage": storage_gbps, "compute": compute_gbps}
-    nics = [{"name": role, "role": role, "speed_bytes_per_s": gbps * 1e9 / 8} for role, gbps in rates.items()]
+    nics = [{"name": role, "role": role, "speed_bytes_per_s": gbps(rate)} for role, rate in rates.items()]
     hardware = {
         "gpu": ONE_CPU_CORE | {"hbm_gib": hbm_gib},
         "gpus": dp,

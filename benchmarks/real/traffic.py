@@ -36,10 +36,10 @@ class TrafficAgents:
     A turn's tokens replace the last turn's, so the load is the same from one minute to the next.
     """
 
-    def __init__(self, count: int, think_s: float, seed: int = 0) -> None:
+    def __init__(self, count: int, think_s: float) -> None:
         self.turns: list[TimedTurn] = []
         self._think_s = think_s
-        self._random = random.Random(seed)
+        self._random = random.Random(0)
         self._think_times_s = self._draw_think_times()
         self.contexts = [self._tokens(CONTEXT_TOKENS) for _ in range(count)]
 

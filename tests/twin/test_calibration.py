@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from benchmarks.hidden import observed
 from tests.support import command, scenario_of
+from tests.twin.hidden_cluster import observed
 from twin.analysis.calibration.from_benchmarks import from_benchmarks
 from twin.analysis.calibration.from_telemetry import from_telemetry
 from twin.analysis.drift import drift_of
