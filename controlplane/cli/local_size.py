@@ -1,6 +1,5 @@
 """A run on this machine has no limit on its size, so one that is enormous is pointed out before it starts."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,10 +7,11 @@ from twin.analysis.run_size import (
     MAX_RUN_REQUESTS,
     MAX_TOTAL_REQUESTS,
     TYPICAL_RUNS_IN_CAPACITY_SEARCH,
-    expected_requests,
+    expected_requests_of_each,
 )
 from twin.errors import InputError
 from twin.io.records import count_lines, trace_files
+from twin.io.terminal import warn
 from twin.specs.scenario import Scenario
 
 REQUESTS_PER_CORE_HOUR = 40_000_000
@@ -33,19 +33,11 @@ def check_size(scenarios: Sequence[Scenario], find_capacity: bool = False, may_r
         raise InputError(
             f"this would simulate {size}; use fewer agents, values or seeds, or add --force to run it anyway"
         )
-    print(f"Warning: this simulates {size}. Ctrl-C stops it.", file=sys.stderr)
+    warn(f"Warning: this simulates {size}. Ctrl-C stops it.")
 
 
 def _total_requests(scenarios: Sequence[Scenario]) -> float:
     """A trace is taken to have a request a line, since reading a large one would take a minute."""
     traces = {trace for scenario in scenarios for trace in scenario.workload.traces}
     lines = max((sum(map(count_lines, trace_files(Path(trace)))) for trace in traces), default=0)
-    # Profiling a workload is slow, and most sweeps vary something else.
-    requests_of = {}
-    total = 0.0
-    for scenario in scenarios:
-        key = scenario.workload, scenario.faults
-        if key not in requests_of:
-            requests_of[key] = expected_requests(scenario, lines)
-        total += requests_of[key]
-    return total
+    return sum(expected_requests_of_each(scenarios, lines))

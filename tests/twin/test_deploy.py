@@ -200,7 +200,7 @@ def test_what_vllm_does_has_no_obstacle(shape):
 
 def test_sglang_has_no_second_path():
     [obstacle] = obstacles_on(scenario_shaped("DualPath"), "sglang")
-    assert "without the second read path" in obstacle.reason
+    assert "without the second read path" in obstacle
 
 
 def test_an_engine_that_does_not_start_the_layout_gets_no_script():

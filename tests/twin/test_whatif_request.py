@@ -7,6 +7,7 @@ import pytest
 from tests.support import TURNS, command, play, scenario_of
 from twin import catalog
 from twin.analysis.refusals import require_some_point_fits
+from twin.analysis.run_size import require_affordable
 from twin.analysis.whatif import run_point
 from twin.errors import InputError, validated
 from twin.reporting.whatif_title import title_of
@@ -223,3 +224,11 @@ def test_the_command_lines_baseline_has_none_of_its_settings(write):
         ("fp8", 3),
     ]
     assert found["name"].endswith("s.yaml with 3 times the load and kv_dtype=fp8")
+
+
+def test_a_burst_at_one_point_does_not_count_against_the_others():
+    burst = [{"kind": "burst", "agents": 50_000}]
+    with_burst, calm = points_of(set={"workload.agents": 8}, vary={"faults": [burst, []]})
+    require_affordable([calm, with_burst, *[calm] * 40], trace_requests=0, find_capacity=False)
+    with pytest.raises(InputError, match="requests in all"):
+        require_affordable([calm, *[with_burst] * 40], trace_requests=0, find_capacity=False)

@@ -78,12 +78,11 @@ class SearchRun(NamedTuple):
 def find_capacity(
     scenario: Scenario,
     progress: Callable[[float], None] = lambda share: None,
-    max_runs: int = MAX_RUNS,
     lighter_shares: Sequence[float] = (),
 ) -> CapacityAndRun:
     """Search for the highest load that meets the SLO, then also run these lighter shares of that load."""
     search = CapacitySearch(load_scale(scenario), progress)
-    search.find_highest_load(max_runs)
+    search.find_highest_load()
     search.run_lighter_loads(lighter_shares)
     return search.outcome()
 
@@ -100,9 +99,9 @@ class CapacitySearch:
         self._progress = progress
         self._runs: dict[float, SearchRun] = {}
 
-    def find_highest_load(self, max_runs: int) -> None:
+    def find_highest_load(self) -> None:
         load = self._scale.rounded(self._scale.first_load)
-        while len(self._runs) < max_runs and load not in self._runs:
+        while len(self._runs) < MAX_RUNS and load not in self._runs:
             self._run(load)
             next_load = self._next_load()
             if next_load is None:

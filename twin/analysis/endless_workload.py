@@ -3,14 +3,14 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from twin.analysis.run_size import MAX_DURATION_S, whole_agents
+from twin.analysis.run_size import whole_agents
 from twin.cost.memory import MemoryLimits
 from twin.errors import InputError
 from twin.simulator.results.result import ClassResult, Result
 from twin.simulator.run import simulate
 from twin.specs.definition import MAX_SIMULATED_AGENTS
 from twin.specs.scenario import Scenario
-from twin.specs.workload import Workload
+from twin.specs.workload import MAX_DURATION_S, Workload
 from twin.units import per_second, seconds
 from twin.workloads.summary import summarised_trace
 
@@ -30,7 +30,7 @@ class EndlessWorkload(NamedTuple):
 def endless_workload(scenario: Scenario) -> EndlessWorkload:
     """Return generated agents that offer the scenario's cluster about the same load as its workload does."""
     parts = scenario.workload.parts
-    if all(_is_a_population(part) for part in parts):
+    if all(part.is_population for part in parts):
         endless = [part.unpaced().model_copy(update={"agents": part.agents}) for part in parts]
         return EndlessWorkload(_joined(scenario, endless), notes=[])
 
@@ -58,10 +58,6 @@ def endless_workload(scenario: Scenario) -> EndlessWorkload:
             trial = _trial(scenario, generated, rates)
     endless, agent_notes = _with_agents(generated, rates, _by_part(scenario, trial))
     return EndlessWorkload(_joined(scenario, endless), notes + agent_notes)
-
-
-def _is_a_population(part: Workload) -> bool:
-    return part.trace is None and not part.rate and not part.requests_per_s
 
 
 def _generated(scenario: Scenario, part: Workload) -> Workload:

@@ -7,8 +7,6 @@ from math import ceil
 from typing import NamedTuple
 
 from twin.analysis.run_size import (
-    MAX_AGENTS,
-    MAX_DURATION_S,
     MAX_RUN_REQUESTS,
     expected_requests,
     steady_duration_s,
@@ -20,7 +18,7 @@ from twin.analysis.run_size import (
 from twin.cost.throughput import estimate_capacity
 from twin.errors import InputError
 from twin.specs.scenario import Scenario
-from twin.specs.workload import MIN_PACED_REQUESTS, Workload, WorkloadClass
+from twin.specs.workload import MAX_AGENTS, MAX_DURATION_S, MIN_PACED_REQUESTS, Workload, WorkloadClass
 from twin.workloads.load import load_workload, mean_request
 
 MAX_RATE = 1e6
@@ -120,13 +118,13 @@ def _scale_of_classes(scenario: Scenario) -> LoadScale:
     the former go on arriving, so that the classes meet in the cluster at every load.
     """
     arrivals_s = _arrivals_last_s(scenario)
-    populations = [each for each in scenario.workload.classes if _is_population(each)]
+    populations = [each for each in scenario.workload.classes if each.is_population]
     shortest_s = max((_steady_duration_s(scenario, each) for each in populations), default=0)
 
     def changes_at(multiple: float, part: Workload) -> dict[str, object]:
         if part.requests_per_s:
             return {"requests_per_s": max(_lowest_request_rate(part), part.requests_per_s * multiple)}
-        if not _is_population(part):
+        if not part.is_population:
             key = "rate" if part.rate else "time_scale"
             return {key: getattr(part, key) * multiple}
         duration_s = min(MAX_DURATION_S, max(part.duration_s or shortest_s, arrivals_s / multiple))
@@ -147,16 +145,11 @@ def _scale_of_classes(scenario: Scenario) -> LoadScale:
     return LoadScale(LoadKey.CLASSES, scenario_at, 1, max_load, MIN_CLASS_MULTIPLE)
 
 
-def _is_population(workload: Workload) -> bool:
-    """A population's load is its number of agents. Any other workload's load is how fast it arrives."""
-    return not (workload.trace or workload.rate or workload.requests_per_s)
-
-
 def _arrivals_last_s(scenario: Scenario) -> float:
     """Return when the last trajectory arrives, in the classes that are not populations."""
     last_s = 0.0
     for each in scenario.workload.classes:
-        if _is_population(each):
+        if each.is_population:
             continue
         last_start_s = max(load_workload(_alone(scenario, each)).starts_s)
         if not (last_start_s or each.rate):

@@ -1,14 +1,15 @@
 """These functions estimate how many requests a run simulates, and make a run smaller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from math import gcd
 from typing import NamedTuple
 
 from twin.errors import InputError
 from twin.specs.cluster import ClusterSpec
+from twin.specs.fault import Fault
 from twin.specs.scenario import Scenario
 from twin.specs.study import SweepPoint, label_of
-from twin.specs.workload import Workload
+from twin.specs.workload import MAX_AGENTS, MAX_DURATION_S, Workload
 from twin.workloads.load import profile_generated
 
 MAX_RUN_REQUESTS = 10_000_000
@@ -24,10 +25,6 @@ MAX_STEADY_TURNS = 100
 STEADY_REQUESTS = 8000
 """A steady run with few agents is made longer until it has this many requests, to steady its means."""
 
-MAX_AGENTS = 1_000_000
-MAX_DURATION_S = 1e6
-"""A workload allows no more agents, and no longer a duration, than these two."""
-
 
 class ScaledScenario(NamedTuple):
     scenario: Scenario
@@ -42,6 +39,16 @@ def expected_requests(scenario: Scenario, trace_requests: int = 0) -> float:
     burst_agents = sum(fault.agents or 0 for fault in scenario.faults)  # They join the first class.
     requests = _requests_of(first, block_tokens, trace_requests, burst_agents)
     return requests + sum(_requests_of(part, block_tokens, trace_requests, 0) for part in others)
+
+
+def expected_requests_of_each(scenarios: Iterable[Scenario], trace_requests: int) -> Iterator[float]:
+    # Profiling a workload is slow, and most sweeps vary something else.
+    known: dict[tuple[Workload, tuple[Fault, ...]], float] = {}
+    for scenario in scenarios:
+        key = scenario.workload, scenario.faults
+        if key not in known:
+            known[key] = expected_requests(scenario, trace_requests)
+        yield known[key]
 
 
 def _requests_of(workload: Workload, block_tokens: int, trace_requests: int, burst_agents: int) -> float:
@@ -60,14 +67,9 @@ def _requests_of(workload: Workload, block_tokens: int, trace_requests: int, bur
 
 def require_affordable(points: list[SweepPoint], trace_requests: int, find_capacity: bool) -> None:
     """Raise InputError if one point, or all of them together, would keep a server's workers too long."""
-    requests_of: dict[Workload, float] = {}
+    scenarios = [point.scenario for point in points]
     total = 0.0
-    for point in points:
-        scenario = point.scenario
-        # Profiling a workload is slow, and most sweeps vary something else.
-        if scenario.workload not in requests_of or scenario.faults:
-            requests_of[scenario.workload] = expected_requests(scenario, trace_requests)
-        requests = requests_of[scenario.workload]
+    for point, requests in zip(points, expected_requests_of_each(scenarios, trace_requests), strict=True):
         if requests > MAX_RUN_REQUESTS:
             raise InputError(
                 f"{label_of(point.settings) or 'the run'} has about {requests:,.0f} requests, and the most "
@@ -153,7 +155,7 @@ def with_trace_at(scenario: Scenario, path: str) -> Scenario:
 
 
 def _factors_that_leave_whole_instances(cluster: ClusterSpec) -> list[int]:
-    instances = [pool.gpus // cluster.layout(role).gpus for role, pool in cluster.pools.items()]
+    instances = [cluster.instance_count(role) for role in cluster.pools]
     nodes = [pool.nodes for pool in cluster.pools.values()]
     largest = gcd(*instances, *nodes)
     return [factor for factor in range(1, largest + 1) if largest % factor == 0]

@@ -10,7 +10,6 @@ from twin.deploy.manifest import cluster_name, manifest_of
 from twin.deploy.obstacles import (
     ENGINE_NAMES,
     ENGINES,
-    Engine,
     best_engine,
     obstacles,
     obstacles_on,
@@ -24,6 +23,7 @@ from twin.deploy.shell import MODEL, Command, script
 from twin.deploy.values import values_yaml
 from twin.deploy.vllm import vllm_command
 from twin.specs.scenario import Scenario
+from twin.specs.topology import Engine
 
 __all__ = ["FILE_NAMES", "deployment_files", "manifest_of", "obstacles"]
 
@@ -76,14 +76,14 @@ def _chart_values(scenario: Scenario, name: str, engine: Engine) -> str:
 
 
 def _remarks(purpose: str, scenario: Scenario, engine: Engine) -> list[str]:
-    warnings = [f"NOT AS SIMULATED: {obstacle.reason}" for obstacle in obstacles_on(scenario, engine)]
+    warnings = [f"NOT AS SIMULATED: {obstacle}" for obstacle in obstacles_on(scenario, engine)]
     return [f"{purpose} Read README.md first.", *warnings]
 
 
 def _engine_script(scenario: Scenario, name: str, engine: Engine) -> str:
     remarks = _remarks(f"This starts one {ENGINE_NAMES[engine]} process of {name}.", scenario, engine)
     required = [MODEL.name]
-    if engine == "vllm" and connector.is_used(scenario):
+    if connector.is_used(scenario, engine):
         required.append(connector.KEY_VARIABLE)
     commands = [(each, _COMMANDS[engine](scenario, name, each)) for each in processes_of(scenario.cluster)]
     return script(remarks, required, commands)

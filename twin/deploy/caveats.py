@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from twin.deploy import connector, needs
-from twin.deploy.obstacles import Engine
 from twin.deploy.processes import engines_on_a_node
 from twin.deploy.sglang import decode_can_write
 from twin.specs.scenario import Scenario
+from twin.specs.topology import Engine
 
 
 def caveats(scenario: Scenario, engine: Engine) -> list[str]:
-    has_connector = engine == "vllm" and connector.is_used(scenario)
+    has_connector = connector.is_used(scenario, engine)
     tiers = _connector_caveats(scenario) if has_connector else _stock_caveats(scenario)
     own = _sglang_caveats(scenario) if engine == "sglang" else iter(())
     return [*tiers, *own, *_layout_caveats(scenario, engine)]

@@ -8,6 +8,7 @@ from twin.deploy.processes import Process, engines_on_a_node, has_tp_across_host
 from twin.specs.cluster import ClusterSpec, PoolSpec
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
+from twin.specs.topology import Engine
 
 KEY_VARIABLE = "TWINPATH_CONNECTOR_KEY"
 KV_ROLES: dict[Role, str] = {"prefill": "kv_producer", "decode": "kv_consumer", "colocated": "kv_both"}
@@ -33,8 +34,8 @@ def is_asked_for(scenario: Scenario) -> bool:
     return not needs.dram_cache_gb(scenario, "colocated")
 
 
-def is_used(scenario: Scenario) -> bool:
-    return is_asked_for(scenario) and not any(refusals(scenario.cluster))
+def is_used(scenario: Scenario, engine: Engine) -> bool:
+    return engine == "vllm" and is_asked_for(scenario) and not any(refusals(scenario.cluster))
 
 
 def refusals(cluster: ClusterSpec) -> Iterator[str]:

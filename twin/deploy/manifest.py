@@ -3,11 +3,11 @@
 import re
 
 from twin.deploy import connector
-from twin.deploy.obstacles import Engine, best_engine, starts_on
+from twin.deploy.obstacles import best_engine, starts_on
 from twin.deploy.processes import Process, processes_of
 from twin.specs.manifest import Manifest, ManifestEntry
 from twin.specs.scenario import Scenario
-from twin.specs.topology import InstanceSpec, lay_out
+from twin.specs.topology import Engine, InstanceSpec, lay_out
 from twin.specs.workload import Workload
 
 MAX_NAME_CHARS = 63
@@ -29,7 +29,7 @@ def manifest_of(scenario: Scenario, name: str, engine: Engine | None = None) -> 
     heads = [process for process in processes_of(scenario.cluster) if process.is_head]
     instances = [head.instance for head in heads]
     if starts_on(scenario, engine):
-        has_connector = engine == "vllm" and connector.is_used(scenario)
+        has_connector = connector.is_used(scenario, engine)
         instances = [_served_instance(head, engine, has_connector) for head in heads]
     classes = [each.without_source() for each in scenario.workload.classes]
     entry = ManifestEntry(

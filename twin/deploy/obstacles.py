@@ -1,8 +1,7 @@
 """What real engines cannot do of what a scenario simulates."""
 
 from collections.abc import Iterator
-from enum import Enum
-from typing import Literal, NamedTuple, get_args
+from typing import get_args
 
 from twin.cost.instance import InstanceCost
 from twin.cost.memory import MemoryLimits, hbm_limit
@@ -13,29 +12,16 @@ from twin.models.attention.grouped_query import GroupedQueryAttention
 from twin.specs.cluster import ClusterSpec
 from twin.specs.policy import Switches
 from twin.specs.scenario import Scenario
+from twin.specs.topology import Engine
 from twin.units import listed
 
-Engine = Literal["vllm", "sglang"]
 ENGINES: tuple[Engine, ...] = get_args(Engine)
 ENGINE_NAMES: dict[Engine, str] = {"vllm": "vLLM", "sglang": "SGLang"}
 
 
-class Effect(Enum):
-    DOES_NOT_START = "does not start"
-    """The engine cannot run the layout at all, so no command is written for it."""
-    RUNS_WITHOUT = "runs without"
-    """The commands start, but leave out something on which the simulated figures rest."""
-
-
-class Obstacle(NamedTuple):
-    effect: Effect
-    reason: str
-    """This is a whole sentence or two for the user, with the mend where there is one."""
-
-
 def obstacles(scenario: Scenario) -> list[str]:
     """Return what stands between the scenario and its best engine. With none, it deploys as simulated."""
-    return [obstacle.reason for obstacle in obstacles_on(scenario, best_engine(scenario))]
+    return obstacles_on(scenario, best_engine(scenario))
 
 
 def best_engine(scenario: Scenario) -> Engine:
@@ -51,12 +37,15 @@ def starts_on(scenario: Scenario, engine: Engine) -> bool:
     return not any(_why_it_does_not_start(scenario, engine))
 
 
-def obstacles_on(scenario: Scenario, engine: Engine) -> list[Obstacle]:
-    """Return why the engine does not start the scenario or, if it does, what it then runs without."""
+def obstacles_on(scenario: Scenario, engine: Engine) -> list[str]:
+    """Return why the engine does not start the scenario or, if it does, what it then runs without.
+
+    Each obstacle is a whole sentence or two for the user, with the mend where there is one.
+    """
     if refusals := list(_why_it_does_not_start(scenario, engine)):
-        return [Obstacle(Effect.DOES_NOT_START, reason) for reason in refusals]
+        return refusals
     own_gaps = _vllm_gaps(scenario) if engine == "vllm" else _sglang_gaps(scenario)
-    return [Obstacle(Effect.RUNS_WITHOUT, reason) for reason in [*own_gaps, *_common_gaps(scenario)]]
+    return [*own_gaps, *_common_gaps(scenario)]
 
 
 def _why_it_does_not_start(scenario: Scenario, engine: Engine) -> Iterator[str]:
@@ -104,7 +93,7 @@ def _sglang_refusals(cluster: ClusterSpec) -> Iterator[str]:
 
 def _vllm_gaps(scenario: Scenario) -> Iterator[str]:
     cluster = scenario.cluster
-    if connector.is_used(scenario):
+    if connector.is_used(scenario, "vllm"):
         yield from _connector_gaps(scenario)
         return
     if cluster.prefill and connector.is_asked_for(scenario):

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from twin.deploy import connector, needs
 from twin.deploy.caveats import caveats
-from twin.deploy.obstacles import ENGINE_NAMES, Engine, best_engine, obstacles_on, starts_on
+from twin.deploy.obstacles import ENGINE_NAMES, best_engine, obstacles_on, starts_on
 from twin.deploy.pods import why_no_pods
 from twin.deploy.processes import address_of, processes_of
 from twin.deploy.routing import gateway_command, routing_remarks
 from twin.deploy.values import CHART, CHECKPOINT_FOLDER, STORE_CLAIM
 from twin.specs.scenario import Scenario
+from twin.specs.topology import Engine
 from twin.units import counted
 
 SCRIPTS: dict[Engine, str] = {"vllm": "vllm.sh", "sglang": "sglang.sh"}
@@ -47,9 +48,8 @@ def _pools(scenario: Scenario) -> str:
     cluster = scenario.cluster
     lines = ["| pool | nodes | instances | layout |", "| --- | --- | --- | --- |"]
     for role, pool in cluster.pools.items():
-        layout = cluster.layout(role)
         nodes = f"{pool.nodes} x {pool.hardware.preset or counted(pool.hardware.gpus, 'GPU')}"
-        lines.append(f"| {role} | {nodes} | {pool.gpus // layout.gpus} | {layout} |")
+        lines.append(f"| {role} | {nodes} | {cluster.instance_count(role)} | {cluster.layout(role)} |")
     return "\n".join(lines)
 
 
@@ -64,7 +64,7 @@ def _reproduction(scenario: Scenario) -> str:
 
 def _engine_section(scenario: Scenario, name: str, engine: Engine, files: EngineFiles) -> Iterator[str]:
     yield f"## With {ENGINE_NAMES[engine]}"
-    reasons = [obstacle.reason for obstacle in obstacles_on(scenario, engine)]
+    reasons = obstacles_on(scenario, engine)
     if not starts_on(scenario, engine):
         yield f"**{ENGINE_NAMES[engine]} does not start this layout**, so it has no commands here."
         yield _bullets(reasons)
@@ -105,7 +105,7 @@ def _kubernetes_section(scenario: Scenario, values: str) -> Iterator[str]:
 
 
 def _steps(scenario: Scenario, name: str, engine: Engine, manifest: str) -> Iterator[str]:
-    has_connector = engine == "vllm" and connector.is_used(scenario)
+    has_connector = connector.is_used(scenario, engine)
     yield _install_step(scenario, engine, has_connector)
     yield _fill_in_step(scenario, engine, manifest)
     yield _checkpoint_step(scenario)

@@ -7,13 +7,13 @@ from typing import Any
 from twin.deploy import connector, needs
 from twin.deploy.documents import block_yaml, manifest_yaml
 from twin.deploy.manifest import manifest_of
-from twin.deploy.obstacles import Engine
 from twin.deploy.pods import PodProcess, pod_processes
 from twin.deploy.processes import Process
 from twin.deploy.shell import GPUS_VARIABLE, Command, Variable, Word, comment
 from twin.specs.manifest import Manifest
 from twin.specs.roles import ROLES, Role
 from twin.specs.scenario import Scenario
+from twin.specs.topology import Engine
 
 CommandOf = Callable[[Process], Command]
 
@@ -63,7 +63,7 @@ def _pool(scenario: Scenario, role: Role, engine: Engine, command_of: CommandOf)
     leader, *workers = pod_processes(scenario.cluster, role)
     command = command_of(leader)
     pool = {
-        "replicas": leader.pool.gpus // scenario.cluster.layout(role).gpus,
+        "replicas": scenario.cluster.instance_count(role),
         "hosts": len(leader.instance.nodes),
         "gpus": len(leader.gpus),
         "resources": {"requests": {"memory": f"{_memory_gb(scenario, leader, engine)}G"}},
@@ -78,7 +78,7 @@ def _pool(scenario: Scenario, role: Role, engine: Engine, command_of: CommandOf)
 
 def _memory_gb(scenario: Scenario, process: PodProcess, engine: Engine) -> int:
     gpus = len(process.gpus)
-    if engine == "vllm" and connector.is_used(scenario):
+    if connector.is_used(scenario, engine):
         kv_gb = connector.engine_buffer_gb(process.pool) * gpus / process.instance.tp
     else:
         kv_gb = needs.staging_gb(scenario, process.instance.role) * gpus / process.pool.hardware.gpus

@@ -107,7 +107,7 @@ def _batch_options(scenario: Scenario) -> Iterator[Option]:
 
 
 def _transfer_config(scenario: Scenario, process: Process) -> dict[str, Any] | None:
-    if connector.is_used(scenario):
+    if connector.is_used(scenario, "vllm"):
         return connector.transfer_config(scenario, process)
     role = process.instance.role
     offloading = _offloading_config(scenario, process)
@@ -140,7 +140,7 @@ def _environment(scenario: Scenario, process: Process) -> dict[str, str | int]:
     environment = gpus_of(process)
     if len(process.instance.nodes) > 1:
         environment["VLLM_HOST_IP"] = process.address
-    if process.instance.role == "colocated" or connector.is_used(scenario):
+    if process.instance.role == "colocated" or connector.is_used(scenario, "vllm"):
         return environment
     environment["VLLM_NIXL_SIDE_CHANNEL_HOST"] = process.address
     environment["VLLM_NIXL_SIDE_CHANNEL_PORT"] = NIXL_PORT + process.port_offset

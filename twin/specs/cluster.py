@@ -14,6 +14,7 @@ from twin.specs.calibration import Calibration
 from twin.specs.hardware import Hardware
 from twin.specs.roles import ROLES, Role
 
+MAX_POOL_NODES = 1024
 BLOCK_TOKENS = 64
 """KV is cached in blocks of this many tokens, unless the store has a block size of its own."""
 
@@ -37,7 +38,7 @@ class Layout:
 class PoolSpec(Spec):
     """A pool is the nodes of one role. Its GPUs are divided into equal instances."""
 
-    nodes: int = Field(ge=1, le=1024)
+    nodes: int = Field(ge=1, le=MAX_POOL_NODES)
     hardware: Hardware
     tp: int = Field(1, ge=1, le=1024, description="Each engine has this many GPUs, in tensor parallelism.")
     dp: Count | None = Field(None, description="Each instance has this many data-parallel engines.")
@@ -127,6 +128,9 @@ class ClusterSpec(Spec):
         instance_gpus = pool.ep or pool.gpus
         dp = pool.dp or max(1, instance_gpus // pool.tp)
         return Layout(pool.tp, dp, pool.ep or pool.tp * dp)
+
+    def instance_count(self, role: Role) -> int:
+        return self.pool(role).gpus // self.layout(role).gpus
 
     @field_validator(*ROLES, mode="before")
     @classmethod

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from twin.specs.scenario import Scenario
-from twin.specs.workload import Workload
+from twin.specs.workload import OTHER_LOAD_KEYS, Workload
 
 PAIR_SWITCHES = (
     "second_path",
@@ -47,7 +47,7 @@ def idle_workload_keys(scenario: Scenario) -> dict[str, str]:
 def idle_keys_of(part: Workload) -> Iterator[IdleKey]:
     """Yield the idle keys of one class, or of a workload with no classes, by their own names."""
     if part.requests_per_s:
-        for key in ("agents", "rate", "time_scale", "trace_load"):
+        for key in OTHER_LOAD_KEYS:
             yield key, "requests_per_s sets the load"
     if part.trace is not None:
         return

@@ -19,10 +19,14 @@ GENERATOR_KEYS = (
     "think_share",
 )
 """These keys shape a generated workload, and would have no effect on a trace."""
-PACE_KEYS = ("agents", "rate", "requests_per_s", "duration_s", "time_scale", "trace_load")
+OTHER_LOAD_KEYS = ("agents", "rate", "time_scale", "trace_load")
+"""These keys set the load of a workload that has no `requests_per_s`."""
+PACE_KEYS = (*OTHER_LOAD_KEYS, "requests_per_s", "duration_s")
 CLASS_HEADER = "X-Twinpath-Class"
 """A client of the gateway names its request's class in this header."""
 GIVE_A_SOURCE = "give either preset or trace, or else benchmark, observed or classes"
+MAX_AGENTS = 1_000_000
+MAX_DURATION_S = 1e6
 MIN_PACED_REQUESTS = 8
 MAX_PACED_REQUESTS = 20_000_000
 MAX_CLASSES = 16
@@ -96,7 +100,7 @@ class Workload(Spec):
     trace: str | None = None
     observed: Observed | None = None
     benchmark: Benchmark | None = None
-    agents: int = Field(1024, ge=1, le=1_000_000)
+    agents: int = Field(1024, ge=1, le=MAX_AGENTS)
     rate: Positive | None = Field(
         None, description="This many trajectories start each second, as a Poisson stream."
     )
@@ -109,7 +113,7 @@ class Workload(Spec):
     duration_s: float | None = Field(
         None,
         ge=1,
-        le=1e6,
+        le=MAX_DURATION_S,
         description="Keep up `agents` or `requests_per_s` for this long, starting in steady state.",
     )
     append_scale: float = Field(1, ge=0.01, le=1000)
@@ -150,6 +154,11 @@ class Workload(Spec):
         if self.classes:
             return all(each.has_source for each in self.classes)
         return any(source is not None for source in (self.preset, self.trace, self.observed, self.benchmark))
+
+    @property
+    def is_population(self) -> bool:
+        """A population's load is its number of agents. Any other workload's load is how fast it arrives."""
+        return self.trace is None and not (self.rate or self.requests_per_s)
 
     @property
     def pause_s(self) -> float:
@@ -231,7 +240,7 @@ class Workload(Spec):
     def _request_rate_sets_the_pace(self) -> Self:
         if not self.requests_per_s:
             return self
-        for key in ("agents", "rate", "time_scale", "trace_load"):
+        for key in OTHER_LOAD_KEYS:
             if getattr(self, key) != Workload.model_fields[key].default:
                 raise ValueError(f"requests_per_s sets the load, so {key} has no effect; remove one of them")
         if not self.duration_s:

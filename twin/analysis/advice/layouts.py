@@ -3,11 +3,9 @@
 from twin.analysis.sizing.design import fewest_nodes, instance_layouts, pool_of, with_cluster
 from twin.analysis.sizing.formulas import PoolFormula, TurnSample
 from twin.deploy.obstacles import obstacles
-from twin.specs.cluster import Layout
+from twin.specs.cluster import MAX_POOL_NODES, Layout
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
-
-MOST_NODES = 1024
 
 
 class LayoutChooser:
@@ -36,7 +34,7 @@ class LayoutChooser:
         ranks = {}
         for layout in instance_layouts(cluster, cluster.pool(role).hardware):
             formula = self._formula(design, role, layout)
-            nodes = formula.nodes_for(self._requests_per_s, MOST_NODES) if formula else None
+            nodes = formula.nodes_for(self._requests_per_s, MAX_POOL_NODES) if formula else None
             if formula and nodes:
                 obstacle_count = len(obstacles(with_layout(design, role, layout)))
                 ranks[layout] = (obstacle_count, nodes, layout.dp, -formula.requests_per_s(nodes))

@@ -10,12 +10,12 @@ from twin.analysis.sizing.design import node_step, nodes_of, with_nodes
 from twin.analysis.sizing.formulas import PoolFormula, TurnSample
 from twin.analysis.sizing.trial import Trial
 from twin.cost.throughput import storage_read_rate
+from twin.specs.cluster import MAX_POOL_NODES
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
 
 Nodes = dict[Role, int]
 
-MAX_POOL_NODES = 1024
 MAX_GROWING_TRIALS = 5
 MAX_SHRINKING_TRIALS = 5
 LEAST_GROWTH = 1.15

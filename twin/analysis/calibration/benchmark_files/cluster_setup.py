@@ -29,15 +29,11 @@ def setup_of_cluster(definition: ClusterDefinition) -> Cells:
         cells |= _layout(cluster, "colocated") | {"num_gpus": cluster.colocated.gpus}
     elif not cluster.colocated:
         cells |= _layout(cluster, "decode") | _layout(cluster, "prefill", prefix="p_")
-        cells["p_workers"] = _workers(cluster, "prefill")
-        cells["d_workers"] = _workers(cluster, "decode")
+        cells["p_workers"] = cluster.instance_count("prefill")
+        cells["d_workers"] = cluster.instance_count("decode")
     return cells
 
 
 def _layout(cluster: ClusterSpec, role: Role, prefix: str = "") -> Cells:
     layout = cluster.layout(role)
     return {f"{prefix}attn_tp": layout.tp, f"{prefix}attn_dp": layout.dp, f"{prefix}moe_ep": layout.ep}
-
-
-def _workers(cluster: ClusterSpec, role: Role) -> int:
-    return cluster.pool(role).gpus // cluster.layout(role).gpus
