@@ -72,3 +72,12 @@ def test_an_output_that_would_overwrite_another_file_is_refused(folder, line):
 def test_an_earlier_output_may_be_replaced_and_a_device_shared(folder):
     require_writable({"--csv": Path("report.json")}, [Path("t.csv")])
     require_writable({"--csv": Path(os.devnull), "--html": Path(os.devnull)})
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("line", ["simulate s.yaml --csv lost", "cache s.yaml --html lost"])
+def test_a_write_that_fails_is_one_line_of_error(line):
+    Path("lost").symlink_to("unmounted/file")
+    result = CliRunner().invoke(twinpath_app, line.split())
+    assert result.exit_code == 2
+    assert "cannot write lost: No such file or directory" in result.stderr

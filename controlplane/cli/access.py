@@ -13,6 +13,7 @@ from controlplane.access.actors import COMMAND_LINE, Rank
 from controlplane.cli.address import noted_address
 from controlplane.cli.bootstrap import start_django
 from twin.errors import InputError
+from twin.io.terminal import say, warn
 
 token = Typer(name="token", help="Create, set, list and revoke API tokens.", no_args_is_help=True)
 user = Typer(name="user", help="Create, change, list and delete users.", no_args_is_help=True)
@@ -79,7 +80,7 @@ def create_token(
         secret = tokens.create(COMMAND_LINE, name, role.value, tied_to, days)
     print(secret)
     if cluster and cluster not in known_clusters:
-        print(_new_cluster_note(cluster, known_clusters), file=sys.stderr)
+        warn(_new_cluster_note(cluster, known_clusters))
 
 
 def _new_cluster_note(cluster: str, known_clusters: list[str]) -> str:
@@ -122,7 +123,7 @@ def list_tokens() -> None:
         columns = [detail.name, detail.role, detail.cluster or "-", detail.expires_at or "-"]
         if detail.expired:
             columns.append("expired")
-        print(*columns, sep="\t")
+        say(*columns)
 
 
 @token.command("revoke")
@@ -169,7 +170,7 @@ def list_users() -> None:
 
     for row in users.every(COMMAND_LINE):
         detail = users.describe(row)
-        print(detail.name, detail.role, sep="\t")
+        say(detail.name, detail.role)
 
 
 @user.command("delete")

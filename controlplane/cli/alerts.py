@@ -8,6 +8,7 @@ from typer import Exit, Option, Typer
 from controlplane.cli.address import noted_address
 from controlplane.cli.bootstrap import load_settings
 from twin.errors import InputError
+from twin.io.terminal import say
 
 alerts = Typer(name="alerts", help="Try the destinations that alerts are sent to.", no_args_is_help=True)
 
@@ -42,8 +43,8 @@ def send_test_alert(
             destination.send([notice])
         except FetchError as error:
             has_failed = True
-            print(f"{destination.name}: failed: {error}")
+            say(f"{destination.name}: failed: {error}")
         else:
-            print(f"{destination.name}: delivered")
+            say(f"{destination.name}: delivered")
     if has_failed:
         raise Exit(1)

@@ -1,7 +1,6 @@
 """`--out DIR` writes the files that deploy a scenario."""
 
 import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from twin.errors import InputError
+from twin.io.terminal import warn
 
 if TYPE_CHECKING:
     from twin.specs.scenario import Scenario
@@ -51,9 +51,9 @@ class BundleOutput:
                     file.write(text)
         except OSError as error:
             raise InputError(f"--out {self._folder}: {error.strerror}") from None
-        print(f"Wrote {', '.join(files)} into {self._folder}.", file=sys.stderr)
+        warn(f"Wrote {', '.join(files)} into {self._folder}.")
         for obstacle in obstacles(scenario):
-            print(f"Not as simulated: {obstacle}", file=sys.stderr)
+            warn(f"Not as simulated: {obstacle}")
 
     def _require_free(self) -> None:
         """Refuse to replace any file, since it is an input, or one in which the user has filled in hosts."""

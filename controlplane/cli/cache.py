@@ -10,6 +10,7 @@ from controlplane.cli.predict import KvDtypeChoice
 from controlplane.cli.scenario_options import SettingsOption, TraceOption
 from twin.errors import InputError, labelled, validated
 from twin.io.console import require_writable
+from twin.io.output_files import write_output
 
 if TYPE_CHECKING:
     from twin.analysis.cache_curve.curve import CachedWorkload
@@ -166,8 +167,8 @@ def _write_files(curve: "CacheCurve", name: str, csv: Path | None, html: Path | 
         from twin.reporting.cache_tables import cache_records
         from twin.reporting.csv_text import csv_text
 
-        csv.write_text(csv_text(cache_records(curve)), encoding="utf-8", newline="")
+        write_output(csv, csv_text(cache_records(curve)))
     if html:
         from twin.reporting.cache_report import cache_report
 
-        html.write_text(cache_report(curve, name), encoding="utf-8", newline="")
+        write_output(html, cache_report(curve, name))

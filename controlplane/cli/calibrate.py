@@ -1,6 +1,5 @@
 """The `calibrate` command. Its imports of the twin are lazy, so that other commands start sooner."""
 
-import sys
 import time
 from functools import cache
 from pathlib import Path
@@ -24,6 +23,8 @@ from controlplane.cli.point_options import (
 from controlplane.cli.remote import Server, connect
 from twin.errors import InputError, validated
 from twin.io.console import require_distinct, require_writable
+from twin.io.output_files import write_output
+from twin.io.terminal import warn
 
 if TYPE_CHECKING:
     from twin.analysis.calibration.result import CalibrationResult
@@ -41,8 +42,9 @@ def calibrate(
         Option(help="Fit to this cluster's telemetry. With --points, the benchmarks ran on this cluster."),
     ] = None,
     hours: Annotated[
-        float, Option(min=0.02, max=72, help="Use this many hours of the latest telemetry.")
-    ] = 1,
+        float | None,
+        Option(min=0.02, max=72, help="Use this many hours of the latest telemetry, by default one."),
+    ] = None,
     points: Annotated[
         list[Path] | None,
         Option(
@@ -77,31 +79,32 @@ def calibrate(
         raise InputError("--apply needs --cluster")
     if points and probe:
         raise InputError("give --points or --probe, not both")
+    if hours is not None and (points or probe):
+        raise InputError("--hours chooses telemetry, which --points and --probe do not use; remove it")
 
     if probe:
         result = _fit_probe(probe, cluster, server)
     elif points:
         result = _fit_benchmarks([*points, *(more_points or [])], given, cluster, server, out)
     elif cluster:
-        result = _fit_telemetry(cluster, hours, server)
+        result = _fit_telemetry(cluster, hours or 1, server)
     else:
         raise InputError("give the measurements to fit, with --cluster, --points or --probe")
 
     if out:
-        out.write_text(yaml.safe_dump(result.calibration, sort_keys=False), encoding="utf-8")
+        write_output(out, yaml.safe_dump(result.calibration, sort_keys=False))
     if as_json:
         print_json(result.model_dump())
     else:
         _show(result)
     for warning in result.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        warn(f"Warning: {warning}")
     if apply and cluster:
         previous = _apply(cluster, result.calibration, server)
         if result.failed:
-            print(
+            warn(
                 f"Warning: {cluster} now predicts with this failed fit. To undo that, apply its manifest "
-                f"with calibration: {orjson.dumps(previous).decode()}",
-                file=sys.stderr,
+                f"with calibration: {orjson.dumps(previous).decode()}"
             )
 
 
@@ -148,10 +151,9 @@ def _fit_benchmarks(
 def _fit_telemetry(cluster: str, hours: float, server: str | None) -> "CalibrationResult":
     from twin.analysis.calibration.from_telemetry import from_telemetry
 
-    print(
+    warn(
         f"Fitting the twin to {cluster}'s telemetry of the last {hours:g} h. "
-        "This runs many simulations, and can take a few minutes.",
-        file=sys.stderr,
+        "This runs many simulations, and can take a few minutes."
     )
     since = time.time() - hours * SECONDS_PER_HOUR
     observations = _observations(cluster, since, server)

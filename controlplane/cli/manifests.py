@@ -10,6 +10,7 @@ from controlplane.access.actors import COMMAND_LINE
 from controlplane.cli.bootstrap import start_django
 from controlplane.cli.remote import Server, connect
 from twin.errors import validated
+from twin.io.terminal import say
 
 if TYPE_CHECKING:
     from controlplane.manifests.schemas import AppliedManifest
@@ -55,11 +56,11 @@ def _read_manifest(file: Path) -> dict[str, Any]:
 def _print_outcomes(applied: "AppliedManifest") -> None:
     suffix = " (dry run)" if applied.dry_run else ""
     for result in applied.clusters:
-        print(f"{result.cluster}: {result.outcome}{suffix}")
+        say(f"{result.cluster}: {result.outcome}{suffix}")
         for change in result.changes:
             before = json.dumps(change.before)[:MAX_SHOWN_CHARACTERS]
             after = json.dumps(change.after)[:MAX_SHOWN_CHARACTERS]
-            print(f"  {change.key}: {before} -> {after}")
+            say(f"  {change.key}: {before} -> {after}")
 
 
 def export(

@@ -1,6 +1,5 @@
 """The twin's commands that need no server. They import the twin only when they run, so `--help` is quick."""
 
-import sys
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -22,6 +21,8 @@ from controlplane.cli.point_options import (
 from controlplane.cli.scenario_options import ScenarioArgument, ScenariosArgument, SettingsOption, TraceOption
 from twin.errors import InputError
 from twin.io.console import require_distinct, require_writable
+from twin.io.output_files import write_output
+from twin.io.terminal import say, warn
 
 if TYPE_CHECKING:
     from twin.reporting.comparison import Comparison
@@ -77,7 +78,7 @@ def simulate(
             _show(comparison)
         _write_files(comparison, csv, html)
     if timeline:
-        print(f"Wrote the timeline to {timeline}. Open it at https://ui.perfetto.dev.", file=sys.stderr)
+        warn(f"Wrote the timeline to {timeline}. Open it at https://ui.perfetto.dev.")
 
 
 def compare(
@@ -201,7 +202,7 @@ def model(
 
     attention_types = sorted({attention.type for attention in loaded.attention})
     formats = f"weights in {loaded.precision} and a KV cache in {kv_dtype}"
-    print(f"{name}: {' + '.join(attention_types)} attention, with {formats}")
+    say(f"{name}: {' + '.join(attention_types)} attention, with {formats}")
     rows = {
         "layers": layers,
         "parameters": loaded.parameters,
@@ -211,9 +212,9 @@ def model(
         "fixed state per sequence (bytes)": state_bytes,
     }
     for label, value in rows.items():
-        print(f"  {label:<34}{value:>20,}")
+        say(f"  {label:<34}{value:>20,}")
     for warning in warnings:
-        print(f"Warning: {warning}")
+        say(f"Warning: {warning}")
 
 
 def _warn_of_idle_settings(settings: list[str], scenarios: "list[Scenario]") -> None:
@@ -224,7 +225,7 @@ def _warn_of_idle_settings(settings: list[str], scenarios: "list[Scenario]") -> 
     changes = dict(parse_setting(setting) for setting in settings)
     for key, reason in idle_in_all(scenarios).items():
         if key in changes:
-            print(f"Warning: --set {key} has no effect, since {reason}.", file=sys.stderr)
+            warn(f"Warning: --set {key} has no effect, since {reason}.")
 
 
 def _run_simulator(scenario: "Scenario") -> "Result":
@@ -256,8 +257,8 @@ def _write_files(comparison: "Comparison", csv: Path | None, html: Path | None) 
     if csv:
         from twin.reporting.comparison_csv import comparison_csv
 
-        csv.write_text(comparison_csv(comparison), encoding="utf-8", newline="")
+        write_output(csv, comparison_csv(comparison))
     if html:
         from twin.reporting.result_report import html_report
 
-        html.write_text(html_report(comparison), encoding="utf-8")
+        write_output(html, html_report(comparison))

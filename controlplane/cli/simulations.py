@@ -1,6 +1,5 @@
 """This module runs a what-if or a plan for the command line: on this machine, or on a server's workers."""
 
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -39,6 +38,7 @@ from twin.errors import InputError, labelled, validated
 from twin.io.api import ApiClient, Unreachable
 from twin.io.files import load_scenario_with_files
 from twin.io.records import trace_files
+from twin.io.terminal import warn
 from twin.io.text import parse_setting
 from twin.io.workers import run_in_workers
 from twin.specs.changes import as_given
@@ -108,7 +108,7 @@ def run_to_end(prepared: PreparedRequest, server: str | None, force: bool = Fals
     if not server:
         return _run_here(prepared, force)
     started = start_on_server(prepared, server)
-    print(f"Simulation {started.id} has started, and goes on if you stop this command.", file=sys.stderr)
+    warn(f"Simulation {started.id} has started, and goes on if you stop this command.")
     return wait_for(server, started.id)
 
 
@@ -156,7 +156,7 @@ def _upload(server: str, trace: Path) -> UploadedTrace:
         if size_bytes > MAX_TRACE_BYTES:
             raise InputError(f"{trace} {TRACE_TOO_LARGE}")
         if size_bytes > SLOW_UPLOAD_BYTES:
-            print(f"Uploading {trace} ({size(size_bytes)}), which the server then checks.", file=sys.stderr)
+            warn(f"Uploading {trace} ({size(size_bytes)}), which the server then checks.")
         return ApiClient(server, UPLOAD_TIMEOUT_S).post("traces", file, UploadedTrace, name=trace.name)
 
 

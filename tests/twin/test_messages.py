@@ -38,6 +38,7 @@ PYDANTICS_WORDS = re.compile(r"should (be|have|match)|Value error|Field required
         (f"{WHATIF} --set workload.agents=1000000 --seeds 2", "million requests, which takes a core"),
         ("whatif run paper-660b --set cluster.decode.ep=1", "HBM"),
         ("whatif run --cluster a/b", "--cluster: Use up to 63 letters"),
+        ("calibrate --points points.csv --hours 2", "--hours chooses telemetry"),
         ("simulat", "Did you mean 'simulate'"),
         ("up --port 0", "'--port': must be at least 1"),
         ("token create a --role x", "'--role': 'x' is not one of"),
