@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 POD_POLL_S = 0.05
+REFUSED_RETRY_S = 10
 SAVE_RETRY_S = 5
 
 
@@ -81,13 +82,21 @@ class Upstream:
         await self._reporter.finish()
 
     async def _stay_connected(self) -> None:
-        """A refusal by the control plane stops the gateway only if it has nothing to serve."""
-        try:
-            await self._uplink.stay_connected()
-        except InputError as refusal:
-            if self.plans.cluster is None:
-                raise
-            log.error("%s; serving goes on, by the last plan", refusal)
+        """A refusal by the control plane stops the gateway only if it has nothing to serve.
+
+        Otherwise it asks again, since nothing restarts a gateway that serves, and a refusal may be a proxy's.
+        """
+        last_logged = None
+        while True:
+            try:
+                await self._uplink.stay_connected()
+            except InputError as refusal:
+                if self.plans.cluster is None:
+                    raise
+                if str(refusal) != last_logged:
+                    last_logged = str(refusal)
+                    log.error("%s; serving goes on, by the last plan", refusal)
+            await asyncio.sleep(REFUSED_RETRY_S)
 
     async def _retry_failed_saves(self) -> None:
         while True:
