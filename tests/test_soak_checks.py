@@ -41,7 +41,7 @@ def history_of(*sequences):
 
 @pytest.fixture
 def record():
-    """The record has what faults may do: a cut stream, writes of unknown fate, and a refused start."""
+    """The record has what faults may do: a cut stream, unsure writes, a refused start, a step in memory."""
     changes = [StoredPolicy(2, 11), StoredPolicy(3, 12), StoredPolicy(4, 14)]
     return Record(
         outages=[outage(Kind.DECODE, "d0", 100), outage(Kind.POSTGRES, "postgres", 200)]
@@ -63,7 +63,11 @@ def record():
         audited=changes,
         plans={"the API": [PlanSighting(1, 1), PlanSighting(1, 2), PlanSighting(3, 3)]},
         requests=[ClientRequest(1, 2, RequestOutcome.SERVED), ClientRequest(99, 101, RequestOutcome.CUT)],
-        footprints={"gateway": [Footprint(50 * MB, 5)] * 10 + [Footprint(100 * MB, 20)] * 40},
+        footprints={
+            "gateway": [Footprint(50 * MB, 5)] * 10
+            + [Footprint(100 * MB, 20)] * 20
+            + [Footprint(105 * MB, 20)] * 20
+        },
     )
 
 
@@ -101,6 +105,10 @@ def add_request(outcome, began_at):
     return lambda record: record.requests.append(ClientRequest(began_at, began_at + 2, outcome))
 
 
+def leak_a_little_each_second(record):
+    record.footprints["gateway"] = [Footprint(97.6 * MB + 0.2 * MB * second, 20) for second in range(50)]
+
+
 def end_with(footprint):
     return lambda record: record.footprints["gateway"].extend([footprint] * 12)
 
@@ -136,9 +144,15 @@ DOCTORED = {
     "a wrong answer during a fault": ("Requests", "garbled", add_request(RequestOutcome.GARBLED, 99)),
     "a stream cut by another fault": ("Requests", "cut", add_request(RequestOutcome.CUT, 199)),
     "no request": ("Requests", "no request", lambda record: record.requests.clear()),
-    "a leak": ("Memory of gateway", "106.0 MB", end_with(Footprint(106 * MB, 20))),
+    "a leak": ("Memory of gateway", "+7.0% steadily", leak_a_little_each_second),
+    "a leap in memory": ("Memory of gateway", "116.0 MB", end_with(Footprint(116 * MB, 20))),
     "a leak of sockets": ("Memory of gateway", "31 open", end_with(Footprint(100 * MB, 31))),
     "a crash": ("Crashes", "status 1", lambda record: record.exits.append(Exit("clock", 1, 199, 201))),
+    "an agent that gives up": (
+        "Crashes",
+        "agent-p0",
+        lambda record: record.exits.append(Exit("agent-p0", 2, 199, 201)),
+    ),
     "a needless refusal": (
         "Crashes",
         "status 2",

@@ -8,14 +8,17 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.soaking.record import Footprint, Record, RequestOutcome, WriteOutcome
-from benchmarks.soaking.schedule import Kind
+from benchmarks.soaking.schedule import TARGETS, Kind
 
 SUM_TOLERANCE = 1e-9
 """Sums differ by this share at most if they have the same terms in another order."""
-MAX_MEMORY_GROWTH = 0.05
+MAX_STEADY_GROWTH = 0.05
+MAX_TOTAL_GROWTH = 0.15
+"""A long outage leaves a backlog. Its peak raises a process's memory in one step, which Python keeps."""
 MAX_MORE_OPEN_FILES = 10
 """Connections come and go by about this many, as agents move between the web processes."""
 BAD_INPUT_STATUS = 2
+NEED_POSTGRES_TO_START = [*TARGETS[Kind.WEB], *TARGETS[Kind.WORKER], *TARGETS[Kind.CLOCK]]
 POSTGRES_START_S = 30
 """PostgreSQL may refuse connections for this long after its restart, while it replays its log."""
 
@@ -33,7 +36,7 @@ class Verdict(NamedTuple):
 
 
 def check_samples(record: Record) -> Verdict:
-    violations = list(history_differences(record))
+    violations = _history_differences(record)
     sequences = defaultdict[tuple[str, str], set[int]](set)
     for key, sample in record.samples.items():
         sequences[key.source, key.boot_id].add(key.sequence)
@@ -49,7 +52,7 @@ def check_samples(record: Record) -> Verdict:
     return Verdict("Samples", figure, "each in history once", violations)
 
 
-def history_differences(record: Record) -> list[Violation]:
+def _history_differences(record: Record) -> list[Violation]:
     acknowledged = defaultdict[str, float](float)
     for sample in record.samples.values():
         if sample.is_acknowledged:
@@ -140,20 +143,28 @@ def check_requests(record: Record) -> Verdict:
 
 
 def check_memory(name: str, footprints: list[Footprint]) -> Verdict:
-    """Compare the medians of the second fifth and of the last. The first fifth is for warming up."""
-    fifth = len(footprints) // 5
-    early = _median_of(footprints[fifth : 2 * fifth])
-    late = _median_of(footprints[-fifth:])
+    """Compare the run's tenths, each by its median. The first two are for warming up.
+
+    A leak raises most tenths above the one before, so the steady growth is their median rise, over the run.
+    """
+    size = len(footprints) // 10
+    tenths = [_median_of(footprints[number * size : (number + 1) * size]) for number in range(2, 10)]
+    early = tenths[0]
+    late = tenths[-1]
+    rises = [after.resident_bytes - before.resident_bytes for before, after in pairwise(tenths)]
+    steady_growth = median(rises) * len(rises) / early.resident_bytes
+    total_growth = sum(rises) / early.resident_bytes
     figure = (
         f"{early.resident_bytes / 1e6:.1f} to {late.resident_bytes / 1e6:.1f} MB, "
-        f"{early.open_files} to {late.open_files} open files"
+        f"{steady_growth:+.1%} steadily; {early.open_files} to {late.open_files} open files"
     )
     has_grown = (
-        late.resident_bytes > (1 + MAX_MEMORY_GROWTH) * early.resident_bytes
+        steady_growth > MAX_STEADY_GROWTH
+        or total_growth > MAX_TOTAL_GROWTH
         or late.open_files > early.open_files + MAX_MORE_OPEN_FILES
     )
     violations = [Violation(f"{name} grew from {figure}")] if has_grown else []
-    goal = f"{MAX_MEMORY_GROWTH:+.0%}, +{MAX_MORE_OPEN_FILES} files"
+    goal = f"{MAX_TOTAL_GROWTH:+.0%}, {MAX_STEADY_GROWTH:+.0%} steadily; +{MAX_MORE_OPEN_FILES} files"
     return Verdict(f"Memory of {name}", figure, goal, violations)
 
 
@@ -163,10 +174,11 @@ def check_exits(record: Record) -> Verdict:
     violations = []
     for end in record.exits:
         started_without_postgres = any(
-            outage.began_at - POSTGRES_START_S < end.started_at < outage.ended_at + POSTGRES_START_S
+            outage.began_at < end.at and end.started_at < outage.ended_at + POSTGRES_START_S
             for outage in postgres_outages
         )
-        if not (end.status == BAD_INPUT_STATUS and started_without_postgres):
+        is_refusal = end.name in NEED_POSTGRES_TO_START and end.status == BAD_INPUT_STATUS
+        if not (is_refusal and started_without_postgres):
             violations.append(Violation(f"{end.name} ended by itself, with the status {end.status}", end.at))
     refusals = len(record.exits) - len(violations)
     figure = f"{len(violations)}, and {refusals} starts refused with PostgreSQL away"

@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import ClientSession
 
 from benchmarks.soaking.calls import answers, get_json
-from benchmarks.soaking.checks import history_differences
+from benchmarks.soaking.checks import check_samples
 from benchmarks.soaking.deployment import CLUSTER, ENGINES, Deployment
 from benchmarks.soaking.record import Record, StoredPolicy, WriteOutcome
 from benchmarks.soaking.schedule import TARGETS, Kind
@@ -74,7 +74,7 @@ class Recovery:
     async def _agents_report(self) -> bool:
         samples = self._record.samples.items()
         fresh = {key.source for key, each in samples if each.is_acknowledged and each.taken_at > self._since}
-        return len(fresh) == SOURCES and all(each.is_acknowledged for _, each in samples)
+        return len(fresh) == SOURCES
 
     async def _live_view_is_whole(self) -> bool:
         status = await self._get("status")
@@ -117,7 +117,7 @@ async def read_what_is_kept(
 
     async def history_is_whole() -> bool:
         record.history = await _sums_of_history(api, cluster_url, record)
-        return not history_differences(record)
+        return not check_samples(record).violations
 
     await unmet_after(within_s, {"history is whole": history_is_whole})
     record.revisions = [
