@@ -17,6 +17,8 @@ class RowFile:
     def __init__(self, path: Path, header: str, whole_row: str) -> None:
         """Open the file, and give a new one its header. `whole_row` is a pattern that no cut row matches."""
         self._path = path
+        self._owed = ""
+        """This text must come before the next row."""
         try:
             self._file = path.open("a+b", buffering=0)
             self._file.seek(0)
@@ -30,13 +32,13 @@ class RowFile:
                 raise InputError(f"{path} holds something other than a recording; name another file")
             else:
                 self._cut_to(0)
-                self.append(header)
+                self._append_or_owe(header)
         except OSError as error:
             raise InputError(f"cannot record to {path}: {error.strerror}") from None
 
     def append(self, row: str) -> None:
         """Write the whole row, or else raise an OSError and leave none of it."""
-        unwritten = (row + ROW_END).encode()
+        unwritten = (self._owed + row + ROW_END).encode()
         written_bytes = 0
         try:
             while written_bytes < len(unwritten):
@@ -45,9 +47,17 @@ class RowFile:
             if written_bytes:
                 self._file.truncate(self._size() - written_bytes)
             raise
+        self._owed = ""
 
     def close(self) -> None:
         self._file.close()
+
+    def _append_or_owe(self, line: str) -> None:
+        """A full disk must not keep the gateway from starting. The first row that it loses is reported."""
+        try:
+            self.append(line)
+        except OSError:
+            self._owed = line + ROW_END
 
     def _size(self) -> int:
         return self._file.seek(0, os.SEEK_END)
@@ -72,7 +82,7 @@ class RowFile:
         if not last_row:
             return
         if re.fullmatch(whole_row, last_row.decode(errors="replace").strip()):
-            self.append("")
+            self._append_or_owe("")
         else:
             log.warning("%s ended with half a row, which is removed: %r", self._path, last_row)
             self._file.truncate(size - len(last_row))

@@ -76,6 +76,20 @@ def test_a_full_disk_leaves_whole_rows_and_the_recording_goes_on_afterwards(path
     assert play(trace=path).requests.completed == 2
 
 
+@pytest.mark.parametrize("start", ["", HEADER], ids=["new", "with no line end"])
+def test_a_disk_that_is_full_from_the_start_only_delays_the_recording(path, start, monkeypatch):
+    monkeypatch.setattr("agents.gateway.turns_table.log.disabled", True)  # The limit is on every file.
+    path.write_text(start)
+    with disk_of(len(start)):
+        table = TurnsTable(path)
+        table.add(turn([1], 0, 1))
+    assert "are not being recorded" in table.problem
+    table.add(turn([2], 1, 2))
+    table.add(turn([3], 2, 3))
+    table.close()
+    assert play(trace=path).requests.completed == 2
+
+
 @pytest.mark.parametrize(
     ("ending", "kept_rows"),
     [("", 0), ("\r\nt1,100,5", 0), ("\r\nt1,100,50,0,,17", 0), ("\r\nt1,100,50,0,,17.0000", 1)],
