@@ -3,11 +3,10 @@
 import asyncio
 import json
 import time
-from itertools import count
 
-from websockets.asyncio.client import connect
+from websockets.asyncio.client import ClientConnection, connect
 
-from twin.specs.messages import Hello
+from twin.specs.messages import MAX_BATCH, Hello
 from twin.specs.roles import Role
 from twin.specs.sample import EngineSample, GpuSample, InstanceSample, NicSample, NodeSample, Sample
 from twin.telemetry.histograms import histogram_of
@@ -24,7 +23,7 @@ CATCH_UP_S = 10
 
 
 class SyntheticFleet:
-    """A node that falls behind sends its overdue samples late, stamped with the time that they were due."""
+    """A node that falls behind sends its overdue samples in batches, oldest first, as an agent does."""
 
     def __init__(self, urls: list[str], token: str, cluster: str, nodes: int) -> None:
         self._urls = urls
@@ -40,7 +39,7 @@ class SyntheticFleet:
     async def _run_node(self, number: int, start: float, until: float) -> None:
         name = f"node-{number}"
         role: Role = "prefill" if number % NODES_PER_PREFILL_NODE == 0 else "decode"
-        readings = _readings_json(name, role)
+        readings = readings_json(name, role)
         place_in_fleet = number / self._nodes
         await asyncio.sleep((start - time.time()) * CONNECT_WITHIN_SHARE * place_in_fleet)
 
@@ -51,25 +50,32 @@ class SyntheticFleet:
         ) as socket:
             hello = Hello(cluster=self._cluster, source=name, kind="node", boot_id=BOOT_ID, clock=time.time())
             await socket.send(hello.model_dump_json())
-            for sequence in count(1):
-                due_at = start + sequence + place_in_fleet
-                if due_at > until or time.time() > until + CATCH_UP_S:
-                    return
-                await asyncio.sleep(due_at - time.time())
-                self.sample_times.append(due_at)
-                await socket.send(_samples_message(sequence, due_at, readings))
-                answer = json.loads(await socket.recv())
-                assert answer["type"] == "stored", answer
+            await self._send_samples(socket, readings, start + place_in_fleet, until)
+
+    async def _send_samples(
+        self, socket: ClientConnection, readings: str, start: float, until: float
+    ) -> None:
+        """Send sample number `n` at `n` seconds after the start, or as soon after as the socket allows."""
+        sent = 0
+        while start + sent + 1 <= until and time.time() < until + CATCH_UP_S:
+            await asyncio.sleep(start + sent + 1 - time.time())
+            last_due = int(min(time.time(), until) - start)
+            sequences = range(sent + 1, min(max(sent + 1, last_due), sent + MAX_BATCH) + 1)
+            self.sample_times += [start + sequence for sequence in sequences]
+            samples = [sample_json(sequence, start + sequence, readings) for sequence in sequences]
+            await socket.send('{"type":"samples","samples":[' + ",".join(samples) + "]}")
+            answer = json.loads(await socket.recv())
+            assert answer["type"] == "stored", answer
+            sent = sequences[-1]
 
 
-def _samples_message(sequence: int, taken_at: float, readings_json: str) -> str:
-    """Join the message as text, because the fleet shares its cores with the control plane that it loads."""
+def sample_json(sequence: int, taken_at: float, readings: str) -> str:
+    """Join the sample as text, because the fleet shares its cores with the control plane that it loads."""
     stamp = f'"boot_id":"{BOOT_ID}","sequence":{sequence},"taken_at":{taken_at},"interval_s":1'
-    sample = "{" + stamp + "," + readings_json + "}"
-    return '{"type":"samples","samples":[' + sample + "]}"
+    return "{" + stamp + "," + readings + "}"
 
 
-def _readings_json(name: str, role: Role) -> str:
+def readings_json(name: str, role: Role) -> str:
     """Return the `nodes` and `instances` of a node's sample, as members of a JSON object."""
     nics = [_nic(number) for number in range(GPUS + STORAGE_NICS)]
     gpus = [_gpu(number) for number in range(GPUS)]

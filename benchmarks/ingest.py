@@ -3,15 +3,20 @@
 import asyncio
 import json
 import time
+from argparse import ArgumentParser
 from bisect import bisect_left
-from itertools import count, cycle, islice
+from collections import defaultdict
+from contextlib import suppress
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import httpx
 import numpy as np
+import psutil
 from websockets.asyncio.client import connect
 
-from benchmarks.common import TargetResult, finish
+from benchmarks import release
+from benchmarks.common import TargetResult, finish, markdown_table
 from benchmarks.fleet import SyntheticFleet
 from benchmarks.stack import Stack
 
@@ -19,15 +24,38 @@ MAX_DELAY_S = 3
 MAX_API_MS = 250
 MAX_MEMORY_GROWTH = 0.05
 MAX_WEEK_S = 1
+MAX_SHARE_OF_RELEASE_CPU = 1 / 3
 
 CLUSTER = "fleet"
 POLLED_ROUTES = ["status", "telemetry", "policy", "status"]
 POLL_EVERY_S = 0.25
+STATUS_READ_EVERY = 20
+"""Only one reply in this many is parsed, because the client shares its cores with the control plane."""
 START_DELAY_S = 5
 CONNECTIONS_PER_S = 50
 SETTLE_S = 10
+WARM_UP_S = 5
+"""CPU time is counted from this long after the first sample."""
+CATCH_UP_S = 300
+"""After an overload, history has this long to become whole."""
 WEEK_S = 7 * 86400
 ROLLUP_WIDTH_S = 900
+BREAKING_STEP_NODES = 500
+MAX_SOURCES = 4096
+"""A cluster takes no more agents than this."""
+
+
+class RunSize(NamedTuple):
+    nodes: int
+    duration_s: int
+
+
+PARTS = {
+    "cpu": RunSize(nodes=500, duration_s=180),
+    "postgresql": RunSize(nodes=1000, duration_s=300),
+    "sqlite": RunSize(nodes=144, duration_s=300),
+    "breaking": RunSize(nodes=1500, duration_s=60),
+}
 
 
 class BrowserPush(NamedTuple):
@@ -59,13 +87,16 @@ class IngestTrial:
         self._pushes: list[BrowserPush] = []
         self._api_latencies_s: list[float] = []
         self._memory_bytes: list[int] = []
+        self.cpu_us_per_sample: dict[str, float] = {}
+        """Each kind of process, such as `web`, took this much CPU time, with its work for both clients."""
+        self.most_history_behind_s: float = 0
 
     def run(self) -> IngestResults:
         next(self._apis).post("clusters", json={"name": CLUSTER}).raise_for_status()
         browser_headers = self._stack.browser_headers()
         start = time.time() + START_DELAY_S + self._nodes / CONNECTIONS_PER_S
         asyncio.run(self._apply_load(start, browser_headers))
-        time.sleep(SETTLE_S)
+        self._wait_for_history()
         return IngestResults(
             samples_kept=self._samples_target(start),
             browser_delay=self._delay_target(start),
@@ -90,9 +121,35 @@ class IngestTrial:
         watching = asyncio.create_task(self._watch_as_browser(browser_headers))
         # The fleet goes on a little longer, so that the run's last second can be pushed too.
         reporting = self._fleet.report(start, until=start + self._duration_s + MAX_DELAY_S)
-        await asyncio.gather(reporting, asyncio.to_thread(self._poll_api, start))
+        await asyncio.gather(reporting, asyncio.to_thread(self._poll_api, start), self._count_cpu(start))
         await asyncio.sleep(MAX_DELAY_S)
         watching.cancel()
+
+    def _wait_for_history(self) -> None:
+        time.sleep(SETTLE_S)
+        deadline = time.monotonic() + CATCH_UP_S
+        while self._get("status").json().get("history_behind_s") and time.monotonic() < deadline:
+            time.sleep(1)
+
+    async def _count_cpu(self, start: float) -> None:
+        await asyncio.sleep(start + WARM_UP_S - time.time())
+        before_s = await asyncio.to_thread(self._cpu_s_by_kind)
+        sent_before = len(self._fleet.sample_times)
+        await asyncio.sleep(start + self._duration_s - time.time())
+        after_s = await asyncio.to_thread(self._cpu_s_by_kind)
+        sent = len(self._fleet.sample_times) - sent_before
+        self.cpu_us_per_sample = {kind: 1e6 * (after_s[kind] - before_s[kind]) / sent for kind in after_s}
+
+    def _cpu_s_by_kind(self) -> dict[str, float]:
+        """Return the CPU time so far of each kind of process, with that of its children that have ended."""
+        cpu_s = defaultdict[str, float](float)
+        for name, process in self._stack.processes.items():
+            kind, _, _number = name.partition("-")
+            for member in process.family():
+                with suppress(psutil.NoSuchProcess):
+                    times = member.cpu_times()
+                    cpu_s[kind] += times.user + times.system + times.children_user + times.children_system
+        return cpu_s
 
     async def _watch_as_browser(self, headers: dict[str, str]) -> None:
         url = self._stack.socket_url(f"clusters/{CLUSTER}")
@@ -113,7 +170,11 @@ class IngestTrial:
             time.sleep(max(0, start + number * POLL_EVERY_S - time.time()))
             if time.time() > start + self._duration_s:
                 return
-            self._api_latencies_s.append(self._get(route).elapsed.total_seconds())
+            reply = self._get(route)
+            self._api_latencies_s.append(reply.elapsed.total_seconds())
+            if route == "status" and number % STATUS_READ_EVERY == 0:
+                behind_s = reply.json().get("history_behind_s") or 0
+                self.most_history_behind_s = max(self.most_history_behind_s, behind_s)
             self._memory_bytes.append(sum(process.memory_info().rss for process in twinpath_processes))
 
     def _get(self, route: str, **params: float) -> httpx.Response:
@@ -161,7 +222,9 @@ def postgresql_targets(nodes: int, duration_s: int) -> list[TargetResult]:
     with Stack() as stack:
         stack.start_production()
         trial = IngestTrial(stack, "PostgreSQL", nodes, duration_s)
-        return [*trial.run(), trial.week_target()]
+        targets = [*trial.run(), trial.week_target()]
+    _print_costs({f"{nodes} nodes": trial.cpu_us_per_sample})
+    return targets
 
 
 def sqlite_targets(nodes: int, duration_s: int) -> list[TargetResult]:
@@ -170,26 +233,77 @@ def sqlite_targets(nodes: int, duration_s: int) -> list[TargetResult]:
         return list(IngestTrial(stack, "SQLite", nodes, duration_s).run())
 
 
-def print_breaking_point() -> None:
-    """Grow the fleet until samples are lost, or reach the browser too late."""
-    print("Where it breaks, in runs of a minute:")
-    for nodes in count(start=750, step=250):
+def cpu_target(nodes: int, duration_s: int) -> TargetResult:
+    """Put the same load on the release and on today's code, and print what each kind of process takes."""
+    environments = {"the release": {"PYTHONPATH": str(release.tree()), "PYTHONSAFEPATH": "1"}, "today": {}}
+    costs_us = {}
+    for label, environment in environments.items():
+        with Stack(**environment) as stack:
+            stack.start_production()
+            trial = IngestTrial(stack, label, nodes, duration_s)
+            trial.run()
+            costs_us[label] = trial.cpu_us_per_sample
+    _print_costs(costs_us)
+    release_us, today_us = (sum(costs.values()) for costs in costs_us.values())
+    return TargetResult(
+        f"PostgreSQL, {nodes} nodes: CPU time for each sample, as a share of the release's",
+        f"{today_us / release_us:.2f}",
+        f"{MAX_SHARE_OF_RELEASE_CPU:.2f}",
+        met=today_us <= MAX_SHARE_OF_RELEASE_CPU * release_us,
+    )
+
+
+def _print_costs(costs_us: dict[str, dict[str, float]]) -> None:
+    kinds = list(next(iter(costs_us.values())))
+    rows = [
+        [label, *(f"{costs[kind]:.0f}" for kind in kinds), f"{sum(costs.values()):.0f}"]
+        for label, costs in costs_us.items()
+    ]
+    print(markdown_table(["µs of CPU for each sample", *kinds, "all"], rows), end="\n\n", flush=True)
+
+
+def print_breaking_point(first_nodes: int, duration_s: int) -> None:
+    """Grow the fleet until samples are lost, or the browser or the API has to wait too long."""
+    print(f"Where it breaks, in runs of {duration_s} s:")
+    for nodes in range(first_nodes, MAX_SOURCES, BREAKING_STEP_NODES):
         with Stack() as stack:
             stack.start_production()
-            results = IngestTrial(stack, "PostgreSQL", nodes, duration_s=60).run()
+            trial = IngestTrial(stack, "PostgreSQL", nodes, duration_s)
+            results = trial.run()
         print(
             f"{nodes} nodes: {results.samples_kept.figure} samples, "
-            f"{results.browser_delay.figure} to the browser, API {results.api_latency.figure}",
+            f"{results.browser_delay.figure} to the browser, API {results.api_latency.figure}, "
+            f"history at most {trial.most_history_behind_s:.0f} s behind, "
+            f"{sum(trial.cpu_us_per_sample.values()):.0f} µs of CPU for each sample",
             flush=True,
         )
-        if not (results.samples_kept.met and results.browser_delay.met):
+        if not (results.samples_kept.met and results.browser_delay.met and results.api_latency.met):
             return
 
 
 def main() -> None:
-    targets = postgresql_targets(nodes=500, duration_s=300)
-    targets += sqlite_targets(nodes=144, duration_s=300)
-    print_breaking_point()
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append", help="Run this part; may be repeated.")
+    parser.add_argument("--nodes", type=int, help="The fleet's size, in place of each part's own.")
+    parser.add_argument("--seconds", type=int, help="The length of a run, in place of each part's own.")
+    options = parser.parse_args()
+    if options.nodes is not None and not 1 <= options.nodes <= MAX_SOURCES:
+        parser.error(f"--nodes must be from 1 to {MAX_SOURCES}")
+    if options.seconds is not None and options.seconds < 2 * WARM_UP_S:
+        parser.error(f"--seconds must be at least {2 * WARM_UP_S}")
+
+    targets = []
+    for part in options.only or PARTS:
+        nodes = options.nodes or PARTS[part].nodes
+        duration_s = options.seconds or PARTS[part].duration_s
+        if part == "cpu":
+            targets.append(cpu_target(nodes, duration_s))
+        elif part == "postgresql":
+            targets += postgresql_targets(nodes, duration_s)
+        elif part == "sqlite":
+            targets += sqlite_targets(nodes, duration_s)
+        else:
+            print_breaking_point(nodes, duration_s)
     finish(targets)
 
 
