@@ -67,7 +67,9 @@ GAUGE_HELP = {
     "plan_number": "Number of the plan in force",
     "policy_revision": "Revision of the policy in force",
     "tick_age_seconds": "Time since the cluster's last tick",
-    "samples_waiting": "Samples that are stored, but not yet in the cluster's status",
+    "samples_waiting": "Samples that are stored, but not yet in the cluster's history",
+    "history_behind_seconds": "Age of the oldest samples that history still lacks, or 0 if it has no backlog",
+    "samples_dropped": "Acknowledged samples that will never reach history, since the cluster was made",
     "database_up": "1 if the database can be read, and otherwise 0",
     "database_writable": "1 if the database takes writes, and 0 if it is full, read-only or down",
     "clusters": "Clusters that the control plane has",
@@ -211,6 +213,8 @@ def _health_readings(cluster: Cluster, status: ClusterStatus) -> Iterator[GaugeR
     stale_nodes = [node for node in status.nodes if node.stale]
     yield GaugeReading("nodes", len(stale_nodes), {"state": "stale"})
     yield GaugeReading("nodes", len(status.nodes) - len(stale_nodes), {"state": "reporting"})
+    yield GaugeReading("history_behind_seconds", status.history_behind_s)
+    yield GaugeReading("samples_dropped", status.dropped.samples if status.dropped else 0)
     yield GaugeReading("diagnosis", 1, {"cause": status.diagnosis.cause})
 
     firing = alerts.firing().filter(cluster=cluster)

@@ -3,7 +3,12 @@
 The tasks keep the names that they had in the scheduler app, since a broker may hold messages over an upgrade.
 """
 
+import logging
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from threading import Lock
 
 from django.core.management import call_command
 
@@ -16,8 +21,14 @@ from controlplane.telemetry import services as telemetry
 from controlplane.tick import tick
 from controlplane.whatif import uploads
 
+log = logging.getLogger(__name__)
+
 TICK_EXPIRES_S = 2
 """A tick that no worker has started by then is dropped, because a newer one is on its way."""
+
+_ticking: set[int] = set()
+"""This process's threads are in these clusters' ticks."""
+_ticking_lock = Lock()
 
 
 @app.task(name="controlplane.scheduler.tasks.tick_all")
@@ -28,8 +39,15 @@ def tick_every_cluster() -> None:
 
 @app.task(name="controlplane.scheduler.tasks.tick")
 def tick_cluster(cluster_id: int) -> None:
-    if cluster := Cluster.objects.filter(pk=cluster_id).first():
-        tick(cluster)
+    with _ticking_lock:
+        if cluster_id in _ticking:
+            return
+        _ticking.add(cluster_id)
+    try:
+        with suppress(Cluster.DoesNotExist):
+            tick(Cluster.objects.get(pk=cluster_id))
+    finally:
+        _ticking.discard(cluster_id)
 
 
 @app.task(name="controlplane.scheduler.tasks.deliver")
@@ -40,9 +58,10 @@ def deliver_alerts() -> None:
 @app.task(name="controlplane.scheduler.tasks.expire")
 def expire_old_data() -> None:
     now = time.time()
-    telemetry.expire(now)
-    outbox.expire(now)
-    alerts.expire(now)
-    incidents.expire(now)
-    uploads.expire()
-    call_command("clearsessions")
+    timed = [partial(subject.expire, now) for subject in (telemetry, outbox, alerts, incidents)]
+    steps: list[Callable[[], object]] = [*timed, uploads.expire, partial(call_command, "clearsessions")]
+    for step in steps:
+        try:
+            step()
+        except Exception:  # One table that fails must not let the others grow.
+            log.exception("some old data cannot be deleted")

@@ -31,6 +31,8 @@ def start() -> list[Thread]:
 def _deliver_in_thread(destination: Destination) -> None:
     try:
         deliver(destination)
+    except Exception:
+        log.exception("alerts cannot be delivered to %s", destination.name)
     finally:
         connection.close()
 
@@ -104,6 +106,10 @@ def _send(destination: Destination, batch: list[Delivery]) -> bool:
         destination.send(list(notices.values()))
     except FetchError as error:
         _record_failure(destination, notices, str(error), now)
+        return False
+    except Exception as error:
+        # Its text may hold the destination's address, which is a secret.
+        _record_failure(destination, notices, f"sending failed with {type(error).__name__}", now)
         return False
     _record_success(destination, notices, now)
     return True

@@ -22,7 +22,7 @@ from twin.telemetry.alert_conditions import (
     Condition,
     active_conditions,
 )
-from twin.telemetry.cluster_state import ClusterState
+from twin.telemetry.cluster_state import Assessment, ClusterState
 
 RETENTION_S = 90 * 86400
 DRIFT_WINDOWS_S = 240
@@ -31,9 +31,9 @@ LOSS_DELAY_SHARE = 0.25
 """A loss does not come and go with the load, so its alert waits for only this share of the usual time."""
 
 
-def review(cluster: Cluster, state: ClusterState, now: float) -> list[Alert]:
+def review(cluster: Cluster, state: ClusterState, assessment: Assessment, now: float) -> list[Alert]:
     """Open, fire and resolve the cluster's alerts in the tick's transaction, and return those that fired."""
-    conditions = _present_conditions(cluster, state, now)
+    conditions = _present_conditions(cluster, state, assessment, now)
     fired = []
     for alert in cluster.alerts.filter(resolved_at=None):
         condition = conditions.pop(AlertKey(alert.kind, alert.subject), None)
@@ -54,9 +54,11 @@ def review(cluster: Cluster, state: ClusterState, now: float) -> list[Alert]:
     return fired
 
 
-def _present_conditions(cluster: Cluster, state: ClusterState, now: float) -> dict[AlertKey, Condition]:
+def _present_conditions(
+    cluster: Cluster, state: ClusterState, assessment: Assessment, now: float
+) -> dict[AlertKey, Condition]:
     """Return each thing that is wrong now, by its kind and subject."""
-    conditions = active_conditions(state, Slo.model_validate(cluster.slo), now)
+    conditions = active_conditions(state, Slo.model_validate(cluster.slo), now, assessment)
     drift_summary = drift.alert_message(cluster, now) if cluster.serving else None
     # The twin predicts steady traffic on sound hardware, so it is not wrong to miss an incident.
     if drift_summary and not incidents.had_an_event_since(cluster, now - DRIFT_WINDOWS_S):
@@ -68,7 +70,9 @@ def _awaits_a_report(alert: Alert, state: ClusterState, now: float) -> bool:
     """Say whether only telemetry can end the alert. Whatever reports nothing has not recovered."""
     if alert.kind == NODE_LOST:
         node = state.nodes.get(alert.subject)
-        return node is not None and node.is_stale(now) and state.roster.expects_node(node.name)
+        if node is None or (alert.fired_at is None and state.is_catching_up(node.source, now)):
+            return False
+        return node.is_stale(now) and state.roster.expects_node(node.name)
     if alert.kind == INSTANCE_LOST and (instance := state.instances.get(alert.subject)):
         return instance.is_stale(now) and state.roster.expects_instance(instance.name)
     is_silent = state.complete_until(now) is None

@@ -21,6 +21,8 @@ _UVICORN_OPTIONS = [
 ]
 WORKER_THREADS = 3
 """One thread may be in a what-if run and one in a prediction, which leaves one free for short tasks."""
+TICK_THREADS = 4
+"""A cluster's ticks take one thread at a time, so a large cluster leaves the others to the rest."""
 
 
 def web(*listen: str, drain_s: int = DEFAULT_DRAIN_S) -> list[str]:
@@ -32,10 +34,8 @@ def web(*listen: str, drain_s: int = DEFAULT_DRAIN_S) -> list[str]:
 def worker(queues: str) -> list[str]:
     """Return the command of a Celery worker for these queues, which are separated by commas."""
     command = [*_CELERY, "worker", "--queues", queues, "--hostname", f"{queues}@%h"]
-    if queues == "ticks":
-        command += ["--pool", "solo"]
-    else:
-        command += ["--pool", "threads", "--concurrency", str(WORKER_THREADS)]
+    threads = TICK_THREADS if queues == "ticks" else WORKER_THREADS
+    command += ["--pool", "threads", "--concurrency", str(threads)]
     return [*command, "--without-gossip", "--without-mingle", "--without-heartbeat"]
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from controlplane.clusters import rows
 from controlplane.clusters.models import Cluster
-from controlplane.telemetry.state import steering_sources
+from controlplane.telemetry.folding import steering_sources
 from twin.control.effective_policy import EffectivePolicy, as_planned, permitted, unsteered
 from twin.scheduling.capabilities import Capabilities
 from twin.schema import MAYBE_NEWER

@@ -22,6 +22,7 @@ from controlplane.telemetry.ingest import Incoming
 from controlplane.telemetry.models import Source
 from controlplane.tokens import services as tokens
 from twin.errors import InputError, explain
+from twin.specs import quick_samples
 from twin.specs.messages import Following, Hello, Peers, Refused, Samples, Stored, Up
 
 POLICY_VIOLATION = 1008
@@ -41,6 +42,10 @@ class AgentSocket(Socket):
     _sent_peers: Peers | None = None
     _peers_tick: int | None = None
     """The gateway's peers were last looked up at this tick."""
+
+    @property
+    def _wants_peers(self) -> bool:
+        return self._hello.wants_peers and self._hello.kind == "gateway"
 
     async def connect(self) -> None:
         self._secret = self.header(b"authorization").removeprefix("Bearer ")
@@ -81,36 +86,45 @@ class AgentSocket(Socket):
             return
         self._source = enrolment.source
         self._token_id = enrolment.token_id
-        self.follow_feed()
+        self.follow_feed(with_ticks=self._wants_peers)
 
     async def _is_within_limits(self, source: Source, text: str) -> bool:
         """Judge a message without parsing it. A refusal sleeps, so that a flood backs up unread."""
-        if rate_limit.count_objects(text) > rate_limit.MAX_OBJECTS:
+        objects = text.count("{")
+        if objects > rate_limit.MAX_OBJECTS:
             await self._refuse(
                 Refused(reason=f"the message holds over {rate_limit.MAX_OBJECTS:,} JSON objects")
             )
             await asyncio.sleep(rate_limit.BURST_S)
             return False
-        if wait_s := rate_limit.charge(source.pk, text):
+        if wait_s := rate_limit.charge(source.pk, text, objects):
             await self._refuse(Refused(reason=rate_limit.TOO_FAST, retry_after_s=wait_s))
             await asyncio.sleep(wait_s)
             return False
         return True
 
     async def _receive_report(self, source: Source, text: str) -> None:
+        offset_s = self._clock_offset_s
+        if samples := quick_samples.read_message(text):
+            await self._store(
+                [Incoming.of(source.pk, sample, offset_s, packed) for sample, packed in samples]
+            )
+            return
         try:
             message = _FROM_AGENT.validate_json(text)
         except ValidationError as error:
             await self._refuse(Refused(reason=explain(error)))
             return
         if isinstance(message, Samples):
-            batch = [Incoming.of(source.pk, sample, self._clock_offset_s) for sample in message.samples]
-            await sample_writer.store(batch)
-            await self.send_if_open(_STORED)
+            await self._store([Incoming.of(source.pk, sample, offset_s) for sample in message.samples])
         elif isinstance(message, Following):
             await query(_record_acknowledged_plan, source.pk, message.plan)
         else:
             await self._refuse_and_close("hello must come first, and only once")
+
+    async def _store(self, samples: list[Incoming]) -> None:
+        await sample_writer.store(samples)
+        await self.send_if_open(_STORED)
 
     async def on_change(self, snapshot: FeedSnapshot) -> None:
         assert self._source
@@ -120,7 +134,7 @@ class AgentSocket(Socket):
             return
         if self._source.follows_plans:
             await self._send_what_is_new(self._source, versions)
-        if self._hello.wants_peers and self._hello.kind == "gateway":
+        if self._wants_peers:
             await self._send_peers(self._source, versions.tick)
 
     async def _send_what_is_new(self, source: Source, versions: ClusterVersions) -> None:

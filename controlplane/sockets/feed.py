@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import NamedTuple
 
-from django.db import Error as DatabaseError
+from django.db import connection
 from django.db.models import OuterRef, Subquery
 
 from controlplane.clusters.models import Cluster
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 POLL_INTERVAL_S = 0.1
 RETRY_INTERVAL_S = 1
+POLLS_BETWEEN_TOKEN_READS = 5
 POLLS_BEFORE_FIRST_SNAPSHOT = 2
 """The poll under way when a listener joins may have started before its token or its cluster was created."""
 
@@ -36,19 +38,28 @@ class FeedSnapshot(NamedTuple):
     clusters: dict[int, ClusterVersions]
     valid_token_ids: frozenset[int]
 
+    def without_ticks(self) -> "FeedSnapshot":
+        clusters = {pk: versions._replace(tick=None) for pk, versions in self.clusters.items()}
+        return FeedSnapshot(clusters, self.valid_token_ids)
+
 
 class ChangeFeed:
     def __init__(self) -> None:
-        self._listeners: set[asyncio.Event] = set()
+        self._listeners: dict[asyncio.Event, bool] = {}
+        """Each listener has its event here, with whether a tick is a change to it."""
         self._poller: asyncio.Task[None] | None = None
         self._snapshot = FeedSnapshot({}, frozenset())
         self._polls = 0
+        self._tokens_due_at_poll = 0
 
-    async def follow(self, on_change: Callable[[FeedSnapshot], Awaitable[None]]) -> None:
+    async def follow(
+        self, on_change: Callable[[FeedSnapshot], Awaitable[None]], with_ticks: bool = True
+    ) -> None:
         """Call `on_change` at each change, for ever. A slow listener skips changes, and delays no other."""
         changed = asyncio.Event()
         first_usable_poll = self._polls + POLLS_BEFORE_FIRST_SNAPSHOT
-        self._listeners.add(changed)
+        self._listeners[changed] = with_ticks
+        self._tokens_due_at_poll = 0
         if self._poller is None or self._poller.done():
             self._poller = asyncio.create_task(self._poll())
         try:
@@ -59,35 +70,54 @@ class ChangeFeed:
                 await on_change(self._snapshot)
                 await changed.wait()
         finally:
-            self._listeners.discard(changed)
+            del self._listeners[changed]
 
     async def _poll(self) -> None:
         while self._listeners:
             try:
-                snapshot = await query(_read_snapshot)
-            except DatabaseError as error:
-                log.warning("the database does not answer: %s", error)
+                snapshot = await self._read()
+            except Exception:
+                self._tokens_due_at_poll = 0
+                log.warning("the database cannot be polled for changes", exc_info=True)
                 await asyncio.sleep(RETRY_INTERVAL_S)
                 continue
             self._polls += 1
             if snapshot != self._snapshot:
+                concerns_all = snapshot.without_ticks() != self._snapshot.without_ticks()
                 self._snapshot = snapshot
-                for changed in self._listeners:
-                    changed.set()
+                for changed, with_ticks in self._listeners.items():
+                    if with_ticks or concerns_all:
+                        changed.set()
             await asyncio.sleep(POLL_INTERVAL_S)
 
+    async def _read(self) -> FeedSnapshot:
+        token_ids = self._snapshot.valid_token_ids
+        if self._polls >= self._tokens_due_at_poll:
+            self._tokens_due_at_poll = self._polls + POLLS_BETWEEN_TOKEN_READS
+            token_ids = await query(_read_token_ids)
+        return FeedSnapshot(await query(_read_versions), token_ids)
 
-def _read_snapshot() -> FeedSnapshot:
+
+def _read_token_ids() -> frozenset[int]:
+    return frozenset(tokens.valid().values_list("pk", flat=True))
+
+
+def _read_versions() -> dict[int, ClusterVersions]:
+    with connection.cursor() as cursor:
+        cursor.execute(_versions_sql())
+        return {cluster_id: ClusterVersions(*versions) for cluster_id, *versions in cursor.fetchall()}
+
+
+@cache
+def _versions_sql() -> str:
+    """The ORM takes several times as long to build this query as the database takes to run it."""
     latest_policy = Subquery(Revision.objects.filter(cluster=OuterRef("pk")).values("number")[:1])
     latest_plan = Subquery(StoredPlan.objects.filter(cluster=OuterRef("pk")).values("number")[:1])
-    rows = Cluster.objects.values_list(
+    rows = Cluster.objects.order_by().values_list(
         "pk", "revision", latest_policy, latest_plan, "storedclusterstate__sequence", "commands"
     )
-    clusters = {
-        cluster_id: ClusterVersions(topology, policy, plan, tick, commands)
-        for cluster_id, topology, policy, plan, tick, commands in rows
-    }
-    return FeedSnapshot(clusters, frozenset(tokens.valid().values_list("pk", flat=True)))
+    sql, _no_parameters = rows.query.sql_with_params()
+    return sql
 
 
 change_feed = ChangeFeed()

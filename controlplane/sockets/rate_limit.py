@@ -25,17 +25,13 @@ _in_debt_until: TTLCache[int, float] = TTLCache(maxsize=inf, ttl=2 * BURST_S)
 """Debts are kept by source, so that opening another socket gains an agent nothing."""
 
 
-def count_objects(text: str) -> int:
-    return text.count("{")
-
-
-def charge(source_id: int, text: str) -> float:
+def charge(source_id: int, text: str, objects: int) -> float:
     """Charge for a message and return 0, or return how many seconds its sender must wait."""
     now = time.monotonic()
     debt_s = max(0, _in_debt_until.get(source_id, now) - now)
     if debt_s > BURST_S:
         return debt_s - BURST_S / 2  # the sender comes back with half of its burst to spend
     samples = max(1, text.count('"sequence"'))
-    cost_s = max(samples / SAMPLES_PER_S, len(text) / BYTES_PER_S, count_objects(text) / OBJECTS_PER_S)
+    cost_s = max(samples / SAMPLES_PER_S, len(text) / BYTES_PER_S, objects / OBJECTS_PER_S)
     _in_debt_until[source_id] = now + debt_s + min(cost_s, BURST_S)
     return 0

@@ -1,4 +1,8 @@
+import gzip
+
 from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.middleware.gzip import re_accepts_gzip
 from ninja import Query, Router, Status
 from ninja.pagination import paginate
 
@@ -21,11 +25,21 @@ from controlplane.telemetry.schemas import (
 router = Router(tags=["telemetry"])
 
 
+def _large_json(request: ApiRequest, json: bytes) -> HttpResponse:
+    """Return a reply that may be a megabyte, which Django's own gzip would take thrice as long over."""
+    response = HttpResponse(json, content_type="application/json; charset=utf-8")
+    response["Vary"] = "Accept-Encoding"
+    if re_accepts_gzip.search(request.headers.get("Accept-Encoding", "")):
+        response.content = gzip.compress(json, compresslevel=1, mtime=0)
+        response["Content-Encoding"] = "gzip"
+    return response
+
+
 @router.get("clusters/{name}/status", response=ClusterStatus | PastStatus)
-def read_status(request: ApiRequest, name: str, time_range: Query[TimeRange]) -> ClusterStatus | PastStatus:
+def read_status(request: ApiRequest, name: str, time_range: Query[TimeRange]) -> HttpResponse | PastStatus:
     """Return the figures of the last few seconds, or of a range, with their diagnosis. Null is unknown."""
     if time_range.since is None and time_range.until is None:
-        return services.status(request.auth, name)
+        return _large_json(request, services.status_json(request.auth, name))
     return services.status_between(request.auth, name, time_range.since, time_range.until)
 
 
@@ -37,9 +51,11 @@ def list_incidents(request: ApiRequest, name: str, time_range: Query[TimeRange])
 
 
 @router.get("clusters/{name}/telemetry", response=History)
-def read_telemetry(request: ApiRequest, name: str, time_range: Query[TimeRange]) -> History:
+def read_telemetry(request: ApiRequest, name: str, time_range: Query[TimeRange]) -> HttpResponse:
     """Return the figures of `status` over time, by default for the last five minutes."""
-    return services.read_history(request.auth, name, time_range.since, time_range.until)
+    return _large_json(
+        request, services.read_history_json(request.auth, name, time_range.since, time_range.until)
+    )
 
 
 @router.get("clusters/{name}/telemetry/nodes", response=NodeHistory)

@@ -40,6 +40,11 @@ class HistoryTotal(NamedTuple):
     """This many seconds of the range have data."""
 
 
+class _CachedPoint(NamedTuple):
+    point: HistoryPoint
+    json: bytes
+
+
 class _Addition(NamedTuple):
     """An aggregate is to be added to a rollup once for each of some of the rollup's seconds."""
 
@@ -50,20 +55,27 @@ class _Addition(NamedTuple):
 
 def add(cluster: Cluster, aggregates: Mapping[range, ClusterAggregate], now: float) -> None:
     """Add each aggregate to the rollups of every width, once for each second of its range."""
-    for width_s, retention_s in RETENTION_S_BY_WIDTH.items():
-        additions = _additions_by_start(aggregates, width_s, ending_after=now - retention_s)
-        stored = {row.start: row for row in cluster.rollups.filter(width_s=width_s, start__in=additions)}
-        rollups = []
-        for start in additions:
-            rollup = Rollup(cluster=cluster, width_s=width_s, start=start)
-            _fill(rollup, stored.get(start), additions[start])
-            rollups.append(rollup)
-        Rollup.objects.bulk_create(
-            rollups,
-            update_conflicts=True,
-            unique_fields=["cluster", "width_s", "start"],
-            update_fields=["covered", "aggregate"],
-        )
+    additions = {
+        (width_s, start): of_rollup
+        for width_s, retention_s in RETENTION_S_BY_WIDTH.items()
+        for start, of_rollup in _additions_by_start(aggregates, width_s, now - retention_s).items()
+    }
+    if not additions:
+        return
+    starts = {start for _, start in additions}
+    rows = cluster.rollups.filter(width_s__in=RETENTION_S_BY_WIDTH, start__in=starts)
+    stored = {(row.width_s, row.start): row for row in rows}
+    rollups = []
+    for (width_s, start), of_rollup in additions.items():
+        rollup = Rollup(cluster=cluster, width_s=width_s, start=start)
+        _fill(rollup, stored.get((width_s, start)), of_rollup)
+        rollups.append(rollup)
+    Rollup.objects.bulk_create(
+        rollups,
+        update_conflicts=True,
+        unique_fields=["cluster", "width_s", "start"],
+        update_fields=["covered", "aggregate"],
+    )
 
 
 def _additions_by_start(
@@ -93,17 +105,34 @@ def _fill(rollup: Rollup, stored: Rollup | None, additions: list[_Addition]) -> 
 
 def read(cluster: Cluster, since: float, until: float, now: float) -> History:
     width_s = _finest_width_s(since, until, now)
+    declared = declaration(cluster)
+    points = [each.point.judged_by(declared) for each in _points(cluster, width_s, since, until)]
+    return History(step_s=width_s, points=points)
+
+
+def read_json(cluster: Cluster, since: float, until: float, now: float) -> bytes:
+    """Return the JSON of what `read` returns."""
+    width_s = _finest_width_s(since, until, now)
+    declared = declaration(cluster)
+    points = []
+    for point, json in _points(cluster, width_s, since, until):
+        judged = point.judged_by(declared)
+        points.append(orjson.Fragment(json if judged is point else judged.model_dump_json()))
+    return orjson.dumps({"step_s": width_s, "points": points})
+
+
+def _points(cluster: Cluster, width_s: int, since: float, until: float) -> list[_CachedPoint]:
     rollups = _rollups_between(cluster, width_s, since, until).order_by("start")
     rows = rollups.values_list("start", "covered", Cast("aggregate", TextField()))[:MAX_POINTS]
-    declared = declaration(cluster)
-    return History(step_s=width_s, points=[_point(*row).judged_by(declared) for row in rows])
+    return [_point(*row) for row in rows]
 
 
 # A client that polls asks for nearly the same points again.
 @lru_cache(maxsize=MAX_POINTS // 2)
-def _point(start: int, covered: str, aggregate_json: str) -> HistoryPoint:
+def _point(start: int, covered: str, aggregate_json: str) -> _CachedPoint:
     figures = figures_of(decode_aggregate(orjson.loads(aggregate_json)), _seconds_in(covered))
-    return HistoryPoint(at=start, reported=_periods_in(covered, start), **dict(figures))
+    point = HistoryPoint(at=start, reported=_periods_in(covered, start), **dict(figures))
+    return _CachedPoint(point, point.model_dump_json().encode())
 
 
 def _periods_in(covered: str, start: int) -> list[Period]:

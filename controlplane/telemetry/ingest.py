@@ -1,11 +1,14 @@
-"""Samples are stored here, each only once however often it is sent."""
+"""Samples are stored here, each only once, however often and in whatever order it is sent."""
 
 import time
+from math import ceil
 from typing import NamedTuple, Self
 
 from django.db import transaction
 
+from controlplane.telemetry import bulk
 from controlplane.telemetry.models import Boot, Source, StoredSample
+from controlplane.telemetry.sequences import Gap, StoredNumbers
 from twin.specs.sample import PlacedLoad, Sample
 
 MAX_AHEAD_S = 0.5
@@ -17,6 +20,8 @@ class Incoming(NamedTuple):
 
     source_id: int
     boot_id: str
+    first_number: int
+    """The sample stands for the sequence numbers from this one to its own."""
     sequence: int
     taken_at: float
     clock_offset_s: float
@@ -26,71 +31,112 @@ class Incoming(NamedTuple):
     packed: bytes
 
     @classmethod
-    def of(cls, source_id: int, sample: Sample, clock_offset_s: float) -> Self:
+    def of(cls, source_id: int, sample: Sample, clock_offset_s: float, packed: bytes | None = None) -> Self:
+        # A source that numbers its samples by the second may send the same seconds again, in other steps.
+        numbers = ceil(sample.interval_s) if sample.sequence == sample.taken_at else 1
         return cls(
             source_id=source_id,
             boot_id=sample.boot_id,
+            first_number=max(1, sample.sequence - numbers + 1),
             sequence=sample.sequence,
             taken_at=sample.taken_at,
             clock_offset_s=clock_offset_s,
             final=sample.final,
             placed=sample.placed,
-            packed=sample.pack(),
+            packed=packed or sample.pack(),
         )
 
 
-class _BootKey(NamedTuple):
+_BootKey = tuple[int, str]
+"""A boot is known by its source's id and its own."""
+
+
+class _BootRow(NamedTuple):
+    id: int
     source_id: int
     boot_id: str
+    cluster_id: int
+    sequence: int
+    gaps: list[Gap] | None
+    clock_offset_s: float | None
+    sampled_at: float | None
+    ended: bool
+    placed: object
+
+
+class _LockedBoot:
+    """This follows a boot's row through the samples of one transaction."""
+
+    def __init__(self, row: _BootRow) -> None:
+        self.row = row
+        self.numbers = StoredNumbers(row.sequence, row.gaps or [])
+        self.newest: Incoming | None = None
+        self.sampled_at = row.sampled_at or 0.0
+
+    def take(self, sample: Incoming, now: float) -> float | None:
+        """Return when the sample was taken, by our clock, or None if it is stored already."""
+        if not self.numbers.add(sample.first_number, sample.sequence):
+            return None
+        offset_s = sample.clock_offset_s if self.row.clock_offset_s is None else self.row.clock_offset_s
+        at = min(sample.taken_at + offset_s, now + MAX_AHEAD_S)
+        if sample.sequence == self.numbers.highest:
+            self.newest = sample
+            self.sampled_at = at
+        return at
+
+    def rare_changes(self) -> dict[str, object]:
+        """Return the changed columns among those that a node's usual sample leaves alone."""
+        changes: dict[str, object] = {}
+        if self.numbers.gaps != (self.row.gaps or []):
+            changes["gaps"] = self.numbers.gaps
+        if self.newest and self.newest.final != self.row.ended:
+            changes["ended"] = self.newest.final
+        if self.newest and (self.newest.placed is not None or self.row.placed is not None):
+            placed = self.newest.placed
+            changes["placed"] = None if placed is None else [load.model_dump() for load in placed]
+        return changes
 
 
 @transaction.atomic
 def store(samples: list[Incoming]) -> None:
     """Store the new samples of any number of sources. A source that has been deleted is passed over."""
+    boots = _lock_boots({(sample.source_id, sample.boot_id) for sample in samples})
     now = time.time()
-    source_ids = _lock_sources({sample.source_id for sample in samples})
-    boots = Boot.objects.filter(source__in=source_ids, boot_id__in={sample.boot_id for sample in samples})
-    stored_up_to: dict[_BootKey, int] = {}
-    clock_offsets_s: dict[_BootKey, float] = {}
-    for boot in boots.values_list("source_id", "boot_id", "sequence", "clock_offset_s", named=True):
-        key = _BootKey(boot.source_id, boot.boot_id)
-        stored_up_to[key] = boot.sequence
-        if boot.clock_offset_s is not None:
-            clock_offsets_s[key] = boot.clock_offset_s
-
     rows = []
-    advanced_boots: dict[_BootKey, Boot] = {}
+    changed: dict[int, _LockedBoot] = {}
     for sample in samples:
-        key = _BootKey(sample.source_id, sample.boot_id)
-        if sample.source_id not in source_ids or sample.sequence <= stored_up_to.get(key, 0):
-            continue
-        stored_up_to[key] = sample.sequence
-        at = min(sample.taken_at + clock_offsets_s.get(key, sample.clock_offset_s), now + MAX_AHEAD_S)
-        rows.append(StoredSample(source_id=sample.source_id, at=at, packed=sample.packed))
-        advanced_boots[key] = _boot_after(sample, at, now)
-    StoredSample.objects.bulk_create(rows)
-    Boot.objects.bulk_create(
-        advanced_boots.values(),
-        update_conflicts=True,
-        unique_fields=["source", "boot_id"],
-        update_fields=["sequence", "heard_at", "sampled_at", "ended", "placed"],
-    )
+        boot = boots.get((sample.source_id, sample.boot_id))
+        if boot and (at := boot.take(sample, now)) is not None:
+            rows.append((sample.source_id, boot.row.cluster_id, at, now, sample.packed, False))
+            changed[boot.row.id] = boot
+    bulk.insert(StoredSample, ["source_id", "cluster_id", "at", "stored_at", "packed", "folded"], rows)
+    progress = {row_id: (boot.numbers.highest, boot.sampled_at, now) for row_id, boot in changed.items()}
+    bulk.update_numbers(Boot, ["sequence", "sampled_at", "heard_at"], progress)
+    for row_id, boot in changed.items():
+        if changes := boot.rare_changes():
+            Boot.objects.filter(pk=row_id).update(**changes)
 
 
-def _lock_sources(source_ids: set[int]) -> set[int]:
-    """Lock the sources that still exist, and return their ids. One order for all writers avoids deadlock."""
-    sources = Source.objects.filter(pk__in=source_ids).select_for_update(no_key=True).order_by("pk")
-    return set(sources.values_list("pk", flat=True))
+def _lock_boots(keys: set[_BootKey]) -> dict[_BootKey, _LockedBoot]:
+    """Lock the boots of the sources that still exist. A spool may hold samples of a boot that has no row."""
+    boots = _lock_known_boots(keys)
+    if unknown := keys - boots.keys():
+        sources = Source.objects.filter(pk__in={source_id for source_id, _ in unknown}).order_by("pk")
+        existing = set(sources.select_for_update(no_key=True).values_list("pk", flat=True))
+        new = [
+            Boot(source_id=source_id, boot_id=boot_id, heard_at=time.time())
+            for source_id, boot_id in sorted(unknown)
+            if source_id in existing
+        ]
+        Boot.objects.bulk_create(new, ignore_conflicts=True)
+        boots |= _lock_known_boots(unknown)
+    return boots
 
 
-def _boot_after(sample: Incoming, at: float, now: float) -> Boot:
-    """Return the boot's row as its newest sample leaves it."""
-    return Boot(
-        source_id=sample.source_id,
-        boot_id=sample.boot_id,
-        sequence=sample.sequence,
-        heard_at=now,
-        sampled_at=at,
-        ended=sample.final,
-        placed=None if sample.placed is None else [load.model_dump() for load in sample.placed],
-    )
+def _lock_known_boots(keys: set[_BootKey]) -> dict[_BootKey, _LockedBoot]:
+    """One order for all writers avoids deadlock."""
+    source_ids = bulk.listed(source_id for source_id, _ in keys)
+    boots = Boot.objects.filter(source__in=source_ids, boot_id__in={boot_id for _, boot_id in keys})
+    columns = ["source__cluster" if name == "cluster_id" else name for name in _BootRow._fields]
+    locked = boots.select_for_update(no_key=True, of=["self"]).order_by("pk").values_list(*columns)
+    return {(row.source_id, row.boot_id): _LockedBoot(row) for row in map(_BootRow._make, locked)}

@@ -22,11 +22,12 @@ class Source(models.Model):
 
 
 class Boot(models.Model):
-    """A boot is one run of an agent. Its samples come in order, so one number says which are stored."""
+    """A boot is one run of an agent. Its highest number and its gaps say which of its samples are stored."""
 
     source = models.ForeignKey(Source, models.CASCADE)
     boot_id = models.CharField(max_length=63)
     sequence = models.PositiveBigIntegerField(default=0)
+    gaps = models.JSONField(null=True, help_text="The first and last number of each gap below `sequence`")
     heard_at = models.FloatField()
     clock_offset_s = models.FloatField(null=True, help_text="Added to the agent's clock to give the server's")
     sampled_at = models.FloatField(null=True, help_text="When the newest stored sample was taken")
@@ -43,29 +44,51 @@ class Boot(models.Model):
 class StoredSample(models.Model):
     """A sample waits here for the next tick, and is kept for two minutes after it was taken."""
 
-    source = models.ForeignKey(Source, models.CASCADE, related_name="samples", db_index=False)
-    at = models.FloatField(db_index=True)
+    # The check of a foreign key would double the cost of an insert. Expiry deletes any orphan.
+    source = models.ForeignKey(
+        Source, models.CASCADE, related_name="samples", db_index=False, db_constraint=False
+    )
+    cluster_id = models.BigIntegerField(null=True, help_text="The source's cluster, for the index")
+    at = models.FloatField()
+    stored_at = models.FloatField(null=True)
     packed = models.BinaryField(help_text="A twin.specs.sample.Sample, as deflated JSON")
     folded = models.BooleanField(default=False, help_text="A tick has added it to the state and the rollups")
 
     class Meta:
         indexes = [
-            models.Index(fields=["id"], condition=models.Q(folded=False), name="samples_to_fold"),
-            models.Index(fields=["source", "id"], name="samples_by_source"),
+            models.Index(
+                fields=["cluster_id", "at"], condition=models.Q(folded=False), name="samples_waiting"
+            ),
+            models.Index(fields=["source", "at"], name="samples_of_source"),
         ]
 
     def __str__(self) -> str:
         return f"sample at {self.at}"
 
 
+class DroppedSamples(models.Model):
+    """This row counts a cluster's samples that were acknowledged, but never reached its history."""
+
+    cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
+    samples = models.PositiveBigIntegerField(default=0)
+    at = models.FloatField(help_text="When the last were dropped")
+    reason = models.TextField(help_text="Why the last were dropped")
+
+    def __str__(self) -> str:
+        return f"{self.samples} dropped samples"
+
+
 class StoredClusterState(models.Model):
     """This row holds a cluster's state as of its last tick. Its lock lets one tick run at a time."""
 
     cluster = models.OneToOneField("clusters.Cluster", models.CASCADE, primary_key=True)
-    sequence = models.PositiveBigIntegerField(default=0, help_text="Counts ticks")
+    sequence = models.PositiveBigIntegerField(
+        default=0, help_text="Counts ticks, and other changes to the state"
+    )
     ticked_at = models.FloatField(default=0)
     state = models.TextField(default="{}", db_column="watch", help_text="A ClusterState, as JSON")
     status = models.TextField(default="{}", help_text="The Status at the last tick, as JSON")
+    summary = models.TextField(default="{}", db_default="{}", help_text="A StateSummary, as JSON")
 
     class Meta:
         db_table = "telemetry_present"

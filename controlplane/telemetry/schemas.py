@@ -5,6 +5,7 @@ from pydantic import BaseModel, Field
 from controlplane.clusters.schemas import Basis
 from controlplane.incidents.schemas import IncidentDetail
 from controlplane.replies import Reply
+from twin.schema import Message
 from twin.specs.sample import InstanceSample, NodeSample
 from twin.telemetry.cluster_state import DiagnosedFigures, Status
 from twin.telemetry.figures import Figures
@@ -18,8 +19,18 @@ class TimeRange(BaseModel):
     until: Moment | None = None
 
 
-class ClusterStatus(Status):
-    """A status has the figures of a cluster's last few seconds, a diagnosis, and each node and instance."""
+class Dropped(Reply):
+    """Some of a cluster's samples were acknowledged, but will never reach its history."""
+
+    samples: int
+    """This many have been dropped since the cluster was made."""
+    at: float
+    """The last were dropped at this time."""
+    reason: str
+
+
+class StatusContext(Message):
+    """The control plane knows these facts of a cluster apart from its last tick."""
 
     cluster: str
     basis: Basis = Field(description="The figures are measured, emulated or simulated.")
@@ -27,6 +38,14 @@ class ClusterStatus(Status):
     followers: dict[str, int | None] = Field(description="Each live follower last acknowledged this plan.")
     drained: list[str] = Field(description="These nodes are drained.")
     drained_instances: list[str] = Field(description="These instances are drained by name.")
+    history_behind_s: float = Field(
+        0, description="History still lacks samples from this long ago, which are on their way. 0 is none."
+    )
+    dropped: Dropped | None = None
+
+
+class ClusterStatus(StatusContext, Status):
+    """A status has the figures of a cluster's last few seconds, a diagnosis, and each node and instance."""
 
 
 class PastStatus(DiagnosedFigures):

@@ -2,8 +2,9 @@
 
 import time
 
+import msgspec
 from django.db import transaction
-from django.db.models import Case, OuterRef, QuerySet, Subquery, When
+from django.db.models import QuerySet
 
 from controlplane.access import audit
 from controlplane.access.actors import Actor
@@ -13,9 +14,9 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound, Refusal
 from controlplane.incidents import services as incidents
 from controlplane.incidents.models import Incident
-from controlplane.telemetry import history, node_history
+from controlplane.telemetry import backlog, dropping, history, node_history, overdue
 from controlplane.telemetry.declared import declared_roles
-from controlplane.telemetry.models import Source, StoredClusterState, StoredSample
+from controlplane.telemetry.models import Source, StoredClusterState
 from controlplane.telemetry.schemas import (
     ClusterStatus,
     History,
@@ -23,13 +24,20 @@ from controlplane.telemetry.schemas import (
     NodeDetail,
     NodeHistory,
     PastStatus,
+    StatusContext,
 )
-from controlplane.telemetry.state import current_status, load_sources, load_state, lock_state, save_state
+from controlplane.telemetry.state import (
+    StateSummary,
+    changing_state,
+    current_status_members,
+    current_summary,
+    load_state,
+)
 from twin.specs.sample import Sample
-from twin.telemetry.cluster_state import history_ends
 from twin.telemetry.differences import topology_differences
 from twin.telemetry.figures import figures_of
 from twin.telemetry.shape import shape_of_figures
+from twin.telemetry.stored_state import JsonMembers, decode_status, split
 
 DEFAULT_RANGE_S = 300
 
@@ -38,27 +46,44 @@ def status(actor: Actor, name: str) -> ClusterStatus:
     return status_of(clusters.get(actor, name))
 
 
+def status_json(actor: Actor, name: str) -> bytes:
+    """Return the status as JSON. Most of that is as the tick stored it, and is passed on unparsed."""
+    return msgspec.json.encode(_status_members(clusters.get(actor, name)))
+
+
 def status_of(cluster: Cluster) -> ClusterStatus:
-    followers = live_followers(cluster)
-    return ClusterStatus(
-        **dict(current_status(cluster, time.time())),
+    return decode_status(_status_members(cluster), ClusterStatus)
+
+
+def _status_members(cluster: Cluster) -> JsonMembers:
+    now = time.time()
+    summary = current_summary(cluster, now)
+    followers = _live_followers(cluster, summary, now)
+    context = StatusContext(
         cluster=cluster.name,
         basis=cluster.basis(),
         mode="steered" if followers else "observed",
         followers=followers,
         drained=cluster.drained,
         drained_instances=cluster.drained_instances,
+        history_behind_s=max(0, now - (summary.history_behind_from or now)),
+        dropped=dropping.dropped(cluster),
     )
+    return current_status_members(cluster, now) | split(context.model_dump_json())
 
 
 def live_followers(cluster: Cluster) -> dict[str, int | None]:
     """Return the live agents that follow plans, each with the number of the last plan it acknowledged."""
-    followers = dict(cluster.sources.filter(follows_plans=True).values_list("name", "plan_number"))
-    if not followers:
-        return {}
     now = time.time()
-    live = {name for name, source in load_sources(cluster).items() if not source.is_stale(now)}
-    return {name: plan_number for name, plan_number in followers.items() if name in live}
+    return _live_followers(cluster, current_summary(cluster, now), now)
+
+
+def _live_followers(cluster: Cluster, summary: StateSummary, now: float) -> dict[str, int | None]:
+    live = {name for name, source in summary.followers.items() if not source.is_stale(now)}
+    if not live:
+        return {}
+    followers = cluster.sources.filter(follows_plans=True).values_list("name", "plan_number")
+    return {name: plan_number for name, plan_number in followers if name in live}
 
 
 def status_between(actor: Actor, name: str, since: float | None, until: float | None) -> PastStatus:
@@ -92,13 +117,23 @@ def incidents_between(
 
 
 def read_history(actor: Actor, name: str, since: float | None = None, until: float | None = None) -> History:
-    """Return the figures over time. They stop short of seconds that a live source has yet to report."""
+    """Return the figures over time. They stop short of seconds that still lack some of their samples."""
     cluster = clusters.get(actor, name)
     now = time.time()
+    return history.read(cluster, *_complete_range(cluster, since, until, now), now)
+
+
+def read_history_json(actor: Actor, name: str, since: float | None, until: float | None) -> bytes:
+    cluster = clusters.get(actor, name)
+    now = time.time()
+    return history.read_json(cluster, *_complete_range(cluster, since, until, now), now)
+
+
+def _complete_range(
+    cluster: Cluster, since: float | None, until: float | None, now: float
+) -> tuple[float, float]:
     since, until = _with_defaults(since, until)
-    complete_until = current_status(cluster, now).at or now
-    ends = [until, complete_until, *history_ends(load_sources(cluster), now)]
-    return history.read(cluster, since, min(ends), now)
+    return since, min(until, current_summary(cluster, now).history_until or now)
 
 
 def read_node_history(
@@ -153,13 +188,8 @@ def _last_sample(cluster: Cluster, source: str) -> Sample | None:
 
 
 def _last_samples(sources: QuerySet[Source]) -> list[Sample]:
-    """Return each source's newest sample. The Prometheus source sends older ones after it, for history."""
-    stored = StoredSample.objects.filter(source=OuterRef("pk")).values("packed")
-    newest = Case(
-        When(kind="prometheus", then=Subquery(stored.order_by("-at")[:1])),
-        default=Subquery(stored.order_by("-pk")[:1]),
-    )
-    return [Sample.unpack(packed) for packed in sources.values_list(newest, flat=True) if packed]
+    newest = sources.values_list(backlog.newest_sample("packed"), flat=True)
+    return [Sample.unpack(packed) for packed in newest if packed]
 
 
 def inventory(actor: Actor, name: str) -> Inventory:
@@ -176,25 +206,23 @@ def inventory(actor: Actor, name: str) -> Inventory:
 @transaction.atomic
 def forget_source(actor: Actor, name: str, source: str) -> None:
     """Drop an agent that is gone for good, which would otherwise be stale for a day. Its history stays."""
-    row, state = lock_state(clusters.lock(actor, name))
-    if source not in state.sources:
-        raise NotFound(f"{name} has heard from no agent named {source!r:.80} in the last day")
-    state.drop(source)
-    save_state(row, state, time.time())
+    with changing_state(clusters.lock(actor, name)) as state:
+        if source not in state.sources:
+            raise NotFound(f"{name} has heard from no agent named {source!r:.80} in the last day")
+        state.drop(source)
     audit.record(actor, "agent.forget", name, before={"agent": source})
 
 
 @transaction.atomic
 def forget_node(actor: Actor, name: str, node: str) -> None:
     """Drop a node that is gone for good, with its instances and any agent of its own. Its history stays."""
-    row, state = lock_state(clusters.lock(actor, name))
-    now = time.time()
-    if node not in state.nodes:
-        raise NotFound(f"{name} has heard of no node named {node!r:.80} in the last day")
-    if not state.nodes[node].is_stale(now):
-        raise Conflict(f"{node} is reporting, so it would be back at once; stop its agent first")
-    state.drop_node(node, now)
-    save_state(row, state, now)
+    with changing_state(clusters.lock(actor, name)) as state:
+        now = time.time()
+        if node not in state.nodes:
+            raise NotFound(f"{name} has heard of no node named {node!r:.80} in the last day")
+        if not state.nodes[node].is_stale(now):
+            raise Conflict(f"{node} is reporting, so it would be back at once; stop its agent first")
+        state.drop_node(node, now)
     audit.record(actor, "node.forget", name, before={"node": node})
 
 
@@ -205,11 +233,14 @@ def tick_age_s(cluster: Cluster) -> float | None:
 
 
 def samples_waiting(cluster: Cluster) -> int:
-    """Return how many samples are stored, but not yet in the status."""
-    return StoredSample.objects.filter(source__cluster=cluster, folded=False).count()
+    """Return how many samples are stored, but not yet in history."""
+    return backlog.waiting(cluster).count()
 
 
 def expire(now: float) -> None:
     """Delete the samples, boots, rollups and node snapshots that are past their retention."""
-    history.expire(now)
-    node_history.expire(now)
+    try:
+        overdue.clear(now)
+    finally:  # If that failed for lack of room, this makes some.
+        history.expire(now)
+        node_history.expire(now)

@@ -1,106 +1,230 @@
 """Stored samples are folded into their cluster's state and history here, each exactly once."""
 
-from collections import defaultdict
-from contextlib import suppress
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import NamedTuple, Self
 
-from pydantic import ValidationError
+from django.db import Error as DatabaseError
+from django.db import connection, transaction
+from django.db.models import F, QuerySet
 
 from controlplane.clusters.models import Cluster
 from controlplane.incidents import recording
-from controlplane.telemetry import history, node_history
-from controlplane.telemetry.declared import declaration, declared_roles, roster_after
-from controlplane.telemetry.models import StoredClusterState, StoredSample
+from controlplane.telemetry import backlog, folding, node_history
+from controlplane.telemetry.declared import declaration, roster_after
+from controlplane.telemetry.models import StoredClusterState
 from twin.schema import Message
-from twin.specs.sample import Sample
-from twin.telemetry.aggregates import ClusterAggregate
-from twin.telemetry.cluster_state import ClusterState, Status
-from twin.telemetry.interpretation import NO_DECLARED_ROLES, DeclaredRoles, lacks_roles
+from twin.telemetry.cluster_state import Assessment, ClusterState, Status
+from twin.telemetry.stored_state import (
+    JsonMembers,
+    decode_sources,
+    decode_state,
+    decode_status,
+    encode_state,
+    split,
+)
 from twin.telemetry.views import SourceView
 
-MAX_SAMPLES_PER_TICK = 2000
+log = logging.getLogger(__name__)
+
 STATUS_FRESH_S = 3
 """A tick's stored status is served for this long."""
 
 
-class _SourcesOnly(Message):
-    sources: dict[str, SourceView] = {}
+class StateIsBusy(Exception):
+    """Another tick is folding the cluster's samples, or has changed its state meanwhile."""
+
+
+class StateSummary(Message):
+    """These few facts of a state are asked for often, so they are stored apart from its megabytes."""
+
+    sequence: int = -1
+    """The summary is of the state with this number. An earlier release's worker changes only the state."""
+    followers: dict[str, SourceView] = {}
+    history_until: float | None = None
+    """History is read only up to this time, since some samples of later seconds have yet to be added."""
+    history_behind_from: float | None = None
+
+    @classmethod
+    def of(cls, cluster: Cluster, state: ClusterState, sequence: int, now: float) -> Self:
+        followers = cluster.sources.filter(follows_plans=True).values_list("name", flat=True)
+        return cls(
+            sequence=sequence,
+            followers={name: state.sources[name] for name in followers if name in state.sources},
+            history_until=state.history_until(now) or state.backlog_from,
+            history_behind_from=state.history_behind_from(now),
+        )
+
+
+class _StoredState(NamedTuple):
+    sequence: int
+    json: str
+
+
+def _row(cluster: Cluster) -> QuerySet[StoredClusterState]:
+    return StoredClusterState.objects.filter(cluster=cluster)
+
+
+def _decode(cluster: Cluster, json: str) -> ClusterState:
+    try:
+        state = decode_state(json)
+    except (ValueError, KeyError) as error:
+        # The next samples rebuild nearly all of a state, and history is not in it.
+        log.error("%s: the stored state cannot be read, so it starts afresh: %.200s", cluster.name, error)
+        state = ClusterState()
+    return state.declared_as(declaration(cluster))
 
 
 def load_state(cluster: Cluster) -> ClusterState:
     """Return the state as the last tick left it."""
-    return ClusterState.model_validate_json(_state_json(cluster)).declared_as(declaration(cluster))
+    return _decode(cluster, _state_json(cluster))
 
 
 def load_sources(cluster: Cluster) -> dict[str, SourceView]:
     """Return `load_state(cluster).sources`, without the cost of building the rest of the state."""
-    return _SourcesOnly.model_validate_json(_state_json(cluster)).sources
+    return decode_sources(_state_json(cluster))
 
 
 def _state_json(cluster: Cluster) -> str:
-    return StoredClusterState.objects.filter(cluster=cluster).values_list("state", flat=True).first() or "{}"
+    return _row(cluster).values_list("state", flat=True).first() or "{}"
 
 
-def steering_sources(cluster: Cluster) -> list[str]:
-    """Return the agents that place the cluster's requests. A probe follows plans too, but places none."""
-    followers = cluster.sources.filter(follows_plans=True)
-    return list(followers.exclude(kind="probe").values_list("name", flat=True))
+def current_summary(cluster: Cluster, now: float) -> StateSummary:
+    """Return the last tick's summary. If ticks have stopped, work it out afresh."""
+    sequence, ticked_at, stored = _row(cluster).values_list("sequence", "ticked_at", "summary").first() or (
+        0,
+        0,
+        "{}",
+    )
+    summary = StateSummary.model_validate_json(stored)
+    if summary.sequence == sequence and ticked_at > now - STATUS_FRESH_S:
+        return summary
+    state = load_state(cluster)
+    oldest_waiting = backlog.waiting(cluster).values_list("at", flat=True).first()
+    summary = StateSummary.of(cluster, state, sequence, now)
+    if oldest_waiting is not None and oldest_waiting < now - STATUS_FRESH_S:
+        summary.history_behind_from = min(oldest_waiting, summary.history_behind_from or now)
+    return summary
 
 
 def current_status(cluster: Cluster, now: float) -> Status:
+    return decode_status(current_status_members(cluster, now), Status)
+
+
+def current_status_members(cluster: Cluster, now: float) -> JsonMembers:
     """Return the last tick's status. If ticks have stopped, work it out afresh, so that nodes go stale."""
-    fresh = StoredClusterState.objects.filter(cluster=cluster, ticked_at__gt=now - STATUS_FRESH_S)
-    if stored := fresh.values_list("status", flat=True).first():
-        with suppress(ValidationError):  # during an upgrade, an older worker may store fewer figures
-            return Status.model_validate_json(stored)
-    return load_state(cluster).status(now)
+    fresh = _row(cluster).filter(ticked_at__gt=now - STATUS_FRESH_S)
+    with suppress(ValueError):
+        members = split(fresh.values_list("status", flat=True).first() or "{}")
+        if (
+            members.keys() == Status.model_fields.keys()
+        ):  # During an upgrade, a worker may store other figures.
+            return members
+    return split(load_state(cluster).status(now).model_dump_json())
 
 
-def lock_state(cluster: Cluster) -> tuple[StoredClusterState, ClusterState]:
-    """Return the state's row and the state in it. The row is locked until the transaction ends."""
-    row, _ = StoredClusterState.objects.select_for_update().get_or_create(cluster=cluster)
-    return row, ClusterState.model_validate_json(row.state).declared_as(declaration(cluster))
+def _read_for_change(cluster: Cluster, wait: bool) -> _StoredState:
+    """Read the state's row. On PostgreSQL it is then locked until the transaction ends."""
+    rows = _row(cluster).select_for_update(skip_locked=not wait).values_list("sequence", "state")
+    stored = rows.first()
+    if stored is None and not _row(cluster).exists():
+        StoredClusterState.objects.get_or_create(cluster=cluster)
+        stored = rows.first()
+    if stored is None:
+        raise StateIsBusy
+    return _StoredState(*stored)
 
 
-def save_state(row: StoredClusterState, state: ClusterState, now: float) -> Status:
-    """Store the state with its status, and return that status."""
-    status = state.status(now)
-    row.state = state.model_dump_json()
-    row.status = status.model_dump_json()
-    row.save()
-    return status
+def _replace(cluster: Cluster, old: _StoredState, **columns: object) -> None:
+    if not _row(cluster).filter(sequence=old.sequence).update(sequence=F("sequence") + 1, **columns):
+        raise StateIsBusy
 
 
-def fold_new_samples(cluster: Cluster, now: float) -> ClusterState:
-    """Add the waiting samples to the cluster's state, history and incidents, and return the state.
+def _columns(
+    cluster: Cluster, old: _StoredState, state: ClusterState, status: Status, now: float
+) -> dict[str, object]:
+    return {
+        "state": encode_state(state),
+        "status": status.model_dump_json(),
+        "summary": StateSummary.of(cluster, state, old.sequence + 1, now).model_dump_json(),
+    }
 
-    Call this in a transaction. Its lock keeps the cluster's other ticks out until that ends.
+
+@contextmanager
+def changing_state(cluster: Cluster) -> Iterator[ClusterState]:
+    """Yield the state, and store it as the block leaves it. Call this in a transaction."""
+    old = _read_for_change(cluster, wait=True)
+    state = _decode(cluster, old.json)
+    yield state
+    now = time.time()
+    _replace(cluster, old, **_columns(cluster, old, state, state.status(now), now))
+
+
+@contextmanager
+def _folding_turn(cluster: Cluster) -> Iterator[_StoredState]:
+    """Yield the stored state, or raise `StateIsBusy` at once if another fold has locked it.
+
+    SQLite has one lock for the whole database, which a large fold must not hold while it computes. There,
+    a fold finds out only when it stores its result that another has come first.
     """
-    row, state = lock_state(cluster)
-    cluster.refresh_from_db()  # the cluster may have changed while this waited for the lock
-    state.declared_as(declaration(cluster))
-    state.roster = roster_after(state.roster, cluster)
-    waiting = StoredSample.objects.filter(source__cluster=cluster, folded=False).order_by("pk")
-    batch = list(waiting.values_list("id", "source__name", "at", "packed", named=True)[:MAX_SAMPLES_PER_TICK])
-    steering = set(steering_sources(cluster))
-    for_history = defaultdict[range, ClusterAggregate](ClusterAggregate)
-    roles: DeclaredRoles | None = None
-    for stored in batch:
-        sample = Sample.unpack(stored.packed)
-        if roles is None and lacks_roles(sample):
-            roles = declared_roles(cluster)
-        seconds = state.seconds_for_history(stored.source__name, sample, stored.at)
-        aggregate = state.add(stored.source__name, sample, stored.at, roles or NO_DECLARED_ROLES)
-        if stored.source__name in steering:
-            aggregate.steered_s.add(1)
-        if seconds:
-            for_history[seconds].merge(aggregate)
-    StoredSample.objects.filter(pk__in=[stored.id for stored in batch]).update(folded=True)
-    history.add(cluster, for_history, now)
-    node_history.take_snapshot(cluster, state, now)
-    state.advance(now)
-    row.sequence += 1
-    row.ticked_at = now
-    status = save_state(row, state, now)
-    if state.sources:
-        recording.record(cluster, [status.diagnosis, *status.other_problems], status.backlog, now)
+    with transaction.atomic() if connection.features.has_select_for_update else nullcontext():
+        yield _read_for_change(cluster, wait=False)
+
+
+def _fold(
+    cluster: Cluster, old: _StoredState, now: float, newest_too: bool
+) -> tuple[ClusterState, folding.Fold]:
+    def stored_state() -> ClusterState:
+        state = _decode(cluster, old.json)
+        state.roster = roster_after(state.roster, cluster)
+        return state
+
+    backlog.label_older_rows(cluster, now)
+    state = stored_state()
+    batch = backlog.next_batch(cluster, state, newest_too)
+    try:
+        return state, folding.fold(cluster, state, batch)
+    except DatabaseError:
+        raise
+    except Exception:
+        log.exception("%s: a sample cannot be folded", cluster.name)
+        state = stored_state()
+        return state, folding.fold_the_readable(cluster, state, batch)
+
+
+def fold_new_samples(
+    cluster: Cluster, now: float, review: Callable[[ClusterState, Assessment], None] | None = None
+) -> ClusterState:
+    """Add waiting samples to the cluster's state, history and incidents, and return the state.
+
+    `review` is called in the transaction that stores all that, which no other tick of the cluster overlaps.
+    """
+    with _folding_turn(cluster) as old:
+        cluster.refresh_from_db()
+        state, fold = _fold(cluster, old, now, newest_too=True)
+        assessment = state.advance(now)
+        status = state.status(now, assessment)
+        columns = _columns(cluster, old, state, status, now)
+        with transaction.atomic():
+            _replace(cluster, old, ticked_at=now, **columns)
+            fold.store(cluster, now)
+            node_history.take_snapshot(cluster, state, now)
+            if state.sources:
+                recording.record(cluster, assessment.problems, status.backlog, now)
+            if review:
+                review(state, assessment)
     return state
+
+
+def fold_oldest_samples(cluster: Cluster, now: float) -> bool:
+    """Add one batch to the state and history with none of a tick's other work, and say whether more wait."""
+    with _folding_turn(cluster) as old:
+        state, fold = _fold(cluster, old, now, newest_too=False)
+        state.forget(now)
+        json = encode_state(state)
+        with transaction.atomic():
+            _replace(cluster, old, state=json)
+            fold.store(cluster, now)
+    return fold.batch.backlog_from is not None

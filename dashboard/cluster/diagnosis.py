@@ -1,5 +1,7 @@
 """The banner that says what limits a cluster, and on what evidence."""
 
+import time
+
 from dash import html
 
 from controlplane.incidents.schemas import IncidentDetail
@@ -8,8 +10,10 @@ from dashboard.query import Query, query_value
 from dashboard.widgets import Tone, format_time
 from twin.telemetry.diagnosis import Diagnosis
 from twin.telemetry.diagnosis.no_limit import NO_AGENT
+from twin.units import seconds
 
 MAX_REPORTING_PROBLEMS = 4
+DROPPED_SHOWN_FOR_S = 24 * 3600
 
 
 def tone_of(diagnosis: Diagnosis) -> Tone:
@@ -26,6 +30,30 @@ def headline_of(status: ClusterStatus) -> str:
 
 
 def live_banner(status: ClusterStatus) -> html.Div:
+    banner = _live_verdict(status)
+    banner.children += [html.P(note, className="warning") for note in _history_notes(status)]
+    return banner
+
+
+def _history_notes(status: ClusterStatus) -> list[str]:
+    notes = []
+    if status.history_behind_s:
+        notes.append(
+            f"History is {seconds(round(status.history_behind_s))} behind, because samples wait to be added. "
+            "The charts fill in as it catches up."
+        )
+    dropped = status.dropped
+    if dropped and time.time() - dropped.at < DROPPED_SHOWN_FOR_S:
+        notes.append(
+            f"Samples were dropped at {format_time(dropped.at)}, because {dropped.reason}. "
+            f"History lacks {dropped.samples:,} in all."
+        )
+    return notes
+
+
+def _live_verdict(status: ClusterStatus) -> html.Div:
+    if status.at is None and status.history_behind_s:
+        return _banner("The cluster's present state is not known yet.", [], "unknown")
     if status.at is None:
         return _banner(
             NO_AGENT, ["Start an agent, or check its log. The Topology tab has the command."], "unknown"

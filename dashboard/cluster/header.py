@@ -102,13 +102,10 @@ def _badges(facts: ClusterFacts) -> list[html.Span]:
     return [badge(facts.basis, id="basis"), badge(facts.mode, id="mode")]
 
 
-def not_followed_note(status: ClusterStatus, place: str = "") -> html.Small:
-    """Return a warning to put beside a control, which is shown for as long as nothing would obey it.
-
-    The place tells apart the notes of one page.
-    """
+def not_followed_note(status: ClusterStatus) -> html.Small:
+    """Return a warning to put beside a control, which is shown for as long as nothing would obey it."""
     text = None if status.followers else NOT_FOLLOWED
-    return html.Small(text, id={"not-followed": place}, className="warning")
+    return html.Small(text, id={"not-followed": ""}, className="warning")
 
 
 @callback(

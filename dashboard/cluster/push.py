@@ -60,4 +60,5 @@ def _redraw_key(cluster: Cluster, versions: ClusterVersions, status: ClusterStat
     drains = f"{status.drained} {status.drained_instances}"
     # A fault that starts or runs out by the clock changes no version.
     active = list(faults.in_force(cluster).filter(starts_at__lte=time.time()).values_list("pk", flat=True))
-    return f"{versions.topology} {versions.policy} {versions.commands} {active} {drains} {is_reporting}"
+    numbers = f"{versions.topology} {versions.policy} {versions.commands}"
+    return f"{numbers} {active} {drains} {is_reporting} {bool(status.history_behind_s)}"

@@ -113,10 +113,11 @@ def refresh(
 
 
 def _survey_key(cluster: Cluster, status: ClusterStatus) -> str:
-    lasting = {"name", "role", "stale", "gpus", "slowest_nics", "storage_bytes_per_s"}
-    return digest_of(
-        [cluster.pk, cluster.revision, [node.model_dump(include=lasting) for node in status.nodes]]
-    )
+    lasting = [
+        [node.name, node.role, node.stale, node.gpus, node.slowest_nics, node.storage_bytes_per_s]
+        for node in status.nodes
+    ]
+    return digest_of([cluster.pk, cluster.revision, lasting])
 
 
 def _survey(actor: Actor, cluster: Cluster, status: ClusterStatus) -> Survey:

@@ -102,7 +102,8 @@ def _routing(inputs: PlanInputs, state: ClusterState, now: float, old: Plan | No
         planned_rates = old.read_bytes_per_s if old else {}
         if inputs.cluster.store:
             rates = read_rates(nodes, inputs.cluster.calibration.storage_efficiency, planned_rates)
-        unhealthy = unhealthy_nodes(nodes, switches, now)
+        heard_on_time = [node for node in nodes if not state.is_catching_up(node.source, now)]
+        unhealthy = unhealthy_nodes(heard_on_time, switches, now)
     avoid = tuple(sorted({*inputs.drains.nodes, *unhealthy}))
     return _Routing(switches, switch_limits, rates, unhealthy, avoid)
 

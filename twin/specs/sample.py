@@ -186,6 +186,12 @@ class PlacedLoad(Message):
     prompt_tokens: Total = Field(0, description="A colocated engine has yet to prefill this many of them.")
 
 
+def deflate(json: bytes) -> bytes:
+    # With its usual window and tables, zlib takes as long to start as to compress a node's sample.
+    compressor = zlib.compressobj(level=1, wbits=13, memLevel=5)
+    return compressor.compress(json) + compressor.flush()
+
+
 class Sample(Message):
     boot_id: Name
     sequence: int = Field(ge=1, lt=2**53)
@@ -236,7 +242,7 @@ class Sample(Message):
 
     def pack(self) -> bytes:
         """Return the sample as deflated JSON, the form that an agent's spool and the database both keep."""
-        return zlib.compress(self.model_dump_json(exclude_none=True).encode(), level=1)
+        return deflate(self.model_dump_json(exclude_none=True).encode())
 
     @classmethod
     def unpack(cls, packed: bytes | memoryview) -> Self:

@@ -7,6 +7,7 @@ To collect a new quantity, add it to a class here and to that class's `merge`, g
 in `stored_aggregates`, and read it in `figures`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Self
 
@@ -15,9 +16,6 @@ from twin.specs.sample import (
     ClassSample,
     ConnectorSample,
     EngineSample,
-    InstanceSample,
-    NicSample,
-    NodeSample,
     Phase,
     Sample,
     Tier,
@@ -25,6 +23,7 @@ from twin.specs.sample import (
 )
 from twin.specs.workload import MAX_CLASSES
 from twin.telemetry.histograms import HistogramBin, length_bin
+from twin.telemetry.node_load import NodeLoad, load_of
 from twin.telemetry.sums import ByKind, HistogramSum, RatioSum, Sum, quotient
 
 PREFILLING_ROLES: tuple[Role, ...] = ("prefill", "colocated")
@@ -33,6 +32,9 @@ DECODING_ROLES: tuple[Role, ...] = ("decode", "colocated")
 """Output tokens and TPOT are taken from these pools."""
 MAX_CLASS_NAMES = 4 * MAX_CLASSES
 """An aggregate takes no further classes past this many, as when an agent keeps inventing names."""
+
+TimedEngine = tuple[EngineSample, float]
+"""An engine's sample comes with the length of its interval, in seconds."""
 
 
 def seconds_covered(sample: Sample, at: float) -> range:
@@ -65,38 +67,18 @@ class NodeAggregate:
         self.reads_in_flight.merge(other.reads_in_flight, weight)
         self.gpu_busy.merge(other.gpu_busy, weight)
 
-    @classmethod
-    def of(cls, node: NodeSample) -> Self:
-        aggregate = cls()
-        aggregate.count.add(1)
-        for nic in node.nics:
-            aggregate._add_nic(nic)
-        if aggregate.storage_line_rate:
-            aggregate.read_backlog_s.add(node.read_queue_bytes, out_of=aggregate.storage_line_rate)
-        aggregate.kept_bytes.add(node.kept_bytes_per_s)
-        aggregate.reads_in_flight.add(node.reads_in_flight)
-        for gpu in node.gpus:
-            aggregate.gpu_busy.add(gpu.busy)
-        return aggregate
-
-    @property
-    def storage_line_rate(self) -> float | None:
-        """The line rate, in bytes a second, counts the storage NICs that are up and report their load."""
-        return self.storage_nic_use.denominator or None
-
-    def _add_nic(self, nic: NicSample) -> None:
-        if nic.rx_bytes_per_s is None:
-            return
-        line_rate = None if nic.up is False else nic.speed_bytes_per_s
-        if nic.role == "storage":
-            self.storage_bytes.add(nic.rx_bytes_per_s)
-            if line_rate:
-                self.storage_nic_use.add(nic.rx_bytes_per_s, out_of=line_rate)
-        elif nic.role == "compute":
-            busier_direction = max(nic.rx_bytes_per_s, nic.tx_bytes_per_s or 0)
-            self.compute_bytes.add(busier_direction)
-            if line_rate:
-                self.compute_nic_use.add(busier_direction, out_of=line_rate)
+    def add_all(self, loads: list[NodeLoad]) -> None:
+        self.count.add(len(loads))
+        self.storage_bytes.add_all([load.storage.total for load in loads])
+        self.compute_bytes.add_all([load.compute.total for load in loads])
+        self.kept_bytes.add_all([load.node.kept_bytes_per_s for load in loads])
+        self.reads_in_flight.add_all([load.node.reads_in_flight for load in loads])
+        self.gpu_busy.add_all([gpu.busy for load in loads for gpu in load.node.gpus])
+        for node, storage, compute in loads:
+            self.storage_nic_use.add(storage.rated, storage.line_rate)
+            self.compute_nic_use.add(compute.rated, compute.line_rate)
+            if storage.line_rate:
+                self.read_backlog_s.add(node.read_queue_bytes, storage.line_rate)
 
 
 class EngineAggregate:
@@ -141,30 +123,47 @@ class EngineAggregate:
         self.prompt_lengths.merge(other.prompt_lengths, weight)
         self.output_lengths.merge(other.output_lengths, weight)
 
-    def add(self, engine: EngineSample, interval_s: float) -> None:
-        if engine.waiting is not None:
-            self.count.add(1)
-        self.waiting.add(engine.waiting)
-        self.loading.add(engine.loading)
-        self.running.add(engine.running)
-        self.kv_usage.add(engine.kv_usage)
-        self.requests.add(engine.requests_per_s)
-        self.prompt_tokens.add(engine.prompt_tokens_per_s)
-        self.generated_tokens.add(engine.generated_tokens_per_s)
-        self.preemptions.add(engine.preemptions_per_s)
-        self.failed_transfers.add(engine.failed_transfers_per_s)
-        looked_up_tokens = engine.looked_up_tokens_per_s
-        if looked_up_tokens is None:
-            looked_up_tokens = engine.prompt_tokens_per_s
-        if engine.hit_tokens_per_s is not None and looked_up_tokens is not None:
-            self.hit_rate.add(sum(engine.hit_tokens_per_s.values()), out_of=looked_up_tokens)
-            for tier, tokens in engine.hit_tokens_per_s.items():
-                self.hit_tokens_by_tier[tier].add(tokens)
-        self.first_token_s.add(engine.first_token, interval_s)
-        self.tpot_s.add(engine.tpot, interval_s)
-        self.storage_read_s.add(engine.storage_read, interval_s)
-        self.prompt_lengths.add_bins(engine.prompt_lengths, interval_s)
-        self.output_lengths.add_bins(engine.output_lengths, interval_s)
+    def add_all(self, timed: list[TimedEngine]) -> None:
+        """Add many engines, a quantity at a time, which takes a third as long as an engine at a time."""
+        engines = [engine for engine, _ in timed]
+        self.count.add_all([1 for engine in engines if engine.waiting is not None])
+        self.waiting.add_all([engine.waiting for engine in engines])
+        self.loading.add_all([engine.loading for engine in engines])
+        self.running.add_all([engine.running for engine in engines])
+        self.kv_usage.add_all([engine.kv_usage for engine in engines])
+        self.requests.add_all([engine.requests_per_s for engine in engines])
+        self.prompt_tokens.add_all([engine.prompt_tokens_per_s for engine in engines])
+        self.generated_tokens.add_all([engine.generated_tokens_per_s for engine in engines])
+        self.preemptions.add_all([engine.preemptions_per_s for engine in engines])
+        self.failed_transfers.add_all([engine.failed_transfers_per_s for engine in engines])
+        self._add_hits(engines)
+        self.first_token_s.add_all([(each.first_token, span_s) for each, span_s in timed if each.first_token])
+        self.tpot_s.add_all([(each.tpot, span_s) for each, span_s in timed if each.tpot])
+        self.storage_read_s.add_all(
+            [(each.storage_read, span_s) for each, span_s in timed if each.storage_read]
+        )
+        self.prompt_lengths.add_all_bins(
+            [(each.prompt_lengths, span_s) for each, span_s in timed if each.prompt_lengths]
+        )
+        self.output_lengths.add_all_bins(
+            [(each.output_lengths, span_s) for each, span_s in timed if each.output_lengths]
+        )
+
+    def _add_hits(self, engines: list[EngineSample]) -> None:
+        hits_by_tier = defaultdict[Tier, float](float)
+        lookups = []
+        for engine in engines:
+            looked_up_tokens = engine.looked_up_tokens_per_s
+            if looked_up_tokens is None:
+                looked_up_tokens = engine.prompt_tokens_per_s
+            if engine.hit_tokens_per_s is not None and looked_up_tokens is not None:
+                lookups.append(looked_up_tokens)
+                for tier, tokens in engine.hit_tokens_per_s.items():
+                    hits_by_tier[tier] += tokens
+        if lookups:
+            self.hit_rate.add(sum(hits_by_tier.values()), out_of=sum(lookups))
+        for tier, tokens in hits_by_tier.items():
+            self.hit_tokens_by_tier[tier].add(tokens)
 
 
 class ConnectorAggregate:
@@ -217,11 +216,9 @@ class PoolAggregate:
         self.restarts.merge(other.restarts, weight)
         self.asked_bytes.merge(other.asked_bytes, weight)
 
-    def add_instance(self, instance: InstanceSample, interval_s: float) -> None:
-        if instance.engines:
-            self.restarts.add(1 / interval_s if instance.restarted else 0)
-        for engine in instance.engines:
-            self.engines.add(engine, interval_s)
+    def add_engines(self, timed: list[TimedEngine]) -> None:
+        self.engines.add_all(timed)
+        for engine, _ in timed:
             if engine.connector:
                 self.connectors.add(engine.connector)
 
@@ -279,21 +276,22 @@ class ClusterAggregate:
         self.steered_s.merge(other.steered_s, weight)
 
     @classmethod
-    def of(cls, sample: Sample, node_aggregates: list[NodeAggregate] | None = None) -> Self:
-        """Return the aggregate of one second of the sample's interval. What has no role is colocated.
+    def of(cls, sample: Sample) -> Self:
+        """Return the aggregate of one second of the sample's interval. What has no role is colocated."""
+        return cls.of_all([sample], [load_of(node) for node in sample.nodes])
 
-        A caller that already has the aggregate of each of the sample's nodes passes them, to save the work.
-        """
-        if node_aggregates is None:
-            node_aggregates = [NodeAggregate.of(node) for node in sample.nodes]
+    @classmethod
+    def of_all(cls, samples: list[Sample], loads: list[NodeLoad]) -> Self:
+        """Return the sum of the samples' aggregates. `loads` has those of all of the samples' nodes."""
         aggregate = cls()
-        for node, node_aggregate in zip(sample.nodes, node_aggregates, strict=True):
-            aggregate.pool(node.role or "colocated").nodes.merge(node_aggregate)
-        for instance in sample.instances:
-            aggregate.pool(instance.role or "colocated").add_instance(instance, sample.interval_s)
-            if instance.role == "decode":
-                aggregate._add_ttft_at_decode(instance, sample.interval_s)
-        aggregate._add_router_readings(sample)
+        loads_by_role = defaultdict[Role, list[NodeLoad]](list)
+        for load in loads:
+            loads_by_role[load.node.role or "colocated"].append(load)
+        for role, pool_loads in loads_by_role.items():
+            aggregate.pool(role).nodes.add_all(pool_loads)
+        aggregate._add_instances(samples)
+        for sample in samples:
+            aggregate._add_router_readings(sample)
         return aggregate
 
     def pool(self, role: Role) -> PoolAggregate:
@@ -318,8 +316,18 @@ class ClusterAggregate:
     def output_length_bins(self) -> list[HistogramBin]:
         return [each for engines in self.engines_of(DECODING_ROLES) for each in engines.output_lengths.bins()]
 
-    def _add_ttft_at_decode(self, instance: InstanceSample, interval_s: float) -> None:
-        for engine in instance.engines:
+    def _add_instances(self, samples: list[Sample]) -> None:
+        engines_by_role = defaultdict[Role, list[TimedEngine]](list)
+        for sample in samples:
+            interval_s = sample.interval_s
+            for instance in sample.instances:
+                role = instance.role or "colocated"
+                engines_by_role[role] += [(engine, interval_s) for engine in instance.engines]
+                if instance.engines:
+                    self.pools[role].restarts.add(1 / interval_s if instance.restarted else 0)
+        for role, timed in engines_by_role.items():
+            self.pool(role).add_engines(timed)
+        for engine, interval_s in engines_by_role["decode"]:
             if engine.first_token_includes_prefill:
                 self.ttft_at_decode_s.add(engine.first_token, interval_s)
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS
 from twin.specs.workload import Slo
-from twin.telemetry.cluster_state import ClusterState
-from twin.telemetry.diagnosis import Cause, Diagnosis, find_problems
+from twin.telemetry.cluster_state import Assessment, ClusterState
+from twin.telemetry.diagnosis import Cause, Diagnosis
 from twin.telemetry.diagnosis.losses import describe_loss
 from twin.telemetry.figures import Figures
 from twin.telemetry.histograms import Latency
@@ -33,9 +33,11 @@ class Condition(NamedTuple):
     """The severity tells the worst moment of one alert from its others. It does not rank alerts."""
 
 
-def active_conditions(state: ClusterState, slo: Slo, now: float) -> dict[AlertKey, Condition]:
-    """Return each condition that holds now."""
-    evidence = state.evidence(now)
+def active_conditions(
+    state: ClusterState, slo: Slo, now: float, assessment: Assessment | None = None
+) -> dict[AlertKey, Condition]:
+    """Return each condition that holds now. A caller that has assessed the state already saves that work."""
+    evidence, problems = assessment or state.assess(now)
     summaries = {
         **_losses(evidence.losses),
         **_stale_agents(state, now),
@@ -45,7 +47,7 @@ def active_conditions(state: ClusterState, slo: Slo, now: float) -> dict[AlertKe
     return {
         **{key: Condition(summary) for key, summary in summaries.items()},
         **_slo_violations(evidence.figures, slo),
-        **_diagnosed_causes(find_problems(evidence, state.memory), evidence.figures),
+        **_diagnosed_causes(problems, evidence.figures),
     }
 
 
@@ -64,6 +66,9 @@ def _losses(losses: Losses) -> dict[AlertKey, str]:
 
 def _stale_agents(state: ClusterState, now: float) -> dict[AlertKey, str]:
     """Return a condition for each silent agent, unless all of its nodes are drained and so may be off."""
+    stale = [name for name, source in state.sources.items() if source.is_stale(now)]
+    if not stale:
+        return {}
     with_nodes = {node.source for node in state.nodes.values()}
     with_expected_nodes = {
         node.source for node in state.nodes.values() if state.roster.expects_node(node.name)
@@ -71,8 +76,8 @@ def _stale_agents(state: ClusterState, now: float) -> dict[AlertKey, str]:
     may_be_off = with_nodes - with_expected_nodes
     return {
         AlertKey("stale_agent", name): f"The agent {name} has stopped reporting."
-        for name, source in state.sources.items()
-        if source.is_stale(now) and name not in may_be_off
+        for name in stale
+        if name not in may_be_off and not state.sources[name].is_catching_up(now)
     }
 
 
@@ -94,7 +99,9 @@ def _path_outages(state: ClusterState, now: float) -> dict[AlertKey, str]:
 def _failed_collectors(state: ClusterState, now: float) -> dict[AlertKey, str]:
     """Return a condition for each agent that reports a failure of its own, such as a name in use twice."""
     conditions = {}
-    for name, source in state.live_sources(now).items():
+    for name, source in state.sources.items():
+        if not source.failed_collectors or source.is_stale(now):
+            continue
         failures = []
         for key, detail in source.failed_collectors.items():
             collector = key.removeprefix(f"{name} ")

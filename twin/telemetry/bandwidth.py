@@ -1,9 +1,8 @@
 """A node's storage bandwidth is learned from what it receives while it has reads under way."""
 
+from dataclasses import dataclass
 from math import exp
 from typing import Self
-
-from twin.schema import Message
 
 MEMORY_S = 2
 """A reading's weight falls by a factor of e over this much busy time."""
@@ -17,7 +16,8 @@ MIN_RATE_SHARE = 1 / 8
 """A link that is up is planned at no less than this share of line rate, so that reads show its recovery."""
 
 
-class Bandwidth(Message):
+@dataclass(slots=True, frozen=True)
+class Bandwidth:
     """The sums of a node's recent reads decay only with busy time, so an idle node keeps its rate."""
 
     read_bytes: float = 0

@@ -1,15 +1,18 @@
 """A cluster's state is kept up to date sample by sample, and all of it can be stored as JSON."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from math import exp
-from typing import Self, TypeVar
+from statistics import fmean
+from typing import NamedTuple, Self, TypeVar
 
 from pydantic import Field, PrivateAttr
 
 from twin.scheduling.capabilities import Outages
 from twin.schema import Message
 from twin.specs.sample import DECODE_READS, ENGINES, READ_ENDS, Sample
-from twin.telemetry.aggregates import ClusterAggregate, NodeAggregate, seconds_covered
+from twin.telemetry.aggregates import ClusterAggregate, seconds_covered
+from twin.telemetry.arrivals import Arrival, SampleGroup, SampleUse
 from twin.telemetry.declaration import UNDECLARED, Declaration
 from twin.telemetry.diagnosis import Diagnosis, DiagnosisMemory, Evidence, find_problems, remember
 from twin.telemetry.figures import Figures, figures_of
@@ -21,6 +24,7 @@ from twin.telemetry.interpretation import (
     without_storage_nics,
 )
 from twin.telemetry.losses import Listening, Losses, LossFinder
+from twin.telemetry.node_load import NodeLoad, load_of
 from twin.telemetry.pods import KnownPods
 from twin.telemetry.recent_load import RecentLoad, SecondOfLoad
 from twin.telemetry.roster import Roster
@@ -74,6 +78,14 @@ class Status(DiagnosedFigures):
     """Failed collectors that belong to no node are keyed by "SOURCE COLLECTOR"."""
 
 
+class Assessment(NamedTuple):
+    """A tick works this out once, for the status, the incidents and the alerts."""
+
+    evidence: Evidence
+    problems: list[Diagnosis]
+    """The diagnosis comes first, and then any standing fault that is not its cause."""
+
+
 class ClusterState(Message):
     """The state holds a view of each source, node and instance, and an aggregate of each recent second."""
 
@@ -87,6 +99,10 @@ class ClusterState(Message):
     """The two sums of the usual hit rate have been decayed up to this time."""
     store_seen_at: float | None = None
     """A sample last showed a store at this time. That counts only where the cluster is not declared."""
+    ended_at: dict[str, float] = {}
+    """These sources have ended on purpose, so an earlier sample that comes late must not bring one back."""
+    backlog_from: float | None = None
+    """The last tick left samples for later, and the oldest of them was taken at this time."""
     roster: Roster = Field(default_factory=Roster)
     pods: KnownPods = Field(default_factory=KnownPods)
     listening: Listening = Field(default_factory=Listening)
@@ -105,8 +121,10 @@ class ClusterState(Message):
 
     def interpret(self, sample: Sample, roles: DeclaredRoles = NO_DECLARED_ROLES) -> Sample:
         """Return the sample with every role filled in, and with no storage NIC unless there is a store."""
+        return self._interpret(sample, roles, self.declaration.has_store)
+
+    def _interpret(self, sample: Sample, roles: DeclaredRoles, has_store: bool | None) -> Sample:
         sample = with_roles(sample, roles)
-        has_store = self.declaration.has_store
         if has_store is None:
             has_store = self.store_seen_at is not None or shows_a_store(sample)
         return sample if has_store else without_storage_nics(sample)
@@ -114,58 +132,104 @@ class ClusterState(Message):
     def add(
         self, source: str, sample: Sample, at: float, roles: DeclaredRoles = NO_DECLARED_ROLES
     ) -> ClusterAggregate:
-        """Take in a sample that was taken at `at`, by the caller's clock, and return its aggregate.
+        """Take in a sample that was taken at `at`, by the caller's clock, and return its aggregate."""
+        [aggregate] = self.add_all([Arrival(source, sample, at)], roles).values()
+        return aggregate
+
+    def add_all(
+        self, arrivals: Iterable[Arrival], roles: DeclaredRoles = NO_DECLARED_ROLES
+    ) -> dict[range, ClusterAggregate]:
+        """Take in samples, and return the aggregate that history is to add to each second of each range.
 
         A sample that is older than its source's latest changes no view here, but history still needs it.
         """
-        sample = self.interpret(sample, roles)
-        node_aggregates = [NodeAggregate.of(node) for node in sample.nodes]
-        aggregate = ClusterAggregate.of(sample, node_aggregates)
+        has_store = self.declaration.has_store
+        groups = defaultdict[SampleUse, SampleGroup](SampleGroup)
+        for arrival in arrivals:
+            sample = self._interpret(arrival.sample, roles, has_store)
+            loads = [load_of(node) for node in sample.nodes]
+            groups[self._take(arrival, sample, loads, has_store)].add(sample, loads, arrival.at)
+        for_history = defaultdict[range, ClusterAggregate](ClusterAggregate)
+        for use, group in groups.items():
+            aggregate = group.aggregate()
+            if use.sets_usual_hit_rate:
+                self._update_usual_hit_rate(aggregate, group.newest_at, fmean(group.intervals_s))
+            for second in use.live_seconds[-MAX_SECONDS_OF_A_SAMPLE:]:
+                if second not in self.seconds:
+                    self.seconds[second] = ClusterAggregate()
+                self.seconds[second].merge(aggregate)
+            if use.is_steering:
+                aggregate.steered_s.add(len(group.intervals_s))
+            for_history[use.history_seconds].merge(aggregate)
+        return for_history
+
+    def _take(
+        self, arrival: Arrival, sample: Sample, loads: list[NodeLoad], has_store: bool | None
+    ) -> SampleUse:
+        """Update the views from a sample that has been interpreted, and say where its aggregate belongs."""
+        source = arrival.source
+        at = arrival.at
         latest = self.sources.get(source)
+        history_seconds = self.seconds_for_history(source, sample, at)
         if sample.only_for == "history":
-            self._update_usual_hit_rate(aggregate, at, sample.interval_s)
             if latest:
                 latest.history_until = at
-            return aggregate
+            return SampleUse(history_seconds, range(0), True, arrival.is_steering)
         namesake_at = None
         if latest and _is_from_a_namesake(sample, at, latest):
             namesake_at = min(at, latest.at)
-        if latest and at < latest.at:
-            if namesake_at is not None:
+        live_seconds = seconds_covered(sample, at)
+        if at < (latest.at if latest else self.ended_at.get(source, at)):
+            if latest and namesake_at is not None:
                 latest.namesake_at = namesake_at
-                self._add_to_seconds(sample, at, aggregate)
-            return aggregate
-        if self.declaration.has_store is None and shows_a_store(sample):
+            else:
+                self._take_late_events(sample, at)
+                # During a backlog, the sample that overtook this one has stood in for it.
+                if sample.only_for or self.backlog_from is not None:
+                    live_seconds = range(0)
+            return SampleUse(history_seconds, live_seconds, False, arrival.is_steering)
+
+        if arrival.overtakes:
+            heard_until = round(latest.at) if latest else 0
+            first_second = max(heard_until, live_seconds.stop - 2 * DIAGNOSIS_WINDOW_S)
+            live_seconds = range(min(first_second, live_seconds.start), live_seconds.stop)
+        if has_store is None and shows_a_store(sample):
             self.store_seen_at = at
-        failures = {f"{source} {name}": detail for name, detail in failures_of(sample.collectors).items()}
-        if sample.only_for is None:
-            self._update_usual_hit_rate(aggregate, at, sample.interval_s)
-        self.sources[source] = SourceView(
-            at=at,
-            interval_s=sample.interval_s,
-            first_seen_at=latest.first_seen_at if latest else at,
-            boot_id=sample.boot_id,
-            namesake_at=namesake_at,
-            failed_collectors=failures,
-            dead_instances=sample.dead_instances,
-            history_until=latest.history_until if latest and sample.only_for else None,
-        )
-        self._add_to_seconds(sample, at, aggregate)
-        for node, node_aggregate in zip(sample.nodes, node_aggregates, strict=True):
-            old_node = self.nodes.get(node.name)
-            self.nodes[node.name] = view_node(node, node_aggregate, source, at, sample.interval_s, old_node)
-        self._update_reads(sample)
+        self.sources[source] = _view_source(arrival, latest, namesake_at)
+        self._update_views(arrival, sample, loads)
+        return SampleUse(history_seconds, live_seconds, sample.only_for is None, arrival.is_steering)
+
+    def _update_views(self, arrival: Arrival, sample: Sample, loads: list[NodeLoad]) -> None:
+        source = arrival.source
+        at = arrival.at
+        interval_s = sample.interval_s
+        for load in loads:
+            old_node = self.nodes.get(load.node.name)
+            was_silent = old_node is not None and old_node.is_stale(at) and not arrival.overtakes
+            self.nodes[load.node.name] = view_node(load, source, at, interval_s, old_node, was_silent)
+        if sample.reads:
+            self._update_reads(sample)
         for instance in sample.instances:
             old_view = self.instances.get(instance.name)
-            self.instances[instance.name] = view_instance(instance, source, at, sample.interval_s, old_view)
+            self.instances[instance.name] = view_instance(instance, source, at, interval_s, old_view)
         if sample.pods:
             self.pods.hear(source, sample.pods, at)
-        for name in sample.departed_nodes:
-            if name not in self.roster.nodes:
-                self.nodes.pop(name, None)
+        self._drop_departed(sample, at)
         if sample.final:
             self.drop(source)
-        return aggregate
+            self.ended_at[source] = at
+
+    def _take_late_events(self, sample: Sample, at: float) -> None:
+        """Take from an overtaken sample what no later sample repeats."""
+        self._drop_departed(sample, at)
+        for instance in sample.instances:
+            if instance.restarted and instance.name in self.instances:
+                self.instances[instance.name].restarts += 1
+
+    def _drop_departed(self, sample: Sample, at: float) -> None:
+        for name in sample.departed_nodes:
+            if name in self.nodes and name not in self.roster.nodes and self.nodes[name].at <= at:
+                del self.nodes[name]
 
     def seconds_for_history(self, source: str, sample: Sample, at: float) -> range:
         """Return the seconds that a sample adds to history. Call this before `add`."""
@@ -177,12 +241,6 @@ class ClusterState(Message):
         if sample.only_for and latest and latest.history_until and round(latest.history_until) in seconds:
             return range(round(latest.history_until), seconds.stop)
         return seconds
-
-    def _add_to_seconds(self, sample: Sample, at: float, aggregate: ClusterAggregate) -> None:
-        for second in seconds_covered(sample, at)[-MAX_SECONDS_OF_A_SAMPLE:]:
-            if second not in self.seconds:
-                self.seconds[second] = ClusterAggregate()
-            self.seconds[second].merge(aggregate)
 
     def _update_reads(self, sample: Sample) -> None:
         # A sample may give the reads of a node that another source reports.
@@ -200,7 +258,7 @@ class ClusterState(Message):
         self.usual_prompt_tokens = decay * self.usual_prompt_tokens + hit_rate.denominator * interval_s
         self.usual_at = max(at, self.usual_at)
 
-    def advance(self, now: float) -> None:
+    def advance(self, now: float) -> Assessment:
         """Bring up to date what depends on the course of time. Call this once a second, after the samples."""
         self.listening.check(self.sources, now)
         self._drop_removed(now)
@@ -208,8 +266,12 @@ class ClusterState(Message):
             self._follow_pods(now)
             self._drop_replaced_gateways(now)
         self._add_to_recent_load(now)
-        remember(self.evidence(now), self.memory)
         self.forget(now)
+        losses = self.losses(now)
+        if self.pods.reports:
+            self._note_dead_engines(losses, now)
+        evidence = self._evidence(losses, now)
+        return Assessment(evidence, remember(evidence, self.memory))
 
     def _drop_removed(self, now: float) -> None:
         """Drop what is no longer declared, once it has stopped reporting."""
@@ -226,9 +288,6 @@ class ClusterState(Message):
         """Expect nothing of the pods that are leaving, nor of nodes with none, and drop both when silent."""
         declared_pods = self.roster.instances if self.roster.follows_pods else ()
         self.roster = self.roster.after_pods(self.pods.departed(declared_pods), self.nodes)
-        losses = self.losses(now)
-        symptoms = {name: "has stopped with its node" for node in losses.nodes for name in node.instances}
-        self.pods.note_dead_engines(symptoms | {each.name: each.symptom for each in losses.instances}, now)
         for name in self.roster.podless_nodes:
             if self.nodes[name].is_stale(now):
                 self.drop_node(name, now)
@@ -239,6 +298,10 @@ class ClusterState(Message):
             for name, view in self.instances.items()
             if view.state != "retired" and not (view.is_stale(now) and view.source in live_sources)
         }
+
+    def _note_dead_engines(self, losses: Losses, now: float) -> None:
+        symptoms = {name: "has stopped with its node" for node in losses.nodes for name in node.instances}
+        self.pods.note_dead_engines(symptoms | {each.name: each.symptom for each in losses.instances}, now)
 
     def _drop_replaced_gateways(self, now: float) -> None:
         """A gateway whose pod is lost never comes back under its name, so a newer one takes its place."""
@@ -263,6 +326,7 @@ class ClusterState(Message):
         self.sources = _without_forgotten(self.sources, now)
         self.nodes = _without_forgotten(self.nodes, now)
         self.instances = _without_forgotten(self.instances, now)
+        self.ended_at = {name: at for name, at in self.ended_at.items() if now - at <= FORGET_AFTER_S}
         if self.pods.heard_at is not None and now - self.pods.heard_at > FORGET_AFTER_S:
             self.pods = KnownPods()
             self.roster = self.roster.after_pods(departed=frozenset(), reporting_nodes=())
@@ -291,24 +355,47 @@ class ClusterState(Message):
     def live_sources(self, now: float) -> dict[str, SourceView]:
         return {name: source for name, source in self.sources.items() if not source.is_stale(now)}
 
+    def is_catching_up(self, source: str, now: float) -> bool:
+        return source in self.sources and self.sources[source].is_catching_up(now)
+
+    def history_behind_from(self, now: float) -> float | None:
+        """Return the time from which history lacks samples that are on their way, if it lacks any."""
+        ends = [source.at for source in self.sources.values() if source.is_catching_up(now)]
+        if self.backlog_from is not None:
+            ends.append(self.backlog_from)
+        return min(ends, default=None)
+
     def complete_until(self, now: float) -> int | None:
         """Return the second up to which every live source has reported, or None if no source is live."""
-        sources = self.live_sources(now).values()
-        return min((round(source.namesake_at or source.at) for source in sources), default=None)
+        ends = [each.namesake_at or each.at for each in self.sources.values() if not each.is_stale(now)]
+        return round(min(ends)) if ends else None
 
     def history_until(self, now: float) -> int | None:
         """Return the second up to which history has every live source's samples, or None if none is live."""
         until = self.complete_until(now)
-        return None if until is None else min([until, *history_ends(self.sources, now)])
+        return None if until is None else min([until, *self._history_ends(now)])
 
     def history_end(self, now: float) -> float:
-        """Return the present, or the earlier time at which the history of a source with late data ends."""
-        return min([now, *history_ends(self.sources, now)])
+        """Return the present, or the earlier time at which history ends because data is late."""
+        return min([now, *self._history_ends(now)])
+
+    def _history_ends(self, now: float) -> list[int]:
+        """Return where a backlog starts, and where each live source that sends history apart has got to."""
+        apart = [
+            each.history_until
+            for each in self.sources.values()
+            if each.history_until and not each.is_stale(now)
+        ]
+        ends = [round(end) for end in apart if now - end <= MAX_HISTORY_LAG_S]
+        if self.backlog_from is not None:
+            ends.append(round(self.backlog_from))
+        return ends
 
     def failure(self, collector: str, now: float) -> str | None:
         """Return what a live source says is wrong with its collector of that name, if any does."""
-        for name, source in self.live_sources(now).items():
-            if detail := source.failed_collectors.get(f"{name} {collector}"):
+        for name, source in self.sources.items():
+            detail = source.failed_collectors and source.failed_collectors.get(f"{name} {collector}")
+            if detail and not source.is_stale(now):
                 return detail
         return None
 
@@ -340,13 +427,20 @@ class ClusterState(Message):
 
     def problems(self, now: float) -> list[Diagnosis]:
         """Return the diagnosis, followed by any standing fault that is not its cause."""
-        return find_problems(self.evidence(now), self.memory)
+        return self.assess(now).problems
+
+    def assess(self, now: float) -> Assessment:
+        evidence = self.evidence(now)
+        return Assessment(evidence, find_problems(evidence, self.memory))
 
     def losses(self, now: float) -> Losses:
         views = (self.sources, self.nodes, self.instances)
         return LossFinder(*views, self.roster, self.listening, self.pods.lost, now).find()
 
     def evidence(self, now: float) -> Evidence:
+        return self._evidence(self.losses(now), now)
+
+    def _evidence(self, losses: Losses, now: float) -> Evidence:
         return Evidence(
             figures=self.figures(now, DIAGNOSIS_WINDOW_S),
             shape=self.shape(),
@@ -356,23 +450,28 @@ class ClusterState(Message):
             usual_hit_rate=quotient(self.usual_hit_tokens, self.usual_prompt_tokens),
             engine_failures=self.failure(ENGINES, now),
             last_second=self.figures(now, 1),
-            losses=self.losses(now),
-            silent_agents=[] if self.live_sources(now) else sorted(self.sources),
+            losses=losses,
+            silent_agents=sorted(self.sources) if self._is_silent(now) else [],
             recent_load=self.recent_load,
             now=now,
         )
 
-    def status(self, now: float) -> Status:
+    def _is_silent(self, now: float) -> bool:
+        return all(source.is_stale(now) for source in self.sources.values())
+
+    def status(self, now: float, assessment: Assessment | None = None) -> Status:
+        """Return the status. A caller that has assessed the state already saves that work."""
         failed_collectors: dict[str, str] = {}
-        for source in self.live_sources(now).values():
-            failed_collectors |= source.failed_collectors
-        diagnosis, *other_problems = self.problems(now)
+        for source in self.sources.values():
+            if source.failed_collectors and not source.is_stale(now):
+                failed_collectors |= source.failed_collectors
+        evidence, (diagnosis, *other_problems) = assessment or self.assess(now)
         return Status(
             **dict(self.figures(now, STATUS_WINDOW_S)),
             at=self.complete_until(now),
             diagnosis=diagnosis,
             other_problems=other_problems,
-            shape=self.shape(),
+            shape=evidence.shape,
             nodes=sorted(self._node_views(now), key=lambda view: display_order(view.role, view.name)),
             instances=sorted(self._instance_views(now), key=lambda view: display_order(view.role, view.name)),
             failed_collectors=failed_collectors,
@@ -385,10 +484,22 @@ class ClusterState(Message):
         return [view.as_stale() if view.is_stale(now) else view for view in self.instances.values()]
 
 
-def history_ends(sources: Mapping[str, SourceView], now: float) -> list[int]:
-    """Return where history ends for each live source that sends it apart from its live samples."""
-    ends = [source.history_until for source in sources.values() if not source.is_stale(now)]
-    return [round(end) for end in ends if end is not None and now - end <= MAX_HISTORY_LAG_S]
+def _view_source(arrival: Arrival, latest: SourceView | None, namesake_at: float | None) -> SourceView:
+    sample = arrival.sample
+    failures = failures_of(sample.collectors)
+    view = SourceView(
+        at=arrival.at,
+        interval_s=sample.interval_s,
+        first_seen_at=latest.first_seen_at if latest else arrival.at,
+        boot_id=sample.boot_id,
+        namesake_at=namesake_at,
+        failed_collectors={f"{arrival.source} {name}": detail for name, detail in failures.items()},
+        dead_instances=sample.dead_instances,
+        history_until=latest.history_until if latest and sample.only_for else None,
+    )
+    if arrival.stored_at and view.is_stale(arrival.stored_at):
+        view.late_sample_stored_at = arrival.stored_at
+    return view
 
 
 def _is_from_a_namesake(sample: Sample, at: float, latest: SourceView) -> bool:

@@ -122,7 +122,8 @@ class LossFinder:
         if node.source not in self._sources or len(self._nodes_by_source[node.source]) > 1:
             return False
         others_have_reported_since = bool(self._live_sources) and node.is_stale(self._heard_at)
-        is_excused = self._listening.excuses(self._sources[node.source], self._now)
+        agent = self._sources[node.source]
+        is_excused = agent.is_catching_up(self._now) or self._listening.excuses(agent, self._now)
         return others_have_reported_since and not is_excused
 
     def _instances_on(self, node: NodeView) -> list[str]:

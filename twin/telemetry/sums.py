@@ -1,11 +1,12 @@
 """An aggregate is made of sums, ratios and histograms. Each adds across nodes and across seconds.
 
 Means and percentiles do not add, so a ratio keeps both of its terms and a histogram keeps its counts.
-`add` takes one reading. `merge` takes another quantity of the same type, counted `weight` times.
+`add` takes one reading, and `add_all` many.
+`merge` takes another quantity of the same type, counted `weight` times.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol, Self, TypeVar
@@ -38,6 +39,10 @@ class Sum:
         if value is not None:
             self.value = (self.value or 0) + value
 
+    def add_all(self, values: list[float | None]) -> None:
+        if known := [value for value in values if value is not None]:
+            self.add(sum(known))
+
     def merge(self, other: Self, weight: float = 1) -> None:
         if other.value is not None:
             self.value = (self.value or 0) + other.value * weight
@@ -59,6 +64,11 @@ class RatioSum:
         if numerator is not None:
             self.numerator = (self.numerator or 0) + numerator
             self.denominator += out_of
+
+    def add_all(self, values: list[float | None]) -> None:
+        """Add readings to a ratio that is their mean."""
+        if known := [value for value in values if value is not None]:
+            self.add(sum(known), out_of=len(known))
 
     def merge(self, other: Self, weight: float = 1) -> None:
         if other.numerator is not None:
@@ -84,6 +94,21 @@ class HistogramSum:
         if histogram is not None:
             self.sum_s = (self.sum_s or 0) + histogram.sum_s / interval_s
             self.add_bins(histogram.bins, interval_s)
+
+    def add_all(self, timed_histograms: list[tuple[Histogram, float]]) -> None:
+        """Add one second's share of each histogram, which comes with the length of its interval."""
+        if timed_histograms:
+            sum_s = sum([histogram.sum_s / interval_s for histogram, interval_s in timed_histograms])
+            self.sum_s = (self.sum_s or 0) + sum_s
+            self.add_all_bins([(histogram.bins, interval_s) for histogram, interval_s in timed_histograms])
+
+    def add_all_bins(self, timed_bins: Iterable[tuple[Bins, float]]) -> None:
+        # Engines share their edges, so each pair of edges is rounded only once.
+        counts = defaultdict[tuple[float, float | None], float](float)
+        for bins, interval_s in timed_bins:
+            for low, high, count in bins:
+                counts[low, high] += count / interval_s
+        self.add_bins([(low, high, count) for (low, high), count in counts.items()])
 
     def add_bins(self, bins: Bins | None, interval_s: float = 1) -> None:
         """Add one second's share of values that were counted over `interval_s`."""

@@ -1,33 +1,37 @@
-"""A view is the latest report of one source, node or instance, with what is remembered of earlier ones."""
+"""A view is the latest report of one source, node or instance, with what is remembered of earlier ones.
 
+Views are dataclasses, since a tick makes thousands of them, from samples that have been validated already.
+"""
+
+from dataclasses import dataclass, field
 from math import exp
-from statistics import fmean, median
-from typing import NamedTuple, Self
+from statistics import median
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AliasChoices, Field
 
-from twin.schema import Message
 from twin.specs.roles import ROLES, Role
 from twin.specs.sample import (
     CollectorHealth,
     EngineSample,
     GpuSample,
-    Histogram,
     InstanceSample,
     InstanceState,
     NicSample,
-    NodeSample,
     ReadActivity,
 )
 from twin.specs.topology import NicRole
-from twin.telemetry.aggregates import NodeAggregate
 from twin.telemetry.bandwidth import Bandwidth
+from twin.telemetry.histograms import NEGLIGIBLE
+from twin.telemetry.node_load import NodeLoad
 from twin.telemetry.sums import quotient
 
 GIGABITS_PER_BYTE = 8e-9
 
 STALE_AFTER_S = 5
 """A reporter is stale once it has been silent for two of its intervals and this much longer."""
+CATCHING_UP_FOR_S = 30
+"""An agent that sends its spool may wait this long for each batch to be stored."""
 
 BUSY_GPU = 0.5
 """Only GPUs that are busier than this have their clocks compared, because an idle GPU lowers its clock."""
@@ -47,8 +51,11 @@ MIN_REMEMBERED_STEPS = 6
 LOAD_MEMORY_S = 10
 """A reading's weight in a rank's mean load falls by a factor of e over this long."""
 
+_UNMEASURED = Bandwidth()
 
-class LastReport(Message):
+
+@dataclass(slots=True, kw_only=True)
+class LastReport:
     """A source, node or instance last reported at this time, and reports at this interval."""
 
     at: float
@@ -58,17 +65,25 @@ class LastReport(Message):
         return now - self.at > STALE_AFTER_S + 2 * self.interval_s
 
 
+@dataclass(slots=True, kw_only=True)
 class SourceView(LastReport):
     first_seen_at: float | None = None
     boot_id: str | None = None
     namesake_at: float | None = None
     """Another agent runs under the same name, and has reported up to this earlier time."""
-    failed_collectors: dict[str, str] = {}
+    failed_collectors: dict[str, str] = field(default_factory=dict)
     """Each failure's detail is keyed by "SOURCE COLLECTOR"."""
     dead_instances: dict[str, str] | None = None
     """A gateway has found these instances dead. It is None for a source that probes no instance."""
     history_until: float | None = None
     """The source sends history apart from its live samples, and has sent it up to this time."""
+    late_sample_stored_at: float | None = None
+    """The latest sample was stale already when it was stored, at this time."""
+
+    def is_catching_up(self, now: float) -> bool:
+        """Say whether the agent is heard, but is still sending the samples that it had to spool."""
+        stored_at = self.late_sample_stored_at
+        return stored_at is not None and now - stored_at <= CATCHING_UP_FOR_S and self.is_stale(now)
 
 
 def failures_of(collectors: dict[str, CollectorHealth]) -> dict[str, str]:
@@ -86,12 +101,14 @@ def link_speed(bytes_per_s: float) -> str:
     return f"{bytes_per_s * GIGABITS_PER_BYTE:g} Gb/s"
 
 
-class NicView(Message):
+@dataclass(slots=True)
+class NicView:
     name: str
     role: NicRole
     speed_bytes_per_s: float | None
 
 
+@dataclass(slots=True, kw_only=True)
 class NodeView(LastReport):
     name: str
     source: str
@@ -101,17 +118,17 @@ class NodeView(LastReport):
     read_bytes_per_s: float | None = None
     storage_nic_use: float | None = None
     compute_nic_use: float | None = None
-    slowest_nics: dict[NicRole, NicView] = {}
+    slowest_nics: dict[NicRole, NicView] = field(default_factory=dict)
     storage_bytes_per_s: float | None = None
     """The storage NICs have this line rate together. It is 0 if all of them are down."""
-    link_faults: list[str] = []
+    link_faults: list[str] = field(default_factory=list)
     slow_gpu: str | None = None
     slow_since: float | None = None
     suspect_until: float = 0
     """The node was silent or slow, so adaptive plans avoid it until this time."""
     read_backlog_s: float | None = None
-    bandwidth: Bandwidth = Field(default_factory=Bandwidth)
-    failed_collectors: dict[str, str] = {}
+    bandwidth: Bandwidth = _UNMEASURED
+    failed_collectors: dict[str, str] = field(default_factory=dict)
 
     @property
     def full_speed_bytes_per_s(self) -> float | None:
@@ -130,21 +147,25 @@ class NodeView(LastReport):
 
     def as_stale(self) -> "NodeView":
         """Return the view of this node once it has fallen silent, which shows no figures."""
-        lasting = self.model_dump(include={"name", "source", "role", "at", "interval_s", "gpus"})
-        return NodeView(**lasting, stale=True)
+        return NodeView(
+            name=self.name,
+            source=self.source,
+            role=self.role,
+            at=self.at,
+            interval_s=self.interval_s,
+            gpus=self.gpus,
+            stale=True,
+        )
 
 
 def view_node(
-    node: NodeSample,
-    aggregate: NodeAggregate,
-    source: str,
-    at: float,
-    interval_s: float,
-    old: NodeView | None,
+    load: NodeLoad, source: str, at: float, interval_s: float, old: NodeView | None, was_silent: bool
 ) -> NodeView:
     """Return a node's view after a new sample. `old` is its view until now."""
-    nics = [nic for nic in node.nics if nic.role != "other"]
-    line_rate = 0 if _storage_nics_are_down(nics) else aggregate.storage_line_rate
+    node, storage, compute = load
+    line_rate = storage.line_rate or None
+    if line_rate is None and _storage_nics_are_down(node.nics):
+        line_rate = 0
     slow_gpu = _describe_slow_gpu(node.gpus)
     slow_since = None
     if slow_gpu:
@@ -156,17 +177,17 @@ def view_node(
         at=at,
         interval_s=interval_s,
         gpus=len(node.gpus) or None,
-        read_bytes_per_s=aggregate.storage_bytes.value,
-        storage_nic_use=aggregate.storage_nic_use.value,
-        compute_nic_use=aggregate.compute_nic_use.value,
-        slowest_nics=_slowest_nics(nics),
+        read_bytes_per_s=storage.total,
+        storage_nic_use=quotient(storage.rated, storage.line_rate),
+        compute_nic_use=quotient(compute.rated, compute.line_rate),
+        slowest_nics=_slowest_nics(node.nics),
         storage_bytes_per_s=line_rate,
-        read_backlog_s=aggregate.read_backlog_s.value,
+        read_backlog_s=quotient(node.read_queue_bytes, storage.line_rate),
         bandwidth=_bandwidth_still_valid(old, line_rate),
-        link_faults=_link_faults(nics),
+        link_faults=_link_faults(node.nics),
         slow_gpu=slow_gpu,
         slow_since=slow_since,
-        suspect_until=_suspect_until(old, slow_since, at),
+        suspect_until=_suspect_until(old, slow_since, at, was_silent),
         failed_collectors=failures_of(node.collectors),
     )
 
@@ -178,17 +199,24 @@ def _storage_nics_are_down(nics: list[NicSample]) -> bool:
 
 def _slowest_nics(nics: list[NicSample]) -> dict[NicRole, NicView]:
     """Return the slowest NIC of each role, among those that are up and report their speed."""
-    rated = [nic for nic in nics if nic.up and nic.speed_bytes_per_s]
     slowest: dict[NicRole, NicView] = {}
-    for role in dict.fromkeys(nic.role for nic in rated):
-        nic = min((each for each in rated if each.role == role), key=lambda each: each.speed_bytes_per_s or 0)
-        slowest[role] = NicView(name=nic.name, role=role, speed_bytes_per_s=nic.speed_bytes_per_s)
+    for nic in nics:
+        speed = nic.speed_bytes_per_s
+        if speed and nic.up and nic.role != "other":
+            so_far = slowest.get(nic.role)
+            if so_far is None or speed < (so_far.speed_bytes_per_s or 0):
+                slowest[nic.role] = NicView(nic.name, nic.role, speed)
     return slowest
 
 
 def _link_faults(nics: list[NicSample]) -> list[str]:
-    down = [f"{nic.name} is down" for nic in nics if nic.up is False]
-    erring = [f"{nic.name} counts {nic.errors_per_s:.3g} errors a second" for nic in nics if nic.errors_per_s]
+    faulty = [nic for nic in nics if (nic.up is False or nic.errors_per_s) and nic.role != "other"]
+    if not faulty:
+        return []
+    down = [f"{nic.name} is down" for nic in faulty if nic.up is False]
+    erring = [
+        f"{nic.name} counts {nic.errors_per_s:.3g} errors a second" for nic in faulty if nic.errors_per_s
+    ]
     return down + erring
 
 
@@ -196,15 +224,15 @@ def _bandwidth_still_valid(old: NodeView | None, line_rate: float | None) -> Ban
     """Return what has been measured so far, unless the line rate has changed since."""
     if old and line_rate in (None, old.storage_bytes_per_s):
         return old.bandwidth
-    return Bandwidth()
+    return _UNMEASURED
 
 
-def _suspect_until(old: NodeView | None, slow_since: float | None, at: float) -> float:
+def _suspect_until(old: NodeView | None, slow_since: float | None, at: float, was_silent: bool) -> float:
     if old is None:
         return 0
     if slow_since is not None and at >= slow_since + SLOW_FOR_S:
         return at + SUSPECT_AFTER_SLOWNESS_S
-    if old.is_stale(at):
+    if was_silent:
         return max(old.suspect_until, at + SUSPECT_AFTER_SILENCE_S)
     return old.suspect_until
 
@@ -215,10 +243,10 @@ def _describe_slow_gpu(gpus: list[GpuSample]) -> str | None:
     }
     if len(clocks_mhz) < MIN_GPUS_COMPARED:
         return None
-    slowest = min(clocks_mhz, key=lambda name: clocks_mhz[name])
     usual_mhz = median(clocks_mhz.values())
-    if clocks_mhz[slowest] >= SLOW_CLOCK_SHARE * usual_mhz:
+    if min(clocks_mhz.values()) >= SLOW_CLOCK_SHARE * usual_mhz:
         return None
+    slowest = min(clocks_mhz, key=lambda name: clocks_mhz[name])
     return f"{slowest} runs at {clocks_mhz[slowest]:.0f} MHz, and its peers at {usual_mhz:.0f} MHz"
 
 
@@ -262,6 +290,7 @@ class RankLoad(NamedTuple):
         return self.waiting + self.running
 
 
+@dataclass(slots=True, kw_only=True)
 class InstanceView(LastReport):
     name: str
     source: str = ""
@@ -278,20 +307,30 @@ class InstanceView(LastReport):
     free_kv_tokens: int | None = None
 
 
+@dataclass(slots=True, kw_only=True)
 class TrackedInstance(InstanceView):
     """The state also tracks each rank's load and steps, which only the diagnosis needs."""
 
-    step_times: dict[int, StepTimes] = Field({}, validation_alias=AliasChoices("step_times", "paces"))
+    step_times: Annotated[
+        dict[int, StepTimes], Field(validation_alias=AliasChoices("step_times", "paces"))
+    ] = field(default_factory=dict)
     """The step times are keyed by rank. An earlier release stored them as `paces`."""
-    loads: dict[int, RankLoad] = {}
+    loads: dict[int, RankLoad] = field(default_factory=dict)
     """The loads are keyed by rank, and kept for a colocated instance only."""
 
     def as_stale(self) -> Self:
         """Return the view of this instance once it has fallen silent, which shows no figures."""
-        lasting = self.model_dump(
-            include={"name", "source", "role", "at", "interval_s", "first_seen_at", "answered_at", "restarts"}
+        return type(self)(
+            name=self.name,
+            source=self.source,
+            role=self.role,
+            at=self.at,
+            interval_s=self.interval_s,
+            first_seen_at=self.first_seen_at,
+            answered_at=self.answered_at,
+            restarts=self.restarts,
+            state="retired" if self.state == "retired" else "stale",
         )
-        return type(self)(**lasting, state="retired" if self.state == "retired" else "stale")
 
 
 def view_instance(
@@ -328,7 +367,7 @@ def view_instance(
         engines=len(engines),
         waiting=sum(waiting) if waiting else None,
         running=sum(running) if running else None,
-        kv_usage=fmean(kv_usage) if kv_usage else None,
+        kv_usage=sum(kv_usage) / len(kv_usage) if kv_usage else None,
         free_kv_tokens=round(sum(free_kv_tokens)) if free_kv_tokens else None,
         step_times=_step_times_after(old.step_times if old else {}, engines, interval_s),
         loads=loads,
@@ -339,6 +378,7 @@ def _loads_after(
     earlier_by_rank: dict[int, RankLoad], engines: list[EngineSample], interval_s: float
 ) -> dict[int, RankLoad]:
     decay = exp(-interval_s / LOAD_MEMORY_S)
+    weight = 1 - decay
     by_rank = {}
     for engine in engines:
         if engine.waiting is None or engine.running is None:
@@ -347,8 +387,12 @@ def _loads_after(
             engine.waiting, engine.running, engine.kv_usage or 0, _uncached_tokens_per_s(engine)
         )
         earlier = earlier_by_rank.get(engine.rank, latest)
-        means = (decay * old + (1 - decay) * new for old, new in zip(earlier, latest, strict=True))
-        by_rank[engine.rank] = RankLoad(*means)
+        by_rank[engine.rank] = RankLoad(
+            decay * earlier.waiting + weight * latest.waiting,
+            decay * earlier.running + weight * latest.running,
+            decay * earlier.kv_usage + weight * latest.kv_usage,
+            decay * earlier.uncached_tokens_per_s + weight * latest.uncached_tokens_per_s,
+        )
     return by_rank
 
 
@@ -363,21 +407,24 @@ def _step_times_after(
     usual_decay = exp(-interval_s / STEP_MEMORY_S)
     by_rank = {}
     for engine in engines:
-        if engine.tpot is None or engine.running is None:
+        tpot = engine.tpot
+        running = engine.running
+        if tpot is None or running is None:
             continue
-        earlier = earlier_by_rank.get(engine.rank, _NO_STEPS)
-        new_steps = sum(count for _low, _high, count in engine.tpot.bins)
-        has_few_steps = engine.running > 0 and earlier.steps < MIN_REMEMBERED_STEPS
-        decay = 1 if has_few_steps else usual_decay
+        steps, total_s, total_batch, total_speed = earlier_by_rank.get(engine.rank, _NO_STEPS)
+        has_few_steps = running > 0 and steps < MIN_REMEMBERED_STEPS
+        decay = 1.0 if has_few_steps else usual_decay
+        new_steps = 0.0
+        new_speed = 0.0
+        for low, high, count in tpot.bins:
+            new_steps += count
+            middle_s = (low + (high or low)) / 2  # Each observation is taken to lie here.
+            if middle_s > NEGLIGIBLE:
+                new_speed += count / middle_s
         by_rank[engine.rank] = StepTimes(
-            steps=decay * earlier.steps + new_steps,
-            total_s=decay * earlier.total_s + engine.tpot.sum_s,
-            total_batch=decay * earlier.total_batch + new_steps * engine.running,
-            total_speed=decay * earlier.total_speed + _total_speed(engine.tpot),
+            decay * steps + new_steps,
+            decay * total_s + tpot.sum_s,
+            decay * total_batch + new_steps * running,
+            decay * total_speed + new_speed,
         )
     return by_rank
-
-
-def _total_speed(tpot: Histogram) -> float:
-    """Return the sum of the observations' inverses, taking each to lie in the middle of its bin."""
-    return sum(quotient(count, (low + (high or low)) / 2) or 0 for low, high, count in tpot.bins)

@@ -83,17 +83,17 @@ def diagnose(evidence: Evidence, memory: DiagnosisMemory | None = None) -> Diagn
 
 def find_problems(evidence: Evidence, memory: DiagnosisMemory) -> list[Diagnosis]:
     """Return the diagnosis, followed by any standing fault that is not its cause."""
-    first, *others = _explain(_limit_apart_from_standing(evidence), _standing(evidence), evidence, memory)
-    return [classes.for_classes(first, evidence.figures), *others]
+    return _problems(_limit_apart_from_standing(evidence), _standing(evidence), evidence, memory)
 
 
-def remember(evidence: Evidence, memory: DiagnosisMemory) -> None:
-    """Bring the memory up to date. Call this about once a second."""
+def remember(evidence: Evidence, memory: DiagnosisMemory) -> list[Diagnosis]:
+    """Bring the memory up to date, and return what `find_problems` now would. Call this once a second."""
     limit = _limit_apart_from_standing(evidence)
     standing = _standing(evidence)
     memory.note_limit(limit, standing, evidence)
     first, *_ = _explain(limit, standing, evidence, memory)
     memory.note_fault(first if recovery.leaves_a_backlog(first) else None, evidence)
+    return _problems(limit, standing, evidence, memory)
 
 
 def find_limit(evidence: Evidence, rules: Iterable[Rule] = RULES) -> Diagnosis:
@@ -110,6 +110,13 @@ def _limit_apart_from_standing(evidence: Evidence) -> Diagnosis:
 
 def _standing(evidence: Evidence) -> list[Diagnosis]:
     return [fault for rule in STANDING_RULES if (fault := rule(evidence))]
+
+
+def _problems(
+    limit: Diagnosis, standing: list[Diagnosis], evidence: Evidence, memory: DiagnosisMemory
+) -> list[Diagnosis]:
+    first, *others = _explain(limit, standing, evidence, memory)
+    return [classes.for_classes(first, evidence.figures), *others]
 
 
 def _explain(

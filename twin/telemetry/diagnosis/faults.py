@@ -178,15 +178,24 @@ def _ranks_with_slow_steps(evidence: Evidence, role: Role) -> list[str]:
     # The TPOT of a request that waits for a place in decode's batch shows that queue, and not a step.
     if role == "decode" and (figures.waiting.decode or 0) >= MOSTLY_WAITING * (figures.running.decode or 0):
         return []
+    instances = [instance for instance in evidence.instances if instance.role == role]
+    steps_s = [
+        total_s / steps
+        for instance in instances
+        for steps, total_s, _, _ in instance.step_times.values()
+        if steps >= MIN_STEPS_COMPARED
+    ]
+    if len(steps_s) < MIN_RANKS_COMPARED:
+        return []
+    usual_step_s = median(steps_s)
+    if max(steps_s) <= SLOW_STEP_FACTOR * usual_step_s:
+        return []
     ranks = {
         f"{instance.name} rank {rank}": times
-        for instance in evidence.instances
+        for instance in instances
         for rank, times in instance.step_times.items()
-        if instance.role == role and times.steps >= MIN_STEPS_COMPARED
+        if times.steps >= MIN_STEPS_COMPARED
     }
-    if len(ranks) < MIN_RANKS_COMPARED:
-        return []
-    usual_step_s = median(times.mean_s for times in ranks.values())
     usual_batch = median(times.mean_batch for times in ranks.values())
     usual_request_s = _time_per_request_s(usual_step_s, usual_batch)
     slowed_by_prompts = _ranks_slowed_by_prompts(evidence, ranks) if role == "colocated" else set()

@@ -1,0 +1,117 @@
+"""The control plane's background tasks outlive their failures, and say what has failed."""
+
+import asyncio
+
+import pytest
+from celery import Celery
+from django.db import OperationalError
+
+from controlplane import clock, tasks
+from controlplane.alerts import delivery
+from controlplane.alerts.models import DestinationState
+from controlplane.alerts.webhook import Webhook
+from controlplane.sockets import agent, base, feed, writer
+
+
+def failing(error):
+    def fail(*_arguments):
+        raise error
+
+    return fail
+
+
+def run(coroutine):
+    return asyncio.run(asyncio.wait_for(coroutine, 60))
+
+
+async def events_until_closed(socket):
+    """Connect to the socket, and return what it sends."""
+    incoming = asyncio.Queue()
+    incoming.put_nowait({"type": "websocket.connect"})
+    sent = []
+
+    async def send(event):
+        sent.append(event)
+        if event["type"] == "websocket.close":
+            incoming.put_nowait({"type": "websocket.disconnect", "code": 1006})
+
+    await socket({"type": "websocket", "headers": []}, incoming.get, send)
+    return sent
+
+
+def test_an_agent_that_connects_during_an_outage_is_told_to_try_again(monkeypatch):
+    monkeypatch.setattr(agent.tokens, "authenticate", failing(OperationalError()))
+    accept, close = run(events_until_closed(agent.AgentSocket()))
+    assert accept["type"] == "websocket.accept"
+    assert (close["code"], close["reason"]) == (1013, "the database does not answer; try again")
+
+
+def test_the_feed_outlives_a_failed_poll_and_a_socket_that_fails_to_follow_it_is_closed(monkeypatch, caplog):
+    polls = iter([failing(KeyError("the first poll"))])
+    monkeypatch.setattr(feed, "_read_versions", lambda: next(polls, dict)())
+    monkeypatch.setattr(feed, "_read_token_ids", frozenset)
+    monkeypatch.setattr(feed, "RETRY_INTERVAL_S", 0)
+    monkeypatch.setattr(base, "change_feed", feed.ChangeFeed())
+
+    class BrokenSocket(base.Socket):
+        async def connect(self):
+            await self.accept()
+            self.follow_feed()
+
+        async def on_change(self, snapshot):
+            raise KeyError("the change")
+
+    _, close = run(events_until_closed(BrokenSocket()))
+    assert close["code"] == 1013
+    assert "the first poll" in caplog.text
+    assert "the change" in caplog.text
+
+
+def test_a_failed_commit_fails_each_of_its_sockets_and_the_next_goes_on(monkeypatch):
+    stored = []
+    outcomes = iter([failing(OperationalError())])
+    monkeypatch.setattr(writer, "store", lambda batch: next(outcomes, stored.extend)(batch))
+    monkeypatch.setattr(writer, "_expire_unless_workers_do", lambda: None)
+
+    async def write():
+        samples = writer.SampleWriter()
+        failures = await asyncio.gather(samples.store([1]), samples.store([2]), return_exceptions=True)
+        leaving = asyncio.create_task(samples.store([3]))
+        staying = asyncio.create_task(samples.store([4]))
+        await asyncio.sleep(0)
+        leaving.cancel()
+        await staying
+        return failures
+
+    assert [type(each) for each in run(write())] == [OperationalError] * 2
+    assert stored == [3, 4]
+
+
+def test_a_destination_that_fails_in_an_unforeseen_way_is_shown_as_failing(db, monkeypatch, caplog):
+    monkeypatch.setattr(Webhook, "repeat_every_s", 1)
+    monkeypatch.setattr(Webhook, "send", failing(KeyError("the address's secret")))
+    delivery.deliver(Webhook("http://127.0.0.1/hook"))
+    assert DestinationState.objects.get().error == "sending failed with KeyError"
+    assert "secret" not in caplog.text
+
+
+def test_a_table_that_cannot_be_expired_does_not_keep_the_others_from_it(db, monkeypatch, caplog):
+    expired = []
+    monkeypatch.setattr(tasks.telemetry, "expire", failing(KeyError("telemetry")))
+    monkeypatch.setattr(tasks.incidents, "expire", expired.append)
+    tasks.expire_old_data()
+    assert expired
+    assert "some old data cannot be deleted" in caplog.text
+
+
+@pytest.mark.parametrize(("messages", "left"), [(3, 3), (4, 0)])
+def test_the_clock_empties_a_queue_that_no_worker_takes_from(tmp_path, monkeypatch, messages, left):
+    monkeypatch.setattr(clock, "MAX_MESSAGES", 3)
+    folders = {name: str(tmp_path) for name in ("data_folder_in", "data_folder_out")}
+    app = Celery(set_as_current=False, broker="filesystem://localhost")
+    app.conf.broker_transport = "controlplane.broker:AtomicFileTransport"
+    app.conf.broker_transport_options = folders | {"control_folder": str(tmp_path / "control")}
+    for _ in range(messages):
+        app.send_task("tick", queue="ticks")
+    clock.PurgingScheduler(app, lazy=True).purge_long_queues()
+    assert len(list(tmp_path.glob("*.ticks.msg"))) == left

@@ -1,0 +1,61 @@
+"""A tick's samples are summed in groups that cover the same seconds, which is quicker than one by one."""
+
+from math import inf
+from typing import NamedTuple
+
+from twin.specs.sample import Sample
+from twin.telemetry.aggregates import ClusterAggregate
+from twin.telemetry.node_load import NodeLoad
+
+SUMMED_AT_ONCE = 48
+"""The samples of this many nodes still fit a core's cache."""
+
+
+class Arrival(NamedTuple):
+    """An arrival is a sample with what the control plane knows of it. Times are by that one's clock."""
+
+    source: str
+    sample: Sample
+    at: float
+    stored_at: float | None = None
+    is_steering: bool = False
+    """The source places requests by our plans."""
+    overtakes: bool = False
+    """The source's earlier samples wait in a backlog, so the live view takes this one in their place."""
+
+
+class SampleUse(NamedTuple):
+    """A sample's aggregate is added to these seconds of history, and of the live view."""
+
+    history_seconds: range
+    live_seconds: range
+    sets_usual_hit_rate: bool
+    is_steering: bool
+
+
+class SampleGroup:
+    """The samples of a group have one use."""
+
+    def __init__(self) -> None:
+        self.newest_at = -inf
+        self.intervals_s: list[float] = []
+        self._total = ClusterAggregate()
+        self._samples: list[Sample] = []
+        self._loads: list[NodeLoad] = []
+
+    def add(self, sample: Sample, loads: list[NodeLoad], at: float) -> None:
+        self.newest_at = max(self.newest_at, at)
+        self.intervals_s.append(sample.interval_s)
+        self._samples.append(sample)
+        self._loads += loads
+        if len(self._samples) >= SUMMED_AT_ONCE or len(self._loads) >= SUMMED_AT_ONCE:
+            self._sum_up()
+
+    def aggregate(self) -> ClusterAggregate:
+        self._sum_up()
+        return self._total
+
+    def _sum_up(self) -> None:
+        self._total.merge(ClusterAggregate.of_all(self._samples, self._loads))
+        self._samples = []
+        self._loads = []
