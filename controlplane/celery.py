@@ -1,10 +1,11 @@
 """This module holds the Celery application. The broker only wakes workers; the database holds the truth."""
 
 import os
+import signal
 import warnings
 
 from celery import Celery
-from celery.signals import after_task_publish, task_success, worker_ready
+from celery.signals import after_task_publish, beat_init, task_success, worker_ready
 from django.conf import settings
 
 from controlplane import interpreter
@@ -25,6 +26,19 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 @worker_ready.connect
 def _tune_interpreter(**_: object) -> None:
     interpreter.tune()
+
+
+@worker_ready.connect
+def _stop_on_hang_up(**_: object) -> None:
+    """Treat SIGHUP as SIGTERM. Celery would restart itself by a command line that does not run."""
+    signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
+
+
+@beat_init.connect
+def _stop_clock_at_once(**_: object) -> None:
+    """The clock has nothing to save. Celery's handler raises, so a second signal prints a traceback."""
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: os._exit(0))
 
 
 @task_success.connect

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from controlplane.access.actors import Rank
 from twin.errors import InputError, explain
+from twin.units import MAX_PORT
 
 MIN_SECRET_KEY_LENGTH = 32
 _FIELDS_WITHOUT_PREFIX = ("database_url", "redis_url")
@@ -20,7 +21,6 @@ _URL_SCHEMES = {
     "redis_url": ("redis://", "rediss://"),
 }
 _BETWEEN_URLS = re.compile(r"\s+|,(?=[A-Za-z0-9]+://)")
-MAX_PORT = 65535
 
 # Apprise's log repeats the keys in the URLs that it is given.
 logging.getLogger("apprise").propagate = False

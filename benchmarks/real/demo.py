@@ -10,12 +10,15 @@ import signal
 import sys
 from contextlib import suppress
 
+from benchmarks.common import ROOT
 from benchmarks.ports import free_port
 from benchmarks.real import paced_store
 from benchmarks.real.cluster import USABLE_BUFFER, SteeredCluster, definition_of
 from benchmarks.real.engine import VllmEngine, connector_option
 from benchmarks.real.traffic import TrafficAgents, workload_of
 from benchmarks.stack import Stack, eventually
+from controlplane.cli import child
+from controlplane.cli.supervisor import ChildProcess, stop_signals
 from twin.specs.roles import DISAGGREGATED_ROLES, Role
 
 NAME = "engines"
@@ -26,7 +29,6 @@ STORAGE_GBPS = 0.2
 STORE_GB = 1
 BUFFER_GB = 0.1
 RETRY_S = 2
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def start_engine(stack: Stack, role: Role, store: str) -> VllmEngine:
@@ -77,16 +79,25 @@ async def send_traffic(url: str) -> None:
 
 def stop_once(*_: object) -> None:
     """Ignore later signals, such as the one that make forwards, which would cut the clean-up short."""
-    for number in STOP_SIGNALS:
+    for number in stop_signals():
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--port", type=int, default=8000)
-    port = parser.parse_args().port
-    for number in STOP_SIGNALS:
+def run_as_a_child(port: int) -> int:
+    """Run the demo in a process group that dies with this process, so that `kill -9` leaves no engine."""
+    command = child.command("benchmarks.real.demo", "--port", str(port), "--as-child")
+    demo = ChildProcess("demo", command, environment={"PYTHONPATH": str(ROOT)}, shows_output=True)
+    demo.start()
+    for number in stop_signals():
+        signal.signal(number, lambda *_: demo.process.terminate())
+    status = demo.process.wait()
+    demo.kill()
+    return status
+
+
+def run(port: int) -> None:
+    for number in stop_signals():
         signal.signal(number, stop_once)
     print("Starting two vLLM engines, which takes about a minute...", flush=True)
     with Stack() as stack, suppress(KeyboardInterrupt):
@@ -98,6 +109,17 @@ def main() -> None:
             print(f"To see an incident, stop the {role} engine: kill {stack.processes[role].popen.pid}")
         print(f"Sign in with this link, which works once:\n\n    {stack.login_link()}\n", flush=True)
         asyncio.run(send_traffic(cluster.url))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--as-child", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.as_child:
+        run(options.port)
+    else:
+        sys.exit(run_as_a_child(options.port))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """This module sets Django up for a command, and checks that the database has this version's schema."""
 
+import atexit
 import os
 
 from twin.errors import InputError
@@ -14,25 +15,41 @@ def load_settings() -> None:
 
 
 def start_django(migrate: bool = False) -> None:
-    """Set Django up. SQLite is created and upgraded as needed, but PostgreSQL only with `migrate`."""
+    """Set Django up. SQLite is created and upgraded as needed, but PostgreSQL only with `migrate`.
+
+    With `migrate`, the whole of a SQLite file is also read for damage.
+    """
     load_settings()
-    from django.db import OperationalError, connection
-    from filelock import FileLock
+    from django.db import connection
 
-    from controlplane.home import home
-
-    try:
-        if connection.vendor == "sqlite":
-            with FileLock(home() / "migrate.lock"):
-                _require_current_schema(may_migrate=True)
-        else:
-            _require_current_schema(may_migrate=migrate)
-    except OperationalError as error:
-        raise InputError(f"cannot use the database: {error}") from None
+    if connection.vendor == "sqlite":
+        _prepare_sqlite(check_every_page=migrate)
+    elif _has_pending_migrations():
+        if not migrate:
+            raise InputError("the database is not at this version's schema; run `twinpath migrate`")
+        _migrate()
 
 
-def _require_current_schema(may_migrate: bool) -> None:
-    from django.core.management import call_command
+def _prepare_sqlite(check_every_page: bool) -> None:
+    from django.db import connection, connections, transaction
+
+    from controlplane.home import schema_lock
+    from controlplane.outages import sqlite
+
+    # The last connection to close moves SQLite's log into the file, which is then the whole database.
+    atexit.register(connections.close_all)
+    with schema_lock():
+        sqlite.open_or_create()
+        if check_every_page:
+            sqlite.require_sound(connection.connection)
+        if _has_pending_migrations():
+            # Django may commit a migration before its record of it, and a kill in between would leave a
+            # database that no version opens. SQLite's foreign keys cannot be turned off in a transaction.
+            with connection.constraint_checks_disabled(), transaction.atomic():
+                _migrate()
+
+
+def _has_pending_migrations() -> bool:
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
@@ -44,10 +61,10 @@ def _require_current_schema(may_migrate: bool) -> None:
         raise InputError(
             f"the database is from a newer Twinpath (it has {app}.{migration}); upgrade Twinpath"
         )
+    return bool(executor.migration_plan(loader.graph.leaf_nodes()))
 
-    pending = executor.migration_plan(loader.graph.leaf_nodes())
-    if not pending:
-        return
-    if not may_migrate:
-        raise InputError("the database is not at this version's schema; run `twinpath migrate`")
+
+def _migrate() -> None:
+    from django.core.management import call_command
+
     call_command("migrate", verbosity=0, skip_checks=True)

@@ -5,14 +5,12 @@ import shutil
 import socket
 from http.client import HTTPConnection
 
-from filelock import FileLock, Timeout
-
 from controlplane.cli import processes
 from controlplane.cli.address import note_address
 from controlplane.cli.bootstrap import start_django
 from controlplane.cli.processes import LOOPBACK
 from controlplane.cli.supervisor import ChildProcess, Supervisor
-from controlplane.home import home
+from controlplane.home import home, only_control_plane
 from twin.errors import InputError
 
 LISTEN_BACKLOG = 2048
@@ -21,14 +19,23 @@ PROBE_TIMEOUT_S = 2
 
 
 def run_embedded(port: int, demo: bool, workers: int) -> None:
-    listener = _listen(port)
-    try:
-        with listener, FileLock(home() / "up.lock", timeout=0), Supervisor() as supervisor:
-            _serve(supervisor, listener, port, demo, workers)
-    except Timeout:
-        raise InputError(
-            f"Twinpath is already running on {home()}; stop it, or set another TWINPATH_HOME"
-        ) from None
+    server = f"http://{LOOPBACK}:{port}"
+    # The workers inherit this, and alerts link to it.
+    os.environ["TWINPATH_URL"] = os.environ.get("TWINPATH_URL") or server
+    with only_control_plane(f"serving {server}"), _listen(port) as listener:
+        link = _prepare_home(port, demo)
+        from controlplane.cli.twins import EmbeddedTwins
+
+        with Supervisor() as supervisor:
+            _start_control_plane(supervisor, listener, workers)
+            twins = EmbeddedTwins(supervisor, server, with_demos=demo)
+            twins.reconcile()
+            while not _web_server_answers(port):
+                if not supervisor.keep_running(STARTUP_POLL_S):
+                    return
+            print(f"Twinpath is running, with its data in {home()}. Ctrl-C stops it.")
+            print(f"Sign in with this link, which works once:\n\n    {server}{link}\n", flush=True)
+            supervisor.run_until_stopped(at_each_poll=twins.reconcile)
 
 
 def _listen(port: int) -> socket.socket:
@@ -44,31 +51,18 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def _serve(supervisor: Supervisor, listener: socket.socket, port: int, demo: bool, workers: int) -> None:
-    server = f"http://{LOOPBACK}:{port}"
-    # The workers inherit this, and alerts link to it.
-    os.environ["TWINPATH_URL"] = os.environ.get("TWINPATH_URL") or server
+def _prepare_home(port: int, demo: bool) -> str:
+    """Make the database and the broker ready, and return the path of a login link."""
     start_django(migrate=True)
     from controlplane.access.actors import COMMAND_LINE
     from controlplane.access.links import login_path
-    from controlplane.cli.twins import EmbeddedTwins
     from controlplane.demo import create_missing_demos
 
     _empty_broker()
     if demo:
         create_missing_demos()
-    link = login_path(COMMAND_LINE)
-
     note_address(LOOPBACK, port)
-    _start_control_plane(supervisor, listener, workers)
-    twins = EmbeddedTwins(supervisor, server, with_demos=demo)
-    twins.reconcile()
-    while not _web_server_answers(port):
-        if not supervisor.keep_running(STARTUP_POLL_S):
-            return
-    print(f"Twinpath is running, with its data in {home()}. Ctrl-C stops it.")
-    print(f"Sign in with this link, which works once:\n\n    {server}{link}\n", flush=True)
-    supervisor.run_until_stopped(before_restarts=twins.reconcile)
+    return login_path(COMMAND_LINE)
 
 
 def _empty_broker() -> None:

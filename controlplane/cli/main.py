@@ -3,13 +3,16 @@
 import atexit
 import gc
 import os
+import signal
+import sys
 from pkgutil import resolve_name
 from typing import Any
 
-from typer import Typer
+from typer import Exit, Typer
 from typer.main import get_group
 
-from twin.io.console import InputErrorGroup, command_line
+from twin.io.console import BAD_INPUT_EXIT_CODE, InputErrorGroup, command_line
+from twin.io.terminal import warn
 
 # Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -45,6 +48,20 @@ _COMMANDS = _CONTROL_PLANE_COMMANDS | _TWIN_COMMANDS
 class _LazyGroup(InputErrorGroup):
     """This group imports a command only when it is named, so `simulate` does not pay for the server's."""
 
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if "django.db" not in sys.modules:  # The command has used no database.
+                raise
+            from controlplane.outages.causes import message_for_terminal
+
+            message = message_for_terminal(error)
+            if message is None:
+                raise
+            warn(f"error: {message}")
+            raise Exit(BAD_INPUT_EXIT_CODE) from None
+
     def list_commands(self, ctx: Any) -> list[str]:
         return list(_COMMANDS)
 
@@ -70,5 +87,7 @@ app = command_line("A digital-twin control plane for LLM serving clusters, coloc
 
 @app.callback(cls=_LazyGroup)
 def _before_any_command() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:  # `__main__` has set that for the imports.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     # Python's last search for garbage would add a tenth to a short command, and the exit frees it all anyway.
     atexit.register(gc.freeze)

@@ -1,7 +1,6 @@
 """This module builds the command line of each of the control plane's processes."""
 
-import sys
-
+from controlplane.cli import child
 from twin.specs.messages import MAX_MESSAGE_BYTES
 
 LOOPBACK = "127.0.0.1"
@@ -9,9 +8,7 @@ DEFAULT_PORT = 8000
 DEFAULT_URL = f"http://{LOOPBACK}:{DEFAULT_PORT}"
 DEFAULT_DRAIN_S = 2
 
-# -P keeps modules in the working directory from shadowing ours.
-_PYTHON = [sys.executable, "-P", "-m"]
-_CELERY = [*_PYTHON, "celery", "--quiet", "--app", "controlplane.celery"]
+_CELERY = child.command("celery", "--quiet", "--app", "controlplane.celery")
 _UVICORN_OPTIONS = [
     "--lifespan=off",
     "--log-level=warning",
@@ -28,7 +25,7 @@ TICK_THREADS = 4
 def web(*listen: str, drain_s: int = DEFAULT_DRAIN_S) -> list[str]:
     """Return the web server's command. `listen` is uvicorn's options that say where it listens."""
     options = [*_UVICORN_OPTIONS, f"--timeout-graceful-shutdown={drain_s}", *listen]
-    return [*_PYTHON, "uvicorn", "controlplane.asgi:application", *options]
+    return child.command("uvicorn", "controlplane.asgi:application", *options)
 
 
 def worker(queues: str) -> list[str]:
@@ -44,4 +41,4 @@ def beat() -> list[str]:
 
 
 def twin_agent(server: str, cluster: str) -> list[str]:
-    return [*_PYTHON, "agents", "twin", "--server", server, "--cluster", cluster]
+    return child.command("agents", "twin", "--server", server, "--cluster", cluster)

@@ -1,6 +1,7 @@
 """The commands here run the control plane and look after its database."""
 
 import os
+import signal
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -11,9 +12,10 @@ from controlplane.cli.address import note_address
 from controlplane.cli.bootstrap import load_settings, start_django
 from controlplane.cli.processes import DEFAULT_DRAIN_S, DEFAULT_PORT, DEFAULT_URL, LOOPBACK
 from twin.errors import InputError
+from twin.units import MAX_PORT
 
 QUEUES = {"ticks", "work"}
-Port = Annotated[int, Option(min=1, max=65535, help="The port that the web server listens on.")]
+Port = Annotated[int, Option(min=1, max=MAX_PORT, help="The port that the web server listens on.")]
 serve = Typer(name="serve", help="Run one process of a production control plane.", no_args_is_help=True)
 
 
@@ -25,6 +27,7 @@ def up(
     ] = 1,
 ) -> None:
     """Run the web server, the workers and each simulated cluster's twin on this machine's loopback."""
+    _let_ctrl_c_end_start_up()
     from controlplane.cli.embedded import run_embedded
 
     run_embedded(port, demo, workers)
@@ -40,15 +43,17 @@ def backup(file: Annotated[Path, Argument(help="The file to write. It must not e
     load_settings()
     from controlplane import backups
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The unfinished file is then removed.
     backups.save(file)
 
 
 def restore(file: Annotated[Path, Argument(help="A file that `twinpath backup` wrote.")]) -> None:
-    """Fill an empty database from a backup, and upgrade it to this version."""
+    """Fill an empty database, or a damaged SQLite one, from a backup, and upgrade it to this version."""
     load_settings()
     from controlplane import backups
 
-    backups.load(file)
+    if damaged := backups.load(file):
+        print(f"The damaged database is kept as {damaged}.")
     start_django(migrate=True)
 
 
@@ -89,6 +94,7 @@ def clock() -> None:
 @serve.command()
 def demo(server: Annotated[str, Option(help="The control plane's address.")] = DEFAULT_URL) -> None:
     """Create the simulated clusters `demo` and `gb200` if need be, and run their twin agents."""
+    _let_ctrl_c_end_start_up()
     start_django()
     from django.db import connection
 
@@ -105,8 +111,14 @@ def demo(server: Annotated[str, Option(help="The control plane's address.")] = D
         supervisor.run_until_stopped()
 
 
+def _let_ctrl_c_end_start_up() -> None:
+    """Have Ctrl-C end the process at once. Raised in the midst of an import, it could print a traceback."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def _check_production() -> None:
     """Check the settings and the schema."""
+    _let_ctrl_c_end_start_up()
     if not (os.environ.get("DATABASE_URL") and os.environ.get("REDIS_URL")):
         raise InputError(
             "`serve` needs DATABASE_URL and REDIS_URL; on one machine, `twinpath up` needs neither"

@@ -1,6 +1,6 @@
 """The supervisor keeps child processes running, and stops them all together."""
 
-import ctypes
+import logging
 import os
 import signal
 import sys
@@ -8,56 +8,70 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from subprocess import DEVNULL, Popen, TimeoutExpired
-from threading import Event
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Self
+
+from controlplane.cli.child import SUPERVISED_VARIABLE
+
+# Unlike print, a log survives a terminal that has closed and a disk that is full.
+log = logging.getLogger(__name__)
 
 POLL_S = 0.5
 SHUTDOWN_GRACE_S = 5
 EARLY_EXIT_S = 30
 """A child that exits sooner than this after its start has probably failed to start."""
 MAX_EARLY_EXITS = 5
-PR_SET_PDEATHSIG = 1
-"""With this option of prctl(2), Linux sends a process a signal when its parent dies."""
 
 
-def _end_with_parent() -> None:
-    """Run in a new child, so that it ends even if the supervisor is killed."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+def stop_signals() -> list[signal.Signals]:
+    """Return the signals that ask this process to stop. Under `nohup`, SIGHUP does not."""
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        return [signal.SIGINT, signal.SIGTERM]
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
 @dataclass
 class ChildProcess:
     name: str
     command: list[str]
+    """The command comes from `child.command`, which makes the child die with this process."""
     environment: dict[str, str] = field(default_factory=dict)
     """The child gets these variables on top of the supervisor's own."""
     descriptors: tuple[int, ...] = ()
     """The child inherits these file descriptors."""
     optional: bool = False
     """The others go on if an optional child keeps exiting."""
+    shows_output: bool = False
     early_exits: int = field(default=0, init=False)
     started_at: float = field(init=False)
     process: Popen[bytes] = field(init=False)
 
     def start(self) -> None:
         self.started_at = time.monotonic()
-        environment = os.environ | self.environment
         self.process = Popen(
             self.command,
-            env=environment,
+            env=os.environ | self.environment | {SUPERVISED_VARIABLE: "1"},
             pass_fds=self.descriptors,
-            stdin=DEVNULL,
-            stdout=DEVNULL,
-            preexec_fn=_end_with_parent,
+            stdin=PIPE,
+            stdout=None if self.shows_output else DEVNULL,
+            # Ctrl-C then reaches only the supervisor, so the child is asked to stop only once.
+            process_group=0,
         )
 
     def wait_or_kill(self, deadline: float) -> None:
         with suppress(TimeoutExpired):
             self.process.wait(max(0, deadline - time.monotonic()))
-        self.process.kill()
+        self.kill()
+
+    def kill(self) -> None:
+        """Kill the child and whatever it has started. Once that is done, its process id may be another's."""
+        assert self.process.stdin
+        if self.process.stdin.closed:
+            return
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies.
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+        self.process.stdin.close()
 
     @property
     def keeps_exiting(self) -> bool:
@@ -76,12 +90,16 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._children: list[ChildProcess] = []
-        self._stopping = Event()
+        self._is_stopping = False
 
     def __enter__(self) -> Self:
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            signal.signal(number, lambda *_: self._stopping.set())
+        for number in stop_signals():
+            signal.signal(number, self._on_signal)
         return self
+
+    def _on_signal(self, *_: object) -> None:
+        # Setting a threading.Event here could wait for a lock that the interrupted code holds.
+        self._is_stopping = True
 
     def start(self, child: ChildProcess) -> None:
         child.start()
@@ -89,18 +107,18 @@ class Supervisor:
 
     def stop(self, child: ChildProcess) -> None:
         """Kill one child at once, and do not start it again. The child must have nothing to save."""
-        child.wait_or_kill(deadline=time.monotonic())
+        child.kill()
         self._children = [each for each in self._children if each is not child]
 
-    def run_until_stopped(self, before_restarts: Callable[[], None] = lambda: None) -> None:
-        """Keep the children running. `before_restarts` is called at each poll, and may start or stop some."""
-        while not self._stopping.wait(POLL_S):
-            before_restarts()
+    def run_until_stopped(self, at_each_poll: Callable[[], None] = lambda: None) -> None:
+        """Keep the children running. `at_each_poll` may start or stop some, before any is restarted."""
+        while self._sleep(POLL_S):
+            at_each_poll()
             self.keep_running(0)
 
     def keep_running(self, seconds: float) -> bool:
         """Wait, and then restart any child that has exited. Return False once a signal asks to stop."""
-        if self._stopping.wait(seconds):
+        if not self._sleep(seconds):
             return False
         for child in list(self._children):
             status = child.process.poll()
@@ -108,13 +126,19 @@ class Supervisor:
                 self._handle_exit(child, status)
         return True
 
+    def _sleep(self, seconds: float) -> bool:
+        time.sleep(seconds)
+        return not self._is_stopping
+
     def _handle_exit(self, child: ChildProcess, status: int) -> None:
+        child.kill()
         child.count_exit()
         if not child.keeps_exiting:
-            print(f"The {child.name} exited with status {status}; starting it again.", file=sys.stderr)
+            how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+            log.warning("The %s %s; starting it again.", child.name, how)
             child.start()
         elif child.optional:
-            print(f"The {child.name} keeps exiting; going on without it.", file=sys.stderr)
+            log.error("The %s keeps exiting; going on without it.", child.name)
             self._children.remove(child)
         else:
             sys.exit(f"The {child.name} keeps exiting; see its messages above.")

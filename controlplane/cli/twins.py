@@ -1,6 +1,6 @@
 """`twinpath up` runs a twin agent for each simulated cluster, unless a user runs one for it."""
 
-import sys
+import logging
 import time
 
 from django.db import Error as DatabaseError
@@ -12,8 +12,12 @@ from controlplane.cli import processes
 from controlplane.cli.supervisor import ChildProcess, Supervisor
 from controlplane.clusters.models import Cluster
 from controlplane.demo import demo_ids
+from controlplane.outages.causes import outage_of
 from controlplane.telemetry.models import Boot
 from controlplane.tokens import services as tokens
+from twin.io.terminal import warn
+
+log = logging.getLogger(__name__)
 
 ACTOR = Actor("twinpath up", "admin")
 BOOT_PREFIX = "up-"
@@ -66,7 +70,9 @@ class EmbeddedTwins:
         try:
             wanted = clusters_to_run(time.time(), self._started_at, self._with_demos)
             self._run_only(wanted[:MAX_TWINS])
-        except DatabaseError:  # The database is busy, or a cluster has just gone. The next call tries again.
+        except DatabaseError as error:  # The next call tries again.
+            if outage_of(error):  # Otherwise a cluster has just gone.
+                log.error("the twins cannot be reviewed", exc_info=error)
             connection.close()
             return
         self._report_left_out(wanted[MAX_TWINS:])
@@ -95,10 +101,9 @@ class EmbeddedTwins:
     def _report_left_out(self, clusters: list[Cluster]) -> None:
         for cluster in clusters:
             if cluster.pk not in self._over_the_limit:
-                print(
+                warn(
                     f"{MAX_TWINS} twins are running, which is the limit, so {cluster.name} has none; "
-                    f"run `twinpath-agent twin --cluster {cluster.name}`, or delete a simulated cluster.",
-                    file=sys.stderr,
+                    f"run `twinpath-agent twin --cluster {cluster.name}`, or delete a simulated cluster."
                 )
         self._over_the_limit = {cluster.pk for cluster in clusters}
 

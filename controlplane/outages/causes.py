@@ -2,22 +2,17 @@
 
 import errno
 import os
-import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import suppress
 from enum import Enum
-from pathlib import Path
 
 import psycopg
 from django import db
 from psycopg import errors as postgres
 from psycopg_pool import PoolTimeout
 
+from controlplane.outages import sqlite
 from controlplane.outages.postgresql import WatchedConnection
-
-MIN_FREE_BYTES = 2**20
-"""A disk with less room than this counts as full, since one batch of samples may need as much."""
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _PRIMARY_CODE_MASK = 0xFF
@@ -58,26 +53,29 @@ def detail_of(error: BaseException) -> str:
     return first_line
 
 
-def sqlite_file() -> Path:
-    return Path(db.connection.settings_dict["NAME"])
+def message_for_terminal(error: BaseException) -> str | None:
+    """Return what a command says about an outage, or None if the exception reports none."""
+    outage = outage_of(error)
+    if outage is None:
+        return None
+    detail = detail_of(error)
+    if outage is Outage.DISK_FULL:  # The file may be any that the user has named.
+        return f"a disk is full; make room on it, and try again ({detail})"
+    if db.connection.vendor == "sqlite":
+        return f"{outage.value} ({sqlite.database_file()}: {detail})"
+    if outage is Outage.NO_ANSWER:
+        return f"the database does not answer; check PostgreSQL and DATABASE_URL ({detail})"
+    return f"{outage.value} ({detail})"
 
 
 def outage_of_sqlite_file() -> Outage | None:
     """Return what the file system says against writing to the SQLite database."""
-    file = sqlite_file()
-    if not all(os.access(path, os.W_OK) for path in (file, file.parent) if path.exists()):
+    file = sqlite.database_file()
+    if sqlite.is_read_only(file):
         return Outage.READ_ONLY
-    with suppress(OSError):
-        if is_full(file.parent):
-            return Outage.DATABASE_FULL
+    if sqlite.is_full(file.parent):
+        return Outage.DATABASE_FULL
     return None
-
-
-def is_full(folder: Path) -> bool:
-    """Tell whether the folder's disk has run out of bytes or of files."""
-    disk = os.statvfs(folder)
-    has_no_inode = disk.f_files > 0 and disk.f_favail == 0
-    return has_no_inode or shutil.disk_usage(folder).free < MIN_FREE_BYTES
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -8,7 +8,8 @@ from threading import Lock
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from controlplane.outages.causes import MIN_FREE_BYTES, Outage, outage_of, outage_of_sqlite_file
+from controlplane.outages.causes import Outage, outage_of, outage_of_sqlite_file
+from controlplane.outages.sqlite import MIN_FREE_BYTES
 
 log = logging.getLogger(__name__)
 
