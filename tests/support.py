@@ -32,6 +32,19 @@ def command(name, *arguments, **environment):
     return subprocess.run(line, env=os.environ | environment, capture_output=True, text=True, timeout=120)
 
 
+def assert_contains(new, old, where=""):
+    """A later version may add keys, but must keep every value."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert key in new, f"{where} has lost {key}"
+            assert_contains(new[key], value, f"{where}.{key}")
+    elif isinstance(old, list):
+        for position, (new_item, old_item) in enumerate(zip(new, old, strict=True)):
+            assert_contains(new_item, old_item, f"{where}[{position}]")
+    else:
+        assert new == old, f"{where} was {old!r}, and is {new!r}"
+
+
 def lacks(what):
     """End a test that needs something which is not here: skip it, or in CI fail it."""
     if os.environ.get("CI"):

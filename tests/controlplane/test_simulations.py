@@ -11,7 +11,7 @@ from controlplane.whatif import worker
 from controlplane.whatif.models import Run, Simulation
 from dashboard.pages import comparison
 from dashboard.pages import result as result_page
-from tests.support import TURNS, play
+from tests.support import TURNS, assert_contains, play
 
 SMALL = {"scenario": "paper-27b", "set": {"workload.agents": 4}}
 PEOPLE = {"name": "people", "priority": 1, "trace": "no-such-file.csv"}
@@ -31,18 +31,6 @@ def restore(stored):
     simulation = Simulation.objects.create(**stored["simulation"])
     Run.objects.bulk_create(Run(simulation=simulation, **run) for run in stored["runs"])
     return f"simulations/{simulation.pk}"
-
-
-def assert_contains(new, old):
-    """A later version may add keys, but must keep every value."""
-    if isinstance(old, dict):
-        for key, value in old.items():
-            assert_contains(new[key], value)
-    elif isinstance(old, list):
-        for new_item, old_item in zip(new, old, strict=True):
-            assert_contains(new_item, old_item)
-    else:
-        assert new == old
 
 
 @pytest.mark.parametrize("name", ["sweep", "capacity", "plan"])
