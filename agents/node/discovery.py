@@ -1,9 +1,11 @@
 """Finds the engines: at static addresses, in a Prometheus file_sd list, or behind a headless service."""
 
+import logging
 import re
 import socket
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -16,6 +18,7 @@ from twin.io.yaml_documents import load_yaml
 from twin.schema import NAME_PATTERN, Message
 from twin.specs.roles import ROLES, Role
 
+log = logging.getLogger(__name__)
 _URL_PARTS = re.compile(r"(?P<scheme>\w+://)(?P<host>\[.*]|[^:/]+)(?P<rest>.*)")
 
 
@@ -88,10 +91,20 @@ def _targets_of(group: _TargetGroup, role: Role | None) -> list[EngineTarget]:
     labels = {key: str(value) for key, value in group.labels.items()}
     scheme = labels.get("__scheme__", "http")
     metrics_path = labels.get("__metrics_path__", "")
-    role = ROLE_BY_LABEL.get(labels.get("role", "").lower(), role)
+    if label := labels.get("role"):
+        role = _role_of_label(label) or role
     name = as_name(labels["name"]) if "name" in labels and len(group.targets) == 1 else None
     urls = [require_http_url(f"{scheme}://{host}{metrics_path}") for host in group.targets]
     return [EngineTarget(url, role, name) for url in urls]
+
+
+@lru_cache(maxsize=256)
+def _role_of_label(label: str) -> Role | None:
+    """A list is read every second, so the cache keeps the warning from being repeated."""
+    role = ROLE_BY_LABEL.get(label.lower())
+    if role is None:
+        log.warning("the file_sd label role=%s is ignored, since it is not %s", label, " or ".join(ROLES))
+    return role
 
 
 def _resolve(host: str) -> set[str]:

@@ -99,3 +99,12 @@ def test_a_collector_that_hangs_fails_alone_and_is_not_started_twice(monkeypatch
         collector.read_together([well, hung], 0.3)
     assert (hung.health.state, well.value, calls) == ("failed", 7, [1])
     release.set()
+
+
+def test_a_role_label_that_names_no_role_is_reported_once(tmp_path, caplog):
+    path = tmp_path / "engines.yaml"
+    path.write_text("- {targets: ['127.0.0.1:8100'], labels: {role: decoder.}}")
+    for _ in range(2):
+        assert [target.role for target in discovery.from_file(path, "prefill")] == ["prefill"]
+    [message] = caplog.messages
+    assert "role=decoder. is ignored" in message

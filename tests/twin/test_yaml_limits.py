@@ -90,3 +90,11 @@ def test_anchors_and_merges_within_the_limits_are_read():
 def test_a_value_that_cannot_be_built_is_bad_input(text):
     with pytest.raises(InputError, match="the file does not parse"):
         parse_text(f"a: {text}", "the file")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("a:\n\tb: 1", "a tab"), ("a: 1\nb:\u00a02", "a no-break space")]
+)
+def test_a_character_that_looks_like_a_space_is_named(text, cause):
+    with pytest.raises(InputError, match=f"line 2.*that line has {cause}"):
+        parse_text(text, "the file")

@@ -15,6 +15,7 @@ MAX_NUMBER_CHARS = 256
 _TOO_DEEP_FOR_LIBYAML = "exceeded maximum nesting depth"
 """libyaml reads ahead of its events, so a long run of brackets meets its own limit first."""
 _NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+_LIKE_A_SPACE = {"\t": "a tab", "\u00a0": "a no-break space"}
 _LIKE_A_NUMBER = re.compile(r"[-+]?(0x[0-9a-fA-F_]+|0b[01_]+|[0-9][0-9_:.]*)")
 
 
@@ -138,8 +139,12 @@ def _problem_of(error: yaml.MarkedYAMLError, text: str | bytes) -> str:
     mark = error.problem_mark or error.context_mark
     if mark is None:
         return hint
-    lines = text.splitlines()
-    place = f"line {mark.line + 1}, column {mark.column + 1}"
-    if lines and mark.line >= len(lines):  # libyaml puts the end of the text on a line of its own.
-        place = f"line {len(lines)}, column {len(lines[-1]) + 1}"
-    return f"it is not valid YAML at {place}; {hint}"
+    lines = (text.decode(errors="replace") if isinstance(text, bytes) else text).splitlines() or [""]
+    number = min(mark.line + 1, len(lines))
+    line = lines[number - 1]
+    # libyaml puts the end of the text on a line of its own.
+    column = mark.column if mark.line < len(lines) else len(line)
+    for character, name in _LIKE_A_SPACE.items():
+        if character in line:
+            hint = f"that line has {name}, where YAML may need a plain space"
+    return f"it is not valid YAML at line {number}, column {column + 1}; {hint}"
