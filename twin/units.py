@@ -1,10 +1,11 @@
-"""Figures formatted for people to read. An unknown figure is a dash, never a zero."""
+"""Shared units and bounds, and figures formatted for people to read. An unknown figure is a dash, never a zero."""
 
 from collections.abc import Sequence
 from math import floor, log10
 
 UNKNOWN = "-"
 MAX_PORT = 65535
+MIB = 2**20
 
 _ROUNDS_TO_1000 = 999.5
 """From here on, three significant digits would print as 1e+03, so the next unit is used."""

@@ -70,9 +70,18 @@ def state_path(file_name: str) -> Path:
 
 
 def uplink_to(
-    server: str, cluster: str | None, source: str, kind: str, spool: Path | None = None, token: str = ""
+    server: str,
+    cluster: str | None,
+    source: str,
+    kind: str,
+    spool: Path | None = None,
+    token: str = "",
+    boot_prefix: str = "",
 ) -> "Uplink":
-    """Return an agent's uplink. By default its token is the one in TWINPATH_TOKEN."""
+    """Return an agent's uplink. By default its token is the one in TWINPATH_TOKEN.
+
+    `twinpath up` tells its own twin agents from a user's by the prefix of their boot ids.
+    """
     from uuid import uuid4
 
     from agents.link.spool import Spool
@@ -87,7 +96,7 @@ def uplink_to(
         "cluster": cluster,
         "source": source,
         "kind": kind,
-        "boot_id": uuid4().hex,
+        "boot_id": boot_prefix + uuid4().hex,
         "follows_plans": kind in KINDS_THAT_FOLLOW_PLANS,
         "wants_peers": kind == "gateway",
         "clock": 0,  # The uplink sets this each time that it connects.

@@ -20,10 +20,11 @@ from agents.cli.options import (
 )
 from twin.errors import InputError
 from twin.io.console import require_writable
+from twin.io.output_files import write_output
 from twin.io.terminal import say_json
+from twin.units import MIB
 
 KEY_VARIABLE = "TWINPATH_PROBE_KEY"
-MIB = 2**20
 app = Typer(
     help=f"Move real bytes over both read paths. Give every host and the driver the same {KEY_VARIABLE}.",
     no_args_is_help=True,
@@ -124,12 +125,14 @@ def run(
         uplink=uplink,
     )
     report = asyncio.run(probe.measure())
-    if out:  # After a hangup, printing fails.
-        out.write_text(report.model_dump_json(indent=2), encoding="utf-8")
-    if as_json:
-        say_json(report.model_dump_json(indent=2))
-    else:
-        show_probe(report)
+    try:
+        if as_json:
+            say_json(report.model_dump_json(indent=2))
+        else:
+            show_probe(report)
+    finally:  # After a hangup, printing fails.
+        if out:
+            write_output(out, report.model_dump_json(indent=2))
     if report.failed_loads:
         raise Exit(1)
 

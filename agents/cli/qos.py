@@ -11,6 +11,7 @@ from agents.cli.node import Sysfs
 from agents.cli.options import DEFAULT_SERVER, Cluster, Json, Server, Settings
 from twin.errors import validated
 from twin.io.terminal import printable_lines, say, say_json, warn
+from twin.units import MIB
 
 if TYPE_CHECKING:
     from twin.fabric.settings import Qos
@@ -98,7 +99,6 @@ def _compute_interfaces(sysfs: Path) -> list[str]:
 
 def _fetch_policy(server: str, cluster: str) -> "Policy":
     from twin.io.api import ApiClient, cluster_route
-    from twin.io.http import MIB
     from twin.schema import Message
     from twin.specs.policy import Policy
 

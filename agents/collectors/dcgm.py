@@ -7,6 +7,7 @@ from typing import NamedTuple
 from agents.collectors.series import Scrape
 from agents.collectors.sysfs import pci_address
 from twin.specs.sample import GpuSample
+from twin.units import MIB
 
 USED_MIB = "DCGM_FI_DEV_FB_USED"
 FREE_MIB = "DCGM_FI_DEV_FB_FREE"
@@ -15,7 +16,6 @@ UTILISATION_PERCENT = "DCGM_FI_DEV_GPU_UTIL"
 ACTIVE_SHARE = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
 CLOCK_MHZ = "DCGM_FI_DEV_SM_CLOCK"
 NAMES = frozenset({USED_MIB, FREE_MIB, RESERVED_MIB, UTILISATION_PERCENT, ACTIVE_SHARE, CLOCK_MHZ})
-MIB = 2**20
 
 GpuFields = dict[str, dict[str, float]]
 """A GPU's values are keyed by metric, and then by MIG instance, which is empty for a whole GPU."""

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from agents.collectors.collector import TIMEOUT_S
 from agents.collectors.series import Scrape, parse
-from twin.io.http import MIB, HttpClient
+from twin.io.http import HttpClient
+from twin.units import MIB
 
 MAX_METRICS_BYTES = 16 * MIB
 _http = HttpClient(TIMEOUT_S, MAX_METRICS_BYTES)

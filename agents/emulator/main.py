@@ -20,6 +20,7 @@ from agents.emulator.vllm import EmulatedVllm
 from agents.serving import serving
 from agents.tasks import beside, until_signalled
 from twin.errors import InputError
+from twin.io.terminal import say
 from twin.scheduling.engine_map import EngineMap, MappedEngine
 from twin.simulator.links import Link
 from twin.specs.definition import ClusterDefinition
@@ -56,7 +57,7 @@ async def run(
             await stack.enter_async_context(serving(engine.application(), HOST, port_of(instance)))
             loops.append(timer.run)
             description = f"emulated {instance.engine} {instance.role} of {engine.model}"
-            print(f"{instance.name}: {description} at {instance.url}", flush=True)
+            say(f"{instance.name}: {description} at {instance.url}")
         if sysfs:
             loops.append(partial(_publish_nics, sysfs, links, line_rates))
         async with beside(*(loop() for loop in loops)):

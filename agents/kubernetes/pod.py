@@ -70,7 +70,6 @@ class Condition(_Object):
     type: str
     status: str
     reason: str = ""
-    last_transition_time: datetime | None = None
 
 
 class Waiting(_Object):

@@ -12,7 +12,8 @@ from agents.collectors.series import BLANK
 from agents.prometheus.access import Access
 from agents.prometheus.scrape_log import Points, ScrapeLog, SeriesKey
 from twin.errors import InputError
-from twin.io.http import MIB, FetchError, HttpClient, StatusError, UntrustedError, require_http_url
+from twin.io.http import FetchError, HttpClient, StatusError, UntrustedError, require_http_url
+from twin.units import MIB
 
 TIMEOUT_S = 30
 MAX_ANSWER_BYTES = 256 * MIB

@@ -12,6 +12,7 @@ from typer import Option
 
 from twin.errors import InputError
 from twin.io.console import require_writable
+from twin.io.output_files import write_output
 from twin.io.terminal import printable, say_json, warn
 
 if TYPE_CHECKING:
@@ -90,6 +91,6 @@ class ResultOutput:
         else:
             show_simulation(result)
         if self._csv:
-            self._csv.write_text(export(result, "csv"), encoding="utf-8", newline="")
+            write_output(self._csv, export(result, "csv"))
         if self._html:
-            self._html.write_text(export(result, "html"), encoding="utf-8", newline="")
+            write_output(self._html, export(result, "html"))

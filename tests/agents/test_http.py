@@ -17,8 +17,9 @@ from agents.prometheus.client import PrometheusClient
 from controlplane.alerts import webhook
 from twin.errors import InputError
 from twin.io.api import ApiClient
-from twin.io.http import MIB, FetchError, HttpClient, StatusError, system_tls_context
+from twin.io.http import FetchError, HttpClient, StatusError, system_tls_context
 from twin.specs.policy import Policy
+from twin.units import MIB
 
 
 class Received(NamedTuple):

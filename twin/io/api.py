@@ -10,8 +10,9 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from twin.errors import InputError, explain
-from twin.io.http import FILE, JSON, MIB, Body, FetchError, HttpClient, StatusError
+from twin.io.http import FILE, JSON, Body, FetchError, HttpClient, StatusError
 from twin.schema import MAYBE_NEWER
+from twin.units import MIB
 
 Reply = TypeVar("Reply", bound=BaseModel)
 TIMEOUT_S = 60

@@ -14,8 +14,8 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from twin.errors import InputError
+from twin.units import MIB
 
-MIB = 2**20
 JSON = "application/json"
 FILE = "application/octet-stream"
 MAX_REDIRECTS = 10
