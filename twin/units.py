@@ -1,4 +1,4 @@
-"""Shared units and bounds, and figures formatted for people to read. An unknown figure is a dash, never a zero."""
+"""Shared constants, and figures formatted for people to read. An unknown figure is a dash, never a zero."""
 
 from collections.abc import Sequence
 from math import floor, log10

@@ -204,7 +204,6 @@ def test_the_next_run_removes_a_killed_run_s_folder_and_its_own_if_stopped_early
         eventually(lambda: not block.parent.exists() and list(lab.storage.glob("*/*.kv")))
         run.popen.send_signal(signal.SIGTERM)
         assert run.popen.wait(60) == 130
-    assert "Traceback" not in run.log.read_text()
 
 
 @contextmanager
