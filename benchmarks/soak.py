@@ -25,7 +25,8 @@ from benchmarks.soaking.tap import Tap
 from benchmarks.soaking.watchers import watch_memory, watch_plans
 from benchmarks.soaking.writers import Writers
 
-CLIENTS = 8
+CLIENTS = 32
+"""Each client waits for its answer. With a few, all would soon wait on a paused engine, and the load stop."""
 WRITERS = 3
 RECOVER_WITHIN_S = 120
 MAX_FAULTS = 1500

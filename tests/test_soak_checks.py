@@ -106,7 +106,7 @@ def add_request(outcome, began_at):
 
 
 def leak_a_little_each_second(record):
-    record.footprints["gateway"] = [Footprint(97.6 * MB + 0.2 * MB * second, 20) for second in range(50)]
+    record.footprints["gateway"] = [Footprint(98 * MB + 0.2 * MB * second, 20) for second in range(50)]
 
 
 def end_with(footprint):

@@ -143,12 +143,12 @@ def check_requests(record: Record) -> Verdict:
 
 
 def check_memory(name: str, footprints: list[Footprint]) -> Verdict:
-    """Compare the run's tenths, each by its median. The first two are for warming up.
+    """Compare the run's tenths, each by its lowest reading. The first two are for warming up.
 
     A leak raises most tenths above the one before, so the steady growth is their median rise, over the run.
     """
     size = len(footprints) // 10
-    tenths = [_median_of(footprints[number * size : (number + 1) * size]) for number in range(2, 10)]
+    tenths = [_floor_of(footprints[number * size : (number + 1) * size]) for number in range(2, 10)]
     early = tenths[0]
     late = tenths[-1]
     rises = [after.resident_bytes - before.resident_bytes for before, after in pairwise(tenths)]
@@ -190,10 +190,11 @@ def check_recovery(record: Record) -> Verdict:
     return Verdict("Recovery after the last fault", f"{record.recovery_s:.0f} s", "by itself", violations)
 
 
-def _median_of(footprints: list[Footprint]) -> Footprint:
+def _floor_of(footprints: list[Footprint]) -> Footprint:
+    """Waiting requests hold memory and sockets for a while, but a leak raises the floor."""
     return Footprint(
-        resident_bytes=round(median(each.resident_bytes for each in footprints)),
-        open_files=round(median(each.open_files for each in footprints)),
+        resident_bytes=min(each.resident_bytes for each in footprints),
+        open_files=min(each.open_files for each in footprints),
     )
 
 

@@ -15,7 +15,7 @@ CONVERSATIONS = 16
 """The prompts repeat, so that the gateway's index of prefixes, which may grow by design, is soon complete."""
 PROMPT_WORDS = (1000, 2000, 4000)
 OUTPUT_TOKENS = 24
-THINK_S = 0.1
+THINK_S = 1
 TIMEOUT = ClientTimeout(total=120)
 _DONE = b"[DONE]"
 
