@@ -211,6 +211,7 @@ class Stack:
         )
         port = free_port()
         command = ["postgres", "-D", data_folder, "-h", "127.0.0.1", "-p", port, "-k", ""]
+        command += ["-c", "dynamic_shared_memory_type=mmap"]  # A kill would leave its files in /dev/shm.
         self.start("postgres", *command, user=user)
         return port
 
