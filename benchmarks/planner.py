@@ -20,7 +20,7 @@ from twin.analysis.sizing.trial import run_trial
 from twin.specs.prices import HardwareOffer
 from twin.specs.roles import Role
 from twin.specs.scenario import Scenario
-from twin.specs.sizing import PlannerInput
+from twin.specs.sizing import MAX_GPUS, PlannerInput
 from twin.workloads.paced.sessions import remembering_sessions
 
 RACK_GPUS = 72
@@ -36,6 +36,7 @@ MIN_SHARE_OF_BEST = 0.95
 MIN_CANDIDATES = 10_000
 MAX_RATING_S = 2
 MAX_PLANNING_S = 60
+MAX_PROGRESS_ERROR = 0.2
 
 CHAT_SETTINGS = (
     "workload.preset=null",
@@ -145,6 +146,24 @@ def planning_speed(planning_s: dict[str, float]) -> TargetResult:
     )
 
 
+def largest_plan(scenario: Scenario) -> TargetResult:
+    """Time a plan of the largest budget, and compare its progress with the share of that time gone by."""
+    reports: list[tuple[float, float]] = []
+    started = time.process_time()
+    plan(
+        PlannerInput(scenario=scenario, gpus=MAX_GPUS),
+        lambda share: reports.append((time.process_time() - started, share)),
+    )
+    total_s = time.process_time() - started
+    error = max(abs(share - elapsed_s / total_s) for elapsed_s, share in reports)
+    return TargetResult(
+        name=f"a {MAX_GPUS:,}-GPU answer, and how far its progress strays from the time gone by",
+        figure=f"{total_s:.0f} CPU-seconds, and {error:.0%} of the bar",
+        goal=f"{MAX_PROGRESS_ERROR:.0%} of the bar",
+        met=error <= MAX_PROGRESS_ERROR,
+    )
+
+
 @remembering_sessions()
 def highest_rate_above(requests_per_s: float, designs: list[Scenario]) -> float:
     """Return the highest rate of any design. One that cannot beat the given rate needs only one run."""
@@ -181,7 +200,7 @@ def main() -> None:
     chat = twin.load_scenario("gb200-qwen3-235b", settings=CHAT_SETTINGS)
     rating = rating_speed(agents)
     planning_s = compare_with_published({"`agent-64k`": agents, "chat": chat})
-    finish([rating, planning_speed(planning_s), *map(share_of_best, SMALL_CASES)])
+    finish([rating, planning_speed(planning_s), largest_plan(agents), *map(share_of_best, SMALL_CASES)])
 
 
 if __name__ == "__main__":

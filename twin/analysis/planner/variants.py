@@ -19,13 +19,12 @@ from twin.analysis.sizing.formulas import PoolFormula, TurnSample
 from twin.cost.cache_capacity import caching_roles
 from twin.cost.precision import usable_precisions
 from twin.models.precision import Precision
-from twin.specs.cluster import Layout, Mtp, PoolSpec
+from twin.specs.cluster import MAX_POOL_NODES, Layout, Mtp, PoolSpec
 from twin.specs.hardware import Hardware
 from twin.specs.roles import DISAGGREGATED_ROLES, ROLES, Role
 from twin.specs.scenario import Scenario
 from twin.specs.sizing import PlannerInput, Pools
 
-MAX_POOL_NODES = 1024
 MAX_POOL_SIZES = 36
 """A larger budget is searched in steps of several nodes, so that a pool has no more sizes than this."""
 LEAST_CACHE_GAIN = 1.03

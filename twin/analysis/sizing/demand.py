@@ -8,7 +8,7 @@ import numpy as np
 from twin.errors import InputError
 from twin.specs.scenario import Scenario
 from twin.specs.traffic import MeanRequest
-from twin.specs.workload import MAX_PACED_REQUESTS, MIN_PACED_REQUESTS, Slo
+from twin.specs.workload import MAX_DURATION_S, MAX_PACED_REQUESTS, MIN_PACED_REQUESTS, Slo
 from twin.workloads.load import seeds_of
 from twin.workloads.paced.footprint import Mix
 from twin.workloads.paced.sessions import Sessions, sessions_of
@@ -27,7 +27,6 @@ RUN_ANSWERS = 6
 RUN_TTFT_LIMITS = 15
 LONGEST_TTFT_LIMIT_S = 10
 """A run lasts for that many times the SLO's TTFT, up to this one, so that an overload has time to show."""
-MAX_DURATION_S = 1e6
 
 STORE_HORIZONS_S = tuple(3600 * hours for hours in (1, 2, 4, 8, 24))
 LOST_TOKENS_SHARE = 0.05
