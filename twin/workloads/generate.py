@@ -6,7 +6,7 @@ three come from quasi-random points, so that even a hundred trajectories meet th
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import ceil, exp, log2
+from math import exp
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from twin import catalog
 from twin.specs.workload import Workload
 from twin.workloads.benchmark import benchmark_turns
 from twin.workloads.observed import observed_turns
+from twin.workloads.sobol import sobol_points
 from twin.workloads.trajectory import TurnTable
 
 _TAIL_SHARE = 0.01
@@ -81,11 +82,8 @@ def _even_quantiles(batch_size: int, rng: np.random.Generator) -> Iterator[Traje
     The batch is then shuffled. In their own order every eighth point is alike, so eight engines that took
     trajectories in turn would each get only one kind.
     """
-    from scipy.stats import qmc  # it takes 0.7 s and 60 MB to import, which a trace's replay need not pay
-
     while True:
-        sobol = qmc.Sobol(d=len(TrajectoryQuantiles._fields), rng=rng)
-        points = sobol.random_base2(ceil(log2(batch_size)))[:batch_size]
+        points = sobol_points(batch_size, rng)
         ranks = points.argsort(axis=0).argsort(axis=0)
         slice_centres = (ranks + 0.5) / batch_size
         yield from map(TrajectoryQuantiles._make, rng.permutation(slice_centres).tolist())
