@@ -12,12 +12,12 @@ from tests.support import TURNS, scenario_of
 from tests.twin.fleets import fleet, pool
 from tests.twin.ledgers import small_dispatcher
 from twin import InputError, load_scenario, simulate
-from twin.scheduling.priority import enqueue
+from twin.scheduling.priority import Prioritised, enqueue
 from twin.scheduling.ticket import Ticket
 
 
 @dataclass(eq=False)
-class Item:
+class Item(Prioritised):
     priority: int
     overtaken: int = 0
 

@@ -83,7 +83,8 @@ def test_an_instances_batch_has_its_busiest_engines_figures_and_the_total():
     batch = PrefillBatch()
     batch.add_engine(one_long)
     batch.add_engine(many_short)
-    assert batch == PrefillBatch(tokens=500, all_tokens=530, sequences=3, prompts_s=one_long.prompts_s)
+    assert (batch.tokens, batch.all_tokens, batch.sequences) == (500, 530, 3)
+    assert batch.prompts_s == one_long.prompts_s
 
 
 @given(

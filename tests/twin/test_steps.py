@@ -21,17 +21,21 @@ def cost_of(role="decode", drafts=0, **settings):
     return InstanceCost.of(scenario.cluster, role)
 
 
+def figures(step):
+    return step.seconds, step.nic_bytes, step.nic_collectives
+
+
 @pytest.mark.parametrize("drafts", [0, 3])
 def test_a_mixed_step_with_nothing_running_is_a_prefill_pass(drafts):
     cost = cost_of(drafts=drafts)
-    assert cost.mixed_step(PROMPTS, DecodeBatch(0, 0, 0)) == cost.prefill_pass(PROMPTS)
+    assert figures(cost.mixed_step(PROMPTS, DecodeBatch(0, 0, 0))) == figures(cost.prefill_pass(PROMPTS))
 
 
 @pytest.mark.parametrize("drafts", [0, 3])
 def test_a_mixed_step_with_no_prompts_is_a_decode_step_outside_a_cuda_graph(drafts):
     free_launches = cost_of(drafts=drafts, cluster__calibration__launch_s=0)
     step = free_launches.decode_step(*RUNNING)
-    assert free_launches.mixed_step(PrefillBatch(), RUNNING) == pytest.approx(step)
+    assert figures(free_launches.mixed_step(PrefillBatch(), RUNNING)) == pytest.approx(figures(step))
     assert cost_of(drafts=drafts).mixed_step(PrefillBatch(), RUNNING).seconds > step.seconds
 
 
@@ -45,7 +49,7 @@ def test_a_mixed_step_reads_the_weights_once_for_both_kinds_of_work():
 def test_a_remembered_batch_size_takes_each_steps_own_attention():
     cost = cost_of()
     cost.decode_step(40, 500, 0.5)
-    assert cost.decode_step(*RUNNING) == cost_of().decode_step(*RUNNING)
+    assert figures(cost.decode_step(*RUNNING)) == figures(cost_of().decode_step(*RUNNING))
 
 
 def test_drafts_add_attention_only_where_arithmetic_is_the_limit():

@@ -1,16 +1,16 @@
 """The cost of an all-reduce or an all-to-all: a latency, plus its bytes over the links that it crosses."""
 
 from math import ceil, log2
-from typing import NamedTuple
 
 from twin.specs.calibration import Calibration
 from twin.specs.hardware import Hardware, gbps
 
 
-class CollectiveCost(NamedTuple):
-    seconds: float
-    nic_bytes: float = 0
-    """The bytes that each GPU sends through its compute NIC."""
+class CollectiveCost:
+    def __init__(self, seconds: float, nic_bytes: float = 0.0) -> None:
+        self.seconds = seconds
+        self.nic_bytes = nic_bytes
+        """Each GPU sends this many bytes through its compute NIC."""
 
 
 def ring_all_reduce_bytes(size_bytes: float, gpus: int) -> float:
@@ -22,7 +22,8 @@ class CollectiveNetwork:
     """The links between an instance's GPUs: NVLink inside a domain, and compute NICs between domains."""
 
     def __init__(self, hardware: Hardware, calibration: Calibration) -> None:
-        self._hardware = hardware
+        self._domain_gpus = hardware.nvlink_domain_gpus
+        self._has_sharp = hardware.sharp
         self._calibration = calibration
         self.nvlink_bytes_per_s = hardware.gpu.nvlink_gb_per_s * 1e9
         self.nic_bytes_per_s = gbps(hardware.compute_nic_gbps) * calibration.nic_efficiency
@@ -30,7 +31,7 @@ class CollectiveNetwork:
 
     def domains(self, gpus: int) -> int:
         """Return the number of NVLink domains that so many GPUs span."""
-        return ceil(gpus / self._hardware.nvlink_domain_gpus)
+        return ceil(gpus / self._domain_gpus)
 
     def all_reduce(self, size_bytes: float, gpus: int) -> CollectiveCost:
         """Reduce inside each NVLink domain, then between the domains with one shard on each GPU's NIC.
@@ -45,7 +46,7 @@ class CollectiveNetwork:
         domain_gpus = ceil(gpus / domains)
 
         nvlink_bytes = ring_all_reduce_bytes(size_bytes, domain_gpus)
-        if self._hardware.sharp:
+        if self._has_sharp:
             # Each GPU sends its data only once to a switch that reduces, but at a lower rate.
             nvlink_bytes = min(nvlink_bytes, size_bytes / calibration.sharp_efficiency)
         bytes_per_s = self.nvlink_bytes_per_s * calibration.nvlink_efficiency

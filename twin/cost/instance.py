@@ -4,7 +4,7 @@ The simulators, the closed forms and the emulated engines all take their times f
 """
 
 from math import ceil, hypot
-from typing import NamedTuple, Self
+from typing import Final, Self
 
 from twin.cost.attention import AttentionCost
 from twin.cost.batches import DecodeBatch, PrefillBatch
@@ -18,18 +18,19 @@ from twin.specs.cluster import ClusterSpec, Layout, Mtp
 from twin.specs.hardware import Hardware
 from twin.specs.roles import Role
 
-USABLE_HBM = 0.9
+USABLE_HBM: Final = 0.9
 """Weights and KV may fill this share of HBM. The rest holds activations, graphs and communication buffers."""
 
 
-class StepCost(NamedTuple):
+class StepCost:
     """The cost of one prefill pass, decode step or mixed step, on healthy GPUs and idle NICs."""
 
-    seconds: float
-    nic_bytes: float
-    """The bytes that collectives send through each compute NIC."""
-    nic_collectives: int
-    """The number of collectives that use the compute NICs. Each may have to wait behind KV."""
+    def __init__(self, seconds: float, nic_bytes: float, nic_collectives: int) -> None:
+        self.seconds = seconds
+        self.nic_bytes = nic_bytes
+        """Collectives send this many bytes through each compute NIC."""
+        self.nic_collectives = nic_collectives
+        """This many collectives use the compute NICs. Each may have to wait behind KV."""
 
 
 class InstanceCost:
@@ -53,6 +54,7 @@ class InstanceCost:
         self.calibration = calibration
         self.mtp = mtp
         self.layers = model.layers
+        self.prompt_token_s = calibration.prompt_token_s
         self.roofline = Roofline(model, hardware, layout, precision, calibration)
         self.network = self.roofline.network
         self.attention = AttentionCost(
@@ -78,7 +80,7 @@ class InstanceCost:
             self.kv_capacity_bytes = int((self.usable_hbm_bytes - self.weight_bytes) * layout.tp)
 
         # With MTP, a step checks each sequence's draft tokens beside its last accepted one.
-        self._queries = 1 + mtp.draft_tokens
+        self.queries = 1 + mtp.draft_tokens
         self._steps_without_attention: dict[tuple[float, float], StepCost] = {}
 
     @classmethod
@@ -118,7 +120,7 @@ class InstanceCost:
 
     def decode_attention_s(self, context_tokens: float) -> float:
         """Return the attention time that one running sequence adds to each step of its engine."""
-        return self.attention.decode_s(context_tokens, self._queries)
+        return self.attention.decode_s(context_tokens, self.queries)
 
     def decode_step(self, sequences: float, all_sequences: float, attention_s: float) -> StepCost:
         """Time one step, which gives each running sequence `mtp.tokens_per_step` tokens on average.
@@ -131,13 +133,12 @@ class InstanceCost:
         if rest is None:
             rest = self._step_without_attention(sequences, all_sequences)
             self._steps_without_attention[sequences, all_sequences] = rest
-        seconds, nic_bytes, nic_collectives = rest
-        return StepCost(seconds + attention_s, nic_bytes, nic_collectives)
+        return StepCost(rest.seconds + attention_s, rest.nic_bytes, rest.nic_collectives)
 
     def mixed_step(self, prompts: PrefillBatch, running: DecodeBatch) -> StepCost:
         """Time one pass that computes prompt chunks and also advances the running sequences by a step."""
-        queries = running.sequences * self._queries
-        all_queries = running.all_sequences * self._queries
+        queries = running.sequences * self.queries
+        all_queries = running.all_sequences * self.queries
         forward = self.roofline.forward(
             prompts.tokens + queries, prompts.all_tokens + all_queries, prompts.sequences + queries
         )
@@ -146,8 +147,8 @@ class InstanceCost:
         return StepCost(seconds, forward.nic_bytes, forward.nic_collectives)
 
     def _step_without_attention(self, sequences: float, all_sequences: float) -> StepCost:
-        queries = sequences * self._queries
-        forward = self.roofline.forward(queries, all_sequences * self._queries, queries)
+        queries = sequences * self.queries
+        forward = self.roofline.forward(queries, all_sequences * self.queries, queries)
         seconds = forward.seconds_with_overhead(self._drafting_s(sequences, all_sequences))
         return StepCost(seconds, forward.nic_bytes, forward.nic_collectives)
 

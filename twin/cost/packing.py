@@ -5,26 +5,25 @@ lockstep finish at about the same time. `pack` applies the limits to a real queu
 them to an endless queue of equal prompts, for the closed forms.
 """
 
-from bisect import bisect_right
 from collections.abc import Iterable
-from functools import partial
 from math import inf
-from typing import NamedTuple, Protocol, Self
+from typing import Final, Protocol, Self
 
 from twin.cost.batches import EngineBatch, PrefillBatch
 from twin.cost.instance import InstanceCost
 from twin.specs.policy import EngineSettings
 from twin.specs.traffic import MeanPrompt
 
-CHUNK_STEP_TOKENS = 64
+CHUNK_STEP_TOKENS: Final = 64
 """The quota cuts a prompt at a multiple of this many new tokens."""
 
 
-class PassLimits(NamedTuple):
+class PassLimits:
     """The most that one engine may put into one prefill pass."""
 
-    batch_tokens: int
-    quota_s: float = inf
+    def __init__(self, batch_tokens: int, quota_s: float = inf) -> None:
+        self.batch_tokens = batch_tokens
+        self.quota_s = quota_s
 
     @classmethod
     def of(cls, settings: EngineSettings) -> Self:
@@ -56,29 +55,30 @@ def pack(cost: InstanceCost, limits: PassLimits, queue: Iterable[QueuedPrompt]) 
 
     The caller then adds each chunk to its prompt's `computed_tokens`, and removes the finished prompts.
     """
-    batch_tokens, quota_s = limits
-    chunk_attention_s = cost.attention.prefill_s
+    batch_tokens = limits.batch_tokens
+    quota_s = limits.quota_s
     chunks: list[int] = []
     tokens = 0
     attention_s = 0.0
     host_s = 0.0
     for prompt in queue:
         computed = prompt.computed_tokens
-        remaining = prompt.input_tokens - computed
+        input_tokens = prompt.input_tokens
+        remaining = input_tokens - computed
         chunk = remaining if tokens + remaining <= batch_tokens else batch_tokens - tokens
-        chunk_s = chunk_attention_s(computed, chunk)
+        chunk_s = cost.attention.prefill_s(computed, chunk)
         if attention_s + chunk_s > quota_s:
             # An empty pass takes one step whatever it costs, so that every prompt gets through.
             smallest = 0 if chunks else min(chunk, CHUNK_STEP_TOKENS)
             chunk = max(smallest, _chunk_within(cost, computed, chunk, quota_s - attention_s))
-            chunk_s = chunk_attention_s(computed, chunk)
+            chunk_s = cost.attention.prefill_s(computed, chunk)
         if not chunk:
             break
         chunks.append(chunk)
         tokens += chunk
         attention_s += chunk_s
         if not prompt.started:
-            host_s += prompt.input_tokens * cost.calibration.prompt_token_s
+            host_s += input_tokens * cost.prompt_token_s
         if chunk < remaining:
             break
     return EngineBatch(chunks, tokens, attention_s + host_s)
@@ -86,9 +86,15 @@ def pack(cost: InstanceCost, limits: PassLimits, queue: Iterable[QueuedPrompt]) 
 
 def _chunk_within(cost: InstanceCost, computed: int, too_many: int, budget_s: float) -> int:
     """Return the largest chunk of whole steps, below `too_many` tokens, whose attention fits the budget."""
-    sizes = range(CHUNK_STEP_TOKENS, too_many, CHUNK_STEP_TOKENS)
-    steps = bisect_right(sizes, budget_s, key=partial(cost.attention.prefill_s, computed))
-    return steps * CHUNK_STEP_TOKENS
+    fitting_steps = 0
+    most_steps = (too_many - 1) // CHUNK_STEP_TOKENS
+    while fitting_steps < most_steps:
+        steps = (fitting_steps + most_steps) // 2 + 1
+        if cost.attention.prefill_s(computed, steps * CHUNK_STEP_TOKENS) > budget_s:
+            most_steps = steps - 1
+        else:
+            fitting_steps = steps
+    return fitting_steps * CHUNK_STEP_TOKENS
 
 
 def new_tokens(prompt: MeanPrompt) -> float:
@@ -125,5 +131,5 @@ def full_batch(cost: InstanceCost, limits: PassLimits, prompt: MeanPrompt) -> Pr
 def _prompt_s(cost: InstanceCost, prompt: MeanPrompt) -> float:
     """Return the time of one prompt's attention and of the host's work on it."""
     new = new_tokens(prompt)
-    host_s = (prompt.hit_tokens + new) * cost.calibration.prompt_token_s
+    host_s = (prompt.hit_tokens + new) * cost.prompt_token_s
     return host_s + cost.attention.prefill_s(prompt.hit_tokens, new)

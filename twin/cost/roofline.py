@@ -6,7 +6,7 @@ rounded corner where they are close.
 
 from math import ceil, hypot, log1p, sqrt
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Final
 
 from twin.cost.collectives import CollectiveCost, CollectiveNetwork
 from twin.cost.precision import weight_format
@@ -18,19 +18,28 @@ from twin.specs.calibration import H100_TFLOPS, Calibration
 from twin.specs.cluster import Layout
 from twin.specs.hardware import Hardware
 
-ALMOST_ONE = 1 - 1e-9
+ALMOST_ONE: Final = 1 - 1e-9
 """This share stands for 1 in a logarithm, for a model that routes every token to every expert."""
 
 
-class ForwardPass(NamedTuple):
-    dense_s: float
-    experts_s: float
-    collectives_s: float
-    overhead_s: float
-    nic_bytes: float
-    """The bytes that collectives send through each compute NIC."""
-    nic_collectives: int
-    """The number of collectives that use the compute NICs."""
+class ForwardPass:
+    def __init__(
+        self,
+        dense_s: float,
+        experts_s: float,
+        collectives_s: float,
+        overhead_s: float,
+        nic_bytes: float,
+        nic_collectives: int,
+    ) -> None:
+        self.dense_s = dense_s
+        self.experts_s = experts_s
+        self.collectives_s = collectives_s
+        self.overhead_s = overhead_s
+        self.nic_bytes = nic_bytes
+        """Collectives send this many bytes through each compute NIC."""
+        self.nic_collectives = nic_collectives
+        """This many collectives use the compute NICs."""
 
     @property
     def seconds(self) -> float:
@@ -50,6 +59,9 @@ class Roofline:
         self._model = model
         self._layout = layout
         self._calibration = calibration
+        self._gpus = layout.gpus
+        self._hidden = model.hidden
+        self._experts = model.experts
         self._layers = model.layers
         self._mlp_layers = model.dense_mlp_layers
         self._moe_layers = model.moe_layers
@@ -133,11 +145,11 @@ class Roofline:
 
     def _activations_s(self, tokens: float) -> float:
         trips = self._calibration.activation_passes * self._layers
-        return trips * tokens * BF16_BYTES * self._model.hidden / self._hbm_bytes_per_s
+        return trips * tokens * BF16_BYTES * self._hidden / self._hbm_bytes_per_s
 
     def _experts_s(self, tokens: float) -> tuple[float, float]:
         """Return the time of the busiest rank's grouped GEMMs, and the time of their arithmetic alone."""
-        experts = self._model.experts
+        experts = self._experts
         if experts is None:
             return 0, 0
         experts_read = self._busiest_rank_experts(tokens, experts.active / experts.routed)
@@ -160,8 +172,8 @@ class Roofline:
     def _collectives(self, tokens: float) -> list[tuple[int, CollectiveCost]]:
         """Return each kind of collective in a pass, as (how many times it runs, the cost of one)."""
         layout = self._layout
-        experts = self._model.experts
-        elements = tokens * self._model.hidden
+        experts = self._experts
+        elements = tokens * self._hidden
         all_reduce = self.network.all_reduce(BF16_BYTES * elements, layout.tp)
         # Tensor parallelism reduces after each attention layer, each MLP and each layer of experts.
         all_reduces = self._layers + self._mlp_layers + self._moe_layers
@@ -169,11 +181,11 @@ class Roofline:
             # Every GPU has every token, so none is dispatched.
             return [(all_reduces, all_reduce)]
 
-        gpu_elements = tokens * (experts.latent_width or self._model.hidden) / layout.tp
+        gpu_elements = tokens * (experts.latent_width or self._hidden) / layout.tp
         # Tokens travel to the experts in the format in which those multiply, and come back in BF16.
         dispatch_bytes = gpu_elements * self._expert_format.activation_bytes
         combine_bytes = gpu_elements * BF16_BYTES
-        expert_tp = layout.gpus // layout.ep
+        expert_tp = self._gpus // layout.ep
         return [
             (all_reduces - self._moe_layers, all_reduce),
             (self._moe_layers, self.network.all_to_all(dispatch_bytes, experts.active, layout.ep)),

@@ -290,9 +290,16 @@ def _bounded_lines(name: str, file: IO[str]) -> Iterator[str]:
         yield line
 
 
+def _filled_lines(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
+    """Yield lines with their numbers. Compiled, a generator expression would read them all at once."""
+    for number, line in enumerate(lines, 1):
+        if line.strip(_BLANK_ROW_CHARS):
+            yield number, line
+
+
 def _find_records(name: str, lines: Iterator[str], headers: Collection[RequiredColumns]) -> Iterator[Record]:
     """Skip any title, up to the first line that is JSON or a header, and return the records from there."""
-    filled_lines = ((number, line) for number, line in enumerate(lines, 1) if line.strip(_BLANK_ROW_CHARS))
+    filled_lines = _filled_lines(lines)
     first_line = next(filled_lines, None)
     if first_line is None:
         raise NoHeaderError(f"{name} is empty")

@@ -5,15 +5,15 @@ whether one more fits.
 """
 
 from collections import deque
-from typing import Generic
+from typing import Final, Generic
 
 from twin.scheduling.ledger import EngineLoad, Ledger
 from twin.scheduling.policies.base import PlacementPolicy, PolicyError, Thresholds
 from twin.scheduling.priority import enqueue
-from twin.scheduling.ticket import Stage, TicketT
+from twin.scheduling.ticket import Stage, TicketT, held
 from twin.specs.plan import Plan
 
-READS_ITS_OWN = "a colocated engine reads for itself"
+READS_ITS_OWN: Final = "a colocated engine reads for itself"
 
 
 class ColocatedScheduler(Generic[TicketT]):
@@ -38,6 +38,7 @@ class ColocatedScheduler(Generic[TicketT]):
 
     def submit(self, ticket: TicketT) -> None:
         ticket.stage = Stage.WAITING_FOR_COLOCATED
+        ticket.is_colocated = True
         ticket.retained_by = None
         enqueue(self.queue, ticket, self._settings.class_overtakes)
 
@@ -63,21 +64,24 @@ class ColocatedScheduler(Generic[TicketT]):
         engine.add(ticket.reserved_tokens)
         engine.prompts += 1
         engine.prompt_tokens += ticket.input_tokens
-        ticket.placed_on["colocated"] = engine
-        ticket.read_tokens = {"colocated": ticket.hit_tokens}
+        ticket.is_colocated = True
+        ticket.prefills_on = engine
+        ticket.decodes_on = engine
+        ticket.prefill_read_tokens = ticket.hit_tokens
         ticket.read_reason = READS_ITS_OWN
         ticket.stage = Stage.PREFILLING
 
     def prefill_done(self, ticket: TicketT) -> None:
-        engine = ticket.placed_on["colocated"]
+        engine = held(ticket.prefills_on)
         engine.prompts -= 1
         engine.prompt_tokens -= ticket.input_tokens
         ticket.stage = Stage.DECODING
 
     def finished(self, ticket: TicketT) -> None:
-        ticket.placed_on["colocated"].remove(ticket.reserved_tokens)
+        held(ticket.decodes_on).remove(ticket.reserved_tokens)
         ticket.stage = Stage.FINISHED
 
     def withdraw(self, ticket: TicketT) -> None:
         self.queue.remove(ticket)
+        ticket.is_colocated = False
         ticket.stage = Stage.WAITING_FOR_DECODE

@@ -1,13 +1,13 @@
 """A decode instance's queue, which is in order of class and arrival but for requests whose KV is retained."""
 
 from collections import deque
-from typing import Generic
+from typing import Final, Generic
 
 from twin.scheduling.ledger import EngineLoad, InstanceLoad
 from twin.scheduling.priority import enqueue
 from twin.scheduling.ticket import TicketT
 
-CROWDED = 1.25
+CROWDED: Final = 1.25
 """An engine is crowded when it has this many times its instance's mean number of requests, plus one.
 
 The engines step together and wait for the busiest, so a request does not return to a crowded one.

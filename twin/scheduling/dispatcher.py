@@ -11,7 +11,7 @@ and a count of its own queue. Like the schedulers, it has no clock and does no I
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic
+from typing import Final, Generic
 
 from twin.scheduling.capabilities import Capabilities, Outages
 from twin.scheduling.colocated import ColocatedScheduler
@@ -20,12 +20,12 @@ from twin.scheduling.health import EngineHealth, avoided_instances, out_of_servi
 from twin.scheduling.ledger import EngineLoad
 from twin.scheduling.peers import count_peer_loads
 from twin.scheduling.scheduler import Scheduler
-from twin.scheduling.ticket import Stage, TicketT
+from twin.scheduling.ticket import Stage, TicketT, held
 from twin.specs.plan import Plan
 from twin.specs.roles import Role
 from twin.specs.sample import PlacedLoad, WaitReason
 
-OVERSIZE_SHARE = 1 / 16
+OVERSIZE_SHARE: Final = 1 / 16
 """A prompt that seems too long for a decode engine is counted as this share of that engine's KV space.
 
 It is about one long agent prompt, and small enough that the engine still takes other requests.
@@ -166,8 +166,7 @@ class Dispatcher(Generic[TicketT]):
         return self._colocated_serves or "decode" not in self.ledger.pools
 
     def _scheduler_of(self, ticket: TicketT) -> Scheduler[TicketT] | ColocatedScheduler[TicketT]:
-        is_colocated = ticket.stage is Stage.WAITING_FOR_COLOCATED or "colocated" in ticket.placed_on
-        return self.colocated if is_colocated else self.scheduler
+        return self.colocated if ticket.is_colocated else self.scheduler
 
     # The cluster's events.
 
@@ -260,7 +259,7 @@ class Dispatcher(Generic[TicketT]):
         if self._colocated_serves and not self._pair_serves:
             return True
         if ticket.stage is Stage.WAITING_FOR_PREFILL:
-            return not ticket.placed_on["decode"].in_service
+            return not held(ticket.decodes_on).in_service
         if ticket.decode_instance is None:  # The ticket is in no queue.
             return True
         return rebalance or not ticket.decode_instance.in_service

@@ -7,7 +7,7 @@ The paper's engines report `tok`, `seq` and `read_q`. Here those are `EngineLoad
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from math import inf
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from twin.scheduling.engine_map import EngineId, EngineMap, MappedEngine, NodeGroup
 from twin.specs.roles import ROLES, Role
@@ -21,7 +21,7 @@ class PeerLoad(NamedTuple):
     prompt_tokens: int = 0
 
 
-NO_PEER_LOAD = PeerLoad()
+NO_PEER_LOAD: Final = PeerLoad()
 
 
 @dataclass(slots=True, eq=False)
@@ -44,7 +44,7 @@ class NodeLoad:
             if engine.in_service and (best is None or engine.tokens < best.tokens):
                 best = engine
         self.least_loaded = best
-        self.fewest_tokens = best.tokens if best else inf
+        self.fewest_tokens = float(best.tokens) if best else inf
 
 
 @dataclass(slots=True, eq=False)

@@ -1,11 +1,19 @@
 """The one rule by which workload classes share a queue, in the dispatcher and in simulated engines."""
 
 from collections import deque
-from typing import Protocol, TypeVar
+from typing import TypeVar
+
+from mypy_extensions import mypyc_attr
 
 
-class Prioritised(Protocol):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Prioritised:
+    """Whatever waits in a queue derives from this, and sets both attributes."""
+
+    __slots__ = ("overtaken", "priority")
+
     priority: int
+    """The item of the workload class with the higher priority goes first."""
     overtaken: int
     """This many items have been put directly ahead of this one, in the queue that it is in now."""
 

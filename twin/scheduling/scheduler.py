@@ -9,20 +9,20 @@ Decode is chosen first because prefill sends its KV there layer by layer, so the
 
 from collections import deque
 from statistics import median
-from typing import Generic
+from typing import Final, Generic
 
 from twin.scheduling.decode_queue import DecodeQueue
 from twin.scheduling.engine_map import EngineMap
-from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger
+from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger, NodeLoad
 from twin.scheduling.policies import PLACEMENTS, READ_POLICIES
 from twin.scheduling.policies.base import PolicyError, ReadChoice, Thresholds
 from twin.scheduling.priority import enqueue
-from twin.scheduling.ticket import Stage, TicketT
+from twin.scheduling.ticket import Stage, TicketT, held
 from twin.specs.plan import Plan
 from twin.specs.policy import SchedulerSettings
 
-RETAINED = ReadChoice(0, "decode retains the KV, so nothing is read")
-SECOND_PATH_OFF = ReadChoice(0, "the second path is off")
+RETAINED: Final = ReadChoice(0, "decode retains the KV, so nothing is read")
+SECOND_PATH_OFF: Final = ReadChoice(0, "the second path is off")
 
 
 class Scheduler(Generic[TicketT]):
@@ -55,16 +55,17 @@ class Scheduler(Generic[TicketT]):
                 raise self._policy_error("chose no decode instance that is in service")
             ticket.decode_instance = instance
             queue = self.decode_queues[instance]
-            queue.add(ticket, self._settings.class_overtakes)
+            queue.add(ticket, self._class_overtakes)
             # A ticket that waits behind others changes nothing yet.
             if queue.tickets[0] is ticket:
                 self._changed_instances[instance] = None
 
     def dispatch(self) -> list[TicketT]:
         """Place as many tickets as can start now, and return them."""
-        for instance in self._changed_instances:
-            self._admit_to_decode(instance)
-        self._changed_instances.clear()
+        if self._changed_instances:
+            for instance in self._changed_instances:
+                self._admit_to_decode(instance)
+            self._changed_instances.clear()
 
         placed = []
         while self.prefill_queue:
@@ -75,7 +76,6 @@ class Scheduler(Generic[TicketT]):
                 raise self._policy_error(f"chose {engine.mapped}, which is not a prefill engine in service")
             ticket = self.prefill_queue.popleft()
             self._start_prefill(ticket, engine)
-            self._choose_reader(ticket)
             placed.append(ticket)
         return placed
 
@@ -83,20 +83,22 @@ class Scheduler(Generic[TicketT]):
         """Place a ticket that is in no queue."""
         ticket.reserved_tokens = self._tokens_to_reserve(ticket)
         decode.add(ticket.reserved_tokens)
-        ticket.placed_on["decode"] = decode
+        ticket.decodes_on = decode
         self._start_prefill(ticket, prefill)
-        self._choose_reader(ticket)
 
     def read_done(self, ticket: TicketT) -> None:
-        for node, tokens in ticket.queued_reads:
-            node.read_queue_tokens -= tokens
-        ticket.queued_reads.clear()
-        self._release_read_ahead(ticket)
+        if ticket.prefill_reader:
+            ticket.prefill_reader.read_queue_tokens -= ticket.prefill_read_tokens
+            ticket.prefill_reader = None
+        if ticket.decode_reader:
+            ticket.decode_reader.read_queue_tokens -= ticket.decode_read_tokens
+            ticket.decode_reader = None
+        if ticket.read_ahead_tokens:
+            self._release_read_ahead(ticket)
 
     def prefill_done(self, ticket: TicketT) -> None:
-        if ticket.queued_reads or ticket.read_ahead_tokens:  # Some engines never say when a read ends.
-            self.read_done(ticket)
-        engine = ticket.placed_on["prefill"]
+        self.read_done(ticket)  # Some engines never say when a read ends.
+        engine = held(ticket.prefills_on)
         engine.remove(ticket.input_tokens)
         engine.prompts -= 1
         engine.node.update_least_loaded()
@@ -112,7 +114,7 @@ class Scheduler(Generic[TicketT]):
             self.prefill_queue.remove(ticket)
             self._release_read_ahead(ticket)
             self._release_decode(ticket)
-            del ticket.placed_on["decode"]
+            ticket.decodes_on = None
         elif ticket.decode_instance:
             self.decode_queues[ticket.decode_instance].remove(ticket)
             self._changed_instances[ticket.decode_instance] = None
@@ -122,7 +124,7 @@ class Scheduler(Generic[TicketT]):
     # The steps of placing a ticket.
 
     def _tokens_to_reserve(self, ticket: TicketT) -> int:
-        needed = ticket.input_tokens + self._settings.output_reserve_tokens + self._engine_map.state_tokens
+        needed = ticket.input_tokens + self._tokens_beyond_prompt
         return min(needed, self.ledger.decode_capacity_tokens)
 
     def _return_to_retained_kv(self, ticket: TicketT) -> bool:
@@ -177,47 +179,45 @@ class Scheduler(Generic[TicketT]):
 
     def _reserve_decode(self, ticket: TicketT, engine: EngineLoad) -> None:
         engine.add(ticket.reserved_tokens)
-        ticket.placed_on["decode"] = engine
+        ticket.decodes_on = engine
         ticket.stage = Stage.WAITING_FOR_PREFILL
-        enqueue(self.prefill_queue, ticket, self._settings.class_overtakes)
+        enqueue(self.prefill_queue, ticket, self._class_overtakes)
 
     def _release_decode(self, ticket: TicketT) -> None:
-        engine = ticket.placed_on["decode"]
+        engine = held(ticket.decodes_on)
         engine.remove(ticket.reserved_tokens)
         self._changed_instances[engine.instance] = None
 
     def _release_read_ahead(self, ticket: TicketT) -> None:
-        if ticket.read_ahead_tokens:
-            instance = ticket.placed_on["decode"].instance
-            instance.read_ahead_tokens -= ticket.read_ahead_tokens
-            ticket.read_ahead_tokens = 0
-            self._changed_instances[instance] = None
+        instance = held(ticket.decodes_on).instance
+        instance.read_ahead_tokens -= ticket.read_ahead_tokens
+        ticket.read_ahead_tokens = 0
+        self._changed_instances[instance] = None
 
     def _start_prefill(self, ticket: TicketT, engine: EngineLoad) -> None:
         engine.add(ticket.input_tokens)
         engine.prompts += 1
         engine.node.update_least_loaded()
-        ticket.placed_on["prefill"] = engine
+        ticket.prefills_on = engine
         ticket.stage = Stage.PREFILLING
+        self._choose_reader(ticket, engine.node, held(ticket.decodes_on).node)
 
-    def _choose_reader(self, ticket: TicketT) -> None:
-        prefill = ticket.placed_on["prefill"].node
-        decode = ticket.placed_on["decode"].node
+    def _choose_reader(self, ticket: TicketT, prefill: NodeLoad, decode: NodeLoad) -> None:
         tokens = ticket.hit_tokens
         if ticket.retained_by:
             tokens = 0
             choice = RETAINED
-        elif self._settings.second_path:
+        elif self._has_second_path:
             choice = self._read_policy.choose(tokens, prefill, decode)
         else:
             choice = SECOND_PATH_OFF
         ticket.read_reason = choice.reason
-        ticket.read_tokens = {"prefill": tokens - choice.decode_tokens, "decode": choice.decode_tokens}
-        for role, read_tokens in ticket.read_tokens.items():
-            if read_tokens:
-                node = ticket.placed_on[role].node
-                node.read_queue_tokens += read_tokens
-                ticket.queued_reads.append((node, read_tokens))
+        ticket.prefill_read_tokens = tokens - choice.decode_tokens
+        ticket.decode_read_tokens = choice.decode_tokens
+        prefill.read_queue_tokens += ticket.prefill_read_tokens
+        decode.read_queue_tokens += ticket.decode_read_tokens
+        ticket.prefill_reader = prefill
+        ticket.decode_reader = decode
 
     def _policy_error(self, problem: str) -> PolicyError:
         return PolicyError(f"The placement {self._settings.placement} {problem}.")
@@ -234,6 +234,9 @@ class Scheduler(Generic[TicketT]):
         """Apply a plan to every ticket that is not yet placed."""
         settings: SchedulerSettings = plan.switches
         self._settings = settings
+        self._class_overtakes = settings.class_overtakes
+        self._has_second_path = settings.second_path
+        self._tokens_beyond_prompt = settings.output_reserve_tokens + self._engine_map.state_tokens
         self._thresholds = Thresholds(plan.alpha_tokens, plan.beta_tokens)
         self.placement = self._placements[settings.placement]
         self.placement.follow(plan.switches)

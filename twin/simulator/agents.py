@@ -104,6 +104,7 @@ class Agents:
             self._send(agent)
 
     def _send(self, agent: Agent) -> None:
+        # `_front_end_s` is never compiled. Only in plain code does Python run other threads, or see Ctrl-C.
         self._clock.at(agent.sent_s + self._front_end_s(agent.turn.input_tokens), self._on_turn, agent)
 
     def _finish(self, agent: Agent) -> None:

@@ -12,7 +12,7 @@ all of its steps, so every step in between takes the same time.
 from collections.abc import Callable
 from functools import partial
 from heapq import heappop, heappush
-from math import ceil, inf, isnan
+from math import ceil, isnan
 
 from twin.cost.batches import DecodeBatch, PrefillBatch
 from twin.cost.instance import StepCost
@@ -22,6 +22,7 @@ from twin.simulator.engine_queues import EngineQueues
 from twin.simulator.hardware import SimulatedEngine
 from twin.simulator.instance import SimulatedInstance
 from twin.simulator.jobs import Job
+from twin.simulator.ranks import RankMaximum, RankMinimum
 from twin.specs.policy import Switches
 
 
@@ -35,13 +36,13 @@ class BatchingInstance:
         self._clock = gpus.clock
         self._cost = cost
         self._tokens_per_step = cost.mtp.tokens_per_step
+        self._gathering_steps = cost.gathering_steps
         self._after_step = after_step
         self.follow(switches)
 
-        # These have an entry for each rank, so that the busiest rank is found quickly.
-        self._sequences = [0] * len(self.queues)
-        self._attention_s = [0.0] * len(self.queues)
-        self._full_steps = [inf] * len(self.queues)
+        self._sequences = RankMaximum(len(self.queues))
+        self._attention_s = RankMaximum(len(self.queues))
+        self._full_steps = RankMinimum(len(self.queues))
         self._running = 0
 
         self._ranks_to_admit: dict[EngineQueues, None] = {}
@@ -70,17 +71,18 @@ class BatchingInstance:
         """An alarm cannot be cancelled, so each has a number, and only the newest counts."""
 
     def follow(self, switches: Switches) -> None:
-        self._switches = switches
+        self._class_overtakes = switches.class_overtakes
+        self._most_sequences = switches.batch_sequences
         self._limits = PassLimits.of(switches)
 
     # A job's life.
 
     def submit(self, job: Job) -> None:
-        if not (self._running and job.path.is_colocated and self._cost.gathering_steps):
+        if not (self._running and job.path.is_colocated and self._gathering_steps):
             self._add_waiting(job)
             return
         if not self._gathering:
-            self._gathered_step = self._next_step() + self._cost.gathering_steps
+            self._gathered_step = self._next_step() + self._gathering_steps
             self._wake_by(self._gathered_step)
         self._gathering.append(job)
 
@@ -91,8 +93,8 @@ class BatchingInstance:
             self._add_waiting(job)
 
     def _add_waiting(self, job: Job) -> None:
-        queues = self.queues[job.engine.id.rank]
-        enqueue(queues.waiting, job, self._switches.class_overtakes)
+        queues = self.queues[job.engine.rank]
+        enqueue(queues.waiting, job, self._class_overtakes)
         self._try_to_admit(queues)
 
     def start(self, job: Job) -> None:
@@ -101,12 +103,12 @@ class BatchingInstance:
             # A later job is admitted only once this one's chunks are scheduled, and can then hit them.
             job.engine.blocks.share(job.path.request, job.allocation)
         if job.computed_tokens < job.input_tokens:
-            queues = self.queues[job.engine.id.rank]
+            queues = self.queues[job.engine.rank]
             if self._is_between_steps:  # It has just had its turn among the waiting jobs.
                 queues.prompts.append(job)
             else:
                 started = 1 if queues.prompts and queues.prompts[0].started else 0
-                enqueue(queues.prompts, job, self._switches.class_overtakes, started)
+                enqueue(queues.prompts, job, self._class_overtakes, started)
             self._ranks_with_prompts[queues] = None
         elif self._has_prompt(job):
             self._joining.append(job)
@@ -114,7 +116,7 @@ class BatchingInstance:
 
     def release(self, job: Job, cached_tokens: int = 0) -> None:
         """Free a job's HBM, and leave that many of its tokens in the prefix cache."""
-        queues = self.queues[job.engine.id.rank]
+        queues = self.queues[job.engine.rank]
         queues.grow_to(self._next_step())
         queues.release(job, cached_tokens if job.caching else 0)
         self._try_to_admit(queues)
@@ -132,7 +134,7 @@ class BatchingInstance:
     def watch_hbm(self, rank: int) -> None:
         """Wake in time to preempt, now that more of a rank's HBM is held."""
         full_step = self.queues[rank].full_step()
-        self._full_steps[rank] = full_step
+        self._full_steps.set(rank, full_step)
         if self._wake_step is not None and full_step < self._wake_step:
             self._wake_by(max(int(full_step), self._next_step()))
 
@@ -154,20 +156,20 @@ class BatchingInstance:
 
     def _admit(self, queues: EngineQueues) -> None:
         queues.grow_to(self._next_step())
-        while queues.waiting and (job := queues.admit_next(self._switches)):
+        while queues.waiting and (job := queues.admit_next(self._most_sequences, self._limits.batch_tokens)):
             if job.preemptions:
                 job.computed_tokens = reusable_tokens(job.input_tokens, job.hbm_hit_tokens)
                 self.start(job)
             else:
                 job.events.admitted(job)
         queues.engine.hbm.on_free = partial(self._try_to_admit, queues) if queues.lacks_hbm else None
-        self.watch_hbm(queues.engine.id.rank)
+        self.watch_hbm(queues.engine.rank)
 
     def _has_prompt(self, job: Job) -> bool:
         """Note that the job's whole prompt is in HBM, and return whether it goes on to decode."""
         job.is_prefilled = True
         if not job.tokens_left:
-            self.queues[job.engine.id.rank].finished.add(job)
+            self.queues[job.engine.rank].finished.add(job)
             job.events.finished(job)
         return job.tokens_left > 0
 
@@ -240,14 +242,12 @@ class BatchingInstance:
         if self._ranks_to_admit:
             self._admit_between_steps()
             joined += self._add_joining()
-        full_step = min(self._full_steps)
-        if full_step <= self._step:
+        if self._full_steps.smallest <= self._step:
             self._make_room()
             joined += self._add_joining()
-            full_step = min(self._full_steps)
         self._is_between_steps = False
 
-        self._begin_step(full_step)
+        self._begin_step()
         for job in joined:
             times = job.path.request.times
             if isnan(times.second_token_s):
@@ -265,33 +265,33 @@ class BatchingInstance:
 
     def _end_answers(self) -> None:
         for job in self._finishing_at.pop(heappop(self._finishing_steps)):
-            self._leave(job, self.queues[job.engine.id.rank])
+            self._leave(job, self.queues[job.engine.rank])
             job.events.finished(job)
 
     def _leave(self, job: Job, queues: EngineQueues) -> None:
-        rank = job.engine.id.rank
+        rank = job.engine.rank
         queues.stop(job, self._step)
         self._running -= 1
-        self._sequences[rank] -= 1
-        self._attention_s[rank] -= job.attention_s
-        self._full_steps[rank] = queues.full_step()
+        self._sequences.add(rank, -1.0)
+        self._attention_s.add(rank, -job.attention_s)
+        self._full_steps.set(rank, queues.full_step())
 
     def _add_joining(self) -> list[Job]:
         joined = self._joining
         self._joining = []
         for job in joined:
-            rank = job.engine.id.rank
+            rank = job.engine.rank
             queues = self.queues[rank]
             queues.grow_to(self._step)
             queues.running[job] = None
             job.joined_step = self._step
             job.last_step = self._step + ceil(job.tokens_left / self._tokens_per_step)
             job.attention_s = self._cost.decode_attention_s(job.input_tokens + (job.tokens_left + 1) / 2)
-            self._sequences[rank] += 1
-            self._attention_s[rank] += job.attention_s
-            self._full_steps[rank] = queues.full_step()
-            if job.last_step in self._finishing_at:
-                self._finishing_at[job.last_step].append(job)
+            self._sequences.add(rank, 1.0)
+            self._attention_s.add(rank, job.attention_s)
+            self._full_steps.set(rank, queues.full_step())
+            if (finishing := self._finishing_at.get(job.last_step)) is not None:
+                finishing.append(job)
             else:
                 self._finishing_at[job.last_step] = [job]
                 heappush(self._finishing_steps, job.last_step)
@@ -301,16 +301,16 @@ class BatchingInstance:
     def _make_room(self) -> None:
         """Preempt jobs on each rank whose running jobs lack the HBM for this step."""
         for rank, queues in enumerate(self.queues):
-            if self._full_steps[rank] > self._step:
+            if self._full_steps.values[rank] > self._step:
                 continue
             queues.grow_to(self._step)
             while queues.full_step() <= self._step and (victim := queues.victim()):
                 self._preempt(victim, queues)
             if queues.waiting:
                 self._admit(queues)
-            self._full_steps[rank] = max(queues.full_step(), self._step + 1)
+            self._full_steps.set(rank, max(queues.full_step(), self._step + 1))
 
-    def _begin_step(self, full_step: float) -> None:
+    def _begin_step(self) -> None:
         had_prompts = self._step_has_prompts
         self._step_has_prompts = bool(self._ranks_with_prompts)
         if self._step_has_prompts:
@@ -322,10 +322,11 @@ class BatchingInstance:
             self._gpus.in_steps.set(self._clock.now, 0)
             self._wake_step = None
             return
-        step = self._cost.decode_step(max(self._sequences), self._running, max(self._attention_s))
+        step = self._cost.decode_step(self._sequences.largest, self._running, self._attention_s.largest)
         last_step = self._finishing_steps[0]
         if self._gathering and self._gathered_step < last_step:
             last_step = self._gathered_step
+        full_step = self._full_steps.smallest
         self._run(step, until_step=last_step if last_step < full_step else int(full_step))
 
     def _begin_step_with_prompts(self) -> None:
@@ -334,7 +335,7 @@ class BatchingInstance:
         for queues in ranks:
             self._pack(queues, batch)
         if self._running:
-            running = DecodeBatch(max(self._sequences), self._running, max(self._attention_s))
+            running = DecodeBatch(self._sequences.largest, self._running, self._attention_s.largest)
             step = self._cost.mixed_step(batch, running)
         else:
             step = self._cost.prefill_pass(batch)
@@ -348,7 +349,7 @@ class BatchingInstance:
 
     def _pack(self, queues: EngineQueues, batch: PrefillBatch) -> None:
         """Add one rank's chunks to the step. Its running jobs have the first call on the token budget."""
-        running_tokens = len(queues.running) * (1 + self._cost.mtp.draft_tokens)
+        running_tokens = len(queues.running) * self._cost.queries
         limits = PassLimits(max(1, self._limits.batch_tokens - running_tokens), self._limits.quota_s)
         packed = pack(self._cost, limits, queues.prompts)
         batch.add_engine(packed)

@@ -5,7 +5,6 @@ prefix cache until its space is needed.
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 from twin.cost.instance import InstanceCost
 from twin.simulator.caches import PrefixCache
@@ -13,13 +12,15 @@ from twin.simulator.memory import Memory
 from twin.simulator.request import Request
 
 
-@dataclass(slots=True)
 class Allocation:
     """One request holds this much of an engine's HBM."""
 
-    own_bytes: int
-    shared_blocks: int = 0
-    """It also holds this many blocks at the start of its prompt, which others may hold too."""
+    __slots__ = ("own_bytes", "shared_blocks")
+
+    def __init__(self, own_bytes: int, shared_blocks: int = 0) -> None:
+        self.own_bytes = own_bytes
+        self.shared_blocks = shared_blocks
+        """It also holds this many blocks at the start of its prompt, which others may hold too."""
 
 
 class BlockPool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from heapq import heappop, heappush
-from itertools import count
 from typing import Any, TypeVar
 
 Argument = TypeVar("Argument")
@@ -12,7 +11,7 @@ class Clock:
     def __init__(self) -> None:
         self.now = 0.0
         self._calls: list[tuple[float, int, Callable[[Any], None], Any]] = []
-        self._order = count()
+        self._scheduled = 0
 
     @property
     def idle(self) -> bool:
@@ -20,7 +19,8 @@ class Clock:
 
     def at(self, time_s: float, call: Callable[[Argument], None], argument: Argument) -> None:
         """Schedule a call. Calls that are due at the same time are made in the order of their scheduling."""
-        heappush(self._calls, (time_s, next(self._order), call, argument))
+        self._scheduled += 1
+        heappush(self._calls, (time_s, self._scheduled, call, argument))
 
     def run(self, until: float) -> None:
         calls = self._calls

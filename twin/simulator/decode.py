@@ -30,7 +30,7 @@ class BufferedDecode:
         if request.pinned_bytes:
             engine.hbm.unpin(request.pinned_bytes)
         job = Job(path, engine, self._events, tokens_left=request.output_tokens - 1, caching=False)
-        self._instances[engine.id.instance].submit(job)
+        self._instances[engine.instance_name].submit(job)
 
     def _copy_in(self, job: Job) -> None:
         if job.path.request.pinned_bytes:
@@ -48,8 +48,8 @@ class BufferedDecode:
     def _join(self, job: Job) -> None:
         self._on_joined(job.path)
         job.computed_tokens = job.input_tokens
-        self._instances[job.engine.id.instance].start(job)
+        self._instances[job.engine.instance_name].start(job)
 
     def _finished(self, job: Job) -> None:
-        self._instances[job.engine.id.instance].release(job)
+        self._instances[job.engine.instance_name].release(job)
         self._on_finished(job.path)

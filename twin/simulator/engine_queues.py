@@ -10,7 +10,6 @@ from math import inf
 from twin.cost.instance import InstanceCost
 from twin.simulator.hardware import SimulatedEngine
 from twin.simulator.jobs import NOTHING_ALLOCATED, Job
-from twin.specs.policy import EngineSettings
 
 
 class EngineQueues:
@@ -44,20 +43,20 @@ class EngineQueues:
         step_bytes = len(self.running) * self._growth_bytes
         if not step_bytes:
             return inf
-        return self._grown_to_step + self.engine.hbm.unheld_bytes // step_bytes
+        return float(self._grown_to_step + self.engine.hbm.unheld_bytes // step_bytes)
 
-    def admit_next(self, settings: EngineSettings) -> Job | None:
+    def admit_next(self, most_sequences: int, batch_tokens: int) -> Job | None:
         """Give HBM to the first waiting job and return that job, if the next step has room for it."""
         self.lacks_hbm = False
         sequences = self.admitted - len(self.finished)
-        if sequences >= settings.batch_sequences or self._has_prompts_for(settings.batch_tokens):
+        if sequences >= most_sequences or (self.prompts and self._prompt_tokens() >= batch_tokens):
             return None
         job = self.waiting[0]
         request = job.path.request
         blocks = self.engine.blocks
         hit_tokens = blocks.held_tokens(request) if job.caching else 0
         next_step_bytes = len(self.running) * self._growth_bytes
-        allocation = blocks.allocate(request, job.input_tokens, job.caching, spare_bytes=next_step_bytes)
+        allocation = blocks.allocate(request, job.input_tokens, job.caching, next_step_bytes)
         if allocation is None:
             self.lacks_hbm = True
             return None
@@ -76,7 +75,8 @@ class EngineQueues:
         allocation = job.allocation
         job.allocation = NOTHING_ALLOCATED
         self.admitted -= 1
-        self.finished.discard(job)
+        if self.finished:
+            self.finished.discard(job)
         self.engine.blocks.release(job.path.request, allocation, cached_tokens)
 
     def victim(self) -> Job | None:
@@ -85,7 +85,5 @@ class EngineQueues:
             return None
         return min(reversed(self.running), key=lambda job: job.priority)
 
-    def _has_prompts_for(self, batch_tokens: int) -> bool:
-        if not self.prompts:
-            return False
-        return sum(job.input_tokens - job.computed_tokens for job in self.prompts) >= batch_tokens
+    def _prompt_tokens(self) -> int:
+        return sum(job.input_tokens - job.computed_tokens for job in self.prompts)

@@ -1,6 +1,7 @@
 """The simulated cluster's links and memories, pool by pool."""
 
 from collections.abc import Iterator
+from typing import Final
 
 from twin.cost.instance import InstanceCost
 from twin.scheduling.engine_map import EngineId, EngineMap, NodeGroup
@@ -12,7 +13,7 @@ from twin.specs.cluster import ClusterSpec
 from twin.specs.hardware import Hardware, gbps
 from twin.specs.roles import Role
 
-IDLE_LINK_BYTES_PER_S = 1.0
+IDLE_LINK_BYTES_PER_S: Final = 1.0
 """A cluster with no store has its storage links all the same, at this rate. Nothing is booked on them."""
 
 
@@ -50,6 +51,8 @@ class SimulatedEngine:
         unique_token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
         copies = cost.kv_bytes_per_token / unique_token_bytes if unique_token_bytes else 1.0
         self.id = id
+        self.instance_name = id.instance
+        self.rank = id.rank
         self.node = node
         self.pull = Link(nic_rate)
         self.push = Link(nic_rate)

@@ -61,7 +61,7 @@ class PrefixHistory:
             return self._computed_blocks.held_tokens(request)
         was_flushed = agent.history_since_s is not None and agent.history_since_s < self._flushed_s
         tokens = 0 if was_flushed else agent.turn.hit_tokens
-        if tokens < agent.history_tokens:
+        if agent.caches and tokens < agent.history_tokens:
             _forget_beyond(agent, tokens)
         return tokens
 

@@ -1,5 +1,7 @@
 """Every instance's engines step together, and share their NICs between KV and collectives."""
 
+from typing import Final
+
 from twin.cost.instance import InstanceCost, StepCost
 from twin.cost.isolation import collective_wait_s, kv_floor
 from twin.simulator.clock import Clock
@@ -7,7 +9,7 @@ from twin.simulator.hardware import SimulatedEngine
 from twin.simulator.links import carry
 from twin.specs.policy import FabricSettings, Switches
 
-SHARING_WINDOW_S = 2.0
+SHARING_WINDOW_S: Final = 2.0
 
 
 class NicSharing:
@@ -41,11 +43,11 @@ class NicSharing:
         engines = self._engines
         capacity = engines[0].push.capacity_bytes_per_s
         window_bytes = capacity * max(now - self._updated_s, SHARING_WINDOW_S)
-        kv_bytes = sum([each.pull.booked_bytes + each.push.booked_bytes for each in engines]) / (
-            2 * len(engines)
-        )
-        kv_bytes -= self._booked_collective_bytes
-        kv_share = min(1, (kv_bytes - self._kv_bytes_then) / window_bytes)
+        booked_bytes = 0.0
+        for engine in engines:
+            booked_bytes += engine.pull.booked_bytes + engine.push.booked_bytes
+        kv_bytes = booked_bytes / (2 * len(engines)) - self._booked_collective_bytes
+        kv_share = min(1.0, (kv_bytes - self._kv_bytes_then) / window_bytes)
         collective_share = (self.collective_bytes - self._collective_bytes_then) * self._tp / window_bytes
 
         self.collective_wait_s = collective_wait_s(self.settings, kv_share)

@@ -1,16 +1,19 @@
 """A job is a request as one batching engine knows it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Final
 
+from twin.scheduling.priority import Prioritised
 from twin.simulator.blocks import Allocation
 from twin.simulator.hardware import SimulatedEngine
 from twin.simulator.paths import KvPath
 
-NOTHING_ALLOCATED = Allocation(own_bytes=0)
+NOTHING_ALLOCATED: Final = Allocation(own_bytes=0)
 
 
-class JobEvents(NamedTuple):
+@dataclass
+class JobEvents:
     """The engine tells whoever gave it a job of these three events, once each."""
 
     admitted: Callable[["Job"], None]
@@ -21,7 +24,7 @@ class JobEvents(NamedTuple):
     """The job has its last token. It holds its HBM until the caller calls `release`."""
 
 
-class Job:
+class Job(Prioritised):
     __slots__ = (
         "allocation",
         "attention_s",
@@ -34,10 +37,8 @@ class Job:
         "is_prefilled",
         "joined_step",
         "last_step",
-        "overtaken",
         "path",
         "preemptions",
-        "priority",
         "started",
         "tokens_left",
     )
@@ -45,13 +46,13 @@ class Job:
     def __init__(
         self, path: KvPath, engine: SimulatedEngine, events: JobEvents, tokens_left: int, caching: bool
     ) -> None:
+        self.priority = path.request.priority
+        self.overtaken = 0
         self.path = path
         self.engine = engine
         self.events = events
         self.caching = caching
         """The job looks in the engine's prefix cache, and leaves its KV there."""
-        self.priority = path.request.priority
-        self.overtaken = 0
         self.input_tokens = path.request.input_tokens
         """After a preemption, these include the answer so far."""
         self.tokens_left = tokens_left

@@ -59,8 +59,7 @@ def carry(route: Route, size_bytes: float, now: float, least_s_per_byte: float =
     arrived_s = now + size_bytes * least_s_per_byte
     for link, crossings in route:
         load = size_bytes * crossings
-        start_s = link.free_s if link.free_s > now else now
-        end_s = start_s + load * link.s_per_byte
+        end_s = (link.free_s if link.free_s > now else now) + load * link.s_per_byte
         link.booked_bytes += load
         link.free_s = end_s
         if end_s > arrived_s:

@@ -2,15 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 Argument = TypeVar("Argument")
 
 
-class _Waiter(NamedTuple):
-    size_bytes: int
-    then: Callable[[Any], None]
-    argument: Any
+class _Waiter:
+    def __init__(self, size_bytes: int, then: Callable[[Any], None], argument: Any) -> None:
+        self.size_bytes = size_bytes
+        self.then = then
+        self.argument = argument
 
 
 class Memory:

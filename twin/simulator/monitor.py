@@ -75,10 +75,17 @@ class Monitor:
 
 def _mean_busy_s(links: list[Link], now: float) -> float:
     """Return the links' busy time so far, weighted by their capacities."""
-    weighted_s = sum(link.busy_s(now) * link.capacity_bytes_per_s for link in links)
-    return weighted_s / sum(link.capacity_bytes_per_s for link in links)
+    weighted_s = 0.0
+    capacity_bytes_per_s = 0.0
+    for link in links:
+        weighted_s += link.busy_s(now) * link.capacity_bytes_per_s
+        capacity_bytes_per_s += link.capacity_bytes_per_s
+    return weighted_s / capacity_bytes_per_s
 
 
 def _mean_held_share(memories: list[Memory]) -> float:
     """A memory that keeps a request waiting counts as full."""
-    return sum(1 if memory.is_wanted else memory.held_share for memory in memories) / len(memories)
+    shares = 0.0
+    for memory in memories:
+        shares += 1.0 if memory.is_wanted else memory.held_share
+    return shares / len(memories)

@@ -11,9 +11,9 @@ a stock engine: storage or a peer's DRAM -> its own DRAM -> its HBM; from prefil
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from twin.cost.isolation import SUBMIT_S, posts_per_byte
+from twin.scheduling.ticket import held
 from twin.simulator.hardware import SimulatedEngine, SimulatedHardware, SimulatedNode
 from twin.simulator.links import Route, carry, part_of
 from twin.simulator.request import Request
@@ -22,35 +22,43 @@ from twin.specs.cluster import ClusterSpec
 from twin.specs.policy import Loading, Switches
 
 
-@dataclass(slots=True, eq=False)
 class KvPath:
     """A placed request, and the way that its KV takes. Sizes are 0 under a policy whose I/O is free."""
 
-    request: Request
-    prefiller: SimulatedEngine
-    decoder: SimulatedEngine
-    """A colocated engine is both the prefiller and the decoder."""
-    is_buffered: bool
-    loading: Loading
-    prompt_bytes: int
-    inbound: Route
-    """The cached KV takes this route into prefill's HBM."""
-    inbound_bytes: int
-    outbound: Route
-    """The KV that decode lacks takes this route out of prefill's HBM."""
-    outbound_bytes: int
-    prefill_read_bytes: int = 0
-    decode_read_bytes: int = 0
-    from_peer: Route = ()
-    """This route brings `peer_bytes` of the cached KV into the node's own DRAM, before `inbound` begins."""
-    peer_bytes: int = 0
-    local_hits: LocalHits = NO_LOCAL_HITS
-    stored_s: float = 0.0
-    """The request's new blocks will be in the store at this time."""
-
-    @property
-    def is_colocated(self) -> bool:
-        return self.prefiller is self.decoder
+    def __init__(
+        self,
+        request: Request,
+        prefiller: SimulatedEngine,
+        decoder: SimulatedEngine,
+        is_buffered: bool,
+        loading: Loading,
+        prompt_bytes: int,
+        inbound: Route,
+        outbound: Route,
+    ) -> None:
+        """A path starts with no cached KV to load, and with the whole prompt to send to decode."""
+        self.request = request
+        self.prefiller = prefiller
+        self.decoder = decoder
+        self.is_colocated = prefiller is decoder
+        """A colocated engine is both the prefiller and the decoder."""
+        self.is_buffered = is_buffered
+        self.loading = loading
+        self.prompt_bytes = prompt_bytes
+        self.inbound = inbound
+        """The cached KV takes this route into prefill's HBM."""
+        self.inbound_bytes = 0
+        self.outbound = outbound
+        """The KV that decode lacks takes this route out of prefill's HBM."""
+        self.outbound_bytes = prompt_bytes
+        self.prefill_read_bytes = 0
+        self.decode_read_bytes = 0
+        self.from_peer: Route = ()
+        """This route brings `peer_bytes` of the cached KV into the node's own DRAM, before `inbound`."""
+        self.peer_bytes = 0
+        self.local_hits = NO_LOCAL_HITS
+        self.stored_s = 0.0
+        """The request's new blocks will be in the store at this time."""
 
     @property
     def read_bytes(self) -> int:
@@ -62,7 +70,8 @@ class KvPath:
         return self.decoder.node if self.decode_read_bytes else self.prefiller.node
 
 
-class _Legs(NamedTuple):
+@dataclass
+class _Legs:
     """These are the parts of routes that lie within one engine and its node."""
 
     load: Route
@@ -79,7 +88,7 @@ class Paths:
     """One of these is made for each plan, since the routes depend on its settings."""
 
     def __init__(self, cluster: ClusterSpec, hardware: SimulatedHardware, settings: Switches) -> None:
-        self._settings = settings
+        self._loading = settings.loading
         self._is_buffered = settings.uses_buffers
         self._has_store = cluster.store is not None
         self._engines = {engine.id: engine for engine in hardware.engines()}
@@ -103,12 +112,9 @@ class Paths:
 
     def choose(self, request: Request) -> KvPath:
         """Return the path that carries out the dispatcher's decision."""
-        if "colocated" in request.placed_on:
-            engine = self._engines[request.placed_on["colocated"].id]
-            return self._stock_path(request, engine, engine)
-        prefiller = self._engines[request.placed_on["prefill"].id]
-        decoder = self._engines[request.placed_on["decode"].id]
-        if not self._is_buffered:
+        prefiller = self._engines[held(request.prefills_on).id]
+        decoder = self._engines[held(request.decodes_on).id]
+        if prefiller is decoder or not self._is_buffered:
             return self._stock_path(request, prefiller, decoder)
         return self._buffered_path(request, prefiller, decoder)
 
@@ -120,9 +126,8 @@ class Paths:
             request.hit_tokens = request.reusable_tokens
         elif self.has_local_cache:
             local_hits = _local_hits(request, prefiller, prefiller.cache.held_tokens(request))
-            request.hit_tokens = max(request.stored_tokens, sum(local_hits))
+            request.hit_tokens = max(request.stored_tokens, _tokens_in(local_hits))
         prompt_bytes = self.bytes_of(request.input_tokens)
-        hit_bytes = self.bytes_of(request.hit_tokens) if request.hit_tokens else 0
         legs = self._legs[prefiller]
         # The path starts as prefill's read, and the other three are changes to it.
         path = KvPath(
@@ -130,17 +135,17 @@ class Paths:
             prefiller,
             decoder,
             is_buffered=True,
-            loading=self._settings.loading,
+            loading=self._loading,
             prompt_bytes=prompt_bytes,
             inbound=legs.load,
-            inbound_bytes=hit_bytes,
             outbound=legs.send + decoder.into_buffer,
-            outbound_bytes=prompt_bytes,
-            prefill_read_bytes=hit_bytes,
         )
+        if request.hit_tokens:
+            path.inbound_bytes = self.bytes_of(request.hit_tokens)
+            path.prefill_read_bytes = path.inbound_bytes
         if request.retained_by:
             self._use_retained_kv(path)
-        elif request.read_tokens["decode"] and sum(local_hits) < request.hit_tokens:
+        elif request.decode_read_tokens and _tokens_in(local_hits) < request.hit_tokens:
             self._read_on_decode(path)
         elif self.has_local_cache:
             self._use_local_caches(path, local_hits)
@@ -157,9 +162,7 @@ class Paths:
             loading="background",
             prompt_bytes=prompt_bytes,
             inbound=prefiller.from_dram,
-            inbound_bytes=0,
             outbound=((prefiller.pull, decoder.copies), (decoder.push, decoder.copies)),
-            outbound_bytes=prompt_bytes,
         )
 
     def find_stock_prefix(self, path: KvPath, hbm_tokens: int) -> None:
@@ -170,22 +173,22 @@ class Paths:
             hits = _local_hits(request, path.prefiller, hbm_tokens)
         if path.is_colocated and self._peers:
             hits = self._pull_from_peer(path, hits)
-        request.hit_tokens = max(request.stored_tokens, sum(hits))
+        request.hit_tokens = max(request.stored_tokens, _tokens_in(hits))
         self._use_local_caches(path, hits)
 
     def _pull_from_peer(self, path: KvPath, hits: LocalHits) -> LocalHits:
         """Take more of the prefix from the DRAM of the node that has the most, unless the store has more."""
         request = path.request
         engine = path.prefiller
-        if sum(hits) >= request.most_hit_tokens:
+        if _tokens_in(hits) >= request.most_hit_tokens:
             return hits
         peer = max(self._peers, key=lambda node: node.cache.held_tokens(request))
         peer_tokens = peer.cache.held_tokens(request)
-        if peer_tokens <= sum(hits) or peer_tokens < request.stored_tokens:
+        if peer_tokens <= _tokens_in(hits) or peer_tokens < request.stored_tokens:
             return hits
         sender = peer.engines[engine.node.engines.index(engine) % len(peer.engines)]
         path.from_peer = ((peer.dram, 1.0), (sender.pull, 1.0), *engine.into_buffer)
-        path.peer_bytes = self.bytes_of(peer_tokens - sum(hits))
+        path.peer_bytes = self.bytes_of(peer_tokens - _tokens_in(hits))
         return LocalHits(hits.hbm, dram=peer_tokens - hits.hbm)
 
     def write_prompt(self, path: KvPath, now: float) -> None:
@@ -236,7 +239,7 @@ class Paths:
 
     def _read_on_decode(self, path: KvPath) -> None:
         request = path.request
-        prefill_tokens = request.read_tokens["prefill"]
+        prefill_tokens = request.prefill_read_tokens
         path.prefill_read_bytes = prefill_tokens * self._token_bytes
         path.decode_read_bytes = path.inbound_bytes - path.prefill_read_bytes
         path.outbound_bytes += self._state_bytes - path.decode_read_bytes
@@ -261,8 +264,14 @@ class Paths:
     def _use_local_caches(self, path: KvPath, hits: LocalHits) -> None:
         hit_tokens = path.request.hit_tokens
         path.local_hits = hits
-        path.prefill_read_bytes = self.bytes_of(hit_tokens - sum(hits)) if sum(hits) < hit_tokens else 0
+        path.prefill_read_bytes = (
+            self.bytes_of(hit_tokens - _tokens_in(hits)) if _tokens_in(hits) < hit_tokens else 0
+        )
         path.inbound_bytes = self.bytes_of(hit_tokens - hits.hbm) if hits.hbm < hit_tokens else 0
+
+
+def _tokens_in(hits: LocalHits) -> int:
+    return hits.hbm + hits.dram + hits.decode
 
 
 def _local_hits(request: Request, engine: SimulatedEngine, hbm_tokens: int) -> LocalHits:

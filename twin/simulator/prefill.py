@@ -15,7 +15,7 @@ from random import Random
 from twin.cost.batches import PrefillBatch
 from twin.cost.instance import StepCost
 from twin.cost.packing import PassLimits, pack, reusable_tokens
-from twin.scheduling.priority import enqueue
+from twin.scheduling.priority import Prioritised, enqueue
 from twin.simulator.hardware import SimulatedEngine
 from twin.simulator.instance import SimulatedInstance
 from twin.simulator.links import Link, carry
@@ -23,33 +23,34 @@ from twin.simulator.paths import KvPath
 from twin.specs.policy import Switches
 
 
-@dataclass(slots=True)
-class PrefillJob:
-    path: KvPath
-    input_tokens: int
-    computed_tokens: int
-    priority: int
-    overtaken: int = 0
-    started: bool = False
-    hbm_bytes: int = 0
-    """A job that is not layerwise holds this much HBM, for the whole of its KV."""
-    sent_s: float = 0.0
-    """The links will have carried a layerwise job's KV to decode by this time, if compute keeps up."""
+class PrefillJob(Prioritised):
+    def __init__(self, path: KvPath) -> None:
+        request = path.request
+        self.priority = request.priority
+        self.overtaken = 0
+        self.path = path
+        self.input_tokens = request.input_tokens
+        self.computed_tokens = reusable_tokens(request.input_tokens, request.hit_tokens)
+        self.started = False
+        self.hbm_bytes = 0
+        """A job that is not layerwise holds this much HBM, for the whole of its KV."""
+        self.sent_s = 0.0
+        """The links will have carried a layerwise job's KV to decode by this time, if compute keeps up."""
 
 
-@dataclass(slots=True)
 class PrefillPass:
-    started_s: float
-    streamed_s: float
-    """The last KV that comes layer by layer has arrived at this time."""
-    loaded_s: float
-    """The last KV that the pass must wait for has arrived at this time."""
-    batch: PrefillBatch = field(default_factory=PrefillBatch)
-    fullness: float = 0.0
-    """The engines use this share of their quota on average. One that leaves work waiting counts as full."""
-    streaming: list[KvPath] = field(default_factory=list)
-    """These requests have KV that comes layer by layer."""
-    finishing: list[PrefillJob] = field(default_factory=list)
+    def __init__(self, started_s: float) -> None:
+        self.started_s = started_s
+        self.streamed_s = started_s
+        """The last KV that comes layer by layer has arrived at this time."""
+        self.loaded_s = started_s
+        """The last KV that the pass must wait for has arrived at this time."""
+        self.batch = PrefillBatch()
+        self.fullness = 0.0
+        """The engines use this share of their quota on average. One that leaves work waiting is full."""
+        self.streaming: list[KvPath] = []
+        """These requests have KV that comes layer by layer."""
+        self.finishing: list[PrefillJob] = []
 
 
 @dataclass
@@ -87,7 +88,7 @@ class PrefillInstance:
         self._on_prefilled = on_prefilled
         self._after_pass = after_pass
         self._running = False
-        self._pass = PrefillPass(started_s=0.0, streamed_s=0.0, loaded_s=0.0)
+        self._pass = PrefillPass(started_s=0.0)
 
     def follow(self, switches: Switches) -> None:
         self._class_overtakes = switches.class_overtakes
@@ -99,13 +100,11 @@ class PrefillInstance:
 
     def admit(self, path: KvPath) -> None:
         """Take a request whose cached KV is in a DRAM buffer, and for which decode has room."""
-        request = path.request
-        computed_tokens = reusable_tokens(request.input_tokens, request.hit_tokens)
-        job = PrefillJob(path, request.input_tokens, computed_tokens, request.priority)
+        job = PrefillJob(path)
         if path.loading == "layerwise":
             self._enqueue(job)
         else:
-            job.hbm_bytes = request.input_tokens * self.cost.kv_bytes_per_token + self.cost.state_bytes
+            job.hbm_bytes = job.input_tokens * self.cost.kv_bytes_per_token + self.cost.state_bytes
             path.prefiller.hbm.take(job.hbm_bytes, self._on_hbm_taken, job)
 
     def _on_hbm_taken(self, job: PrefillJob) -> None:
@@ -126,7 +125,7 @@ class PrefillInstance:
 
     def _start_pass(self, _: None) -> None:
         now = self.clock.now
-        this_pass = PrefillPass(now, now, now)
+        this_pass = PrefillPass(now)
         self._pass = this_pass
         for engine, queue in self.queues.items():
             if queue:
@@ -160,7 +159,7 @@ class PrefillInstance:
                 this_pass.finishing.append(queue.popleft())
 
         leaves_work = queue or engine.hbm.waiting
-        used_share = 1 if leaves_work else min(1, batch.prompts_s / self._limits.quota_s)
+        used_share = 1.0 if leaves_work else min(1.0, batch.prompts_s / self._limits.quota_s)
         this_pass.fullness += used_share / len(self.queues)
 
     def _book_pipeline(self, this_pass: PrefillPass, step: StepCost) -> float:
@@ -203,7 +202,7 @@ class PrefillInstance:
         contended_s = 0.0
         for link, before_s in before_sends_s.items():
             # The last two layers leave after the last load, and a slower link elsewhere holds more back.
-            sends_s = (link.free_s - now - before_s) * max(0, 1 - 2 / self.cost.layers)
+            sends_s = (link.free_s - now - before_s) * max(0.0, 1 - 2 / self.cost.layers)
             if sends_s:
                 sends_s *= (link.free_s - now) / slowest_send_s
             # The loads get at least half of what collectives leave.
@@ -229,7 +228,7 @@ class PrefillInstance:
             return self.clock.now
         attempts = self._failures.attempts(path.decoder)
         least_s_per_byte = path.prefiller.least_s_per_byte / path.prefiller.copies
-        return carry(path.outbound, attempts * path.outbound_bytes, self.clock.now, least_s_per_byte)
+        return carry(path.outbound, attempts * float(path.outbound_bytes), self.clock.now, least_s_per_byte)
 
     def _end_pass(self, this_pass: PrefillPass) -> None:
         now = self.clock.now

@@ -114,7 +114,7 @@ class Request(Ticket):
         super().__init__(turn.input_tokens, 0, _prefix_of(agent), priority=agent.agent_class.priority)
         self.agent = agent
         self.output_tokens = turn.output_tokens
-        self.times = RequestTimes(arrived_s=agent.sent_s)
+        self.times = RequestTimes(agent.sent_s)
         self.stored_tokens = 0
         """The store holds this many tokens at the start of the prompt."""
         self.own_tokens = 0

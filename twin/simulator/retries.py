@@ -1,13 +1,14 @@
 """A request that a fault cuts off is retried, or fails."""
 
 from collections.abc import Callable
+from typing import Final
 
 from twin.scheduling.dispatcher import Dispatcher
 from twin.simulator.agents import Agents
 from twin.simulator.clock import Clock
 from twin.simulator.request import Request
 
-READ_TIMEOUT_S = 5
+READ_TIMEOUT_S: Final = 5
 
 
 class Retries:

@@ -9,7 +9,7 @@ The client gets the first token from the engine that decodes, so after prefill i
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from twin.cost.packing import reusable_tokens
 from twin.simulator.batching import BatchingInstance
@@ -20,7 +20,8 @@ from twin.simulator.paths import KvPath, Paths
 from twin.simulator.prefill import TransferFailures
 
 
-class RequestEvents(NamedTuple):
+@dataclass
+class RequestEvents:
     """The twin is told of a request's stages through these."""
 
     read: Callable[[KvPath], None]
@@ -153,4 +154,4 @@ class StockServing:
         self._instance_of(job).release(job, 0 if job.path.request.lost else cached_tokens)
 
     def _instance_of(self, job: Job) -> BatchingInstance:
-        return self._instances[job.engine.id.instance]
+        return self._instances[job.engine.instance_name]

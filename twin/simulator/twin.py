@@ -108,7 +108,7 @@ class Twin:
         self.dispatcher.submit(request)
         if retained and request.retained_by:
             self.retention.claim(request, retained)
-            self.batching[retained.engine.id.instance].watch_hbm(retained.engine.id.rank)
+            self.batching[retained.engine.instance_name].watch_hbm(retained.engine.rank)
         self.dispatch()
 
     def dispatch(self, _: None = None) -> None:
@@ -134,7 +134,7 @@ class Twin:
         if not path.is_buffered:
             self.stock.read_done(path)
             return
-        instance = self.prefill_instances[path.prefiller.id.instance]
+        instance = self.prefill_instances[path.prefiller.instance_name]
         if path.decode_read_bytes or request.pinned_bytes:
             instance.admit(path)
         else:
@@ -192,7 +192,7 @@ class Twin:
     def _is_rejected(self, agent: Agent) -> bool:
         """Count the agent's turn as rejected if it could never fit in memory, and return whether it is."""
         turn = agent.turn
-        if turn.input_tokens + turn.output_tokens <= self.limits.safe_tokens:
+        if turn.input_tokens + turn.output_tokens <= self._safe_tokens:
             return False
         limit = self.limits.exceeded(turn.input_tokens, turn.output_tokens)
         if limit:
@@ -210,6 +210,7 @@ class Twin:
         self.dispatcher.follow(plan)
         switches = self.dispatcher.plan.switches
         self.limits = MemoryLimits(self.cluster, switches)
+        self._safe_tokens = self.limits.safe_tokens
         self.paths = Paths(self.cluster, self.hardware, switches)
         self.stock.paths = self.paths
         self.retention.follow(switches)
@@ -237,7 +238,7 @@ class Twin:
     def _clear_caches(self, instances: set[str]) -> None:
         self.retention.forget(instances)
         for engine in self.hardware.engines():
-            if engine.id.instance in instances:
+            if engine.instance_name in instances:
                 engine.is_warm = False
                 engine.cache.clear()
                 engine.node.cache.clear()

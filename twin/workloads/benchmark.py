@@ -3,10 +3,9 @@
 A trajectory here is one client's requests. All clients start at once, so a run opens with a burst.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle
 from math import ceil
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,8 +44,8 @@ class SharedPrefixTurns(TurnTable):
     def block_tokens(self) -> int:
         return self._prefixes.block_tokens
 
-    def _columns(self) -> list[Iterable[Any]]:
-        return [*super()._columns(), map(self._prefixes.blocks_of, self._groups, self.input_tokens)]
+    def _blocks(self) -> Iterable[Sequence[int]]:
+        return map(self._prefixes.blocks_of, self._groups, self.input_tokens)
 
 
 def benchmark_turns(

@@ -2,8 +2,9 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice, repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,10 @@ class Turn(NamedTuple):
     """The agent waits this long after its previous answer, and after any sub-agents that it awaits."""
     blocks: Sequence[int] = ()
     """Each id names a block of the prompt and all before it. A turn with ids has its hit worked out."""
+
+
+_turn_of = partial(tuple.__new__, Turn)
+"""This is `Turn._make` without its call of Python code, which a run would make for every request."""
 
 
 class CachedHistory(NamedTuple):
@@ -121,16 +126,21 @@ class TurnTable:
         return len(self.input_tokens)
 
     def __iter__(self) -> Iterator[Turn]:
-        return map(Turn, *self._columns())
+        return map(_turn_of, self._rows())
 
     def starting_at(self, first_turn: int) -> Iterator[Turn]:
         """Yield the turns from index `first_turn` on, without making those before it."""
-        return map(Turn, *(islice(column, first_turn, None) for column in self._columns()))
+        return map(_turn_of, islice(self._rows(), first_turn, None))
 
-    def _columns(self) -> list[Iterable[Any]]:
-        """Return the columns in the order of `Turn`'s fields."""
+    def _rows(self) -> Iterator[tuple[int, int, int, float, Sequence[int]]]:
+        """Return each turn's values in the order of `Turn`'s fields."""
         think_s = repeat(0.0) if self.think_s is None else self.think_s
-        return [self.input_tokens, self.output_tokens, self.hit_tokens, think_s]
+        return zip(
+            self.input_tokens, self.output_tokens, self.hit_tokens, think_s, self._blocks(), strict=False
+        )
+
+    def _blocks(self) -> Iterable[Sequence[int]]:
+        return repeat(())
 
 
 def _int_column(values: ArrayLike) -> "array[int]":

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from math import inf
 from operator import attrgetter
+from typing import Final
 
 from cachetools import FIFOCache
 
@@ -14,10 +15,10 @@ from twin.scheduling.policies.balanced import Balanced
 from twin.scheduling.policies.base import Thresholds
 from twin.scheduling.ticket import Ticket, TurnEnds
 
-MOST_REMEMBERED_KEYS = 1_000_000
-MOST_OPEN_TURNS = 100_000
-IMBALANCE_REQUESTS = 64
-IMBALANCE_RATIO = 1.5
+MOST_REMEMBERED_KEYS: Final = 1_000_000
+MOST_OPEN_TURNS: Final = 100_000
+IMBALANCE_REQUESTS: Final = 64
+IMBALANCE_RATIO: Final = 1.5
 """An engine is overloaded past both of these margins over the idlest. They are SGLang's router's defaults."""
 
 prefill_backlog = attrgetter("tokens")
@@ -115,7 +116,7 @@ class PrefixAffinity(Balanced):
         """
         engine = self._prefill_affinity.engine_for(ticket)
         if engine is None or _should_leave(engine, self.prefill, ticket, thresholds, prefill_backlog):
-            engine = super().choose_prefill_engine(ticket, thresholds._replace(alpha_tokens=inf))
+            engine = super().choose_prefill_engine(ticket, Thresholds(inf, thresholds.beta_tokens))
         if engine:
             self._prefill_affinity.remember(ticket, engine)
         return engine
@@ -128,7 +129,7 @@ class PrefixAffinity(Balanced):
         """
         engine = self._colocated_affinity.engine_for(ticket)
         if engine is None or _should_leave(engine, self.colocated, ticket, thresholds, colocated_backlog):
-            engine = super().choose_colocated_engine(ticket, thresholds._replace(beta_tokens=inf))
+            engine = super().choose_colocated_engine(ticket, Thresholds(thresholds.alpha_tokens, inf))
         if engine:
             self._colocated_affinity.remember(ticket, engine)
         return engine

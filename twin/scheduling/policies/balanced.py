@@ -1,19 +1,19 @@
 """The DualPath paper's placement, with a method for each of its three rules, and one for colocated pools."""
 
 from collections.abc import Sequence
-from operator import attrgetter
+from typing import Final
 
-from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger, NodeLoad
+from mypy_extensions import mypyc_attr
+
+from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger
 from twin.scheduling.policies.base import PlacementPolicy, Thresholds
 from twin.scheduling.ticket import Ticket
 
-Z_MARGIN = 1.05
+Z_MARGIN: Final = 1.05
 """The paper sets its threshold Z this far above the mean load."""
 
-engine_tokens = attrgetter("tokens")
-node_least_tokens = attrgetter("fewest_tokens")
 
-
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Balanced(PlacementPolicy):
     decode_rule = "This instance holds the least KV of those in service."
     prefill_rule = "This is the least loaded engine, with nodes whose read queue is within alpha taken first."
@@ -26,7 +26,11 @@ class Balanced(PlacementPolicy):
 
     def choose_decode_instance(self, ticket: Ticket) -> InstanceLoad:
         """Take the instance with the fewest tokens, queued ones included. This is decode's first phase."""
-        return min(self.decode.instances_in_service, key=lambda each: each.tokens + each.queued_tokens)
+        best = self.decode.instances_in_service[0]
+        for instance in self.decode.instances_in_service:
+            if instance.tokens + instance.queued_tokens < best.tokens + best.queued_tokens:
+                best = instance
+        return best
 
     def choose_decode_engine(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> EngineLoad | None:
         """Take the engine with the fewest requests among those within the threshold Z (the second phase).
@@ -34,7 +38,7 @@ class Balanced(PlacementPolicy):
         If none stays within Z, or none has fewer requests, take the engine with the fewest tokens.
         """
         ticket = queue[0]
-        best = min(instance.engines, key=engine_tokens)
+        best = _with_fewest_tokens(instance.engines)
         if not self.has_room(best, ticket):
             return None
         most_tokens = self._load_threshold(instance, queue) - ticket.reserved_tokens
@@ -48,15 +52,20 @@ class Balanced(PlacementPolicy):
         # Ties go round the nodes. Otherwise a lightly loaded cluster would use only its first node.
         nodes = self.prefill.nodes
         nodes_in_turn = nodes[self._next_node :] + nodes[: self._next_node]
-        node = min(nodes_in_turn, key=node_least_tokens)
-        if node.fewest_tokens > thresholds.beta_tokens:
+        least_loaded = nodes_in_turn[0]
+        preferred = None
+        for node in nodes_in_turn:
+            if node.fewest_tokens < least_loaded.fewest_tokens:
+                least_loaded = node
+            is_better = preferred is None or node.fewest_tokens < preferred.fewest_tokens
+            if is_better and node.read_queue_tokens <= thresholds.alpha_tokens * node.alpha_scale:
+                preferred = node
+        if preferred is None or preferred.fewest_tokens > thresholds.beta_tokens:
+            preferred = least_loaded
+        if preferred.fewest_tokens > thresholds.beta_tokens:
             return None
-        if not _has_short_queue(node, thresholds):
-            within_beta = [each for each in nodes_in_turn if each.fewest_tokens <= thresholds.beta_tokens]
-            short_queued = [each for each in within_beta if _has_short_queue(each, thresholds)]
-            node = min(short_queued, key=node_least_tokens, default=node)
-        self._next_node = nodes.index(node) + 1
-        return node.least_loaded
+        self._next_node = nodes.index(preferred) + 1
+        return preferred.least_loaded
 
     def choose_colocated_engine(self, ticket: Ticket, thresholds: Thresholds) -> EngineLoad | None:
         """Take the engine with the fewest tokens, among those whose waiting prompts are within beta."""
@@ -66,9 +75,10 @@ class Balanced(PlacementPolicy):
         within_beta = [
             each for each in in_turn if each.in_service and each.prompt_tokens <= thresholds.beta_tokens
         ]
-        engine = min(within_beta, key=engine_tokens, default=None)
-        if engine:
-            self._next_colocated = engines.index(engine) + 1
+        if not within_beta:
+            return None
+        engine = _with_fewest_tokens(within_beta)
+        self._next_colocated = engines.index(engine) + 1
         return engine
 
     def _load_threshold(self, instance: InstanceLoad, queue: Sequence[Ticket]) -> int:
@@ -84,5 +94,9 @@ class Balanced(PlacementPolicy):
         return min(capacity, int(Z_MARGIN * total / engines))
 
 
-def _has_short_queue(node: NodeLoad, thresholds: Thresholds) -> bool:
-    return node.read_queue_tokens <= thresholds.alpha_tokens * node.alpha_scale
+def _with_fewest_tokens(engines: list[EngineLoad]) -> EngineLoad:
+    best = engines[0]
+    for engine in engines:
+        if engine.tokens < best.tokens:
+            best = engine
+    return best

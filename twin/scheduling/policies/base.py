@@ -3,24 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from random import Random
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
+
+from mypy_extensions import mypyc_attr
 
 from twin.scheduling.ledger import EngineLoad, InstanceLoad, Ledger, NodeLoad
 from twin.scheduling.ticket import Ticket
 from twin.specs.policy import SchedulerSettings, Switches
 
 
+@mypyc_attr(native_class=False)
 class PolicyError(RuntimeError):
     """A policy has broken its contract. This is a fault in the policy's code, and not in any input."""
 
 
-class Thresholds(NamedTuple):
-    alpha_tokens: float
-    """A prefill node's read queue counts as short up to this many tokens."""
-    beta_tokens: float
-    """An engine takes new requests until it has more than this many tokens of prompts to compute."""
+class Thresholds:
+    def __init__(self, alpha_tokens: float, beta_tokens: float) -> None:
+        self.alpha_tokens = alpha_tokens
+        """A prefill node's read queue counts as short up to this many tokens."""
+        self.beta_tokens = beta_tokens
+        """An engine takes new requests until it has more than this many tokens of prompts to compute."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class PlacementPolicy(ABC):
     """A placement chooses a request's engines. The scheduler calls its methods in the order below.
 
@@ -82,12 +87,14 @@ class PlacementPolicy(ABC):
         return 0 < decode_engine.requests == decode_engine.of_peers.requests
 
 
-class ReadChoice(NamedTuple):
-    decode_tokens: int
-    """The decode node reads this many of the cached tokens, and the prefill node reads the rest."""
-    reason: str
+class ReadChoice:
+    def __init__(self, decode_tokens: int, reason: str) -> None:
+        self.decode_tokens = decode_tokens
+        """The decode node reads this many of the cached tokens, and the prefill node reads the rest."""
+        self.reason = reason
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class ReadPolicy(ABC):
     """A read policy chooses who reads a request's cached KV, once both of its engines are known.
 

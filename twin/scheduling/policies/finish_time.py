@@ -1,9 +1,11 @@
 """This read policy picks the node that would finish the read first, or splits the read between both."""
 
+from typing import Final
+
 from twin.scheduling.ledger import NodeLoad
 from twin.scheduling.policies.base import ReadChoice, ReadPolicy
 
-SPLIT_GAIN = 0.1
+SPLIT_GAIN: Final = 0.1
 """A split read takes room in two buffers, so it must finish this much sooner than a whole one."""
 
 

@@ -84,7 +84,7 @@ class PoolScorer:
         new_tokens = self._new_tokens[engine.id]
         while len(new_tokens) > engine.prompts:
             new_tokens.popleft()
-        budget_tokens: float = self.settings.batch_tokens
+        budget_tokens = float(self.settings.batch_tokens)
         for scheduled, tokens in enumerate(new_tokens, start=1):
             budget_tokens -= tokens
             if budget_tokens <= 0:

@@ -10,7 +10,7 @@ from simpy import Event
 
 from twin.cost.batches import PrefillBatch
 from twin.cost.packing import PassLimits, pack, reusable_tokens
-from twin.scheduling.priority import enqueue
+from twin.scheduling.priority import Prioritised, enqueue
 from twin.simulator.reference.links import Flow, Mover, Steps
 from twin.simulator.reference.lockstep import SAME_INSTANT_S, LockstepGpus
 from twin.simulator.reference.paths import RequestPath
@@ -20,7 +20,7 @@ from twin.specs.policy import Switches
 
 
 @dataclass(eq=False)
-class PendingPrompt:
+class PendingPrompt(Prioritised):
     request: ReferenceRequest
     path: RequestPath
     input_tokens: int

@@ -40,7 +40,7 @@ class EngineScheduler:
         # The step that has been scheduled last.
         self.decoding: list[EngineSequence] = []
         self.prompts: list[EngineSequence] = []
-        self.packed = EngineBatch()
+        self.packed = EngineBatch(chunks=[], tokens=0, prompts_s=0)
         """This has a chunk for each of the first prompts."""
         self.has_budget = True
         """The step completes all of its prompts, and has tokens to spare."""
@@ -129,7 +129,7 @@ class EngineScheduler:
         self.decoding = [each for each in self.running if each.is_decoding]
         self.prompts = [each for each in self.running if not each.is_decoding]
         budget = max(0, self.switches.batch_tokens - len(self.decoding) * (1 + self.cost.mtp.draft_tokens))
-        limits = PassLimits.of(self.switches)._replace(batch_tokens=budget)
+        limits = PassLimits(budget, PassLimits.of(self.switches).quota_s)
         self.packed = pack(self.cost, limits, self.prompts)
         for sequence, tokens in zip(self.prompts, self.packed.chunks, strict=False):
             self.blocks.share(sequence, sequence.computed_tokens + tokens)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Hashable
 
+from twin.scheduling.priority import Prioritised
 from twin.simulator.reference.hardware import ReferenceEngine
 from twin.simulator.reference.request import ReferenceRequest
 
 
-class EngineSequence:
+class EngineSequence(Prioritised):
     def __init__(
         self,
         request: ReferenceRequest,

@@ -24,10 +24,18 @@ def distribution(values: Floats) -> Distribution:
     return Distribution(mean=float(known.mean()), p50=p50, p90=p90, p99=p99, max=most)
 
 
-def slo_outcome(slo: Slo, done: CompletedRequests, submitted: int) -> SloOutcome:
-    tpot_is_within = np.isnan(done.tpot_s) | (done.tpot_s <= slo.tpot_s)
+def mean_of(values: Floats) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if known.size else None
+
+
+def slo_outcome(
+    slo: Slo, done: CompletedRequests, ttft: Distribution, tpot: Distribution, submitted: int
+) -> SloOutcome:
+    tpots_s = done.tpot_s
+    tpot_is_within = np.isnan(tpots_s) | (tpots_s <= slo.tpot_s)
     within = (done.ttft_s <= slo.ttft_s) & tpot_is_within
-    met = _meets(slo, distribution(done.ttft_s), distribution(done.tpot_s))
+    met = _meets(slo, ttft, tpot)
     return SloOutcome(**slo.model_dump(), met=met, attainment=int(within.sum()) / submitted)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from math import nan
 from struct import Struct
-from typing import NamedTuple, Self
+from typing import Final, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +18,19 @@ from twin.specs.sample import Phase
 Floats = NDArray[np.float64]
 
 
-@dataclass(slots=True)
 class RequestTimes:
     """A request reached each of its stages at these times. A stage that it has not reached is NaN."""
 
-    arrived_s: float
-    placed_s: float = nan
-    read_started_s: float = nan
-    read_done_s: float = nan
-    prefill_started_s: float = nan
-    first_token_s: float = nan
-    second_token_s: float = nan
-    admission_wait_s: float = 0
-    """A stock engine kept the request waiting this long, before it began any read."""
+    def __init__(self, arrived_s: float) -> None:
+        self.arrived_s = arrived_s
+        self.placed_s = nan
+        self.read_started_s = nan
+        self.read_done_s = nan
+        self.prefill_started_s = nan
+        self.first_token_s = nan
+        self.second_token_s = nan
+        self.admission_wait_s = 0.0
+        """A stock engine kept the request waiting this long, before it began any read."""
 
 
 class CompletedRequests(NamedTuple):
@@ -86,18 +86,17 @@ class CompletedRequests(NamedTuple):
 class RequestLog:
     """Completed requests are packed as rows of doubles, since a run may have millions."""
 
-    _ROW = Struct(f"{len(CompletedRequests._fields)}d")
-
     def __init__(self) -> None:
+        self._row = Struct(f"{len(CompletedRequests._fields)}d")
         self._rows = bytearray()
 
     def __len__(self) -> int:
-        return len(self._rows) // self._ROW.size
+        return len(self._rows) // self._row.size
 
     def add(
         self, ticket: Ticket, output_tokens: int, times: RequestTimes, finished_s: float, class_index: int
     ) -> None:
-        self._rows += self._ROW.pack(
+        self._rows += self._row.pack(
             ticket.input_tokens,
             ticket.hit_tokens,
             output_tokens,
@@ -111,7 +110,7 @@ class RequestLog:
             finished_s,
             times.admission_wait_s,
             class_index,
-            "colocated" in ticket.placed_on,
+            ticket.is_colocated,
         )
 
     def take(self) -> CompletedRequests:
@@ -129,7 +128,7 @@ class LocalHits(NamedTuple):
     decode: int = 0
 
 
-NO_LOCAL_HITS = LocalHits()
+NO_LOCAL_HITS: Final = LocalHits()
 
 
 @dataclass

@@ -5,7 +5,7 @@ import numpy as np
 from twin.cost.bounds import bottleneck_free_range, gb_per_pflop
 from twin.simulator.results.bottleneck import describe_pace, find_bottleneck, resources_of
 from twin.simulator.results.headroom import estimate_headroom
-from twin.simulator.results.latency import distribution, slo_outcome, steady_state
+from twin.simulator.results.latency import distribution, mean_of, slo_outcome, steady_state
 from twin.simulator.results.notes import assumptions, loses_hits, run_warnings
 from twin.simulator.results.record import CompletedRequests, Floats, RunCounts, RunRecord, UseSeries
 from twin.simulator.results.result import (
@@ -49,9 +49,9 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
     timeline = _timeline(use.times_s, done)
     bottleneck = find_bottleneck(use.pressure)
     busy_requests_per_s = float(np.average(timeline.requests_per_s, weights=weights))
-    slo = slo_outcome(scenario.slo, done, counts.submitted)
     tpot = distribution(done.tpot_s)
     ttft = distribution(done.ttft_s)
+    slo = slo_outcome(scenario.slo, done, ttft, tpot, counts.submitted)
     steady = steady_state(scenario.slo, done, max(load.starts_s))
     judged = _judged_classes(classes, done) or [JudgedRequests(None, slo, done, ttft, tpot, steady)]
     misses_tpot = any(each.misses_tpot for each in judged)
@@ -81,7 +81,7 @@ def summarise(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> Re
         ttft_s=ttft,
         ttst_s=distribution(done.ttst_s),
         tpot_s=tpot,
-        ttft_phases_s={phase: distribution(times_s).mean for phase, times_s in done.phases_s().items()},
+        ttft_phases_s={phase: mean_of(times_s) for phase, times_s in done.phases_s().items()},
         slo=_by_every_class(slo, classes),
         steady=_steady_by_every_class(steady, classes),
         classes=classes,
@@ -139,14 +139,16 @@ def _classes(scenario: Scenario, load: LoadedWorkload, record: RunRecord) -> dic
         done = record.completed.where(record.completed.class_index == index)
         counts = record.counts[index]
         slo = scenario.slos[index]
+        ttft = distribution(done.ttft_s)
+        tpot = distribution(done.tpot_s)
         results[each.name] = ClassResult(
             priority=each.priority,
             requests=_requests(counts, done),
             tokens=_tokens(done),
             jct_s=_jct_s(done),
-            ttft_s=distribution(done.ttft_s),
-            tpot_s=distribution(done.tpot_s),
-            slo=slo_outcome(slo, done, counts.submitted),
+            ttft_s=ttft,
+            tpot_s=tpot,
+            slo=slo_outcome(slo, done, ttft, tpot, counts.submitted),
             steady=steady_state(slo, done, max(load.classes[index].starts_s)),
         )
     return results
