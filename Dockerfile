@@ -16,7 +16,11 @@ FROM source AS build-agent
 RUN uv sync --frozen --only-group agent && uv pip install --python /opt/twinpath --no-deps .
 
 FROM source AS build-server
-RUN uv sync --frozen --no-dev --no-editable
+# Only the server simulates, so only its image is compiled. The compiler stays behind in this stage.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev libpython3-dev
+RUN uv sync --frozen --no-dev --no-install-project \
+    && HATCH_BUILD_HOOK_ENABLE_CUSTOM=true uv build --wheel --python /opt/twinpath \
+    && uv pip install --python /opt/twinpath --no-deps dist/*.whl
 
 FROM base AS agent
 COPY --from=build-agent /opt/twinpath /opt/twinpath

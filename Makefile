@@ -1,11 +1,12 @@
 # Needs only Python 3.11+ and make. uv is installed into .tools, and builds .venv from uv.lock.
 PYTHON ?= python3
+DIST ?= dist
 UV := .tools/uv/bin/uv
 SYNC := $(UV) sync --quiet --frozen --python $(PYTHON)
 ENGINES := .tools/vllm
 KUBERNETES := .tools/kubernetes
 
-.PHONY: run run-engines test check bench setup engines kubernetes
+.PHONY: run run-engines test check bench wheel setup engines kubernetes
 
 run: $(UV)
 	@echo "Setting up..."
@@ -25,7 +26,10 @@ check: setup
 	.venv/bin/lint-imports
 
 bench: setup
-	OPENBLAS_NUM_THREADS=1 .venv/bin/python -m benchmarks.$(or $(NAME),$(error Say which, as in: make bench NAME=speed))
+	OPENBLAS_NUM_THREADS=1 .venv/bin/python -m benchmarks.$(or $(NAME),$(error Say which, as in: make bench NAME=speed)) $(ARGS)
+
+wheel: $(UV)
+	HATCH_BUILD_HOOK_ENABLE_CUSTOM=true $(UV) build --wheel --python $(PYTHON) --out-dir $(DIST)
 
 setup: $(UV)
 	@$(SYNC)

@@ -1,22 +1,33 @@
-"""The simulator's speed, as the CPU time of whole processes."""
+"""The simulator's speed, compiled and plain, beside the first release's and a peer's.
 
+Every figure is the CPU time of a whole process, start-up included.
+"""
+
+import argparse
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from benchmarks import release, wheel
 from benchmarks.common import ROOT, TargetResult, data, finish
 
-MIN_REQUESTS_PER_CPU_S = 25_000
-MAX_SHARE_OF_PEER = 0.5
-MAX_LARGE_RUN_S = 300
+MIN_COMPILED_SPEEDUP = 2.5
+MIN_PLAIN_SPEEDUP = 1
+MIN_SPEEDUP_OVER_PEER = 5
+MAX_LARGE_RUN_SHARE = 0.4
 MAX_LARGE_RUN_GB = 2
 MAX_COST_GROWTH = 2
 
-REPEATS = 3
-TWINPATH = Path(sys.executable).with_name("twinpath")
+PARTS = ("paper", "peer", "large")
+REPEATS = 5
+LARGE_PREFILL_NODES = 48
+AGENTS_PER_PREFILL_NODE = 1024
+TWINPATH = ["-m", "controlplane.cli"]
 PEER_ENVIRONMENT = ROOT / ".tools" / "dynamo"
 _PEER_REPLAY = """
 import sys
@@ -55,22 +66,29 @@ def run_once(command: list[str]) -> ProcessUsage:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"{command[0]} failed")
+        sys.exit(f"This command failed: {shlex.join(command)}")
     peak_bytes = usage.ru_maxrss * 1024  # Linux counts it in KiB
     return ProcessUsage(usage.ru_utime + usage.ru_stime, peak_bytes, output)
 
 
-def quickest_run(command: list[str], repeats: int = REPEATS) -> ProcessUsage:
-    runs = [run_once(command) for _ in range(repeats)]
-    return min(runs, key=lambda run: run.cpu_s)
+def quickest_runs(*commands: list[str], repeats: int = REPEATS) -> list[ProcessUsage]:
+    """Return each command's quickest run. The commands take turns, so a busy host slows them alike."""
+    rounds = [[run_once(command) for command in commands] for _ in range(repeats)]
+    return [min(runs, key=lambda run: run.cpu_s) for runs in zip(*rounds, strict=True)]
 
 
-def simulate(*settings: str, trace: Path | None = None, repeats: int = REPEATS) -> ProcessUsage:
-    command = [str(TWINPATH), "simulate", "paper-660b", "--json"]
-    command += [f"--set={setting}" for setting in settings]
-    if trace:
-        command.append(f"--trace={trace}")
-    return quickest_run(command, repeats)
+def simulation(*settings: str) -> list[str]:
+    """Return the arguments of `twinpath` that simulate `paper-660b` with these settings."""
+    return ["simulate", "paper-660b", "--json", *(f"--set={setting}" for setting in settings)]
+
+
+def scaled_simulation(prefill_nodes: int) -> list[str]:
+    return simulation(
+        "workload.preset=agent-48k",
+        f"workload.agents={AGENTS_PER_PREFILL_NODE * prefill_nodes}",
+        f"cluster.prefill.nodes={prefill_nodes}",
+        f"cluster.decode.nodes={2 * prefill_nodes}",
+    )
 
 
 def peer_python() -> str:
@@ -87,46 +105,49 @@ def peer_python() -> str:
     return python
 
 
-def throughput_target() -> TargetResult:
-    run = simulate()
-    rate = run.requests / run.cpu_s
-    return TargetResult(
-        "`paper-660b`, 1,024 agents",
-        f"{rate:,.0f} requests a CPU-second",
-        f"{MIN_REQUESTS_PER_CPU_S:,}",
-        met=rate >= MIN_REQUESTS_PER_CPU_S,
+def speedup_target(
+    name: str, ours: ProcessUsage, other_name: str, other: ProcessUsage, least: float
+) -> TargetResult:
+    speedup = other.cpu_s / ours.cpu_s
+    figure = f"{ours.cpu_s:.2f} s, {speedup:.2f} times as quick as {other_name} {other.cpu_s:.2f} s"
+    return TargetResult(name, figure, f"{least} times", met=speedup >= least)
+
+
+def paper_targets(compiled_twinpath: list[str]) -> list[TargetResult]:
+    programs = [release.command(), compiled_twinpath, [sys.executable, *TWINPATH]]
+    released, compiled, plain = quickest_runs(*([*program, *simulation()] for program in programs))
+    return [
+        speedup_target("`paper-660b`, compiled", compiled, "the release's", released, MIN_COMPILED_SPEEDUP),
+        speedup_target("`paper-660b`, plain", plain, "the release's", released, MIN_PLAIN_SPEEDUP),
+    ]
+
+
+def peer_target(compiled_twinpath: list[str], trace: Path) -> TargetResult:
+    peer, compiled = quickest_runs(
+        [peer_python(), "-c", _PEER_REPLAY, str(trace)],
+        [*compiled_twinpath, *simulation("cluster.prefill.nodes=4"), f"--trace={trace}"],
+    )
+    return speedup_target(
+        "Mooncake trace, 4P+4D, compiled", compiled, "Dynamo's", peer, MIN_SPEEDUP_OVER_PEER
     )
 
 
-def peer_target(trace: Path) -> TargetResult:
-    peer = quickest_run([peer_python(), "-c", _PEER_REPLAY, str(trace)])
-    ours = simulate("cluster.prefill.nodes=4", trace=trace)
-    share = ours.cpu_s / peer.cpu_s
-    return TargetResult(
-        "Mooncake trace, 4P+4D",
-        f"{ours.cpu_s:.2f} s, {share:.2f} of Dynamo's {peer.cpu_s:.2f} s",
-        str(MAX_SHARE_OF_PEER),
-        met=share <= MAX_SHARE_OF_PEER,
-    )
-
-
-def scale_targets() -> list[TargetResult]:
-    small = simulate("workload.preset=agent-48k", "workload.agents=2048")
-    large = simulate(
-        "workload.preset=agent-48k",
-        "workload.agents=49152",
-        "cluster.prefill.nodes=48",
-        "cluster.decode.nodes=96",
+def large_targets(compiled_twinpath: list[str], prefill_nodes: int) -> list[TargetResult]:
+    small, large, released = quickest_runs(
+        [*compiled_twinpath, *scaled_simulation(prefill_nodes=2)],
+        [*compiled_twinpath, *scaled_simulation(prefill_nodes)],
+        [*release.command(), *scaled_simulation(prefill_nodes)],
         repeats=1,
     )
+    share = large.cpu_s / released.cpu_s
     peak_gb = large.peak_bytes / 1e9
     growth = large.cpu_s_per_request / small.cpu_s_per_request
     return [
         TargetResult(
-            f"48P96D, {large.requests:,} requests",
-            f"{large.cpu_s:.0f} s",
-            f"{MAX_LARGE_RUN_S} s",
-            met=large.cpu_s <= MAX_LARGE_RUN_S,
+            f"{prefill_nodes}P{2 * prefill_nodes}D, {large.requests:,} requests, compiled",
+            f"{large.cpu_s:.0f} s, {share:.2f} of the release's {released.cpu_s:.0f} s",
+            str(MAX_LARGE_RUN_SHARE),
+            met=share <= MAX_LARGE_RUN_SHARE,
         ),
         TargetResult(
             "its peak memory", f"{peak_gb:.2f} GB", f"{MAX_LARGE_RUN_GB} GB", met=peak_gb <= MAX_LARGE_RUN_GB
@@ -141,8 +162,26 @@ def scale_targets() -> list[TargetResult]:
 
 
 def main() -> None:
-    trace = data("traces/mooncake/conversation_trace.jsonl")
-    finish([throughput_target(), peer_target(trace), *scale_targets()])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="Run only these parts.")
+    parser.add_argument(
+        "--prefill-nodes",
+        type=int,
+        default=LARGE_PREFILL_NODES,
+        help="The large run has this even number of prefill nodes, and twice as many decode nodes.",
+    )
+    options = parser.parse_args()
+    trace = data("traces/mooncake/conversation_trace.jsonl") if "peer" in options.parts else None
+    targets = []
+    with TemporaryDirectory() as folder:
+        compiled_twinpath = [*wheel.install(Path(folder)), *TWINPATH]
+        if "paper" in options.parts:
+            targets += paper_targets(compiled_twinpath)
+        if trace:
+            targets.append(peer_target(compiled_twinpath, trace))
+        if "large" in options.parts:
+            targets += large_targets(compiled_twinpath, options.prefill_nodes)
+    finish(targets)
 
 
 if __name__ == "__main__":

@@ -5,10 +5,11 @@ import gc
 import os
 import signal
 import sys
+from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import Any
+from typing import Annotated, Any
 
-from typer import Exit, Typer
+from typer import Exit, Option, Typer
 from typer.main import get_group
 
 from twin.io.console import BAD_INPUT_EXIT_CODE, InputErrorGroup, command_line
@@ -85,8 +86,31 @@ class _LazyGroup(InputErrorGroup):
 app = command_line("A digital-twin control plane for LLM serving clusters, colocated or disaggregated.")
 
 
+def _show_version(is_asked: bool) -> None:
+    if not is_asked:
+        return
+    from importlib.metadata import version
+
+    # mypyc puts the code of all the compiled modules into this library.
+    is_compiled = find_spec("twin.compiled__mypyc") is not None
+    form = "compiled" if is_compiled else "in plain Python; `make wheel` builds a quicker one"
+    print(f"Twinpath {version('twinpath')}, with the simulator {form}.")
+    raise Exit
+
+
+_VersionOption = Annotated[
+    bool,
+    Option(
+        "--version",
+        callback=_show_version,
+        is_eager=True,
+        help="Show the version, and whether the simulator is compiled.",
+    ),
+]
+
+
 @app.callback(cls=_LazyGroup)
-def _before_any_command() -> None:
+def _before_any_command(version: _VersionOption = False) -> None:
     if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:  # `__main__` has set that for the imports.
         signal.signal(signal.SIGINT, signal.default_int_handler)
     # Python's last search for garbage would add a tenth to a short command, and the exit frees it all anyway.
