@@ -77,7 +77,7 @@ CELERY_WORKER_PREFETCH_MULTIPLIER = 16
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_DEFAULT_QUEUE = "work"
 CELERY_TASK_ROUTES = {"controlplane.scheduler.tasks.tick*": {"queue": "ticks"}}
-CELERY_BEAT_SCHEDULER = "controlplane.clock:PurgingScheduler"
+CELERY_BEAT_SCHEDULER = "controlplane.clock:Clock"
 # Times are in seconds. The tasks named `scheduler.tasks` are in controlplane/tasks.py.
 CELERY_BEAT_SCHEDULE = {
     "tick": {"task": "controlplane.scheduler.tasks.tick_all", "schedule": 1, "options": {"expires": 2}},

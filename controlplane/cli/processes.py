@@ -16,10 +16,10 @@ _UVICORN_OPTIONS = [
     f"--ws-max-size={MAX_MESSAGE_BYTES}",
     "--ws-per-message-deflate=false",
 ]
-WORKER_THREADS = 3
-"""One thread may be in a what-if run and one in a prediction, which leaves one free for short tasks."""
-TICK_THREADS = 4
-"""A cluster's ticks take one thread at a time, so a large cluster leaves the others to the rest."""
+THREADS_BY_QUEUE = {
+    "ticks": 4,  # A cluster's ticks take one thread at a time, so a large cluster leaves the rest to others.
+    "work": 3,  # One may be in a what-if run and one in a prediction, which leaves one for short tasks.
+}
 
 
 def web(*listen: str, drain_s: int = DEFAULT_DRAIN_S) -> list[str]:
@@ -31,7 +31,7 @@ def web(*listen: str, drain_s: int = DEFAULT_DRAIN_S) -> list[str]:
 def worker(queues: str) -> list[str]:
     """Return the command of a Celery worker for these queues, which are separated by commas."""
     command = [*_CELERY, "worker", "--queues", queues, "--hostname", f"{queues}@%h"]
-    threads = TICK_THREADS if queues == "ticks" else WORKER_THREADS
+    threads = sum(THREADS_BY_QUEUE[queue] for queue in set(queues.split(",")))
     command += ["--pool", "threads", "--concurrency", str(threads)]
     return [*command, "--without-gossip", "--without-mingle", "--without-heartbeat"]
 

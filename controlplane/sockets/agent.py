@@ -1,11 +1,13 @@
 """On the agents' socket, samples come up, and topology, plans, commands and peers' load go down."""
 
 import asyncio
+import re
 import time
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Annotated
 
 import orjson
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from controlplane.clusters import rows
 from controlplane.clusters.models import Cluster
@@ -30,6 +32,8 @@ POLICY_VIOLATION = 1008
 MAX_HELLO_BYTES = 4096
 
 _FROM_AGENT = TypeAdapter[Up](Up)
+_ONLY_SAMPLES = TypeAdapter[Samples](Annotated[Samples, Field(discriminator="type")])
+_SAMPLES_START = re.compile(r'{\s*"type":\s*"samples"')
 _STORED = Stored().model_dump_json()
 
 
@@ -104,27 +108,18 @@ class AgentSocket(Socket):
         return True
 
     async def _receive_report(self, source: Source, text: str) -> None:
-        offset_s = self._clock_offset_s
-        if samples := quick_samples.read_message(text):
-            await self._store(
-                [Incoming.of(source.pk, sample, offset_s, packed) for sample, packed in samples]
-            )
-            return
         try:
-            message = _FROM_AGENT.validate_json(text)
+            # Only a message that may be of another type is parsed here, to find out.
+            message = None if _SAMPLES_START.match(text) else _FROM_AGENT.validate_json(text)
+            if isinstance(message, Following):
+                await query(_record_acknowledged_plan, source.pk, message.plan)
+            elif isinstance(message, Hello):
+                await self._refuse_and_close("hello must come first, and only once")
+            else:
+                await sample_writer.store(partial(_read_samples, source.pk, text, self._clock_offset_s))
+                await self.send_if_open(_STORED)
         except ValidationError as error:
             await self._refuse(Refused(reason=explain(error)))
-            return
-        if isinstance(message, Samples):
-            await self._store([Incoming.of(source.pk, sample, offset_s) for sample in message.samples])
-        elif isinstance(message, Following):
-            await query(_record_acknowledged_plan, source.pk, message.plan)
-        else:
-            await self._refuse_and_close("hello must come first, and only once")
-
-    async def _store(self, samples: list[Incoming]) -> None:
-        await sample_writer.store(samples)
-        await self.send_if_open(_STORED)
 
     async def on_change(self, snapshot: FeedSnapshot) -> None:
         assert self._source
@@ -168,6 +163,13 @@ class AgentSocket(Socket):
     async def _refuse_and_close(self, reason: str) -> None:
         await self._refuse(Refused(reason=reason, fatal=True))
         await self.close(POLICY_VIOLATION)
+
+
+def _read_samples(source_id: int, text: str, clock_offset_s: float) -> list[Incoming]:
+    if quick := quick_samples.read_message(text):
+        return [Incoming.of(source_id, sample, clock_offset_s, packed) for sample, packed in quick]
+    message = _ONLY_SAMPLES.validate_json(text)
+    return [Incoming.of(source_id, sample, clock_offset_s) for sample in message.samples]
 
 
 def _record_acknowledged_plan(source_id: int, plan_number: int) -> None:

@@ -5,9 +5,6 @@ Costs are counted in the raw text, so that a flood is refused without being pars
 """
 
 import time
-from math import inf
-
-from cachetools import TTLCache
 
 SAMPLES_PER_S = 50
 MIB_PER_S = 2
@@ -20,14 +17,18 @@ TOO_FAST = (
     f"and {OBJECTS_PER_S:,} JSON objects a second"
 )
 
-# A debt is at most the burst and one more message, which costs no more than a burst.
-_in_debt_until: TTLCache[int, float] = TTLCache(maxsize=inf, ttl=2 * BURST_S)
+_in_debt_until: dict[int, float] = {}
 """Debts are kept by source, so that opening another socket gains an agent nothing."""
+_MAX_DEBTORS = 50_000
+"""Once this many sources have been charged, the debts that are paid are forgotten."""
 
 
 def charge(source_id: int, text: str, objects: int) -> float:
     """Charge for a message and return 0, or return how many seconds its sender must wait."""
     now = time.monotonic()
+    if len(_in_debt_until) > _MAX_DEBTORS:
+        for paid in [source for source, until in _in_debt_until.items() if until < now]:
+            del _in_debt_until[paid]
     debt_s = max(0, _in_debt_until.get(source_id, now) - now)
     if debt_s > BURST_S:
         return debt_s - BURST_S / 2  # the sender comes back with half of its burst to spend

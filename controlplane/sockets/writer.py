@@ -3,13 +3,11 @@
 import asyncio
 import logging
 import time
-from threading import Thread
-
-from django.db import connection
+from collections.abc import Callable
+from typing import NamedTuple
 
 from controlplane.sockets.database import query
-from controlplane.telemetry import overdue
-from controlplane.telemetry import services as telemetry
+from controlplane.sockets.expiry import ExpiryWatch
 from controlplane.telemetry.ingest import Incoming, store
 
 log = logging.getLogger(__name__)
@@ -17,69 +15,76 @@ log = logging.getLogger(__name__)
 GATHER_S = 0.1
 CROWD = 5
 """If this many sockets wait, it pays to wait for more: a transaction costs as much as dozens of samples."""
-GATHER_A_CROWD_S = 0.25
-EXPIRY_CHECK_EVERY_S = 60
+CROWD_PERIOD_S = 0.5
+CROWD_PHASE_S = 0.03
+"""A crowd is served this long after each half second, in time for the tick (see `clock.TICK_AT_S`)."""
+READ_AT_ONCE_S = 0.01
+"""After reading messages for this long, the writer lets the event loop serve others."""
+
+
+class _Submission(NamedTuple):
+    read: Callable[[], list[Incoming]]
+    outcome: asyncio.Future[None]
+
+    def settle(self, error: Exception | None) -> None:
+        if self.outcome.done():  # Its socket may have closed.
+            return
+        if error:
+            self.outcome.set_exception(error.with_traceback(None))
+        else:
+            self.outcome.set_result(None)
 
 
 class SampleWriter:
     def __init__(self) -> None:
-        self._batch: list[Incoming] = []
-        self._waiting: list[asyncio.Future[None]] = []
+        self._submissions: list[_Submission] = []
         self._commits: set[asyncio.Task[None]] = set()
-        self._expiry: Thread | None = None
-        self._expiry_check_at = 0.0
+        self._expiry = ExpiryWatch()
 
-    async def store(self, samples: list[Incoming]) -> None:
-        """Add the samples to the next transaction, and return once that is committed."""
-        if not self._waiting:
+    async def store(self, read: Callable[[], list[Incoming]]) -> None:
+        """Store what `read` returns in the next transaction, and wait for the commit. Raise what it raises.
+
+        Messages are read only then, since reading many in a row takes half as long for each.
+        """
+        if not self._submissions:
             commit = asyncio.create_task(self._gather_and_commit())
             self._commits.add(commit)  # The event loop holds a task only weakly.
             commit.add_done_callback(self._commits.discard)
-        committed = asyncio.get_running_loop().create_future()
-        self._batch += samples
-        self._waiting.append(committed)
-        await committed
+        outcome = asyncio.get_running_loop().create_future()
+        self._submissions.append(_Submission(read, outcome))
+        await outcome
 
     async def _gather_and_commit(self) -> None:
-        await asyncio.sleep(GATHER_S)
-        if len(self._waiting) >= CROWD:
-            await asyncio.sleep(GATHER_A_CROWD_S)
-        batch = self._batch
-        waiting = self._waiting
-        self._batch = []
-        self._waiting = []
+        crowds_turn_in_s = (CROWD_PHASE_S - time.time()) % CROWD_PERIOD_S
+        await asyncio.sleep(min(GATHER_S, crowds_turn_in_s))
+        if len(self._submissions) >= CROWD:
+            await asyncio.sleep(crowds_turn_in_s - GATHER_S)
+        submissions = self._submissions
+        self._submissions = []
         failure = None
         try:
-            await query(store, batch)
+            if batch := await _read_all(submissions):
+                await query(store, batch)
         except Exception as error:
-            log.warning("%d samples could not be stored", len(batch), exc_info=True)
+            log.warning("samples could not be stored", exc_info=True)
             failure = error
-        for committed in waiting:
-            if committed.cancelled():
-                continue
-            if failure:
-                committed.set_exception(failure.with_traceback(None))
-            else:
-                committed.set_result(None)
-        self._check_expiry()
-
-    def _check_expiry(self) -> None:
-        """Whoever stores samples also sees to it that they are deleted, since no worker may be running."""
-        if time.monotonic() < self._expiry_check_at or (self._expiry and self._expiry.is_alive()):
-            return
-        self._expiry_check_at = time.monotonic() + EXPIRY_CHECK_EVERY_S
-        self._expiry = Thread(target=_expire_unless_workers_do, name="expiry", daemon=True)
-        self._expiry.start()
+        for submission in submissions:
+            submission.settle(failure)
+        self._expiry.check()
 
 
-def _expire_unless_workers_do() -> None:
-    try:
-        if overdue.expiry_has_stopped(time.time()):
-            telemetry.expire(time.time())
-    except Exception:
-        log.exception("old samples cannot be deleted")
-    finally:
-        connection.close()
+async def _read_all(submissions: list[_Submission]) -> list[Incoming]:
+    batch = []
+    pause_at = time.monotonic() + READ_AT_ONCE_S
+    for submission in submissions:
+        try:
+            batch += submission.read()
+        except Exception as error:
+            submission.settle(error)
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + READ_AT_ONCE_S
+    return batch
 
 
 sample_writer = SampleWriter()

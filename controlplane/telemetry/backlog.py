@@ -45,9 +45,9 @@ def waiting(cluster: Cluster) -> QuerySet[StoredSample]:
 
 def label_older_rows(cluster: Cluster, now: float) -> None:
     """Fill in the columns that an earlier release's web process leaves empty."""
-    unlabelled = StoredSample.objects.filter(cluster_id=None, folded=False, source__cluster=cluster)
+    unlabelled = StoredSample.objects.filter(cluster_id=None, folded=False)
     if unlabelled.exists():  # On SQLite, even an update of nothing waits for the write lock.
-        unlabelled.update(cluster_id=cluster.pk, stored_at=now)
+        unlabelled.filter(source__cluster=cluster).update(cluster_id=cluster.pk, stored_at=now)
 
 
 def next_batch(cluster: Cluster, state: ClusterState, newest_too: bool = True) -> Batch:

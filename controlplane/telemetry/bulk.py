@@ -1,9 +1,11 @@
-"""These statements touch a row for every sample. The ORM would take longer to build them than they run."""
+"""The ORM would take longer to build these statements, of many rows or megabytes, than they take to run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+import psycopg
 from django.db import connection
-from django.db.models import Model
+from django.db.models import Field, Model
 from django.db.models.expressions import RawSQL
 
 
@@ -12,15 +14,36 @@ def listed(ids: Iterable[int]) -> RawSQL:
     return RawSQL(",".join([f"{each:d}" for each in ids]) or "NULL", [])
 
 
-def insert(model: type[Model], columns: Sequence[str], rows: Sequence[tuple[object, ...]]) -> None:
-    target = f"{model._meta.db_table} ({', '.join(columns)})"
+def insert(model: type[Model], names: Sequence[str], rows: Sequence[tuple[object, ...]]) -> None:
+    """Insert rows that have the values of these fields."""
+    fields = [_field(model, name) for name in names]
+    target = f"{model._meta.db_table} ({', '.join(str(field.column) for field in fields)})"
     with connection.cursor() as cursor, connection.wrap_database_errors:
         if connection.vendor == "postgresql":
-            with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            with cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
+                copy.set_types([field.db_type(connection) for field in fields])
                 for row in rows:
                     copy.write_row(row)
         else:
-            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(columns))})", rows)
+            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(names))})", rows)
+
+
+def update(model: type[Model], where: Mapping[str, object], values: Mapping[str, object]) -> int:
+    """Set these fields of the rows whose fields equal `where`, and return how many rows there are."""
+    settings = ", ".join(f"{_field(model, name).column} = %s" for name in values)
+    condition = " AND ".join(f"{_field(model, name).column} = %s" for name in where)
+    statement = f"UPDATE {model._meta.db_table} SET {settings} WHERE {condition}"
+    with connection.cursor() as usual, connection.wrap_database_errors:
+        # Django's cursor would quote the values into the statement, for PostgreSQL to parse them out again.
+        cursor = psycopg.Cursor(connection.connection) if connection.vendor == "postgresql" else usual
+        cursor.execute(statement, [*values.values(), *where.values()])
+        return int(cursor.rowcount)
+
+
+def _field(model: type[Model], name: str) -> "Field[Any, Any]":
+    field = model._meta.get_field(name)
+    assert isinstance(field, Field)
+    return field
 
 
 def update_numbers(model: type[Model], columns: Sequence[str], rows: dict[int, tuple[float, ...]]) -> None:

@@ -109,7 +109,7 @@ def store(samples: list[Incoming]) -> None:
         if boot and (at := boot.take(sample, now)) is not None:
             rows.append((sample.source_id, boot.row.cluster_id, at, now, sample.packed, False))
             changed[boot.row.id] = boot
-    bulk.insert(StoredSample, ["source_id", "cluster_id", "at", "stored_at", "packed", "folded"], rows)
+    bulk.insert(StoredSample, ["source", "cluster_id", "at", "stored_at", "packed", "folded"], rows)
     progress = {row_id: (boot.numbers.highest, boot.sampled_at, now) for row_id, boot in changed.items()}
     bulk.update_numbers(Boot, ["sequence", "sampled_at", "heard_at"], progress)
     for row_id, boot in changed.items():

@@ -29,9 +29,9 @@ from controlplane.telemetry.schemas import (
 from controlplane.telemetry.state import (
     StateSummary,
     changing_state,
-    current_status_members,
     current_summary,
     load_state,
+    summary_and_status,
 )
 from twin.specs.sample import Sample
 from twin.telemetry.differences import topology_differences
@@ -57,7 +57,7 @@ def status_of(cluster: Cluster) -> ClusterStatus:
 
 def _status_members(cluster: Cluster) -> JsonMembers:
     now = time.time()
-    summary = current_summary(cluster, now)
+    summary, members = summary_and_status(cluster, now)
     followers = _live_followers(cluster, summary, now)
     context = StatusContext(
         cluster=cluster.name,
@@ -69,7 +69,7 @@ def _status_members(cluster: Cluster) -> JsonMembers:
         history_behind_s=max(0, now - (summary.history_behind_from or now)),
         dropped=dropping.dropped(cluster),
     )
-    return current_status_members(cluster, now) | split(context.model_dump_json())
+    return members | split(context.model_dump_json())
 
 
 def live_followers(cluster: Cluster) -> dict[str, int | None]:

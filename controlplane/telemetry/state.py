@@ -3,16 +3,16 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple, Self
 
 from django.db import Error as DatabaseError
 from django.db import connection, transaction
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from controlplane.clusters.models import Cluster
 from controlplane.incidents import recording
-from controlplane.telemetry import backlog, folding, node_history
+from controlplane.telemetry import backlog, bulk, folding, node_history
 from controlplane.telemetry.declared import declaration, roster_after
 from controlplane.telemetry.models import StoredClusterState
 from twin.schema import Message
@@ -48,7 +48,7 @@ class StateSummary(Message):
     history_behind_from: float | None = None
 
     @classmethod
-    def of(cls, cluster: Cluster, state: ClusterState, sequence: int, now: float) -> Self:
+    def of(cls, cluster: Cluster, state: ClusterState, now: float, sequence: int = -1) -> Self:
         followers = cluster.sources.filter(follows_plans=True).values_list("name", flat=True)
         return cls(
             sequence=sequence,
@@ -93,36 +93,39 @@ def _state_json(cluster: Cluster) -> str:
 
 def current_summary(cluster: Cluster, now: float) -> StateSummary:
     """Return the last tick's summary. If ticks have stopped, work it out afresh."""
-    sequence, ticked_at, stored = _row(cluster).values_list("sequence", "ticked_at", "summary").first() or (
-        0,
-        0,
-        "{}",
-    )
-    summary = StateSummary.model_validate_json(stored)
-    if summary.sequence == sequence and ticked_at > now - STATUS_FRESH_S:
-        return summary
-    state = load_state(cluster)
-    oldest_waiting = backlog.waiting(cluster).values_list("at", flat=True).first()
-    summary = StateSummary.of(cluster, state, sequence, now)
-    if oldest_waiting is not None and oldest_waiting < now - STATUS_FRESH_S:
-        summary.history_behind_from = min(oldest_waiting, summary.history_behind_from or now)
-    return summary
+    for sequence, stored in _fresh_row(cluster, now).values_list("sequence", "summary"):
+        summary = StateSummary.model_validate_json(stored)
+        if summary.sequence == sequence:
+            return summary
+    return _summary_without_ticks(cluster, load_state(cluster), now)
 
 
 def current_status(cluster: Cluster, now: float) -> Status:
-    return decode_status(current_status_members(cluster, now), Status)
+    return decode_status(summary_and_status(cluster, now)[1], Status)
 
 
-def current_status_members(cluster: Cluster, now: float) -> JsonMembers:
-    """Return the last tick's status. If ticks have stopped, work it out afresh, so that nodes go stale."""
-    fresh = _row(cluster).filter(ticked_at__gt=now - STATUS_FRESH_S)
-    with suppress(ValueError):
-        members = split(fresh.values_list("status", flat=True).first() or "{}")
-        if (
-            members.keys() == Status.model_fields.keys()
-        ):  # During an upgrade, a worker may store other figures.
-            return members
-    return split(load_state(cluster).status(now).model_dump_json())
+def summary_and_status(cluster: Cluster, now: float) -> tuple[StateSummary, JsonMembers]:
+    """Return those of the last tick. If ticks have stopped, work them out afresh, so that nodes go stale."""
+    for sequence, stored, status in _fresh_row(cluster, now).values_list("sequence", "summary", "status"):
+        summary = StateSummary.model_validate_json(stored)
+        members = split(status)
+        # During an upgrade, a worker of another version may store other figures.
+        if summary.sequence == sequence and members.keys() == Status.model_fields.keys():
+            return summary, members
+    state = load_state(cluster)
+    return _summary_without_ticks(cluster, state, now), split(state.status(now).model_dump_json())
+
+
+def _fresh_row(cluster: Cluster, now: float) -> QuerySet[StoredClusterState]:
+    return StoredClusterState.objects.filter(cluster=cluster, ticked_at__gt=now - STATUS_FRESH_S)
+
+
+def _summary_without_ticks(cluster: Cluster, state: ClusterState, now: float) -> StateSummary:
+    summary = StateSummary.of(cluster, state, now)
+    oldest_waiting = backlog.waiting(cluster).values_list("at", flat=True).first()
+    if oldest_waiting is not None and oldest_waiting < now - STATUS_FRESH_S:
+        summary.history_behind_from = min(oldest_waiting, summary.history_behind_from or now)
+    return summary
 
 
 def _read_for_change(cluster: Cluster, wait: bool) -> _StoredState:
@@ -138,7 +141,8 @@ def _read_for_change(cluster: Cluster, wait: bool) -> _StoredState:
 
 
 def _replace(cluster: Cluster, old: _StoredState, **columns: object) -> None:
-    if not _row(cluster).filter(sequence=old.sequence).update(sequence=F("sequence") + 1, **columns):
+    unchanged = {"cluster": cluster.pk, "sequence": old.sequence}
+    if not bulk.update(StoredClusterState, unchanged, {"sequence": old.sequence + 1} | columns):
         raise StateIsBusy
 
 
@@ -148,7 +152,7 @@ def _columns(
     return {
         "state": encode_state(state),
         "status": status.model_dump_json(),
-        "summary": StateSummary.of(cluster, state, old.sequence + 1, now).model_dump_json(),
+        "summary": StateSummary.of(cluster, state, now, old.sequence + 1).model_dump_json(),
     }
 
 

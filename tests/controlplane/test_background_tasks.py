@@ -1,6 +1,7 @@
 """The control plane's background tasks outlive their failures, and say what has failed."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from celery import Celery
@@ -71,19 +72,23 @@ def test_a_failed_commit_fails_each_of_its_sockets_and_the_next_goes_on(monkeypa
     stored = []
     outcomes = iter([failing(OperationalError())])
     monkeypatch.setattr(writer, "store", lambda batch: next(outcomes, stored.extend)(batch))
-    monkeypatch.setattr(writer, "_expire_unless_workers_do", lambda: None)
+
+    samples = writer.SampleWriter()
+
+    def store(sample):
+        return samples.store(lambda: [sample])
 
     async def write():
-        samples = writer.SampleWriter()
-        failures = await asyncio.gather(samples.store([1]), samples.store([2]), return_exceptions=True)
-        leaving = asyncio.create_task(samples.store([3]))
-        staying = asyncio.create_task(samples.store([4]))
+        failures = await asyncio.gather(store(1), store(2), return_exceptions=True)
+        leaving = asyncio.create_task(store(3))
+        unreadable = asyncio.create_task(samples.store(failing(KeyError())))
+        staying = asyncio.create_task(store(4))
         await asyncio.sleep(0)
         leaving.cancel()
         await staying
-        return failures
+        return [*failures, unreadable.exception()]
 
-    assert [type(each) for each in run(write())] == [OperationalError] * 2
+    assert [type(each) for each in run(write())] == [OperationalError, OperationalError, KeyError]
     assert stored == [3, 4]
 
 
@@ -113,5 +118,16 @@ def test_the_clock_empties_a_queue_that_no_worker_takes_from(tmp_path, monkeypat
     app.conf.broker_transport_options = folders | {"control_folder": str(tmp_path / "control")}
     for _ in range(messages):
         app.send_task("tick", queue="ticks")
-    clock.PurgingScheduler(app, lazy=True).purge_long_queues()
+    clock.Clock(app, lazy=True).purge_long_queues()
     assert len(list(tmp_path.glob("*.ticks.msg"))) == left
+
+
+def test_the_clock_starts_one_tick_a_second_just_after_the_samples_are_stored(monkeypatch):
+    beat = clock.Clock(Celery(set_as_current=False), lazy=True)
+
+    def is_due_at(now):
+        monkeypatch.setattr(clock.time, "time", lambda: now)
+        return beat.is_due(SimpleNamespace(name="tick"))
+
+    answers = [is_due_at(now) for now in (100.75, 101.5, 102, 102.5, 90.75)]
+    assert answers == [(True, 1), (False, 0.25), (True, 0.75), (False, 0.25), (True, 1)]
