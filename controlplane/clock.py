@@ -50,7 +50,7 @@ class Clock(Scheduler):
     def purge_long_queues(self) -> None:
         """Empty each queue that is too long. A message only wakes a worker, and the next one does as well."""
         with self.app.connection_for_write() as connection:
-            channel = connection.default_channel
+            channel: Any = connection.default_channel
             for queue in QUEUES:
                 if channel.queue_declare(queue).message_count > MAX_MESSAGES:
                     purged = channel.queue_purge(queue)

@@ -12,7 +12,8 @@ from agents.prometheus.target import SourceConfig
 from twin.errors import InputError
 from twin.specs.messages import MAX_BATCH
 from twin.specs.sample import Sample
-from twin.telemetry.cluster_state import USUAL_HIT_RATE_WINDOW_S, ClusterState, Status
+from twin.telemetry.cluster_state import ClusterState, Status
+from twin.telemetry.reported_state import USUAL_HIT_RATE_WINDOW_S
 
 if TYPE_CHECKING:
     from agents.link.uplink import Uplink

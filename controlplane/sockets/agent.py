@@ -32,7 +32,8 @@ POLICY_VIOLATION = 1008
 MAX_HELLO_BYTES = 4096
 
 _FROM_AGENT = TypeAdapter[Up](Up)
-_ONLY_SAMPLES = TypeAdapter[Samples](Annotated[Samples, Field(discriminator="type")])
+_TaggedSamples = Annotated[Samples, Field(discriminator="type")]
+_ONLY_SAMPLES = TypeAdapter[_TaggedSamples](_TaggedSamples)
 _SAMPLES_START = re.compile(r'{\s*"type":\s*"samples"')
 _STORED = Stored().model_dump_json()
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 POLL_INTERVAL_S = 0.2
 RETRY_INTERVAL_S = 1
-POLLS_BETWEEN_TOKEN_READS = 3
+POLLS_BETWEEN_TOKEN_READS = 5
 POLLS_BEFORE_FIRST_SNAPSHOT = 2
 """The poll under way when a listener joins may have started before its token or its cluster was created."""
 

@@ -14,7 +14,7 @@ def listed(ids: Iterable[int]) -> RawSQL:
     return RawSQL(",".join([f"{each:d}" for each in ids]) or "NULL", [])
 
 
-def insert(model: type[Model], names: Sequence[str], rows: Sequence[tuple[object, ...]]) -> None:
+def insert(model: type[Model], names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:
     """Insert rows that have the values of these fields."""
     fields = [_field(model, name) for name in names]
     target = f"{model._meta.db_table} ({', '.join(str(field.column) for field in fields)})"
@@ -28,7 +28,7 @@ def insert(model: type[Model], names: Sequence[str], rows: Sequence[tuple[object
             cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(names))})", rows)
 
 
-def update(model: type[Model], where: Mapping[str, object], values: Mapping[str, object]) -> int:
+def update(model: type[Model], where: Mapping[str, Any], values: Mapping[str, Any]) -> int:
     """Set these fields of the rows whose fields equal `where`, and return how many rows there are."""
     settings = ", ".join(f"{_field(model, name).column} = %s" for name in values)
     condition = " AND ".join(f"{_field(model, name).column} = %s" for name in where)
@@ -46,7 +46,7 @@ def _field(model: type[Model], name: str) -> "Field[Any, Any]":
     return field
 
 
-def update_numbers(model: type[Model], columns: Sequence[str], rows: dict[int, tuple[float, ...]]) -> None:
+def update_numbers(model: type[Model], columns: Sequence[str], rows: Mapping[int, tuple[float, ...]]) -> None:
     """Set these columns of each row, which is keyed by its id, to finite numbers."""
     if not rows:
         return

@@ -71,6 +71,6 @@ def _can_be_folded(stored: WaitingSample) -> bool:
 
 def _arrivals(batch: Batch, steering: set[str]) -> Iterator[Arrival]:
     """Unpack the samples one by one, so that few are in memory at a time."""
-    for samples, overtakes in (batch.oldest, False), (batch.overtaking, True):
+    for samples, overtakes_since in (batch.oldest, None), (batch.overtaking, batch.backlog_from):
         for _, source, at, stored_at, packed in samples:
-            yield Arrival(source, unpack(packed), at, stored_at, source in steering, overtakes)
+            yield Arrival(source, unpack(packed), at, stored_at, source in steering, overtakes_since)

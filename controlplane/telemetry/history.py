@@ -6,21 +6,23 @@ Aggregates add, so a late sample lands in its own time, and a percentile over a 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from math import ceil, floor
+from threading import Lock
 from typing import NamedTuple
 
 import orjson
-from django.db.models import QuerySet, TextField
-from django.db.models.functions import Cast
+from cachetools import FIFOCache
+from django.db.models import QuerySet
+from xxhash import xxh3_64_intdigest
 
 from controlplane.clusters.models import Cluster
+from controlplane.telemetry.bulk import listed
 from controlplane.telemetry.declared import declaration
 from controlplane.telemetry.models import Boot, Rollup, Source, StoredSample
 from controlplane.telemetry.schemas import History, HistoryPoint, Period
 from twin.telemetry.aggregates import ClusterAggregate
 from twin.telemetry.figures import figures_of
-from twin.telemetry.stored_aggregates import decode_aggregate, encode_aggregate
+from twin.telemetry.stored_aggregates import FlatAggregate, decode_aggregate, encode_aggregate
 
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
@@ -43,6 +45,11 @@ class HistoryTotal(NamedTuple):
 class _CachedPoint(NamedTuple):
     point: HistoryPoint
     json: bytes
+
+
+_points_by_digest: FIFOCache[int, _CachedPoint] = FIFOCache(maxsize=MAX_POINTS // 2)
+"""A client that polls asks for nearly the same points again."""
+_points_lock = Lock()
 
 
 class _Addition(NamedTuple):
@@ -74,7 +81,7 @@ def add(cluster: Cluster, aggregates: Mapping[range, ClusterAggregate], now: flo
         rollups,
         update_conflicts=True,
         unique_fields=["cluster", "width_s", "start"],
-        update_fields=["covered", "aggregate"],
+        update_fields=["covered", "aggregate", "digest"],
     )
 
 
@@ -101,6 +108,8 @@ def _fill(rollup: Rollup, stored: Rollup | None, additions: list[_Addition]) -> 
         aggregate.merge(addition.aggregate, weight=addition.seconds_mask.bit_count())
     rollup.covered = f"{covered:x}"
     rollup.aggregate = encode_aggregate(aggregate)
+    contents = orjson.dumps([rollup.start, rollup.covered, rollup.aggregate])
+    rollup.digest = xxh3_64_intdigest(contents) >> 1  # The column is signed.
 
 
 def read(cluster: Cluster, since: float, until: float, now: float) -> History:
@@ -123,14 +132,23 @@ def read_json(cluster: Cluster, since: float, until: float, now: float) -> bytes
 
 def _points(cluster: Cluster, width_s: int, since: float, until: float) -> list[_CachedPoint]:
     rollups = _rollups_between(cluster, width_s, since, until).order_by("start")
-    rows = rollups.values_list("start", "covered", Cast("aggregate", TextField()))[:MAX_POINTS]
-    return [_point(*row) for row in rows]
+    digests = dict(rollups.values_list("pk", "digest")[:MAX_POINTS])
+    with _points_lock:
+        points = {pk: _points_by_digest.get(digest) for pk, digest in digests.items() if digest}
+    unknown = Rollup.objects.filter(pk__in=listed(pk for pk in digests if not points.get(pk)))
+    for pk, digest, start, covered, stored in unknown.values_list(
+        "pk", "digest", "start", "covered", "aggregate"
+    ):
+        point = _point(start, covered, stored)
+        points[pk] = point
+        if digest:
+            with _points_lock:
+                _points_by_digest[digest] = point
+    return [each for pk in digests if (each := points.get(pk))]
 
 
-# A client that polls asks for nearly the same points again.
-@lru_cache(maxsize=MAX_POINTS // 2)
-def _point(start: int, covered: str, aggregate_json: str) -> _CachedPoint:
-    figures = figures_of(decode_aggregate(orjson.loads(aggregate_json)), _seconds_in(covered))
+def _point(start: int, covered: str, stored: FlatAggregate) -> _CachedPoint:
+    figures = figures_of(decode_aggregate(stored), _seconds_in(covered))
     point = HistoryPoint(at=start, reported=_periods_in(covered, start), **dict(figures))
     return _CachedPoint(point, point.model_dump_json().encode())
 

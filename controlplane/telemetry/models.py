@@ -107,6 +107,7 @@ class Rollup(models.Model):
     aggregate = models.JSONField(
         default=dict, db_column="tally", help_text="A ClusterAggregate, in its flat form"
     )
+    digest = models.BigIntegerField(null=True, help_text="Of `covered` and `aggregate`, to key a cache by")
 
     class Meta:
         constraints = [

@@ -1,6 +1,7 @@
 """The banner that says what limits a cluster, and on what evidence."""
 
 import time
+from math import ceil
 
 from dash import html
 
@@ -39,7 +40,7 @@ def _history_notes(status: ClusterStatus) -> list[str]:
     notes = []
     if status.history_behind_s:
         notes.append(
-            f"History is {seconds(round(status.history_behind_s))} behind, because samples wait to be added. "
+            f"History is {seconds(ceil(status.history_behind_s))} behind, because samples wait to be added. "
             "The charts fill in as it catches up."
         )
     dropped = status.dropped

@@ -1,6 +1,7 @@
 """The control plane's background tasks outlive their failures, and say what has failed."""
 
 import asyncio
+from threading import Event
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,7 @@ from controlplane import clock, tasks
 from controlplane.alerts import delivery
 from controlplane.alerts.models import DestinationState
 from controlplane.alerts.webhook import Webhook
-from controlplane.sockets import agent, base, feed, writer
+from controlplane.sockets import agent, base, database, feed, writer
 
 
 def failing(error):
@@ -66,6 +67,26 @@ def test_the_feed_outlives_a_failed_poll_and_a_socket_that_fails_to_follow_it_is
     assert close["code"] == 1013
     assert "the first poll" in caplog.text
     assert "the change" in caplog.text
+
+
+def test_queries_that_queued_behind_an_unanswered_one_fail_without_waiting_their_turn():
+    all_have_queued = Event()
+    calls = []
+
+    def unanswered():
+        calls.append("unanswered")
+        all_have_queued.wait(60)
+        raise OperationalError
+
+    async def ask():
+        queued = asyncio.gather(*(database.query(unanswered) for _ in range(5)), return_exceptions=True)
+        await asyncio.sleep(0)
+        all_have_queued.set()
+        assert [type(each) for each in await queued] == [OperationalError] * 5
+        await database.query(calls.append, "later")
+
+    run(ask())
+    assert calls == ["unanswered", "later"]
 
 
 def test_a_failed_commit_fails_each_of_its_sockets_and_the_next_goes_on(monkeypatch):

@@ -7,6 +7,7 @@ from itertools import count, cycle
 from threading import Event
 
 import httpx
+import psycopg
 import pytest
 from websockets.exceptions import WebSocketException
 
@@ -111,6 +112,21 @@ def test_nothing_acknowledged_is_lost_or_doubled(production, webs):
     assert load.revisions.items() <= {each["revision"]: each["policy"] for each in kept}.items()
     assert len({str(each["policy"]) for each in kept}) == len(kept)
     assert load.plans == sorted(load.plans)
+
+
+def test_a_tick_that_does_not_end_holds_up_no_other_cluster(production, webs):
+    def ticks_of(name):
+        cluster = f"SELECT id FROM clusters_cluster WHERE name = '{name}'"
+        return f"SELECT sequence FROM telemetry_present WHERE cluster_id = ({cluster})"
+
+    for name in "slow", "quick":
+        webs[0].post("clusters", json={"name": name}).raise_for_status()
+        eventually(lambda name=name: production.sql(ticks_of(name)))
+    with psycopg.connect(production.environment["DATABASE_URL"]) as slow_tick:
+        slow_tick.execute(ticks_of("slow") + " FOR UPDATE")
+        [(before,)] = production.sql(ticks_of("quick"))
+        eventually(lambda: production.sql(ticks_of("quick"))[0][0] > before + 2)
+        assert production.sql("SELECT pid FROM pg_locks WHERE NOT granted AND locktype = 'tuple'") == []
 
 
 def test_of_two_writers_one_wins(webs):

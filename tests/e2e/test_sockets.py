@@ -40,6 +40,17 @@ def test_a_sample_sent_twice_counts_once(embedded, admin, token, name):
     assert [point["read_bytes_per_s"]["prefill"] for point in history(admin, name)] == [1e9]
 
 
+def test_a_sample_that_comes_out_of_order_counts_once(embedded, admin, token, name):
+    began = round(time.time()) - 60
+    with agent_socket(embedded, token, name) as socket:
+        for sequence in 3, 1, 2, 1, 3, 4:
+            assert (
+                report(socket, sample(sequence, taken_at=began + 5 * sequence, received=sequence)) == STORED
+            )
+    eventually(lambda: history(admin, name)[-1]["read_bytes_per_s"]["prefill"] == 4)
+    assert [point["read_bytes_per_s"]["prefill"] for point in history(admin, name)] == [1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("wrong_by_s", [-86400 * 365, 7200])
 def test_a_wrong_host_clock_is_corrected(embedded, admin, token, name, wrong_by_s):
     began = time.time()

@@ -21,8 +21,8 @@ STORED = json.loads((Path(__file__).with_name("stored_telemetry") / "b8bfca5.jso
 ODD_VALUES = [None, True, -1, 0, 1.5, 2**53, 2**64, 2**67, 1e19, "", "1", "a\n", "a\0", "é" * 301, [], {}]
 
 
-def message(sample):
-    return json.dumps({"type": "samples", "samples": [sample]})
+def message(*samples):
+    return json.dumps({"type": "samples", "samples": samples}, separators=(",", ":"))
 
 
 def places_in(document):
@@ -65,6 +65,11 @@ def test_limits_on_keys_and_lengths_hold_too(change):
     assert read_message(text) is None
     with pytest.raises(ValidationError):
         Samples.model_validate_json(text)
+
+
+def test_each_sample_of_a_batch_is_packed_by_itself():
+    samples = [STORED["sample"] | {"sequence": number} for number in (1, 2, 3)]
+    assert [Sample.unpack(packed).sequence for _, packed in read_message(message(*samples))] == [1, 2, 3]
 
 
 def test_a_batch_of_quick_samples_gives_the_state_of_the_same_models_one_by_one():

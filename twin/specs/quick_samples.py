@@ -6,6 +6,7 @@ less than the model does. Whatever it declines goes to Pydantic, which accepts i
 """
 
 import zlib
+from contextlib import suppress
 from functools import cache, reduce
 from operator import or_
 from types import NoneType, UnionType
@@ -43,12 +44,18 @@ class _Samples(msgspec.Struct, forbid_unknown_fields=True):
 
 
 _MESSAGE_DECODER = msgspec.json.Decoder(_Samples)
+_BEFORE_SAMPLES = '{"type":"samples","samples":['
+_AFTER_SAMPLES = "]}"
 _DECLINED = (msgspec.DecodeError, RecursionError)
 
 
 def read_message(text: str) -> list[PackedSample] | None:
     """Return the samples of an agent's message, or None if Pydantic must read that message."""
     decode = _sample_decoder(checks_limits=True).decode
+    if text.startswith(_BEFORE_SAMPLES) and text.endswith(_AFTER_SAMPLES):
+        with suppress(*_DECLINED):  # Nearly every message has one sample, and then needs no splitting.
+            only = text[len(_BEFORE_SAMPLES) : -len(_AFTER_SAMPLES)].encode()
+            return [PackedSample(decode(only), deflate(only))]
     try:
         message = _MESSAGE_DECODER.decode(text)
         return [PackedSample(decode(json), deflate(bytes(json))) for json in message.samples]

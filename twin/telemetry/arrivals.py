@@ -20,8 +20,8 @@ class Arrival(NamedTuple):
     stored_at: float | None = None
     is_steering: bool = False
     """The source places requests by our plans."""
-    overtakes: bool = False
-    """The source's earlier samples wait in a backlog, so the live view takes this one in their place."""
+    overtakes_since: float | None = None
+    """Samples from this time on wait in a backlog, and the live view takes this one for its source's."""
 
 
 class SampleUse(NamedTuple):

@@ -141,9 +141,11 @@ class ReportedState(Message):
                     live_seconds = range(0)
             return SampleUse(history_seconds, live_seconds, False, arrival.is_steering)
 
-        if arrival.overtakes:
-            heard_until = round(latest.at) if latest else 0
-            first_second = max(heard_until, live_seconds.stop - MAX_SECONDS_STOOD_IN_FOR)
+        if arrival.overtakes_since is not None:
+            first_overtaken = round(
+                max(arrival.overtakes_since - sample.interval_s, latest.at if latest else 0)
+            )
+            first_second = max(first_overtaken, live_seconds.stop - MAX_SECONDS_STOOD_IN_FOR)
             live_seconds = range(min(first_second, live_seconds.start), live_seconds.stop)
         if has_store is None and shows_a_store(sample):
             self.store_seen_at = at
@@ -157,7 +159,7 @@ class ReportedState(Message):
         interval_s = sample.interval_s
         for load in loads:
             old_node = self.nodes.get(load.node.name)
-            was_silent = old_node is not None and old_node.is_stale(at) and not arrival.overtakes
+            was_silent = old_node is not None and old_node.is_stale(at) and not arrival.overtakes_since
             self.nodes[load.node.name] = view_node(load, source, at, interval_s, old_node, was_silent)
         if sample.reads:
             self._update_reads(sample)

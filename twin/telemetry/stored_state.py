@@ -50,5 +50,5 @@ def decode_sources(json: str) -> dict[str, SourceView]:
 
 def decode_status(members: JsonMembers, kind: type[AnyStatus]) -> AnyStatus:
     views = {name: msgspec.json.decode(members[name], type=each) for name, each in _STATUS_VIEWS.items()}
-    without_views = members | {name: [] for name in _STATUS_VIEWS}
+    without_views = members | dict.fromkeys(_STATUS_VIEWS, msgspec.Raw(b"[]"))
     return kind.model_validate_json(msgspec.json.encode(without_views)).model_copy(update=views)

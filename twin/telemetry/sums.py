@@ -104,11 +104,14 @@ class HistogramSum:
 
     def add_all_bins(self, timed_bins: Iterable[tuple[Bins, float]]) -> None:
         # Engines share their edges, so each pair of edges is rounded only once.
-        counts = defaultdict[tuple[float, float | None], float](float)
+        totals: dict[tuple[float, float | None], list[float]] = {}
         for bins, interval_s in timed_bins:
             for low, high, count in bins:
-                counts[low, high] += count / interval_s
-        self.add_bins([(low, high, count) for (low, high), count in counts.items()])
+                if total := totals.get((low, high)):  # A list is changed with no second look-up.
+                    total[0] += count / interval_s
+                else:
+                    totals[low, high] = [count / interval_s]
+        self.add_bins([(low, high, count) for (low, high), [count] in totals.items()])
 
     def add_bins(self, bins: Bins | None, interval_s: float = 1) -> None:
         """Add one second's share of values that were counted over `interval_s`."""

@@ -238,16 +238,16 @@ def _suspect_until(old: NodeView | None, slow_since: float | None, at: float, wa
 
 
 def _describe_slow_gpu(gpus: list[GpuSample]) -> str | None:
-    clocks_mhz = {
-        gpu.name: gpu.sm_clock_mhz for gpu in gpus if gpu.sm_clock_mhz and (gpu.busy or 0) > BUSY_GPU
-    }
-    if len(clocks_mhz) < MIN_GPUS_COMPARED:
+    busy = [gpu for gpu in gpus if gpu.sm_clock_mhz and gpu.busy and gpu.busy > BUSY_GPU]
+    if len(busy) < MIN_GPUS_COMPARED:
         return None
-    usual_mhz = median(clocks_mhz.values())
-    if min(clocks_mhz.values()) >= SLOW_CLOCK_SHARE * usual_mhz:
+    clocks_mhz = [gpu.sm_clock_mhz or 0 for gpu in busy]
+    slowest_mhz = min(clocks_mhz)
+    usual_mhz = median(clocks_mhz)
+    if slowest_mhz >= SLOW_CLOCK_SHARE * usual_mhz:
         return None
-    slowest = min(clocks_mhz, key=lambda name: clocks_mhz[name])
-    return f"{slowest} runs at {clocks_mhz[slowest]:.0f} MHz, and its peers at {usual_mhz:.0f} MHz"
+    slowest = busy[clocks_mhz.index(slowest_mhz)]
+    return f"{slowest.name} runs at {slowest_mhz:.0f} MHz, and its peers at {usual_mhz:.0f} MHz"
 
 
 class StepTimes(NamedTuple):

@@ -1,9 +1,11 @@
 """PostgreSQL's default compression takes ten times as long as LZ4 over the state that every tick stores."""
 
+from typing import Any
+
 from django.db import migrations
 
 
-def use_lz4(apps, schema_editor):
+def use_lz4(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.vendor != "postgresql":
         return
     with schema_editor.connection.cursor() as cursor:
