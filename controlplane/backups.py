@@ -139,7 +139,11 @@ def _set_aside(database: Path) -> Path:
 @contextmanager
 def _reading(file: Path) -> Iterator[sqlite3.Connection]:
     sqlite.require_a_page(file)
-    with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as database:
+    file = file.resolve()
+    # A reader must make a log beside the file, unless it knows that nothing writes. Any writer has made one.
+    has_no_room_for_a_log = sqlite.is_read_only(file) or sqlite.is_full(file.parent)
+    is_still = has_no_room_for_a_log and not sqlite.has_a_log(file)
+    with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro&immutable={is_still:d}", uri=True)) as database:
         yield database
 
 

@@ -27,12 +27,18 @@ def home() -> Path:
 def stored_secret_key() -> str:
     """Return Django's secret key, which the first process that asks for it makes."""
     path = home() / "secret-key"
-    with _writing_to(path.parent), _lock("secret-key.lock"):
-        # A power cut or a full disk can leave the file zeroed or short, and such a key could be guessed.
-        if not (path.exists() and len(path.read_bytes().strip(b"\0")) >= MIN_SECRET_KEY_LENGTH):
-            path.touch(mode=0o600)
-            path.write_text(secrets.token_urlsafe(SECRET_KEY_BYTES))
+    with _writing_to(path.parent):
+        if not _holds_a_key(path):  # The lock is a file, which a read-only home could not take.
+            with _lock("secret-key.lock"):
+                if not _holds_a_key(path):
+                    path.touch(mode=0o600)
+                    path.write_text(secrets.token_urlsafe(SECRET_KEY_BYTES))
         return path.read_text()
+
+
+def _holds_a_key(path: Path) -> bool:
+    """A power cut or a full disk can leave the file zeroed or short, and such a key could be guessed."""
+    return path.exists() and len(path.read_bytes().strip(b"\0")) >= MIN_SECRET_KEY_LENGTH
 
 
 def schema_lock() -> ExitStack:

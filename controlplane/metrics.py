@@ -88,7 +88,7 @@ class GaugeReading(NamedTuple):
 def metrics(request: HttpRequest) -> HttpResponse:
     secret = request.headers.get("Authorization", "").removeprefix("Bearer ")
     outage = present_outage()
-    if outage in (Outage.NO_ANSWER, Outage.DAMAGED):
+    if outage in (Outage.NO_ANSWER, Outage.DOWN_SINCE_FULL, Outage.DAMAGED):
         return _database_down(outage.value)
     try:
         actor = tokens.authenticate(secret)

@@ -15,6 +15,8 @@ from controlplane.outages import sqlite
 from controlplane.outages.postgresql import WatchedConnection
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_REFUSED_FOR_ROOM = (os.strerror(errno.ENOSPC), "could not write init file")
+"""A refused connection has no SQLSTATE. PostgreSQL 15 gives the second text with no cause after it."""
 _PRIMARY_CODE_MASK = 0xFF
 """SQLite's extended result codes have the primary code in their lowest byte."""
 
@@ -24,6 +26,7 @@ class Outage(Enum):
 
     NO_ANSWER = "the database does not answer; try again"
     DATABASE_FULL = "the database's disk is full; make room on it, and try again"
+    DOWN_SINCE_FULL = "the database has stopped answering since its disk was full; make room, and start it"
     DISK_FULL = "the control plane's disk is full; make room on it, and try again"
     READ_ONLY = "the database is read-only; let Twinpath write to it, and try again"
     LOCKED = "another process has locked the database; try again"
@@ -119,8 +122,7 @@ def _sqlite_outage(error: sqlite3.Error) -> Outage | None:
 
 
 def _postgres_outage(error: psycopg.Error) -> Outage | None:
-    # A refused connection has no SQLSTATE, but its text has the operating system's words.
-    is_refused_for_room = error.sqlstate is None and os.strerror(errno.ENOSPC) in str(error)
+    is_refused_for_room = error.sqlstate is None and any(words in str(error) for words in _REFUSED_FOR_ROOM)
     if isinstance(error, postgres.DiskFull) or is_refused_for_room:
         return Outage.DATABASE_FULL
     if isinstance(error, postgres.ReadOnlySqlTransaction | postgres.InsufficientPrivilege):

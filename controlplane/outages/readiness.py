@@ -52,6 +52,7 @@ class _SharedCheck:
         self._lock = Lock()
         self._check: Future[Outage | None] | None = None
         self._due_at = 0.0
+        self._was_full = False
 
     def result(self) -> Outage | None:
         with self._lock:
@@ -61,9 +62,14 @@ class _SharedCheck:
             check = self._check
             wait_s = self._due_at - time.monotonic()
         try:
-            return check.result(timeout=wait_s)
+            outage = check.result(timeout=wait_s)
         except TimeoutError:
-            return Outage.NO_ANSWER
+            outage = Outage.NO_ANSWER
+        if outage is not Outage.NO_ANSWER:
+            self._was_full = outage is Outage.DATABASE_FULL
+        elif self._was_full:  # PostgreSQL stops once its write-ahead log cannot grow.
+            return Outage.DOWN_SINCE_FULL
+        return outage
 
     @staticmethod
     def _run() -> Outage | None:

@@ -50,6 +50,12 @@ def is_read_only(file: Path) -> bool:
     return not all(os.access(path, os.W_OK) for path in (file, file.parent) if path.exists())
 
 
+def has_a_log(file: Path) -> bool:
+    """Tell whether a process has the database open, or has left changes that are not yet in the file."""
+    parts = (Path(f"{file}{suffix}") for suffix in ("-wal", "-shm"))
+    return any(part.exists() and part.stat().st_size >= _SMALLEST_PAGE_BYTES for part in parts)
+
+
 def is_full(folder: Path) -> bool:
     """Tell whether the folder's disk has run out of bytes or of files."""
     try:

@@ -42,7 +42,7 @@ class SmallDisk:
 
     def fill(self):
         with pytest.raises(OSError, match="No space left"):
-            (self.outside / "filler").write_bytes(bytes(self._size_mib * 2**20))
+            (self.outside / "filler").write_bytes(bytes((self._size_mib + 1) * 2**20))
 
     def make_room(self):
         (self.outside / "filler").unlink()

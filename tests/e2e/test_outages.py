@@ -5,17 +5,19 @@ import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import httpx
 import psutil
+import psycopg
 import pytest
 from websockets.exceptions import ConnectionClosed
 
 from benchmarks.stack import API_TIMEOUT_S, Stack, eventually
 from controlplane.home import stored_secret_key
+from controlplane.outages.causes import Outage, outage_of
 from tests.e2e.small_disk import SmallDisk
 from tests.e2e.wire import agent_socket, report, sample
 from tests.support import program
@@ -78,7 +80,8 @@ class ControlPlane:
         node = f"node-{next(numbers)}"
 
         def is_shown():
-            with agent_socket(self.stack, self.agent_token, "c") as socket:
+            # A socket's first query may find its connection to the database dead. An agent then tries again.
+            with suppress(ConnectionClosed), agent_socket(self.stack, self.agent_token, "c") as socket:
                 assert report(socket, sample(next(numbers), node))["type"] == "stored"
             return node in self.api.get("clusters/c/status").text
 
@@ -167,7 +170,6 @@ def test_sqlite_on_a_full_disk_and_then_a_read_only_one(stack, write):
     assert "disk is full" in page.text
     for upload in b"small", bytes(4 * 2**20):
         assert "the control plane's disk is full" in plane.api.post("traces", content=upload).json()["detail"]
-    stack.output("backup", "on-another-disk")
     disk.make_room()
     plane.wait_until_well()
     assert plane.get(link).status_code == 302
@@ -178,15 +180,29 @@ def test_sqlite_on_a_full_disk_and_then_a_read_only_one(stack, write):
     up.popen.terminate()
     assert up.popen.wait(60) == 0
     plane.check_the_logs(FULL)
+    stack.output("token", "list")  # The last process to close the database removes its log.
+    disk.fill()
+    assert_refused(stack.run("token", "list"), FULL)
+    stack.output("backup", "from-a-full-disk")
+    disk.make_room()
     disk.make_read_only()
     assert_refused(stack.run("token", "list"), "Read-only file system")
-    elsewhere = {"TWINPATH_HOME": str(stack.folder / "home")}
-    stack.output("restore", "on-another-disk", **elsewhere)
-    assert_refused(stack.run("backup", disk.path / "later", **elsewhere), "later: Read-only file system")
+    stack.output("backup", "from-a-read-only-disk")
+    assert (stack.folder / "from-a-read-only-disk").read_bytes() == (
+        stack.folder / "from-a-full-disk"
+    ).read_bytes()
+    assert_refused(stack.run("backup", disk.path / "later"), "later: Read-only file system")
 
 
 def test_postgresql_on_a_full_disk(postgres, write):
     postgres.check_a_full_disk(write)
+    # PostgreSQL drops this cache whenever it vacuums its catalogs, and takes no new session until it has one.
+    for cache in postgres.disk.outside.glob("data/**/pg_internal.init"):
+        cache.unlink()
+    postgres.disk.fill()
+    with pytest.raises(psycopg.OperationalError) as refused:
+        psycopg.connect(postgres.stack.environment["DATABASE_URL"])
+    assert outage_of(refused.value) is Outage.DATABASE_FULL
     postgres.disk.make_room()
     postgres.wait_until_well()
     postgres.check_the_logs(FULL)
@@ -240,6 +256,17 @@ def test_the_web_process_does_not_need_redis(postgres):
         assert postgres.get("/readyz").is_success
         assert postgres.own_series()["twinpath_database_up"] == 1
     postgres.wait_until_well()
+
+
+def test_readyz_says_why_postgresql_has_stopped_once_its_log_cannot_grow(postgres):
+    with psycopg.connect(postgres.stack.environment["DATABASE_URL"], autocommit=True) as db:
+        postgres.disk.fill()
+        assert FULL in postgres.get("/readyz").text
+        with pytest.raises(psycopg.OperationalError):
+            eventually(
+                lambda: not db.execute("SELECT pg_logical_emit_message(true, '', ''), pg_switch_wal()")
+            )
+    eventually(lambda: "stopped answering since its disk was full" in postgres.get("/readyz").text)
 
 
 def test_the_processes_of_serve_stop_with_no_traceback(postgres):

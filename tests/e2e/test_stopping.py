@@ -28,7 +28,12 @@ KILLED_BEFORE_A_MIGRATION_IS_RECORDED = """
 import os
 from django.db.migrations.recorder import MigrationRecorder
 from controlplane.cli.bootstrap import start_django
-MigrationRecorder.record_applied = lambda *_: os.kill(os.getpid(), 9)
+record = MigrationRecorder.record_applied
+def record_or_die(recorder, app, name):
+    if app == "policies":  # Django records this one after it has committed it.
+        os.kill(os.getpid(), 9)
+    record(recorder, app, name)
+MigrationRecorder.record_applied = record_or_die
 start_django()
 """
 
