@@ -126,16 +126,23 @@ def rehearse(actor: Actor, name: str, policy: Policy) -> Rehearsal:
     now = time.time()
     proposed = effective.if_applied(cluster, policy, state, now)
     observation = _observe_last_window(cluster, state)
+    changed = observation.scenario.model_copy(update={"policy": proposed.policy})
     with _one_rehearsal_at_a_time():
-        before = predict(observation.scenario)
-        after = predict(observation.scenario.model_copy(update={"policy": proposed.policy}))
+        before = predict(observation.scenario, quickly=True)
+        after = predict(changed, quickly=True)
+    assumptions = observation.assumptions + [f"After the change: {each}" for each in proposed.assumptions]
+    if after.factor > 1:
+        assumptions.append(
+            f"The twin ran a copy with 1/{after.factor} of the nodes, the storage and the agents, "
+            "and multiplied its request rate back."
+        )
     return Rehearsal(
         changes=changes(stored.model_dump(), policy.model_dump()),
         limits=effective.capabilities_of(cluster).permit(policy.switches(), state.outages(now)).reasons,
         before=before.steady_state,
         after=after.steady_state,
         measured=observation.measured,
-        assumptions=observation.assumptions + [f"After the change: {each}" for each in proposed.assumptions],
+        assumptions=assumptions,
     )
 
 

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from twin.analysis.run_size import STEADY_TURNS, scale_down, total_agents
+from twin.analysis.run_size import (
+    MIN_SLICE_ENGINES,
+    STEADY_REQUESTS,
+    STEADY_TURNS,
+    fewest_engines,
+    scale_down,
+    total_agents,
+)
 from twin.analysis.serving_metrics import ServingMetrics
 from twin.errors import InputError
 from twin.schema import Spec
@@ -42,13 +49,24 @@ class ServingPrediction(NamedTuple):
     metrics: ServingMetrics
     """A live cluster reports the same means, so they can be compared."""
     steady_state: PredictedSteadyState
+    factor: int = 1
+    """The cluster has this many times the nodes, the storage and the agents of the copy that was run."""
 
 
-def predict(scenario: Scenario, progress: Callable[[float], None] | None = None) -> ServingPrediction:
-    """Simulate a scaled-down copy of a steady scenario, and return the figures of the whole cluster."""
+def predict(
+    scenario: Scenario, progress: Callable[[float], None] | None = None, quickly: bool = False
+) -> ServingPrediction:
+    """Simulate a scaled-down copy of a steady scenario, and return the figures of the whole cluster.
+
+    With `quickly`, the copy is no larger than steady means need, if that leaves each pool enough engines.
+    """
     agents = total_agents(scenario.workload)
     requests = agents * STEADY_TURNS
     scaled = scale_down(scenario, requests / TARGET_REQUESTS)
+    if quickly:
+        smaller = scale_down(scenario, requests / STEADY_REQUESTS)
+        if fewest_engines(smaller.scenario.cluster) >= MIN_SLICE_ENGINES:
+            scaled = smaller
     if requests / scaled.factor > MAX_REQUESTS:
         raise InputError(f"{agents:,} agents are too many for a quick prediction; start a what-if run")
 
@@ -77,7 +95,7 @@ def predict(scenario: Scenario, progress: Callable[[float], None] | None = None)
             if each.steady
         },
     )
-    return ServingPrediction(metrics, steady_state)
+    return ServingPrediction(metrics, steady_state, scaled.factor)
 
 
 def _predicted_class(steady: Steady, factor: int) -> PredictedClass:

@@ -24,6 +24,8 @@ STEADY_TURNS = 6
 MAX_STEADY_TURNS = 100
 STEADY_REQUESTS = 8000
 """A steady run with few agents is made longer until it has this many requests, to steady its means."""
+MIN_SLICE_ENGINES = 4
+"""A copy keeps this many engines, since fewer would even out the load much less well than the whole."""
 
 
 class ScaledScenario(NamedTuple):
@@ -132,6 +134,11 @@ def scale_down(scenario: Scenario, wanted_factor: float) -> ScaledScenario:
     smaller = scenario.model_copy(update={"cluster": _divided_cluster(cluster, factor)})
     smaller = with_each_part(smaller, lambda part: {"agents": whole_agents(part.agents / factor)})
     return ScaledScenario(smaller, factor)
+
+
+def fewest_engines(cluster: ClusterSpec) -> int:
+    """Return the number of engines in the pool that has the fewest."""
+    return min(pool.gpus // pool.tp for pool in cluster.pools.values())
 
 
 def with_workload(scenario: Scenario, **changes: object) -> Scenario:

@@ -4,6 +4,7 @@ from math import ceil, gcd
 from typing import Literal, NamedTuple
 
 from twin.analysis.progress import Progress
+from twin.analysis.run_size import MIN_SLICE_ENGINES, fewest_engines
 from twin.analysis.sizing.demand import RUN_REQUESTS, Demand
 from twin.analysis.sizing.design import node_step, with_cluster, with_nodes
 from twin.simulator.results.bottleneck import RESOURCES
@@ -19,8 +20,6 @@ SEARCH_REQUESTS = 2 * RUN_REQUESTS
 """A search simulates a slice of a design if the whole would take more requests than this."""
 WHOLE_RUN_REQUESTS = 150_000
 """Reported figures come from a run of the whole design, unless that would take more requests than this."""
-MIN_SLICE_ENGINES = 4
-"""A slice keeps this many engines, since fewer would even out the load much less well than the whole."""
 LOST_HITS_SHARE = 0.1
 """A larger cache is worth trying once this share of the computed tokens had been computed before."""
 
@@ -165,7 +164,7 @@ def slice_of(design: Scenario, demand: Demand, requests_per_s: float, most_reque
     cluster = design.cluster
     # The design is so many equal units, each with whole instances in every pool.
     units = gcd(*(pool.nodes // node_step(cluster, role) for role, pool in cluster.pools.items()))
-    engines = min(pool.gpus // pool.tp for pool in cluster.pools.values())
+    engines = fewest_engines(cluster)
     kept_units = min(units, ceil(max(units / wanted_factor, units * MIN_SLICE_ENGINES / engines)))
     factor = units / kept_units
     nodes = {role: pool.nodes // units * kept_units for role, pool in cluster.pools.items()}
