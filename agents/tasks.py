@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+CANCEL_AGAIN_S = 2
 _jobs = set[asyncio.Task[Any]]()
 """The event loop itself keeps only a weak reference to a task."""
 
@@ -26,7 +27,10 @@ async def beside(*works: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(_run_work(work)) for work in works]
-            yield
+            try:
+                yield
+            finally:
+                asyncio.get_running_loop().call_later(CANCEL_AGAIN_S, _cancel_until_done, tasks)
             for task in tasks:
                 task.cancel()
     except ExceptionGroup as failures:
@@ -73,6 +77,14 @@ async def _run_work(work: Coroutine[Any, Any, None]) -> None:
         if task and task.cancelling():
             raise
         raise RuntimeError(f"{work.__qualname__} has ended, although nobody cancelled it") from error
+
+
+def _cancel_until_done(tasks: list[asyncio.Task[None]]) -> None:
+    """A task can miss a cancellation that comes with an error, as when its socket closes at that moment."""
+    if running := [task for task in tasks if not task.done()]:
+        for task in running:
+            task.cancel()
+        asyncio.get_running_loop().call_later(CANCEL_AGAIN_S, _cancel_until_done, running)
 
 
 def _end_job(job: asyncio.Task[Any]) -> None:

@@ -98,6 +98,25 @@ def test_a_failure_ends_the_block_and_every_other_task(work, error):
     run(daemon())
 
 
+def test_a_work_that_misses_its_cancellation_is_cancelled_again(monkeypatch):
+    monkeypatch.setattr("agents.tasks.CANCEL_AGAIN_S", 0.01)
+    cancellations = []
+
+    async def stubborn():
+        for _ in range(3):
+            try:
+                await asyncio.sleep(5)
+            except asyncio.CancelledError as error:
+                cancellations.append(error)
+
+    async def daemon():
+        async with beside(stubborn()):
+            await asyncio.sleep(0)
+
+    run(daemon())
+    assert len(cancellations) == 3
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_block_that_fails_at_once_raises_its_own_error():
     async def daemon():
