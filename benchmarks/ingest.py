@@ -1,6 +1,7 @@
 """The largest fleet that one machine can watch, what a sample costs, and what happens past the limit."""
 
 from argparse import ArgumentParser
+from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 from typing import NamedTuple
 
 from benchmarks import release
@@ -86,10 +87,11 @@ def print_breaking_point(first_nodes: int, duration_s: int) -> None:
             stack.start_production()
             trial = IngestTrial(stack, "PostgreSQL", nodes, duration_s)
             results = trial.run()
+            false_alerts = trial.alerts_of_lost_nodes()
         print(
             f"{nodes} nodes: {results.samples_kept.figure} samples, "
             f"{results.browser_delay.figure} to the browser, API {results.api_latency.figure}, "
-            f"history at most {trial.most_history_behind_s:.0f} s behind, "
+            f"history at most {trial.most_history_behind_s:.0f} s behind, {false_alerts} false alerts, "
             f"{sum(trial.cpu_us_per_sample.values()):.0f} µs of CPU for each sample",
             flush=True,
         )
@@ -108,6 +110,8 @@ def main() -> None:
     if options.seconds is not None and options.seconds < 2 * WARM_UP_S:
         parser.error(f"--seconds must be at least {2 * WARM_UP_S}")
 
+    _, most_open_files = getrlimit(RLIMIT_NOFILE)
+    setrlimit(RLIMIT_NOFILE, (most_open_files, most_open_files))  # Each node has a socket.
     targets = []
     for part in options.only or PARTS:
         nodes = options.nodes or PARTS[part].nodes

@@ -76,11 +76,13 @@ class IngestTrial:
         self._last_behind_at = 0.0
         self._pauses_workers = False
         self._resumed_at = 0.0
+        self._ends_at = 0.0
 
     def run(self) -> IngestResults:
         next(self._apis).post("clusters", json={"name": CLUSTER}).raise_for_status()
         browser_headers = self._stack.browser_headers()
         start = time.time() + START_DELAY_S + self._nodes / CONNECTIONS_PER_S
+        self._ends_at = start + self._duration_s
         asyncio.run(self._apply_load(start, browser_headers))
         self._wait_for_history()
         return IngestResults(
@@ -96,8 +98,7 @@ class IngestTrial:
         samples_kept = self.run().samples_kept
         current = (push for push in self._pushes if push.covers_until >= self._resumed_at - MAX_DELAY_S)
         current_after_s = next((push.received_at - self._resumed_at for push in current), self._duration_s)
-        alerts = next(self._apis).get("alerts").raise_for_status().json()["items"]
-        false_alerts = sum(alert["kind"] in ("node_lost", "stale_agent") for alert in alerts)
+        false_alerts = self.alerts_of_lost_nodes()
         print(f"History was whole {self._last_behind_at - self._resumed_at:.0f} s after the pause.\n")
         label = f"{self._label} after {self._duration_s / 4:.0f} s without workers,"
         return [
@@ -110,6 +111,14 @@ class IngestTrial:
             ),
             TargetResult(f"{label} alerts of lost nodes", str(false_alerts), "0", met=not false_alerts),
         ]
+
+    def alerts_of_lost_nodes(self) -> int:
+        """Count the alerts that fired on a silent node or agent while the whole fleet was reporting."""
+        alerts = next(self._apis).get("alerts", params={"limit": 1000}).raise_for_status().json()["items"]
+        return sum(
+            alert["kind"] in ("node_lost", "stale_agent") and alert["started_at"] < self._ends_at
+            for alert in alerts
+        )
 
     def week_target(self) -> TargetResult:
         """Copy the run's first rollup over the past week, and time a request for that week."""

@@ -19,13 +19,14 @@ class ExpiryWatch:
         self._thread: Thread | None = None
         self._check_at = time.monotonic() + CHECK_EVERY_S
 
-    def check(self) -> None:
-        """Start a check in a thread of its own, if one is due."""
+    def check(self) -> Thread | None:
+        """Start a check in a thread of its own, if one is due, and return that thread."""
         if time.monotonic() < self._check_at or (self._thread and self._thread.is_alive()):
-            return
+            return None
         self._check_at = time.monotonic() + CHECK_EVERY_S
         self._thread = Thread(target=_expire_unless_workers_do, name="expiry", daemon=True)
         self._thread.start()
+        return self._thread
 
 
 def _expire_unless_workers_do() -> None:

@@ -3,12 +3,14 @@
 import random
 from threading import Event, Thread
 
+import pytest
 from django.db import connection
 from django.test import Client
 
 from controlplane import tasks
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
+from controlplane.sockets import expiry
 from controlplane.telemetry import backlog, overdue, sequences
 from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.ingest import Incoming, store
@@ -17,10 +19,11 @@ from controlplane.tick import tick
 from dashboard.cluster.diagnosis import live_banner
 from tests.controlplane.conftest import Agent
 from twin.specs.definition import ClusterDefinition
-from twin.specs.sample import Sample
+from twin.specs.sample import Sample, deflate
 from twin.telemetry.cluster_state import ClusterState
 
 HOUR_S = 3600
+ENDLESS_SAMPLE = b'{"boot_id": "b", "sequence": 1, "taken_at": 0, "interval_s": 1e15}'
 
 
 def send(agent, sequence, at, received=1, **more):
@@ -160,17 +163,25 @@ def test_samples_that_no_tick_folds_reach_history_and_then_expire(cluster, clock
     assert telemetry.status_of(cluster).dropped is None
 
 
-def test_a_web_process_sees_when_no_worker_expires_samples(clock, agent):
+@pytest.mark.parametrize(("later_s", "left"), [(200, 1), (400, 0)])
+def test_a_web_process_expires_samples_if_no_worker_does(
+    transactional_db, clock, agent, monkeypatch, later_s, left
+):
+    monkeypatch.setattr(expiry, "CHECK_EVERY_S", 0)
     agent().report(clock.now - HOUR_S)
-    assert not overdue.expiry_has_stopped(clock.now + 200)
-    assert overdue.expiry_has_stopped(clock.now + 400)
+    clock.now += later_s
+    expiry.ExpiryWatch().check().join()
+    assert StoredSample.objects.count() == left
 
 
-def test_a_sample_that_cannot_be_read_is_dropped_aloud_and_stops_no_other(cluster, clock, agent, caplog):
+@pytest.mark.parametrize("damaged", [b"not deflated", deflate(b"{}"), deflate(ENDLESS_SAMPLE)])
+def test_a_sample_that_cannot_be_read_is_dropped_aloud_and_stops_no_other(
+    cluster, clock, agent, caplog, damaged
+):
     host = agent()
     for ago in 3, 2, 1:
         host.report(clock.now - ago, 1)
-    StoredSample.objects.filter(at=clock.now - 2).update(packed=b"damaged")
+    StoredSample.objects.filter(at=clock.now - 2).update(packed=damaged)
     clock.tick(0)
     assert bytes_in_history(cluster) == 2
     assert telemetry.status_of(cluster).dropped.samples == 1

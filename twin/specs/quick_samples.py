@@ -86,7 +86,9 @@ def _struct_of(model: type[BaseModel], checks_limits: bool) -> type[msgspec.Stru
     for name, field in model.model_fields.items():
         annotation = None
         if name not in _LEFT_TO_PYDANTIC:
-            annotation = _translated(field.annotation, field.metadata, checks_limits)
+            # The interval sets the length of loops, so it is checked even in a stored sample.
+            is_checked = checks_limits or name == "interval_s"
+            annotation = _translated(field.annotation, field.metadata, is_checked)
         fields.append((name, annotation) if field.is_required() else (name, annotation, field.default))
     return msgspec.defstruct(model.__name__, fields, bases=(_Struct,), kw_only=True)
 
