@@ -90,7 +90,8 @@ def print_breaking_point(first_nodes: int, duration_s: int) -> None:
             false_alerts = trial.alerts_of_lost_nodes()
         print(
             f"{nodes} nodes: {results.samples_kept.figure} samples, "
-            f"{results.browser_delay.figure} to the browser, API {results.api_latency.figure}, "
+            f"{results.browser_delay.figure} to the browser (median {trial.median_delay_s:.2f} s), "
+            f"API {results.api_latency.figure}, "
             f"history at most {trial.most_history_behind_s:.0f} s behind, {false_alerts} false alerts, "
             f"{sum(trial.cpu_us_per_sample.values()):.0f} µs of CPU for each sample",
             flush=True,
@@ -126,7 +127,8 @@ def main() -> None:
             targets += backlog_targets(nodes, duration_s)
         else:
             print_breaking_point(nodes, duration_s)
-    finish(targets)
+    if targets:
+        finish(targets)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ STATUS_READ_EVERY = 20
 START_DELAY_S = 5
 CONNECTIONS_PER_S = 50
 SETTLE_S = 10
+LAST_PUSH_WITHIN_S = 20
 WARM_UP_S = 5
 """CPU time is counted from this long after the first sample."""
 CATCH_UP_S = 300
@@ -73,6 +74,7 @@ class IngestTrial:
         self.cpu_us_per_sample: dict[str, float] = {}
         """Each kind of process, such as `web`, took this much CPU time, with its work for both clients."""
         self.most_history_behind_s: float = 0
+        self.median_delay_s: float | None = None
         self._last_behind_at = 0.0
         self._pauses_workers = False
         self._resumed_at = 0.0
@@ -139,7 +141,9 @@ class IngestTrial:
         reporting = self._fleet.report(start, until=start + self._duration_s + MAX_DELAY_S)
         polling = asyncio.to_thread(self._poll_api, start)
         await asyncio.gather(reporting, polling, self._count_cpu(start), self._pause_workers(start))
-        await asyncio.sleep(MAX_DELAY_S)
+        deadline = time.monotonic() + LAST_PUSH_WITHIN_S
+        while self._covered_until() < self._ends_at + 1 and time.monotonic() < deadline:
+            await asyncio.sleep(1)
         watching.cancel()
 
     async def _pause_workers(self, start: float) -> None:
@@ -186,8 +190,11 @@ class IngestTrial:
             async for text in socket:
                 covers_until = json.loads(text)["at"]
                 # While no node is live, a push has the clock's time rather than a whole second.
-                if covers_until.is_integer():
+                if covers_until.is_integer() and covers_until > self._covered_until():
                     self._pushes.append(BrowserPush(covers_until, received_at=time.time()))
+
+    def _covered_until(self) -> float:
+        return self._pushes[-1].covers_until if self._pushes else 0
 
     def _poll_api(self, start: float) -> None:
         twinpath_processes = []
@@ -221,6 +228,7 @@ class IngestTrial:
         end = start + self._duration_s
         delays_s = [self._delay_s(taken_at) for taken_at in self._fleet.sample_times if taken_at < end]
         p99_s = float(np.percentile(delays_s, 99))
+        self.median_delay_s = float(np.median(delays_s))
         name = f"{self._label} sample to browser, p99"
         return TargetResult(name, f"{p99_s:.2f} s", f"{MAX_DELAY_S} s", met=p99_s < MAX_DELAY_S)
 

@@ -30,7 +30,10 @@ from twin.telemetry.views import SourceView
 log = logging.getLogger(__name__)
 
 STATUS_FRESH_S = 3
-"""A tick's stored status is served for this long."""
+"""A tick's stored status is served for this long, and longer if the tick was slow."""
+SLOW_TICKS_AWAITED = 3
+"""A slow tick's status must last while it is stored, and then until the next tick has ended."""
+MAX_STATUS_FRESH_S = 20
 
 
 class StateIsBusy(Exception):
@@ -42,6 +45,7 @@ class StateSummary(Message):
 
     sequence: int = -1
     """The summary is of the state with this number. An earlier release's worker changes only the state."""
+    fresh_for_s: float = STATUS_FRESH_S
     followers: dict[str, SourceView] = {}
     history_until: float | None = None
     """History is read only up to this time, since some samples of later seconds have yet to be added."""
@@ -50,12 +54,17 @@ class StateSummary(Message):
     @classmethod
     def of(cls, cluster: Cluster, state: ClusterState, now: float, sequence: int = -1) -> Self:
         followers = cluster.sources.filter(follows_plans=True).values_list("name", flat=True)
+        took_s = max(0, time.time() - now)
         return cls(
             sequence=sequence,
+            fresh_for_s=min(MAX_STATUS_FRESH_S, STATUS_FRESH_S + SLOW_TICKS_AWAITED * took_s),
             followers={name: state.sources[name] for name in followers if name in state.sources},
             history_until=state.history_until(now) or state.backlog_from,
             history_behind_from=state.history_behind_from(now),
         )
+
+    def is_current(self, sequence: int, tick_age_s: float) -> bool:
+        return self.sequence == sequence and tick_age_s < self.fresh_for_s
 
 
 class _StoredState(NamedTuple):
@@ -93,9 +102,9 @@ def _state_json(cluster: Cluster) -> str:
 
 def current_summary(cluster: Cluster, now: float) -> StateSummary:
     """Return the last tick's summary. If ticks have stopped, work it out afresh."""
-    for sequence, stored in _fresh_row(cluster, now).values_list("sequence", "summary"):
+    for sequence, ticked_at, stored in _row(cluster).values_list("sequence", "ticked_at", "summary"):
         summary = StateSummary.model_validate_json(stored)
-        if summary.sequence == sequence:
+        if summary.is_current(sequence, now - ticked_at):
             return summary
     return _summary_without_ticks(cluster, load_state(cluster), now)
 
@@ -106,18 +115,14 @@ def current_status(cluster: Cluster, now: float) -> Status:
 
 def summary_and_status(cluster: Cluster, now: float) -> tuple[StateSummary, JsonMembers]:
     """Return those of the last tick. If ticks have stopped, work them out afresh, so that nodes go stale."""
-    for sequence, stored, status in _fresh_row(cluster, now).values_list("sequence", "summary", "status"):
+    rows = _row(cluster).values_list("sequence", "ticked_at", "summary", "status")
+    for sequence, ticked_at, stored, status in rows:
         summary = StateSummary.model_validate_json(stored)
-        members = split(status)
-        # During an upgrade, a worker of another version may store other figures.
-        if summary.sequence == sequence and members.keys() == Status.model_fields.keys():
+        members = split(status) if summary.is_current(sequence, now - ticked_at) else {}
+        if members.keys() == Status.model_fields.keys():  # Another version's worker may store other figures.
             return summary, members
     state = load_state(cluster)
     return _summary_without_ticks(cluster, state, now), split(state.status(now).model_dump_json())
-
-
-def _fresh_row(cluster: Cluster, now: float) -> QuerySet[StoredClusterState]:
-    return StoredClusterState.objects.filter(cluster=cluster, ticked_at__gt=now - STATUS_FRESH_S)
 
 
 def _summary_without_ticks(cluster: Cluster, state: ClusterState, now: float) -> StateSummary:

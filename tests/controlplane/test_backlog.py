@@ -230,6 +230,21 @@ def test_a_sample_that_an_earlier_release_stored_is_folded_and_not_taken_again(c
     assert bytes_in_history(cluster) == 1
 
 
+def test_nodes_do_not_go_stale_between_slow_ticks(cluster, clock, agent, monkeypatch):
+    advance = ClusterState.advance
+
+    def advance_slowly(state, now):
+        clock.now += 4
+        return advance(state, now)
+
+    monkeypatch.setattr(ClusterState, "advance", advance_slowly)
+    agent().report(clock.now)
+    clock.tick(0)
+    for later_s, is_stale in (5, False), (10, True):
+        clock.now += later_s
+        assert [node.stale for node in telemetry.status_of(cluster).nodes] == [is_stale]
+
+
 def test_a_slow_tick_holds_up_neither_the_other_clusters_nor_the_writer(transactional_db, monkeypatch):
     large, small = (
         clusters.create(COMMAND_LINE, ClusterDefinition(name=name)) for name in ("large", "small")
