@@ -6,10 +6,11 @@ whose failure costs only that job, is given to `start_job`.
 
 import asyncio
 import logging
-import signal
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
+
+from twin.io.signals import stop_signals
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -51,12 +52,6 @@ def start_job(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     _jobs.add(job)
     job.add_done_callback(_end_job)
     return job
-
-
-def stop_signals() -> list[signal.Signals]:
-    """Return the signals on which an agent stops in good order. Under `nohup`, SIGHUP stays ignored."""
-    hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
-    return [signal.SIGINT, signal.SIGTERM, *hangup]
 
 
 async def until_signalled(at_most_s: float | None = None) -> None:

@@ -17,9 +17,10 @@ from controlplane.outages.causes import explain, outage_of
 from controlplane.rest import failure
 from controlplane.sockets.database import query
 from controlplane.tokens.services import authenticate
-from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB, TRACE_TOO_LARGE
+from controlplane.whatif.schemas import MAX_TRACE_BYTES, TRACE_TOO_LARGE
 from controlplane.whatif.views import SIGNED_OUT
 from twin.specs.messages import MAX_MESSAGE_BYTES
+from twin.units import MIB
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 

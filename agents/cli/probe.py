@@ -103,8 +103,8 @@ def run(
     _require_extra()
     from agents.cli.printing import show_probe
     from agents.probe.main import ProbeRun
-    from agents.tasks import stop_signals
     from twin.io.files import load_scenario_with_files
+    from twin.io.signals import stop_signals
 
     urls = _parse_hosts(hosts)
     if cluster and policy:

@@ -18,7 +18,8 @@ from benchmarks.real.engine import VllmEngine, connector_option
 from benchmarks.real.traffic import TrafficAgents, workload_of
 from benchmarks.stack import Stack, eventually
 from controlplane.cli import child
-from controlplane.cli.supervisor import ChildProcess, stop_signals
+from controlplane.cli.supervisor import ChildProcess
+from twin.io.signals import stop_signals
 from twin.specs.roles import DISAGGREGATED_ROLES, Role
 
 NAME = "engines"

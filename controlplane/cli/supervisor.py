@@ -12,6 +12,7 @@ from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Self
 
 from controlplane.cli.child import SUPERVISED_VARIABLE
+from twin.io.signals import stop_signals
 
 # Unlike print, a log survives a terminal that has closed and a disk that is full.
 log = logging.getLogger(__name__)
@@ -21,13 +22,6 @@ SHUTDOWN_GRACE_S = 5
 EARLY_EXIT_S = 30
 """A child that exits sooner than this after its start has probably failed to start."""
 MAX_EARLY_EXITS = 5
-
-
-def stop_signals() -> list[signal.Signals]:
-    """Return the signals that ask this process to stop. Under `nohup`, SIGHUP does not."""
-    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
-        return [signal.SIGINT, signal.SIGTERM]
-    return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
 @dataclass

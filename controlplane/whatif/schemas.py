@@ -15,8 +15,8 @@ from twin.analysis.simulation_result import (
     WhatIfResult,
 )
 from twin.schema import Name, Spec
+from twin.units import MIB
 
-MIB = 2**20
 MAX_TRACE_BYTES = 256 * MIB
 """A trace may be this large, both as it is sent and unzipped."""
 TRACE_TOO_LARGE = (

@@ -23,10 +23,11 @@ from controlplane.access.actors import Actor
 from controlplane.errors import NotFound, Refusal, TooLarge
 from controlplane.whatif import side_process
 from controlplane.whatif.models import Trace, TraceChunk
-from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB, TRACE_TOO_LARGE, UploadedTrace
+from controlplane.whatif.schemas import MAX_TRACE_BYTES, TRACE_TOO_LARGE, UploadedTrace
 from twin.errors import InputError
 from twin.io.records import GZIP_MAGIC
 from twin.io.scratch import scratch_folder
+from twin.units import MIB
 from twin.workloads.trace_size import count_requests
 
 CHUNK_BYTES = MIB

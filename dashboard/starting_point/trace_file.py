@@ -7,7 +7,7 @@ from dash.exceptions import PreventUpdate
 
 from controlplane.access.actors import Actor
 from controlplane.whatif import uploads
-from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB, TRACE_TOO_LARGE, UploadedTrace
+from controlplane.whatif.schemas import MAX_TRACE_BYTES, TRACE_TOO_LARGE, UploadedTrace
 from dashboard import context
 from dashboard.drafts import FormValues
 from dashboard.forms import field, optional_dropdown
@@ -15,6 +15,7 @@ from dashboard.query import whole_number
 from dashboard.starting_point.file_picker import FilePicker, FileState
 from dashboard.widgets import format_time, stack
 from twin.errors import InputError, validated
+from twin.units import MIB
 
 TRACE_LABEL = "Trace"
 PICKER = FilePicker(

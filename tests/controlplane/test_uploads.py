@@ -16,8 +16,9 @@ from controlplane.access.actors import COMMAND_LINE
 from controlplane.body_limit import limited
 from controlplane.whatif import uploads, worker
 from controlplane.whatif.models import Trace, TraceChunk
-from controlplane.whatif.schemas import MAX_TRACE_BYTES, MIB
+from controlplane.whatif.schemas import MAX_TRACE_BYTES
 from tests.support import TURNS
+from twin.units import MIB
 
 TRACE = f"{TURNS}a,900,5,0,\nb,800,5,64,\n".encode()
 pytestmark = pytest.mark.django_db(transaction=True)
