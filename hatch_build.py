@@ -25,7 +25,9 @@ C_OPTIONS = [
     # Each of these would round differently from Python: a fused multiply-add, and x * x for pow(x, 2).
     "-ffp-contract=off",
     "-fno-builtin-pow",
-    "-fno-semantic-interposition",  # Without this, GCC inlines no function of a shared library.
+    # These let GCC inline within a shared library, and call Python's own functions directly.
+    "-fno-semantic-interposition",
+    "-fno-plt",
 ]
 
 
@@ -53,7 +55,7 @@ class CompileHook(BuildHookInterface):
             extensions = mypycify(
                 [*MYPY_OPTIONS, *self._modules()],
                 group_name="twin.compiled",
-                opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
+                opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
                 debug_level="0",
             )
             for extension in extensions:

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 from hypothesis import given
@@ -19,7 +19,7 @@ from twin.scheduling.ticket import Ticket
 @dataclass(eq=False)
 class Item(Prioritised):
     priority: int
-    overtaken: int = 0
+    overtaken: int = field(default_factory=int)
 
 
 def order_of(priorities, most_overtakes=2, started=0):

@@ -8,7 +8,7 @@ from mypy_extensions import mypyc_attr
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Prioritised:
-    """Whatever waits in a queue derives from this, and sets both attributes."""
+    """Whatever waits in a queue derives from this and sets its `priority`. `enqueue` sets the rest."""
 
     __slots__ = ("overtaken", "priority")
 

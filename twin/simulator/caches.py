@@ -22,13 +22,7 @@ class PrefixCache:
 
     def held_tokens(self, request: Request) -> int:
         """Return how many tokens at the start of the request's prompt are here."""
-        held = 0
-        for key in request.prefix:
-            tokens = self.entry_tokens.get(key)
-            if tokens is None:
-                break
-            held += tokens
-        return min(held, request.most_hit_tokens)
+        return held_tokens(self.entry_tokens, request)
 
     def add(self, request: Request, tokens: int) -> None:
         """Cache the request's blocks, or that many tokens of its history."""
@@ -70,3 +64,14 @@ class PrefixCache:
     def clear(self) -> None:
         self.entry_tokens.clear()
         self.used_bytes = 0
+
+
+def held_tokens(entry_tokens: dict[Hashable, int], request: Request) -> int:
+    """Return how many tokens at the start of the request's prompt are in these entries."""
+    held = 0
+    for key in request.prefix:
+        tokens = entry_tokens.get(key)
+        if tokens is None:
+            break
+        held += tokens
+    return min(held, request.most_hit_tokens)

@@ -1,10 +1,14 @@
 """Simulated time is a heap of calls to make."""
 
+import heapq
 from collections.abc import Callable
-from heapq import heappop, heappush
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 Argument = TypeVar("Argument")
+
+# Compiled code looks an imported function up by its name at every call, but not a constant.
+heappush: Final = heapq.heappush
+heappop: Final = heapq.heappop
 
 
 class Clock:

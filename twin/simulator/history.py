@@ -3,9 +3,9 @@
 The first bounds the hit in every tier. The second is one tier's own hit, and bounds no other.
 """
 
-from math import inf
+from collections.abc import Hashable
 
-from twin.simulator.caches import PrefixCache
+from twin.simulator.caches import PrefixCache, held_tokens
 from twin.simulator.request import Agent, Request
 from twin.specs.cluster import ClusterSpec
 
@@ -16,7 +16,8 @@ class PrefixHistory:
     def __init__(self, cluster: ClusterSpec) -> None:
         token_bytes = cluster.model.kv_bytes_per_token(cluster.kv_dtype)
         self._has_store = cluster.store is not None
-        self._computed_blocks = PrefixCache(inf, token_bytes, cluster.block_tokens)
+        self._computed_blocks: dict[Hashable, int] = {}
+        """Each block that has been computed since the last flush has this many tokens."""
         self._finite_store: PrefixCache | None = None
         if cluster.store and cluster.store.capacity_gb:
             self._finite_store = PrefixCache(
@@ -33,7 +34,8 @@ class PrefixHistory:
     def add_prompt(self, request: Request) -> None:
         """Record a prompt's blocks, which other agents can hit as soon as it is prefilled."""
         if request.agent.block_tokens:
-            self._computed_blocks.add(request, request.input_tokens)
+            for key in request.prefix:
+                self._computed_blocks[key] = request.agent.block_tokens
             if self._finite_store:
                 self._finite_store.add(request, request.input_tokens)
 
@@ -58,7 +60,7 @@ class PrefixHistory:
     def _reusable_tokens(self, request: Request) -> int:
         agent = request.agent
         if agent.block_tokens:
-            return self._computed_blocks.held_tokens(request)
+            return held_tokens(self._computed_blocks, request)
         was_flushed = agent.history_since_s is not None and agent.history_since_s < self._flushed_s
         tokens = 0 if was_flushed else agent.turn.hit_tokens
         if agent.caches and tokens < agent.history_tokens:

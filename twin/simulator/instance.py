@@ -19,7 +19,7 @@ class NicSharing:
     """
 
     def __init__(self, engines: list[SimulatedEngine], tp: int, settings: FabricSettings) -> None:
-        self.settings = settings
+        self.follow(settings)
         self.collective_bytes = 0.0
         """Collectives that are not booked on the links have sent this much through each GPU's NIC."""
         self.collective_wait_s = 0.0
@@ -32,6 +32,10 @@ class NicSharing:
         self._updated_s = 0.0
         self._collective_bytes_then = 0.0
         self._kv_bytes_then = 0.0
+
+    def follow(self, settings: FabricSettings) -> None:
+        self._settings = settings
+        self._least_kv_share = kv_floor(settings)
 
     def book_collectives(self, now: float, nic_bytes: float) -> None:
         """Book one pass's collectives on the NICs, where KV that is booked later must wait for them."""
@@ -50,8 +54,8 @@ class NicSharing:
         kv_share = min(1.0, (kv_bytes - self._kv_bytes_then) / window_bytes)
         collective_share = (self.collective_bytes - self._collective_bytes_then) * self._tp / window_bytes
 
-        self.collective_wait_s = collective_wait_s(self.settings, kv_share)
-        kv_bytes_per_s = capacity * max(1 - collective_share, kv_floor(self.settings))
+        self.collective_wait_s = collective_wait_s(self._settings, kv_share)
+        kv_bytes_per_s = capacity * max(1 - collective_share, self._least_kv_share)
         for engine in engines:
             engine.pull.set_rate(now, kv_bytes_per_s)
             engine.push.set_rate(now, kv_bytes_per_s)
@@ -98,7 +102,7 @@ class SimulatedInstance:
         """Each pass is weighted by how full it was. One with room to spare is not a limit."""
 
     def follow(self, switches: Switches) -> None:
-        self.nics.settings = switches
+        self.nics.follow(switches)
 
     def set_prompt_load(self, in_pass: float, fullness: float) -> None:
         self.in_passes.set(self.clock.now, in_pass)

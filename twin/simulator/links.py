@@ -55,7 +55,7 @@ def carry(route: Route, size_bytes: float, now: float, least_s_per_byte: float =
     Bytes cut through, so they have arrived when the slowest link is done. `least_s_per_byte` is the pace that
     one transfer cannot beat even on idle links.
     """
-    size_bytes = float(size_bytes)  # CPython is much quicker when both operands are floats.
+    size_bytes = float(size_bytes)  # Plain Python is much quicker when both operands are floats.
     arrived_s = now + size_bytes * least_s_per_byte
     for link, crossings in route:
         load = size_bytes * crossings

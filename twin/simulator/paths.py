@@ -13,6 +13,7 @@ a stock engine: storage or a peer's DRAM -> its own DRAM -> its HBM; from prefil
 from dataclasses import dataclass
 
 from twin.cost.isolation import SUBMIT_S, posts_per_byte
+from twin.scheduling.ledger import EngineLoad
 from twin.scheduling.ticket import held
 from twin.simulator.hardware import SimulatedEngine, SimulatedHardware, SimulatedNode
 from twin.simulator.links import Route, carry, part_of
@@ -91,7 +92,11 @@ class Paths:
         self._loading = settings.loading
         self._is_buffered = settings.uses_buffers
         self._has_store = cluster.store is not None
-        self._engines = {engine.id: engine for engine in hardware.engines()}
+        self._engines_by_instance = {
+            name: engines
+            for pool in hardware.pools.values()
+            for name, engines in pool.engines_by_instance.items()
+        }
         self._peers = [
             node for node in hardware.nodes() if settings.peer_cache or node.specs[0].role == "prefill"
         ]
@@ -112,11 +117,14 @@ class Paths:
 
     def choose(self, request: Request) -> KvPath:
         """Return the path that carries out the dispatcher's decision."""
-        prefiller = self._engines[held(request.prefills_on).id]
-        decoder = self._engines[held(request.decodes_on).id]
+        prefiller = self._engine_of(held(request.prefills_on))
+        decoder = self._engine_of(held(request.decodes_on))
         if prefiller is decoder or not self._is_buffered:
             return self._stock_path(request, prefiller, decoder)
         return self._buffered_path(request, prefiller, decoder)
+
+    def _engine_of(self, load: EngineLoad) -> SimulatedEngine:
+        return self._engines_by_instance[load.instance.name][load.id.rank]
 
     def _buffered_path(
         self, request: Request, prefiller: SimulatedEngine, decoder: SimulatedEngine

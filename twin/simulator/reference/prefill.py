@@ -32,7 +32,6 @@ class PendingPrompt(Prioritised):
     loads: list[Flow]
     """The prompt's next pass must bring these flows into HBM."""
     priority: int
-    overtaken: int = 0
     started: bool = False
 
     @property
