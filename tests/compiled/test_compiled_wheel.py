@@ -36,10 +36,6 @@ def output(python, *arguments):
     return finished.stdout
 
 
-def without_creation_time(result):
-    return json.loads(result) | {"created_at": None}
-
-
 def test_the_version_says_which_form_runs_and_the_build_leaves_this_tree_plain(compiled):
     assert "with the simulator compiled" in output(compiled, *TWINPATH, "--version")
     assert "with the simulator in plain Python" in output(PLAIN, *TWINPATH, "--version")
@@ -67,7 +63,7 @@ def test_a_spread_of_scenarios_has_the_same_results(compiled, tmp_path):
 )
 def test_a_command_has_the_same_result(compiled, command):
     plain, result = (output(python, *TWINPATH, *command, "--json") for python in (PLAIN, compiled))
-    assert without_creation_time(result) == without_creation_time(plain)
+    assert result == plain
 
 
 @pytest.mark.parametrize(
