@@ -58,7 +58,7 @@ def _pool_text(cluster: ClusterSpec, role: Role) -> str:
     pool = cluster.pool(role)
     layout = cluster.layout(role)
     nodes = counted(pool.nodes, f"{pool.hardware.preset or 'custom'} node")
-    replicas = counted(pool.gpus // layout.gpus, "replica")
+    replicas = counted(cluster.instance_count(role), "replica")
     return f"{nodes} ({counted(pool.gpus, 'GPU')}), as {replicas} of {layout}"
 
 
