@@ -14,7 +14,7 @@ SUM_TOLERANCE = 1e-9
 """Sums differ by this share at most if they have the same terms in another order."""
 MAX_STEADY_GROWTH = 0.05
 MAX_TOTAL_GROWTH = 0.15
-"""A long outage leaves a backlog. Its peak raises a process's memory in one step, which Python keeps."""
+"""A peak, as from a long outage's backlog, raises a process's memory in one step, which Python keeps."""
 MAX_MORE_OPEN_FILES = 10
 """Connections come and go by about this many, as agents move between the web processes."""
 BAD_INPUT_STATUS = 2

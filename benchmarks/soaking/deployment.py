@@ -64,7 +64,7 @@ class Deployment(Stack):
         pages = [f"{url}/readyz" for url in self.urls] + [
             f"{url}/health" for url in self.engine_urls.values()
         ]
-        eventually(lambda: all(map(answers_ok, pages)), START_WITHIN_S)
+        eventually(lambda: self._all_answer(pages), START_WITHIN_S)
 
         [cluster] = yaml.safe_load((self.folder / f"{ENGINES[0]}.yaml").read_text())["clusters"]
         with self.client(self.admin_token) as api:
@@ -81,6 +81,11 @@ class Deployment(Stack):
             self.start(f"agent-{name}", *command, TWINPATH_TOKEN=agent_token)
         gateway = ["twinpath-agent", "gateway", *joining, "--port", self._gateway_port]
         self.start("gateway", *gateway, TWINPATH_TOKEN=agent_token)
+
+    def _all_answer(self, pages: list[str]) -> bool:
+        for name, process in self.processes.items():
+            assert process.popen.poll() is None, f"{name} has ended before any fault."
+        return all(map(answers_ok, pages))
 
     def _start_engines(self) -> None:
         command = ["twinpath-agent", "emulate", "paper-27b", *_TWO_INSTANCES_A_POOL, "--cluster", CLUSTER]
