@@ -53,6 +53,11 @@ def test_a_result_that_an_earlier_version_stored_opens_and_exports(operator, nam
     assert f"<h1>{name}, simulated</h1>" in operator("GET", f"{route}/export?format=html").text
 
 
+def test_the_verdict_on_an_earlier_version_s_result_knows_that_it_met_the_slo(operator):
+    route = restore(json.loads((STORED / "sweep.json").read_text()))
+    assert "the SLO is met, with a mean TTFT" in operator("GET", f"{route}/export?format=html").text
+
+
 def test_a_running_simulation_s_page_gives_the_time_left_at_its_pace_so_far(operator):
     route = start(operator, **SMALL)
     number = int(route.rpartition("/")[2])

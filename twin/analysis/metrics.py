@@ -81,9 +81,16 @@ def class_metrics_of(result: ClassResult, after_warm_up: bool) -> MetricValues:
     }
 
 
+def meets_slo(result: Result | ClassResult, steady: Steady | None) -> bool:
+    """Judge the steady part of a run if it is given, and otherwise the whole run."""
+    if steady:
+        return steady.within_slo
+    backlog_grows = result.steady is not None and result.steady.backlog_growing
+    return result.slo.met and not backlog_grows
+
+
 def _request_metrics(result: Result | ClassResult, steady: Steady | None) -> MetricValues:
     latencies = steady or result
-    backlog_grows = result.steady is not None and result.steady.backlog_growing
     whole_run: MetricValues = {Metric.WHOLE_RUN_TTFT_P99: result.ttft_s.p99} if steady else {}
     return {
         Metric.TTFT_MEAN: latencies.ttft_s.mean,
@@ -91,7 +98,7 @@ def _request_metrics(result: Result | ClassResult, steady: Steady | None) -> Met
         Metric.TPOT_MEAN: latencies.tpot_s.mean,
         Metric.TPOT_P99: latencies.tpot_s.p99,
         Metric.SLO_ATTAINMENT: result.slo.attainment,
-        Metric.SLO_MET: float(steady.within_slo if steady else result.slo.met and not backlog_grows),
+        Metric.SLO_MET: float(meets_slo(result, steady)),
         Metric.REJECTED: result.requests.rejected,
         Metric.RETRIES: result.requests.retries,
         Metric.FAILED: result.requests.failed,

@@ -14,7 +14,7 @@ from pydantic import Field
 from twin.analysis.advice.options import Advice
 from twin.analysis.cache_curve.result import CacheCurve
 from twin.analysis.capacity import Capacity
-from twin.analysis.metrics import SHARES, Metric, MetricValues
+from twin.analysis.metrics import SHARES, Metric, MetricValues, meets_slo
 from twin.analysis.planner.recommendation import Recommendation
 from twin.analysis.uncertainty import KnownError, known_error_of, range_around, sampling_error
 from twin.analysis.whatif import RunOutcome
@@ -175,6 +175,14 @@ class WhatIfResult(ResultHeader):
         """Return a run for each row: that of its first seed which gave a result, or else of its first."""
         seeds = _by_point(self.runs)
         return [next((run for run in runs if run.result), runs[0]) for runs in seeds]
+
+    def share_within_slo(self, row: ResultRow) -> float:
+        """Return the share of the row's seeds that met the SLO. The first release stored no such figure."""
+        stored = row.mean(Metric.SLO_MET)
+        if stored is not None:
+            return stored
+        results = [run.result for run in self.runs if run.settings == row.settings and run.result]
+        return fmean([meets_slo(result, result.steady) for result in results] or [0])
 
     def with_older_rows_labelled(self) -> Self:
         """Return the result with `after_warm_up` set in the rows whose runs are too old to say it."""

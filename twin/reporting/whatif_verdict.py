@@ -46,12 +46,13 @@ class _Point(NamedTuple):
     label: str
     row: ResultRow
     run: PointRun
+    share_within_slo: float
 
     @property
     def meets_slo(self) -> bool:
         if self.run.capacity:
             return self.row.mean(Metric.CAPACITY_LOAD) is not None
-        return self.row.mean(Metric.SLO_MET) == 1
+        return self.share_within_slo == 1
 
     def value(self, measure: _Measure) -> float:
         return self.row.mean(measure.metric) or 0
@@ -138,7 +139,8 @@ def _answer(whatif: WhatIfResult) -> str | None:
 
 
 def _points_with_figures(whatif: WhatIfResult) -> list[_Point]:
-    points = map(_Point, row_labels(whatif), whatif.rows, whatif.first_runs())
+    shares_within_slo = map(whatif.share_within_slo, whatif.rows)
+    points = map(_Point, row_labels(whatif), whatif.rows, whatif.first_runs(), shares_within_slo)
     return [point for point in points if point.row.figures]
 
 
@@ -272,7 +274,7 @@ def _named(labels: list[str]) -> str:
 
 
 def _slo_clause(point: _Point, adverb: str = "") -> str:
-    share_met = point.row.mean(Metric.SLO_MET) or 0
+    share_met = point.share_within_slo
     if 0 < share_met < 1:
         return f"the SLO is met in only {round(share_met * point.row.seeds)} of {point.row.seeds} seeds"
     if not share_met:
