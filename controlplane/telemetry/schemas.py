@@ -42,6 +42,9 @@ class StatusContext(Message):
         0, description="History still lacks samples from this long ago, which are on their way. 0 is none."
     )
     dropped: Dropped | None = None
+    ticks_stopped: bool = Field(
+        False, description="The control plane is not taking in the cluster's samples. The diagnosis says why."
+    )
 
 
 class ClusterStatus(StatusContext, Status):

@@ -14,9 +14,9 @@ from controlplane.clusters.models import Cluster
 from controlplane.errors import Conflict, NotFound, Refusal
 from controlplane.incidents import services as incidents
 from controlplane.incidents.models import Incident
-from controlplane.telemetry import backlog, dropping, history, node_history, overdue
+from controlplane.telemetry import backlog, dropping, history, node_history, overdue, stalls
 from controlplane.telemetry.declared import declared_roles
-from controlplane.telemetry.models import Source, StoredClusterState
+from controlplane.telemetry.models import Source
 from controlplane.telemetry.schemas import (
     ClusterStatus,
     History,
@@ -59,6 +59,10 @@ def _status_members(cluster: Cluster) -> JsonMembers:
     now = time.time()
     summary, members = summary_and_status(cluster, now)
     followers = _live_followers(cluster, summary, now)
+    stall = None if summary.is_from_a_tick else stalls.diagnose_stall(cluster, now)
+    if stall:
+        members["diagnosis"] = msgspec.Raw(stall.model_dump_json())
+        members["other_problems"] = msgspec.Raw("[]")
     context = StatusContext(
         cluster=cluster.name,
         basis=cluster.basis(),
@@ -68,6 +72,7 @@ def _status_members(cluster: Cluster) -> JsonMembers:
         drained_instances=cluster.drained_instances,
         history_behind_s=max(0, now - (summary.history_behind_from or now)),
         dropped=dropping.dropped(cluster),
+        ticks_stopped=stall is not None,
     )
     return members | split(context.model_dump_json())
 
@@ -228,8 +233,7 @@ def forget_node(actor: Actor, name: str, node: str) -> None:
 
 def tick_age_s(cluster: Cluster) -> float | None:
     """Return the time since the cluster's last tick, or None if it has had none."""
-    ticked_at = StoredClusterState.objects.filter(cluster=cluster).values_list("ticked_at", flat=True).first()
-    return time.time() - ticked_at if ticked_at else None
+    return stalls.tick_age_s(cluster, time.time())
 
 
 def samples_waiting(cluster: Cluster) -> int:

@@ -63,6 +63,11 @@ class StateSummary(Message):
             history_behind_from=state.history_behind_from(now),
         )
 
+    @property
+    def is_from_a_tick(self) -> bool:
+        """A summary that was worked out afresh, for lack of a recent tick, has no number."""
+        return self.sequence >= 0
+
     def is_current(self, sequence: int, tick_age_s: float) -> bool:
         return self.sequence == sequence and tick_age_s < self.fresh_for_s
 

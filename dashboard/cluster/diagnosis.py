@@ -25,7 +25,7 @@ def tone_of(diagnosis: Diagnosis) -> Tone:
 
 def headline_of(status: ClusterStatus) -> str:
     """Return the sentences that say what is wrong with a cluster now, with no advice."""
-    if status.at is None:
+    if status.at is None and not status.ticks_stopped:
         return NO_AGENT
     return " ".join(each.summary for each in [status.diagnosis, *status.other_problems])
 
@@ -38,7 +38,7 @@ def live_banner(status: ClusterStatus) -> html.Div:
 
 def _history_notes(status: ClusterStatus) -> list[str]:
     notes = []
-    if status.history_behind_s:
+    if status.history_behind_s and not status.ticks_stopped:
         notes.append(
             f"History is {seconds(ceil(status.history_behind_s))} behind, because samples wait to be added. "
             "The charts fill in as it catches up."
@@ -53,17 +53,20 @@ def _history_notes(status: ClusterStatus) -> list[str]:
 
 
 def _live_verdict(status: ClusterStatus) -> html.Div:
+    diagnosis = status.diagnosis
+    headline = f"{diagnosis.summary} {diagnosis.next_step}"
+    if status.ticks_stopped:
+        return _banner(headline, [f"Evidence: {'; '.join(diagnosis.evidence)}."], "bad")
     if status.at is None and status.history_behind_s:
         return _banner("The cluster's present state is not known yet.", [], "unknown")
     if status.at is None:
         return _banner(
             NO_AGENT, ["Start an agent, or check its log. The Topology tab has the command."], "unknown"
         )
-    diagnosis = status.diagnosis
     evidence = diagnosis.evidence + _reporting_problems(status)[:MAX_REPORTING_PROBLEMS]
     details = [f"Evidence: {'; '.join(evidence)}."]
     details += [f"Also: {each.summary} {each.next_step}" for each in status.other_problems]
-    return _banner(f"{diagnosis.summary} {diagnosis.next_step}", details, tone_of(diagnosis))
+    return _banner(headline, details, tone_of(diagnosis))
 
 
 def _reporting_problems(status: ClusterStatus) -> list[str]:

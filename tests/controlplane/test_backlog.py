@@ -10,13 +10,14 @@ from django.test import Client
 from controlplane import tasks
 from controlplane.access.actors import COMMAND_LINE
 from controlplane.clusters import services as clusters
+from controlplane.outages.causes import Outage
 from controlplane.sockets import expiry
-from controlplane.telemetry import backlog, overdue, sequences
+from controlplane.telemetry import backlog, overdue, sequences, stalls
 from controlplane.telemetry import services as telemetry
 from controlplane.telemetry.ingest import Incoming, store
 from controlplane.telemetry.models import Boot, Rollup, StoredClusterState, StoredSample
 from controlplane.tick import tick
-from dashboard.cluster.diagnosis import live_banner
+from dashboard.cluster.diagnosis import headline_of, live_banner
 from tests.controlplane.conftest import Agent
 from twin.specs.definition import ClusterDefinition
 from twin.specs.sample import Sample, deflate
@@ -147,6 +148,33 @@ def test_a_node_that_sends_its_spool_is_not_lost_until_it_falls_silent(cluster, 
     assert ("node_lost", "prefill-1") in alerts
     assert avoided == ["prefill-1"]
     assert operator.get("clusters/c/status")["history_behind_s"] == 0
+
+
+def test_without_ticks_the_status_and_the_pages_blame_the_control_plane(
+    cluster, clock, agent, operator, monkeypatch
+):
+    host = agent()
+    host.report(clock.now)
+    clock.tick(0)
+    clock.now += 70
+    assert headline_of(telemetry.status_of(cluster)) == "No agent is reporting."
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stalls, "present_outage", lambda: Outage.DATABASE_FULL)
+        assert "The database's disk is full" in banner(cluster)
+
+    for _ in range(10):
+        host.report(clock.now)
+        clock.now += 1
+    status = operator.get("clusters/c/status")
+    assert status["ticks_stopped"]
+    assert "no tick has ended for 80 s" in status["diagnosis"]["evidence"]
+    assert "ticks have stopped" in headline_of(telemetry.status_of(cluster))
+    assert "Check the tick worker" in banner(cluster)
+    assert "catches up" not in banner(cluster)
+
+    clock.tick(0)
+    assert not operator.get("clusters/c/status")["ticks_stopped"]
 
 
 def test_samples_that_no_tick_folds_reach_history_and_then_expire(cluster, clock, agent):
