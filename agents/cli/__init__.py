@@ -2,6 +2,9 @@
 
 import logging
 import os
+from typing import Annotated
+
+from typer import Exit, Option
 
 from agents.cli import emulate, gateway, node, probe, prometheus, qos, twin
 from twin.io.console import command_line
@@ -11,8 +14,21 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 app = command_line("Run beside the engines: report on hosts, serve as the gateway, or probe the read paths.")
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"Twinpath's agent {version('twinpath')}")
+        raise Exit
+
+
+_VersionOption = Annotated[
+    bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+]
+
+
 @app.callback()
-def configure_logging() -> None:
+def configure_logging(version: _VersionOption = False) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(PrintableFormatter("%(asctime)s %(levelname)s twinpath-agent: %(message)s"))
     logging.basicConfig(handlers=[handler])

@@ -98,7 +98,7 @@ def show_probe(report: ProbeReport) -> None:
         f"over {seconds(report.seconds)}.",
         style="bold",
     )
-    if report.retried_blocks or report.failed_loads:
+    if report.has_failures:
         _console.print("A path failed during the run, so this is not the policy's usual rate.", style="bold")
     throughputs = {str(path): _rate(rate) for path, rate in report.path_bytes_per_s.items()}
     latencies = {str(path): latency for path, latency in report.latency.items()}

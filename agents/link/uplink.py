@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import TypeAdapter, ValidationError
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
 
 from agents.clock import steady_time
 from agents.link import heartbeat
@@ -127,9 +128,13 @@ class Uplink:
         ) as socket:
             hello = self._hello.model_copy(update={"clock": steady_time()})
             await socket.send(hello.model_dump_json())
-            async with beside(self._send_samples(socket)):
-                async for text in socket:
-                    await self._receive(socket, text)
+            try:
+                async with beside(self._send_samples(socket)):
+                    async for text in socket:
+                        await self._receive(socket, text)
+            except asyncio.CancelledError:
+                await socket.close(CloseCode.GOING_AWAY)  # The library would report an internal error.
+                raise
 
     async def _send_samples(self, socket: ClientConnection) -> None:
         """Send one batch at a time, so that an answer can only be about that batch."""

@@ -7,6 +7,7 @@ import sqlite3
 
 import pytest
 from websockets.asyncio.server import serve
+from websockets.frames import CloseCode
 
 from agents.link import uplink as uplink_module
 from agents.link.spool import Spool
@@ -178,6 +179,26 @@ def test_a_failure_of_the_sender_ends_the_uplink(direct):
     spool.close()
     with pytest.raises(sqlite3.ProgrammingError):
         run(with_control_plane(spool, iter([]), lambda *_: for_ever()))
+
+
+def test_an_agent_that_stops_says_that_it_is_going_away(direct):
+    async def stop_once_connected():
+        sockets = asyncio.Queue()
+
+        async def handle(socket):
+            await socket.recv()
+            sockets.put_nowait(socket)
+            await socket.wait_closed()
+
+        async with serve(handle, "127.0.0.1", 0) as server:
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            uplink = Uplink(url, "token", Hello(cluster="c", source="s", kind="node", clock=0), Spool(None))
+            async with beside(uplink.stay_connected()):
+                socket = await sockets.get()
+            await socket.wait_closed()
+            assert socket.close_code == CloseCode.GOING_AWAY
+
+    run(stop_once_connected())
 
 
 def test_neither_a_lost_answer_nor_a_huge_sample_stops_the_samples(direct, monkeypatch, caplog):

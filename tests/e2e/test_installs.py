@@ -91,6 +91,7 @@ def test_the_agents_own_dependencies_are_enough(uv, repository, stack, embedded,
 
     api = embedded.client(embedded.token("viewer"))
     assert eventually(lambda: api.get("clusters/c/status").json().get("nodes"))
+    assert run(agent, "--version").stdout.startswith("Twinpath's agent 0.")
     assert "--once" in run(agent, "prometheus", "--help").stdout
     assert json.loads(run(agent, "sample", "--json").stdout)["nics"]
 

@@ -175,6 +175,11 @@ def test_a_peer_that_dies_costs_a_retry_on_the_other_path(lab):
     assert report["retried_blocks"]
     assert report["bad_checksums"] == report["failed_loads"] == 0
     assert any("decode-0: no probe answers" in note for note in report["notes"])
+    assert "A path failed during the run" in run.log.read_text()
+
+    report["hosts"]["prefill-0"] |= {"read_bytes": 6e10, "busy_s": 2}
+    (lab.stack.folder / "report.json").write_text(json.dumps(report))
+    assert "A path failed" in lab.stack.run("calibrate", "--probe", "report.json").stderr
 
 
 def test_a_block_that_is_wrong_on_both_paths_fails_the_run(lab):

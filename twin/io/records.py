@@ -142,7 +142,7 @@ class Record:
                 return list(map(int, items))
         elif isinstance(value, list) and set(map(type, value)) <= {int}:
             return value
-        raise self.error(key, "but must be a list of whole numbers")
+        raise self.error(key, "but must be a list of whole numbers, of at most 64 bits")
 
     def count(self, key: str, default: int | None = None) -> int:
         """Return a whole number, which may be written with thousands separators."""

@@ -44,3 +44,7 @@ class ProbeReport(Message):
     bad_checksums: int
     failed_loads: int
     notes: list[str] = []
+
+    @property
+    def has_failures(self) -> bool:
+        return bool(self.retried_blocks or self.failed_loads)

@@ -13,6 +13,10 @@ MIN_READING_S = 2
 """A host that read for less than this gives no reliable rate."""
 MAX_PLAUSIBLE_EFFICIENCY = 1.05
 """A host can seem this much faster than its NICs through the error of its timing alone."""
+PATH_FAILED = (
+    "A path failed during the probe's run, so a host may have read at an unusual rate, or not at all. "
+    "The report's notes say why. Mend that, and run the probe again."
+)
 
 
 def from_probe(report: ProbeReport, start: Calibration) -> CalibrationResult:
@@ -31,7 +35,10 @@ def from_probe(report: ProbeReport, start: Calibration) -> CalibrationResult:
         error_before=_mean_error(before, measured),
         error_after=_mean_error(after, measured),
     )
-    return with_verdict(result)
+    result = with_verdict(result)
+    if report.has_failures:
+        return result.model_copy(update={"warnings": [*result.warnings, PATH_FAILED]})
+    return result
 
 
 def _host_efficiencies(report: ProbeReport) -> list[float]:
