@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 from xdist.scheduler import LoadFileScheduling
@@ -16,6 +18,12 @@ class EnginesInOneWorker(LoadFileScheduling):
 
     def _split_scope(self, nodeid):
         return "engines" if nodeid.startswith(WITH_REAL_ENGINES) else super()._split_scope(nodeid)
+
+
+def pytest_configure():
+    """Under `nohup`, the processes that tests start would ignore SIGHUP too. A handler is not inherited."""
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_xdist_make_scheduler(config, log):

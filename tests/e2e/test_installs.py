@@ -16,7 +16,7 @@ from dashboard.cluster import agent_setup
 from tests.support import ROOT, program
 
 INSTALLING = (ROOT / "README.md").read_text().partition("## Installing")[2].partition("\n## ")[0]
-INSTALL_ALL, INSTALL_AGENT = re.findall(r"```shell\n(.*?)\n```", INSTALLING, re.DOTALL)
+INSTALL_ALL, _INSTALL_COMPILED, INSTALL_AGENT = re.findall(r"```shell\n(.*?)\n```", INSTALLING, re.DOTALL)
 
 
 def run(*command, **options):

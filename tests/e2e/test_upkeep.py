@@ -31,11 +31,16 @@ def elsewhere(request, stack):
 
 def contents(environment):
     """Return every row of the tables that the passing of time does not change."""
-    tables = ["clusters_node", "policies_revision", "telemetry_rollup", "access_token", "access_auditentry"]
+    tables = dict.fromkeys(["clusters_node", "policies_revision", "access_token", "access_auditentry"], "*")
+    # A rollup's digest only keys a cache, and a row from an older schema has none.
+    tables["telemetry_rollup"] = "id, cluster_id, width_s, start, covered, tally"
     url = environment.get("DATABASE_URL")
     home = environment["TWINPATH_HOME"]
     with closing(psycopg.connect(url) if url else sqlite3.connect(f"{home}/twinpath.sqlite3")) as db:
-        return {table: db.execute(f"SELECT * FROM {table} ORDER BY id").fetchall() for table in tables}
+        return {
+            table: db.execute(f"SELECT {columns} FROM {table} ORDER BY id").fetchall()
+            for table, columns in tables.items()
+        }
 
 
 def test_a_backup_of_a_running_control_plane_restores_and_upgrades_whole(stack, elsewhere, write):

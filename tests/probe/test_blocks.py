@@ -3,6 +3,7 @@ import pytest
 from agents.probe.blocks import layer_bytes_of, scratch_keys
 from agents.probe.scratch import scratch_in
 from tests.support import scenario_of
+from twin.io.scratch import OWNER_FILE
 from twinpath_connector.blocks import BlockFormat
 
 
@@ -17,7 +18,7 @@ def test_a_block_is_as_large_as_the_models_kv_at_any_tp(name, prefill_tp, decode
 
 def test_the_scratch_folder_holds_the_connectors_sealed_blocks_for_any_user(tmp_path):
     with scratch_in(tmp_path, [3000, 3000], size_bytes=5 * 8192) as setup:
-        files = {path.stem: path for path in (tmp_path / setup.scratch).iterdir()}
+        files = {path.stem: path for path in (tmp_path / setup.scratch).iterdir() if path.name != OWNER_FILE}
         assert sorted(files) == sorted(scratch_keys(setup.scratch, range(5)))
         for key, path in files.items():
             setup.format.verify(memoryview(path.read_bytes()), key)
