@@ -80,7 +80,8 @@ def plan(
 ) -> None:
     """Find the best deployments for a scenario's model, workload and SLO.
 
-    Give --gpus, --requests-per-s, or both.
+    Give --gpus, --requests-per-s, or both. For each kind of hardware, a plan takes up to a minute for a rack,
+    and a few minutes for thousands of GPUs.
     """
     from controlplane.cli import simulations
     from controlplane.cli.decisions import run_and_write

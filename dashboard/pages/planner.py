@@ -83,7 +83,8 @@ def _goal_card(values: FormValues) -> html.Section:
             kind="fields",
         ),
         checklist("plan-racks", {"yes": "Pay for whole racks"}, values.get("plan-racks", [])),
-        note="A budget gives the most throughput, and a target gives the least cost.",
+        note="A budget gives the most throughput, and a target gives the least cost. For each kind of "
+        "hardware, a plan takes up to a minute for a rack, and a few minutes for thousands of GPUs.",
     )
 
 
