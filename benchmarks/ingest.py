@@ -52,10 +52,12 @@ def backlog_targets(nodes: int, duration_s: int) -> list[TargetResult]:
 
 def cpu_target(nodes: int, duration_s: int) -> TargetResult:
     """Put the same load on the release and on today's code, and print what each kind of process takes."""
-    environments = {"the release": {"PYTHONPATH": str(release.tree()), "PYTHONSAFEPATH": "1"}, "today": {}}
     costs_us = {}
-    for label, environment in environments.items():
-        with Stack(**environment) as stack:
+    for label, is_release in ("the release", True), ("today", False):
+        with Stack() as stack:
+            if is_release:
+                release.write_command(stack.folder)
+                stack.environment["PATH"] = os.pathsep.join([str(stack.folder), stack.environment["PATH"]])
             stack.start_production()
             trial = IngestTrial(stack, label, nodes, duration_s)
             trial.run()

@@ -1,5 +1,6 @@
 """The first release, which benchmarks measure against and the upgrade tests start from."""
 
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,13 @@ def python() -> list[str]:
 def command(program: Program = "twinpath") -> list[str]:
     """Return the command that runs one of the release's programs. Add the arguments to its end."""
     return [*python(), "-c", f"from {_MODULES[program]} import app; app(prog_name={program!r})"]
+
+
+def write_command(folder: Path) -> None:
+    """Write a `twinpath` that runs the release. Today's own starts from a module that the release lacks."""
+    script = folder / "twinpath"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(command())} "$@"\n')
+    script.chmod(0o755)
 
 
 def _unpack() -> None:
