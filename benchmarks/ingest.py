@@ -1,5 +1,6 @@
 """The largest fleet that one machine can watch, what a sample costs, and what happens past the limit."""
 
+import os
 from argparse import ArgumentParser
 from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 from typing import NamedTuple
