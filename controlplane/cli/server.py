@@ -14,7 +14,7 @@ from controlplane.cli.processes import DEFAULT_DRAIN_S, DEFAULT_PORT, DEFAULT_UR
 from twin.errors import InputError
 from twin.units import MAX_PORT
 
-QUEUES = {"ticks", "work"}
+QUEUES = set(processes.THREADS_BY_QUEUE)
 Port = Annotated[int, Option(min=1, max=MAX_PORT, help="The port that the web server listens on.")]
 serve = Typer(name="serve", help="Run one process of a production control plane.", no_args_is_help=True)
 

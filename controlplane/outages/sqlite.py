@@ -1,7 +1,6 @@
 """This module checks a SQLite database's file for what SQLite would not report by itself."""
 
 import os
-import shutil
 import sqlite3
 from pathlib import Path
 
@@ -60,9 +59,9 @@ def is_full(folder: Path) -> bool:
     """Tell whether the folder's disk has run out of bytes or of files."""
     try:
         disk = os.statvfs(folder)
-        free_bytes = shutil.disk_usage(folder).free
     except OSError:
         return False
+    free_bytes = disk.f_bavail * disk.f_frsize
     has_no_inode = disk.f_files > 0 and disk.f_favail == 0
     return has_no_inode or free_bytes < MIN_FREE_BYTES
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from twin.analysis.load_scale import LoadKey, LoadScale, load_scale
+from twin.analysis.progress import Progress, ignore_progress
 from twin.analysis.refusals import require_a_request_served
 from twin.schema import Spec
 from twin.simulator.results.result import ClassResult, Result
@@ -77,7 +78,7 @@ class SearchRun(NamedTuple):
 
 def find_capacity(
     scenario: Scenario,
-    progress: Callable[[float], None] = lambda share: None,
+    progress: Progress = ignore_progress,
     lighter_shares: Sequence[float] = (),
 ) -> CapacityAndRun:
     """Search for the highest load that meets the SLO, then also run these lighter shares of that load."""

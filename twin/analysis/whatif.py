@@ -6,6 +6,7 @@ from pydantic import Field
 
 from twin.analysis.capacity import Capacity, find_capacity
 from twin.analysis.metrics import Metric, MetricValues, class_metrics_of, metrics_of
+from twin.analysis.progress import Progress, ignore_progress
 from twin.analysis.refusals import require_a_request_served, require_trace_follows_its_settings
 from twin.errors import InputError
 from twin.schema import Spec
@@ -49,9 +50,7 @@ class RunOutcome(Spec):
         return self.model_copy(update={"figures": figures, "classes": classes, "after_warm_up": False})
 
 
-def run_point(
-    scenario: Scenario, search_capacity: bool, progress: Callable[[float], None] = lambda share: None
-) -> RunOutcome:
+def run_point(scenario: Scenario, search_capacity: bool, progress: Progress = ignore_progress) -> RunOutcome:
     """Simulate the scenario as it is, or search for its highest load and report the run at that load."""
     try:
         require_trace_follows_its_settings(scenario)

@@ -25,7 +25,7 @@ from twin.analysis.advice.options import TODAY, Advice, Option, RuledOut
 from twin.analysis.advice.verdict import LEAST_SAVING, choose, verdict_of
 from twin.analysis.cache_curve.curve import cache_curve
 from twin.analysis.cache_curve.result import CacheCurve
-from twin.analysis.progress import Progress, part_of
+from twin.analysis.progress import Progress, ignore_progress, part_of
 from twin.cost.cache_capacity import caching_roles
 from twin.cost.memory import MemoryLimits
 from twin.errors import InputError
@@ -43,7 +43,7 @@ MAX_LEADER_CHECKS = 8
 
 
 @remembering_sessions()
-def advise(goal: AdviceInput, progress: Progress = lambda share: None) -> Advice:
+def advise(goal: AdviceInput, progress: Progress = ignore_progress) -> Advice:
     MemoryLimits(goal.scenario.cluster, goal.scenario.policy)  # This refuses weights that do not fit.
     rate = demand_rate_of(goal, part_of(progress, 0, DEMAND_SHARE))
     return Advisor(goal, rate, part_of(progress, DEMAND_SHARE, 1)).advise()
