@@ -30,6 +30,8 @@ class NodeLoad:
 
     specs: NodeGroup
     engines: list["EngineLoad"] = field(default_factory=list)
+    position: int = 0
+    """This is the node's index in its pool's `nodes`."""
     read_queue_tokens: int = 0
     read_bytes_per_s: float = 1
     alpha_scale: float = 1
@@ -133,6 +135,8 @@ class PoolLedger:
 
         self.engines = {load.id: load for load in loads}
         self.nodes = list(dict.fromkeys(load.node for load in loads))
+        for position, node in enumerate(self.nodes):
+            node.position = position
         self.instances = list(dict.fromkeys(load.instance for load in loads))
         rows = zip_longest(*(node.engines for node in self.nodes))
         self.engines_across_nodes = [load for row in rows for load in row if load]

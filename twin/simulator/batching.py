@@ -9,9 +9,10 @@ job joins, finishes or runs out of HBM. That is possible because each job is cha
 all of its steps, so every step in between takes the same time.
 """
 
+from array import array
+from bisect import insort
 from collections.abc import Callable
 from functools import partial
-from heapq import heappop, heappush
 from math import ceil, isnan
 
 from twin.cost.batches import DecodeBatch, PrefillBatch
@@ -55,8 +56,8 @@ class BatchingInstance:
         """These jobs have arrived at a colocated instance, and join its queues before `_gathered_step`."""
         self._gathered_step = 0
         self._finishing_at: dict[int, list[Job]] = {}
-        self._finishing_steps: list[int] = []
-        """The keys of `_finishing_at` are kept here as a heap."""
+        self._finishing_steps = array("q")
+        """The keys of `_finishing_at` are kept here in order."""
 
         # Step number `_step` began at `_step_began_s`, and each step since has taken `_step_s`.
         self._step = 0
@@ -264,7 +265,7 @@ class BatchingInstance:
                 self._joining.append(job)
 
     def _end_answers(self) -> None:
-        for job in self._finishing_at.pop(heappop(self._finishing_steps)):
+        for job in self._finishing_at.pop(self._finishing_steps.pop(0)):
             self._leave(job, self.queues[job.engine.rank])
             job.events.finished(job)
 
@@ -294,7 +295,7 @@ class BatchingInstance:
                 finishing.append(job)
             else:
                 self._finishing_at[job.last_step] = [job]
-                heappush(self._finishing_steps, job.last_step)
+                insort(self._finishing_steps, job.last_step)
         self._running += len(joined)
         return joined
 

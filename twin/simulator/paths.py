@@ -272,9 +272,8 @@ class Paths:
     def _use_local_caches(self, path: KvPath, hits: LocalHits) -> None:
         hit_tokens = path.request.hit_tokens
         path.local_hits = hits
-        path.prefill_read_bytes = (
-            self.bytes_of(hit_tokens - _tokens_in(hits)) if _tokens_in(hits) < hit_tokens else 0
-        )
+        read_tokens = hit_tokens - _tokens_in(hits)
+        path.prefill_read_bytes = self.bytes_of(read_tokens) if read_tokens > 0 else 0
         path.inbound_bytes = self.bytes_of(hit_tokens - hits.hbm) if hits.hbm < hit_tokens else 0
 
 

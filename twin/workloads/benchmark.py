@@ -3,7 +3,7 @@
 A trajectory here is one client's requests. All clients start at once, so a run opens with a burst.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import cycle
 from math import ceil
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.specs.workload import Benchmark, Lengths, Workload, bounds_of
-from twin.workloads.trajectory import TurnTable
+from twin.workloads.trajectory import Turn, TurnTable
 
 
 class SharedPrefixes:
@@ -44,8 +44,9 @@ class SharedPrefixTurns(TurnTable):
     def block_tokens(self) -> int:
         return self._prefixes.block_tokens
 
-    def _blocks(self) -> Iterable[Sequence[int]]:
-        return map(self._prefixes.blocks_of, self._groups, self.input_tokens)
+    def starting_at(self, first_turn: int) -> Iterator[Turn]:
+        for turn, group in zip(super().starting_at(first_turn), self._groups[first_turn:], strict=True):
+            yield turn._replace(blocks=self._prefixes.blocks_of(group, turn.input_tokens))
 
 
 def benchmark_turns(

@@ -228,8 +228,8 @@ def _generate_sample(workload: Workload, seed: int, block_tokens: int) -> list[T
 def _mean_request_of(sample: list[TurnTable], pause_s: float) -> MeanRequest:
     requests = sum(map(len, sample))
     return MeanRequest(
-        input_tokens=sum(sum(turns.input_tokens) for turns in sample) / requests,
-        hit_tokens=sum(sum(turns.hit_tokens) for turns in sample) / requests,
-        output_tokens=sum(sum(turns.output_tokens) for turns in sample) / requests,
+        input_tokens=sum(int(turns.input_tokens.sum()) for turns in sample) / requests,
+        hit_tokens=sum(int(turns.hit_tokens.sum()) for turns in sample) / requests,
+        output_tokens=sum(int(turns.output_tokens.sum()) for turns in sample) / requests,
         pause_s=pause_s,
     )

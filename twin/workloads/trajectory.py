@@ -1,13 +1,12 @@
 """The one form that every workload takes: trajectories, each a sequence of one agent's turns."""
 
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import islice, repeat
+from itertools import starmap
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 
 class Turn(NamedTuple):
@@ -23,8 +22,11 @@ class Turn(NamedTuple):
     """Each id names a block of the prompt and all before it. A turn with ids has its hit worked out."""
 
 
-_turn_of = partial(tuple.__new__, Turn)
-"""This is `Turn._make` without its call of Python code, which a run would make for every request."""
+_ROW = Struct("=iiid")
+_ROW_DTYPE = np.dtype(
+    [("input_tokens", "i4"), ("output_tokens", "i4"), ("hit_tokens", "i4"), ("think_s", "f8")]
+)
+"""These both describe a `Turn` with no block ids, as a `TurnTable` packs it."""
 
 
 class CachedHistory(NamedTuple):
@@ -88,18 +90,35 @@ def prompts_of(trajectory: Trajectory, cached_blocks: set[int]) -> Iterator[Prom
 
 
 class TurnTable:
-    """One trajectory's turns, stored by column at 12 or 20 bytes a turn, since a run may hold millions.
+    """One trajectory's turns, packed in rows of 20 bytes, since a run may hold millions.
 
     Iterating over the table makes each `Turn` as it is needed.
     """
 
-    __slots__ = ("hit_tokens", "input_tokens", "output_tokens", "think_s")
+    __slots__ = ("_packed",)
 
     def __init__(self, input_tokens: ArrayLike, output_tokens: ArrayLike, hit_tokens: ArrayLike) -> None:
-        self.input_tokens = _int_column(input_tokens)
-        self.output_tokens = _int_column(output_tokens)
-        self.hit_tokens = _int_column(hit_tokens)
-        self.think_s: array[float] | None = None
+        rows = np.zeros(np.size(input_tokens), _ROW_DTYPE)
+        rows["input_tokens"] = input_tokens
+        rows["output_tokens"] = output_tokens
+        rows["hit_tokens"] = hit_tokens
+        self._packed = bytearray(rows.tobytes())
+
+    @property
+    def input_tokens(self) -> NDArray[np.int64]:
+        return self._rows()["input_tokens"].astype(np.int64)
+
+    @property
+    def output_tokens(self) -> NDArray[np.int64]:
+        return self._rows()["output_tokens"].astype(np.int64)
+
+    @property
+    def hit_tokens(self) -> NDArray[np.int64]:
+        return self._rows()["hit_tokens"].astype(np.int64)
+
+    @property
+    def think_s(self) -> NDArray[np.float64]:
+        return self._rows()["think_s"].astype(np.float64)
 
     @property
     def block_tokens(self) -> int:
@@ -111,38 +130,22 @@ class TurnTable:
         return Trajectory(turns, block_tokens=self.block_tokens)
 
     def set_think_times(self, think_s: ArrayLike) -> None:
-        self.think_s = array("d", np.asarray(think_s, np.double).tobytes())
+        self._rows()["think_s"] = think_s
 
     def append(self, turn: Turn) -> None:
         """Add a turn that has no block ids."""
-        if self.think_s is None:
-            self.think_s = array("d", repeat(0.0, len(self)))
-        self.input_tokens.append(turn.input_tokens)
-        self.output_tokens.append(turn.output_tokens)
-        self.hit_tokens.append(turn.hit_tokens)
-        self.think_s.append(turn.think_s)
+        self._packed += _ROW.pack(turn.input_tokens, turn.output_tokens, turn.hit_tokens, turn.think_s)
 
     def __len__(self) -> int:
-        return len(self.input_tokens)
+        return len(self._packed) // _ROW.size
 
     def __iter__(self) -> Iterator[Turn]:
-        return map(_turn_of, self._rows())
+        return self.starting_at(0)
 
     def starting_at(self, first_turn: int) -> Iterator[Turn]:
         """Yield the turns from index `first_turn` on, without making those before it."""
-        return map(_turn_of, islice(self._rows(), first_turn, None))
+        rest = self._packed[first_turn * _ROW.size :] if first_turn else self._packed
+        return starmap(Turn, _ROW.iter_unpack(rest))
 
-    def _rows(self) -> Iterator[tuple[int, int, int, float, Sequence[int]]]:
-        """Return each turn's values in the order of `Turn`'s fields."""
-        think_s = repeat(0.0) if self.think_s is None else self.think_s
-        return zip(
-            self.input_tokens, self.output_tokens, self.hit_tokens, think_s, self._blocks(), strict=False
-        )
-
-    def _blocks(self) -> Iterable[Sequence[int]]:
-        return repeat(())
-
-
-def _int_column(values: ArrayLike) -> "array[int]":
-    """Return the values as an `array`, which yields plain ints and has less overhead than NumPy's."""
-    return array("i", np.asarray(values, np.intc).tobytes())
+    def _rows(self) -> NDArray[np.void]:
+        return np.frombuffer(self._packed, _ROW_DTYPE)

@@ -51,10 +51,11 @@ class Balanced(PlacementPolicy):
         """Take the least loaded engine that is within beta, preferring nodes with a short read queue."""
         # Ties go round the nodes. Otherwise a lightly loaded cluster would use only its first node.
         nodes = self.prefill.nodes
-        nodes_in_turn = nodes[self._next_node :] + nodes[: self._next_node]
-        least_loaded = nodes_in_turn[0]
+        first = self._next_node if self._next_node < len(nodes) else 0
+        least_loaded = nodes[first]
         preferred = None
-        for node in nodes_in_turn:
+        for position in range(first - len(nodes), first):
+            node = nodes[position]
             if node.fewest_tokens < least_loaded.fewest_tokens:
                 least_loaded = node
             is_better = preferred is None or node.fewest_tokens < preferred.fewest_tokens
@@ -64,7 +65,7 @@ class Balanced(PlacementPolicy):
             preferred = least_loaded
         if preferred.fewest_tokens > thresholds.beta_tokens:
             return None
-        self._next_node = nodes.index(preferred) + 1
+        self._next_node = preferred.position + 1
         return preferred.least_loaded
 
     def choose_colocated_engine(self, ticket: Ticket, thresholds: Thresholds) -> EngineLoad | None:
