@@ -1,5 +1,6 @@
 """A tick takes only so many samples. When more wait, it takes each source's newest, and the oldest of all."""
 
+from math import ceil
 from typing import NamedTuple
 
 from django.db.models import OuterRef, QuerySet, Subquery
@@ -15,6 +16,9 @@ SPARE_NODE_SAMPLES = 2000
 """A tick also takes as many samples as hold this many nodes, with which it catches up."""
 MIN_SPARE_SAMPLES = 20
 NODES_IN_A_SMALL_SAMPLE = 8
+FOLD_BUDGET_S = 1.2
+"""A tick whose fold takes this long still ends within two seconds."""
+MIN_CATCH_UP_SHARE = 0.05
 
 
 class WaitingSample(NamedTuple):
@@ -52,13 +56,25 @@ def label_older_rows(cluster: Cluster, now: float) -> None:
 
 def next_batch(cluster: Cluster, state: ClusterState, newest_too: bool = True) -> Batch:
     limit = _limit(state)
-    oldest = _read(waiting(cluster)[: limit + 1])
-    if len(oldest) <= limit:
+    if newest_too:
+        limit = ceil(limit * state.catch_up_share)
+    oldest = _read(waiting(cluster)[:limit])
+    if len(oldest) < limit:
         return Batch(sorted(oldest))
-    first_left = oldest.pop()
     taken = {sample.id for sample in oldest}
     newest = _newest_of_each_source(cluster) if newest_too else []
-    return Batch(sorted(oldest), [sample for sample in newest if sample.id not in taken], first_left.at)
+    overtaking = [sample for sample in newest if sample.id not in taken]
+    left = waiting(cluster).exclude(pk__in=listed(sample.id for sample in oldest + overtaking))
+    backlog_from = left.values_list("at", flat=True).first()
+    if backlog_from is None:
+        return Batch(sorted(oldest + overtaking))
+    return Batch(sorted(oldest), overtaking, backlog_from)
+
+
+def next_catch_up_share(share: float, fold_s: float) -> float:
+    """After a slow fold, take fewer of the oldest samples, since the live view waits for them too."""
+    within_budget = share * FOLD_BUDGET_S / fold_s
+    return min(1, max(MIN_CATCH_UP_SHARE, within_budget))
 
 
 def _limit(state: ClusterState) -> int:

@@ -217,7 +217,10 @@ def fold_new_samples(
     """
     with _folding_turn(cluster) as old:
         cluster.refresh_from_db()
+        started = time.perf_counter()
         state, fold = _fold(cluster, old, now, newest_too=True)
+        fold_s = time.perf_counter() - started
+        state.catch_up_share = backlog.next_catch_up_share(state.catch_up_share, fold_s)
         assessment = state.advance(now)
         status = state.status(now, assessment)
         columns = _columns(cluster, old, state, status, now)

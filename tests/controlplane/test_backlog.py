@@ -86,6 +86,42 @@ def test_a_boot_remembers_only_its_newest_gaps(monkeypatch):
     assert numbers.gaps == [[13, 13], [15, 15], [17, 17]]
 
 
+def test_after_a_slow_tick_the_live_view_waits_for_fewer_old_samples(cluster, clock, agent, monkeypatch):
+    monkeypatch.setattr(backlog, "SPARE_NODE_SAMPLES", 38)
+    host = agent()
+    send(host, 1, clock.now - 200)
+    clock.tick(0)
+    for number in range(2, 202):
+        send(host, number, clock.now - 201 + number)
+
+    def samples_folded_by_a_tick(budget_s):
+        monkeypatch.setattr(backlog, "FOLD_BUDGET_S", budget_s)
+        before = telemetry.samples_waiting(cluster)
+        clock.tick(0)
+        assert telemetry.status_of(cluster).at == clock.now
+        return before - telemetry.samples_waiting(cluster)
+
+    assert samples_folded_by_a_tick(budget_s=0) == 41
+    assert samples_folded_by_a_tick(budget_s=0) == 2
+    assert samples_folded_by_a_tick(budget_s=HOUR_S) == 2
+    assert samples_folded_by_a_tick(budget_s=HOUR_S) == 40
+
+
+def test_a_slow_tick_that_takes_every_sample_does_not_say_that_history_is_behind(
+    cluster, clock, agent, monkeypatch
+):
+    monkeypatch.setattr(backlog, "SPARE_NODE_SAMPLES", 6)
+    monkeypatch.setattr(backlog, "FOLD_BUDGET_S", 0)
+    hosts = [agent(name) for name in ("prefill-0", "prefill-1", "prefill-2")]
+    for number in range(1, 4):
+        clock.now += 1
+        for host in hosts:
+            send(host, number, clock.now)
+        clock.tick(0)
+        assert telemetry.status_of(cluster).history_behind_s == 0
+    assert bytes_in_history(cluster) == 9
+
+
 def test_in_a_backlog_the_live_view_is_current_and_history_catches_up(
     cluster, clock, agent, operator, monkeypatch
 ):

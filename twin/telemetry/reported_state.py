@@ -58,6 +58,8 @@ class ReportedState(Message):
     """These sources have ended on purpose, so an earlier sample that comes late must not bring one back."""
     backlog_from: float | None = None
     """The last tick left samples for later, and the oldest of them was taken at this time."""
+    catch_up_share: float = 1
+    """While ticks are slow, each takes only this share of the usual number of the oldest samples."""
     roster: Roster = Field(default_factory=Roster)
     pods: KnownPods = Field(default_factory=KnownPods)
     _declaration: Declaration = PrivateAttr(UNDECLARED)
