@@ -43,8 +43,7 @@ def _prepare_sqlite(check_every_page: bool) -> None:
         if check_every_page:
             sqlite.require_sound(connection.connection)
         if _has_pending_migrations():
-            # Django may commit a migration before its record of it, and a kill in between would leave a
-            # database that no version opens. SQLite's foreign keys cannot be turned off in a transaction.
+            # SQLite's foreign keys cannot be turned off once the transaction has begun.
             with connection.constraint_checks_disabled(), transaction.atomic():
                 _migrate()
 
@@ -65,6 +64,10 @@ def _has_pending_migrations() -> bool:
 
 
 def _migrate() -> None:
-    from django.core.management import call_command
+    from django.db import connection
 
-    call_command("migrate", verbosity=0, skip_checks=True)
+    from controlplane.migrating import AtomicExecutor
+
+    executor = AtomicExecutor(connection)
+    executor.loader.check_consistent_history(connection)
+    executor.migrate(executor.loader.graph.leaf_nodes())

@@ -50,6 +50,23 @@ tests:
               description: A web process's /readyz says whether the disk is full or the database is read-only.
       - {alertname: TwinpathDatabaseUnwritable, eval_time: 5m, exp_alerts: []}
 
+  - name: a long backlog alerts, and dropped samples alert only while they are news
+    interval: 1m
+    input_series:
+      - {series: 'twinpath_history_behind_seconds{instance="a", cluster="c", basis="measured"}', values: 0+60x30}
+      - {series: 'twinpath_samples_dropped{instance="a", cluster="c", basis="measured"}', values: 7x9 20x20}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{cluster="c", alertstate="firing"})', eval_time: 9m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{cluster="c", alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="TwinpathHistoryBehind"}', value: 1}
+          - {labels: '{alertname="TwinpathSamplesDropped"}', value: 1}
+      - expr: count by (alertname) (ALERTS{cluster="c", alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="TwinpathHistoryBehind"}', value: 1}
+
   - name: a cluster whose ticks stop, or never began, alerts once for two web processes
     interval: 1m
     input_series:

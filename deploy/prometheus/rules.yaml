@@ -31,6 +31,21 @@ groups:
           summary: The cluster {{ $labels.cluster }} gets no ticks, so its plan and its alerts stand still.
           description: Check the clock, the workers of the queue "ticks", and Redis.
 
+      - alert: TwinpathHistoryBehind
+        expr: max by (cluster, basis) (twinpath_history_behind_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The history of {{ $labels.cluster }} is {{ $value | humanizeDuration }} behind.
+          description: If that grows, the workers need more CPU. Samples are dropped once too many wait.
+
+      - alert: TwinpathSamplesDropped
+        expr: max by (cluster, basis) (delta(twinpath_samples_dropped[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Some samples of {{ $labels.cluster }} will never reach its history.
+          description: The cluster's Overview gives the reason.
+
       - alert: TwinpathAlertsUndelivered
         expr: |
           max by (destination) (twinpath_alert_delivery_failing) > 0

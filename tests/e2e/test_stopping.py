@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks.ports import free_port
 from benchmarks.stack import Process, eventually
+from tests.support import program
 
 STUBBORN_CHILD = """
 import signal, subprocess
@@ -34,7 +35,7 @@ def record_or_die(recorder, app, name):
         os.kill(os.getpid(), 9)
     record(recorder, app, name)
 MigrationRecorder.record_applied = record_or_die
-start_django()
+start_django(migrate=True)
 """
 
 
@@ -91,6 +92,16 @@ def test_no_descendant_outlives_its_parent_and_a_childs_death_is_reported(stack,
     family = job.family()
     job.popen.kill()
     wait_until_gone(family)
+
+
+def test_a_migration_of_postgresql_that_is_killed_can_be_run_again(stack):
+    program("initdb")
+    program("redis-server")
+    stack.start_stores()
+    killed = start_as_a_job(stack, sys.executable, "-c", KILLED_BEFORE_A_MIGRATION_IS_RECORDED)
+    assert killed.popen.wait() == -signal.SIGKILL
+    stack.output("migrate")
+    assert stack.token("viewer")
 
 
 def test_a_home_has_one_control_plane_which_kill_9_frees(stack):
