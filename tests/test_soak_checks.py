@@ -66,7 +66,7 @@ def record():
         footprints={
             "gateway": [Footprint(50 * MB, 5)] * 10
             + [Footprint(100 * MB, 20)] * 20
-            + [Footprint(105 * MB, 20)] * 20
+            + [Footprint(104 * MB, 20)] * 20
         },
     )
 
@@ -144,8 +144,8 @@ DOCTORED = {
     "a wrong answer during a fault": ("Requests", "garbled", add_request(RequestOutcome.GARBLED, 99)),
     "a stream cut by another fault": ("Requests", "cut", add_request(RequestOutcome.CUT, 199)),
     "no request": ("Requests", "no request", lambda record: record.requests.clear()),
-    "a leak": ("Memory of gateway", "+7.0% steadily", leak_a_little_each_second),
-    "a leap in memory": ("Memory of gateway", "116.0 MB", end_with(Footprint(116 * MB, 20))),
+    "a leak": ("Memory of gateway", "(+7.0%)", leak_a_little_each_second),
+    "a leap in memory": ("Memory of gateway", "106.0 MB", end_with(Footprint(106 * MB, 20))),
     "a leak of sockets": ("Memory of gateway", "31 open", end_with(Footprint(100 * MB, 31))),
     "a crash": ("Crashes", "status 1", lambda record: record.exits.append(Exit("clock", 1, 199, 201))),
     "an agent that gives up": (

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from math import isclose
-from statistics import median
 from typing import NamedTuple
 
 from benchmarks.soaking.record import Footprint, Record, RequestOutcome, WriteOutcome
@@ -12,9 +11,7 @@ from benchmarks.soaking.schedule import TARGETS, Kind
 
 SUM_TOLERANCE = 1e-9
 """Sums differ by this share at most if they have the same terms in another order."""
-MAX_STEADY_GROWTH = 0.05
-MAX_TOTAL_GROWTH = 0.15
-"""A peak, as from a long outage's backlog, raises a process's memory in one step, which Python keeps."""
+MAX_MEMORY_GROWTH = 0.05
 MAX_MORE_OPEN_FILES = 10
 """Connections come and go by about this many, as agents move between the web processes."""
 BAD_INPUT_STATUS = 2
@@ -143,28 +140,18 @@ def check_requests(record: Record) -> Verdict:
 
 
 def check_memory(name: str, footprints: list[Footprint]) -> Verdict:
-    """Compare the run's tenths, each by its lowest reading. The first two are for warming up.
-
-    A leak raises most tenths above the one before, so the steady growth is their median rise, over the run.
-    """
+    """Compare the run's last tenth with its third, each by its lowest reading. Two are for warming up."""
     size = len(footprints) // 10
-    tenths = [_floor_of(footprints[number * size : (number + 1) * size]) for number in range(2, 10)]
-    early = tenths[0]
-    late = tenths[-1]
-    rises = [after.resident_bytes - before.resident_bytes for before, after in pairwise(tenths)]
-    steady_growth = median(rises) * len(rises) / early.resident_bytes
-    total_growth = sum(rises) / early.resident_bytes
+    early = _floor_of(footprints[2 * size : 3 * size])
+    late = _floor_of(footprints[-size:])
+    growth = late.resident_bytes / early.resident_bytes - 1
     figure = (
-        f"{early.resident_bytes / 1e6:.1f} to {late.resident_bytes / 1e6:.1f} MB, "
-        f"{steady_growth:+.1%} steadily; {early.open_files} to {late.open_files} open files"
+        f"{early.resident_bytes / 1e6:.1f} to {late.resident_bytes / 1e6:.1f} MB ({growth:+.1%}); "
+        f"{early.open_files} to {late.open_files} open files"
     )
-    has_grown = (
-        steady_growth > MAX_STEADY_GROWTH
-        or total_growth > MAX_TOTAL_GROWTH
-        or late.open_files > early.open_files + MAX_MORE_OPEN_FILES
-    )
+    has_grown = growth > MAX_MEMORY_GROWTH or late.open_files > early.open_files + MAX_MORE_OPEN_FILES
     violations = [Violation(f"{name} grew from {figure}")] if has_grown else []
-    goal = f"{MAX_TOTAL_GROWTH:+.0%}, {MAX_STEADY_GROWTH:+.0%} steadily; +{MAX_MORE_OPEN_FILES} files"
+    goal = f"{MAX_MEMORY_GROWTH:+.0%}; +{MAX_MORE_OPEN_FILES} files"
     return Verdict(f"Memory of {name}", figure, goal, violations)
 
 

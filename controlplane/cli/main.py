@@ -17,6 +17,8 @@ from twin.io.terminal import warn
 
 # Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# In the servers that a command starts, glibc would otherwise keep each thread's peak of memory apart.
+os.environ.setdefault("MALLOC_ARENA_MAX", "1")
 
 # Each command is the function or the Typer of that name, in this module of `controlplane.cli`.
 _CONTROL_PLANE_COMMANDS = {

@@ -1,6 +1,7 @@
 """The quick reader of samples accepts nothing that Pydantic refuses, and reads the same values."""
 
 import json
+import weakref
 from copy import deepcopy
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from benchmarks.fleet import readings_json, sample_json
 from twin.specs.messages import Samples
 from twin.specs.quick_samples import read_message, unpack
 from twin.specs.sample import Sample
-from twin.telemetry.arrivals import Arrival
+from twin.telemetry.arrivals import SUMMED_AT_ONCE, Arrival
 from twin.telemetry.cluster_state import ClusterState, Status
 from twin.telemetry.stored_aggregates import encode_aggregate
 from twin.telemetry.stored_state import decode_state, decode_status, encode_state, split
@@ -96,3 +97,17 @@ def test_a_state_of_an_earlier_version_is_stored_again_whole_and_as_pydantic_rea
         assert reread.model_dump() == state.model_dump()
     status = state.status(100).model_dump_json()
     assert decode_status(split(status), Status) == Status.model_validate_json(status)
+
+
+def test_a_long_backlog_is_summed_without_keeping_its_samples_in_memory():
+    alive = []
+
+    def arrivals():
+        for second in range(1, 500):
+            sample = Sample(boot_id="b", sequence=second, taken_at=second, interval_s=1, queued={"reads": 2})
+            alive.append(weakref.ref(sample))
+            assert sum(each() is not None for each in alive) <= SUMMED_AT_ONCE + 1
+            yield Arrival("gateway", sample, second)
+
+    for_history = ClusterState().add_all(arrivals())
+    assert [each.queued["reads"].value for each in for_history.values()] == [2] * 499

@@ -1,5 +1,7 @@
 """A tick's samples are summed in groups that cover the same seconds, which is quicker than one by one."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -39,7 +41,7 @@ class SampleGroup:
     def __init__(self) -> None:
         self.newest_at = -inf
         self.intervals_s: list[float] = []
-        self._total = ClusterAggregate()
+        self.aggregate = ClusterAggregate()
         self._samples: list[Sample] = []
         self._loads: list[NodeLoad] = []
 
@@ -48,14 +50,37 @@ class SampleGroup:
         self.intervals_s.append(sample.interval_s)
         self._samples.append(sample)
         self._loads += loads
-        if len(self._samples) >= SUMMED_AT_ONCE or len(self._loads) >= SUMMED_AT_ONCE:
-            self._sum_up()
 
-    def aggregate(self) -> ClusterAggregate:
-        self._sum_up()
-        return self._total
-
-    def _sum_up(self) -> None:
-        self._total.merge(ClusterAggregate.of_all(self._samples, self._loads))
+    def sum_up(self) -> None:
+        """Add the samples so far to the aggregate, and let go of them."""
+        self.aggregate.merge(ClusterAggregate.of_all(self._samples, self._loads))
         self._samples = []
         self._loads = []
+
+
+class SampleGroups:
+    """The groups of one tick hold only a few samples between them, however many seconds a backlog has."""
+
+    def __init__(self) -> None:
+        self._by_use = defaultdict[SampleUse, SampleGroup](SampleGroup)
+        self._unsummed_groups: set[SampleGroup] = set()
+        self._unsummed_nodes = 0
+
+    def add(self, use: SampleUse, sample: Sample, loads: list[NodeLoad], at: float) -> None:
+        group = self._by_use[use]
+        group.add(sample, loads, at)
+        self._unsummed_groups.add(group)
+        self._unsummed_nodes += max(1, len(loads))
+        if self._unsummed_nodes >= SUMMED_AT_ONCE:
+            self._sum_up()
+
+    def take(self) -> Iterator[tuple[SampleUse, SampleGroup]]:
+        """Yield each group with its aggregate complete, and let go of it."""
+        self._sum_up()
+        for use in list(self._by_use):
+            yield use, self._by_use.pop(use)
+
+    def _sum_up(self) -> None:
+        while self._unsummed_groups:
+            self._unsummed_groups.pop().sum_up()
+        self._unsummed_nodes = 0

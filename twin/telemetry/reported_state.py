@@ -11,7 +11,7 @@ from pydantic import Field, PrivateAttr
 from twin.schema import Message
 from twin.specs.sample import Sample
 from twin.telemetry.aggregates import ClusterAggregate, seconds_covered
-from twin.telemetry.arrivals import Arrival, SampleGroup, SampleUse
+from twin.telemetry.arrivals import Arrival, SampleGroups, SampleUse
 from twin.telemetry.declaration import UNDECLARED, Declaration
 from twin.telemetry.interpretation import (
     NO_DECLARED_ROLES,
@@ -98,14 +98,15 @@ class ReportedState(Message):
         A sample that is older than its source's latest changes no view here, but history still needs it.
         """
         has_store = self.declaration.has_store
-        groups = defaultdict[SampleUse, SampleGroup](SampleGroup)
+        groups = SampleGroups()
         for arrival in arrivals:
             sample = self._interpret(arrival.sample, roles, has_store)
             loads = [load_of(node) for node in sample.nodes]
-            groups[self._take(arrival, sample, loads, has_store)].add(sample, loads, arrival.at)
+            use = self._take(arrival, sample, loads, has_store)
+            groups.add(use, sample, loads, arrival.at)
         for_history = defaultdict[range, ClusterAggregate](ClusterAggregate)
-        for use, group in groups.items():
-            aggregate = group.aggregate()
+        for use, group in groups.take():
+            aggregate = group.aggregate
             if use.sets_usual_hit_rate:
                 self._update_usual_hit_rate(aggregate, group.newest_at, fmean(group.intervals_s))
             for second in use.live_seconds[-MAX_SECONDS_OF_A_SAMPLE:]:
