@@ -22,17 +22,21 @@ def start_django(migrate: bool = False) -> None:
     load_settings()
     from django.db import connection
 
+    from controlplane import migrating
+
     if connection.vendor == "sqlite":
         _prepare_sqlite(check_every_page=migrate)
     elif _has_pending_migrations():
         if not migrate:
             raise InputError("the database is not at this version's schema; run `twinpath migrate`")
-        _migrate()
+        with migrating.postgresql_schema_lock():
+            migrating.apply_pending()
 
 
 def _prepare_sqlite(check_every_page: bool) -> None:
     from django.db import connection, connections, transaction
 
+    from controlplane import migrating
     from controlplane.home import schema_lock
     from controlplane.outages import sqlite
 
@@ -45,7 +49,7 @@ def _prepare_sqlite(check_every_page: bool) -> None:
         if _has_pending_migrations():
             # SQLite's foreign keys cannot be turned off once the transaction has begun.
             with connection.constraint_checks_disabled(), transaction.atomic():
-                _migrate()
+                migrating.apply_pending()
 
 
 def _has_pending_migrations() -> bool:
@@ -61,13 +65,3 @@ def _has_pending_migrations() -> bool:
             f"the database is from a newer Twinpath (it has {app}.{migration}); upgrade Twinpath"
         )
     return bool(executor.migration_plan(loader.graph.leaf_nodes()))
-
-
-def _migrate() -> None:
-    from django.db import connection
-
-    from controlplane.migrating import AtomicExecutor
-
-    executor = AtomicExecutor(connection)
-    executor.loader.check_consistent_history(connection)
-    executor.migrate(executor.loader.graph.leaf_nodes())

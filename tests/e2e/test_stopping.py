@@ -94,13 +94,15 @@ def test_no_descendant_outlives_its_parent_and_a_childs_death_is_reported(stack,
     wait_until_gone(family)
 
 
-def test_a_migration_of_postgresql_that_is_killed_can_be_run_again(stack):
+def test_a_migration_of_postgresql_that_is_killed_can_be_run_again_and_twice_at_once(stack):
     program("initdb")
     program("redis-server")
     stack.start_stores()
     killed = start_as_a_job(stack, sys.executable, "-c", KILLED_BEFORE_A_MIGRATION_IS_RECORDED)
     assert killed.popen.wait() == -signal.SIGKILL
-    stack.output("migrate")
+    both = [start_as_a_job(stack, "twinpath", "migrate") for _ in range(2)]
+    for each in both:
+        assert each.popen.wait() == 0, each.log.read_text()
     assert stack.token("viewer")
 
 
