@@ -1,5 +1,6 @@
 """The REST API gathers each app's router, checks tokens, and gives every error one shape."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 from mimetypes import guess_type
 from pathlib import Path
@@ -76,6 +77,22 @@ class _FastJsonRenderer(JSONRenderer):
         return to_json(data, inf_nan_mode="null")
 
 
+def _refusing_unknown_parameters(run: Any) -> Callable[..., Any]:
+    """Wrap an operation's `run`. If a write ignored a misspelt `dry_run`, it would make the change."""
+    queries = [model for model in run.__self__.models if model.__ninja_param_source__ == "query"]
+    known = [name for query in queries for name in query.__ninja_flatten_map__]
+
+    def run_or_refuse(request: HttpRequest, **path_values: str) -> Any:
+        unknown = [name for name in request.GET if name not in known]
+        if request.method == "GET" or not unknown:
+            return run(request, **path_values)
+        takes = " and ".join(known) or "none"
+        detail = f"{unknown[0]!r:.80} is not a parameter of this request, which takes {takes}"
+        return failure(HTTPStatus.UNPROCESSABLE_ENTITY, detail)
+
+    return run_or_refuse
+
+
 api = DocumentedApi(
     title="Twinpath",
     version="1",
@@ -86,6 +103,7 @@ api = DocumentedApi(
     throttle=AuthRateThrottle("200/s"),
     docs=Swagger(settings={"validatorUrl": None}),
 )
+api.add_decorator(_refusing_unknown_parameters, mode="view")
 for router in _ROUTERS:
     api.add_router("", router)
 

@@ -20,6 +20,7 @@ from twin.errors import InputError
 from twin.io.scratch import scratch_folder
 
 NOT_EMPTY = "the database is not empty; restore into a new one, or a new TWINPATH_HOME"
+_ARCHIVE_START = b"PGDMP"
 _SQLITE_SUFFIXES = ("-wal", "-shm", "-journal", "")
 """A database is these files. A log that stayed behind would be replayed into the restored one."""
 
@@ -52,8 +53,15 @@ def load(file: Path) -> Path | None:
         return _load_sqlite(file)
     if connection.introspection.table_names():
         raise InputError(NOT_EMPTY)
+    if file.is_file() and not _is_an_archive(file):
+        raise InputError(f"{file} is not a backup of PostgreSQL; one of SQLite restores only into SQLite")
     with _postgres_tool("pg_restore", "--single-transaction", "--no-owner", "--no-acl", str(file.resolve())):
         return None
+
+
+def _is_an_archive(file: Path) -> bool:
+    with file.open("rb") as backup:
+        return backup.read(len(_ARCHIVE_START)) == _ARCHIVE_START
 
 
 @contextmanager

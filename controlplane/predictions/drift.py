@@ -2,6 +2,7 @@
 
 import time
 
+from controlplane import side_process
 from controlplane.access.actors import Actor
 from controlplane.access.models import AuditEntry
 from controlplane.clusters import services as clusters
@@ -100,7 +101,7 @@ def _observe(cluster: Cluster, since: float, now: float) -> Observation:
 
 
 def _store_prediction(cluster: Cluster, observation: Observation, since: float, until: float) -> None:
-    predicted = predict(observation.scenario).metrics
+    predicted = side_process.call(predict, observation.scenario).metrics
     cluster.predictions.create(
         since=since,
         until=until,

@@ -65,14 +65,14 @@ class Socket(AsyncWebsocketConsumer):
     def header(self, name: bytes) -> str:
         return dict(self.scope["headers"]).get(name, b"").decode("latin-1")
 
-    def follow_feed(self, with_ticks: bool = True) -> None:
+    def follow_feed(self, with_ticks: bool = True, at_least_every_s: float | None = None) -> None:
         """Have `on_change` called soon, and again at each change, until the socket disconnects."""
-        self._feed_task = asyncio.create_task(self._follow_feed(with_ticks))
+        self._feed_task = asyncio.create_task(self._follow_feed(with_ticks, at_least_every_s))
 
-    async def _follow_feed(self, with_ticks: bool) -> None:
+    async def _follow_feed(self, with_ticks: bool, at_least_every_s: float | None) -> None:
         """A socket that no longer follows the feed is closed, so that its peer connects again."""
         try:
-            await change_feed.follow(self.on_change, with_ticks)
+            await change_feed.follow(self.on_change, with_ticks, at_least_every_s)
         except DatabaseError as error:
             await self._close_for_outage(error)
         except Exception as error:

@@ -13,10 +13,13 @@ from controlplane.sockets.database import query
 from controlplane.sockets.feed import ClusterVersions, FeedSnapshot
 
 REAUTHORISE_AFTER_S = 2
+PUSH_AGAIN_AFTER_S = 4
+"""Ticks that have stopped change no version, and the page must still be told of them."""
 
 
 class BrowserSocket(Socket):
     _sent_versions: ClusterVersions | None = None
+    _sent_at = 0.0
 
     def __init__(self, render: Callable[[int, ClusterVersions], str]) -> None:
         """`render` makes the message from the cluster's id and versions."""
@@ -28,7 +31,7 @@ class BrowserSocket(Socket):
         is_same_origin = urlsplit(self.header(b"origin")).netloc == self.header(b"host")
         if is_same_origin and await query(self._authorise):
             await self.accept()
-            self.follow_feed()
+            self.follow_feed(at_least_every_s=PUSH_AGAIN_AFTER_S)
         else:
             await self.close()
 
@@ -55,6 +58,7 @@ class BrowserSocket(Socket):
         versions = snapshot.clusters.get(self._cluster_id)
         if versions is None or not await self._is_still_authorised():
             await self.close()
-        elif versions != self._sent_versions:
+        elif versions != self._sent_versions or time.monotonic() >= self._sent_at + PUSH_AGAIN_AFTER_S:
+            self._sent_at = time.monotonic()
             await self.send_if_open(await query(self._render, self._cluster_id, versions))
             self._sent_versions = versions

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -53,7 +54,10 @@ class ChangeFeed:
         self._tokens_due_at_poll = 0
 
     async def follow(
-        self, on_change: Callable[[FeedSnapshot], Awaitable[None]], with_ticks: bool = True
+        self,
+        on_change: Callable[[FeedSnapshot], Awaitable[None]],
+        with_ticks: bool = True,
+        at_least_every_s: float | None = None,
     ) -> None:
         """Call `on_change` at each change, for ever. A slow listener skips changes, and delays no other."""
         changed = asyncio.Event()
@@ -68,7 +72,9 @@ class ChangeFeed:
             while True:
                 changed.clear()
                 await on_change(self._snapshot)
-                await changed.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(at_least_every_s):
+                        await changed.wait()
         finally:
             del self._listeners[changed]
 

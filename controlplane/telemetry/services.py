@@ -58,8 +58,10 @@ def status_of(cluster: Cluster) -> ClusterStatus:
 def _status_members(cluster: Cluster) -> JsonMembers:
     now = time.time()
     summary, members = summary_and_status(cluster, now)
-    followers = _live_followers(cluster, summary, now)
     stall = None if summary.is_from_a_tick else stalls.diagnose_stall(cluster, now)
+    # Without ticks, a follower that was live at the last one only seems to have fallen silent.
+    unheard_for_s = stalls.tick_age_s(cluster, now) if stall else None
+    followers = _live_followers(cluster, summary, now - (unheard_for_s or 0))
     if stall:
         members["diagnosis"] = msgspec.Raw(stall.model_dump_json())
         members["other_problems"] = msgspec.Raw("[]")

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from controlplane import side_process
 from controlplane.access.actors import Actor
 from controlplane.clusters import services as clusters
 from controlplane.errors import Conflict, NotFound
 from controlplane.replies import Json
-from controlplane.whatif import services, side_process, uploads
+from controlplane.whatif import services, uploads
 from controlplane.whatif.models import Trace
 from controlplane.whatif.schemas import CreatedCluster, EndedSimulation, EndedWhatIf, NewCluster
 from controlplane.whatif.zip_stream import zipped

@@ -18,10 +18,10 @@ from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from controlplane import side_process
 from controlplane.access import audit
 from controlplane.access.actors import Actor
 from controlplane.errors import NotFound, Refusal, TooLarge
-from controlplane.whatif import side_process
 from controlplane.whatif.models import Trace, TraceChunk
 from controlplane.whatif.schemas import MAX_TRACE_BYTES, TRACE_TOO_LARGE, UploadedTrace
 from twin.errors import InputError

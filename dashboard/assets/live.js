@@ -9,7 +9,7 @@
   const MAX_GAP_S = 5; // After a longer gap between messages, the missing points are fetched from history.
 
   const LOST = "Connection lost, so these figures are out of date. Reconnecting…";
-  const SILENT = `There has been no update for ${SILENCE_MS / 1000} s, so these figures are out of date. Reload the page to see why.`;
+  const SILENT = `There has been no update for over ${SILENCE_MS / 1000} s, so these figures are out of date. Reload the page to see why.`;
 
   function showWarning(text) {
     document.getElementById("connection").textContent = text;

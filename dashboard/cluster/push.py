@@ -1,10 +1,10 @@
 """The message that the socket pushes to a cluster's overview. assets/live.js applies it to the page."""
 
 import time
-from functools import lru_cache
 from typing import Any
 
 import orjson
+from cachetools.func import ttl_cache
 
 from controlplane.clusters.models import Cluster
 from controlplane.faults import services as faults
@@ -21,8 +21,11 @@ from dashboard.cluster.tiles import tiles
 from dashboard.widgets import badge_props
 from twin.specs.workload import Slo
 
+SHARED_FOR_S = 2
+"""A message grows old even if no version changes, as when ticks have stopped."""
 
-@lru_cache(maxsize=16)
+
+@ttl_cache(maxsize=16, ttl=SHARED_FOR_S)
 def live_update(cluster_id: int, versions: ClusterVersions) -> str:
     """Return the message as JSON. It is made once for each version, however many browsers are watching."""
     cluster = Cluster.objects.get(pk=cluster_id)

@@ -75,7 +75,7 @@ class TimeChart(Generic[DataT]):
         events: Sequence[ChartEvent] = (),
     ) -> Figure:
         if not points:
-            return empty_figure("Nothing has been reported for this range so far.")
+            return empty_figure("History has nothing for this range so far.")
         times = [format_time(point.at) for point in points]
         is_brief = points[-1].at - points[0].at < MIN_LINE_SHARE * viewed.duration_s
         mode = "lines+markers" if self.has_markers or is_brief else "lines"

@@ -213,6 +213,17 @@ def test_without_ticks_the_status_and_the_pages_blame_the_control_plane(
     assert not operator.get("clusters/c/status")["ticks_stopped"]
 
 
+def test_a_steered_cluster_is_not_called_observed_just_because_ticks_have_stopped(cluster, clock, agent):
+    gateway = agent(kind="gateway", follows_plans=True)
+    gateway.report(clock.now)
+    clock.tick(0)
+    for _ in range(30):
+        clock.now += 1
+        gateway.report(clock.now)
+    status = telemetry.status_of(cluster)
+    assert (status.ticks_stopped, status.mode) == (True, "steered")
+
+
 def test_samples_that_no_tick_folds_reach_history_and_then_expire(cluster, clock, agent):
     host = agent()
     for _ in range(30):

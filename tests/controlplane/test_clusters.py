@@ -141,6 +141,21 @@ def test_an_export_applies_as_no_change(operator, cluster):
     assert operator.get("audit")["count"] == entries
 
 
+@pytest.mark.parametrize(
+    ("method", "route", "takes"),
+    [
+        ("PUT", "clusters/c/policy?dryrun=true", "dry_run and guard_s"),
+        ("DELETE", "clusters/c?dry_run=1", "none"),
+    ],
+)
+def test_a_write_refuses_a_parameter_that_it_does_not_take(operator, cluster, method, route, takes):
+    before = operator.get("clusters/c/policy")
+    reply = operator(method, route, {"preset": "basic"})
+    assert reply.status_code == 422
+    assert reply.json()["detail"].endswith(f"is not a parameter of this request, which takes {takes}")
+    assert operator.get("clusters/c/policy?no_cache=1") == before
+
+
 def test_a_dry_run_or_one_bad_cluster_changes_nothing(operator, cluster):
     before = operator.get("export")
     manifest = operator.get("export?cluster=c")

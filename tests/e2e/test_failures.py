@@ -1,14 +1,16 @@
-"""These tests kill a web process, a worker, Redis and PostgreSQL in turn, under load."""
+"""These tests kill and stall the processes of a production control plane, and race its writers."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count, cycle
+from signal import SIGCONT, SIGSTOP
 from threading import Event
 
 import httpx
 import psycopg
 import pytest
+from playwright.sync_api import expect
 from websockets.exceptions import WebSocketException
 
 from benchmarks.stack import eventually
@@ -16,6 +18,7 @@ from tests.e2e.wire import agent_socket, report, sample
 
 AGENTS = 8
 PRESETS = ["basic", "stock", "prefill-only", "dualpath"]
+TICKS_HAVE_ENDED = "SELECT max(ticked_at) < extract(epoch FROM now()) - 3 FROM telemetry_present"
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +168,24 @@ def test_two_operators_neither_undo_each_other_nor_empty_a_pool(webs):
             assert webs[0].get("clusters/shared").json()["cluster"]["colocated"]["nodes"] == 3
             assert remove(webs[0], old["name"]) == 204
             assert sorted(threads.map(remove, webs, names)) == [204, 409]
+
+
+def test_an_open_overview_says_that_ticks_have_stopped_and_so_does_a_reloaded_one(production, webs, page):
+    clock = production.processes["clock"].popen
+    with agent_socket(production, production.token("agent"), "stalled") as socket:
+        report(socket, sample(1))
+        page.goto(production.login_link())
+        page.goto(f"{production.urls[0]}/clusters/stalled")
+        expect(page.locator("#diagnosis h2")).to_be_visible()
+        clock.send_signal(SIGSTOP)
+        try:
+            eventually(lambda: production.sql(TICKS_HAVE_ENDED) == [(True,)])
+            report(socket, sample(2))
+            expect(page.locator("#diagnosis")).to_contain_text("ticks have stopped")
+            with page.expect_websocket() as opened:
+                page.reload()
+            assert "ticks have stopped" in opened.value.wait_for_event("framereceived")
+            expect(page.locator("#diagnosis")).to_contain_text("ticks have stopped")
+        finally:
+            clock.send_signal(SIGCONT)
+        expect(page.locator("#diagnosis")).not_to_contain_text("ticks have stopped")

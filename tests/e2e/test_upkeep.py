@@ -60,6 +60,7 @@ def test_a_backup_of_a_running_control_plane_restores_and_upgrades_whole(stack, 
     for older in ("clusters", "0001"), ("telemetry", "0001"), ("alerts", "zero"), ("tokens", "zero"):
         subprocess.run([*migrate, *older], env=stack.environment, check=True, capture_output=True)
     stack.output("backup", "older.backup")
+    assert "is not a " in stack.run("restore", write("other.backup", "SQLite format 3"), **elsewhere).stderr
     stack.output("restore", "older.backup", **elsewhere)
     assert contents(stack.environment | elsewhere) == before
     assert "preset: stock" in stack.output("export", **elsewhere)

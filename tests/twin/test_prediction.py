@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support import scenario_of
@@ -14,6 +16,8 @@ def test_a_quick_prediction_runs_a_smaller_copy_and_gives_the_whole_clusters_fig
     assert quick.metrics.requests_per_s == pytest.approx(whole.metrics.requests_per_s, rel=0.05)
     assert quick.metrics.ttft_s == pytest.approx(whole.metrics.ttft_s, rel=0.07)
     assert quick.metrics.tpot_s == pytest.approx(whole.metrics.tpot_s, rel=0.07)
+    [busy_rate] = re.findall(r"against ([\d.]+) in the busy part", quick.steady_state.bottleneck)
+    assert float(busy_rate) == pytest.approx(whole.metrics.requests_per_s, rel=0.15)
 
 
 def test_a_quick_prediction_keeps_enough_engines_for_placement_to_matter():

@@ -14,6 +14,7 @@ from twin.analysis.run_size import (
 from twin.analysis.serving_metrics import ServingMetrics
 from twin.errors import InputError
 from twin.schema import Spec
+from twin.simulator.results.headroom import describe_headroom
 from twin.simulator.results.result import Distribution, Result, Steady
 from twin.simulator.run import simulate
 from twin.specs.scenario import Scenario
@@ -88,7 +89,7 @@ def predict(
         tpot_s=steady.tpot_s,
         within_slo=steady.within_slo,
         path_split=result.path_split(),
-        bottleneck=result.bottleneck,
+        bottleneck=_bottleneck_of_whole(result, scaled.factor),
         classes={
             name: _predicted_class(each.steady, scaled.factor)
             for name, each in result.classes.items()
@@ -96,6 +97,15 @@ def predict(
         },
     )
     return ServingPrediction(metrics, steady_state, scaled.factor)
+
+
+def _bottleneck_of_whole(result: Result, factor: int) -> str:
+    """Return the copy's verdict, with the request rates of the whole cluster."""
+    of_copy = result.headroom
+    if of_copy is None:
+        return result.bottleneck
+    of_whole = of_copy.model_copy(update={"requests_per_s": factor * of_copy.requests_per_s})
+    return result.bottleneck.replace(describe_headroom(of_copy), describe_headroom(of_whole))
 
 
 def _predicted_class(steady: Steady, factor: int) -> PredictedClass:

@@ -1,12 +1,11 @@
 """Calls a function of the twin in a process of its own, and waits for it.
 
-Reading a large trace takes a core for many seconds, and memory that Python would not give back. In the web
-process it would slow every page and socket. The two processes are both ours, so they exchange pickles.
+Reading a large trace or making a prediction takes a core for seconds, and memory that Python would not give
+back. It would slow a server's pages, sockets or ticks. The processes are both ours, so they exchange pickles.
 """
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -19,7 +18,7 @@ Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
 MAX_AT_ONCE = 2
-"""A web process has this many side processes at a time, which bounds the memory that they take."""
+"""A server has this many side processes at a time, which bounds the memory that they take."""
 NICENESS = 10
 
 _turns = BoundedSemaphore(MAX_AT_ONCE)
@@ -31,8 +30,8 @@ def call(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Re
     command = [sys.executable, "-P", "-m", __name__]
     with _turns:
         child = subprocess.run(command, input=pickle.dumps((function, arguments)), stdout=subprocess.PIPE)
-    if child.returncode == -signal.SIGKILL:
-        raise InputError("the server could not read the trace, perhaps for lack of memory; shorten it")
+    if child.returncode < 0:
+        raise InputError("the work was killed, perhaps since the server lacks the memory for its input")
     child.check_returncode()
     result: Result | InputError = pickle.loads(child.stdout)
     if isinstance(result, InputError):
