@@ -1,12 +1,16 @@
 """This module holds the Celery application. The broker only wakes workers; the database holds the truth."""
 
+import logging
 import os
 import signal
 import warnings
+from typing import Any
 
 from celery import Celery
-from celery.signals import after_task_publish, beat_init, task_success, worker_ready
+from celery.contrib.django.task import DjangoTask
+from celery.signals import after_task_publish, beat_init, worker_ready
 from django.conf import settings
+from django.db import Error as DatabaseError
 
 from controlplane import interpreter
 
@@ -17,8 +21,25 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 # The warning is about pickles, and our messages are only ids in JSON.
 warnings.filterwarnings("ignore", "You're running the worker with superuser")
 
+log = logging.getLogger(__name__)
+
+
+class _Task(DjangoTask):  # type: ignore[type-arg]
+    """Celery keeps a large record of each failure, and an outage fails several tasks a second."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> None:
+        try:
+            super().__call__(*arguments, **options)
+        except DatabaseError:
+            log.exception("the task %s has failed", self.name)
+        else:
+            _touch_heartbeat()
+
+
 app = Celery(
-    "twinpath", include=["controlplane.tasks", "controlplane.whatif.tasks", "controlplane.predictions.tasks"]
+    "twinpath",
+    include=["controlplane.tasks", "controlplane.whatif.tasks", "controlplane.predictions.tasks"],
+    task_cls=_Task,
 )
 app.config_from_object("django.conf:settings", namespace="CELERY")
 
@@ -41,7 +62,6 @@ def _stop_clock_at_once(**_: object) -> None:
         signal.signal(number, lambda *_: os._exit(0))
 
 
-@task_success.connect
 @after_task_publish.connect
 def _touch_heartbeat(**_: object) -> None:
     """Touch the file by whose age a health check judges a worker or the clock."""

@@ -83,9 +83,11 @@ def prompts_of(trajectory: Trajectory, cached_blocks: set[int]) -> Iterator[Prom
     for turn in trajectory.turns:
         hit_tokens = turn.hit_tokens
         if turn.blocks:
-            hit_blocks = len(cached_blocks.intersection(turn.blocks))
-            hit_tokens = min(turn.input_tokens, hit_blocks * trajectory.block_tokens)
-            cached_blocks.update(turn.blocks)
+            blocks = set(turn.blocks)
+            cached_before = len(cached_blocks)
+            cached_blocks |= blocks
+            new_blocks = len(cached_blocks) - cached_before
+            hit_tokens = min(turn.input_tokens, (len(blocks) - new_blocks) * trajectory.block_tokens)
         yield PromptTokens(turn.input_tokens, hit_tokens)
 
 
