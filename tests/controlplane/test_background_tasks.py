@@ -130,6 +130,27 @@ def test_a_table_that_cannot_be_expired_does_not_keep_the_others_from_it(db, mon
     assert "some old data cannot be deleted" in caplog.text
 
 
+def test_a_task_that_the_database_fails_is_logged_and_gives_no_heartbeat(
+    db, configure, tmp_path, monkeypatch, caplog
+):
+    heartbeat = tmp_path / "heartbeat"
+    configure(HEARTBEAT=str(heartbeat))
+    with monkeypatch.context() as patch:
+        patch.setattr(delivery, "start", failing(OperationalError()))
+        tasks.deliver_alerts()
+    assert [record.name for record in caplog.records] == ["controlplane.celery"]
+    assert not heartbeat.exists()
+
+    tasks.tick_every_cluster()
+    assert heartbeat.exists()
+
+
+def test_a_task_with_a_fault_of_its_own_still_fails(monkeypatch):
+    monkeypatch.setattr(delivery, "start", failing(KeyError("the fault")))
+    with pytest.raises(KeyError, match="the fault"):
+        tasks.deliver_alerts()
+
+
 @pytest.mark.parametrize(("messages", "left"), [(3, 3), (4, 0)])
 def test_the_clock_empties_a_queue_that_no_worker_takes_from(tmp_path, monkeypatch, messages, left):
     monkeypatch.setattr(clock, "MAX_MESSAGES", 3)
