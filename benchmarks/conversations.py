@@ -98,7 +98,9 @@ class ConversationTestbed:
         """Calibrate on steady traffic, and return the file of the scenario that the control plane gives."""
         for agents in CALIBRATION_AGENTS:
             self._keep_busy(agents)
-        print(self._stack.output("calibrate", "--cluster", NAME, "--apply"), file=sys.stderr, flush=True)
+        calibrated = self._stack.run("calibrate", "--cluster", NAME, "--apply")
+        print(calibrated.stdout, calibrated.stderr, sep="", file=sys.stderr, flush=True)
+        calibrated.check_returncode()
         path = self._stack.folder / "scenario.json"
         path.write_text(json.dumps(self._cluster.get("scenario")["scenario"]))
         return path

@@ -184,7 +184,10 @@ class EngineTestbed:
 
     def _calibrate(self) -> None:
         printed = self.stack.output("calibrate", "--cluster", "lab", "--hours", CALIBRATE_S / 3600, "--json")
-        self._calibration = json.loads(printed)["calibration"]
+        result = json.loads(printed)
+        for warning in result["warnings"]:
+            print(warning, file=sys.stderr, flush=True)
+        self._calibration = result["calibration"]
 
     def _start_agent(self, cluster: SteeredCluster, engine: VllmEngine) -> None:
         nics = nic_options(STORAGE_GBPS, COMPUTE_GBPS)

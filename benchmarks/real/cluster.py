@@ -16,8 +16,8 @@ from twin.specs.roles import Role
 BLOCK_TOKENS = 128
 USABLE_BUFFER = 7 / 8
 """The rest of a small buffer is for blocks in transit."""
-ONE_CPU_CORE = {"tflops": {"bf16": 0.05}, "hbm_gb_per_s": 10, "nvlink_gb_per_s": 10}
-"""The twin takes these round figures for one core in place of a GPU's."""
+ONE_CPU_CORE = {"tflops": {"bf16": 0.1}, "hbm_gb_per_s": 30, "nvlink_gb_per_s": 10}
+"""The twin takes these for a GPU's peaks, which no calibration can exceed. A Zen 5 core reaches them."""
 GATEWAY_MAX_WAIT_S = 300
 
 
