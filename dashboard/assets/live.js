@@ -7,12 +7,17 @@
   const SILENCE_MS = 10000;
   const REDRAW_EVERY_MS = 30000;
   const MAX_GAP_S = 5; // After a longer gap between messages, the missing points are fetched from history.
+  const MAX_REST_MS = 5000; // A drawing seems to take hours if the computer sleeps meanwhile.
 
   const LOST = "Connection lost, so these figures are out of date. Reconnecting…";
   const SILENT = `There has been no update for over ${SILENCE_MS / 1000} s, so these figures are out of date. Reload the page to see why.`;
 
   function showWarning(text) {
     document.getElementById("connection").textContent = text;
+  }
+
+  function sleep(ms) {
+    return new Promise((resume) => setTimeout(resume, ms));
   }
 
   // This is the form that the server writes, in which a later time is also later as text.
@@ -25,28 +30,43 @@
     return [...document.querySelectorAll(".js-plotly-plot")].some((plot) => plot._dragging);
   }
 
-  // Adds one value to each line of a chart. Returns false if the chart lacks earlier points and must be redrawn.
+  function isKnown(values) {
+    return values.some((value) => value !== null);
+  }
+
+  function withPoint(lines, values, at, windowS) {
+    const maxPoints = windowS + 1;
+    return lines.map((line, index) => ({
+      ...line,
+      x: [...line.x, plotlyTime(at)].slice(-maxPoints),
+      y: [...line.y, values[index]].slice(-maxPoints),
+    }));
+  }
+
+  // Adds the messages' points to a chart, in one drawing. Returns false if it lacks earlier points and must be redrawn.
   // This calls Plotly itself, since a trip through Dash's store for each chart would cost more than the drawing.
-  function appendPoint(chartId, values, at, windowS) {
+  function appendToChart(chartId, messages, windowS) {
     const plot = document.querySelector(`#${chartId} .js-plotly-plot`);
     if (!plot?.data) return true; // Plotly has not drawn it yet.
-    if (plot.data.length === 0) return values.every((value) => value === null);
+    if (plot.data.length === 0) return !messages.some((message) => isKnown(message.chartValues[chartId]));
 
-    const lastTime = plot.data[0].x.at(-1);
-    if (lastTime >= plotlyTime(at)) return true; // A redraw has brought this second already.
-    // A gap may be an outage, or the page may have been slow to load. It stays open until history says which.
-    const hasGap = lastTime < plotlyTime(at - MAX_GAP_S);
-    const gapTimes = hasGap ? [plotlyTime(at - 1)] : [];
-    const gapValues = gapTimes.map(() => null);
-    const maxPoints = windowS + 1;
-    const lines = plot.data.map((line, index) => ({
-      ...line,
-      x: [...line.x, ...gapTimes, plotlyTime(at)].slice(-maxPoints),
-      y: [...line.y, ...gapValues, values[index]].slice(-maxPoints),
-    }));
-    const xaxis = { ...plot.layout.xaxis, range: [plotlyTime(at - windowS), plotlyTime(at)] };
-    Plotly.react(plot, lines, { ...plot.layout, xaxis });
-    return !hasGap || values.every((value) => value === null);
+    let lines = plot.data;
+    let range = null;
+    let isWhole = true;
+    for (const { at, chartValues } of messages) {
+      const values = chartValues[chartId];
+      const lastTime = lines[0].x.at(-1);
+      if (lastTime >= plotlyTime(at)) continue; // The chart has this second already.
+      // A gap may be an outage, or the page may have been slow to load. It stays open until history says which.
+      if (lastTime < plotlyTime(at - MAX_GAP_S)) {
+        lines = withPoint(lines, values.map(() => null), at - 1, windowS);
+        if (isKnown(values)) isWhole = false;
+      }
+      lines = withPoint(lines, values, at, windowS);
+      range = [plotlyTime(at - windowS), plotlyTime(at)];
+    }
+    if (range) Plotly.react(plot, lines, { ...plot.layout, xaxis: { ...plot.layout.xaxis, range } });
+    return isWhole;
   }
 
   // A feed follows one cluster for as long as `marker`, the page's #live element, is in the document.
@@ -54,9 +74,10 @@
     constructor(marker) {
       this.marker = marker;
       this.pushedWindowS = Number(marker.dataset.pushedWindowS ?? 0); // A long window takes no pushed points.
+      this.waitingMessages = [];
+      this.isDrawing = false;
       this.appliedProps = {};
-      this.lastAt = null;
-      this.lastRedrawKey = null;
+      this.lastMessage = null;
       this.missedMessages = false;
       this.redrawnAtMs = Date.now();
       this.silenceTimer = null;
@@ -91,9 +112,26 @@
       this.silenceTimer = setTimeout(showWarning, SILENCE_MS, SILENT);
       if (document.hidden) return;
 
-      const message = JSON.parse(event.data);
-      this.applyProps(message.props);
-      this.updateCharts(message);
+      this.waitingMessages.push(JSON.parse(event.data));
+      if (!this.isDrawing) this.drawWaitingMessages();
+    }
+
+    // A browser that drew each message, and took over a second for it, would fall ever further behind and ignore its user.
+    // So it rests for as long as it drew, and then draws everything that came meanwhile at once.
+    async drawWaitingMessages() {
+      this.isDrawing = true;
+      try {
+        while (this.marker.isConnected && this.waitingMessages.length > 0) {
+          const startedAtMs = performance.now();
+          const messages = this.waitingMessages.splice(0);
+          this.applyProps(messages.at(-1).props);
+          this.updateCharts(messages);
+          await sleep(0); // Plotly and Dash finish their work after they return.
+          await sleep(Math.min(performance.now() - startedAtMs, MAX_REST_MS));
+        }
+      } finally {
+        this.isDrawing = false;
+      }
     }
 
     applyProps(propsById) {
@@ -106,33 +144,36 @@
       }
     }
 
-    updateCharts(message) {
+    updateCharts(messages) {
       if (isZooming()) return; // The next message after the drag catches up.
-      const upToDate = !this.hasFallenBehind(message) && this.appendPoints(message);
+      const upToDate = !this.hasFallenBehind(messages) && this.appendPoints(messages);
       if (!upToDate || Date.now() > this.redrawnAtMs + REDRAW_EVERY_MS) {
         this.redrawnAtMs = Date.now();
         dash_clientside.set_props("redraw", { data: this.redrawnAtMs });
       }
       this.missedMessages = false;
-      this.lastRedrawKey = message.redrawKey;
-      this.lastAt = message.at;
+      this.lastMessage = messages.at(-1);
     }
 
-    // Returns true if one more point would not bring the charts up to date.
-    hasFallenBehind(message) {
+    // Returns true if the messages' points would not bring the charts up to date.
+    hasFallenBehind(messages) {
       if (this.missedMessages) return true;
-      if (message.panels !== document.getElementById("drawn-panels")?.value) return true;
-      if (this.lastAt === null) return false;
-      return message.redrawKey !== this.lastRedrawKey || message.at > this.lastAt + MAX_GAP_S;
+      const drawnPanels = document.getElementById("drawn-panels")?.value;
+      return messages.some((message, index) => {
+        if (message.panels !== drawnPanels) return true;
+        const previous = messages[index - 1] ?? this.lastMessage;
+        if (!previous) return false;
+        return message.redrawKey !== previous.redrawKey || message.at > previous.at + MAX_GAP_S;
+      });
     }
 
     // Returns false if any chart must be redrawn.
-    appendPoints(message) {
-      const isNewSecond = this.lastAt === null || message.at > this.lastAt;
-      if (!this.pushedWindowS || !isNewSecond) return true;
-      const appended = Object.entries(message.chartValues).map(([chartId, values]) =>
-        appendPoint(chartId, values, message.at, this.pushedWindowS),
-      );
+    appendPoints(messages) {
+      const newest = messages.at(-1);
+      const hasNewSecond = !this.lastMessage || newest.at > this.lastMessage.at;
+      if (!this.pushedWindowS || !hasNewSecond) return true;
+      const chartIds = Object.keys(newest.chartValues);
+      const appended = chartIds.map((chartId) => appendToChart(chartId, messages, this.pushedWindowS));
       return appended.every(Boolean);
     }
   }

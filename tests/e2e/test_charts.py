@@ -16,6 +16,25 @@ COUNT_DRAWINGS = """() => {
         for (const name of ["plotly_afterplot", "plotly_relayout"]) plot.on(name, () => drawings++);
     }
 }"""
+SILENT_SOCKET = "window.WebSocket = class { constructor() { window.socket = this; } }"
+PUSH_TO_A_SLOW_CHART = """async (values) => {
+    const plot = document.querySelector("#tpot .js-plotly-plot");
+    window.drawings = 0;
+    plot.on("plotly_react", () => {
+        drawings++;
+        const until = performance.now() + 300;
+        while (performance.now() < until);
+    });
+    const panels = document.getElementById("drawn-panels").value;
+    let at = Date.parse(`${plot.data[0].x.at(-1)}Z`) / 1000;
+    for (const value of values) {
+        at++;
+        const props = {diagnosis: {children: `Message ${value}`}};
+        const message = {at, props, panels, chartValues: {tpot: [value, value, value]}, redrawKey: ""};
+        socket.onmessage({data: JSON.stringify(message)});
+        await new Promise((resume) => setTimeout(resume));
+    }
+}"""
 
 
 def plot(chart_id):
@@ -98,6 +117,22 @@ def test_an_open_overview_follows_its_cluster_and_keeps_the_chosen_lines(api, vi
     )
     assert [value is None for value in first_append[:3]] == [False, True, False]
     page.wait_for_function(f"!{plot('running')}.data[0].x[0].startsWith('2020')")
+
+
+def test_a_slow_browser_draws_several_messages_at_once_and_loses_no_point(visit, page):
+    visit("/clusters/live")
+    wait_for_another_point(page, "tpot")
+    page.add_init_script(SILENT_SOCKET)
+    page.reload()
+    page.wait_for_function(f"window.socket && {plot('tpot')}?._fullData?.length")
+    page.route("**/_dash-update-component", lambda _: None)  # History must not bring the points instead.
+
+    values = list(range(1000, 1030))
+    page.evaluate(PUSH_TO_A_SLOW_CHART, values)
+
+    expect(page.locator("#diagnosis")).to_have_text(f"Message {values[-1]}")
+    assert page.evaluate(f"{plot('tpot')}.data[0].y")[-len(values) :] == values
+    assert page.evaluate("drawings") < len(values) / 2
 
 
 def test_marks_crosshair_and_enlarging_on_a_paused_overview(api, visit, page):
