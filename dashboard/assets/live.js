@@ -7,7 +7,7 @@
   const SILENCE_MS = 10000;
   const REDRAW_EVERY_MS = 30000;
   const MAX_GAP_S = 5; // After a longer gap between messages, the missing points are fetched from history.
-  const MAX_REST_MS = 5000; // A drawing seems to take hours if the computer sleeps meanwhile.
+  const MAX_REST_MS = 5000; // A drawing seems to take hours if the tab is hidden or the computer sleeps meanwhile.
 
   const LOST = "Connection lost, so these figures are out of date. Reconnecting…";
   const SILENT = `There has been no update for over ${SILENCE_MS / 1000} s, so these figures are out of date. Reload the page to see why.`;
@@ -18,6 +18,11 @@
 
   function sleep(ms) {
     return new Promise((resume) => setTimeout(resume, ms));
+  }
+
+  async function painted() {
+    await new Promise(requestAnimationFrame);
+    await sleep(0);
   }
 
   // This is the form that the server writes, in which a later time is also later as text.
@@ -126,7 +131,7 @@
           const messages = this.waitingMessages.splice(0);
           this.applyProps(messages.at(-1).props);
           this.updateCharts(messages);
-          await sleep(0); // Plotly and Dash finish their work after they return.
+          await painted();
           await sleep(Math.min(performance.now() - startedAtMs, MAX_REST_MS));
         }
       } finally {
