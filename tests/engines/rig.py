@@ -39,11 +39,16 @@ def require_engines():
         lacks("real engines; run `make engines`")
 
 
+def launch_engine(stack, name, model, options=(), host="127.0.0.1", environment=None):
+    """Start an engine, and return it without waiting until it is ready."""
+    require_engines()
+    environment = engine_environment(stack.folder) | (environment or {})
+    return VllmEngine(stack.start, name, model, options, host, environment)
+
+
 def start_engines(stack, *specs):
     """Start (name, model, options) at once, and return the engines when all are ready."""
-    require_engines()
-    stack.environment |= with_plugin(stack.folder, "fork_on_cpu")
-    engines = [VllmEngine(stack.start, *spec) for spec in specs]
+    engines = [launch_engine(stack, *spec) for spec in specs]
     for engine in engines:
         engine.wait_until_ready()
     return engines
@@ -52,19 +57,25 @@ def start_engines(stack, *specs):
 def run_beside_vllm(stack, script, *arguments):
     """Run a script on the engines' Python, and return the lines that it prints."""
     command = [PYTHON, "-c", script, *arguments]
-    run = subprocess.run(command, env=stack.environment | ENVIRONMENT, capture_output=True, text=True)
+    environment = stack.environment | ENVIRONMENT | engine_environment(stack.folder)
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-3000:]
     return run.stdout.splitlines()
 
 
-def with_plugin(folder, name):
-    """Install the plugin NAME.py in the folder, and return the environment in which vLLM finds it alone."""
-    metadata = folder / name / f"{name}-0.dist-info"
-    metadata.mkdir(parents=True, exist_ok=True)
-    (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 0\n")
-    (metadata / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{name} = {name}:register\n")
-    shutil.copy(Path(__file__).with_name(f"{name}.py"), metadata.parent)
-    return {"PYTHONPATH": str(metadata.parent)}
+def engine_environment(folder, *plugins):
+    """Return the environment in which an engine starts quickly, and finds these plugins as well."""
+    plugins = ["fork_on_cpu", *plugins]
+    site = folder / "+".join(plugins)
+    metadata = site / "plugins-0.dist-info"
+    if not site.exists():
+        metadata.mkdir(parents=True)
+        (metadata / "METADATA").write_text("Name: plugins\nVersion: 0\n")
+        entry_points = "".join(f"{name} = {name}:register\n" for name in plugins)
+        (metadata / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{entry_points}")
+        for module in "sitecustomize", *plugins:
+            shutil.copy(Path(__file__).with_name(f"{module}.py"), site)
+    return {"PYTHONPATH": str(site)}
 
 
 def tokens(count, seed):

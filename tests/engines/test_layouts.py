@@ -19,7 +19,8 @@ from tests.engines.rig import (
     whole_blocks,
 )
 
-WORKER_PROCESSES = {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
+SPAWNED_WORKERS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "VLLM_PLUGINS": ""}
+"""Without the plugin that forks, the connector must also work in processes that start from nothing."""
 SHORT = ["--max-model-len", 1024]
 EXACT_MLA = ["--attention-backend", "CPU_MLA", "--compilation-config", '{"custom_ops": ["none"]}']
 """With vLLM's CPU kernel for RoPE, even a plain MLA engine's prefill and decode differ by 5e-3.
@@ -111,7 +112,7 @@ def test_each_data_parallel_rank_has_a_connector_of_its_own(stack, plain):
 
 
 def test_a_chat_with_smollm2_gives_a_plain_engines_answers(stack):
-    plain, pair = start_pair(stack, "smollm2", SHORT, SHORT, environment=WORKER_PROCESSES)
+    plain, pair = start_pair(stack, "smollm2", SHORT, SHORT, environment=SPAWNED_WORKERS)
     messages = [{"role": "system", "content": FIELD_NOTES}]
     known = 0
     for question in "What are these notes about?", "How high was it on day 3?", "And on day 4?":

@@ -18,10 +18,10 @@ from tests.engines.rig import (
     cached_of,
     check,
     complete,
+    engine_environment,
     start_engines,
     tokens,
     whole_blocks,
-    with_plugin,
 )
 from tests.stores import HttpStore
 
@@ -57,7 +57,7 @@ def engines(stack, store, scheduling):
         connector = connector_option(role, store.url(role), buffer_gb=buffer_gb, timeout_s=3)
         return [*connector, "--max-num-batched-tokens", 256, "--num-gpu-blocks-override", HBM_BLOCKS]
 
-    environment = with_plugin(stack.folder, "async_on_cpu") if scheduling == "async" else {}
+    environment = engine_environment(stack.folder, "async_on_cpu") if scheduling == "async" else {}
     engines = start_engines(
         stack,
         ("prefill", "gqa", options("prefill"), "127.0.0.1", environment),

@@ -7,8 +7,8 @@ import socket
 import pytest
 
 from benchmarks.ports import free_port
-from benchmarks.real.engine import MODELS, VllmEngine, connector_option
-from tests.engines.rig import require_engines, run_beside_vllm
+from benchmarks.real.engine import MODELS, connector_option
+from tests.engines.rig import launch_engine, require_engines, run_beside_vllm
 
 REFUSED = {
     "pipeline parallelism": {"pipeline_parallel_size": 2},
@@ -60,18 +60,17 @@ def test_an_engine_with_a_sliding_window_in_every_layer_does_not_start(stack):
     config = json.loads((model / "config.json").read_text())
     windowed = {"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": 256}
     (model / "config.json").write_text(json.dumps(config | windowed))
-    engine = VllmEngine(stack.start, "windowed", model, connector_option("colocated", stack.folder / "store"))
+    engine = launch_engine(stack, "windowed", model, connector_option("colocated", stack.folder / "store"))
     with pytest.raises(AssertionError):
         engine.wait_until_ready()
     assert "does not support this model's KV cache (SlidingWindowSpec)" in engine.process.log.read_text()
 
 
 def test_an_engine_whose_connector_port_is_taken_says_so_and_closes_its_sessions(stack):
-    require_engines()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         connector = connector_option("colocated", f"http://127.0.0.1:{free_port()}", port=port)
-        engine = VllmEngine(stack.start, "second", "gqa", connector)
+        engine = launch_engine(stack, "second", "gqa", connector)
         with pytest.raises(AssertionError):
             engine.wait_until_ready()
     log = engine.process.log.read_text()

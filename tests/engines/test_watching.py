@@ -9,9 +9,8 @@ from threading import Event
 import pytest
 
 from benchmarks.real.cluster import definition_of, node_of
-from benchmarks.real.engine import VllmEngine
 from benchmarks.stack import eventually
-from tests.engines.rig import complete, require_engines, tokens
+from tests.engines.rig import complete, launch_engine, tokens
 from twin.schema import brief
 
 BATCH_SEQUENCES = 2
@@ -73,8 +72,7 @@ def lost_instances(api, cluster):
 
 
 def test_they_show_up_with_a_diagnosis_and_a_prediction_and_a_killed_one_is_named(stack):
-    require_engines()
-    engines = [VllmEngine(stack.start, name, "gqa", ["--max-num-seqs", BATCH_SEQUENCES]) for name in "ab"]
+    engines = [launch_engine(stack, name, "gqa", ["--max-num-seqs", BATCH_SEQUENCES]) for name in "ab"]
     stack.environment["TWINPATH_ALERT_AFTER_S"] = "4"
     stack.start_twinpath_up()
     api = stack.client(stack.token("operator"))

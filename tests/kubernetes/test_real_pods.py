@@ -14,7 +14,7 @@ from benchmarks.real.engine import ENVIRONMENT, MODELS, START_WITHIN_S, connecto
 from benchmarks.stack import answers_ok, eventually
 from tests.alertmanager import Alertmanager
 from tests.e2e.conftest import page  # noqa: F401 (it is a fixture)
-from tests.engines.rig import require_engines, tokens
+from tests.engines.rig import engine_environment, require_engines, tokens
 from tests.kubernetes.kubelet import Kubelet
 from tests.kubernetes.pods import SELECTOR, Pods
 
@@ -24,10 +24,10 @@ PRE_STOP_S = 5
 """The engine serves for this long after its pod has begun to terminate, so that its requests can finish."""
 
 
-def deployment(role, store):
+def deployment(role, folder):
     port = free_port()
-    connector = connector_option(role, store, host="$(POD_IP)")
-    environment = ENVIRONMENT | {"TWINPATH_CONNECTOR_KEY": "k" * 32}
+    connector = connector_option(role, folder / "store", host="$(POD_IP)")
+    environment = ENVIRONMENT | engine_environment(folder) | {"TWINPATH_CONNECTOR_KEY": "k" * 32}
     container = {
         "name": "main",
         "image": "engine",
@@ -74,9 +74,9 @@ def test_the_gateway_and_the_dashboard_follow_pods_and_a_lost_one_pages(kubernet
     stack = kubernetes.stack
     pods = Pods(kubernetes)
     kubernetes.start_controllers()
-    store = stack.folder / "store"
-    store.mkdir()
-    kubernetes.apply(deployment("prefill", store), deployment("decode", store), namespace=pods.namespace)
+    (stack.folder / "store").mkdir()
+    deployments = [deployment(role, stack.folder) for role in ("prefill", "decode")]
+    kubernetes.apply(*deployments, namespace=pods.namespace)
 
     with Kubelet(stack, pods) as kubelet, Alertmanager(tmp_path) as alertmanager:
         stack.environment["TWINPATH_ALERTMANAGER_URL"] = alertmanager.url
