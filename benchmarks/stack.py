@@ -31,6 +31,8 @@ API_TIMEOUT_S = 30
 LOG_TAIL_CHARS = 2000
 PRODUCTION_REPLICAS = 2
 _UNINHERITED_PREFIXES = ("TWINPATH_", "DJANGO_", "DATABASE_", "REDIS_")
+_TLS = httpx.create_ssl_context(trust_env=False)
+"""httpx would load its certificates anew for each poll, even of plain HTTP, at 15 ms of CPU a time."""
 
 
 def eventually(check: Callable[[], T], within_s: float = 90) -> T:
@@ -44,10 +46,15 @@ def eventually(check: Callable[[], T], within_s: float = 90) -> T:
         time.sleep(POLL_EVERY_S)
 
 
+def http_get(url: str, **options: Any) -> httpx.Response:
+    """Make one GET, on a connection of its own and past any proxy."""
+    return httpx.get(url, trust_env=False, verify=_TLS, **options)
+
+
 def answers_ok(url: str) -> bool:
     """Return whether a GET of the URL succeeds. A server that is not yet listening does not."""
     try:
-        return httpx.get(url, trust_env=False).is_success
+        return http_get(url).is_success
     except httpx.TransportError:
         return False
 
@@ -164,7 +171,7 @@ class Stack:
 
     def browser_headers(self, web: int = 0) -> dict[str, str]:
         """Return the headers that a signed-in page sends when it opens its socket."""
-        session = httpx.get(self.login_link(web), trust_env=False).cookies["twinpath_session"]
+        session = http_get(self.login_link(web)).cookies["twinpath_session"]
         return {"Cookie": f"twinpath_session={session}", "Origin": self.urls[web]}
 
     def socket_url(self, path: str, web: int = 0) -> str:

@@ -3,10 +3,8 @@
 import json
 import subprocess
 
-import httpx
-
 from benchmarks.ports import free_port
-from benchmarks.stack import answers_ok, eventually
+from benchmarks.stack import answers_ok, eventually, http_get
 from tests.exporters import Exporter
 from tests.support import program
 
@@ -48,7 +46,7 @@ class Alertmanager:
 
     def firing(self, **labels):
         """Return the firing alerts that have these labels, as API v2 gives them."""
-        alerts = httpx.get(f"{self.url}/api/v2/alerts", trust_env=False).raise_for_status().json()
+        alerts = http_get(f"{self.url}/api/v2/alerts").raise_for_status().json()
         return [alert for alert in alerts if labels.items() <= alert["labels"].items()]
 
     def notified(self, status, **labels):

@@ -1,15 +1,18 @@
+import gc
 import signal
 
 import pytest
 from hypothesis import settings
 from xdist.scheduler import LoadFileScheduling
 
+from controlplane.interpreter import ALLOCATIONS_BETWEEN_COLLECTIONS
 from tests.exporters import Exporter
 from tests.public_data import PublicData
 from tests.support import ROOT
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)  # As in a server. Collections took a tenth of the CPU.
 WITH_REAL_ENGINES = ("tests/engines/", "tests/kubernetes/test_real_pods.py")
 
 

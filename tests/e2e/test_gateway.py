@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from itertools import count
 from threading import Event
 
-import httpx
 import yaml
 from playwright.sync_api import expect
 
 from benchmarks.pools import wait_until_healthy
 from benchmarks.ports import free_port, free_ports
-from benchmarks.stack import eventually
+from benchmarks.stack import eventually, http_get
 from tests.gateway.talk import client_of, converse
 
 SLOW_STORAGE = [f"--set=cluster.{role}.hardware.storage_nic_gbps=10" for role in ("prefill", "decode")]
@@ -64,7 +63,7 @@ def test_the_split_is_seen_and_steered_and_no_request_is_lost(stack, page):
         eventually(lambda: (status := api.get("clusters/emulated/status").json())["ttft_s"] and check(status))
 
     def health():
-        return httpx.get(f"{url}/health", trust_env=False).json()
+        return http_get(f"{url}/health").json()
 
     with talking(url) as finished:
         status_once(lambda status: status["read_bytes_per_s"]["decode"] and status["mode"] == "steered")

@@ -5,14 +5,13 @@ import re
 import subprocess
 from contextlib import suppress
 
-import httpx
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.pools import wait_until_healthy
 from benchmarks.ports import free_port, free_ports
-from benchmarks.stack import Stack, eventually
+from benchmarks.stack import Stack, eventually, http_get
 from tests import monitoring
 from tests.alertmanager import Alertmanager
 from tests.gateway.talk import client_of, converse
@@ -77,7 +76,7 @@ class Monitored:
         wait_until_healthy(self.gateway_url)
 
     def ask(self, route, parameters):
-        answer = httpx.get(f"{self.prometheus_url}/api/v1/{route}", params=parameters, trust_env=False)
+        answer = http_get(f"{self.prometheus_url}/api/v1/{route}", params=parameters)
         assert answer.is_success, answer.text
         return answer.json()["data"]
 

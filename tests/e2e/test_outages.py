@@ -9,13 +9,12 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-import httpx
 import psutil
 import psycopg
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from benchmarks.stack import API_TIMEOUT_S, Stack, eventually
+from benchmarks.stack import API_TIMEOUT_S, Stack, eventually, http_get
 from controlplane.home import stored_secret_key
 from controlplane.outages.causes import Outage, outage_of
 from tests.e2e.small_disk import SmallDisk
@@ -43,7 +42,7 @@ class ControlPlane:
 
     def get(self, path, **headers):
         headers |= {"Authorization": self.api.headers["Authorization"]}
-        return httpx.get(self.stack.urls[0] + path, headers=headers, trust_env=False, timeout=API_TIMEOUT_S)
+        return http_get(self.stack.urls[0] + path, headers=headers, timeout=API_TIMEOUT_S)
 
     def own_series(self):
         """Return the series of /metrics that have no labels."""

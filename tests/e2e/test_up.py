@@ -5,11 +5,10 @@ import signal
 import socket
 from datetime import datetime
 
-import httpx
 import psutil
 from playwright.sync_api import expect
 
-from benchmarks.stack import eventually
+from benchmarks.stack import eventually, http_get
 
 
 def printed_link(process):
@@ -66,8 +65,8 @@ def test_ctrl_c_stops_every_child_and_a_restart_keeps_the_data(stack):
     up = stack.start_web("up", "twinpath", "up")
     link = printed_link(up)
     api = stack.client(stack.token("operator"))
-    assert httpx.get(stack.urls[0], trust_env=False).headers["Location"].startswith("/login")
-    visits = [httpx.get(link, trust_env=False) for _ in range(2)]
+    assert http_get(stack.urls[0]).headers["Location"].startswith("/login")
+    visits = [http_get(link) for _ in range(2)]
     assert ["twinpath_session" in visit.cookies for visit in visits] == [True, False]
     api.put("clusters/demo/policy", json={"preset": "stock"}).raise_for_status()
     family = up.family()

@@ -9,6 +9,7 @@ from agents.emulator.fleet import fleet_of
 from benchmarks.pools import start_lone_gateway, wait_until_healthy
 from benchmarks.ports import free_ports
 from benchmarks.real.engine import SERVED_NAME
+from benchmarks.stack import http_get
 from twin import load_scenario
 
 POOL = {"nodes": 1, "hardware": "hgx-h200", "tp": 8, "kv_cache_tokens": 100_000}
@@ -57,7 +58,7 @@ def answered_by(fleet):
     """Return how many requests each instance has answered, by its own metrics."""
     counts = {}
     for instance in fleet.instances:
-        lines = httpx.get(f"{instance.url}/metrics", trust_env=False).text.splitlines()
+        lines = http_get(f"{instance.url}/metrics").text.splitlines()
         totals = ("vllm:request_success_total", "sglang:num_requests_total")
         counts[instance.name] = sum(float(line.split()[-1]) for line in lines if line.startswith(totals))
     return counts

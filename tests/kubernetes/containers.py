@@ -13,7 +13,7 @@ from contextlib import suppress
 import httpx
 
 from benchmarks.ports import free_port
-from benchmarks.stack import BIN, COMMAND_TIMEOUT_S
+from benchmarks.stack import BIN, COMMAND_TIMEOUT_S, http_get
 from tests.kubernetes.chart import command_of, environment_of
 from tests.support import ROOT, program
 
@@ -66,7 +66,7 @@ class Pod:
             return self.exec(*probe["exec"]["command"]).returncode == 0
         with suppress(httpx.TransportError):
             url = self.url(probe["httpGet"]["port"]) + probe["httpGet"]["path"]
-            return httpx.get(url, trust_env=False).status_code < 400
+            return http_get(url).status_code < 400
         return False
 
     def url(self, port_name="http"):

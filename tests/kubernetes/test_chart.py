@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from benchmarks.ports import free_port
-from benchmarks.stack import eventually
+from benchmarks.stack import eventually, http_get
 from tests.deployments import scenario_shaped
 from tests.exporters import prometheus, vllm
 from tests.kubernetes.chart import (
@@ -279,7 +279,7 @@ def check_that_prometheus_can_scrape(kubernetes, namespace, pods, secret):
         pod = pods[monitor["spec"]["selector"]["matchLabels"]["app.kubernetes.io/component"]]
         [endpoint] = monitor["spec"]["endpoints"]
         key = secret[endpoint["authorization"]["credentials"]["key"]]
-        reply = httpx.get(pod.url(endpoint["port"]) + endpoint["path"], headers=bearer(key), trust_env=False)
+        reply = http_get(pod.url(endpoint["port"]) + endpoint["path"], headers=bearer(key))
         assert 'cluster="agents"' in reply.raise_for_status().text
 
 
