@@ -7,6 +7,7 @@
   const SILENCE_MS = 10000;
   const REDRAW_EVERY_MS = 30000;
   const MAX_GAP_S = 5; // After a longer gap between messages, the missing points are fetched from history.
+  const KEPT_MESSAGES = 30; // History may arrive after newer points, and replace them. These put them back.
   const MAX_REST_MS = 5000; // A drawing seems to take hours if the tab is hidden or the computer sleeps meanwhile.
 
   const LOST = "Connection lost, so these figures are out of date. Reconnecting…";
@@ -48,12 +49,12 @@
     }));
   }
 
-  // Adds the messages' points to a chart, in one drawing. Returns false if it lacks earlier points and must be redrawn.
+  // Adds the points that are newer than a chart's own, in one drawing. Returns false if the chart must be redrawn.
   // This calls Plotly itself, since a trip through Dash's store for each chart would cost more than the drawing.
   function appendToChart(chartId, messages, windowS) {
     const plot = document.querySelector(`#${chartId} .js-plotly-plot`);
     if (!plot?.data) return true; // Plotly has not drawn it yet.
-    if (plot.data.length === 0) return !messages.some((message) => isKnown(message.chartValues[chartId]));
+    if (plot.data.length === 0) return !isKnown(messages.at(-1).chartValues[chartId]);
 
     let lines = plot.data;
     let range = null;
@@ -80,6 +81,7 @@
       this.marker = marker;
       this.pushedWindowS = Number(marker.dataset.pushedWindowS ?? 0); // A long window takes no pushed points.
       this.waitingMessages = [];
+      this.recentMessages = [];
       this.isDrawing = false;
       this.appliedProps = {};
       this.lastMessage = null;
@@ -151,7 +153,9 @@
 
     updateCharts(messages) {
       if (isZooming()) return; // The next message after the drag catches up.
-      const upToDate = !this.hasFallenBehind(messages) && this.appendPoints(messages);
+      const isBehind = this.hasFallenBehind(messages);
+      this.recentMessages = isBehind ? [] : [...this.recentMessages.slice(-KEPT_MESSAGES), ...messages];
+      const upToDate = !isBehind && this.appendPoints(this.recentMessages);
       if (!upToDate || Date.now() > this.redrawnAtMs + REDRAW_EVERY_MS) {
         this.redrawnAtMs = Date.now();
         dash_clientside.set_props("redraw", { data: this.redrawnAtMs });

@@ -17,16 +17,18 @@ COUNT_DRAWINGS = """() => {
     }
 }"""
 SILENT_SOCKET = "window.WebSocket = class { constructor() { window.socket = this; } }"
-PUSH_TO_A_SLOW_CHART = """async (values) => {
-    const plot = document.querySelector("#tpot .js-plotly-plot");
+SLOW_DOWN_DRAWING = """() => {
     window.drawings = 0;
-    plot.on("plotly_react", () => {
+    document.querySelector("#tpot .js-plotly-plot").on("plotly_react", () => {
         drawings++;
         const until = performance.now() + 300;
         while (performance.now() < until);
     });
+}"""
+PUSH_VALUES = """async (values) => {
+    const plot = document.querySelector("#tpot .js-plotly-plot");
     const panels = document.getElementById("drawn-panels").value;
-    let at = Date.parse(`${plot.data[0].x.at(-1)}Z`) / 1000;
+    window.at ??= Date.parse(`${plot.data[0].x.at(-1)}Z`) / 1000;
     for (const value of values) {
         at++;
         const props = {diagnosis: {children: `Message ${value}`}};
@@ -119,7 +121,9 @@ def test_an_open_overview_follows_its_cluster_and_keeps_the_chosen_lines(api, vi
     page.wait_for_function(f"!{plot('running')}.data[0].x[0].startsWith('2020')")
 
 
-def test_a_slow_browser_draws_several_messages_at_once_and_loses_no_point(visit, page):
+@pytest.fixture
+def push(visit, page):
+    """Return a function that pushes a message for each value, to an overview that hears nothing else."""
     visit("/clusters/live")
     wait_for_another_point(page, "tpot")
     page.add_init_script(SILENT_SOCKET)
@@ -127,12 +131,27 @@ def test_a_slow_browser_draws_several_messages_at_once_and_loses_no_point(visit,
     page.wait_for_function(f"window.socket && {plot('tpot')}?._fullData?.length")
     page.route("**/_dash-update-component", lambda _: None)  # History must not bring the points instead.
 
-    values = list(range(1000, 1030))
-    page.evaluate(PUSH_TO_A_SLOW_CHART, values)
+    def push(values):
+        page.evaluate(PUSH_VALUES, values)
+        expect(page.locator("#diagnosis")).to_have_text(f"Message {values[-1]}")
 
-    expect(page.locator("#diagnosis")).to_have_text(f"Message {values[-1]}")
+    return push
+
+
+def test_a_slow_browser_draws_several_messages_at_once_and_loses_no_point(push, page):
+    page.evaluate(SLOW_DOWN_DRAWING)
+    values = list(range(1000, 1030))
+    push(values)
     assert page.evaluate(f"{plot('tpot')}.data[0].y")[-len(values) :] == values
     assert page.evaluate("drawings") < len(values) / 2
+
+
+def test_pushed_points_come_back_after_late_history_has_replaced_them(push, page):
+    history = page.evaluate(f"{plot('tpot')}.data")
+    push([1000, 1001, 1002])
+    page.evaluate(f"async (data) => void await Plotly.react({plot('tpot')}, data)", history)
+    push([1003])
+    assert page.evaluate(f"{plot('tpot')}.data[0].y")[-4:] == [1000, 1001, 1002, 1003]
 
 
 def test_marks_crosshair_and_enlarging_on_a_paused_overview(api, visit, page):
